@@ -1,0 +1,88 @@
+// Package model holds the plain types that pass between the adapters and the
+// decision core: events go in, plans come out.
+package model
+
+import (
+	"net/netip"
+	"time"
+)
+
+// Limits of the kernel maps.
+const (
+	MaxBackends = 64
+	MaxVIPs     = 16
+)
+
+// Instant is a reading of the agent's own monotonic clock. Zero stands for
+// "never", so a clock starts above it.
+type Instant time.Duration
+
+// Add returns the instant d after i.
+func (i Instant) Add(d time.Duration) Instant { return i + Instant(d) }
+
+// Sub returns the time from earlier to i.
+func (i Instant) Sub(earlier Instant) time.Duration { return time.Duration(i - earlier) }
+
+// State is the verdict on a backend.
+type State string
+
+// The states of a backend.
+const (
+	Active   State = "active"   // gets new connections
+	Standby  State = "standby"  // not admitted yet, or second choice
+	Draining State = "draining" // healthy, but about to be taken away
+	Down     State = "down"     // fails its probes
+	Removed  State = "removed"  // its etcd member has left the cluster
+)
+
+// States lists every State.
+func States() []State { return []State{Active, Standby, Draining, Down, Removed} }
+
+// Source is a voice that can name a backend.
+type Source string
+
+// The sources.
+const (
+	SourceEndpoints Source = "endpoints" // the kubernetes EndpointSlice, or Endpoints
+	SourceNode      Source = "node"      // a control-plane Node
+	SourceIdentity  Source = "identity"  // an apiserver's own identity Lease
+	SourceHeartbeat Source = "heartbeat" // the agent on that machine
+	SourceSeed      Source = "seed"      // the config file or the kubeconfig
+	SourceState     Source = "state"     // it served before
+)
+
+// Backend is what the core concludes about one apiserver address.
+type Backend struct {
+	Address netip.AddrPort
+	Node    string // empty where unknown
+	State   State
+	Reason  string
+	Since   Instant
+	Sources []Source
+}
+
+// VIPKind tells where a VIP comes from.
+type VIPKind string
+
+// The kinds of VIP.
+const (
+	ServiceVIP  VIPKind = "service"
+	LoopbackVIP VIPKind = "loopback"
+	ExtraVIP    VIPKind = "extra"
+)
+
+// Route is one VIP and the backends that dials to it may reach. A dial for
+// which the list is empty keeps its address.
+type Route struct {
+	VIP  netip.AddrPort
+	Kind VIPKind
+	Node []netip.AddrPort // for the node's own network namespace
+	Pods []netip.AddrPort // for every other one
+}
+
+// Warning is something that an operator should mend.
+type Warning struct {
+	Code    string `json:"code"`
+	Message string `json:"message"`
+	Remedy  string `json:"remedy"`
+}

@@ -1,0 +1,35 @@
+package model
+
+import (
+	"net/netip"
+	"time"
+)
+
+// Mode says how far the agent may go.
+type Mode string
+
+// The modes, from the most timid.
+const (
+	Observe Mode = "observe" // decide and log, but change nothing
+	Steer   Mode = "steer"   // steer new dials only
+	Evict   Mode = "evict"   // move live connections too
+)
+
+// Scope says whose dials a VIP takes.
+type Scope string
+
+// The scopes.
+const (
+	ScopeAll  Scope = "all"  // the node's and its pods'
+	ScopeHost Scope = "host" // the node's own only
+)
+
+// Settings is the part of the configuration that bears on decisions.
+type Settings struct {
+	Mode         Mode
+	Service      bool // whether the Service address is a VIP
+	ServiceScope Scope
+	LoopbackPort uint16           // zero for no loopback VIPs
+	ExtraVIPs    []netip.AddrPort // further addresses for the apiserver
+	ForgetAfter  time.Duration
+}
