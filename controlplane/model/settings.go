@@ -33,3 +33,14 @@ type Settings struct {
 	ExtraVIPs    []netip.AddrPort // further addresses for the apiserver
 	ForgetAfter  time.Duration
 }
+
+// Loopback returns the loopback VIPs.
+func (s Settings) Loopback() []netip.AddrPort {
+	if s.LoopbackPort == 0 {
+		return nil
+	}
+	return []netip.AddrPort{
+		netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), s.LoopbackPort),
+		netip.AddrPortFrom(netip.IPv6Loopback(), s.LoopbackPort),
+	}
+}

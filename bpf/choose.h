@@ -1,0 +1,89 @@
+/* SPDX-License-Identifier: (GPL-2.0-only OR BSD-2-Clause) */
+
+/* Choosing a backend. A set of backends is a __u64 with one bit per slot. */
+
+#pragma once
+
+#include "maps.h"
+
+#define NO_SLOT MAX_BACKENDS
+
+static __always_inline __u64 slot_bit(__u32 slot)
+{
+	return 1ULL << (slot % MAX_BACKENDS);
+}
+
+static __always_inline __u32 size_of(__u64 set)
+{
+	return __builtin_popcountll(set);
+}
+
+/* The member of a set that has n members below it, by bisection. */
+static __always_inline __u32 nth_slot(__u64 set, __u32 n)
+{
+	__u32 slot = 0;
+
+#pragma unroll
+	for (__u32 width = MAX_BACKENDS / 2; width; width /= 2) {
+		__u32 below = size_of((set >> slot) & ((1ULL << width) - 1));
+
+		if (n >= below) {
+			n -= below;
+			slot += width;
+		}
+	}
+	return slot;
+}
+
+/* A suspicion narrows the choice, but never to nothing. */
+static __always_inline __u64 avoiding(__u64 set, __u64 suspects)
+{
+	return set & ~suspects ?: set;
+}
+
+static __always_inline __u64 marked_slots(__u32 pool, __u64 now)
+{
+	struct marks *marks = bpf_map_lookup_elem(&apivip_marks, &pool);
+	__u64 marked = 0;
+
+	if (!marks || marks->latest <= now)
+		return 0;
+
+	for (__u32 slot = 0; slot < MAX_BACKENDS; slot++) {
+		/* The sign bit and not a comparison: with a branch per slot the
+		 * verifier would walk 2^64 paths.
+		 */
+		__u64 left = now - marks->until[slot];
+
+		barrier_var(left);
+		marked |= (left >> 63) << slot;
+	}
+	return marked;
+}
+
+/* Takes the rotor's next turn among the VIP's backends. Returns the slot and
+ * fills in the backend, or returns NO_SLOT.
+ */
+static __always_inline __u32 choose(struct vip *vip, bool from_node, struct rotor *rotor,
+				    __u64 now, struct endpoint *backend)
+{
+	__u64 marked = marked_slots(vip->pool, now);
+	__u64 failed = now < rotor->failed_until ? slot_bit(rotor->failed_slot) : 0;
+	__u32 turn = bpf_get_prandom_u32();
+	__u32 slot = NO_SLOT;
+	__u64 set;
+
+	bpf_spin_lock(&vip->lock);
+	set = from_node ? vip->node_slots : vip->pod_slots;
+	if (set) {
+		set = avoiding(avoiding(set, marked), failed);
+		if (rotor->last_slot != NO_SLOT)
+			turn = size_of(set & (2 * slot_bit(rotor->last_slot) - 1));
+		slot = nth_slot(set, turn % size_of(set));
+		rotor->last_slot = slot;
+		*backend = vip->slots[slot];
+	}
+	bpf_spin_unlock(&vip->lock);
+
+	return slot;
+}

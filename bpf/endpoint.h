@@ -1,0 +1,54 @@
+/* SPDX-License-Identifier: (GPL-2.0-only OR BSD-2-Clause) */
+
+/* Endpoints, to and from the address that a socket call carries. */
+
+#pragma once
+
+#include "maps.h"
+
+/* What a sock_addr program returns to let the call go on. */
+#define PROCEED 1
+
+enum family { IPV4, IPV6 };
+
+static __always_inline __u32 *words(struct endpoint *e)
+{
+	return (__u32 *)e->addr;
+}
+
+static __always_inline bool same_endpoint(struct endpoint *a, struct endpoint *b)
+{
+	return !((words(a)[0] ^ words(b)[0]) | (words(a)[1] ^ words(b)[1]) |
+		 (words(a)[2] ^ words(b)[2]) | (words(a)[3] ^ words(b)[3]) |
+		 (a->port ^ b->port));
+}
+
+static __always_inline struct endpoint read_address(struct bpf_sock_addr *ctx, enum family family)
+{
+	struct endpoint e = { .port = bpf_ntohs(ctx->user_port) };
+
+	if (family == IPV4) {
+		words(&e)[2] = bpf_htonl(0xffff);
+		words(&e)[3] = ctx->user_ip4;
+	} else {
+		words(&e)[0] = ctx->user_ip6[0];
+		words(&e)[1] = ctx->user_ip6[1];
+		words(&e)[2] = ctx->user_ip6[2];
+		words(&e)[3] = ctx->user_ip6[3];
+	}
+	return e;
+}
+
+static __always_inline void write_address(struct bpf_sock_addr *ctx, enum family family,
+					  struct endpoint *e)
+{
+	if (family == IPV4) {
+		ctx->user_ip4 = words(e)[3];
+	} else {
+		ctx->user_ip6[0] = words(e)[0];
+		ctx->user_ip6[1] = words(e)[1];
+		ctx->user_ip6[2] = words(e)[2];
+		ctx->user_ip6[3] = words(e)[3];
+	}
+	ctx->user_port = bpf_htons(e->port);
+}

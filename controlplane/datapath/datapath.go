@@ -1,0 +1,123 @@
+// Package datapath carries the core's routes into the kernel, and the kernel's
+// hints back.
+package datapath
+
+import (
+	"context"
+	"errors"
+	"net/netip"
+	"slices"
+	"syscall"
+	"time"
+
+	"github.com/apivip/apivip/controlplane/model"
+	"github.com/apivip/apivip/maps"
+)
+
+// OrphanAfter is how long pods' dials are steered after the last Renew. From
+// then on they pass through to kube-proxy, so that forgotten pins do no harm.
+const OrphanAfter = 10 * time.Minute
+
+var kinds = map[model.VIPKind]maps.Kind{
+	model.ServiceVIP:  maps.Service,
+	model.LoopbackVIP: maps.Loopback,
+	model.ExtraVIP:    maps.Extra,
+}
+
+// Datapath is the kernel's side of the VIPs. Apply is for one goroutine at a
+// time; the other methods are safe for any.
+type Datapath struct {
+	maps  *maps.Maps
+	own   maps.Namespace
+	slots maps.Slots
+}
+
+// New takes over the maps as they are, for a node whose network namespace is
+// the calling thread's.
+func New(m *maps.Maps) (*Datapath, error) {
+	own, err := maps.CurrentNamespace()
+	if err != nil {
+		return nil, err
+	}
+	vips, err := m.VIPs()
+	if err != nil {
+		return nil, err
+	}
+	return &Datapath{maps: m, own: own, slots: slotsOf(vips)}, nil
+}
+
+// Routes returns what the kernel holds now.
+func Routes(m *maps.Maps) ([]model.Route, error) {
+	vips, err := m.VIPs()
+	if err != nil {
+		return nil, err
+	}
+	var routes []model.Route
+	for _, vip := range vips {
+		route := model.Route{VIP: vip.Address, Node: vip.Backends(vip.Node), Pods: vip.Backends(vip.Pods)}
+		for kind, stored := range kinds {
+			if stored == vip.Kind {
+				route.Kind = kind
+			}
+		}
+		routes = append(routes, route)
+	}
+	return routes, nil
+}
+
+// Apply makes the kernel hold these routes and no others. Routes past a limit
+// are refused before anything changes.
+func (d *Datapath) Apply(routes []model.Route) error {
+	slots, err := assign(d.slots, routes)
+	if err != nil {
+		return err
+	}
+	d.slots = slots
+	current, err := d.maps.VIPs()
+	if err != nil {
+		return err
+	}
+
+	// Deleting comes first, to make room.
+	errs := []error{d.Renew()}
+	for _, vip := range current {
+		if !slices.ContainsFunc(routes, func(r model.Route) bool { return r.VIP == vip.Address }) {
+			errs = append(errs, d.maps.DeleteVIP(vip.Address))
+		}
+	}
+	for _, route := range routes {
+		errs = append(errs, d.maps.SetVIP(&maps.VIP{
+			Address: route.VIP,
+			Kind:    kinds[route.Kind],
+			Slots:   slots,
+			Node:    setOf(&slots, route.Node),
+			Pods:    setOf(&slots, route.Pods),
+		}))
+	}
+	return errors.Join(errs...)
+}
+
+// Renew tells the kernel that an agent is looking after it.
+func (d *Datapath) Renew() error { return d.maps.SetNode(d.own, OrphanAfter) }
+
+// Bypass is a net.Dialer.Control that takes the dial past our own hook.
+func (d *Datapath) Bypass(_, address string, conn syscall.RawConn) error {
+	backend, err := netip.ParseAddrPort(address)
+	if err != nil {
+		return err
+	}
+	var tagErr error
+	err = conn.Control(func(fd uintptr) { tagErr = d.maps.Bypass(int(fd), backend) })
+	return errors.Join(err, tagErr)
+}
+
+// Hints sends what the node's sockets run into, until ctx ends.
+func (d *Datapath) Hints(ctx context.Context, send func(model.Event)) error {
+	return d.maps.ReadEvents(ctx, func(e maps.Event) {
+		sign := model.Retransmitted
+		if e.Kind == maps.DialRefused {
+			sign = model.DialRefused
+		}
+		send(model.Hinted{Backend: e.Backend, Sign: sign})
+	})
+}

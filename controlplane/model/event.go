@@ -1,0 +1,74 @@
+package model
+
+import (
+	"net/netip"
+	"time"
+)
+
+// Event is something that an adapter observed.
+type Event interface{ event() }
+
+// Tick says only that time has passed.
+type Tick struct{}
+
+// Configured brings new settings.
+type Configured struct{ Settings Settings }
+
+// Nominated is the whole of what one source names at present.
+type Nominated struct {
+	Source   Source
+	Backends []netip.AddrPort
+}
+
+// Machines is the whole of what one source knows of control-plane Nodes.
+type Machines struct {
+	Source Source
+	Nodes  []Machine
+}
+
+// Machine is a Node that should have an apiserver, at one of its addresses.
+type Machine struct {
+	Name      string
+	Addresses []netip.Addr // the likeliest first
+	Drain     string       // the annotation that drains it, if any does
+}
+
+// ServiceFound gives the addresses of the Service default/kubernetes.
+type ServiceFound struct{ Addresses []netip.AddrPort }
+
+// Counted gives the size of the cluster, which sets each agent's share of the
+// request budget.
+type Counted struct{ Nodes int }
+
+// Sign is a kind of trouble that a socket can show.
+type Sign string
+
+// The signs.
+const (
+	DialRefused   Sign = "refused"       // some process's dial was refused
+	Retransmitted Sign = "retransmitted" // some socket's data went unanswered
+	Disturbed     Sign = "disturbed"     // the held connection closed, or was told to go away
+)
+
+// Hinted is a reason to probe a backend, and never evidence by itself.
+type Hinted struct {
+	Backend netip.AddrPort
+	Sign    Sign
+}
+
+// Probed is the end of a Probe. Each Probe gets exactly one.
+type Probed struct {
+	Probe  Probe
+	Result Result
+	Detail string // for people; may hold text from the server
+	Took   time.Duration
+}
+
+func (Tick) event()         {}
+func (Configured) event()   {}
+func (Nominated) event()    {}
+func (Machines) event()     {}
+func (ServiceFound) event() {}
+func (Counted) event()      {}
+func (Hinted) event()       {}
+func (Probed) event()       {}

@@ -1,0 +1,69 @@
+package model
+
+import (
+	"net/netip"
+	"slices"
+	"time"
+)
+
+// Plan is the core's answer to an event.
+type Plan struct {
+	// How things should stand. Every plan has all of this.
+	Mode     Mode
+	Routes   []Route
+	Memory   Memory
+	Watches  Watches
+	Backends []Backend
+	Warnings []Warning
+	Wake     Instant // when to send a Tick, if no other event comes first
+
+	// What to do once, after the routes are in the kernel.
+	Changes []Change
+	Probes  []Probe
+}
+
+// Watches says how the agent's own watches reach the API.
+type Watches struct {
+	// Via holds the backend to watch through, and a second one on another
+	// machine. Either is invalid while there is none.
+	Via [2]netip.AddrPort
+	// Spread is the time over which all agents spread the restart of a watch.
+	Spread time.Duration
+}
+
+// Change is a backend's move from one state to another.
+type Change struct {
+	Backend netip.AddrPort
+	From    State // empty for a new backend
+	To      State // empty for a forgotten one
+	Reason  string
+}
+
+// Memory is what outlives the agent, and a reboot.
+type Memory struct {
+	Service  []netip.AddrPort
+	Nodes    int // zero where unknown
+	Backends []Remembered
+}
+
+// Remembered is a backend that once served: one of the last-known-good.
+type Remembered struct {
+	Address    netip.AddrPort
+	Node       string
+	Discovered bool // the cluster itself has named it, and not just a seed
+	Listed     bool // the EndpointSlice had it
+	Foreign    bool // it showed another cluster's certificate
+	Removed    bool
+	Drain      string
+	AbsentFor  time.Duration // unreachable while another was healthy
+}
+
+// Equal reports whether two memories are the same.
+func (m Memory) Equal(other Memory) bool {
+	return m.Nodes == other.Nodes && slices.Equal(m.Service, other.Service) && slices.Equal(m.Backends, other.Backends)
+}
+
+// Equal reports whether two routes are the same.
+func (r Route) Equal(other Route) bool {
+	return r.VIP == other.VIP && r.Kind == other.Kind && slices.Equal(r.Node, other.Node) && slices.Equal(r.Pods, other.Pods)
+}

@@ -1,0 +1,40 @@
+package model
+
+import (
+	"net/netip"
+	"time"
+)
+
+// Check is a question that can be put to a backend.
+type Check string
+
+// The checks.
+const (
+	Dial   Check = "dial"   // does a fresh TCP connection get an answer?
+	Readyz Check = "readyz" // does /readyz pass? Its answer may be cached.
+	Quorum Check = "quorum" // does a read succeed that needs etcd's quorum?
+)
+
+// Probe orders one check of one backend.
+type Probe struct {
+	Backend netip.AddrPort
+	Check   Check
+	Began   Instant
+	Timeout time.Duration
+}
+
+// Result is how a probe ended.
+type Result string
+
+// The results.
+const (
+	Passed       Result = "passed"
+	Refused      Result = "refused"      // nothing listens
+	Unanswered   Result = "unanswered"   // no connection came about
+	Foreign      Result = "foreign"      // the certificate is not this cluster's
+	Hung         Result = "hung"         // connected, but no response in time
+	Failed       Result = "failed"       // an error status, or a broken connection
+	ShuttingDown Result = "shutdown"     // /readyz says so
+	Unauthorized Result = "unauthorized" // 401
+	Inconclusive Result = "inconclusive" // 429, or a fault of this node's own
+)

@@ -1,0 +1,108 @@
+package loader
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/prometheus/procfs"
+	"golang.org/x/sys/unix"
+)
+
+// ownCgroupMount is used on a host that mounts only cgroup v1.
+const ownCgroupMount = "/run/apivip/cgroup2"
+
+// ErrPrivateCgroup says that hooks could reach no process but the agent.
+var ErrPrivateCgroup = errors.New("the agent is in a private cgroup namespace and cannot see the node's cgroups: " +
+	"share the host's PID namespace (hostPID), or mount the host's cgroup2 and name it with --cgroup")
+
+// FindCgroup returns the cgroup v2 directory above all of the node's processes.
+//
+// That is the root of the hierarchy where it can be seen. Where the node is
+// itself a container, it is the top of what the node's init process sees.
+func FindCgroup() (string, error) {
+	// Looking through init's mounts spares us a mount of our own, which would
+	// overwrite the options of the whole hierarchy, such as nsdelegate.
+	seen := append(cgroupMounts("self"), cgroupMounts("1")...)
+	if len(seen) == 0 {
+		if err := mountOnEmpty(ownCgroupMount, "cgroup2", ""); err != nil {
+			return "", err
+		}
+		seen = []string{ownCgroupMount}
+	}
+	if i := slices.IndexFunc(seen, isRootCgroup); i >= 0 {
+		return seen[i], nil
+	}
+	for _, dir := range slices.Backward(seen) {
+		if !holdsUs(dir) {
+			return dir, nil
+		}
+	}
+	return "", ErrPrivateCgroup
+}
+
+// cgroupMounts returns paths to the cgroup2 mounts that a process sees.
+func cgroupMounts(process string) []string {
+	root := "/"
+	mounts, _ := procfs.GetMounts() // a table that cannot be read offers nothing
+	if pid, err := strconv.Atoi(process); err == nil {
+		root = filepath.Join("/proc", process, "root")
+		mounts, _ = procfs.GetProcMounts(pid)
+	}
+	var dirs []string
+	for _, m := range mounts {
+		// A mount of some cgroup further down has a name in its root.
+		whole := strings.Trim(m.Root, "/.") == ""
+		dir := filepath.Join(root, m.MountPoint)
+		if m.FSType == "cgroup2" && whole && onFileSystem(dir, unix.CGROUP2_SUPER_MAGIC) {
+			dirs = append(dirs, dir)
+		}
+	}
+	return dirs
+}
+
+// isRootCgroup relies on the kernel giving every cgroup but the root a type.
+func isRootCgroup(dir string) bool {
+	_, err := os.Stat(filepath.Join(dir, "cgroup.type"))
+	return errors.Is(err, os.ErrNotExist)
+}
+
+// holdsUs reports whether this process is in the cgroup itself, as it is at the
+// top of its own container's cgroup namespace.
+func holdsUs(dir string) bool {
+	pids, _ := Processes(dir)
+	return slices.Contains(pids, os.Getpid())
+}
+
+// Processes returns those in the cgroup itself, as far as the caller's PID
+// namespace shows them.
+func Processes(cgroup string) ([]int, error) {
+	list, err := os.ReadFile(filepath.Join(cgroup, "cgroup.procs"))
+	if err != nil {
+		return nil, err
+	}
+	var pids []int
+	for field := range strings.FieldsSeq(string(list)) {
+		if pid, _ := strconv.Atoi(field); pid > 0 {
+			pids = append(pids, pid)
+		}
+	}
+	return pids, nil
+}
+
+// openCgroup opens a cgroup and returns the kernel's ID for it.
+func openCgroup(dir string) (*os.File, uint64, error) {
+	var stat unix.Stat_t
+	if err := unix.Stat(dir, &stat); err != nil {
+		return nil, 0, fmt.Errorf("open cgroup %s: %w", dir, err)
+	}
+	if !onFileSystem(dir, unix.CGROUP2_SUPER_MAGIC) {
+		return nil, 0, fmt.Errorf("%s is not on a cgroup v2 file system (hybrid hosts have that at /sys/fs/cgroup/unified)", dir)
+	}
+	f, err := os.Open(dir)
+	return f, stat.Ino, err
+}

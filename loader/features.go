@@ -1,0 +1,74 @@
+package loader
+
+import (
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/asm"
+	"github.com/cilium/ebpf/btf"
+	"github.com/cilium/ebpf/features"
+
+	"github.com/apivip/apivip/maps"
+)
+
+// ErrPrivilege says that the process may not use BPF.
+var ErrPrivilege = errors.New("not allowed to load BPF programs: run as root, or in a privileged container")
+
+// A feature is found by trying it. Vendors backport and leave out too much for
+// a version number to tell.
+type feature struct {
+	name string
+	from string // where an operator gets it
+	try  func() error
+}
+
+var required = []feature{
+	{"cgroup connect hooks", "CONFIG_CGROUP_BPF", tryHook(ebpf.CGroupSockAddr, ebpf.AttachCGroupInet4Connect)},
+	{"cgroup getpeername hooks", "Linux 5.8", tryHook(ebpf.CGroupSockAddr, ebpf.AttachCgroupInet4GetPeername)},
+	{"sockops programs", "CONFIG_CGROUP_BPF", tryHook(ebpf.SockOps, ebpf.AttachCGroupSockOps)},
+	{"socket storage", "Linux 5.2", func() error { return features.HaveMapType(ebpf.SkStorage) }},
+	{"ring buffers", "Linux 5.8", func() error { return features.HaveMapType(ebpf.RingBuf) }},
+	{"namespace cookies in BPF", "Linux 5.7", tryHelper(ebpf.CGroupSockAddr, asm.FnGetNetnsCookie)},
+	{"TCP socket fields in sockops", "Linux 5.10", tryHelper(ebpf.SockOps, asm.FnSkcToTcpSock)},
+	{"SO_NETNS_COOKIE", "Linux 5.14", func() error { _, err := maps.CurrentNamespace(); return err }},
+	{"kernel type information", "CONFIG_DEBUG_INFO_BTF", func() error { _, err := btf.LoadKernelSpec(); return err }},
+}
+
+// CheckKernel tries every feature that the programs need, and names each one
+// that is missing.
+func CheckKernel() error { return check(required) }
+
+func check(wanted []feature) error {
+	var missing []error
+	for _, f := range wanted {
+		err := f.try()
+		if errors.Is(err, os.ErrPermission) {
+			return fmt.Errorf("%w (trying %s: %w)", ErrPrivilege, f.name, err)
+		}
+		if err != nil {
+			missing = append(missing, fmt.Errorf("the kernel lacks %s, which comes with %s: %w", f.name, f.from, err))
+		}
+	}
+	return errors.Join(missing...)
+}
+
+func tryHook(kind ebpf.ProgramType, hook ebpf.AttachType) func() error {
+	return func() error {
+		program, err := ebpf.NewProgram(&ebpf.ProgramSpec{
+			Name:         prefix + "try",
+			Type:         kind,
+			AttachType:   hook,
+			Instructions: asm.Instructions{asm.Mov.Imm(asm.R0, 1), asm.Return()},
+		})
+		if err != nil {
+			return err
+		}
+		return program.Close()
+	}
+}
+
+func tryHelper(kind ebpf.ProgramType, helper asm.BuiltinFunc) func() error {
+	return func() error { return features.HaveProgramHelper(kind, helper) }
+}

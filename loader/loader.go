@@ -1,0 +1,116 @@
+// Package loader puts the programs and maps into the kernel, and takes them out.
+//
+// Everything is pinned, so nothing depends on the process that loaded it:
+//
+//	<bpffs>/v<layout>/maps/<map>
+//	<bpffs>/v<layout>/links/<cgroup id>/<program>
+//
+// Open adopts the maps that it finds and clears nothing. Attach swaps this
+// build's programs into the links that it finds, which the kernel does in one
+// step, and makes those that are missing. Close leaves it all running. Only
+// Uninstall detaches.
+package loader
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/cilium/ebpf"
+	"golang.org/x/sys/unix"
+
+	"github.com/apivip/apivip/bpf"
+	"github.com/apivip/apivip/maps"
+)
+
+// prefix starts the name of every program and map of ours.
+const prefix = "apivip_"
+
+// ErrLocked says that another process holds the pins.
+var ErrLocked = errors.New("another apivip is running")
+
+// Pins is the sole right to change what is pinned under one directory.
+type Pins struct {
+	dir      string
+	lock     *os.File
+	maps     *maps.Maps
+	programs bpf.ApivipPrograms
+}
+
+// Open checks the kernel, takes the lock on dir, adopts or makes the maps and
+// loads the programs. It attaches nothing.
+func Open(dir string) (*Pins, error) {
+	if err := CheckKernel(); err != nil {
+		return nil, err
+	}
+	if err := ensureBPFFS(dir); err != nil {
+		return nil, err
+	}
+	lock, err := lockDir(dir)
+	if err != nil {
+		return nil, err
+	}
+	objects, err := load(mapsDir(dir, maps.Layout))
+	if err != nil {
+		lock.Close()
+		return nil, err
+	}
+	return &Pins{dir: dir, lock: lock, maps: maps.New(objects.ApivipMaps), programs: objects.ApivipPrograms}, nil
+}
+
+// Maps returns the maps. They are valid until Close.
+func (p *Pins) Maps() *maps.Maps { return p.maps }
+
+// Close releases the lock. Traffic goes on as it is.
+func (p *Pins) Close() error {
+	return errors.Join(p.programs.Close(), p.maps.Close(), p.lock.Close())
+}
+
+func layoutDir(dir string, layout int) string {
+	return filepath.Join(dir, fmt.Sprintf("v%d", layout))
+}
+
+func mapsDir(dir string, layout int) string {
+	return filepath.Join(layoutDir(dir, layout), "maps")
+}
+
+func linksDir(dir string, layout int) string {
+	return filepath.Join(layoutDir(dir, layout), "links")
+}
+
+func load(pinPath string) (*bpf.ApivipObjects, error) {
+	if err := os.MkdirAll(pinPath, 0o700); err != nil {
+		return nil, err
+	}
+	spec, err := bpf.LoadApivip()
+	if err != nil {
+		return nil, err
+	}
+	for _, m := range spec.Maps {
+		m.Pinning = ebpf.PinByName
+	}
+	var objects bpf.ApivipObjects
+	err = spec.LoadAndAssign(&objects, &ebpf.CollectionOptions{Maps: ebpf.MapOptions{PinPath: pinPath}})
+	if err != nil {
+		return nil, fmt.Errorf("load the programs, with maps in %s: %w", pinPath, err)
+	}
+	return &objects, nil
+}
+
+// lockDir locks the directory itself, as a BPF file system holds no plain
+// files. The kernel drops the lock when its holder dies.
+func lockDir(dir string) (*os.File, error) {
+	f, err := os.Open(dir)
+	if err != nil {
+		return nil, err
+	}
+	if err := unix.Flock(int(f.Fd()), unix.LOCK_EX|unix.LOCK_NB); err != nil {
+		f.Close()
+		if errors.Is(err, unix.EWOULDBLOCK) {
+			return nil, fmt.Errorf("%w: it holds the lock on %s; stop it first", ErrLocked, dir)
+		}
+		return nil, fmt.Errorf("lock %s: %w", dir, err)
+	}
+	return f, nil
+}

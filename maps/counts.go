@@ -1,0 +1,64 @@
+package maps
+
+import (
+	"fmt"
+
+	"github.com/apivip/apivip/bpf"
+)
+
+// Outcome names what the connect hook did with a TCP dial.
+type Outcome string
+
+// The outcomes. Each dial has exactly one.
+const (
+	Steered    Outcome = "steered"      // sent to a backend
+	NotVIP     Outcome = "not_vip"      // for some other address
+	Bypassed   Outcome = "bypassed"     // the agent's own
+	NoBackend  Outcome = "no_backend"   // for a VIP that has none
+	OutOfScope Outcome = "out_of_scope" // a pod's, for a VIP of the node alone
+	Orphaned   Outcome = "orphaned"     // a pod's, long after the last agent
+	NoMemory   Outcome = "no_memory"    // the kernel had none for a rotor or a tag
+)
+
+// Ending names how a steered dial ended.
+type Ending string
+
+// The endings.
+const (
+	Established Ending = "established"
+	Refused     Ending = "refused"
+	Unanswered  Ending = "unanswered"
+	Abandoned   Ending = "abandoned" // closed by its process before an answer was due
+)
+
+// Counts are totals since the maps were made.
+type Counts struct {
+	Outcomes   map[Outcome]uint64
+	Endings    map[Ending]uint64
+	EventsLost uint64
+}
+
+// Counts adds up the counters of all CPUs.
+func (m *Maps) Counts() (Counts, error) {
+	var perCPU []bpf.ApivipCounts
+	if err := m.raw.ApivipCounts.Lookup(only, &perCPU); err != nil {
+		return Counts{}, fmt.Errorf("read the counters: %w", err)
+	}
+	sum := Counts{Outcomes: map[Outcome]uint64{}, Endings: map[Ending]uint64{}}
+	for i := range perCPU {
+		cpu := &perCPU[i]
+		sum.Outcomes[Steered] += cpu.Steered
+		sum.Outcomes[NotVIP] += cpu.NotVip
+		sum.Outcomes[Bypassed] += cpu.Bypassed
+		sum.Outcomes[NoBackend] += cpu.NoBackend
+		sum.Outcomes[OutOfScope] += cpu.OutOfScope
+		sum.Outcomes[Orphaned] += cpu.Orphaned
+		sum.Outcomes[NoMemory] += cpu.NoMemory
+		sum.Endings[Established] += cpu.Established
+		sum.Endings[Refused] += cpu.Refused
+		sum.Endings[Unanswered] += cpu.Unanswered
+		sum.Endings[Abandoned] += cpu.Abandoned
+		sum.EventsLost += cpu.EventsLost
+	}
+	return sum, nil
+}

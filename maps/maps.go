@@ -1,0 +1,44 @@
+// Package maps gives typed access to the kernel maps. It is the only Go code
+// that knows how they are laid out.
+package maps
+
+import (
+	"net/netip"
+
+	"github.com/apivip/apivip/bpf"
+)
+
+// Layout is the version of the maps' layout, and part of their pinned path.
+// Any change to a struct or a map definition in bpf/maps.h raises it.
+const Layout = 1
+
+// Limits that the layout sets.
+const (
+	MaxBackends = len(bpf.ApivipVip{}.Slots)
+	MaxVIPs     = 16
+)
+
+// Maps is one node's set of maps. It is safe for concurrent use.
+type Maps struct {
+	raw bpf.ApivipMaps
+}
+
+// New takes ownership of loaded maps.
+func New(raw bpf.ApivipMaps) *Maps { return &Maps{raw: raw} }
+
+// Close gives up the descriptors. Pinned maps stay as they are.
+func (m *Maps) Close() error { return m.raw.Close() }
+
+// only is the key of a map with a single entry.
+const only = uint32(0)
+
+func encodeEndpoint(a netip.AddrPort) bpf.ApivipEndpoint {
+	return bpf.ApivipEndpoint{Addr: a.Addr().As16(), Port: a.Port()}
+}
+
+func decodeEndpoint(e bpf.ApivipEndpoint) netip.AddrPort {
+	if e.Port == 0 {
+		return netip.AddrPort{}
+	}
+	return netip.AddrPortFrom(netip.AddrFrom16(e.Addr).Unmap(), e.Port)
+}

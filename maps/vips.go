@@ -1,0 +1,148 @@
+package maps
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"github.com/cilium/ebpf"
+	"golang.org/x/sys/unix"
+
+	"github.com/apivip/apivip/bpf"
+)
+
+// Kind tells where a VIP comes from. The programs treat all kinds alike; it is
+// stored so that an agent can make sense of the pins that it adopts.
+type Kind uint32
+
+// The kinds of VIP.
+const (
+	Service  = Kind(bpf.ApivipVipKindVIP_SERVICE)
+	Loopback = Kind(bpf.ApivipVipKindVIP_LOOPBACK)
+	Extra    = Kind(bpf.ApivipVipKindVIP_EXTRA)
+)
+
+// Slots numbers backends. Rotation and refusal marks go by slot, so a backend
+// should keep its slot, and have the same one in every VIP of a pool.
+type Slots [MaxBackends]netip.AddrPort
+
+// SlotSet has one bit for each slot.
+type SlotSet uint64
+
+// Has reports whether the slot is in the set.
+func (s SlotSet) Has(slot int) bool { return s&(1<<slot) != 0 }
+
+// With returns the set with the slot added.
+func (s SlotSet) With(slot int) SlotSet { return s | 1<<slot }
+
+// VIP is a virtual address and its backends.
+type VIP struct {
+	Address netip.AddrPort
+	Kind    Kind
+	Pool    uint32
+	Slots   Slots
+	Node    SlotSet // serve the node's own network namespace
+	Pods    SlotSet // serve every other one
+}
+
+// Backends returns the addresses in the given slots, sorted.
+func (v *VIP) Backends(set SlotSet) []netip.AddrPort {
+	var backends []netip.AddrPort
+	for slot, backend := range v.Slots {
+		if set.Has(slot) {
+			backends = append(backends, backend)
+		}
+	}
+	slices.SortFunc(backends, netip.AddrPort.Compare)
+	return backends
+}
+
+// SetVIP adds a VIP, or replaces it in one step: a dial sees all of the old
+// backends or all of the new.
+func (m *Maps) SetVIP(v *VIP) error {
+	value, err := encodeVIP(v)
+	if err == nil {
+		err = m.raw.ApivipVips.Update(encodeEndpoint(v.Address), value, ebpf.UpdateLock)
+	}
+	if errors.Is(err, unix.E2BIG) {
+		return fmt.Errorf("set VIP %s: there are %d VIPs already, which is the limit", v.Address, MaxVIPs)
+	}
+	if err != nil {
+		return fmt.Errorf("set VIP %s: %w", v.Address, err)
+	}
+	return nil
+}
+
+func encodeVIP(v *VIP) (*bpf.ApivipVip, error) {
+	if v.Pool >= MaxVIPs {
+		return nil, fmt.Errorf("pool %d is past the last, %d", v.Pool, MaxVIPs-1)
+	}
+	value := &bpf.ApivipVip{
+		Kind:      bpf.ApivipVipKind(v.Kind),
+		Pool:      v.Pool,
+		NodeSlots: uint64(v.Node),
+		PodSlots:  uint64(v.Pods),
+	}
+	for slot, backend := range v.Slots {
+		switch {
+		case !(v.Node | v.Pods).Has(slot):
+		case !backend.IsValid() || backend.Port() == 0:
+			return nil, fmt.Errorf("slot %d is in use but holds no backend", slot)
+		case v.Address.Addr().Is4() && !backend.Addr().Is4():
+			return nil, fmt.Errorf("an IPv4 socket cannot reach %s", backend)
+		default:
+			value.Slots[slot] = encodeEndpoint(backend)
+		}
+	}
+	return value, nil
+}
+
+// DeleteVIP makes an address an ordinary one again.
+func (m *Maps) DeleteVIP(address netip.AddrPort) error {
+	err := m.raw.ApivipVips.Delete(encodeEndpoint(address))
+	if err != nil && !errors.Is(err, ebpf.ErrKeyNotExist) {
+		return fmt.Errorf("delete VIP %s: %w", address, err)
+	}
+	return nil
+}
+
+// VIPs returns every VIP, sorted by address.
+func (m *Maps) VIPs() ([]*VIP, error) {
+	var (
+		vips  []*VIP
+		key   bpf.ApivipEndpoint
+		value bpf.ApivipVip
+	)
+	entries := m.raw.ApivipVips.Iterate()
+	for entries.Next(&key, &value) {
+		// The iterator reads without the lock.
+		err := m.raw.ApivipVips.LookupWithFlags(key, &value, ebpf.LookupLock)
+		if errors.Is(err, ebpf.ErrKeyNotExist) {
+			continue
+		}
+		if err != nil {
+			return nil, fmt.Errorf("read VIP %s: %w", decodeEndpoint(key), err)
+		}
+		vips = append(vips, decodeVIP(key, &value))
+	}
+	if err := entries.Err(); err != nil {
+		return nil, fmt.Errorf("read VIPs: %w", err)
+	}
+	slices.SortFunc(vips, func(a, b *VIP) int { return a.Address.Compare(b.Address) })
+	return vips, nil
+}
+
+func decodeVIP(key bpf.ApivipEndpoint, value *bpf.ApivipVip) *VIP {
+	v := &VIP{
+		Address: decodeEndpoint(key),
+		Kind:    Kind(value.Kind),
+		Pool:    value.Pool,
+		Node:    SlotSet(value.NodeSlots),
+		Pods:    SlotSet(value.PodSlots),
+	}
+	for slot, backend := range value.Slots {
+		v.Slots[slot] = decodeEndpoint(backend)
+	}
+	return v
+}
