@@ -86,3 +86,6 @@ type Warning struct {
 	Message string `json:"message"`
 	Remedy  string `json:"remedy"`
 }
+
+// A Warner raises the warning with this code, or clears it when err is nil.
+type Warner func(code string, err error, remedy string)

@@ -3,6 +3,8 @@
 package status
 
 import (
+	"encoding/json"
+	"io"
 	"net/netip"
 	"time"
 
@@ -40,3 +42,29 @@ type Backend struct {
 	Sources     []model.Source `json:"sources"`
 	Connections int            `json:"connections"` // sockets that reached it through a VIP
 }
+
+// VIPsOf describes routes.
+func VIPsOf(routes []model.Route) []VIP {
+	var vips []VIP
+	for _, route := range routes {
+		vips = append(vips, VIP{Address: route.VIP, Kind: route.Kind, Backends: route.Node, PodBackends: route.Pods})
+	}
+	return vips
+}
+
+// WriteJSON writes the report, with every list a list even when it is empty.
+func (r Report) WriteJSON(w io.Writer, indent string) error {
+	r.VIPs, r.Backends, r.Warnings = list(r.VIPs), list(r.Backends), list(r.Warnings)
+	for i := range r.VIPs {
+		r.VIPs[i].Backends, r.VIPs[i].PodBackends = list(r.VIPs[i].Backends), list(r.VIPs[i].PodBackends)
+	}
+	for i := range r.Backends {
+		r.Backends[i].Sources = list(r.Backends[i].Sources)
+	}
+	encoder := json.NewEncoder(w)
+	encoder.SetIndent("", indent)
+	return encoder.Encode(r)
+}
+
+// list returns a copy that is never nil.
+func list[T any](items []T) []T { return append([]T{}, items...) }

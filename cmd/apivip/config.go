@@ -1,0 +1,46 @@
+package main
+
+import (
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/apivip/apivip/controlplane/config"
+)
+
+func configCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "config",
+		Short: "Work with config files",
+		Args:  cobra.NoArgs, // so that a mistyped subcommand is an error
+		RunE:  func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
+	}
+	cmd.AddCommand(&cobra.Command{
+		Use:   "check FILE",
+		Short: "Check a config file, and show what it means",
+		Args:  cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			cfg, err := config.Load(args[0])
+			if err != nil {
+				return err
+			}
+			out, s := cmd.OutOrStdout(), cfg.Settings
+			service := "off"
+			if s.Service {
+				service = "scope " + string(s.ServiceScope)
+			}
+			fmt.Fprintf(out, "The config is valid.\n")
+			fmt.Fprintf(out, "  mode:          %s\n", s.Mode)
+			fmt.Fprintf(out, "  seeds:         %v\n", cfg.Seeds)
+			fmt.Fprintf(out, "  Service VIP:   %s\n", service)
+			fmt.Fprintf(out, "  loopback VIPs: %v\n", s.Loopback())
+			fmt.Fprintf(out, "  extra VIPs:    %v\n", s.ExtraVIPs)
+			fmt.Fprintf(out, "  forget after:  %s\n", s.ForgetAfter)
+			for _, ignored := range cfg.Ignored {
+				fmt.Fprintf(out, "This release ignores %s.\n", ignored)
+			}
+			return nil
+		},
+	})
+	return cmd
+}

@@ -1,0 +1,48 @@
+package main
+
+import (
+	"errors"
+	"path/filepath"
+
+	"github.com/spf13/cobra"
+
+	"github.com/apivip/apivip/controlplane/status"
+)
+
+// The flags that several commands share.
+
+func stateDirFlag(cmd *cobra.Command, target *string) {
+	directoryFlag(cmd, target, "state-dir", "/var/lib/apivip", "where the last-known-good backends are kept")
+}
+
+func bpffsFlag(cmd *cobra.Command, target *string) {
+	directoryFlag(cmd, target, "bpffs", "/sys/fs/bpf/apivip", "where programs and maps are pinned")
+}
+
+func cgroupFlag(cmd *cobra.Command, target *string) {
+	directoryFlag(cmd, target, "cgroup", "", "the cgroup v2 to attach to (default: the node's root)")
+}
+
+func listenFlag(cmd *cobra.Command, target *string) {
+	cmd.Flags().StringVar(target, "listen", status.DefaultListen, "the `ADDRESS` of the agent's /healthz, /readyz, /status and /metrics")
+}
+
+func directoryFlag(cmd *cobra.Command, target *string, name, value, usage string) {
+	*target = value
+	cmd.Flags().Var((*directory)(target), name, usage)
+}
+
+// directory is a flag that holds a clean, absolute path.
+type directory string
+
+func (d *directory) String() string { return string(*d) }
+func (d *directory) Type() string   { return "DIR" }
+
+func (d *directory) Set(text string) error {
+	if text == "" {
+		return errors.New("the path is empty")
+	}
+	path, err := filepath.Abs(text)
+	*d = directory(path)
+	return err
+}

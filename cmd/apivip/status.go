@@ -1,0 +1,113 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"time"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"github.com/apivip/apivip/controlplane/status"
+)
+
+const (
+	watchEvery   = 500 * time.Millisecond
+	fetchTimeout = 5 * time.Second
+	clearScreen  = "\x1b[H\x1b[2J"
+)
+
+type statusOptions struct {
+	listen string
+	output string
+	watch  bool
+}
+
+func statusCommand() *cobra.Command {
+	var o statusOptions
+	cmd := &cobra.Command{
+		Use:   "status",
+		Short: "Show this node's backends and VIPs",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if o.output != "table" && o.output != "json" {
+				return fmt.Errorf("--output %q is not known; use table or json", o.output)
+			}
+			if o.watch {
+				return o.follow(cmd.Context(), cmd.OutOrStdout(), cmd.ErrOrStderr())
+			}
+			report, err := o.fetch(cmd.Context())
+			if err != nil {
+				return err
+			}
+			return o.write(cmd.OutOrStdout(), report)
+		},
+	}
+	cmd.Flags().StringVarP(&o.output, "output", "o", "table", "the `FORMAT`: table or json")
+	cmd.Flags().BoolVarP(&o.watch, "watch", "w", false, "go on showing each change; with -o json, one line for each")
+	listenFlag(cmd, &o.listen)
+	return cmd
+}
+
+func (o statusOptions) fetch(ctx context.Context) (status.Report, error) {
+	ctx, cancel := context.WithTimeout(ctx, fetchTimeout)
+	defer cancel()
+	return status.Fetch(ctx, o.listen)
+}
+
+func (o statusOptions) write(w io.Writer, report status.Report) error {
+	switch {
+	case o.output == "table":
+		return report.WriteTable(w, time.Now())
+	case o.watch:
+		return report.WriteJSON(w, "")
+	}
+	return report.WriteJSON(w, "  ")
+}
+
+// follow redraws a table on a terminal, and elsewhere prints each change. It
+// waits out an agent that restarts.
+func (o statusOptions) follow(ctx context.Context, out, errOut io.Writer) error {
+	file, _ := out.(*os.File)
+	redraw := o.output == "table" && file != nil && term.IsTerminal(int(file.Fd()))
+
+	var last string
+	for {
+		report, err := o.fetch(ctx)
+		if ctx.Err() != nil {
+			return nil
+		}
+		var current bytes.Buffer
+		if err != nil {
+			fmt.Fprintln(&current, "apivip:", status.Printable(err.Error()))
+		} else if err := report.WriteJSON(&current, ""); err != nil {
+			return err
+		}
+
+		if redraw {
+			fmt.Fprint(out, clearScreen)
+		}
+		switch {
+		case !redraw && current.String() == last:
+		case err != nil:
+			fmt.Fprint(errOut, &current)
+		default:
+			if !redraw && last != "" && o.output == "table" {
+				fmt.Fprintln(out)
+			}
+			if err := o.write(out, report); err != nil {
+				return err
+			}
+		}
+		last = current.String()
+
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-time.After(watchEvery):
+		}
+	}
+}

@@ -1,0 +1,184 @@
+// Package agent wires the adapters to the decision core, and runs the one loop.
+//
+// Adapters send events from their own goroutines. The loop hands each to the
+// core and carries out the plan. It writes the routes itself, as all else must
+// come after that; whatever could block, it leaves to another goroutine.
+package agent
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"math/rand/v2"
+	"net"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/apivip/apivip/controlplane/config"
+	"github.com/apivip/apivip/controlplane/datapath"
+	"github.com/apivip/apivip/controlplane/decide"
+	"github.com/apivip/apivip/controlplane/kube"
+	"github.com/apivip/apivip/controlplane/model"
+	"github.com/apivip/apivip/controlplane/probe"
+	"github.com/apivip/apivip/controlplane/source"
+	"github.com/apivip/apivip/controlplane/state"
+	"github.com/apivip/apivip/controlplane/status"
+	"github.com/apivip/apivip/loader"
+)
+
+// Options are the flags of `apivip run`.
+type Options struct {
+	Config        string
+	Kubeconfig    string
+	NodeName      string
+	StateDir      string
+	BPFFS         string
+	Cgroup        string
+	Listen        string
+	MetricsListen string
+
+	Version string
+	Log     *slog.Logger
+}
+
+type agent struct {
+	Options
+	born     time.Time
+	warnings *status.Warnings
+	metrics  *status.Metrics
+
+	pins     *loader.Pins
+	datapath *datapath.Datapath
+	hooks    *hooks
+	prober   *probe.Prober
+	lane     *kube.Lane
+	toSave   mailbox[model.Memory]
+	census   census
+
+	tasks  sync.WaitGroup
+	events chan model.Event
+	done   <-chan struct{}
+
+	// The loop's own.
+	core    *decide.Core
+	applied []model.Route
+	synced  bool // whether the kernel holds what applied says
+
+	latest atomic.Pointer[model.Plan] // the last one carried out
+}
+
+// Run is the agent. It returns nil when ctx ends, and leaves traffic as it is.
+func Run(ctx context.Context, options Options) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	a := &agent{
+		Options:  options,
+		born:     time.Now(),
+		warnings: status.NewWarnings(options.Log),
+		toSave:   newMailbox[model.Memory](),
+		events:   make(chan model.Event, 256),
+		done:     ctx.Done(),
+	}
+
+	// All that a typing mistake can break comes before the kernel is touched.
+	cfg, err := a.loadConfig()
+	if err != nil {
+		return err
+	}
+	credentials, err := kube.LoadCredentials(a.Kubeconfig, func(err error) {
+		a.warnings.Warn("credentials-unreadable", err, "mend the files; the last good credentials are in use")
+	})
+	if err != nil {
+		return err
+	}
+
+	if a.pins, err = loader.Open(a.BPFFS); err != nil {
+		return err
+	}
+	defer a.pins.Close()
+	defer a.tasks.Wait()
+	defer cancel()
+
+	if err := a.start(ctx, cfg, credentials); err != nil {
+		return err
+	}
+	a.Log.Info("running", "version", a.Version, "node", a.NodeName, "mode", cfg.Settings.Mode)
+	a.loop(ctx)
+	a.Log.Info("stopping; the VIPs stay as they are")
+	return nil
+}
+
+func (a *agent) loadConfig() (config.Config, error) {
+	if a.Config == "" {
+		return config.Default(), nil
+	}
+	cfg, err := config.Load(a.Config)
+	if len(cfg.Ignored) > 0 {
+		a.warnings.Warn("config-ignored", fmt.Errorf("this release ignores %q", cfg.Ignored), "take it out of the config file")
+	}
+	return cfg, err
+}
+
+// start builds the core and sets every adapter going.
+func (a *agent) start(ctx context.Context, cfg config.Config, credentials *kube.Credentials) error {
+	var err error
+	if a.datapath, err = datapath.New(a.pins.Maps()); err != nil {
+		return err
+	}
+	if a.applied, err = datapath.Routes(a.pins.Maps()); err != nil {
+		return err
+	}
+	store, memory, damage := state.Open(a.StateDir)
+	a.warnings.Warn("state-unreadable", damage, "check the disk; the file is written anew, and a restart clears this warning")
+	a.core = decide.New(decide.Start{
+		Now: a.now(), Seed: rand.Uint64(), Settings: cfg.Settings, Memory: memory, Adopted: a.applied,
+	})
+	a.latest.Store(&model.Plan{Mode: cfg.Settings.Mode, Memory: memory, Wake: a.now()})
+
+	dialer := kube.Dialer{Credentials: credentials, Bypass: a.datapath.Bypass}
+	a.prober = probe.New(dialer, a.send)
+	a.lane = kube.NewLane(dialer)
+	a.hooks = newHooks(a)
+	a.metrics = status.NewMetrics(a.report, a.pins.Maps().Counts)
+	if err := a.serve(ctx); err != nil {
+		return err
+	}
+
+	seeds := source.Seeds{Resolve: net.DefaultResolver.LookupNetIP, Send: a.send, Warn: a.warnings.Warn}
+	cluster := source.Cluster{Lane: a.lane, Send: a.send, Warn: a.warnings.Warn}
+	a.tasks.Go(func() { seeds.Run(ctx, a.allSeeds(cfg, credentials)) })
+	a.tasks.Go(func() { cluster.Run(ctx) })
+	a.tasks.Go(func() { a.hooks.keep(ctx) })
+	a.tasks.Go(func() { a.save(ctx, store, damage != nil) })
+	a.tasks.Go(func() {
+		a.warnings.Warn("kernel-events", a.datapath.Hints(ctx, a.send), "restart the agent; until then it notices faults later")
+	})
+	return nil
+}
+
+// allSeeds adds the server that came with the credentials to the config's seeds.
+func (a *agent) allSeeds(cfg config.Config, credentials *kube.Credentials) []config.Seed {
+	server, err := config.ParseSeed(credentials.Server())
+	if err != nil {
+		a.warnings.Warn("seed-unusable", fmt.Errorf("the kubeconfig's server %q %w", credentials.Server(), err),
+			"name an apiserver in the kubeconfig, or under seeds in the config file")
+		return cfg.Seeds
+	}
+	return append([]config.Seed{server}, cfg.Seeds...)
+}
+
+func (a *agent) send(event model.Event) {
+	select {
+	case a.events <- event:
+	case <-a.done:
+	}
+}
+
+// now reads the core's clock, which starts above zero.
+func (a *agent) now() model.Instant { return model.Instant(time.Since(a.born) + time.Second) }
+
+// wallTime is for people to read.
+func (a *agent) wallTime(i model.Instant) time.Time {
+	return a.born.Add(time.Duration(i) - time.Second).Truncate(time.Millisecond)
+}

@@ -1,0 +1,113 @@
+package agent
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/apivip/apivip/controlplane/model"
+)
+
+func (a *agent) loop(ctx context.Context) {
+	defer a.prober.Keep(nil)
+	defer a.lane.Move(netip.AddrPort{}, 0)
+
+	timer := time.NewTimer(0)
+	defer timer.Stop()
+	for {
+		var event model.Event = model.Tick{}
+		select {
+		case <-ctx.Done():
+			return
+		case event = <-a.events:
+		case <-timer.C:
+		}
+		plan := a.core.Step(a.now(), event)
+		a.carryOut(ctx, &plan)
+		timer.Reset(plan.Wake.Sub(a.now()))
+	}
+}
+
+func (a *agent) carryOut(ctx context.Context, plan *model.Plan) {
+	a.applyRoutes(plan)
+
+	for _, p := range plan.Probes {
+		a.tasks.Go(func() {
+			outcome := a.prober.Run(ctx, p)
+			a.metrics.Probed(outcome)
+			a.send(outcome)
+		})
+	}
+	a.lane.Move(plan.Watches.Via[0], plan.Watches.Spread)
+
+	before := a.latest.Swap(plan)
+	if !plan.Memory.Equal(before.Memory) {
+		a.toSave.put(plan.Memory)
+	}
+	if len(plan.Changes) > 0 {
+		a.prober.Keep(plan.Backends)
+	}
+	for _, change := range plan.Changes {
+		a.logChange(ctx, change)
+	}
+	a.passOnWarnings(before.Warnings, plan.Warnings)
+}
+
+// applyRoutes tries again with every plan for as long as it fails.
+func (a *agent) applyRoutes(plan *model.Plan) {
+	if plan.Mode == model.Observe {
+		var err error
+		if len(a.applied) > 0 {
+			err = errors.New("VIPs from an earlier run still steer dials, and in mode observe nothing keeps them true")
+		}
+		a.warnings.Warn("stale-vips", err, "use mode steer, or run `apivip uninstall`")
+		return
+	}
+	if a.synced && slices.EqualFunc(plan.Routes, a.applied, model.Route.Equal) {
+		return
+	}
+	err := a.datapath.Apply(plan.Routes)
+	a.warnings.Warn("kernel-maps", err, "it is tried again by itself; the VIPs may be out of date until then")
+	if a.synced = err == nil; a.synced {
+		if !slices.Equal(served(plan.Routes), served(a.applied)) {
+			a.hooks.recheck()
+		}
+		a.applied = plan.Routes
+	}
+}
+
+// served returns the VIPs that lead somewhere.
+func served(routes []model.Route) []netip.AddrPort {
+	var vips []netip.AddrPort
+	for _, route := range routes {
+		if len(route.Node) > 0 {
+			vips = append(vips, route.VIP)
+		}
+	}
+	return vips
+}
+
+func (a *agent) logChange(ctx context.Context, change model.Change) {
+	a.metrics.Changed(change)
+	level := slog.LevelInfo
+	if change.To == model.Down || change.To == model.Removed {
+		level = slog.LevelWarn
+	}
+	a.Log.Log(ctx, level, "backend changed state", "backend", change.Backend,
+		"from", cmp.Or(change.From, "unknown"), "to", cmp.Or(change.To, "forgotten"), "evidence", change.Reason)
+}
+
+func (a *agent) passOnWarnings(before, now []model.Warning) {
+	for _, old := range before {
+		if !slices.ContainsFunc(now, func(w model.Warning) bool { return w.Code == old.Code }) {
+			a.warnings.Warn(old.Code, nil, "")
+		}
+	}
+	for _, w := range now {
+		a.warnings.Warn(w.Code, errors.New(w.Message), w.Remedy)
+	}
+}

@@ -1,0 +1,148 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/validation"
+)
+
+// Seed is an address or a DNS name at which to look for an apiserver.
+type Seed struct {
+	Host string
+	Port uint16
+}
+
+func (s Seed) String() string { return net.JoinHostPort(s.Host, strconv.Itoa(int(s.Port))) }
+
+// ParseSeed reads HOST:PORT, or a server's URL as a kubeconfig has it.
+func ParseSeed(text string) (Seed, error) {
+	if strings.Contains(text, "://") {
+		u, err := url.Parse(text)
+		if err != nil || u.Scheme != "https" {
+			return Seed{}, errors.New("is not an https:// URL")
+		}
+		if strings.Trim(u.Path, "/") != "" {
+			return Seed{}, errors.New("has a path, so it leads to a proxy and not to an apiserver")
+		}
+		if text = u.Host; u.Port() == "" {
+			text = net.JoinHostPort(u.Hostname(), "443")
+		}
+	}
+	host, portText, err := net.SplitHostPort(text)
+	if err != nil {
+		return Seed{}, errors.New("is not a host and a port")
+	}
+	port, err := parsePort(portText)
+	if err != nil {
+		return Seed{}, errors.New("has no port from 1 to 65535")
+	}
+	if ip, err := netip.ParseAddr(host); err == nil {
+		return Seed{ip.Unmap().String(), port}, checkUnicast(ip)
+	}
+	host = strings.ToLower(host)
+	mistypedIP := strings.Trim(host, "0123456789.") == ""
+	if mistypedIP || len(validation.IsDNS1123SubdomainWithUnderscore(strings.TrimSuffix(host, "."))) > 0 {
+		return Seed{}, errors.New("has neither an IP address nor a DNS name")
+	}
+	return Seed{host, port}, nil
+}
+
+func checkUnicast(ip netip.Addr) error {
+	if ip = ip.Unmap(); ip.IsUnspecified() || ip.IsMulticast() || ip.Zone() != "" {
+		return errors.New("is not an address that can be dialled from anywhere on the node")
+	}
+	return nil
+}
+
+func parsePort(text string) (uint16, error) {
+	port, err := strconv.ParseUint(text, 10, 16)
+	if err != nil || port == 0 {
+		return 0, errors.New("is not a port")
+	}
+	return uint16(port), nil
+}
+
+func oneOf[T ~string](v value, choices ...T) T {
+	var names []string
+	for _, choice := range choices {
+		names = append(names, string(choice))
+	}
+	return scalar(v, "use "+strings.Join(names, " or "), func(text string) (T, error) {
+		if !slices.Contains(names, text) {
+			return "", errors.New("is not known")
+		}
+		return T(text), nil
+	})
+}
+
+func (v value) text() string {
+	return scalar(v, "give some text", func(text string) (string, error) { return text, nil })
+}
+
+// boolean takes the older spellings too, as Kubernetes' own files do.
+func (v value) boolean() bool {
+	return scalar(v, "use true or false", func(text string) (bool, error) {
+		switch strings.ToLower(text) {
+		case "true", "yes", "on":
+			return true, nil
+		case "false", "no", "off":
+			return false, nil
+		}
+		return false, errors.New("is not a boolean")
+	})
+}
+
+func (v value) port() uint16 { return scalar(v, "use a number from 1 to 65535", parsePort) }
+
+func (v value) seed() Seed {
+	return scalar(v, `write 192.0.2.11:6443, "[2001:db8::11]:6443" or cp.example.com:6443`, ParseSeed)
+}
+
+func (v value) address() netip.AddrPort {
+	return scalar(v, `write 192.0.2.100:6443 or "[2001:db8::100]:6443"`, func(text string) (netip.AddrPort, error) {
+		a, err := netip.ParseAddrPort(text)
+		if err != nil || a.Port() == 0 {
+			return a, errors.New("is not an IP address and a port")
+		}
+		return netip.AddrPortFrom(a.Addr().Unmap(), a.Port()), checkUnicast(a.Addr())
+	})
+}
+
+func (v value) duration(least time.Duration) time.Duration {
+	return scalar(v, "write it as 30s, 10m or 24h", func(text string) (time.Duration, error) {
+		d, err := time.ParseDuration(text)
+		if err != nil || d < least {
+			return 0, fmt.Errorf("is not a duration of at least %s", least)
+		}
+		return d, nil
+	})
+}
+
+func (v value) serviceName() string {
+	return scalar(v, "write NAMESPACE/NAME", func(text string) (string, error) {
+		namespace, name, _ := strings.Cut(text, "/")
+		if len(validation.IsDNS1123Label(namespace))+len(validation.IsDNS1123Label(name)) > 0 {
+			return "", errors.New("does not name a Service")
+		}
+		return text, nil
+	})
+}
+
+func (v value) url() (endpoint string, secure bool) {
+	endpoint = scalar(v, "write it as https://127.0.0.1:2379", func(text string) (string, error) {
+		u, err := url.Parse(text)
+		if err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Port() == "" || strings.Trim(u.Path, "/") != "" {
+			return "", errors.New("is not an http:// or https:// URL with a port and no path")
+		}
+		return u.Scheme + "://" + u.Host, nil
+	})
+	return endpoint, strings.HasPrefix(endpoint, "https:")
+}

@@ -1,0 +1,158 @@
+package config
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// maxErrors keeps the wrong file altogether from filling the screen.
+const maxErrors = 10
+
+// file collects the errors in one file.
+type file struct {
+	name   string
+	errors []error
+}
+
+func (f *file) err() error { return errors.Join(f.errors...) }
+
+// value is a place in the document. Its readers note what is wrong with it and
+// return a zero value, so that one pass finds every mistake.
+type value struct {
+	file *file
+	path string
+	node *yaml.Node
+}
+
+// keys says how to read each key that a mapping may have.
+type keys map[string]func(value)
+
+// document returns the one YAML document in content.
+func document(name string, content []byte) (value, error) {
+	var root *yaml.Node
+	decoder := yaml.NewDecoder(bytes.NewReader(content))
+	for {
+		var doc yaml.Node
+		err := decoder.Decode(&doc)
+		if errors.Is(err, io.EOF) {
+			break
+		}
+		if err != nil {
+			return value{}, fmt.Errorf("%s: %s; indent with spaces, not tabs, and put IPv6 addresses in quotes",
+				name, strings.TrimPrefix(err.Error(), "yaml: "))
+		}
+		switch node := doc.Content[0]; {
+		case isNull(node):
+		case root != nil:
+			return value{}, fmt.Errorf("%s: line %d: a second document begins; merge it into the first", name, node.Line)
+		default:
+			root = node
+		}
+	}
+	if root == nil {
+		return value{}, fmt.Errorf("%s: the file is empty; it needs at least `apiVersion: %s` and `kind: %s`", name, APIVersion, Kind)
+	}
+	return value{file: &file{name: name}, node: root}, nil
+}
+
+func isNull(node *yaml.Node) bool { return node.ShortTag() == "!!null" }
+
+func (v value) child(path string, node *yaml.Node) value {
+	if node.Kind == yaml.AliasNode {
+		node = node.Alias
+	}
+	return value{file: v.file, path: strings.TrimPrefix(path, "."), node: node}
+}
+
+func (v value) fail(problem, remedy string, args ...any) {
+	if len(v.file.errors) >= maxErrors {
+		return
+	}
+	if v.path != "" {
+		problem = v.path + ": " + problem
+	}
+	v.file.errors = append(v.file.errors,
+		fmt.Errorf("%s: line %d: %s; %s", v.file.name, v.node.Line, problem, fmt.Sprintf(remedy, args...)))
+}
+
+func section(known keys) func(value) {
+	return func(v value) { v.fields(known) }
+}
+
+// fields reads a mapping, and returns which keys it gave a value. A key with
+// none, as when all under it is commented out, keeps its default.
+func (v value) fields(known keys) map[string]bool {
+	names := slices.Sorted(maps.Keys(known))
+	if v.node.Kind != yaml.MappingNode {
+		v.fail("is not a mapping", "write `key: value` pairs, with keys from %s", strings.Join(names, ", "))
+		return nil
+	}
+	given := map[string]bool{}
+	lines := map[string]int{}
+	for pair := range slices.Chunk(v.node.Content, 2) {
+		key := v.child(v.path, pair[0])
+		name := key.node.Value
+		field := v.child(v.path+"."+name, pair[1])
+		switch read := known[name]; {
+		case read == nil:
+			key.fail(fmt.Sprintf("unknown key %.40q", name), "%s", suggest(name, names))
+		case lines[name] != 0:
+			key.fail(fmt.Sprintf("%s is set on line %d too", name, lines[name]), "keep one of them")
+		case !isNull(field.node):
+			given[name] = true
+			read(field)
+		}
+		lines[name] = key.node.Line
+	}
+	return given
+}
+
+// suggest proposes the key that was probably meant, or else lists them all.
+func suggest(wrong string, names []string) string {
+	plain := strings.NewReplacer("-", "", "_", "", " ", "").Replace(strings.ToLower(wrong))
+	for _, name := range names {
+		lower := strings.ToLower(name)
+		if len(plain) >= 3 && (strings.HasPrefix(lower, plain) || strings.HasPrefix(plain, lower)) {
+			return fmt.Sprintf("did you mean %s?", name)
+		}
+	}
+	return "the keys here are " + strings.Join(names, ", ")
+}
+
+// items reads a list of at most limit entries.
+func (v value) items(limit int, read func(value)) {
+	switch n := len(v.node.Content); {
+	case v.node.Kind != yaml.SequenceNode:
+		v.fail("is not a list", "write it as [a, b], or start each entry's line with `- `")
+	case n > limit:
+		v.fail(fmt.Sprintf("has %d entries, and the limit is %d", n, limit), "remove some")
+	default:
+		for i, node := range v.node.Content {
+			read(v.child(fmt.Sprintf("%s[%d]", v.path, i), node))
+		}
+	}
+}
+
+// scalar reads a single value with parse, and says what it should look like if
+// that fails.
+func scalar[T any](v value, remedy string, parse func(string) (T, error)) T {
+	var zero T
+	text := strings.TrimSpace(v.node.Value)
+	if v.node.Kind != yaml.ScalarNode || text == "" {
+		v.fail("is not a single value", "%s", remedy)
+		return zero
+	}
+	parsed, err := parse(text)
+	if err != nil {
+		v.fail(fmt.Sprintf("%.80q %v", text, err), "%s", remedy)
+		return zero
+	}
+	return parsed
+}

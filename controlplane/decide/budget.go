@@ -1,0 +1,52 @@
+package decide
+
+import (
+	"time"
+
+	"github.com/apivip/apivip/controlplane/model"
+)
+
+// budget keeps all agents together within the control plane's means, with no
+// word between them. Each has turns, evenly spaced from a random phase, and
+// sends at most one request in each. So even a fault that all see in the same
+// instant brings an even flow of requests, and no burst.
+type budget struct {
+	nodes int     // zero while unknown
+	phase float64 // of the turns, as a fraction of the gap
+	used  model.Instant
+}
+
+func (b *budget) agents() time.Duration {
+	if b.nodes == 0 {
+		return assumedNodes
+	}
+	return time.Duration(b.nodes)
+}
+
+// gap is the time from one turn to the next.
+func (b *budget) gap() time.Duration { return b.agents() * time.Second / probesPerSecond }
+
+// turn returns the first unused turn that is not before t.
+func (b *budget) turn(t model.Instant) model.Instant {
+	t = max(t, b.used+1)
+	gap := model.Instant(b.gap())
+	phase := model.Instant(b.phase * float64(gap))
+	return t + ((phase-t)%gap+gap)%gap
+}
+
+// dialPause stretches a pause between dials in a large cluster. A dial is not
+// a request, but it is not free either.
+func (b *budget) dialPause(least time.Duration) time.Duration { return max(least, b.gap()/4) }
+
+func (b *budget) spread() time.Duration {
+	return b.agents() * requestsPerRestart * time.Second / watchRestartsPerSecond
+}
+
+// takeTurn reports whether a request that is due at that time may go now.
+func (c *Core) takeTurn(due model.Instant) bool {
+	if !c.reached(c.budget.turn(due)) {
+		return false
+	}
+	c.budget.used = c.now
+	return true
+}

@@ -1,0 +1,60 @@
+package decide
+
+import (
+	"slices"
+
+	"github.com/apivip/apivip/controlplane/model"
+)
+
+// recall takes up what the state file holds. Whatever is in the kernel served
+// too, which makes the pins a second copy for when the file is lost.
+func (c *Core) recall(memory model.Memory, adopted []model.Route) {
+	c.voices.service = slices.Clone(memory.Service)
+	for _, route := range adopted {
+		if route.Kind == model.ServiceVIP && !slices.Contains(c.voices.service, route.VIP) {
+			c.voices.service = append(c.voices.service, route.VIP)
+		}
+	}
+
+	for _, r := range memory.Backends {
+		b := c.admitToKnown(r.Address)
+		if b == nil {
+			continue
+		}
+		b.standing = standing{
+			node: r.Node, discovered: r.Discovered, listed: r.Listed, served: true, absentFor: r.AbsentFor, drain: r.Drain,
+		}
+		if r.Foreign {
+			b.foreign = charge{foreign, "it showed another cluster's certificate before the agent started"}
+		}
+		if r.Removed {
+			b.reported = charge{removed, "its etcd member was removed before the agent started"}
+		}
+	}
+	for _, route := range adopted {
+		for _, address := range route.Node {
+			if b := c.admitToKnown(address); b != nil {
+				b.served = true
+			}
+		}
+	}
+	c.followDrains()
+}
+
+func (c *Core) memory() model.Memory {
+	memory := model.Memory{Service: c.voices.service, Nodes: c.budget.nodes}
+	for _, b := range c.where(func(b *backend) bool { return b.served }) {
+		memory.Backends = append(memory.Backends, model.Remembered{
+			Address:    b.address,
+			Node:       b.node,
+			Discovered: b.discovered,
+			Listed:     b.listed,
+			Foreign:    b.foreign.row == foreign,
+			Removed:    b.reported.row == removed,
+			Drain:      b.drain,
+			// In coarse steps, as each one is a write to disk.
+			AbsentFor: min(b.absentFor, c.settings.ForgetAfter).Truncate(c.settings.ForgetAfter / 24),
+		})
+	}
+	return memory
+}

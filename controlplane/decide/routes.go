@@ -1,0 +1,143 @@
+package decide
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"github.com/apivip/apivip/controlplane/model"
+)
+
+// tier ranks backends for the map, which holds the best that is not empty.
+type tier int
+
+const (
+	tierActive     tier = iota
+	tierSpare           // healthy, but on standby or draining
+	tierRecovering      // passes again, though not yet for long enough
+	tierKnownGood       // once served, and is not removed
+	tierRemoved         // once served
+	tierNever
+)
+
+func (b *backend) tier() tier {
+	switch row := b.gravest().row; {
+	case row == foreign || !b.served:
+		return tierNever
+	case row == removed:
+		return tierRemoved
+	case b.state == model.Active:
+		return tierActive
+	case b.healthy():
+		return tierSpare
+	case b.passes > 0:
+		return tierRecovering
+	}
+	return tierKnownGood
+}
+
+// A choice is the best tier among some backends.
+type choice struct {
+	tier     tier
+	backends []*backend
+}
+
+func best(backends []*backend) choice {
+	top := tierNever
+	for _, b := range backends {
+		top = min(top, b.tier())
+	}
+	return choice{top, filter(backends, func(b *backend) bool { return b.tier() == top && top != tierNever })}
+}
+
+func (c *Core) route() {
+	if !c.settled && len(c.adopted) > 0 {
+		c.plan.Routes = c.adopted
+		return
+	}
+	ipv4 := best(c.where((*backend).ipv4))
+	ipv6 := best(c.where(func(b *backend) bool { return !b.ipv4() }))
+	c.fit(&ipv4, &ipv6)
+
+	for _, route := range c.vips() {
+		chosen := ipv6
+		// An IPv6 socket can reach an IPv4 backend, so [::1] works in any cluster.
+		if route.VIP.Addr().Is4() || route.Kind == model.LoopbackVIP && ipv4.tier < ipv6.tier {
+			chosen = ipv4
+		}
+		route.Node = addresses(chosen.backends)
+		if c.forPods(route) {
+			route.Pods = addresses(chosen.forPods())
+		}
+		c.plan.Routes = append(c.plan.Routes, route)
+	}
+}
+
+// fit cuts the choices down to what the map holds, the longer one first.
+func (c *Core) fit(a, b *choice) {
+	total := len(a.backends) + len(b.backends)
+	if total <= model.MaxBackends {
+		return
+	}
+	for range total - model.MaxBackends {
+		if len(b.backends) > len(a.backends) {
+			a, b = b, a
+		}
+		a.backends = a.backends[:len(a.backends)-1]
+	}
+	c.plan.Warnings = append(c.plan.Warnings, model.Warning{
+		Code:    "too-many-backends",
+		Message: fmt.Sprintf("%d backends could serve, but the limit is %d: the rest get no traffic", total, model.MaxBackends),
+		Remedy:  "run fewer apiservers, or drain those that should not be used",
+	})
+}
+
+// vips returns the routes that the settings ask for, as yet without backends.
+func (c *Core) vips() []model.Route {
+	var routes []model.Route
+	add := func(kind model.VIPKind, addresses []netip.AddrPort) {
+		for _, address := range addresses {
+			if !slices.ContainsFunc(routes, func(r model.Route) bool { return r.VIP == address }) {
+				routes = append(routes, model.Route{VIP: address, Kind: kind})
+			}
+		}
+	}
+	if c.settings.Service {
+		add(model.ServiceVIP, c.voices.service)
+	}
+	add(model.LoopbackVIP, c.settings.Loopback())
+	add(model.ExtraVIP, c.settings.ExtraVIPs)
+	return routes
+}
+
+// isVIP is true for the Service address even where that is left to kube-proxy:
+// it is no backend either way.
+func (c *Core) isVIP(address netip.AddrPort) bool {
+	return slices.Contains(c.voices.service, address) ||
+		slices.Contains(c.settings.Loopback(), address) ||
+		slices.Contains(c.settings.ExtraVIPs, address)
+}
+
+func (c *Core) forPods(route model.Route) bool {
+	if route.Kind == model.ServiceVIP {
+		return c.settings.ServiceScope == model.ScopeAll
+	}
+	return !route.VIP.Addr().IsLoopback()
+}
+
+// forPods keeps to the EndpointSlice where it can, as network policies do.
+func (ch choice) forPods() []*backend {
+	reachable := filter(ch.backends, func(b *backend) bool { return !b.address.Addr().IsLoopback() })
+	if listed := filter(reachable, func(b *backend) bool { return b.listed }); ch.tier == tierActive && len(listed) > 0 {
+		return listed
+	}
+	return reachable
+}
+
+func addresses(backends []*backend) []netip.AddrPort {
+	var list []netip.AddrPort
+	for _, b := range backends {
+		list = append(list, b.address)
+	}
+	return list
+}

@@ -1,0 +1,126 @@
+package decide
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/apivip/apivip/controlplane/model"
+)
+
+// Silence is found with fresh dials, which cost an apiserver next to nothing.
+// A hint starts a burst of them, and the first answer ends it.
+
+func (c *Core) hinted(e model.Hinted) {
+	b := c.find(e.Backend)
+	if b == nil || b.unreachable() {
+		return
+	}
+	if b.dialPrompted == 0 && b.burst == 0 {
+		b.dialPrompted = max(c.now, b.lastDial.Add(c.budget.dialPause(hintedDialPause)))
+	}
+	if e.Sign == model.Disturbed {
+		c.prompt(b)
+	}
+}
+
+func (c *Core) dialled(b *backend, e model.Probed) {
+	switch e.Result {
+	case model.Passed:
+		b.roundTrip = e.Took
+		c.answered(b, e)
+		if b.unreachable() {
+			b.last = reachable
+			b.readyzPrompted = c.now
+		}
+	case model.Refused:
+		c.answered(b, e)
+		c.stopped(b, e)
+	case model.Unanswered:
+		c.unanswered(b, e)
+	}
+}
+
+// reachable stands in for a result between a dial's success and /readyz.
+const reachable model.Result = "reachable"
+
+// answered notes that packets get to a backend and back. A refusal shows that
+// as well as a success does.
+func (c *Core) answered(b *backend, e model.Probed) {
+	if b.silence.open() {
+		b.answeringSince = c.now
+	}
+	b.silence, b.burst, b.lastAnswer = trial{}, 0, c.now
+	if b.answeringSince != 0 && c.now.Sub(b.answeringSince) < linkSettles {
+		return
+	}
+	for _, other := range c.backends {
+		if !sameMachine(b, other) && other.silence.hear(b.address, e.Probe.Began, c.now) {
+			other.dialPrompted = c.now
+		}
+	}
+}
+
+func (c *Core) unanswered(b *backend, e model.Probed) {
+	if e.Probe.Began < b.lastAnswer {
+		return // lost on the way, as a later one has shown
+	}
+	b.silence.fail(e.Probe.Began, c.now)
+	if b.silence.failures == 1 {
+		// A server whose accept queue is full still answers on the held connection.
+		c.prompt(b)
+		if b.burst == 0 {
+			b.dialPrompted = c.now
+		}
+		for _, other := range c.where(func(o *backend) bool { return o != b && o.burst == 0 && !o.unreachable() }) {
+			other.dialPrompted = c.now
+		}
+	}
+	if b.silence.failures < dialsForSilence {
+		return
+	}
+	b.last, b.lastDetail, b.passes = e.Result, e.Detail, 0
+	if b.silence.proven && b.observed.row != silent {
+		reason := fmt.Sprintf("silent: %d dials got no answer, while %s answered", b.silence.failures, b.silence.witness)
+		b.accuse(&b.observed, charge{silent, reason}, c.now)
+	}
+}
+
+// orderDials sends the next dial to a backend, if one is due.
+func (c *Core) orderDials(b *backend) {
+	due := b.dialPrompted
+	switch {
+	case due != 0:
+	case b.burst > 0 && b.burst < dialsForSilence:
+		due = b.lastDial.Add(max(dialSpacing, b.roundTrip))
+	case b.unreachable() || b.silence.open():
+		due = b.lastDial.Add(c.budget.dialPause(c.absentPeriod(b)))
+	case c.some(func(o *backend) bool { return o.silence.needsWitness() && !sameMachine(o, b) }):
+		due = b.lastDial.Add(c.budget.dialPause(urgentPeriod))
+	default:
+		return
+	}
+	if !c.reached(due) {
+		return
+	}
+	b.dialPrompted, b.lastDial = 0, c.now
+	if b.burst++; b.burst < dialsForSilence {
+		c.reached(c.now.Add(max(dialSpacing, b.roundTrip)))
+	}
+	c.order(b, model.Dial, max(dialTimeout, 4*b.roundTrip, c.patience(b)))
+}
+
+func (c *Core) absentPeriod(b *backend) time.Duration {
+	if b.state == model.Active || !c.some((*backend).passing) {
+		return urgentPeriod
+	}
+	return absentPeriod
+}
+
+// patience is for a backend that has never answered or has been given up on. A
+// link slower than dialTimeout must not keep it out for good.
+func (c *Core) patience(b *backend) time.Duration {
+	if b.roundTrip == 0 && !b.admitted || b.observed.row == silent {
+		return readyzTimeout
+	}
+	return 0
+}

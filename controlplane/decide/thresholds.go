@@ -1,0 +1,72 @@
+package decide
+
+import "time"
+
+// The agent's own clock.
+const (
+	longestSleep = time.Second
+	// While a probe is out the core wakes this often, so as to notice a stall.
+	watchfulSleep = 200 * time.Millisecond
+	// A wake-up this late means that the process stood still.
+	stall        = 250 * time.Millisecond
+	settleWithin = 2 * time.Second
+)
+
+// The known set.
+const (
+	// Room for a full map and for all that it replaced within forgetAfter.
+	maxKnown = 256
+	// An address that never served is not worth a day's probes.
+	forgetUnprovenAfter = 10 * time.Minute
+	// After a start, the sources get this long to speak before anything is forgotten.
+	sourcesSpeakWithin = 5 * time.Minute
+	// Deleting a Node must not readmit a server in mid-teardown, nor ban its address.
+	drainOutlastsNode = 10 * time.Minute
+)
+
+// Verdicts.
+const (
+	failuresForDown = 2
+	// /readyz caches its etcd check for some seconds, so one pass proves little.
+	refutingPasses = 3
+	refutingSpan   = 5 * time.Second
+)
+
+// Probes of /readyz.
+const (
+	// Longer than the apiserver's own 2 s for etcd, to hear its 500.
+	readyzTimeout = 3 * time.Second
+	healthyPeriod = 2 * time.Second
+	downPeriod    = time.Second
+	// For a backend under suspicion, and for all while none is active.
+	urgentPeriod = 500 * time.Millisecond
+	// Hints can come in floods.
+	promptSpacing = time.Second
+)
+
+// Dials. Where a tenth of all dials is lost, eight in a row are lost once in
+// a hundred million times.
+const (
+	dialsForSilence = 8
+	dialSpacing     = 50 * time.Millisecond
+	// Or four round trips, on a slow link.
+	dialTimeout     = 500 * time.Millisecond
+	hintedDialPause = 250 * time.Millisecond
+	absentPeriod    = 2 * time.Second
+	// When this node's link returns, neighbours come back one by one, as ARP
+	// tries each again. The first to answer says nothing about the others.
+	linkSettles = 3 * time.Second
+)
+
+// The request budget. All agents together send at most 500 requests a second:
+// these two shares, and what is left for heartbeats and for renewing watches.
+const (
+	probesPerSecond        = 350
+	watchRestartsPerSecond = 100
+	// A list and a watch for each of an agent's six watches.
+	requestsPerRestart = 12
+	// Assumed by an agent that may not count the Nodes.
+	assumedNodes = 100
+	// A new agent's first look at each backend does not wait for its turn.
+	firstLookWithin = 5 * time.Second
+)

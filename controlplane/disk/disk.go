@@ -1,0 +1,60 @@
+// Package disk reads small files within a limit, and replaces them in one step.
+package disk
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+)
+
+// MaxSize is the size of the largest file that Read accepts.
+const MaxSize = 1 << 20
+
+// Read returns a file's content. It stops as soon as that passes MaxSize.
+func Read(path string) ([]byte, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	content, err := io.ReadAll(io.LimitReader(f, MaxSize+1))
+	if err != nil {
+		return nil, err
+	}
+	if len(content) > MaxSize {
+		return nil, fmt.Errorf("%s is larger than the limit of 1 MiB; is it the right file?", path)
+	}
+	return content, nil
+}
+
+// Replace writes a file so that a reader, a crash or a full disk finds either
+// all of the old content or all of the new. Only one process may replace a
+// given file at a time.
+func Replace(path string, content io.Reader, mode fs.FileMode) error {
+	// One fixed name, so that crashes leave one stray file and not a heap.
+	draft := Draft(path)
+	f, err := os.OpenFile(draft, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, mode)
+	if err != nil {
+		return err
+	}
+	_, err = io.Copy(f, content)
+	if err = errors.Join(err, f.Sync(), f.Close()); err == nil {
+		err = os.Rename(draft, path)
+	}
+	if err != nil {
+		_ = os.Remove(draft) // the first error is the one to tell
+		return err
+	}
+
+	dir, err := os.Open(filepath.Dir(path))
+	if err != nil {
+		return err
+	}
+	return errors.Join(dir.Sync(), dir.Close())
+}
+
+// Draft returns the name under which Replace writes a file before it is whole.
+func Draft(path string) string { return path + ".draft" }

@@ -1,0 +1,101 @@
+package reset
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"runtime"
+
+	"github.com/vishvananda/netns"
+	"golang.org/x/sys/unix"
+
+	"github.com/apivip/apivip/loader"
+)
+
+// A namespace is a network namespace, known by the processes in it. No
+// descriptor is kept between visits, as that would keep a dead pod's alive.
+type namespace struct {
+	inode uint64
+	pids  []int // none for the agent's own
+}
+
+// otherNamespaces finds those that the processes under a cgroup are in. No
+// other process can have dialled through our hooks.
+func otherNamespaces(cgroup string) ([]*namespace, error) {
+	own, err := inodeOf("/proc/thread-self/ns/net")
+	if err != nil {
+		return nil, err
+	}
+	var found []*namespace
+	byInode := map[uint64]*namespace{}
+
+	// The slash makes the walk follow a path such as /proc/1/root/sys/fs/cgroup.
+	err = filepath.WalkDir(cgroup+"/", func(dir string, entry fs.DirEntry, err error) error {
+		if err != nil || !entry.IsDir() {
+			return nil //nolint:nilerr // cgroups come and go
+		}
+		pids, _ := loader.Processes(dir)
+		for _, pid := range pids {
+			inode, err := inodeOf(namespacePath(pid))
+			if err != nil || inode == own {
+				continue
+			}
+			if byInode[inode] == nil {
+				byInode[inode] = &namespace{inode: inode}
+				found = append(found, byInode[inode])
+			}
+			byInode[inode].pids = append(byInode[inode].pids, pid)
+		}
+		return nil
+	})
+	return found, err
+}
+
+func namespacePath(pid int) string { return fmt.Sprintf("/proc/%d/ns/net", pid) }
+
+func inodeOf(path string) (uint64, error) {
+	var stat unix.Stat_t
+	if err := unix.Stat(path, &stat); err != nil {
+		return 0, &os.PathError{Op: "stat", Path: path, Err: err}
+	}
+	return stat.Ino, nil
+}
+
+// visit runs f inside the namespace, or not at all if its processes are gone.
+func (n *namespace) visit(f func() error) error {
+	if n.pids == nil {
+		return f()
+	}
+	for _, pid := range n.pids {
+		handle, err := netns.GetFromPath(namespacePath(pid))
+		if err != nil {
+			continue
+		}
+		// A goroutine of its own, which takes its thread down with it if that
+		// cannot be brought back.
+		result := make(chan error)
+		go func() { result <- runIn(handle, f) }()
+		return errors.Join(<-result, handle.Close())
+	}
+	return nil
+}
+
+func runIn(target netns.NsHandle, f func() error) error {
+	runtime.LockOSThread()
+	home, err := netns.GetFromPath("/proc/thread-self/ns/net")
+	if err != nil {
+		return err
+	}
+	defer home.Close()
+	if err := netns.Set(target); err != nil {
+		return fmt.Errorf("enter a pod's network namespace: %w", err)
+	}
+	err = f()
+	if homeErr := netns.Set(home); homeErr != nil {
+		return errors.Join(err, fmt.Errorf("leave a pod's network namespace: %w", homeErr))
+	}
+	runtime.UnlockOSThread()
+	return err
+}

@@ -1,0 +1,74 @@
+// Package reset finds the sockets that came through a VIP, in every network
+// namespace of the node.
+package reset
+
+import (
+	"errors"
+	"net/netip"
+	"sync"
+
+	"github.com/apivip/apivip/maps"
+)
+
+// visitors bounds the threads that are in pods' namespaces at one time.
+const visitors = 16
+
+// Node is the sockets of the processes under one cgroup.
+type Node struct {
+	Maps   *maps.Maps
+	Cgroup string // empty for the agent's own network namespace alone
+}
+
+// Connections counts the sockets to each backend. With an error it still
+// returns those that it could count.
+func (n Node) Connections() (map[netip.AddrPort]int, error) {
+	var mu sync.Mutex // guards counts
+	counts := map[netip.AddrPort]int{}
+	err := n.everywhere(func() error {
+		sockets, err := taggedSockets(n.Maps)
+		mu.Lock()
+		defer mu.Unlock()
+		for i := range sockets {
+			counts[sockets[i].remote]++
+		}
+		return err
+	})
+	return counts, err
+}
+
+// everywhere runs f in each namespace, several at a time. The node's own does not
+// wait for the others to be found: kubelet is in it.
+func (n Node) everywhere(f func() error) error {
+	var (
+		all   sync.WaitGroup
+		room  = make(chan struct{}, visitors)
+		mu    sync.Mutex // guards first
+		first error
+	)
+	start := func(ns *namespace) {
+		room <- struct{}{}
+		all.Go(func() {
+			err := ns.visit(f)
+			<-room
+			mu.Lock()
+			defer mu.Unlock()
+			if first == nil {
+				first = err
+			}
+		})
+	}
+
+	start(&namespace{})
+	var (
+		others []*namespace
+		err    error
+	)
+	if n.Cgroup != "" {
+		others, err = otherNamespaces(n.Cgroup)
+	}
+	for _, ns := range others {
+		start(ns)
+	}
+	all.Wait()
+	return errors.Join(err, first)
+}

@@ -1,0 +1,105 @@
+package source
+
+import (
+	"context"
+	"net/netip"
+
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/utils/ptr"
+
+	"github.com/apivip/apivip/controlplane/kube"
+	"github.com/apivip/apivip/controlplane/model"
+)
+
+const namedKubernetes = "metadata.name=kubernetes"
+
+// service follows the address that every pod already dials.
+func (c Cluster) service(ctx context.Context) {
+	selection := kube.Selection{Path: "/api/v1/namespaces/default/services", Fields: namedKubernetes}
+	kube.Follow(ctx, c.Lane, selection, func(u kube.Update[*corev1.Service]) {
+		for _, service := range u.All {
+			port := httpsPort(service.Spec.Ports, func(p corev1.ServicePort) (string, int32) { return p.Name, p.Port })
+			c.Send(model.ServiceFound{Addresses: withPort(service.Spec.ClusterIPs, port)})
+		}
+	}, Reporter(c.Warn, "source-service", "the Service default/kubernetes"))
+}
+
+// endpoints follows the EndpointSlice, and the older Endpoints for as long as
+// there is none to be had.
+func (c Cluster) endpoints(ctx context.Context) {
+	var stopFallback func()
+	fallBack := func(wanted bool) {
+		if wanted && stopFallback == nil {
+			stopFallback = background(ctx, c.legacyEndpoints)
+		} else if !wanted && stopFallback != nil {
+			stopFallback()
+			stopFallback = nil
+		}
+	}
+	defer fallBack(false)
+
+	report := Reporter(c.Warn, "source-endpointslice", "the kubernetes EndpointSlice")
+	selection := kube.Selection{
+		Path:   "/apis/discovery.k8s.io/v1/namespaces/default/endpointslices",
+		Labels: discoveryv1.LabelServiceName + "=kubernetes",
+	}
+	kube.Follow(ctx, c.Lane, selection, func(u kube.Update[*discoveryv1.EndpointSlice]) {
+		if fallBack(len(u.All) == 0); len(u.All) > 0 {
+			c.Send(model.Nominated{Source: model.SourceEndpoints, Backends: sliceAddresses(u.All)})
+		}
+	}, func(err error) {
+		if report(err); apierrors.IsForbidden(err) || apierrors.IsNotFound(err) {
+			fallBack(true)
+		}
+	})
+}
+
+func (c Cluster) legacyEndpoints(ctx context.Context) {
+	report := Reporter(c.Warn, "source-endpoints", "the kubernetes Endpoints")
+	defer report(nil)
+	selection := kube.Selection{Path: "/api/v1/namespaces/default/endpoints", Fields: namedKubernetes}
+	//nolint:staticcheck // deprecated, and used only where its successor is missing
+	kube.Follow(ctx, c.Lane, selection, func(u kube.Update[*corev1.Endpoints]) {
+		var backends []netip.AddrPort
+		for _, endpoints := range u.All {
+			for _, subset := range endpoints.Subsets {
+				port := httpsPort(subset.Ports, func(p corev1.EndpointPort) (string, int32) { return p.Name, p.Port })
+				for _, address := range subset.Addresses {
+					backends = append(backends, withPort([]string{address.IP}, port)...)
+				}
+			}
+		}
+		c.Send(model.Nominated{Source: model.SourceEndpoints, Backends: backends})
+	}, report)
+}
+
+func sliceAddresses(slices []*discoveryv1.EndpointSlice) []netip.AddrPort {
+	var backends []netip.AddrPort
+	for _, slice := range slices {
+		port := httpsPort(slice.Ports, func(p discoveryv1.EndpointPort) (string, int32) {
+			return ptr.Deref(p.Name, ""), ptr.Deref(p.Port, 0)
+		})
+		for _, endpoint := range slice.Endpoints {
+			if ptr.Deref(endpoint.Conditions.Ready, true) {
+				backends = append(backends, withPort(endpoint.Addresses, port)...)
+			}
+		}
+	}
+	return backends
+}
+
+// background runs f until the returned function is called, which waits for it.
+func background(ctx context.Context, f func(context.Context)) (stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		f(ctx)
+	}()
+	return func() {
+		cancel()
+		<-done
+	}
+}

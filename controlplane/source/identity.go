@@ -1,0 +1,84 @@
+package source
+
+import (
+	"context"
+	"net/netip"
+	"slices"
+	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/apivip/apivip/controlplane/kube"
+	"github.com/apivip/apivip/controlplane/model"
+)
+
+const (
+	identityLabel         = "apiserver.kubernetes.io/identity=kube-apiserver"
+	peerAddressAnnotation = "kubernetes.io/peer-advertise-address"
+
+	// A hostname is not always a Node's name, so many look-ups never succeed.
+	lookAgainAfter = 30 * time.Minute
+)
+
+// identities follows the Lease that each apiserver keeps. That finds a server
+// which is in no EndpointSlice and whose Node has no role.
+func (c Cluster) identities(ctx context.Context) {
+	var (
+		lastAddresses []netip.AddrPort
+		lastHosts     []string
+		lookedUp      time.Time
+	)
+	selection := kube.Selection{Path: "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases", Labels: identityLabel}
+	kube.Follow(ctx, c.Lane, selection, func(u kube.Update[*coordinationv1.Lease]) {
+		// Nearly every update is a renewal, which changes neither.
+		addresses, hosts := readIdentities(u.All)
+		if !slices.Equal(addresses, lastAddresses) {
+			lastAddresses = addresses
+			c.Send(model.Nominated{Source: model.SourceIdentity, Backends: addresses})
+		}
+		if !slices.Equal(hosts, lastHosts) || time.Since(lookedUp) > lookAgainAfter {
+			if !lookedUp.IsZero() {
+				c.Lane.Pause(ctx, 0) // every agent sees this change in the same instant
+			}
+			if machines, ok := c.lookUp(ctx, hosts); ok {
+				lastHosts, lookedUp = hosts, time.Now()
+				c.Send(model.Machines{Source: model.SourceIdentity, Nodes: machines})
+			}
+		}
+	}, Reporter(c.Warn, "source-identity", "the apiservers' identity Leases"))
+}
+
+// readIdentities returns the addresses that the Leases give, and the hostnames
+// of those that give none.
+func readIdentities(leases []*coordinationv1.Lease) (addresses []netip.AddrPort, hosts []string) {
+	for _, lease := range leases {
+		host := lease.Labels[corev1.LabelHostname]
+		if a, err := netip.ParseAddrPort(lease.Annotations[peerAddressAnnotation]); err == nil {
+			addresses = append(addresses, netip.AddrPortFrom(a.Addr().Unmap(), a.Port()))
+		} else if len(validation.IsDNS1123Subdomain(host)) == 0 && len(hosts) < model.MaxBackends {
+			hosts = append(hosts, host)
+		}
+	}
+	return addresses, hosts
+}
+
+// lookUp returns the Nodes that have these names, and whether that is the final word.
+func (c Cluster) lookUp(ctx context.Context, hosts []string) (machines []model.Machine, final bool) {
+	c.Lane.Use(ctx, func(ctx context.Context, client *kube.Client) {
+		for _, host := range hosts {
+			var node corev1.Node
+			err := client.Get().AbsPath(nodesPath, host).Param("resourceVersion", "0").
+				Timeout(kube.RequestTimeout).MaxRetries(0).Do(ctx).Into(&node)
+			if err == nil {
+				machines = append(machines, machineOf(&node))
+			} else if !apierrors.IsNotFound(err) && !apierrors.IsForbidden(err) {
+				return
+			}
+		}
+		final = true
+	})
+	return machines, final
+}

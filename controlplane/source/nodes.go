@@ -1,0 +1,99 @@
+package source
+
+import (
+	"context"
+	"math/rand/v2"
+	"net/netip"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
+
+	"github.com/apivip/apivip/controlplane/kube"
+	"github.com/apivip/apivip/controlplane/model"
+)
+
+const (
+	nodesPath = "/api/v1/nodes"
+	// An etcd-only Node of k3s or RKE2 has the etcd role, and not this one.
+	controlPlaneLabel = "node-role.kubernetes.io/control-plane"
+
+	recountEvery = 10 * time.Minute
+	recountRetry = 5 * time.Second
+)
+
+// drainAnnotations take a machine out of service when set to "true".
+var drainAnnotations = []string{
+	"apivip.io/drain",
+	"node.cluster.x-k8s.io/apivip-drain",
+	"etcd.k3s.cattle.io/remove",
+	"etcd.rke2.cattle.io/remove",
+}
+
+func (c Cluster) nodes(ctx context.Context) {
+	selection := kube.Selection{Path: nodesPath, Labels: controlPlaneLabel}
+	kube.Follow(ctx, c.Lane, selection, func(u kube.Update[*corev1.Node]) {
+		event := model.Machines{Source: model.SourceNode}
+		for _, node := range u.All {
+			event.Nodes = append(event.Nodes, machineOf(node))
+		}
+		c.Send(event)
+	}, Reporter(c.Warn, "source-nodes", "the control-plane Nodes"))
+}
+
+func machineOf(node *corev1.Node) model.Machine {
+	machine := model.Machine{Name: node.Name, Addresses: addressesOf(node, corev1.NodeInternalIP)}
+
+	// An external address may be the advertised one, but it brings no new family
+	// with it: other nodes are unlikely to have a route for that.
+	internal := machine.Addresses
+	for _, ip := range addressesOf(node, corev1.NodeExternalIP) {
+		if len(internal) == 0 || slices.ContainsFunc(internal, func(other netip.Addr) bool { return other.Is4() == ip.Is4() }) {
+			machine.Addresses = append(machine.Addresses, ip)
+		}
+	}
+
+	for _, annotation := range slices.Backward(drainAnnotations) {
+		if strings.EqualFold(node.Annotations[annotation], "true") {
+			machine.Drain = annotation
+		}
+	}
+	return machine
+}
+
+func addressesOf(node *corev1.Node, kind corev1.NodeAddressType) []netip.Addr {
+	var ips []netip.Addr
+	for _, address := range node.Status.Addresses {
+		if ip := parseIP(address.Address); address.Type == kind && ip.IsValid() {
+			ips = append(ips, ip)
+		}
+	}
+	return ips
+}
+
+// size counts the Nodes, at the cost of fetching one.
+func (c Cluster) size(ctx context.Context) {
+	report := Reporter(c.Warn, "source-size", "the number of Nodes, which sets this agent's share of requests")
+	retry := recountRetry
+	for ctx.Err() == nil {
+		pause := recountEvery/2 + rand.N(recountEvery)
+		c.Lane.Use(ctx, func(ctx context.Context, client *kube.Client) {
+			var page corev1.NodeList
+			err := client.Get().AbsPath(nodesPath).Param("limit", "1").Timeout(kube.RequestTimeout).MaxRetries(0).Do(ctx).Into(&page)
+			if err == nil {
+				c.Send(model.Counted{Nodes: max(1, len(page.Items)+int(ptr.Deref(page.RemainingItemCount, 0)))})
+			} else {
+				pause, retry = retry, min(2*retry, recountEvery)
+			}
+			if ctx.Err() == nil {
+				report(err)
+			} else {
+				pause = 0 // the lane moved
+			}
+		})
+		kube.Sleep(ctx, pause)
+		c.Lane.Pause(ctx, 0)
+	}
+}
