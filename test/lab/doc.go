@@ -1,0 +1,2 @@
+// Package lab runs machines, pods and clients on one Linux host.
+package lab

@@ -1,0 +1,148 @@
+package lab
+
+import (
+	"fmt"
+	"os/exec"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/apivip/apivip/test/lab/programs"
+)
+
+// Network faults are rules on the bridge, out of the machines' sight: no link
+// goes down, no send fails and no ICMP comes back. ARP and neighbour discovery
+// still pass, or a peer would soon be told "no route to host" by its own kernel.
+const faultTable = `
+	table bridge faults
+	delete table bridge faults
+	table bridge faults {
+		chain drops {
+			ether type arp accept
+			icmpv6 type { nd-neighbor-solicit, nd-neighbor-advert } accept
+			%s
+		}
+		chain forward { type filter hook forward priority 0; jump drops; }
+		chain input { type filter hook input priority 0; jump drops; }
+		chain output { type filter hook output priority 0; jump drops; }
+	}`
+
+type faultKind int
+
+const (
+	unplugged faultKind = iota
+	partitioned
+	lossy
+)
+
+// fault drops the packets that any of its nftables expressions matches.
+type fault struct {
+	machine *Machine
+	kind    faultKind
+	matches []string
+}
+
+// Unplug drops every packet to and from the machine, and returns since when.
+func (m *Machine) Unplug() time.Time {
+	m.lab.t.Helper()
+	m.addFault(unplugged, "iifname "+m.port, "oifname "+m.port)
+	return m.lab.Notef("%s: unplugged", m)
+}
+
+// Plug undoes Unplug.
+func (m *Machine) Plug() time.Time {
+	m.lab.t.Helper()
+	m.clearFaults(unplugged)
+	return m.lab.Notef("%s: plugged in", m)
+}
+
+// Partition drops every packet between the machine and the others, and returns
+// since when.
+func (m *Machine) Partition(others ...*Machine) time.Time {
+	m.lab.t.Helper()
+	m.addFault(partitioned, m.between(others)...)
+	return m.lab.Notef("%s: cut off from %v", m, others)
+}
+
+// PartitionPort is Partition for the connections to one TCP port, on either side.
+func (m *Machine) PartitionPort(port uint16, others ...*Machine) time.Time {
+	m.lab.t.Helper()
+	var matches []string
+	for _, path := range m.between(others) {
+		matches = append(matches, fmt.Sprint(path, " tcp sport ", port), fmt.Sprint(path, " tcp dport ", port))
+	}
+	m.addFault(partitioned, matches...)
+	return m.lab.Notef("%s: cut off from %v on port %d", m, others, port)
+}
+
+// Heal undoes the partitions that were made through this machine's methods.
+func (m *Machine) Heal() time.Time {
+	m.lab.t.Helper()
+	m.clearFaults(partitioned)
+	return m.lab.Notef("%s: partitions healed", m)
+}
+
+// SetLoss drops that share of the packets on the machine's link, in each
+// direction. Zero ends it.
+func (m *Machine) SetLoss(percent int) time.Time {
+	m.lab.t.Helper()
+	m.clearFaults(lossy)
+	if percent > 0 {
+		chance := fmt.Sprint(" numgen random mod 100 <= ", percent-1)
+		m.addFault(lossy, "iifname "+m.port+chance, "oifname "+m.port+chance)
+	}
+	return m.lab.Notef("%s: loses %d%% of its packets", m, percent)
+}
+
+func (m *Machine) between(others []*Machine) (matches []string) {
+	m.lab.t.Helper()
+	if len(others) == 0 {
+		m.lab.t.Fatalf("partition %s: name the machines to cut it off from", m)
+	}
+	for _, other := range others {
+		matches = append(matches, "iifname "+m.port+" oifname "+other.port, "iifname "+other.port+" oifname "+m.port)
+	}
+	return matches
+}
+
+func (m *Machine) addFault(kind faultKind, matches ...string) {
+	m.lab.t.Helper()
+	m.lab.changeFaults(func(faults []fault) []fault { return append(faults, fault{m, kind, matches}) })
+}
+
+func (m *Machine) clearFaults(kind faultKind) {
+	m.lab.t.Helper()
+	m.lab.changeFaults(func(faults []fault) []fault {
+		return slices.DeleteFunc(faults, func(f fault) bool { return f.machine == m && f.kind == kind })
+	})
+}
+
+func (l *Lab) changeFaults(change func([]fault) []fault) {
+	l.t.Helper()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.faults = change(l.faults)
+	var rules []string
+	for _, f := range l.faults {
+		for _, match := range f.matches {
+			rules = append(rules, match+" drop")
+		}
+	}
+	l.check(l.bridge.nft(fmt.Sprintf(faultTable, strings.Join(rules, "\n"))), "change the faults on the bridge")
+}
+
+// nft applies a script in one transaction.
+func (n *namespaces) nft(script string) error {
+	nft, err := programs.System("nft")
+	if err != nil {
+		return err
+	}
+	cmd := exec.Command(nft, "-f", "-")
+	cmd.Stdin = strings.NewReader(script + "\n")
+	return n.run(func() error {
+		if output, err := cmd.CombinedOutput(); err != nil {
+			return fmt.Errorf("nft: %w\n%s", err, output)
+		}
+		return nil
+	})
+}

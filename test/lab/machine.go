@@ -1,0 +1,126 @@
+package lab
+
+import (
+	"errors"
+	"io/fs"
+	"net/netip"
+	"os"
+	"path/filepath"
+
+	"github.com/cilium/ebpf/link"
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+)
+
+// Machine is a node on the lab's bridge. Its paths are the same inside and out.
+type Machine struct {
+	Host
+	// Cgroup plays the root cgroup: it is above the machine's processes and pods.
+	Cgroup   string
+	BPFFS    string // a directory to pin in, on a BPF file system of its own
+	StateDir string
+
+	pods           []*Pod
+	routesServices bool
+}
+
+// NewMachine adds a machine at the next address that none has had.
+func (l *Lab) NewMachine(name string) *Machine {
+	l.t.Helper()
+	return l.NewMachineAt(name, netip.Addr{})
+}
+
+// NewMachineAt adds a machine at an address of the lab, such as that of one that
+// was destroyed. Its address in the other family ends in the same byte.
+func (l *Lab) NewMachineAt(name string, addr netip.Addr) *Machine {
+	l.t.Helper()
+	m := &Machine{Host: Host{Name: name, lab: l, dir: l.unique(name), subnet: machineNet}}
+	m.Cgroup = filepath.Join(l.workspace.cgroup(), m.dir)
+	m.ProcessCgroup = filepath.Join(m.Cgroup, "system")
+	m.BPFFS, m.StateDir = m.path("bpffs/apivip"), m.path("state")
+	l.check(l.claimAddress(m, addr), "find an address for %s", m)
+	l.check(os.Mkdir(m.Cgroup, 0o755), "make the cgroup of %s", m)
+	m.boot(l.bridge)
+
+	mount := filepath.Dir(m.BPFFS)
+	l.check(errors.Join(os.Mkdir(m.StateDir, 0o700), os.Mkdir(mount, 0o700)), "make the directories of %s", m)
+	l.check(unix.Mount("apivip-lab", mount, "bpf", 0, ""), "mount a BPF file system for %s", m)
+	l.Notef("%s: new machine at %s and %s", m, m.Addr(IPv4), m.Addr(IPv6))
+	return m
+}
+
+func (l *Lab) claimAddress(m *Machine, wanted netip.Addr) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for number := firstNumber; number <= lastNumber; number++ {
+		holder, used := l.machines[number]
+		isWanted := wanted == machineNet.addr(IPv4, number) || wanted == machineNet.addr(IPv6, number)
+		if (isWanted && holder == nil) || (!wanted.IsValid() && !used) {
+			m.number, l.machines[number] = number, m
+			return nil
+		}
+	}
+	if wanted.IsValid() {
+		return errors.New(wanted.String() + " is taken, or not one of the lab's")
+	}
+	return errors.New("all are used up")
+}
+
+// WipePins detaches and removes all that is pinned on the machine.
+func (m *Machine) WipePins() {
+	m.lab.t.Helper()
+	mount := filepath.Dir(m.BPFFS)
+	err := filepath.WalkDir(mount, func(path string, entry fs.DirEntry, err error) error {
+		if err != nil || entry.IsDir() {
+			return err
+		}
+		pinned, err := link.LoadPinnedLink(path, nil)
+		if err != nil {
+			return nil // a map or a program
+		}
+		defer pinned.Close()
+		return pinned.Detach() // unpinning alone takes effect at some later time
+	})
+	m.lab.check(err, "detach the links of %s", m)
+	m.lab.check(os.RemoveAll(m.BPFFS), "remove the pins of %s", m)
+	m.lab.Notef("%s: pins wiped", m)
+}
+
+// Reboot kills every process on the machine and wipes its pins. Files stay.
+func (m *Machine) Reboot() {
+	m.lab.t.Helper()
+	m.lab.Notef("%s: reboots", m)
+	m.killProcesses()
+	m.WipePins()
+}
+
+// Destroy takes the machine away without a word to its peers, and frees its address.
+func (m *Machine) Destroy() {
+	l := m.lab
+	l.t.Helper()
+	l.Notef("%s: destroyed", m)
+	l.check(l.bridge.run(func() error { return netlink.LinkDel(named(m.port)) }), "cut the link of %s", m)
+	m.killProcesses()
+	l.check(removeCgroup(m.Cgroup), "remove the cgroup of %s", m)
+	for _, pod := range m.pods {
+		pod.ns.close()
+	}
+	m.ns.close()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.machines[m.number] = nil
+}
+
+func (m *Machine) killProcesses() {
+	l := m.lab
+	l.t.Helper()
+	l.check(emptyCgroup(m.Cgroup), "kill the processes of %s", m)
+	l.mu.Lock()
+	processes := l.processes
+	l.mu.Unlock()
+	for _, p := range processes {
+		if filepath.Dir(p.host.ProcessCgroup) == m.Cgroup {
+			<-p.exited
+		}
+	}
+}

@@ -1,0 +1,64 @@
+package lab
+
+import (
+	"errors"
+	"fmt"
+	"path/filepath"
+
+	"github.com/vishvananda/netlink"
+)
+
+// Pod is a host behind a machine, which masquerades its traffic. Its cgroup is
+// below the machine's.
+type Pod struct{ Host }
+
+// NewPod adds a pod to the machine.
+func (m *Machine) NewPod(name string) *Pod {
+	l := m.lab
+	l.t.Helper()
+	if len(m.pods) == 0 {
+		m.startPodNetwork()
+	}
+	p := &Pod{Host{Name: name, lab: l, dir: l.unique(name), subnet: podNet, number: firstNumber + len(m.pods)}}
+	if p.number > lastNumber {
+		l.t.Fatalf("%s has no address left for pod %s", m, p)
+	}
+	p.ProcessCgroup = filepath.Join(m.Cgroup, p.dir)
+	m.pods = append(m.pods, p)
+	p.boot(m.ns)
+	l.check(p.ns.run(func() error { return routeVia(podNet, machineNet) }), "route %s through %s", p, m)
+	if m.routesServices {
+		p.routeServices()
+	}
+	return p
+}
+
+func (m *Machine) startPodNetwork() {
+	m.lab.t.Helper()
+	m.lab.check(m.ns.run(func() error {
+		return errors.Join(createBridge(podNet), sysctl("ipv4/ip_forward", "1"), sysctl("ipv6/conf/all/forwarding", "1"))
+	}), "make the pod network of %s", m)
+	m.lab.check(m.ns.nft(fmt.Sprintf(`
+		table inet pods {
+			chain postrouting {
+				type nat hook postrouting priority srcnat
+				iifname %q oifname %q masquerade
+			}
+		}`, bridgeName, uplinkName)), "masquerade the pods of %s", m)
+}
+
+// routeServices lets packets for the Service range set out, for kube-proxy to
+// translate. Any that it does not are dropped at the lab's bridge.
+func (h *Host) routeServices() {
+	h.lab.t.Helper()
+	h.lab.check(h.ns.run(func() error { return routeVia(h.subnet, serviceNet) }), "route Services on %s", h)
+}
+
+// Delete kills the pod's processes and lets go of its namespaces.
+func (p *Pod) Delete() {
+	p.lab.t.Helper()
+	p.lab.check(removeCgroup(p.ProcessCgroup), "remove the cgroup of %s", p)
+	p.lab.check(p.ns.run(func() error { return netlink.LinkDel(named(uplinkName)) }), "cut the link of %s", p)
+	p.ns.close()
+	p.lab.Notef("%s: deleted", p)
+}

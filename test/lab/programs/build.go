@@ -1,0 +1,115 @@
+package programs
+
+import (
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path"
+	"path/filepath"
+	"runtime/debug"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+
+	"golang.org/x/sys/unix"
+)
+
+const module = "github.com/apivip/apivip"
+
+// Checkout returns the top of the source tree.
+var Checkout = sync.OnceValues(func() (string, error) {
+	output, err := exec.Command("go", "list", "-m", "-f", "{{.Dir}}", module).CombinedOutput()
+	if err != nil {
+		return "", fmt.Errorf("the lab needs go on PATH and a working directory inside apivip's checkout: %w\n%s", err, output)
+	}
+	return strings.TrimSpace(string(output)), nil
+})
+
+// Apivip builds the product, with the race detector if this process has it.
+func Apivip() (string, error) {
+	info, ok := debug.ReadBuildInfo()
+	if ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		return Build("cmd/apivip", "-race")
+	}
+	return Build("cmd/apivip")
+}
+
+// Build builds a main package, named by its directory in the checkout.
+func Build(pkg string, flags ...string) (string, error) {
+	checkout, err := Checkout()
+	if err != nil {
+		return "", err
+	}
+	name := path.Base(pkg)
+	key := name + strings.Join(flags, "") + "-" + digest([]byte(checkout))
+	return once(key, func(dir string) (string, error) {
+		// go build does not link again over a binary that is up to date.
+		latest := filepath.Join(dir, name)
+		args := slices.Concat([]string{"build", "-C", checkout, "-o", latest}, flags, []string{"./" + pkg})
+		if err := run("building "+name, exec.Command("go", args...)); err != nil {
+			return "", err
+		}
+		return keep(latest)
+	})
+}
+
+// keep gives this process a link of its own to a binary, which another run may
+// rebuild at any time. It removes the links of processes that have ended.
+func keep(binary string) (string, error) {
+	dir, name := filepath.Split(binary)
+	entries, err := os.ReadDir(dir)
+	if err != nil {
+		return "", err
+	}
+	for _, entry := range entries {
+		pid, err := strconv.Atoi(entry.Name())
+		if err == nil && (pid == os.Getpid() || errors.Is(unix.Kill(pid, 0), unix.ESRCH)) {
+			if err := os.RemoveAll(filepath.Join(dir, entry.Name())); err != nil {
+				return "", err
+			}
+		}
+	}
+	own := filepath.Join(dir, strconv.Itoa(os.Getpid()), name)
+	if err := os.Mkdir(filepath.Dir(own), 0o755); err != nil {
+		return "", err
+	}
+	return own, os.Link(binary, own)
+}
+
+// Etcd builds the etcd server, at the version that test/tools names.
+func Etcd() (string, error) { return buildTool("etcd", "go.etcd.io/etcd/server/v3") }
+
+// Etcdutl builds the program that restores etcd's snapshots.
+func Etcdutl() (string, error) { return buildTool("etcdutl", "go.etcd.io/etcd/etcdutl/v3") }
+
+func buildTool(name, pkg string) (string, error) {
+	checkout, err := Checkout()
+	if err != nil {
+		return "", err
+	}
+	tools := filepath.Join(checkout, "test", "tools")
+	versions, err := os.ReadFile(filepath.Join(tools, "go.mod"))
+	if err != nil {
+		return "", err
+	}
+	return once(name+"-"+digest(versions), func(dir string) (string, error) {
+		binary := filepath.Join(dir, name)
+		if exists(binary) {
+			return binary, nil
+		}
+		cmd := exec.Command("go", "build", "-C", tools, "-o", binary+".partial", pkg)
+		cmd.Env = append(os.Environ(), "CGO_ENABLED=0")
+		if err := run("building "+name+", which takes a few minutes the first time", cmd); err != nil {
+			return "", err
+		}
+		return binary, os.Rename(binary+".partial", binary)
+	})
+}
+
+func digest(content []byte) string {
+	sum := sha256.Sum256(content)
+	return fmt.Sprintf("%x", sum[:4])
+}

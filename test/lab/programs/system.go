@@ -1,0 +1,85 @@
+package programs
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+)
+
+// debianPackages says what to install for a program.
+var debianPackages = map[string][]string{
+	"bpftool": {"bpftool"},
+	"haproxy": {"haproxy"},
+	"nft":     {"nftables"},
+	"nginx":   {"nginx-light", "libnginx-mod-stream"},
+}
+
+// System finds a program of the operating system. It installs bpftool, haproxy,
+// nft and nginx where they are missing and there is apt-get.
+func System(name string) (string, error) {
+	path, err := lookPath(name)
+	packages, known := debianPackages[name]
+	if err == nil || !known {
+		return path, err
+	}
+	if err := install(packages...); err != nil {
+		return "", fmt.Errorf("%s is missing: %w", name, err)
+	}
+	return lookPath(name)
+}
+
+// NginxStreamModule returns the file that nginx must load to proxy TCP, or ""
+// where that is built in.
+func NginxStreamModule() (string, error) {
+	nginx, err := System("nginx")
+	if err != nil {
+		return "", err
+	}
+	build, err := exec.Command(nginx, "-V").CombinedOutput()
+	if err != nil {
+		return "", fmt.Errorf("ask nginx how it was built: %w", err)
+	}
+	if !strings.Contains(string(build), "--with-stream=dynamic") {
+		return "", nil
+	}
+	_, rest, _ := strings.Cut(string(build), "--modules-path=")
+	dir, _, _ := strings.Cut(rest, " ")
+	file := filepath.Join(dir, "ngx_stream_module.so")
+	if !exists(file) {
+		if err := install("libnginx-mod-stream"); err != nil {
+			return "", fmt.Errorf("%s is missing: %w", file, err)
+		}
+	}
+	return file, nil
+}
+
+// lookPath also tries /usr/sbin, which a PATH kept through sudo may lack.
+func lookPath(name string) (string, error) {
+	path, err := exec.LookPath(name)
+	if inSbin := filepath.Join("/usr/sbin", name); err != nil && exists(inSbin) {
+		return inSbin, nil
+	}
+	return path, err
+}
+
+func install(packages ...string) error {
+	list := strings.Join(packages, " ")
+	if _, err := exec.LookPath("apt-get"); err != nil {
+		return fmt.Errorf("install what Debian calls %q with this system's package manager", list)
+	}
+	_, err := once("apt-"+packages[0], func(string) (string, error) {
+		// The lists may be good enough even if some source cannot be reached.
+		_ = run("updating the package lists", aptGet("update"))
+		fmt.Fprintf(os.Stderr, "lab: installing %s with apt-get\n", list)
+		return "", run("installing "+list, aptGet(append([]string{"install", "--no-install-recommends"}, packages...)...))
+	})
+	return err
+}
+
+func aptGet(args ...string) *exec.Cmd {
+	cmd := exec.Command("apt-get", append([]string{"-qy", "-o", "DPkg::Lock::Timeout=300"}, args...)...)
+	cmd.Env = append(os.Environ(), "DEBIAN_FRONTEND=noninteractive")
+	return cmd
+}

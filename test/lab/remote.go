@@ -1,0 +1,58 @@
+package lab
+
+import (
+	"encoding/json"
+	"errors"
+	"os"
+	"sync"
+	"time"
+
+	"github.com/apivip/apivip/test/lab/programs"
+)
+
+// remote is one of the lab's client programs, which speak package protocol.
+// Clients are processes because the hooks go by cgroup and rotate by process.
+type remote struct {
+	*Process
+
+	mu        sync.Mutex // guards the pipes, from a question to its answer
+	questions *os.File
+	answers   *os.File
+}
+
+func (h *Host) startRemote(name string) *remote {
+	l := h.lab
+	l.t.Helper()
+	cmd := h.Command(l.program(programs.Build("test/lab/cmd/" + name)))
+	stdin, questions, inErr := os.Pipe()
+	answers, stdout, outErr := os.Pipe()
+	l.check(errors.Join(inErr, outErr), "make pipes to %s", name)
+	defer stdin.Close()
+	defer stdout.Close()
+	cmd.Stdin, cmd.Stdout = stdin, stdout
+
+	r := &remote{Process: h.StartCommand(cmd), questions: questions, answers: answers}
+	go func() {
+		<-r.exited
+		questions.Close()
+		answers.Close()
+	}()
+	return r
+}
+
+func (r *remote) ask(question, answer any) {
+	l := r.host.lab
+	l.t.Helper()
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	l.check(json.NewEncoder(r.questions).Encode(question), "ask %s", r.Process)
+	l.check(r.answers.SetReadDeadline(time.Now().Add(patience)), "wait for %s", r.Process)
+	l.check(json.NewDecoder(r.answers).Decode(answer), "read the answer of %s", r.Process)
+}
+
+// Close ends the process and its connections.
+func (r *remote) Close() {
+	r.host.lab.t.Helper()
+	r.questions.Close()
+	r.host.lab.check(r.Wait(), "end %s", r.Process)
+}

@@ -1,0 +1,40 @@
+package lab
+
+import "time"
+
+// patience bounds the lab's own waits. They take far less on an idle machine.
+const patience = 90 * time.Second
+
+// Eventually waits until check returns nil, and returns how long that took. It
+// fails with the last error if that takes longer than within.
+func (l *Lab) Eventually(within time.Duration, check func() error) time.Duration {
+	l.t.Helper()
+	start := time.Now()
+	l.check(poll(within, check), "still after %v", within)
+	return time.Since(start)
+}
+
+// Consistently fails unless check returns nil throughout the period.
+func (l *Lab) Consistently(period time.Duration, check func() error) {
+	l.t.Helper()
+	for start := time.Now(); ; time.Sleep(longestPause) {
+		elapsed := time.Since(start)
+		l.check(check(), "after %v of %v", elapsed.Round(time.Millisecond), period)
+		if elapsed >= period {
+			return
+		}
+	}
+}
+
+const longestPause = 25 * time.Millisecond
+
+func poll(within time.Duration, check func() error) error {
+	deadline := time.Now().Add(within)
+	for pause := time.Millisecond; ; pause = min(2*pause, longestPause) {
+		err := check()
+		if err == nil || time.Now().After(deadline) {
+			return err
+		}
+		time.Sleep(pause)
+	}
+}
