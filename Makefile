@@ -1,0 +1,57 @@
+# `make help` lists the targets. Each fetches and caches what it needs.
+
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
+CACHE   ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/apivip
+
+GOLANGCI_VERSION := 2.12.2
+GOLANGCI         := $(CACHE)/golangci-lint-$(GOLANGCI_VERSION)/bin/golangci-lint
+
+BUILD := CGO_ENABLED=0 go build -trimpath -ldflags '-s -w -X main.version=$(VERSION)'
+UNIT  := ./cmd/... ./controlplane/... ./loader/... ./maps/... ./test/structure/...
+LAB   := ./test/kernel/... ./test/lab/... ./test/scenario/...
+
+.PHONY: build help demo test test-unit test-lab bench lint generate check-generated root
+
+build: ## build bin/apivip; needs only Go
+	$(BUILD) -o bin/apivip ./cmd/apivip
+
+help: ## list the targets
+	@sed -n 's/^\([a-z-]*\):.* ## /\1\t/p' $(MAKEFILE_LIST) | expand -t 18
+
+demo: root ## break a real control plane, and watch the clients go on
+	go run ./test/demo
+
+test: root test-unit test-lab ## all tests, with the race detector
+
+test-unit: ## the tests that need no root; they take seconds
+	go test -race $(UNIT)
+
+# One package at a time, as they measure time. -v shows progress.
+test-lab: root ## the tests on the real kernel, etcd and kube-apiserver; RUN=regexp picks some
+	go test -race -count=1 -p 1 -v -timeout 40m -run '$(RUN)' $(LAB)
+
+bench: root ## the data path, beside a direct connection, nginx and HAProxy
+	go run ./test/bench datapath
+
+lint: $(GOLANGCI) ## go vet and golangci-lint
+	go vet ./...
+	$(GOLANGCI) run ./...
+
+generate: ## compile the BPF programs; needs clang-19, llvm-19 and libbpf-dev
+	go generate ./...
+
+check-generated: generate ## fail if a generated file is not current
+	go mod tidy -diff
+	git diff --exit-code --stat -- 'bpf/*_bpfel.*'
+
+root:
+	@[ "$$(id -u)" = 0 ] || { \
+		echo "This needs root, to make network namespaces and cgroups and to load BPF programs. Run:"; \
+		echo "  sudo env \"PATH=\$$PATH\" make $(MAKECMDGOALS)"; exit 1; }
+
+$(GOLANGCI):
+	if command -v micromamba >/dev/null; then \
+		micromamba create -q -y -p $(abspath $(@D)/..) -c conda-forge golangci-lint=$(GOLANGCI_VERSION); \
+	else \
+		GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(GOLANGCI_VERSION); \
+	fi
