@@ -28,6 +28,7 @@ const (
 	EOF         = protocol.EOF
 	Reset       = protocol.Reset
 	Aborted     = protocol.Aborted
+	Closed      = protocol.Closed
 )
 
 // Dialer is a process that makes plain dials on request, and no others.

@@ -1,2 +1,81 @@
-// Package lab runs machines, pods and clients on one Linux host.
+// Package lab runs machines, pods, real Kubernetes control planes, apivip and
+// clients on one Linux host, and breaks them. It needs root.
+//
+// A scenario reads from top to bottom, because whatever goes wrong in the lab
+// fails the test on the spot:
+//
+//	l := lab.New(t)
+//	cp := l.StartControlPlane(lab.ControlPlaneOptions{})
+//	a, worker := cp.Servers[0], l.NewMachine("worker")
+//
+//	agent := worker.StartAgent(lab.AgentOptions{Kubeconfig: cp.Kubeconfig(a.Backend())})
+//	agent.WaitState(model.Active, cp.Backends()...)
+//	clients := cp.StartClients(worker, lab.ClientOptions{Kubeconfig: cp.Kubeconfig(lab.Loopback4)}, 2)
+//
+//	a.APIServer.Kill()
+//
+//	agent.WaitState(model.Down, a.Backend())
+//	clients.WaitWorking()
+//	if seen := clients.Stats(); seen.FailedGets > 0 {
+//		t.Errorf("clients saw %v", seen)
+//	}
+//
+// After a failure the lab prints the end of each log and a journal of what was
+// done. Programs get their [T] from [Main]. Use a lab from the goroutine of the
+// test that made it; others may start dialers and ask clients and agents for
+// news. Run tests with -count=1, as go test cannot see that apivip has changed.
+//
+// # Machines and pods
+//
+// A [Machine] is a set of namespaces on the lab's bridge, with a cgroup, a BPF
+// file system and a state directory. A [Pod] sits behind one. Both are a [Host],
+// which runs programs ([Host.Start], [Host.Run], [Host.Try], [Host.Kubectl]) and
+// Go code ([Host.Do]), and has its own /etc/hosts ([Host.SetHosts]).
+//
+//	machines  192.0.2.11 and up     2001:db8::b and up
+//	pods      198.51.100.11 and up  2001:db8:1::b and up  masqueraded
+//	Services  10.96.0.0/16          fd00:10:96::/112      unreachable without kube-proxy
+//
+// No route leads out, and there is no DNS. All hosts share the real machine's
+// files and process IDs. A machine takes some milliseconds to make, and a control
+// plane some seconds.
+//
+// # Clients
+//
+// The hooks go by cgroup and rotate by process, so clients are processes.
+//
+//   - [Host.Dial] makes plain dials from a new process. A [Dialer] makes more from
+//     the same one, and can hold them, stream on them or use UDP. Each [Dial] tells
+//     what getpeername said and where the packets really went. [Host.StartEcho]
+//     gives them something to reach.
+//   - [ControlPlane.StartClient] runs stock client-go, and [ControlPlane.StartClients]
+//     puts some on every server. [ClientStats] has failures, gaps, redials and relists.
+//   - [Machine.StartNginx], [Machine.StartHAProxy] and [Machine.StartKubeProxy]
+//     start what apivip is compared with.
+//
+// # Faults
+//
+// Most return the time at which they struck.
+//
+//	a process   Kill, Stop, Signal, Freeze and Thaw; a Daemon can Start again.
+//	            Server.APIServer, Server.Etcd and Agent are daemons
+//	the network Machine.Unplug and Plug; Partition, PartitionPort and Heal; SetLoss
+//	a machine   Machine.WipePins, Reboot and Destroy; Lab.NewMachineAt; Pod.Delete
+//	etcd        Server.RemoveMember; ControlPlane.MoveLeader, Snapshot and Restore
+//	the set     ControlPlane.AddServer and Decommission
+//	credentials Server.Withdraw and Reinstate; ControlPlane.RotateCA, RetireOldCAs
+//	            and RotateTokens
+//
+// # Waiting
+//
+// Methods named Wait give up after 90 s. Where the time matters, compare what
+// they return with the time of the fault, or use [Lab.Eventually] and
+// [Lab.Consistently] with a check such as [Agent.InState].
+//
+// # What it takes from the real machine
+//
+// Each lab has a tmpfs in /run/apivip-lab and a cgroup named apivip-lab-*, so
+// several can run at once. If a run is killed, its processes and namespaces go
+// with it, and the next lab removes the rest. Package programs says where etcd
+// and Kubernetes come from; $APIVIP_LAB_KUBERNETES chooses another version.
 package lab

@@ -28,6 +28,11 @@ type Host struct {
 	port   string // its link on the bridge
 }
 
+// Place is a *Machine, a *Server or a *Pod.
+type Place interface{ host() *Host }
+
+func (h *Host) host() *Host { return h }
+
 // boot gives the host its namespaces and joins it to a bridge.
 func (h *Host) boot(bridge *namespaces) {
 	l := h.lab
@@ -37,9 +42,9 @@ func (h *Host) boot(bridge *namespaces) {
 
 	// Names resolve from /etc/hosts or not at all.
 	etc := []string{
-		h.writeFile("hosts", h.hostsFile(nil)),
-		h.writeFile("nsswitch.conf", "passwd: files\ngroup: files\nhosts: files\n"),
-		h.writeFile("resolv.conf", "nameserver 127.0.0.1\n"),
+		h.writeFile("hosts", hostsFile(nil)),
+		h.writeFile("nsswitch.conf", []byte("passwd: files\ngroup: files\nhosts: files\n")),
+		h.writeFile("resolv.conf", []byte("nameserver 127.0.0.1\n")),
 	}
 	l.check(h.ns.run(func() error {
 		errs := []error{unix.Sethostname([]byte(h.Name))}
@@ -89,23 +94,23 @@ func (h *Host) DialContext(ctx context.Context, network, address string) (net.Co
 func (h *Host) SetHosts(names map[string][]netip.Addr) {
 	h.lab.t.Helper()
 	// In place, because the mount follows the file and not its name.
-	h.lab.check(os.WriteFile(h.path("hosts"), []byte(h.hostsFile(names)), 0), "rewrite /etc/hosts of %s", h)
+	h.lab.check(os.WriteFile(h.path("hosts"), hostsFile(names), 0), "rewrite /etc/hosts of %s", h)
 	h.lab.Notef("%s: /etc/hosts now has %v", h, names)
 }
 
-func (h *Host) hostsFile(names map[string][]netip.Addr) string {
+func hostsFile(names map[string][]netip.Addr) []byte {
 	lines := []string{"127.0.0.1 localhost\n::1 localhost\n"}
 	for name, addrs := range names {
 		for _, addr := range addrs {
 			lines = append(lines, fmt.Sprintf("%s %s\n", addr, name))
 		}
 	}
-	return strings.Join(lines, "")
+	return []byte(strings.Join(lines, ""))
 }
 
 func (h *Host) path(name string) string { return filepath.Join(h.lab.workspace.dir, h.dir, name) }
 
-func (h *Host) writeFile(name, content string) string {
+func (h *Host) writeFile(name string, content []byte) string {
 	h.lab.t.Helper()
-	return h.lab.WriteFile(filepath.Join(h.dir, name), []byte(content))
+	return h.lab.WriteFile(filepath.Join(h.dir, name), content)
 }

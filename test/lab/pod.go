@@ -10,7 +10,10 @@ import (
 
 // Pod is a host behind a machine, which masquerades its traffic. Its cgroup is
 // below the machine's.
-type Pod struct{ Host }
+type Pod struct {
+	Host
+	deleted bool
+}
 
 // NewPod adds a pod to the machine.
 func (m *Machine) NewPod(name string) *Pod {
@@ -19,7 +22,7 @@ func (m *Machine) NewPod(name string) *Pod {
 	if len(m.pods) == 0 {
 		m.startPodNetwork()
 	}
-	p := &Pod{Host{Name: name, lab: l, dir: l.unique(name), subnet: podNet, number: firstNumber + len(m.pods)}}
+	p := &Pod{Host: Host{Name: name, lab: l, dir: l.unique(name), subnet: podNet, number: firstNumber + len(m.pods)}}
 	if p.number > lastNumber {
 		l.t.Fatalf("%s has no address left for pod %s", m, p)
 	}
@@ -60,5 +63,6 @@ func (p *Pod) Delete() {
 	p.lab.check(removeCgroup(p.ProcessCgroup), "remove the cgroup of %s", p)
 	p.lab.check(p.ns.run(func() error { return netlink.LinkDel(named(uplinkName)) }), "cut the link of %s", p)
 	p.ns.close()
+	p.deleted = true
 	p.lab.Notef("%s: deleted", p)
 }

@@ -55,8 +55,12 @@ func Kubernetes(name string) (string, error) {
 }
 
 func hasVersion(program, version string) bool {
-	output, err := exec.Command(program, "--version").Output()
-	return err == nil && strings.TrimSpace(string(output)) == "Kubernetes v"+version
+	args := []string{"--version"}
+	if filepath.Base(program) == "kubectl" {
+		args = []string{"version", "--client"}
+	}
+	output, err := exec.Command(program, args...).Output()
+	return err == nil && strings.Contains(string(output), " v"+version+"\n")
 }
 
 // fromConda returns a directory with all the programs.

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
+	"net"
 	"os"
 	"syscall"
 )
@@ -40,6 +41,7 @@ const (
 	EOF         Outcome = "EOF"
 	Reset       Outcome = "reset"   // ECONNRESET
 	Aborted     Outcome = "aborted" // ECONNABORTED, as from SOCK_DESTROY
+	Closed      Outcome = "closed"  // by the client itself
 )
 
 // OutcomeOf names an error.
@@ -59,6 +61,8 @@ func OutcomeOf(err error) Outcome {
 		return Reset
 	case errors.Is(err, syscall.ECONNABORTED):
 		return Aborted
+	case errors.Is(err, net.ErrClosed):
+		return Closed
 	}
 	return Outcome(err.Error())
 }

@@ -1,0 +1,159 @@
+package lab
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/apivip/apivip/test/lab/protocol"
+)
+
+// The words of a Client, which package protocol explains.
+type (
+	// ClientOptions describes a load.
+	ClientOptions = protocol.ClientOptions
+	// ClientStats is what a client saw.
+	ClientStats = protocol.ClientStats
+)
+
+// Client is a process with stock client-go on one HTTP/2 connection.
+type Client struct{ *remote }
+
+// StartClient starts a client on a host. It does not wait for it.
+func (cp *ControlPlane) StartClient(on Place, options ClientOptions) *Client {
+	cp.lab.t.Helper()
+	if options.Informers > 0 {
+		cp.startChurn()
+	}
+	c := &Client{on.host().startRemote("apiclient")}
+	c.ask(protocol.ClientQuestion{Start: &options}, new(ClientStats))
+	return c
+}
+
+// StartClients starts clients until each of the servers has that many, whatever
+// balances them, and ends the surplus. It returns them working and reset.
+func (cp *ControlPlane) StartClients(on Place, options ClientOptions, each int, servers ...*Server) (clients Clients) {
+	cp.lab.t.Helper()
+	if len(servers) == 0 {
+		servers = cp.Servers
+	}
+	wanted, total := map[string]int{}, each*len(servers)
+	for _, s := range servers {
+		wanted[s.Name] = each
+	}
+	// The surplus stays until the end, or a balancer that counts connections
+	// would choose the same server again.
+	for tries := 0; len(clients) < total; tries++ {
+		if tries > 3*total+30 {
+			cp.lab.t.Fatalf("after %d clients, some servers still lack theirs: %v", tries, wanted)
+		}
+		c := cp.StartClient(on, options)
+		if server := c.WaitWorking().Server; wanted[server] > 0 {
+			wanted[server]--
+			clients = append(clients, c)
+		} else {
+			defer c.Close()
+		}
+	}
+	clients.Reset()
+	return clients
+}
+
+// Stats returns what the client has seen.
+func (c *Client) Stats() (stats ClientStats) {
+	c.host.lab.t.Helper()
+	c.ask(protocol.ClientQuestion{}, &stats)
+	return stats
+}
+
+// Reset returns the stats and starts them afresh.
+func (c *Client) Reset() (stats ClientStats) {
+	c.host.lab.t.Helper()
+	c.ask(protocol.ClientQuestion{Reset: true}, &stats)
+	return stats
+}
+
+// WaitWorking waits for synced informers and for a GET to succeed from now on.
+func (c *Client) WaitWorking() (stats ClientStats) {
+	c.host.lab.t.Helper()
+	since := time.Now()
+	c.WaitUntil("working", func() error {
+		if stats = c.Stats(); !stats.Synced || stats.LastSuccess.Before(since) {
+			return fmt.Errorf("it has seen %v", stats)
+		}
+		return nil
+	})
+	return stats
+}
+
+// Clients is a group that is counted together.
+type Clients []*Client
+
+// Stats returns the sum of the clients' stats.
+func (clients Clients) Stats() (sum ClientStats) {
+	for _, c := range clients {
+		sum = sum.Add(c.Stats())
+	}
+	return sum
+}
+
+// Reset is Stats, and starts them afresh.
+func (clients Clients) Reset() (sum ClientStats) {
+	for _, c := range clients {
+		sum = sum.Add(c.Reset())
+	}
+	return sum
+}
+
+// On returns the clients that are connected to a server now.
+func (clients Clients) On(s *Server) Clients {
+	return slices.DeleteFunc(slices.Clone(clients), func(c *Client) bool { return c.Stats().Server != s.Name })
+}
+
+// WaitWorking is Client.WaitWorking for each.
+func (clients Clients) WaitWorking() {
+	for _, c := range clients {
+		c.host.lab.t.Helper()
+		c.WaitWorking()
+	}
+}
+
+// Close ends the clients.
+func (clients Clients) Close() {
+	for _, c := range clients {
+		c.Close()
+	}
+}
+
+// churn gives informers something to see: it changes their object through each
+// server in turn, until the lab ends or a day has passed.
+func (cp *ControlPlane) churn() {
+	const period = 500 * time.Millisecond
+	ctx, cancel := context.WithTimeout(context.Background(), 24*time.Hour)
+	var running sync.WaitGroup
+	cp.lab.t.Cleanup(func() {
+		cancel()
+		running.Wait()
+	})
+	running.Go(func() {
+		for turn := 0; ctx.Err() == nil; turn++ {
+			cp.mu.Lock()
+			servers := cp.Servers
+			cp.mu.Unlock()
+			step, done := context.WithTimeout(ctx, period)
+			if len(servers) > 0 {
+				patch := fmt.Appendf(nil, `{"data": {"turn": "%d"}}`, turn)
+				// Servers fail all the time here, and the next one will do.
+				_, _ = servers[turn%len(servers)].Admin().CoreV1().ConfigMaps(protocol.LoadNamespace).
+					Patch(step, protocol.LoadObject, types.MergePatchType, patch, metav1.PatchOptions{})
+			}
+			<-step.Done()
+			done()
+		}
+	})
+}

@@ -1,0 +1,132 @@
+// Apiclient puts a steady load on an apiserver, and counts what it sees. It is
+// stock client-go but for a dialer that takes notes and the lack of a rate limit.
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"log"
+	"math/rand/v2"
+	"net/http/httptrace"
+	"sync/atomic"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/watch"
+	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/tools/cache"
+	"k8s.io/client-go/tools/clientcmd"
+
+	"github.com/apivip/apivip/test/lab/protocol"
+)
+
+func main() {
+	t := &tally{since: time.Now(), connections: map[string]*connection{}}
+	err := protocol.Serve(func(question protocol.ClientQuestion) protocol.ClientStats {
+		if question.Start != nil {
+			if err := start(*question.Start, t); err != nil {
+				log.Fatal(err)
+			}
+		}
+		return t.read(question.Reset)
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+}
+
+type load struct {
+	objects coreclient.ConfigMapInterface
+	timeout time.Duration
+	tally   *tally
+}
+
+func start(options protocol.ClientOptions, t *tally) error {
+	config, err := clientcmd.BuildConfigFromFlags("", options.Kubeconfig)
+	if err != nil {
+		return err
+	}
+	config.QPS, config.Dial = -1, t.dial
+	client, err := coreclient.NewForConfig(config)
+	if err != nil {
+		return err
+	}
+	lifetime := cmp.Or(options.Lifetime, 10*time.Minute)
+	time.AfterFunc(lifetime, func() { log.Fatalf("the client's lifetime of %v is over", lifetime) })
+
+	l := load{client.ConfigMaps(protocol.LoadNamespace), cmp.Or(options.Timeout, 10*time.Second), t}
+	go func() {
+		l.get() // alone, so that the rest finds a connection to share
+		var synced []cache.InformerSynced
+		for range options.Informers {
+			synced = append(synced, l.inform())
+		}
+		go repeat(cmp.Or(options.GetsPerSecond, 10), l.get)
+		if options.WritesPerSecond > 0 {
+			go repeat(options.WritesPerSecond, l.write)
+		}
+		cache.WaitForCacheSync(nil, synced...)
+		t.update(func(s *protocol.ClientStats) { s.Synced = true })
+	}()
+	return nil
+}
+
+func repeat(perSecond int, request func()) {
+	period := time.Second / time.Duration(perSecond)
+	time.Sleep(rand.N(period)) // so that clients started together are not in step
+	for range time.Tick(period) {
+		request()
+	}
+}
+
+func (l load) get() {
+	ctx, cancel := context.WithTimeout(context.Background(), l.timeout)
+	defer cancel()
+	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: l.tally.using})
+	_, err := l.objects.Get(ctx, protocol.LoadObject, metav1.GetOptions{})
+	l.tally.got(err)
+}
+
+func (l load) write() {
+	ctx, cancel := context.WithTimeout(context.Background(), l.timeout)
+	defer cancel()
+	patch := fmt.Appendf(nil, `{"data": {"written": "%d"}}`, time.Now().UnixNano())
+	_, err := l.objects.Patch(ctx, protocol.LoadObject, types.MergePatchType, patch, metav1.PatchOptions{})
+	l.tally.wrote(err)
+}
+
+func (l load) inform() cache.InformerSynced {
+	var listed atomic.Bool
+	countList := func(err error) {
+		if err == nil && listed.Swap(true) {
+			l.tally.update(func(s *protocol.ClientStats) { s.Relists++ })
+		}
+	}
+	source := &cache.ListWatch{
+		ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+			list, err := l.objects.List(ctx, options)
+			countList(err)
+			return list, err
+		},
+		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
+			watcher, err := l.objects.Watch(ctx, options)
+			if options.SendInitialEvents != nil && *options.SendInitialEvents { // a list, sent as a stream
+				countList(err)
+			}
+			return watcher, err
+		},
+	}
+	_, informer := cache.NewInformerWithOptions(cache.InformerOptions{
+		ListerWatcher: source,
+		ObjectType:    &corev1.ConfigMap{},
+		Handler: cache.ResourceEventHandlerFuncs{
+			UpdateFunc: func(_, _ any) { l.tally.update(func(s *protocol.ClientStats) { s.Events++ }) },
+		},
+	})
+	go informer.RunWithContext(context.Background())
+	return informer.HasSynced
+}

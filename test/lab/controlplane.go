@@ -1,0 +1,235 @@
+package lab
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"path/filepath"
+	"slices"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
+
+	"github.com/apivip/apivip/test/lab/pki"
+	"github.com/apivip/apivip/test/lab/protocol"
+)
+
+// Namespace is apivip's own. Every control plane has it.
+const Namespace = "apivip-system"
+
+// ControlPlaneOptions describes a control plane. The zero value is kubeadm's
+// usual one: three IPv4 apiservers, each on its own machine's etcd member.
+type ControlPlaneOptions struct {
+	Servers int
+	// Families are those of the Nodes and the Service range. Apiservers and
+	// etcd advertise the first.
+	Families       []Family
+	APIServerFlags []string
+	// ExternalEtcd gives each apiserver every member's address.
+	ExternalEtcd bool
+}
+
+// ControlPlane is a set of real apiservers on real etcd.
+type ControlPlane struct {
+	// Servers are named cp-a, cp-b and so on. They stay listed when they fail.
+	Servers []*Server
+	// CAFile has the authorities that clients should trust.
+	CAFile string
+	// EtcdPKI is a directory with ca.crt, healthcheck-client.crt and
+	// healthcheck-client.key, like kubeadm's /etc/kubernetes/pki/etcd.
+	EtcdPKI string
+
+	lab     *Lab
+	dir     string // relative to the lab's
+	options ControlPlaneOptions
+
+	// The lab's own requests go by an authority of their own, so that they
+	// work whatever a test does to the cluster's.
+	labCA, admin      pki.Pair
+	etcdCA            pki.Pair
+	serviceAccountKey string
+	kubeconfigs       []*kubeconfig
+	startChurn        func()
+
+	mu  sync.Mutex // guards changes to Servers and cas against the churn's goroutine
+	cas []pki.Pair // newest first
+}
+
+// StartControlPlane boots one on new machines, and waits until it is ready. The
+// EndpointSlice may need 10 s more to list every server: see WaitListed.
+func (l *Lab) StartControlPlane(options ControlPlaneOptions) *ControlPlane {
+	l.t.Helper()
+	if len(options.Families) == 0 {
+		options.Families = []Family{IPv4}
+	}
+	cp := &ControlPlane{lab: l, dir: l.unique("cluster"), options: options}
+	cp.startChurn = sync.OnceFunc(cp.churn)
+	cp.createAuthorities()
+	for i := range cmp.Or(options.Servers, 3) {
+		cp.newServer(l.NewMachine(fmt.Sprintf("cp-%c", 'a'+i)))
+	}
+	for _, s := range cp.Servers {
+		s.member = true
+	}
+	cp.startMembers(cp.Servers)
+
+	create(cp, cp.Admin().CoreV1().Namespaces(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: Namespace}})
+	create(cp, cp.Admin().CoreV1().ConfigMaps(protocol.LoadNamespace),
+		&corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: protocol.LoadObject}})
+	for _, s := range cp.Servers {
+		s.register()
+	}
+	return cp
+}
+
+func (cp *ControlPlane) startMembers(servers []*Server) {
+	cp.lab.t.Helper()
+	for _, s := range servers {
+		s.Etcd.Start()
+	}
+	for _, s := range servers {
+		s.Etcd.WaitUntil("in a quorum", s.etcdHealth)
+		s.APIServer.Start()
+	}
+	for _, s := range servers {
+		s.WaitReady()
+	}
+}
+
+// AddServer joins a machine to the control plane as kubeadm does, and waits
+// until its apiserver is ready. etcd allows that only while all members are up.
+func (cp *ControlPlane) AddServer(m *Machine) *Server {
+	cp.lab.t.Helper()
+	s := cp.newServer(m)
+	s.joinEtcd()
+	s.APIServer.Start()
+	s.WaitReady()
+	s.register()
+	return s
+}
+
+// Decommission removes the server's member, its Node and its machine.
+func (cp *ControlPlane) Decommission(s *Server) {
+	cp.lab.t.Helper()
+	if s.member {
+		s.RemoveMember()
+	}
+	s.Destroy()
+	cp.unlist(s.Machine)
+	cp.lab.check(poll(patience, func() error {
+		err := cp.Admin().CoreV1().Nodes().Delete(context.Background(), s.Name, metav1.DeleteOptions{})
+		if apierrors.IsNotFound(err) {
+			return nil
+		}
+		return err
+	}), "delete the Node %s", s)
+}
+
+// unlist copies Servers, over which a test may be ranging.
+func (cp *ControlPlane) unlist(m *Machine) {
+	cp.mu.Lock()
+	defer cp.mu.Unlock()
+	cp.Servers = slices.DeleteFunc(slices.Clone(cp.Servers), func(s *Server) bool { return s.Machine == m })
+}
+
+// Backends returns the address of every server.
+func (cp *ControlPlane) Backends() (backends []netip.AddrPort) {
+	for _, s := range cp.Servers {
+		backends = append(backends, s.Backend())
+	}
+	return backends
+}
+
+// Service returns the address of default/kubernetes.
+func (cp *ControlPlane) Service() netip.AddrPort { return ServiceAddress(cp.family()) }
+
+func (cp *ControlPlane) family() Family { return cp.options.Families[0] }
+
+// Admin returns Server.Admin of a server that answers a quorum read now.
+func (cp *ControlPlane) Admin() kubernetes.Interface {
+	cp.lab.t.Helper()
+	var client kubernetes.Interface
+	cp.lab.check(poll(patience, func() error {
+		var errs []error
+		for _, s := range cp.Servers {
+			client = s.Admin()
+			ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+			_, err := client.CoreV1().Namespaces().Get(ctx, metav1.NamespaceDefault, metav1.GetOptions{})
+			cancel()
+			if err == nil {
+				return nil
+			}
+			errs = append(errs, err)
+		}
+		return errors.Join(errs...)
+	}), "find an apiserver that works")
+	return client
+}
+
+// Listed returns the backends in the kubernetes EndpointSlice, in order.
+func (cp *ControlPlane) Listed() (backends []netip.AddrPort) {
+	cp.lab.t.Helper()
+	slice, err := cp.Admin().DiscoveryV1().EndpointSlices(metav1.NamespaceDefault).
+		Get(context.Background(), "kubernetes", metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		return nil
+	}
+	cp.lab.check(err, "read the EndpointSlice")
+	for _, endpoint := range slice.Endpoints {
+		backends = append(backends, netip.AddrPortFrom(netip.MustParseAddr(endpoint.Addresses[0]), APIServerPort))
+	}
+	return slices.SortedFunc(slices.Values(backends), netip.AddrPort.Compare)
+}
+
+// WaitListed waits until the EndpointSlice has these servers and no others.
+func (cp *ControlPlane) WaitListed(servers ...*Server) {
+	cp.lab.t.Helper()
+	var want []netip.AddrPort
+	for _, s := range servers {
+		want = append(want, s.Backend())
+	}
+	slices.SortFunc(want, netip.AddrPort.Compare)
+	cp.lab.Eventually(patience, func() error {
+		if got := cp.Listed(); !slices.Equal(got, want) {
+			return fmt.Errorf("the EndpointSlice lists %v, not %v", got, want)
+		}
+		return nil
+	})
+}
+
+// RegisterNode makes a Node for a machine, as its kubelet would. Servers have one.
+func (cp *ControlPlane) RegisterNode(m *Machine, labels map[string]string) {
+	cp.lab.t.Helper()
+	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: m.Name, Labels: labels}}
+	metav1.SetMetaDataLabel(&node.ObjectMeta, corev1.LabelHostname, m.Name)
+	node.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}
+	for _, family := range cp.options.Families {
+		node.Status.Addresses = append(node.Status.Addresses,
+			corev1.NodeAddress{Type: corev1.NodeInternalIP, Address: m.Addr(family).String()})
+	}
+	create(cp, cp.Admin().CoreV1().Nodes(), node)
+}
+
+// creator is a typed client for objects of one kind.
+type creator[Object any] interface {
+	Create(context.Context, Object, metav1.CreateOptions) (Object, error)
+}
+
+// create makes an object, unless one of that name exists.
+func create[Object metav1.Object](cp *ControlPlane, client creator[Object], object Object) {
+	cp.lab.t.Helper()
+	if _, err := client.Create(context.Background(), object, metav1.CreateOptions{}); !apierrors.IsAlreadyExists(err) {
+		cp.lab.check(err, "create %T %s", object, object.GetName())
+	}
+}
+
+func (cp *ControlPlane) writeFile(name string, content []byte) string {
+	cp.lab.t.Helper()
+	return cp.lab.WriteFile(filepath.Join(cp.dir, name), content)
+}

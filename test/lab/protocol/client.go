@@ -1,0 +1,90 @@
+package protocol
+
+import (
+	"fmt"
+	"net/netip"
+	"time"
+)
+
+// The ConfigMap that clients read, write and watch.
+const (
+	LoadNamespace = "default"
+	LoadObject    = "load"
+)
+
+// ClientOptions describes the load of one client-go process. GETs go one after
+// the other, as do writes, so one that hangs holds up those behind it.
+type ClientOptions struct {
+	Kubeconfig      string
+	GetsPerSecond   int // default 10
+	WritesPerSecond int
+	Informers       int
+	Timeout         time.Duration // of a request; default 10 s
+	Lifetime        time.Duration // after which the process exits; default 10 min
+}
+
+// ClientQuestion asks for ClientStats. The first one also starts the load.
+type ClientQuestion struct {
+	Start *ClientOptions
+	Reset bool // start counting afresh, after the answer
+}
+
+// ClientStats is what a client has seen since it started, or was last reset.
+type ClientStats struct {
+	Gets, FailedGets     int
+	Writes, FailedWrites int
+	Errors               map[string]int // how often each text came
+	// LongestGap is the longest time without a successful GET, up to now.
+	LongestGap time.Duration
+	Dials      int // after a reset, these are redials
+	Relists    int // lists that an informer got after its first
+	Events     int // changes that informers saw
+	// BrokenAt is when the connection that carried the GETs last ended, and
+	// BrokenBy is how.
+	BrokenAt time.Time
+	BrokenBy Outcome
+
+	// The rest is not reset.
+
+	Synced      bool // whether every informer has its first list
+	LastSuccess time.Time
+	// Peer is the real peer of the connection that carries the GETs, and Server
+	// the machine whose certificate it showed, which holds behind a proxy too.
+	// Both are empty while there is no connection.
+	Peer   netip.AddrPort
+	Server string
+}
+
+// Add returns the stats of two clients together: the sums of their counts, the
+// longer gap and the later break.
+func (s ClientStats) Add(other ClientStats) ClientStats {
+	sum := ClientStats{
+		Gets:         s.Gets + other.Gets,
+		FailedGets:   s.FailedGets + other.FailedGets,
+		Writes:       s.Writes + other.Writes,
+		FailedWrites: s.FailedWrites + other.FailedWrites,
+		Errors:       map[string]int{},
+		LongestGap:   max(s.LongestGap, other.LongestGap),
+		Dials:        s.Dials + other.Dials,
+		Relists:      s.Relists + other.Relists,
+		Events:       s.Events + other.Events,
+	}
+	for _, part := range []ClientStats{s, other} {
+		for text, count := range part.Errors {
+			sum.Errors[text] += count
+		}
+		if part.BrokenAt.After(sum.BrokenAt) {
+			sum.BrokenAt, sum.BrokenBy = part.BrokenAt, part.BrokenBy
+		}
+	}
+	return sum
+}
+
+func (s ClientStats) String() string {
+	text := fmt.Sprintf("%d GETs and %d failed, %d writes and %d failed, longest gap %v, %d dials, %d relists, %d events",
+		s.Gets, s.FailedGets, s.Writes, s.FailedWrites, s.LongestGap.Round(time.Millisecond), s.Dials, s.Relists, s.Events)
+	for problem, count := range s.Errors {
+		text += fmt.Sprintf("\n\t%d times: %s", count, problem)
+	}
+	return text
+}
