@@ -55,7 +55,15 @@ func TestClientsCountWhatHappensToThem(t *testing.T) {
 	if cut.BrokenAt.Before(killed) || cut.Server != "" {
 		t.Errorf("killed at %v, but broken at %v and connected to %q", killed, cut.BrokenAt, cut.Server)
 	}
+
+	// A new apiserver cannot resume a watch from before the last one's writes.
+	client.Freeze()
 	server.APIServer.Start()
+	server.WaitReady()
+	server.APIServer.Kill()
+	server.APIServer.Start()
+	server.WaitReady()
+	client.Thaw()
 	waitFor(t, l, client, func(s lab.ClientStats) bool { return s.Relists > 0 })
 }
 
@@ -63,39 +71,32 @@ func TestCredentialsRotate(t *testing.T) {
 	l := lab.New(t)
 	cp := l.StartControlPlane(lab.ControlPlaneOptions{Servers: 1, APIServerFlags: []string{"--anonymous-auth=false"}})
 	worker := l.NewMachine("worker")
-	kubeconfigs := map[string]string{
-		"admin":              cp.KubeconfigWith(lab.KubeconfigOptions{}),
-		"system:node:worker": cp.KubeconfigWith(lab.KubeconfigOptions{User: "system:node:worker", Embed: true}),
-		"system:serviceaccount:apivip-system:robot": cp.KubeconfigWith(lab.KubeconfigOptions{ServiceAccount: "robot"}),
-	}
-	// Copies hold on to the old CA, certificate and token.
-	stale := func(user string) string {
-		flat, err := worker.Kubectl(kubeconfigs[user], "config", "view", "--flatten")
-		if err != nil {
-			t.Fatal(err)
+	admin := cp.KubeconfigWith(lab.KubeconfigOptions{})
+	node := cp.KubeconfigWith(lab.KubeconfigOptions{User: "system:node:worker", Embed: true})
+	robot := cp.KubeconfigWith(lab.KubeconfigOptions{ServiceAccount: "robot"})
+	expectAnswer := func(kubeconfig, want string) {
+		t.Helper()
+		if got := fmt.Sprint(worker.Kubectl(kubeconfig, "auth", "whoami")); !strings.Contains(got, want) {
+			t.Errorf("kubectl says %q, want %q", got, want)
 		}
-		return l.WriteFile("stale", []byte(flat))
-	}("admin")
-	oldToken := worker.Run("cat", kubeconfigs["system:serviceaccount:apivip-system:robot"]+".token")
+	}
+	worker.Run("cp", node, node+".old")
+	worker.Run("cp", admin+".pem", admin+".old")
+	worker.Run("cp", robot+".token", robot+".old")
 
 	cp.RotateCA()
 	cp.RetireOldCAs()
 	cp.RotateTokens()
 
-	for user, kubeconfig := range kubeconfigs {
-		if got, err := worker.Kubectl(kubeconfig, "auth", "whoami"); !strings.Contains(got, user) {
-			t.Errorf("%s is taken for %q: %v", user, got, err)
-		}
-	}
-	robot := kubeconfigs["system:serviceaccount:apivip-system:robot"]
-	for want, args := range map[string][]string{
-		"unknown authority": {stale},
-		"logged in":         {robot, "--token", oldToken},
-	} {
-		if _, err := worker.Kubectl(args[0], append(args[1:], "get", "--raw=/version")...); !strings.Contains(fmt.Sprint(err), want) {
-			t.Errorf("with old credentials: %v, want %q", err, want)
-		}
-	}
+	expectAnswer(admin, "system:masters")
+	expectAnswer(node, "system:node:worker")
+	expectAnswer(robot, "system:serviceaccount:apivip-system:robot")
+
+	worker.Run("cp", admin+".old", admin+".pem")
+	worker.Run("cp", robot+".old", robot+".token")
+	expectAnswer(node+".old", "unknown authority")
+	expectAnswer(admin, "Unauthorized")
+	expectAnswer(robot, "Unauthorized")
 }
 
 func TestServersComeAndGo(t *testing.T) {

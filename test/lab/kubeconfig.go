@@ -61,8 +61,8 @@ func (cp *ControlPlane) Kubeconfig(server netip.AddrPort) string {
 	return cp.KubeconfigWith(options)
 }
 
-// KubeconfigWith writes a kubeconfig and returns its path. RotateCA and
-// RotateTokens keep it current.
+// KubeconfigWith writes a kubeconfig and returns its path. The credential is at
+// that path plus ".pem" or ".token". RotateCA and RotateTokens keep them current.
 func (cp *ControlPlane) KubeconfigWith(options KubeconfigOptions) string {
 	cp.lab.t.Helper()
 	options.Server = cmp.Or(options.Server, cp.Servers[0].Backend().String())

@@ -66,11 +66,10 @@ func (l *Lab) claimAddress(m *Machine, wanted netip.Addr) error {
 	return errors.New("all are used up")
 }
 
-// WipePins detaches and removes all that is pinned on the machine.
+// WipePins detaches and removes all that is pinned under BPFFS.
 func (m *Machine) WipePins() {
 	m.lab.t.Helper()
-	mount := filepath.Dir(m.BPFFS)
-	err := filepath.WalkDir(mount, func(path string, entry fs.DirEntry, err error) error {
+	err := filepath.WalkDir(m.BPFFS, func(path string, entry fs.DirEntry, err error) error {
 		if err != nil || entry.IsDir() {
 			return err
 		}
@@ -81,7 +80,7 @@ func (m *Machine) WipePins() {
 		defer pinned.Close()
 		return pinned.Detach() // unpinning alone takes effect at some later time
 	})
-	m.lab.check(err, "detach the links of %s", m)
+	m.lab.check(ignoreMissing(err), "detach the links of %s", m)
 	m.lab.check(os.RemoveAll(m.BPFFS), "remove the pins of %s", m)
 	m.lab.Notef("%s: pins wiped", m)
 }

@@ -15,7 +15,9 @@ import (
 // after a return, a failure, a panic and Ctrl-C. Logf prints to standard output.
 func Main(body func(T)) {
 	signals := make(chan os.Signal, 1)
-	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGPIPE)
+	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
+	// Or a reader of our output that went away would end us before the cleanup.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 
 	r, status := new(runner), 0
 	select {

@@ -67,8 +67,8 @@ const (
 		timeout connect 30s
 		option httpchk GET /healthz
 		default-server check check-ssl verify none inter 15s fall 2 rise 2`
-	// HAProxyTuned is as quick as HAProxy gets, and cuts the connections to a
-	// server that it marks down.
+	// HAProxyTuned checks every second, and cuts the connections to a server
+	// that it marks down.
 	HAProxyTuned HAProxyTuning = `
 		timeout connect 1s
 		option httpchk GET /readyz

@@ -62,8 +62,11 @@ func (w workspace) remove() error {
 	if err := removeCgroup(w.cgroup()); err != nil {
 		return err
 	}
-	_ = unix.Unmount(w.dir, unix.MNT_DETACH) // if this mattered, the next step fails
-	return ignoreMissing(os.Remove(w.dir))
+	err := unix.Unmount(w.dir, unix.MNT_DETACH)
+	if ignoreMissing(err) != nil && !errors.Is(err, unix.EINVAL) { // EINVAL: it is not mounted
+		return fmt.Errorf("unmount %s: %w", w.dir, err)
+	}
+	return os.RemoveAll(w.dir) // an interrupted program may have written here since
 }
 
 // sweepWorkspaces removes those whose process is dead.
