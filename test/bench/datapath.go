@@ -1,0 +1,127 @@
+package main
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/netip"
+	"os"
+	"strings"
+	"text/tabwriter"
+
+	"github.com/apivip/apivip/controlplane/datapath"
+	"github.com/apivip/apivip/controlplane/model"
+	"github.com/apivip/apivip/loader"
+	"github.com/apivip/apivip/test/lab"
+)
+
+// path is one way to the server.
+type path struct {
+	name     string
+	from     *lab.Machine
+	address  netip.AddrPort
+	readings []reading
+}
+
+func compareDatapaths(t lab.T, rounds int) {
+	self, err := os.Executable()
+	if err != nil {
+		t.Fatalf("find this program: %v", err)
+	}
+	l := lab.New(t)
+	server := l.NewMachine("server")
+	backends := []netip.AddrPort{server.StartEcho(server.AddrPort(lab.IPv4, 7)).Address}
+
+	// The others get a machine without hooks, so as not to pay for ours.
+	plain, hooked := l.NewMachine("plain"), l.NewMachine("hooked")
+	steer(t, hooked, model.Route{VIP: lab.Loopback4, Kind: model.LoopbackVIP, Node: backends})
+	nginx := plain.StartNginx(netip.MustParseAddrPort("127.0.0.1:8001"), backends)
+	haproxy := plain.StartHAProxy(netip.MustParseAddrPort("127.0.0.1:8002"), backends, lab.HAProxyUnchecked)
+	paths := []*path{
+		{name: "direct", from: plain, address: backends[0]},
+		{name: "direct, past the hooks", from: hooked, address: backends[0]},
+		{name: "apivip", from: hooked, address: lab.Loopback4},
+		{name: "nginx", from: plain, address: nginx.Address},
+		{name: "HAProxy", from: plain, address: haproxy.Address},
+	}
+
+	// Left to the scheduler, a round trip takes one time when both ends share a
+	// CPU and three times that when they do not. The proxies may use any.
+	cpus, err := allowedCPUs()
+	if err == nil {
+		err = pinTo(cpus[len(cpus)-1])
+	}
+	if err != nil {
+		t.Fatalf("give the server a CPU: %v", err)
+	}
+
+	for round := range rounds {
+		fmt.Fprintf(os.Stderr, "round %d of %d\n", round+1, rounds)
+		for turn := range paths {
+			p := paths[(round+turn)%len(paths)] // none is always first
+			output := p.from.Run(self, meterCommand, "-to", p.address.String(), "-cpu", fmt.Sprint(cpus[0]))
+			var result reading
+			if err := json.Unmarshal([]byte(output), &result); err != nil {
+				t.Fatalf("read the result for %s: %v", p.name, err)
+			}
+			p.readings = append(p.readings, result)
+		}
+	}
+
+	t.Logf("\nPlain TCP to one echo server across veth, on Linux %s with %d CPUs.",
+		strings.TrimSpace(plain.Run("uname", "-r")), len(cpus))
+	t.Logf("The client is on CPU %d and the server on CPU %d.", cpus[0], cpus[len(cpus)-1])
+	t.Logf("Medians of %d interleaved rounds, ± half the interquartile range, and × direct.\n", rounds)
+	t.Logf("%s", datapathTable(paths))
+}
+
+// steer attaches apivip's programs to a machine and gives them a route, as the
+// agent would. The agent itself carries no traffic.
+func steer(t lab.T, m *lab.Machine, route model.Route) {
+	pins, err := loader.Open(m.BPFFS)
+	if err != nil {
+		t.Fatalf("load the programs: %v", err)
+	}
+	defer pins.Close()
+	m.Do(func() {
+		var kernel *datapath.Datapath
+		if kernel, err = datapath.New(pins.Maps()); err == nil {
+			err = errors.Join(kernel.Apply([]model.Route{route}), pins.Attach(m.Cgroup))
+		}
+	})
+	if err != nil {
+		t.Fatalf("make %s a VIP: %v", route.VIP, err)
+	}
+}
+
+// datapathTable compares each path with the first.
+func datapathTable(paths []*path) string {
+	columns := []struct {
+		title, unit string
+		value       func(reading) float64
+	}{
+		{"connect + first byte", "µs", func(r reading) float64 { return r.Connect.Seconds() * 1e6 }},
+		{"round trip", "µs", func(r reading) float64 { return r.RoundTrip.Seconds() * 1e6 }},
+		{"bulk, each way", "MB/s", func(r reading) float64 { return bulkBytes / 1e6 / r.Bulk.Seconds() }},
+	}
+	var text strings.Builder
+	table := tabwriter.NewWriter(&text, 0, 0, 4, ' ', 0)
+	row := func(cells []string) { _, _ = fmt.Fprintln(table, strings.Join(cells, "\t")) } // a Builder cannot fail
+
+	titles := []string{""}
+	for _, column := range columns {
+		titles = append(titles, column.title)
+	}
+	row(titles)
+	for _, p := range paths {
+		cells := []string{p.name}
+		for _, column := range columns {
+			own, direct := summarize(p.readings, column.value), summarize(paths[0].readings, column.value)
+			cells = append(cells, fmt.Sprintf("%4.0f %s ±%2.0f%%  %.2f×",
+				own.median, column.unit, 100*own.spread, own.median/direct.median))
+		}
+		row(cells)
+	}
+	_ = table.Flush()
+	return text.String()
+}
