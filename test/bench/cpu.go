@@ -10,32 +10,27 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-func allowedCPUs() (cpus []int, err error) {
-	var set unix.CPUSet
-	if err := unix.SchedGetaffinity(0, &set); err != nil {
-		return nil, err
+// pinToOneCPU holds for this process and all that it starts from now on.
+func pinToOneCPU() error {
+	var allowed, one unix.CPUSet
+	if err := unix.SchedGetaffinity(0, &allowed); err != nil {
+		return err
 	}
-	for cpu := 0; len(cpus) < set.Count(); cpu++ {
-		if set.IsSet(cpu) {
-			cpus = append(cpus, cpu)
-		}
+	cpu := 0
+	for !allowed.IsSet(cpu) {
+		cpu++
 	}
-	return cpus, nil
-}
+	one.Set(cpu)
 
-// pinTo keeps this process on one CPU. New threads inherit that.
-func pinTo(cpu int) error {
 	runtime.GOMAXPROCS(1)
 	threads, err := os.ReadDir("/proc/self/task")
 	if err != nil {
 		return err
 	}
-	var set unix.CPUSet
-	set.Set(cpu)
 	for _, thread := range threads {
 		id, err := strconv.Atoi(thread.Name())
 		if err == nil {
-			err = unix.SchedSetaffinity(id, &set)
+			err = unix.SchedSetaffinity(id, &one)
 		}
 		if err != nil && !errors.Is(err, unix.ESRCH) {
 			return fmt.Errorf("move thread %s to CPU %d: %w", thread.Name(), cpu, err)

@@ -28,12 +28,21 @@ func compareDatapaths(t lab.T, rounds int) {
 	if err != nil {
 		t.Fatalf("find this program: %v", err)
 	}
+	// Waking another CPU takes longer than a whole round trip, and varies more.
+	// On one CPU the figures show the work that each path takes.
+	if err := pinToOneCPU(); err != nil {
+		t.Fatalf("keep to one CPU: %v", err)
+	}
 	l := lab.New(t)
 	server := l.NewMachine("server")
 	backends := []netip.AddrPort{server.StartEcho(server.AddrPort(lab.IPv4, 7)).Address}
 
 	// The others get a machine without hooks, so as not to pay for ours.
 	plain, hooked := l.NewMachine("plain"), l.NewMachine("hooked")
+	for _, m := range []*lab.Machine{plain, hooked} {
+		// Ports held in TIME_WAIT would slow connect down, and most on the busier machine.
+		m.Run("sh", "-c", "echo 0 >/proc/sys/net/ipv4/tcp_max_tw_buckets")
+	}
 	steer(t, hooked, model.Route{VIP: lab.Loopback4, Kind: model.LoopbackVIP, Node: backends})
 	nginx := plain.StartNginx(netip.MustParseAddrPort("127.0.0.1:8001"), backends)
 	haproxy := plain.StartHAProxy(netip.MustParseAddrPort("127.0.0.1:8002"), backends, lab.HAProxyUnchecked)
@@ -45,21 +54,11 @@ func compareDatapaths(t lab.T, rounds int) {
 		{name: "HAProxy", from: plain, address: haproxy.Address},
 	}
 
-	// Left to the scheduler, a round trip takes one time when both ends share a
-	// CPU and three times that when they do not. The proxies may use any.
-	cpus, err := allowedCPUs()
-	if err == nil {
-		err = pinTo(cpus[len(cpus)-1])
-	}
-	if err != nil {
-		t.Fatalf("give the server a CPU: %v", err)
-	}
-
 	for round := range rounds {
 		fmt.Fprintf(os.Stderr, "round %d of %d\n", round+1, rounds)
 		for turn := range paths {
 			p := paths[(round+turn)%len(paths)] // none is always first
-			output := p.from.Run(self, meterCommand, "-to", p.address.String(), "-cpu", fmt.Sprint(cpus[0]))
+			output := p.from.Run(self, meterCommand, p.address.String())
 			var result reading
 			if err := json.Unmarshal([]byte(output), &result); err != nil {
 				t.Fatalf("read the result for %s: %v", p.name, err)
@@ -68,9 +67,8 @@ func compareDatapaths(t lab.T, rounds int) {
 		}
 	}
 
-	t.Logf("\nPlain TCP to one echo server across veth, on Linux %s with %d CPUs.",
-		strings.TrimSpace(plain.Run("uname", "-r")), len(cpus))
-	t.Logf("The client is on CPU %d and the server on CPU %d.", cpus[0], cpus[len(cpus)-1])
+	t.Logf("\nPlain TCP to one echo server across veth, all on one CPU, on Linux %s.",
+		strings.TrimSpace(plain.Run("uname", "-r")))
 	t.Logf("Medians of %d interleaved rounds, ± half the interquartile range, and × direct.\n", rounds)
 	t.Logf("%s", datapathTable(paths))
 }

@@ -24,8 +24,8 @@ var benchmarks = map[string]func(t lab.T, rounds int){
 }
 
 func main() {
-	if len(os.Args) > 1 && os.Args[1] == meterCommand {
-		meter(os.Args[2:])
+	if len(os.Args) == 3 && os.Args[1] == meterCommand {
+		meter(os.Args[2])
 		return
 	}
 	if len(os.Args) < 2 || benchmarks[os.Args[1]] == nil {

@@ -3,7 +3,6 @@ package main
 import (
 	"encoding/json"
 	"errors"
-	"flag"
 	"io"
 	"log"
 	"net"
@@ -29,16 +28,9 @@ type reading struct {
 	Bulk      time.Duration // to have bulkBytes echoed
 }
 
-func meter(args []string) {
-	flags := flag.NewFlagSet(meterCommand, flag.ExitOnError)
-	address := flags.String("to", "", "the address of an echo server")
-	cpu := flags.Int("cpu", 0, "the CPU to run on")
-	_ = flags.Parse(args) // it exits on an error
-	if err := pinTo(*cpu); err != nil {
-		log.Fatal(err)
-	}
-	time.AfterFunc(meterLimit, func() { log.Fatalf("a round through %s took over %v", *address, meterLimit) })
-	result, err := measure(*address)
+func meter(address string) {
+	time.AfterFunc(meterLimit, func() { log.Fatalf("a round through %s took over %v", address, meterLimit) })
+	result, err := measure(address)
 	if err == nil {
 		err = json.NewEncoder(os.Stdout).Encode(result)
 	}
