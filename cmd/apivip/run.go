@@ -35,6 +35,7 @@ The VIPs go on working when it stops: only "apivip uninstall" removes them.`,
 	flags.StringVar(&options.Config, "config", "", "the config `FILE` (default: none is needed)")
 	flags.StringVar(&options.Kubeconfig, "kubeconfig", "", "the `FILE` with the cluster's CA and credentials (default: the pod's)")
 	flags.StringVar(&options.NodeName, "node-name", "", "this Node's `NAME` (default: the hostname)")
+	flags.BoolVar(&options.Heartbeat, "heartbeat", false, "watch the apiserver and etcd on this machine, and report to all agents")
 	flags.StringVar(&options.MetricsListen, "metrics-listen", "", "a second `ADDRESS`, which serves /metrics alone")
 	stateDirFlag(cmd, &options.StateDir)
 	bpffsFlag(cmd, &options.BPFFS)

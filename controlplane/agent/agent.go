@@ -18,6 +18,8 @@ import (
 	"github.com/apivip/apivip/controlplane/config"
 	"github.com/apivip/apivip/controlplane/datapath"
 	"github.com/apivip/apivip/controlplane/decide"
+	"github.com/apivip/apivip/controlplane/etcd"
+	"github.com/apivip/apivip/controlplane/heartbeat"
 	"github.com/apivip/apivip/controlplane/kube"
 	"github.com/apivip/apivip/controlplane/model"
 	"github.com/apivip/apivip/controlplane/probe"
@@ -32,6 +34,7 @@ type Options struct {
 	Config        string
 	Kubeconfig    string
 	NodeName      string
+	Heartbeat     bool
 	StateDir      string
 	BPFFS         string
 	Cgroup        string
@@ -47,12 +50,15 @@ type agent struct {
 	born     time.Time
 	warnings *status.Warnings
 	metrics  *status.Metrics
+	history  status.History
 
 	pins     *loader.Pins
 	datapath *datapath.Datapath
 	hooks    *hooks
 	prober   *probe.Prober
-	lane     *kube.Lane
+	lanes    [2]*kube.Lane
+	etcd     *etcd.Member // these two are nil without --heartbeat
+	writer   *heartbeat.Writer
 	toSave   mailbox[model.Memory]
 	census   census
 
@@ -131,14 +137,16 @@ func (a *agent) start(ctx context.Context, cfg config.Config, credentials *kube.
 	}
 	store, memory, damage := state.Open(a.StateDir)
 	a.warnings.Warn("state-unreadable", damage, "check the disk; the file is written anew, and a restart clears this warning")
-	a.core = decide.New(decide.Start{
-		Now: a.now(), Seed: rand.Uint64(), Settings: cfg.Settings, Memory: memory, Adopted: a.applied,
-	})
+	start := decide.Start{Now: a.now(), Seed: rand.Uint64(), Settings: cfg.Settings, Memory: memory, Adopted: a.applied}
+	if a.Heartbeat {
+		start.Author, start.Incarnation = a.NodeName, fmt.Sprintf("%016x", rand.Uint64())
+	}
+	a.core = decide.New(start)
 	a.latest.Store(&model.Plan{Mode: cfg.Settings.Mode, Memory: memory, Wake: a.now()})
 
 	dialer := kube.Dialer{Credentials: credentials, Bypass: a.datapath.Bypass}
 	a.prober = probe.New(dialer, a.send)
-	a.lane = kube.NewLane(dialer)
+	a.lanes = [2]*kube.Lane{kube.NewLane(dialer), kube.NewLane(dialer)}
 	a.hooks = newHooks(a)
 	a.metrics = status.NewMetrics(a.report, a.pins.Maps().Counts)
 	if err := a.serve(ctx); err != nil {
@@ -146,9 +154,10 @@ func (a *agent) start(ctx context.Context, cfg config.Config, credentials *kube.
 	}
 
 	seeds := source.Seeds{Resolve: net.DefaultResolver.LookupNetIP, Send: a.send, Warn: a.warnings.Warn}
-	cluster := source.Cluster{Lane: a.lane, Send: a.send, Warn: a.warnings.Warn}
+	cluster := source.Cluster{Lane: a.lanes[0], Send: a.send, Warn: a.warnings.Warn}
 	a.tasks.Go(func() { seeds.Run(ctx, a.allSeeds(cfg, credentials)) })
 	a.tasks.Go(func() { cluster.Run(ctx) })
+	a.startHeartbeats(ctx, cfg.Etcd, dialer)
 	a.tasks.Go(func() { a.hooks.keep(ctx) })
 	a.tasks.Go(func() { a.save(ctx, store, damage != nil) })
 	a.tasks.Go(func() {

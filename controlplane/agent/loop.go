@@ -14,7 +14,7 @@ import (
 
 func (a *agent) loop(ctx context.Context) {
 	defer a.prober.Keep(nil)
-	defer a.lane.Move(netip.AddrPort{}, 0)
+	defer a.moveLanes(model.Watches{})
 
 	timer := time.NewTimer(0)
 	defer timer.Stop()
@@ -35,14 +35,17 @@ func (a *agent) loop(ctx context.Context) {
 func (a *agent) carryOut(ctx context.Context, plan *model.Plan) {
 	a.applyRoutes(plan)
 
-	for _, p := range plan.Probes {
-		a.tasks.Go(func() {
-			outcome := a.prober.Run(ctx, p)
-			a.metrics.Probed(outcome)
-			a.send(outcome)
-		})
+	for _, order := range plan.Evictions {
+		routed := a.synced
+		a.tasks.Go(func() { a.evict(order, routed) })
 	}
-	a.lane.Move(plan.Watches.Via[0], plan.Watches.Spread)
+	for _, p := range plan.Probes {
+		a.tasks.Go(func() { a.probe(ctx, p) })
+	}
+	if a.writer != nil {
+		a.writer.Set(plan.Heartbeat)
+	}
+	a.moveLanes(plan.Watches)
 
 	before := a.latest.Swap(plan)
 	if !plan.Memory.Equal(before.Memory) {
@@ -54,7 +57,26 @@ func (a *agent) carryOut(ctx context.Context, plan *model.Plan) {
 	for _, change := range plan.Changes {
 		a.logChange(ctx, change)
 	}
+	if r := plan.Heartbeat.Report; r != before.Heartbeat.Report && r.Sequence != 0 {
+		a.Log.Info("heartbeat changed", "backend", r.Address, "state", r.Health, "reason", r.Cause)
+	}
 	a.passOnWarnings(before.Warnings, plan.Warnings)
+}
+
+func (a *agent) probe(ctx context.Context, p model.Probe) {
+	run := a.prober.Run
+	if p.Check.OfEtcd() {
+		run = a.etcd.Run
+	}
+	outcome := run(ctx, p)
+	a.metrics.Probed(outcome)
+	a.send(outcome)
+}
+
+func (a *agent) moveLanes(watches model.Watches) {
+	for i, lane := range a.lanes {
+		lane.Move(watches.Via[i], watches.Spread)
+	}
 }
 
 // applyRoutes tries again with every plan for as long as it fails.

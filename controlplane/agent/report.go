@@ -81,12 +81,13 @@ func (a *agent) report() status.Report {
 	connections := a.connections()
 	plan := a.latest.Load()
 	report := status.Report{
-		Version:  a.Version,
-		Node:     a.NodeName,
-		Mode:     plan.Mode,
-		Ready:    true,
-		VIPs:     status.VIPsOf(plan.Routes),
-		Warnings: a.warnings.All(),
+		Version:   a.Version,
+		Node:      a.NodeName,
+		Mode:      plan.Mode,
+		Ready:     true,
+		VIPs:      status.VIPsOf(plan.Routes),
+		Evictions: a.history.All(),
+		Warnings:  a.warnings.All(),
 	}
 	if err := a.ready(); err != nil {
 		report.Ready, report.Reason = false, err.Error()

@@ -11,9 +11,10 @@ import (
 // sends at most one request in each. So even a fault that all see in the same
 // instant brings an even flow of requests, and no burst.
 type budget struct {
-	nodes int     // zero while unknown
-	phase float64 // of the turns, as a fraction of the gap
-	used  model.Instant
+	nodes  int     // zero while unknown
+	phase  float64 // of the turns, as a fraction of the gap
+	used   model.Instant
+	wanted model.Instant // since when a quorum read waits for a turn
 }
 
 func (b *budget) agents() time.Duration {
@@ -25,6 +26,13 @@ func (b *budget) agents() time.Duration {
 
 // gap is the time from one turn to the next.
 func (b *budget) gap() time.Duration { return b.agents() * time.Second / probesPerSecond }
+
+// round is the time in which each of some backends gets a turn, and one turn
+// stays free for a probe that cannot wait.
+func (b *budget) round(backends int) time.Duration { return time.Duration(backends+1) * b.gap() }
+
+// jitter is the time over which all agents spread a soft eviction.
+func (b *budget) jitter() time.Duration { return max(leastJitter, b.agents()*jitterPerAgent) }
 
 // turn returns the first unused turn that is not before t.
 func (b *budget) turn(t model.Instant) model.Instant {
@@ -48,5 +56,19 @@ func (c *Core) takeTurn(due model.Instant) bool {
 		return false
 	}
 	c.budget.used = c.now
+	return true
+}
+
+// takeNextTurn is for a request that has no time of its own, and is asked for at
+// each step until it gets one.
+func (c *Core) takeNextTurn() bool {
+	b := &c.budget
+	if b.wanted == 0 || c.now.Sub(b.turn(b.wanted)) > stall { // or else it was given up
+		b.wanted = c.now
+	}
+	if !c.takeTurn(b.wanted) {
+		return false
+	}
+	b.wanted = 0
 	return true
 }

@@ -20,6 +20,9 @@ type Start struct {
 	Settings model.Settings
 	Memory   model.Memory  // from the state file
 	Adopted  []model.Route // what an earlier agent left in the kernel
+	// Author is this Node's name if the agent writes a heartbeat, and else empty.
+	Author      string
+	Incarnation string
 }
 
 // Core holds all that the agent believes. It is not safe for concurrent use.
@@ -38,6 +41,10 @@ type Core struct {
 	settled  bool
 	budget   budget
 	via      [2]netip.AddrPort
+	authors  map[string]*heard // by Node name
+	author   *author           // nil unless this agent is one
+	shared   sharedFailure
+	nextSoft model.Instant // no soft eviction before then
 
 	plan model.Plan // the one being made
 }
@@ -48,6 +55,7 @@ type backend struct {
 	standing
 	evidence
 	schedule
+	eviction
 
 	state  model.State
 	reason string
@@ -65,7 +73,11 @@ func New(start Start) *Core {
 		wake:     start.Now,
 		voices:   newVoices(),
 		adopted:  start.Adopted,
+		authors:  map[string]*heard{},
 		budget:   budget{nodes: start.Memory.Nodes, phase: random.Float64()},
+	}
+	if start.Author != "" {
+		c.author = &author{report: model.Report{Node: start.Author, Incarnation: start.Incarnation}}
 	}
 	c.recall(start.Memory, start.Adopted)
 	return c
@@ -82,6 +94,9 @@ func (c *Core) Step(now model.Instant, event model.Event) model.Plan {
 	c.settle()
 	c.route()
 	c.pickWatches()
+	c.watchForSharedFailure()
+	c.evict()
+	c.publish()
 	c.orderProbes()
 
 	c.describe()
@@ -102,13 +117,14 @@ func (c *Core) advance(now model.Instant) {
 	c.resumed = now
 	for _, b := range c.backends {
 		b.silence = trial{}
-		b.trouble.dismissWitness()
 	}
+	c.dismissWitnesses()
 }
 
 func (c *Core) take(event model.Event) {
 	switch e := event.(type) {
 	case model.Configured:
+		c.reconsiderEvictions(e.Settings.Mode)
 		c.settings = e.Settings
 		c.rename()
 	case model.Nominated:
@@ -128,6 +144,14 @@ func (c *Core) take(event model.Event) {
 		c.hinted(e)
 	case model.Probed:
 		c.probed(e)
+	case model.Reported:
+		c.reported(e)
+	case model.Located:
+		if c.author != nil {
+			c.author.addresses = e.Addresses
+		}
+	case model.Evicted:
+		c.evicted(e)
 	}
 }
 

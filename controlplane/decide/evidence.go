@@ -32,6 +32,9 @@ type evidence struct {
 	answeringSince model.Instant
 	roundTrip      time.Duration
 
+	testimony testimony     // the live report behind the reported charge
+	vouched   model.Instant // when its own agent last said that it is ready
+
 	unauthorized model.Instant // the first 401 in a row
 	singledOut   model.Instant // when another backend then took the same credentials
 }
@@ -59,6 +62,10 @@ func (e *evidence) accuse(kind *charge, c charge, now model.Instant) {
 }
 
 func (c *Core) probed(e model.Probed) {
+	if e.Probe.Check.OfEtcd() {
+		c.etcdChecked(e)
+		return
+	}
 	b := c.find(e.Probe.Backend)
 	if b == nil {
 		return
@@ -73,6 +80,8 @@ func (c *Core) probed(e model.Probed) {
 		c.dialled(b, e)
 	case model.Readyz:
 		c.asked(b, e)
+	case model.Quorum:
+		c.read(b, e)
 	}
 }
 
@@ -82,6 +91,7 @@ func (c *Core) asked(b *backend, e model.Probed) {
 	case model.Passed:
 		c.answered(b, e)
 		c.accepted(b, e)
+		c.shared.lastPass = max(c.shared.lastPass, e.Probe.Began)
 		c.pass(b, e)
 	case model.Unauthorized:
 		c.answered(b, e)
@@ -126,6 +136,7 @@ func (c *Core) pass(b *backend, e model.Probed) {
 
 func (c *Core) acquit(b *backend) {
 	b.foreign, b.reported, b.observed, b.passes = charge{}, charge{}, charge{}, 0
+	b.testimony = testimony{}
 	// It went away and came back, so it is not the server that was drained.
 	if b.drainLapses != 0 {
 		b.drainLapses = c.now

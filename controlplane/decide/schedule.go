@@ -15,6 +15,10 @@ type schedule struct {
 	readyzPrompted model.Instant // when one is wanted out of turn; zero if not
 	lastPrompt     model.Instant
 
+	reading    bool          // a quorum read is out
+	lastRead   model.Instant // when the last one ended
+	readPassed bool
+
 	lastDial     model.Instant
 	dialPrompted model.Instant
 	burst        int // dials sent since the last answer
@@ -23,8 +27,11 @@ type schedule struct {
 
 func (s *schedule) finish(p model.Probe, now model.Instant) {
 	s.inFlight = max(0, s.inFlight-1)
-	if p.Check == model.Readyz {
+	switch p.Check {
+	case model.Readyz:
 		s.asking, s.lastAsked = false, now
+	case model.Quorum:
+		s.reading, s.lastRead = false, now
 	}
 }
 
@@ -69,6 +76,10 @@ func (c *Core) orderProbes() {
 		switch {
 		case b.lastAsked == 0 && c.now.Sub(c.started) < firstLookWithin:
 			c.ask(b)
+		case c.isLocal(b): // one agent for each apiserver is no burden
+			if c.reached(due) {
+				c.ask(b)
+			}
 		case next == nil || due < nextDue:
 			next, nextDue = b, due
 		}
@@ -76,7 +87,7 @@ func (c *Core) orderProbes() {
 	// Whichever has waited longest gets this agent's next turn.
 	if next != nil && c.takeTurn(nextDue) {
 		c.ask(next)
-		c.reached(c.budget.turn(c.now))
+		c.reached(c.budget.turn(c.now)) // another may be waiting
 	}
 
 	if c.some(func(b *backend) bool { return b.inFlight > 0 }) {
@@ -94,10 +105,15 @@ func (c *Core) readyzDue(b *backend) model.Instant {
 
 func (c *Core) readyzPeriod(b *backend) time.Duration {
 	switch {
+	case c.isLocal(b):
+		return localPeriod
 	case b.healthy() && !b.trouble.open():
-		// One turn in each round stays free for a probe that cannot wait.
 		reachable := len(c.where(func(b *backend) bool { return !b.unreachable() }))
-		return max(healthyPeriod, time.Duration(reachable+1)*c.budget.gap())
+		period := max(healthyPeriod, c.budget.round(reachable))
+		if b.vouched != 0 && c.now.Sub(b.vouched) < vouchingLasts {
+			period *= vouchedSlowdown
+		}
+		return period
 	case b.gravest().row != 0 && c.some((*backend).passing):
 		return downPeriod
 	default:

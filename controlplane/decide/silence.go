@@ -11,6 +11,9 @@ import (
 // A hint starts a burst of them, and the first answer ends it.
 
 func (c *Core) hinted(e model.Hinted) {
+	if e.Sign == model.EtcdClosed && c.author != nil {
+		c.author.etcd.prompted = true
+	}
 	b := c.find(e.Backend)
 	if b == nil || b.unreachable() {
 		return

@@ -1,6 +1,10 @@
 package decide
 
-import "time"
+import (
+	"time"
+
+	"github.com/apivip/apivip/controlplane/model"
+)
 
 // The agent's own clock.
 const (
@@ -69,4 +73,60 @@ const (
 	assumedNodes = 100
 	// A new agent's first look at each backend does not wait for its turn.
 	firstLookWithin = 5 * time.Second
+)
+
+// Heartbeats, as they are read.
+const (
+	// While a backend's own agent vouches for it, others probe it this much less.
+	vouchedSlowdown = 5
+	vouchingLasts   = model.HeartbeatPeriod * 5 / 2
+	// What piled up on a watch while this process stood still is not live.
+	deafAfterStall = time.Second
+	// For this long a lagging watch may still deliver an author's former self.
+	retiredFor = time.Minute
+)
+
+// Evictions.
+const (
+	errorsForEviction = 5 * time.Second
+	// A server that only hangs may just be busy, and its clients would bring
+	// their load to the others.
+	hangsForEviction = 15 * time.Second
+	// An apiserver gives its requests 60 s to finish.
+	lingerForEviction = 90 * time.Second
+
+	softWindow     = time.Minute
+	leastJitter    = 100 * time.Millisecond
+	jitterPerAgent = 2 * time.Millisecond
+	longestPause   = 30 * time.Second
+	evictionRetry  = 10 * time.Second
+
+	// Long enough to outlast an election.
+	witnessTimeout = 3 * time.Second
+	witnessSpacing = 500 * time.Millisecond
+	witnessLasts   = 10 * time.Second
+)
+
+// Heartbeats, as they are written. These probes stay on the machine.
+const (
+	localPeriod = time.Second
+
+	etcdPeriod  = 250 * time.Millisecond
+	etcdTimeout = time.Second
+	// For a machine that may have no etcd, and for a verdict that is already in.
+	etcdSlowPeriod = 2 * time.Second
+
+	// The other members hear of a removal at about the time that ours does.
+	membershipPeriod  = 50 * time.Millisecond
+	membershipTimeout = 500 * time.Millisecond
+	membershipUrgency = 3 * time.Second
+
+	// How long the local apiserver gets for a quorum read, once the local etcd is
+	// gone or merely does not answer. It gets two tries, with a witness between.
+	readTimeoutEtcdGone    = 80 * time.Millisecond
+	readTimeoutEtcdFailing = 600 * time.Millisecond
+	// The second try gets twice what the witness took, up to this.
+	readTimeoutBusy = 300 * time.Millisecond
+	// An apiserver that still reads this long after the local etcd went has others.
+	independentAfter = 2 * time.Second
 )

@@ -48,6 +48,7 @@ const (
 	DialRefused   Sign = "refused"       // some process's dial was refused
 	Retransmitted Sign = "retransmitted" // some socket's data went unanswered
 	Disturbed     Sign = "disturbed"     // the held connection closed, or was told to go away
+	EtcdClosed    Sign = "etcd-closed"   // the local etcd closed its connection; names no backend
 )
 
 // Hinted is a reason to probe a backend, and never evidence by itself.

@@ -9,17 +9,19 @@ import (
 // Plan is the core's answer to an event.
 type Plan struct {
 	// How things should stand. Every plan has all of this.
-	Mode     Mode
-	Routes   []Route
-	Memory   Memory
-	Watches  Watches
-	Backends []Backend
-	Warnings []Warning
-	Wake     Instant // when to send a Tick, if no other event comes first
+	Mode      Mode
+	Routes    []Route
+	Memory    Memory
+	Watches   Watches
+	Heartbeat Heartbeat
+	Backends  []Backend
+	Warnings  []Warning
+	Wake      Instant // when to send a Tick, if no other event comes first
 
 	// What to do once, after the routes are in the kernel.
-	Changes []Change
-	Probes  []Probe
+	Changes   []Change
+	Probes    []Probe
+	Evictions []Eviction
 }
 
 // Watches says how the agent's own watches reach the API.

@@ -13,7 +13,14 @@ const (
 	Dial   Check = "dial"   // does a fresh TCP connection get an answer?
 	Readyz Check = "readyz" // does /readyz pass? Its answer may be cached.
 	Quorum Check = "quorum" // does a read succeed that needs etcd's quorum?
+
+	// These two ask about the etcd member on this machine, and name no backend.
+	EtcdHealth     Check = "etcd-health"     // does it answer a read that needs the quorum?
+	EtcdMembership Check = "etcd-membership" // do the other members still count it?
 )
+
+// OfEtcd reports whether the check is about the local etcd member.
+func (c Check) OfEtcd() bool { return c == EtcdHealth || c == EtcdMembership }
 
 // Probe orders one check of one backend.
 type Probe struct {
@@ -36,5 +43,6 @@ const (
 	Failed       Result = "failed"       // an error status, or a broken connection
 	ShuttingDown Result = "shutdown"     // /readyz says so
 	Unauthorized Result = "unauthorized" // 401
+	Absent       Result = "absent"       // a surviving etcd member's list lacks ours
 	Inconclusive Result = "inconclusive" // 429, or a fault of this node's own
 )

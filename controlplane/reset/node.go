@@ -1,5 +1,5 @@
-// Package reset finds the sockets that came through a VIP, in every network
-// namespace of the node.
+// Package reset finds and cuts the connections that came through a VIP, in every
+// network namespace of the node.
 package reset
 
 import (

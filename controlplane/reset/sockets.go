@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"iter"
 	"net/netip"
+	"unsafe"
 
 	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
@@ -103,14 +104,13 @@ func parseSocket(message []byte) (s socket, tagged bool) {
 		return s, false
 	}
 	for info := range attributes(message[size:], diagInfo) {
-		// The kernel's struct grows from release to release.
-		padded := make([]byte, unix.SizeofTCPInfo)
-		copy(padded, info)
-		_, err = binary.Decode(padded, binary.NativeEndian, &s.info)
+		// The kernel's struct grows from release to release, and has padding that
+		// package binary would not skip.
+		copy(unsafe.Slice((*byte)(unsafe.Pointer(&s.info)), unix.SizeofTCPInfo), info)
 	}
 	s.local = s.endpoint(s.ID.Local, s.ID.LocalPort)
 	s.remote = s.endpoint(s.ID.Remote, s.ID.RemotePort)
-	return s, err == nil
+	return s, true
 }
 
 func (m *diagMessage) endpoint(ip [16]byte, port [2]byte) netip.AddrPort {

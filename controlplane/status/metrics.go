@@ -2,12 +2,14 @@ package status
 
 import (
 	"net/http"
+	"strconv"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/apivip/apivip/controlplane/model"
+	"github.com/apivip/apivip/controlplane/reset"
 	"github.com/apivip/apivip/maps"
 )
 
@@ -31,9 +33,11 @@ func describe(name, help string, labels ...string) *prometheus.Desc {
 
 // Metrics counts what happens, and reads the rest when it is scraped.
 type Metrics struct {
-	registry *prometheus.Registry
-	probes   *prometheus.CounterVec
-	changes  *prometheus.CounterVec
+	registry  *prometheus.Registry
+	probes    *prometheus.CounterVec
+	changes   *prometheus.CounterVec
+	evictions *prometheus.CounterVec
+	sockets   *prometheus.CounterVec
 }
 
 // NewMetrics returns the metrics of an agent.
@@ -41,6 +45,16 @@ func NewMetrics(report func() Report, counts func() (maps.Counts, error)) *Metri
 	m := &Metrics{registry: prometheus.NewRegistry()}
 	m.probes = m.counter("probes_total", "Probes, by check and result.", "check", "result")
 	m.changes = m.counter("backend_changes_total", "Changes of a backend's state, by the new state.", "state")
+	m.evictions = m.counter("evictions_total", "Evictions, those that the mode made dry runs included.", "force", "dry_run")
+	m.sockets = m.counter("evicted_sockets_total", "Sockets that an eviction came to, by what it did.", "method")
+	// A series must be there at zero for its first rise to show.
+	for _, force := range []model.Force{model.Hard, model.Soft} {
+		m.evictions.WithLabelValues(string(force), "false")
+		m.evictions.WithLabelValues(string(force), "true")
+	}
+	for _, method := range []reset.Method{reset.ByReset, reset.Destroyed, reset.SkippedMultipath, reset.Survived} {
+		m.sockets.WithLabelValues(string(method))
+	}
 	for _, state := range model.States() {
 		m.changes.WithLabelValues(string(state))
 	}
@@ -71,6 +85,14 @@ func (m *Metrics) Probed(e model.Probed) {
 func (m *Metrics) Changed(change model.Change) {
 	if change.To != "" {
 		m.changes.WithLabelValues(string(change.To)).Inc()
+	}
+}
+
+// Evicted counts an eviction and its sockets.
+func (m *Metrics) Evicted(order model.Eviction, cuts []reset.Cut) {
+	m.evictions.WithLabelValues(string(order.Force), strconv.FormatBool(order.DryRun)).Inc()
+	for _, cut := range cuts {
+		m.sockets.WithLabelValues(string(cut.Method)).Inc()
 	}
 }
 

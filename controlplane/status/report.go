@@ -14,14 +14,15 @@ import (
 // Report is the document behind /status and `apivip status -o json`. Its
 // fields are a promise to users' programs: add to them, and change none.
 type Report struct {
-	Version  string          `json:"version"`
-	Node     string          `json:"node"`
-	Mode     model.Mode      `json:"mode"`
-	Ready    bool            `json:"ready"`
-	Reason   string          `json:"reason,omitempty"` // why it is not ready
-	VIPs     []VIP           `json:"vips"`
-	Backends []Backend       `json:"backends"`
-	Warnings []model.Warning `json:"warnings"`
+	Version   string          `json:"version"`
+	Node      string          `json:"node"`
+	Mode      model.Mode      `json:"mode"`
+	Ready     bool            `json:"ready"`
+	Reason    string          `json:"reason,omitempty"` // why it is not ready
+	VIPs      []VIP           `json:"vips"`
+	Backends  []Backend       `json:"backends"`
+	Evictions []Eviction      `json:"evictions"` // the latest, oldest first
+	Warnings  []model.Warning `json:"warnings"`
 }
 
 // VIP is a virtual address and where it leads at present.
@@ -54,7 +55,7 @@ func VIPsOf(routes []model.Route) []VIP {
 
 // WriteJSON writes the report, with every list a list even when it is empty.
 func (r Report) WriteJSON(w io.Writer, indent string) error {
-	r.VIPs, r.Backends, r.Warnings = list(r.VIPs), list(r.Backends), list(r.Warnings)
+	r.VIPs, r.Backends, r.Evictions, r.Warnings = list(r.VIPs), list(r.Backends), list(r.Evictions), list(r.Warnings)
 	for i := range r.VIPs {
 		r.VIPs[i].Backends, r.VIPs[i].PodBackends = list(r.VIPs[i].Backends), list(r.VIPs[i].PodBackends)
 	}

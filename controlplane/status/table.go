@@ -46,6 +46,22 @@ func (r Report) WriteTable(w io.Writer, now time.Time) error {
 		row(vip.Address.String(), string(vip.Kind), join(vip.Backends), pods)
 	}
 
+	if len(r.Evictions) > 0 {
+		row()
+		row("EVICTED", "AGO", "FORCE", "SOCKETS", "PROCESSES", "EVIDENCE")
+	}
+	for _, e := range r.Evictions {
+		sockets := strconv.Itoa(e.Sockets)
+		if e.DryRun {
+			sockets = "dry run"
+		}
+		processes := join(e.Processes[:min(len(e.Processes), 3)])
+		if len(e.Processes) > 3 {
+			processes += ",..."
+		}
+		row(e.Backend.String(), age(e.Time, now), string(e.Force), sockets, processes, fmt.Sprintf("%s (witness: %s)", e.Reason, e.Witness))
+	}
+
 	for _, warning := range r.Warnings {
 		row()
 		row(fmt.Sprintf("Warning (%s): %s", warning.Code, warning.Message))

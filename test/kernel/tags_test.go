@@ -4,6 +4,7 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+	"strconv"
 	"testing"
 
 	"github.com/cilium/ebpf"
@@ -15,14 +16,15 @@ import (
 
 // The hooks go by the cgroup in which a socket was made. So that a test can
 // hold such a socket itself, this binary has a second job: to make one, and
-// hand it over descriptor 3.
+// hand it over descriptor 3. The variable holds the protocol.
 const socketMakerEnv = "APIVIP_TEST_SOCKET_MAKER"
 
 func TestMain(m *testing.M) {
-	if os.Getenv(socketMakerEnv) == "" {
+	protocol, err := strconv.Atoi(os.Getenv(socketMakerEnv))
+	if err != nil {
 		os.Exit(m.Run())
 	}
-	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_STREAM, 0)
+	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_STREAM, protocol)
 	if err == nil {
 		err = unix.Sendmsg(3, []byte{0}, unix.UnixRights(fd), nil, 0)
 	}
@@ -32,7 +34,9 @@ func TestMain(m *testing.M) {
 }
 
 // socket returns a blocking IPv4 socket of the node's.
-func (r *rig) socket() int {
+func (r *rig) socket() int { return r.socketOf(unix.IPPROTO_TCP) }
+
+func (r *rig) socketOf(protocol int) int {
 	r.t.Helper()
 	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 	r.must(err)
@@ -43,7 +47,7 @@ func (r *rig) socket() int {
 	self, err := os.Executable()
 	r.must(err)
 	cmd := r.node.Command(self)
-	cmd.Env, cmd.ExtraFiles = append(cmd.Environ(), socketMakerEnv+"=1"), []*os.File{theirs}
+	cmd.Env, cmd.ExtraFiles = append(cmd.Environ(), socketMakerEnv+"="+strconv.Itoa(protocol)), []*os.File{theirs}
 	r.must(r.node.StartCommand(cmd).Wait())
 
 	control := make([]byte, unix.CmsgSpace(4))
@@ -54,6 +58,7 @@ func (r *rig) socket() int {
 	fds, err := unix.ParseUnixRights(&messages[0])
 	r.must(err)
 	r.t.Cleanup(func() { unix.Close(fds[0]) })
+	r.node.StartDialer() // a namespace is found by the processes in it
 	return fds[0]
 }
 

@@ -1,0 +1,157 @@
+package decide
+
+import (
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/apivip/apivip/controlplane/model"
+)
+
+// author is the part of an agent that writes the heartbeat for the apiserver
+// beside it.
+//
+// It learns within milliseconds that the local etcd has gone, but that alone
+// says nothing: the apiserver may have other members to talk to. So it only
+// starts a trial of the apiserver itself, by quorum reads with short timeouts.
+type author struct {
+	report    model.Report
+	changed   model.Instant
+	addresses []netip.Addr   // this machine's
+	local     netip.AddrPort // the apiserver
+
+	etcd        localEtcd
+	reads       trial
+	witnessTook time.Duration
+}
+
+func (c *Core) isLocal(b *backend) bool { return c.author != nil && c.author.local == b.address }
+
+// publish decides what the heartbeat says.
+func (c *Core) publish() {
+	a := c.author
+	if a == nil {
+		return
+	}
+	c.orderEtcdChecks()
+	local := c.findLocal()
+	if local == nil {
+		c.warnOfNoLocal()
+		return
+	}
+	if a.etcd.suspect() {
+		c.orderLocalRead(local)
+	}
+
+	health, cause, known := c.assess(local)
+	if r := &a.report; known && (health != r.Health || cause != r.Cause || local.address != r.Address) {
+		r.Address, r.Health, r.Cause = local.address, health, cause
+		r.Sequence++
+		a.changed = c.now
+	}
+	c.plan.Heartbeat = model.Heartbeat{Report: a.report, Via: c.couriers(local)}
+}
+
+// assess returns what to say of the local apiserver, or false to leave it as it is.
+func (c *Core) assess(local *backend) (model.Health, model.Cause, bool) {
+	a := c.author
+	saidWell := a.report.Health == "" || a.report.Health == model.Ready
+	switch {
+	case a.etcd.suspect() && a.etcd.absent && (a.report.Health == model.MemberRemoved || c.prove(&a.reads, local, true)):
+		return model.MemberRemoved, model.CauseRemoved, true
+	case isStop(local.last):
+		return model.Unready, model.CauseStopping, true
+	case a.etcd.suspect():
+		// Only the author sees a shared failure in full, so the pause is its job.
+		return model.Unready, model.CauseEtcd, saidWell && c.prove(&a.reads, local, true) && c.calm()
+	case local.observed.row == failing && local.trouble.open():
+		ripe := saidWell && c.reached(c.ripe(local, failing)) && c.calm()
+		return model.Unready, model.CauseFailing, ripe && c.prove(&local.trouble, local, true)
+	}
+	return model.Ready, "", local.passing() && local.lastAsked >= a.changed
+}
+
+// findLocal picks the backend on this machine: the one that the EndpointSlice
+// lists, or else the one picked before. A seed does not count, as that may be a
+// floating address which is here for now.
+func (c *Core) findLocal() *backend {
+	a := c.author
+	here := c.where(func(b *backend) bool {
+		return b.discovered && (b.node == a.report.Node || slices.Contains(a.addresses, b.address.Addr()))
+	})
+	if len(here) == 0 {
+		a.local = netip.AddrPort{}
+		return nil
+	}
+	i := slices.IndexFunc(here, func(b *backend) bool { return b.listed })
+	if i < 0 {
+		i = max(0, slices.IndexFunc(here, c.isLocal))
+	}
+	if a.local != here[i].address {
+		a.local, a.reads = here[i].address, trial{}
+	}
+	return here[i]
+}
+
+func (c *Core) warnOfNoLocal() {
+	if c.now.Sub(c.started) > firstLookWithin {
+		c.plan.Warnings = append(c.plan.Warnings, model.Warning{
+			Code:    "no-local-apiserver",
+			Message: "--heartbeat is set, but no source names an apiserver on this machine",
+			Remedy:  "check --node-name, and use --heartbeat only beside an apiserver",
+		})
+	}
+}
+
+// couriers returns the backends through which to write, the likeliest first.
+// The local one comes last: when there is news, it is the one that is broken.
+func (c *Core) couriers(local *backend) []netip.AddrPort {
+	others := c.where(func(b *backend) bool { return !sameMachine(b, local) && b.tier() <= tierKnownGood && !b.unreachable() })
+	rank := func(b *backend) int {
+		if b.address == c.author.reads.witness {
+			return -1
+		}
+		return int(b.tier())
+	}
+	slices.SortStableFunc(others, func(a, b *backend) int { return rank(a) - rank(b) })
+	return append(addresses(others), local.address)
+}
+
+func (c *Core) orderLocalRead(local *backend) {
+	a := c.author
+	period := etcdPeriod
+	switch {
+	case local.lastRead < a.etcd.downSince, a.reads.witness.IsValid() && !a.reads.proven:
+		period = 0
+	case a.reads.needsWitness() && a.report.Health == model.Ready:
+		// A read that is out when the witness comes would hold up the one that counts.
+		period = witnessTimeout
+	case a.reads.open():
+		period = localPeriod
+	}
+	if local.reading || !c.reached(local.lastRead.Add(period)) {
+		return
+	}
+	timeout := readTimeoutEtcdFailing
+	// A verdict is refuted at leisure, or a slow apiserver would never be cleared.
+	if a.reads.proven || a.report.Health != model.Ready && !a.etcd.absent || a.report.Health == model.MemberRemoved {
+		timeout = witnessTimeout
+	} else if a.etcd.gone {
+		timeout = max(readTimeoutEtcdGone, min(2*a.witnessTook, readTimeoutBusy))
+	}
+	local.reading = true
+	c.order(local, model.Quorum, timeout)
+}
+
+func (a *author) readLocally(e model.Probed, now model.Instant) {
+	if !a.etcd.suspect() {
+		return
+	}
+	switch e.Result {
+	case model.Passed:
+		a.reads, a.witnessTook = trial{}, 0
+		a.etcd.independent = e.Probe.Began.Sub(a.etcd.downSince) >= independentAfter
+	case model.Hung, model.Failed, model.Refused:
+		a.reads.fail(e.Probe.Began, now)
+	}
+}

@@ -1,0 +1,139 @@
+package decide
+
+import (
+	"slices"
+
+	"github.com/apivip/apivip/controlplane/model"
+)
+
+// sharedFailure is a time in which no backend worked: lost quorum, overload, or
+// this node cut off. Backends come back from one at different speeds, and the
+// first must not be the witness against the rest. So soft evictions pause
+// afterwards, for as long as the failure lasted.
+type sharedFailure struct {
+	since       model.Instant // zero while there is none
+	pausedUntil model.Instant
+
+	lastPass   model.Instant // when the latest /readyz that passed began
+	lastQuorum model.Instant // when the latest quorum read succeeded
+}
+
+// calm reports whether a soft eviction could go now.
+func (c *Core) calm() bool { return c.shared.since == 0 && c.reached(c.shared.pausedUntil) }
+
+func (c *Core) watchForSharedFailure() {
+	if c.settled && !c.some((*backend).passing) {
+		c.beginSharedFailure(c.now)
+	}
+	if c.shared.since != 0 {
+		c.seekWitness(nil, false) // only a quorum read shows that it is over
+	}
+}
+
+// beginSharedFailure dates it from the last good news, as it may have begun
+// at any time between two probes.
+func (c *Core) beginSharedFailure(noticed model.Instant) {
+	if c.shared.since == 0 {
+		c.shared.since = min(noticed, max(c.shared.lastPass, c.shared.lastQuorum, c.started))
+		c.dismissWitnesses()
+	}
+}
+
+func (c *Core) dismissWitnesses() {
+	for _, b := range c.backends {
+		b.trouble.dismissWitness()
+		b.testimony = testimony{}
+	}
+	if c.author != nil {
+		c.author.reads.dismissWitness()
+	}
+}
+
+// fresh reports whether a witness of that time still tells of the present.
+func (c *Core) fresh(witnessed model.Instant) bool {
+	return c.now.Sub(witnessed) < witnessLasts+c.budget.jitter()+c.budget.round(len(c.backends))
+}
+
+// prove moves a trial against a backend towards its proof, and reports whether
+// it has one.
+func (c *Core) prove(t *trial, against *backend, urgent bool) bool {
+	if t.witness.IsValid() && !c.fresh(t.witnessed) {
+		t.dismissWitness()
+	}
+	if t.needsWitness() {
+		c.seekWitness(against, urgent)
+	}
+	return t.proven
+}
+
+// seekWitness orders a quorum read through a backend on another machine. A
+// /readyz that passes would not do, as it may come from a cache. An urgent read
+// does not wait for a turn, and goes through two backends in case one is bad.
+func (c *Core) seekWitness(against *backend, urgent bool) {
+	candidates := c.where(func(b *backend) bool {
+		return b.passing() && b.tier() <= tierRecovering && (against == nil || !sameMachine(b, against))
+	})
+	slices.SortStableFunc(candidates, func(a, b *backend) int { return int(a.lastRead - b.lastRead) })
+
+	room := 1
+	if urgent {
+		room = 2
+	}
+	room -= len(filter(candidates, func(b *backend) bool { return b.reading }))
+	for _, b := range candidates {
+		if room <= 0 || b.reading {
+			continue
+		}
+		if b.lastRead != 0 && !c.reached(b.lastRead.Add(witnessSpacing)) && !(urgent && b.readPassed) {
+			return
+		}
+		if !urgent && !c.takeNextTurn() {
+			return
+		}
+		room--
+		b.reading = true
+		c.order(b, model.Quorum, witnessTimeout)
+	}
+}
+
+// read takes the result of a quorum read.
+func (c *Core) read(b *backend, e model.Probed) {
+	b.readPassed = e.Result == model.Passed
+	if c.isLocal(b) {
+		c.author.readLocally(e, c.now)
+	}
+	switch e.Result {
+	case model.Passed:
+		c.sawQuorum(b, e)
+	case model.Hung, model.Failed, model.Inconclusive:
+		if !c.isLocal(b) && c.shared.lastQuorum < e.Probe.Began {
+			c.beginSharedFailure(e.Probe.Began)
+		}
+		c.prompt(b)
+	default:
+		c.prompt(b)
+	}
+}
+
+func (c *Core) sawQuorum(witness *backend, e model.Probed) {
+	s := &c.shared
+	s.lastQuorum = c.now
+	if s.since != 0 {
+		s.pausedUntil = max(s.pausedUntil, c.now.Add(min(c.now.Sub(s.since), longestPause)))
+		s.since = 0
+	}
+
+	for _, b := range c.where(func(b *backend) bool { return !sameMachine(b, witness) }) {
+		if c.isLocal(b) && c.author.reads.hear(witness.address, e.Probe.Began, c.now) {
+			c.author.witnessTook = e.Took
+		}
+		if !b.trouble.hear(witness.address, e.Probe.Began, c.now) {
+			continue
+		}
+		if b.unreachable() {
+			b.dialPrompted = c.now
+		} else {
+			b.readyzPrompted = c.now
+		}
+	}
+}

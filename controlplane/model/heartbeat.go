@@ -1,0 +1,74 @@
+package model
+
+import (
+	"net/netip"
+	"time"
+)
+
+// HeartbeatPeriod is how often an unchanged report is renewed. Every renewal
+// goes to every agent, twice.
+const HeartbeatPeriod = time.Minute
+
+// Health is what the agent beside an apiserver says of it.
+type Health string
+
+// The states that a report can give.
+const (
+	Ready         Health = "ready"
+	Unready       Health = "unready"
+	MemberRemoved Health = "removed"
+)
+
+// Cause says why an apiserver is not ready.
+type Cause string
+
+// The causes.
+const (
+	CauseRemoved  Cause = "etcd-member-removed"
+	CauseEtcd     Cause = "etcd-unreachable"
+	CauseFailing  Cause = "apiserver-failing"
+	CauseStopping Cause = "apiserver-stopping" // it may still be finishing requests
+)
+
+// Report is the content of a heartbeat.
+type Report struct {
+	Node    string
+	Address netip.AddrPort
+	Health  Health
+	Cause   Cause // empty when ready
+
+	// An incarnation is one run of the author. Its sequence rises with each
+	// change, and not with a renewal. Incarnations have no order.
+	Incarnation string
+	Sequence    uint64
+}
+
+// Delivery is how a report reached us.
+type Delivery string
+
+// The deliveries. Only a change is evidence: the others may be of any age.
+const (
+	Listed  Delivery = "listed"
+	Renewed Delivery = "renewed"
+	Changed Delivery = "changed" // on a watch that had seen what came before
+)
+
+// Reported brings another agent's heartbeat, or our own.
+type Reported struct {
+	Report   Report
+	Delivery Delivery
+	Via      netip.AddrPort
+}
+
+// Located gives this machine's own addresses.
+type Located struct{ Addresses []netip.Addr }
+
+func (Reported) event() {}
+func (Located) event()  {}
+
+// Heartbeat is what this agent should publish, and through which backends to
+// try. Its sequence is zero while there is nothing to say.
+type Heartbeat struct {
+	Report Report
+	Via    []netip.AddrPort
+}
