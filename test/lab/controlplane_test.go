@@ -113,9 +113,11 @@ func TestServersComeAndGo(t *testing.T) {
 	}
 	snapshot := cp.Snapshot()
 
-	cp.MoveLeader(a)
-	if leader := cp.Leader(); leader != a {
-		t.Fatalf("%s leads", leader)
+	for _, want := range []*lab.Server{b, a} {
+		cp.MoveLeader(want)
+		if leader := cp.Leader(); leader != want {
+			t.Fatalf("%s leads, want %s", leader, want)
+		}
 	}
 	a.RemoveMember()
 	l.Eventually(30*time.Second, func() error {

@@ -75,7 +75,7 @@ func TestNothingIsLeftBehind(t *testing.T) {
 			}
 
 			l.Eventually(5*time.Second, func() error {
-				if line, _ := os.ReadFile("/proc/" + sleeper + "/cmdline"); strings.HasPrefix(string(line), "sleep") {
+				if line, _ := os.ReadFile("/proc/" + sleeper + "/cmdline"); strings.Contains(string(line), "sleep") {
 					return fmt.Errorf("process %s lives on", sleeper)
 				}
 				return nil
