@@ -139,8 +139,11 @@ func (v value) serviceName() string {
 func (v value) url() (endpoint string, secure bool) {
 	endpoint = scalar(v, "write it as https://127.0.0.1:2379", func(text string) (string, error) {
 		u, err := url.Parse(text)
-		if err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Port() == "" || strings.Trim(u.Path, "/") != "" {
-			return "", errors.New("is not an http:// or https:// URL with a port and no path")
+		if err == nil {
+			_, err = parsePort(u.Port())
+		}
+		if err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Hostname() == "" || strings.Trim(u.Path, "/") != "" {
+			return "", errors.New("is not an http:// or https:// URL with a host, a port and no path")
 		}
 		return u.Scheme + "://" + u.Host, nil
 	})

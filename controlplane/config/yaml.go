@@ -36,30 +36,34 @@ type keys map[string]func(value)
 
 // document returns the one YAML document in content.
 func document(name string, content []byte) (value, error) {
-	var root *yaml.Node
+	content = fromUTF16(content)
+	roots, err := documents(content)
+	switch {
+	case err != nil:
+		return value{}, fmt.Errorf("%s: %w", name, explain(content, err))
+	case len(roots) == 0:
+		return value{}, fmt.Errorf("%s: the file is empty; it needs at least `apiVersion: %s` and `kind: %s`", name, APIVersion, Kind)
+	case len(roots) > 1:
+		return value{}, fmt.Errorf("%s: line %d: a second document begins; merge it into the first", name, roots[1].Line)
+	}
+	return value{file: &file{name: name}, node: roots[0]}, nil
+}
+
+// documents returns those in content that are not empty.
+func documents(content []byte) ([]*yaml.Node, error) {
+	var roots []*yaml.Node
 	decoder := yaml.NewDecoder(bytes.NewReader(content))
 	for {
 		var doc yaml.Node
-		err := decoder.Decode(&doc)
-		if errors.Is(err, io.EOF) {
-			break
+		if err := decoder.Decode(&doc); errors.Is(err, io.EOF) {
+			return roots, nil
+		} else if err != nil {
+			return nil, err
 		}
-		if err != nil {
-			return value{}, fmt.Errorf("%s: %s; indent with spaces, not tabs, and put IPv6 addresses in quotes",
-				name, strings.TrimPrefix(err.Error(), "yaml: "))
-		}
-		switch node := doc.Content[0]; {
-		case isNull(node):
-		case root != nil:
-			return value{}, fmt.Errorf("%s: line %d: a second document begins; merge it into the first", name, node.Line)
-		default:
-			root = node
+		if root := doc.Content[0]; !isNull(root) {
+			roots = append(roots, root)
 		}
 	}
-	if root == nil {
-		return value{}, fmt.Errorf("%s: the file is empty; it needs at least `apiVersion: %s` and `kind: %s`", name, APIVersion, Kind)
-	}
-	return value{file: &file{name: name}, node: root}, nil
 }
 
 func isNull(node *yaml.Node) bool { return node.ShortTag() == "!!null" }
@@ -101,6 +105,8 @@ func (v value) fields(known keys) map[string]bool {
 		name := key.node.Value
 		field := v.child(v.path+"."+name, pair[1])
 		switch read := known[name]; {
+		case key.node.ShortTag() == "!!merge":
+			key.fail("`<<` is not supported", "write the keys out")
 		case read == nil:
 			key.fail(fmt.Sprintf("unknown key %.40q", name), "%s", suggest(name, names))
 		case lines[name] != 0:
@@ -116,6 +122,9 @@ func (v value) fields(known keys) map[string]bool {
 
 // suggest proposes the key that was probably meant, or else lists them all.
 func suggest(wrong string, names []string) string {
+	if strings.Contains(wrong, noBreakSpace) {
+		return retypeSpaces
+	}
 	plain := strings.NewReplacer("-", "", "_", "", " ", "").Replace(strings.ToLower(wrong))
 	for _, name := range names {
 		lower := strings.ToLower(name)
