@@ -36,7 +36,8 @@ func Read(path string) ([]byte, error) {
 func Replace(path string, content io.Reader, mode fs.FileMode) error {
 	// One fixed name, so that crashes leave one stray file and not a heap.
 	draft := Draft(path)
-	f, err := os.OpenFile(draft, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, mode)
+	_ = os.Remove(draft) // a stray one would keep its own mode; if it stays, the next call tells
+	f, err := os.OpenFile(draft, os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)
 	if err != nil {
 		return err
 	}

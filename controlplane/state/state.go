@@ -12,6 +12,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"syscall"
 
 	"github.com/apivip/apivip/controlplane/disk"
 	"github.com/apivip/apivip/controlplane/model"
@@ -106,6 +107,6 @@ func Remove(dir string) error {
 			}
 		}
 	}
-	_ = os.Remove(dir) // fails just when it should stay
+	_ = syscall.Rmdir(dir) // fails just when it should stay; os.Remove would take a link or a file
 	return errors.Join(errs...)
 }
