@@ -38,7 +38,11 @@ func (d Dialer) Client(backend netip.AddrPort) (*Client, error) {
 		QPS:            -1, // the core keeps the budget
 		WarningHandler: rest.NoWarnings{},
 		ContentConfig:  rest.ContentConfig{GroupVersion: &corev1.SchemeGroupVersion, NegotiatedSerializer: codecs},
-	}, &http.Client{Transport: transport})
+	}, &http.Client{
+		Transport: transport,
+		// The API never redirects, and a write would be repeated as a GET that succeeds.
+		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+	})
 	if err != nil {
 		return nil, err
 	}

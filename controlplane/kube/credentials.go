@@ -3,14 +3,18 @@
 package kube
 
 import (
+	"bytes"
 	"crypto/tls"
+	"encoding/base64"
 	"errors"
 	"fmt"
+	"strings"
 	"sync"
 	"time"
 
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 	"k8s.io/client-go/transport"
 
 	"github.com/apivip/apivip/controlplane/disk"
@@ -29,6 +33,7 @@ const (
 // Credentials are a kubeconfig, or a pod's service account. They follow changes
 // to the files, and keep the last good reading while those are unreadable.
 type Credentials struct {
+	origin string // for errors
 	load   func() (*rest.Config, error)
 	report func(error)
 
@@ -47,8 +52,9 @@ type identity struct {
 // LoadCredentials reads a kubeconfig, or with an empty path the pod's service
 // account. The outcome of each later reading goes to report.
 func LoadCredentials(kubeconfig string, report func(error)) (*Credentials, error) {
-	c := &Credentials{load: loadInCluster, report: report, read: time.Now()}
+	c := &Credentials{origin: "the pod's service account", load: loadInCluster, report: report, read: time.Now()}
 	if kubeconfig != "" {
+		c.origin = kubeconfig
 		c.load = func() (*rest.Config, error) { return loadKubeconfig(kubeconfig) }
 	}
 	var err error
@@ -80,6 +86,14 @@ func (c *Credentials) readIdentity() (*identity, error) {
 	if err != nil {
 		return nil, err
 	}
+	id, err := newIdentity(config)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", c.origin, err)
+	}
+	return id, nil
+}
+
+func newIdentity(config *rest.Config) (*identity, error) {
 	config.UserAgent = "apivip"
 	config.ServerName = ServerName
 	config.NextProtos = []string{"h2", "http/1.1"}
@@ -92,7 +106,14 @@ func (c *Credentials) readIdentity() (*identity, error) {
 		return nil, errors.New("the credentials have no cluster CA, and apivip admits no server that it cannot verify: " +
 			"give the kubeconfig an https:// server and a certificate-authority, in place of insecure-skip-tls-verify")
 	}
+	// client-go falls back on this reading when the file is gone, and a header
+	// cannot hold the newline at its end.
+	config.BearerToken = strings.TrimSpace(config.BearerToken)
+	if config.BearerToken == "" && config.BearerTokenFile != "" {
+		return nil, fmt.Errorf("%s holds no token", config.BearerTokenFile)
+	}
 
+	var err error
 	id := &identity{server: config.Host}
 	if id.transport, err = config.TransportConfig(); err == nil {
 		id.tls, err = transport.TLSConfigFor(id.transport)
@@ -119,12 +140,18 @@ func loadKubeconfig(path string) (*rest.Config, error) {
 	if err != nil {
 		return nil, fmt.Errorf("read the kubeconfig: %w", err)
 	}
+	if bytes.Contains(content, []byte("-data: DATA+OMITTED")) {
+		return nil, fmt.Errorf("%s has DATA+OMITTED in place of a certificate: export it with `kubectl config view --raw`", path)
+	}
 	file, err := clientcmd.Load(content)
+	if errors.As(err, new(base64.CorruptInputError)) {
+		return nil, fmt.Errorf("%s: %w: a key that ends in -data takes the output of `base64 -w0 FILE`", path, err)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("%s is not a kubeconfig: %w", path, err)
 	}
-	if file.CurrentContext == "" {
-		return nil, fmt.Errorf("%s has no current-context: choose one with `kubectl config use-context`", path)
+	if err := checkContext(file); err != nil {
+		return nil, fmt.Errorf("%s %w", path, err)
 	}
 	// The files that it names are relative to it.
 	for _, cluster := range file.Clusters {
@@ -141,4 +168,23 @@ func loadKubeconfig(path string) (*rest.Config, error) {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	return config, nil
+}
+
+// checkContext finds the names that lead nowhere. client-go would go on as an
+// anonymous user, or advise an environment variable that apivip does not read.
+func checkContext(file *clientcmdapi.Config) error {
+	current := file.Contexts[file.CurrentContext]
+	switch {
+	case len(file.Clusters) == 0:
+		return errors.New("is empty or has no clusters: is it the right file?")
+	case file.CurrentContext == "":
+		return errors.New("has no current-context: choose one with `kubectl config use-context`")
+	case current == nil:
+		return fmt.Errorf("has no context %q: choose one with `kubectl config use-context`", file.CurrentContext)
+	case file.Clusters[current.Cluster] == nil:
+		return fmt.Errorf("has no cluster %q: add it, or correct the context %q", current.Cluster, file.CurrentContext)
+	case file.AuthInfos[current.AuthInfo] == nil:
+		return fmt.Errorf("has no user %q: add it, or correct the context %q", current.AuthInfo, file.CurrentContext)
+	}
+	return nil
 }

@@ -4,13 +4,13 @@ import (
 	"context"
 	"crypto/tls"
 	"fmt"
+	"io"
 	"net"
 	"net/http"
 	"net/netip"
+	"sync"
 	"syscall"
 	"time"
-
-	"k8s.io/client-go/transport"
 )
 
 const (
@@ -44,31 +44,19 @@ func (d Dialer) Dial(ctx context.Context, backend netip.AddrPort) (net.Conn, err
 // Transport holds a connection to one backend and sends every request there.
 // No credential leaves before the backend has shown the cluster's certificate.
 type Transport struct {
-	credentials *Credentials
-	base        *http.Transport
+	dialer  Dialer
+	backend netip.AddrPort
+	wrap    func(net.Conn) net.Conn
+
+	mu     sync.Mutex // guards what follows, and the requests of each pool
+	pool   *pool      // takes new requests; nil until there is one
+	closed bool
 }
 
 // Transport returns a transport to a backend. If wrap is not nil, it gets each
 // TCP connection before TLS does.
 func (d Dialer) Transport(backend netip.AddrPort, wrap func(net.Conn) net.Conn) *Transport {
-	dial := func(ctx context.Context, _, _ string) (net.Conn, error) {
-		dialCtx, cancel := context.WithTimeout(ctx, dialTimeout)
-		defer cancel()
-		conn, err := d.Dial(dialCtx, backend)
-		if err != nil {
-			return nil, err
-		}
-		if wrap != nil {
-			conn = wrap(conn)
-		}
-		return d.handshake(ctx, conn)
-	}
-	return &Transport{credentials: d.Credentials, base: &http.Transport{
-		DialTLSContext:     dial,
-		ForceAttemptHTTP2:  true,
-		DisableCompression: true,
-		HTTP2:              &http.HTTP2Config{SendPingTimeout: time.Minute},
-	}}
+	return &Transport{dialer: d, backend: backend, wrap: wrap}
 }
 
 func (d Dialer) handshake(ctx context.Context, conn net.Conn) (net.Conn, error) {
@@ -85,24 +73,72 @@ func (d Dialer) handshake(ctx context.Context, conn net.Conn) (net.Conn, error) 
 // RoundTrip sends a request with the credentials.
 func (t *Transport) RoundTrip(request *http.Request) (*http.Response, error) {
 	if request.URL.Scheme != "https" {
-		return nil, fmt.Errorf("not following the server to %q, which is not https", request.URL.Redacted())
+		return nil, fmt.Errorf("not sending credentials to %q, which is not https", request.URL.Redacted())
 	}
-	used := t.credentials.identity(freshForRequest)
-	authenticated, err := transport.HTTPWrappersForConfig(used.transport, t.base)
+	used := t.dialer.Credentials.identity(freshForRequest)
+	pool := t.enter()
+	response, err := pool.send(request, used)
 	if err != nil {
+		t.leave(pool)
 		return nil, err
 	}
-	response, err := authenticated.RoundTrip(request)
-	if err == nil && response.StatusCode == http.StatusUnauthorized {
+	if response.StatusCode == http.StatusUnauthorized {
 		// The files may hold newer credentials, and a newer certificate takes a
-		// new connection.
-		t.credentials.identity(freshForHandshake)
-		response.Body.Close()
-		response.Body = http.NoBody
-		t.base.CloseIdleConnections()
+		// new connection, even while a watch keeps the old one.
+		t.dialer.Credentials.identity(freshForHandshake)
+		t.retire(pool)
 	}
-	return response, err
+	response.Body = body{response.Body, sync.OnceFunc(func() { t.leave(pool) })}
+	return response, nil
+}
+
+// body ends its request when it is closed.
+type body struct {
+	io.ReadCloser
+	leave func()
+}
+
+func (b body) Close() error {
+	defer b.leave()
+	return b.ReadCloser.Close()
 }
 
 // Close closes the connection, as soon as no request is on it.
-func (t *Transport) Close() { t.base.CloseIdleConnections() }
+func (t *Transport) Close() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.pool != nil && t.pool.requests == 0 {
+		t.pool.close()
+	}
+	t.pool, t.closed = nil, true
+}
+
+func (t *Transport) enter() *pool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	p := t.pool
+	if p == nil {
+		p = newPool(t.dialer, t.backend, t.wrap)
+	}
+	if !t.closed {
+		t.pool = p
+	}
+	p.requests++
+	return p
+}
+
+func (t *Transport) retire(p *pool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.pool == p {
+		t.pool = nil
+	}
+}
+
+func (t *Transport) leave(p *pool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if p.requests--; p.requests == 0 && t.pool != p {
+		p.close()
+	}
+}

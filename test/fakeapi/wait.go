@@ -1,0 +1,42 @@
+package fakeapi
+
+import (
+	"context"
+	"testing"
+	"time"
+)
+
+// patience is spent only by a test that fails.
+const patience = 10 * time.Second
+
+// Next returns the next value on a channel.
+func Next[T any](t testing.TB, values <-chan T) T {
+	t.Helper()
+	select {
+	case value := <-values:
+		return value
+	case <-time.After(patience):
+		t.Fatalf("no %T came in %s", *new(T), patience)
+		panic("unreachable")
+	}
+}
+
+// Until waits for a condition.
+func Until(t testing.TB, what string, holds func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(patience); !holds(); time.Sleep(5 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("waited %s until %s", patience, what)
+		}
+	}
+}
+
+// Background runs f until the test ends, and fails the test if f does not return then.
+func Background(t testing.TB, f func(context.Context)) {
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		f(t.Context())
+	}()
+	t.Cleanup(func() { Next(t, done) })
+}
