@@ -101,7 +101,7 @@ func (p *Prober) Keep(backends []model.Backend) {
 	defer p.mu.Unlock()
 	for address, held := range p.held {
 		if !slices.ContainsFunc(backends, func(b model.Backend) bool { return b.Address == address }) {
-			go held.transport.Close() // a TLS goodbye can block
+			held.transport.Close()
 			delete(p.held, address)
 		}
 	}

@@ -1,6 +1,7 @@
 package source
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net"
@@ -87,7 +88,7 @@ func (s Seeds) resolve(ctx context.Context, seed config.Seed) ([]netip.AddrPort,
 	ips, err := s.Resolve(ctx, "ip", seed.Host)
 	if dns, ok := errors.AsType[*net.DNSError](err); ok && !dns.IsNotFound {
 		// Its text has a new source port each time, and would be logged each time.
-		err = errors.New("lookup " + seed.Host + ": no answer from " + dns.Server)
+		err = errors.New("lookup " + seed.Host + ": no answer from " + cmp.Or(dns.Server, "DNS"))
 	}
 	var answer []netip.AddrPort
 	for _, ip := range ips {

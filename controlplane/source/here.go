@@ -1,0 +1,30 @@
+package source
+
+import (
+	"context"
+	"net"
+	"net/netip"
+	"time"
+
+	"github.com/apivip/apivip/controlplane/kube"
+	"github.com/apivip/apivip/controlplane/model"
+)
+
+const locateEvery = 30 * time.Second
+
+// Locate sends this machine's addresses now and then, until ctx ends. By them
+// the core knows an apiserver that is on this machine.
+func Locate(ctx context.Context, send func(model.Event)) {
+	for ctx.Err() == nil {
+		if addresses, err := net.InterfaceAddrs(); err == nil {
+			var event model.Located
+			for _, address := range addresses {
+				if prefix, err := netip.ParsePrefix(address.String()); err == nil {
+					event.Addresses = append(event.Addresses, prefix.Addr())
+				}
+			}
+			send(event)
+		}
+		kube.Sleep(ctx, locateEvery)
+	}
+}
