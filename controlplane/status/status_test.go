@@ -1,0 +1,188 @@
+package status
+
+import (
+	"errors"
+	"flag"
+	"io"
+	"log/slog"
+	"net/http"
+	"net/http/httptest"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+	"unicode"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/apivip/apivip/controlplane/model"
+	"github.com/apivip/apivip/maps"
+)
+
+var update = flag.Bool("update", false, "rewrite the golden files; what they promise may grow, and not change")
+
+var (
+	now      = time.Date(2026, 1, 2, 3, 4, 5, 0, time.UTC)
+	at       = netip.MustParseAddrPort
+	one, two = at("192.0.2.11:6443"), at("[2001:db8::12]:6443")
+)
+
+func example() Report {
+	only := []netip.AddrPort{one}
+	return Report{
+		Version: "v1.2.3", Node: "worker-1", Mode: model.Evict, Ready: true,
+		VIPs: VIPsOf([]model.Route{
+			{VIP: at("10.96.0.1:443"), Kind: model.ServiceVIP, Node: only, Pods: only},
+			{VIP: at("127.0.0.1:7445"), Kind: model.LoopbackVIP, Node: only},
+		}),
+		Backends: []Backend{
+			{
+				Address: one, Node: "cp-1", State: model.Active, Reason: "passes /readyz", Since: now.Add(-3 * time.Hour),
+				Sources: []model.Source{model.SourceEndpoints, model.SourceNode}, Connections: 12,
+			},
+			{Address: two, State: model.Down, Reason: "connection refused"},
+		},
+		Evictions: []Eviction{{
+			Time: now.Add(-time.Minute), Backend: two, Force: model.Hard, Reason: "silent", Witness: one,
+			Sockets: 2, Processes: []Process{{PID: 812, Command: "kubelet", Sockets: 2}},
+		}},
+		Warnings: []model.Warning{{Code: "seed-unresolved", Message: "lookup cp: no such host", Remedy: "check the name"}},
+	}
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func golden(t *testing.T, name, got string) {
+	t.Helper()
+	path := filepath.Join("testdata", name)
+	if *update {
+		must(t, os.WriteFile(path, []byte(got), 0o644))
+	}
+	want, err := os.ReadFile(path)
+	must(t, err)
+	if diff := cmp.Diff(string(want), got); diff != "" {
+		t.Errorf("%s differs; if that is meant, run with -update:\n%s", path, diff)
+	}
+}
+
+func TestJSONAndTable(t *testing.T) {
+	for name, report := range map[string]Report{
+		"ready":    example(),
+		"starting": {Version: "v1.2.3", Node: "worker-1", Mode: model.Steer, Reason: "no backend is known"},
+	} {
+		var document, table strings.Builder
+		must(t, report.WriteJSON(&document, "  "))
+		must(t, report.WriteTable(&table, now))
+		golden(t, name+".json", document.String())
+		golden(t, name+".txt", table.String())
+	}
+}
+
+func TestTerminalEscapesStayText(t *testing.T) {
+	const (
+		raw   = "é\x1b[2J\r\n\t\u009b\u202e"
+		shown = `é\x1b[2J\r\n\t\u009b\u202e`
+	)
+	report := Report{
+		Node: raw, Reason: raw,
+		Backends:  []Backend{{Address: one, Node: raw, Reason: raw}},
+		Evictions: []Eviction{{Reason: raw, Processes: []Process{{Command: raw}}}},
+		Warnings:  []model.Warning{{Message: raw, Remedy: raw}},
+	}
+	var table strings.Builder
+	must(t, report.WriteTable(&table, now))
+	if got := table.String(); strings.Count(got, shown) != 8 || strings.ContainsFunc(got, func(r rune) bool { return r != '\n' && !unicode.IsPrint(r) }) {
+		t.Errorf("got %q", got)
+	}
+}
+
+func routes() Routes {
+	return Routes{
+		Healthy: func() error { return nil },
+		Ready:   func() error { return errors.New("no \x1b backend") },
+		Report:  example,
+		Metrics: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "metrics") }),
+	}
+}
+
+func call(handler http.Handler, method, path string) (int, string) {
+	recorder := httptest.NewRecorder()
+	handler.ServeHTTP(recorder, httptest.NewRequest(method, path, nil))
+	return recorder.Code, recorder.Body.String()
+}
+
+func TestRoutes(t *testing.T) {
+	for path, want := range map[string]struct {
+		code int
+		body string
+	}{
+		"/healthz": {200, "ok\n"},
+		"/readyz":  {503, `no \x1b backend`},
+		"/status":  {200, `"node": "worker-1"`},
+		"/metrics": {200, "metrics"},
+	} {
+		if code, body := call(routes().Handler(), http.MethodGet, path); code != want.code || !strings.Contains(body, want.body) {
+			t.Errorf("GET %s: %d %q, want %v", path, code, body, want)
+		}
+		for _, method := range []string{http.MethodPost, http.MethodPut, http.MethodPatch, http.MethodDelete} {
+			if code, _ := call(routes().Handler(), method, path); code != http.StatusMethodNotAllowed {
+				t.Errorf("%s %s: %d", method, path, code)
+			}
+		}
+		if code, _ := call(routes().MetricsHandler(), http.MethodGet, path); (code == http.StatusNotFound) == (path == "/metrics") {
+			t.Errorf("GET %s on the metrics port: %d", path, code)
+		}
+	}
+}
+
+func TestMetrics(t *testing.T) {
+	metrics := NewMetrics(example, func() (maps.Counts, error) {
+		return maps.Counts{Outcomes: map[maps.Outcome]uint64{maps.Steered: 30}, Endings: map[maps.Ending]uint64{maps.Refused: 2}, EventsLost: 1}, nil
+	})
+	metrics.Probed(model.Probed{Probe: model.Probe{Check: model.Readyz}, Result: model.Passed})
+	metrics.Changed(model.Change{From: model.Active, To: model.Down})
+	metrics.Changed(model.Change{From: model.Down}) // forgotten
+
+	_, body := call(metrics.Handler(), http.MethodGet, "/metrics")
+	var ours strings.Builder
+	for line := range strings.Lines(body) {
+		if !strings.HasPrefix(line, "# HELP") && !strings.Contains(line, "apivip_process_") {
+			ours.WriteString(line)
+		}
+	}
+	golden(t, "metrics.txt", ours.String())
+}
+
+func TestMetricsOutliveUnreadableCounters(t *testing.T) {
+	metrics := NewMetrics(example, func() (maps.Counts, error) { return maps.Counts{}, errors.New("no map") })
+	if code, body := call(metrics.Handler(), http.MethodGet, "/metrics"); code != http.StatusOK || !strings.Contains(body, "apivip_ready 1") {
+		t.Errorf("got %d %s", code, body)
+	}
+}
+
+func TestWarningsAreLoggedOnChange(t *testing.T) {
+	var log strings.Builder
+	warnings := NewWarnings(slog.New(slog.NewTextHandler(&log, nil)))
+	for range 2 {
+		warnings.Warn("c", errors.New("passing"), "")
+	}
+	for range 2 {
+		warnings.Warn("b", errors.New("second"), "wait")
+		warnings.Warn("a", errors.New("first"), "mend")
+		warnings.Warn("c", nil, "")
+	}
+	want := []model.Warning{{Code: "a", Message: "first", Remedy: "mend"}, {Code: "b", Message: "second", Remedy: "wait"}}
+	if diff := cmp.Diff(want, warnings.All()); diff != "" {
+		t.Error(diff)
+	}
+	if strings.Count(log.String(), "\n") != 4 {
+		t.Errorf("want three raised and one cleared:\n%s", &log)
+	}
+}
