@@ -77,7 +77,10 @@ static __always_inline __u32 choose(struct vip *vip, bool from_node, struct roto
 	set = from_node ? vip->node_slots : vip->pod_slots;
 	if (set) {
 		set = avoiding(avoiding(set, marked), failed);
-		if (rotor->last_slot != NO_SLOT)
+		/* Those who lost a backend start afresh, or all would land on the
+		 * one after it.
+		 */
+		if (rotor->last_slot != NO_SLOT && set & slot_bit(rotor->last_slot))
 			turn = size_of(set & (2 * slot_bit(rotor->last_slot) - 1));
 		slot = nth_slot(set, turn % size_of(set));
 		rotor->last_slot = slot;

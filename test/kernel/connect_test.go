@@ -64,6 +64,24 @@ func TestRotationSurvivesAChangeOfSet(t *testing.T) {
 	}
 }
 
+func TestALostBackendsProcessesSpreadOverTheRest(t *testing.T) {
+	r := newRig(t)
+	r.route(r.v4[:1], nil)
+	var dialers []*lab.Dialer
+	for range 30 {
+		dialers = append(dialers, r.node.StartDialer())
+		dialers[len(dialers)-1].Dial(service4, 1)
+	}
+
+	r.route(r.v4[1:], nil)
+
+	var redials lab.Dials
+	for _, dialer := range dialers {
+		redials = append(redials, dialer.Dial(service4, 1)...)
+	}
+	r.must(equal("backends reached", len(redials.ByPeer()), 2))
+}
+
 func TestSetsChangeAtomically(t *testing.T) {
 	r := newRig(t)
 	// Any mixture of the two has a slot with no address, or one where nothing listens.
