@@ -157,6 +157,7 @@ func (a *agent) start(ctx context.Context, cfg config.Config, credentials *kube.
 	cluster := source.Cluster{Lane: a.lanes[0], Send: a.send, Warn: a.warnings.Warn}
 	a.tasks.Go(func() { seeds.Run(ctx, a.allSeeds(cfg, credentials)) })
 	a.tasks.Go(func() { cluster.Run(ctx) })
+	a.tasks.Go(func() { source.Locate(ctx, a.send) })
 	a.startHeartbeats(ctx, cfg.Etcd, dialer)
 	a.tasks.Go(func() { a.hooks.keep(ctx) })
 	a.tasks.Go(func() { a.save(ctx, store, damage != nil) })

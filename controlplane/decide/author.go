@@ -15,10 +15,9 @@ import (
 // says nothing: the apiserver may have other members to talk to. So it only
 // starts a trial of the apiserver itself, by quorum reads with short timeouts.
 type author struct {
-	report    model.Report
-	changed   model.Instant
-	addresses []netip.Addr   // this machine's
-	local     netip.AddrPort // the apiserver
+	report  model.Report
+	changed model.Instant
+	local   netip.AddrPort // the apiserver
 
 	etcd        localEtcd
 	reads       trial
@@ -65,7 +64,7 @@ func (c *Core) assess(local *backend) (model.Health, model.Cause, bool) {
 		// Only the author sees a shared failure in full, so the pause is its job.
 		return model.Unready, model.CauseEtcd, saidWell && c.prove(&a.reads, local, true) && c.calm()
 	case local.observed.row == failing && local.trouble.open():
-		ripe := saidWell && c.reached(c.ripe(local, failing)) && c.calm()
+		ripe := saidWell && c.reached(c.ripe(local, failing, false)) && c.calm()
 		return model.Unready, model.CauseFailing, ripe && c.prove(&local.trouble, local, true)
 	}
 	return model.Ready, "", local.passing() && local.lastAsked >= a.changed
@@ -77,7 +76,7 @@ func (c *Core) assess(local *backend) (model.Health, model.Cause, bool) {
 func (c *Core) findLocal() *backend {
 	a := c.author
 	here := c.where(func(b *backend) bool {
-		return b.discovered && (b.node == a.report.Node || slices.Contains(a.addresses, b.address.Addr()))
+		return b.discovered && (b.node == a.report.Node || slices.Contains(c.here, b.address.Addr()))
 	})
 	if len(here) == 0 {
 		a.local = netip.AddrPort{}

@@ -35,6 +35,7 @@ type Core struct {
 	wake    model.Instant
 	resumed model.Instant // the end of this process's last stall
 
+	here     []netip.Addr // this machine's addresses
 	voices   voices
 	backends []*backend // the known set, sorted by address
 	adopted  []model.Route
@@ -95,6 +96,7 @@ func (c *Core) Step(now model.Instant, event model.Event) model.Plan {
 	c.route()
 	c.pickWatches()
 	c.watchForSharedFailure()
+	c.witnessSilenceLocally()
 	c.evict()
 	c.publish()
 	c.orderProbes()
@@ -115,6 +117,7 @@ func (c *Core) advance(now model.Instant) {
 		return
 	}
 	c.resumed = now
+	c.pause(now.Sub(c.wake)) // it may have slept through a shared failure
 	for _, b := range c.backends {
 		b.silence = trial{}
 	}
@@ -147,9 +150,7 @@ func (c *Core) take(event model.Event) {
 	case model.Reported:
 		c.reported(e)
 	case model.Located:
-		if c.author != nil {
-			c.author.addresses = e.Addresses
-		}
+		c.here = e.Addresses
 	case model.Evicted:
 		c.evicted(e)
 	}
@@ -212,6 +213,11 @@ func filter(backends []*backend, match func(*backend) bool) []*backend {
 		}
 	}
 	return matches
+}
+
+// isHere reports whether a backend is on this machine.
+func (c *Core) isHere(b *backend) bool {
+	return b.address.Addr().IsLoopback() || slices.Contains(c.here, b.address.Addr()) || c.isLocal(b)
 }
 
 // sameMachine reports whether two addresses lead to one machine, as far as

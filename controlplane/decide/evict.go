@@ -66,32 +66,35 @@ func (c *Core) sentence(b *backend) (model.Eviction, bool) {
 		return order, true
 	}
 
+	// A grave charge makes an eviction hard only while its evidence is fresh. Later
+	// failures may be a new server's, at the same address.
+	witness := c.testimonyTo(b, charge)
 	due := c.now
-	if charge.row > silent {
-		if c.shared.since != 0 {
+	if grave := charge.row == foreign && b.last == model.Foreign || charge.row == removed && witness.IsValid(); !grave {
+		if c.shared.since != 0 || charge.row == silent {
 			return order, false
 		}
 		order.Force = model.Soft
-		due = max(c.ripe(b, charge.row), c.shared.pausedUntil, c.nextSoft)
+		due = max(c.ripe(b, charge.row, witness.IsValid()), c.shared.pausedUntil, c.nextSoft)
 	}
-	// The witness is sought just in time for it to be fresh.
-	if charge.row == silent || !c.reached(due.Add(-readyzTimeout)) {
-		return order, false
+	// A witness of our own is sought just in time for it to be fresh.
+	if !witness.IsValid() && c.reached(due.Add(-readyzTimeout)) && c.prove(&b.trouble, b, false) {
+		witness = b.trouble.witness
 	}
-	order.Witness = c.witness(b, charge)
-	return order, c.reached(due) && order.Witness.IsValid()
+	order.Witness = witness
+	return order, c.reached(due) && witness.IsValid()
 }
 
 // ripe returns when a charge has stood long enough for a soft eviction.
-func (c *Core) ripe(b *backend, r row) model.Instant {
+func (c *Core) ripe(b *backend, r row, testified bool) model.Instant {
 	since := c.now
 	if b.trouble.open() {
 		since = b.trouble.opened
 	}
 	switch {
-	case r == unready:
+	case r == unready && testified:
 		return c.now
-	case r == stopping:
+	case r == stopping || isStop(b.last):
 		return since.Add(lingerForEviction)
 	case b.sawError:
 		return since.Add(errorsForEviction)
@@ -99,13 +102,11 @@ func (c *Core) ripe(b *backend, r row) model.Instant {
 	return since.Add(hangsForEviction)
 }
 
-// witness returns the witness to a charge, or an invalid address while there is none.
-func (c *Core) witness(b *backend, charge charge) netip.AddrPort {
-	if charge == b.reported && b.testimony.via.IsValid() && c.fresh(b.testimony.at) {
+// testimonyTo returns the backend through which a charge came as a live report,
+// if that was lately, and else an invalid address.
+func (c *Core) testimonyTo(b *backend, charge charge) netip.AddrPort {
+	if charge == b.reported && c.fresh(b.testimony.at) {
 		return b.testimony.via
-	}
-	if c.prove(&b.trouble, b, false) {
-		return b.trouble.witness
 	}
 	return netip.AddrPort{}
 }

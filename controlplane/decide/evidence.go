@@ -1,6 +1,7 @@
 package decide
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/apivip/apivip/controlplane/model"
@@ -22,8 +23,8 @@ type evidence struct {
 	foreign, reported, observed charge
 	charged                     model.Instant // the latest of them
 
-	passes      int // in a row, all begun after the latest charge
-	passesBegan model.Instant
+	passes    int // in a row, all begun after the latest charge
+	firstPass model.Instant
 
 	trouble  trial // of requests
 	sawError bool  // in that trial, and not hangs alone
@@ -91,6 +92,7 @@ func (c *Core) asked(b *backend, e model.Probed) {
 	case model.Passed:
 		c.answered(b, e)
 		c.accepted(b, e)
+		b.roundTrip = min(cmp.Or(b.roundTrip, e.Took), e.Took) // no request is faster than the link
 		c.shared.lastPass = max(c.shared.lastPass, e.Probe.Began)
 		c.pass(b, e)
 	case model.Unauthorized:
@@ -120,9 +122,9 @@ func (c *Core) pass(b *backend, e model.Probed) {
 
 	if b.gravest().row != 0 && e.Probe.Began >= b.charged {
 		if b.passes++; b.passes == 1 {
-			b.passesBegan = e.Probe.Began
+			b.firstPass = c.now
 		}
-		if b.passes >= refutingPasses && e.Probe.Began.Sub(b.passesBegan) >= refutingSpan {
+		if b.passes >= refutingPasses && e.Probe.Began.Sub(b.firstPass) >= refutingSpan {
 			c.acquit(b)
 		}
 	}

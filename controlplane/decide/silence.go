@@ -53,14 +53,30 @@ func (c *Core) answered(b *backend, e model.Probed) {
 		b.answeringSince = c.now
 	}
 	b.silence, b.burst, b.lastAnswer = trial{}, 0, c.now
-	if b.answeringSince != 0 && c.now.Sub(b.answeringSince) < linkSettles {
-		return
+	// One on this machine answers with the cable pulled too.
+	if !c.isHere(b) && (b.answeringSince == 0 || c.now.Sub(b.answeringSince) >= linkSettles) {
+		c.witnessSilence(b, e)
 	}
-	for _, other := range c.backends {
-		if !sameMachine(b, other) && other.silence.hear(b.address, e.Probe.Began, c.now) {
-			other.dialPrompted = c.now
+}
+
+func (c *Core) witnessSilence(witness *backend, e model.Probed) {
+	for _, b := range c.backends {
+		if !sameMachine(witness, b) && b.silence.hear(witness.address, e.Probe.Began, c.now) {
+			b.dialPrompted = c.now
 		}
 	}
+}
+
+// witnessSilenceLocally is for when only the apiserver on this machine answers.
+// If it has a quorum, this machine is not cut off.
+func (c *Core) witnessSilenceLocally() {
+	if c.aloneHere() && c.some(func(b *backend) bool { return b.last == model.Unanswered && b.silence.needsWitness() }) {
+		c.seekWitness(nil, false)
+	}
+}
+
+func (c *Core) aloneHere() bool {
+	return !c.some(func(b *backend) bool { return !c.isHere(b) && b.last != model.Unanswered })
 }
 
 func (c *Core) unanswered(b *backend, e model.Probed) {
@@ -97,7 +113,7 @@ func (c *Core) orderDials(b *backend) {
 		due = b.lastDial.Add(max(dialSpacing, b.roundTrip))
 	case b.unreachable() || b.silence.open():
 		due = b.lastDial.Add(c.budget.dialPause(c.absentPeriod(b)))
-	case c.some(func(o *backend) bool { return o.silence.needsWitness() && !sameMachine(o, b) }):
+	case !c.isHere(b) && c.some(func(o *backend) bool { return o.silence.needsWitness() && !sameMachine(o, b) }):
 		due = b.lastDial.Add(c.budget.dialPause(urgentPeriod))
 	default:
 		return
@@ -109,7 +125,11 @@ func (c *Core) orderDials(b *backend) {
 	if b.burst++; b.burst < dialsForSilence {
 		c.reached(c.now.Add(max(dialSpacing, b.roundTrip)))
 	}
-	c.order(b, model.Dial, max(dialTimeout, 4*b.roundTrip, c.patience(b)))
+	timeout := max(dialTimeout, 4*b.roundTrip)
+	if b.observed.row == silent {
+		timeout = max(timeout, readyzTimeout) // a link that has grown slow must not keep it out for good
+	}
+	c.order(b, model.Dial, timeout)
 }
 
 func (c *Core) absentPeriod(b *backend) time.Duration {
@@ -117,13 +137,4 @@ func (c *Core) absentPeriod(b *backend) time.Duration {
 		return urgentPeriod
 	}
 	return absentPeriod
-}
-
-// patience is for a backend that has never answered or has been given up on. A
-// link slower than dialTimeout must not keep it out for good.
-func (c *Core) patience(b *backend) time.Duration {
-	if b.roundTrip == 0 && !b.admitted || b.observed.row == silent {
-		return readyzTimeout
-	}
-	return 0
 }

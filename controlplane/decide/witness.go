@@ -2,6 +2,7 @@ package decide
 
 import (
 	"slices"
+	"time"
 
 	"github.com/apivip/apivip/controlplane/model"
 )
@@ -16,25 +17,40 @@ type sharedFailure struct {
 
 	lastPass   model.Instant // when the latest /readyz that passed began
 	lastQuorum model.Instant // when the latest quorum read succeeded
+	refusal    string        // why the latest one failed, through a backend that passes /readyz
 }
 
 // calm reports whether a soft eviction could go now.
 func (c *Core) calm() bool { return c.shared.since == 0 && c.reached(c.shared.pausedUntil) }
 
+func (c *Core) pause(d time.Duration) {
+	c.shared.pausedUntil = max(c.shared.pausedUntil, c.now.Add(min(d, longestPause)))
+}
+
 func (c *Core) watchForSharedFailure() {
-	if c.settled && !c.some((*backend).passing) {
+	if len(c.backends) > 0 && !c.some(func(b *backend) bool { return b.passing() || b.last == "" }) {
 		c.beginSharedFailure(c.now)
 	}
 	if c.shared.since != 0 {
 		c.seekWitness(nil, false) // only a quorum read shows that it is over
 	}
+	if c.shared.refusal != "" && c.some((*backend).passing) {
+		c.plan.Warnings = append(c.plan.Warnings, model.Warning{
+			Code:    "no-witness",
+			Message: "a quorum read gives " + c.shared.refusal + ", and without one few evictions can be proven",
+			Remedy:  "if this lasts, let the agent get the Service default/kubernetes",
+		})
+	}
 }
 
-// beginSharedFailure dates it from the last good news, as it may have begun
-// at any time between two probes.
+// beginSharedFailure dates it from the last good news, as it may have begun at
+// any time since. With none, it began before the agent did, and may be long.
 func (c *Core) beginSharedFailure(noticed model.Instant) {
-	if c.shared.since == 0 {
-		c.shared.since = min(noticed, max(c.shared.lastPass, c.shared.lastQuorum, c.started))
+	if s := &c.shared; s.since == 0 {
+		s.since = min(noticed, max(s.lastPass, s.lastQuorum))
+		if s.since == 0 {
+			s.since = c.started.Add(-longestPause)
+		}
 		c.dismissWitnesses()
 	}
 }
@@ -102,6 +118,9 @@ func (c *Core) read(b *backend, e model.Probed) {
 	if c.isLocal(b) {
 		c.author.readLocally(e, c.now)
 	}
+	if c.shared.refusal = ""; e.Result == model.Failed && b.passing() {
+		c.shared.refusal = e.Detail
+	}
 	switch e.Result {
 	case model.Passed:
 		c.sawQuorum(b, e)
@@ -119,8 +138,11 @@ func (c *Core) sawQuorum(witness *backend, e model.Probed) {
 	s := &c.shared
 	s.lastQuorum = c.now
 	if s.since != 0 {
-		s.pausedUntil = max(s.pausedUntil, c.now.Add(min(c.now.Sub(s.since), longestPause)))
+		c.pause(c.now.Sub(s.since))
 		s.since = 0
+	}
+	if c.aloneHere() && c.calm() {
+		c.witnessSilence(witness, e)
 	}
 
 	for _, b := range c.where(func(b *backend) bool { return !sameMachine(b, witness) }) {

@@ -1,0 +1,114 @@
+package decide_test
+
+import (
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/apivip/apivip/controlplane/model"
+)
+
+// check holds after every step of every core, in every test. It knows nothing of
+// the core's insides: only the events that went in, and the world as it is.
+func (n *node) check(plan model.Plan) {
+	fail := func(format string, args ...any) {
+		n.w.t.Helper()
+		n.w.t.Fatalf("%s at %s: "+format, append([]any{n.name, time.Duration(n.w.now) - time.Hour}, args...)...)
+	}
+	routed := func(backend netip.AddrPort) bool {
+		return slices.ContainsFunc(plan.Routes, func(r model.Route) bool { return slices.Contains(r.Node, backend) })
+	}
+	if plan.Wake <= n.w.now {
+		fail("it asks to be woken in the past")
+	}
+
+	// The map is not empty while last-known-good holds a backend of this cluster.
+	ours := slices.ContainsFunc(plan.Memory.Backends, func(r model.Remembered) bool { return !r.Foreign })
+	if ours && !slices.ContainsFunc(plan.Routes, func(r model.Route) bool { return len(r.Node) > 0 }) {
+		fail("the map is empty, though it remembers %+v", plan.Memory.Backends)
+	}
+
+	// Nothing leaves last-known-good before its time, in a step or in a restart.
+	for _, old := range n.memory.Backends {
+		kept := slices.ContainsFunc(plan.Memory.Backends, func(r model.Remembered) bool { return r.Address == old.Address })
+		if s := n.w.server(old.Address); !kept && (!s.faulty() || n.w.now.Sub(s.changed) < n.settings.ForgetAfter) {
+			fail("it forgot %s", s.name)
+		}
+	}
+
+	for _, order := range plan.Evictions {
+		s := n.w.server(order.Backend)
+		// Every reset has a witness newer than the first failure, and its target is out of the map.
+		if routed(order.Backend) || !n.record.witnessed(order) {
+			fail("%s is in the map, or has no witness: %+v", s.name, order)
+		}
+		// Shared failures, local stalls, duplicates and stale events reset nothing:
+		// a target has a fault of its own, or had one while the news was on its way.
+		sinceFault := n.w.now.Sub(max(s.changed, s.busyUntil))
+		if !s.faulty() && sinceFault > n.w.lag+3*time.Second {
+			fail("it evicts %s, which has been sound for %s: %+v", s.name, sinceFault, order)
+		}
+		// At most one backend is soft-evicted per window.
+		if order.Force == model.Soft && n.sockets[order.Backend] && !order.DryRun {
+			if since := n.w.now.Sub(n.record.lastSoft); since < time.Minute {
+				fail("a second soft eviction after %s", since)
+			}
+			n.record.lastSoft = n.w.now
+		}
+	}
+}
+
+// record is what one core has been told.
+type record struct {
+	probes   []sighting
+	reports  []model.Reported
+	lastSoft model.Instant
+}
+
+type sighting struct {
+	model.Probed
+	ended model.Instant
+}
+
+func (r *record) note(now model.Instant, event model.Event) {
+	switch e := event.(type) {
+	case model.Probed:
+		if !e.Probe.Check.OfEtcd() {
+			r.probes = append(r.probes, sighting{e, now})
+		}
+	case model.Reported:
+		r.reports = append(r.reports, e)
+	}
+}
+
+func (r *record) witnessed(order model.Eviction) bool {
+	if order.Witness == order.Backend {
+		return false
+	}
+	return slices.ContainsFunc(r.reports, func(e model.Reported) bool {
+		return e.Report.Address == order.Backend && e.Via == order.Witness && e.Delivery == model.Changed && e.Report.Health != model.Ready
+	}) || r.tried(order)
+}
+
+// tried looks for: the target fails, the witness succeeds, the target fails
+// again; all since the target's last pass.
+func (r *record) tried(order model.Eviction) bool {
+	var failed, witnessed, failedAgain model.Instant
+	for _, p := range r.probes {
+		ofTarget, passed := p.Probe.Backend == order.Backend, p.Result == model.Passed
+		switch {
+		case ofTarget && passed && p.Probe.Check == model.Readyz:
+			failed, witnessed, failedAgain = 0, 0, 0
+		case ofTarget && !passed && failed == 0:
+			failed = p.ended
+		case ofTarget && !passed && witnessed != 0 && p.Probe.Began >= witnessed:
+			failedAgain = p.ended
+		case p.Probe.Backend == order.Witness && failed != 0 && witnessed == 0 && p.Probe.Began >= failed:
+			answered := order.Force == model.Hard && p.Result != model.Unanswered && p.Result != model.Hung
+			if answered || passed && p.Probe.Check == model.Quorum {
+				witnessed = p.ended
+			}
+		}
+	}
+	return failedAgain != 0
+}

@@ -1,0 +1,243 @@
+package decide_test
+
+import (
+	"fmt"
+	"net/netip"
+	"time"
+
+	"github.com/apivip/apivip/controlplane/decide"
+	"github.com/apivip/apivip/controlplane/model"
+)
+
+var defaults = model.Settings{
+	Mode: model.Evict, Service: true, ServiceScope: model.ScopeAll, LoopbackPort: 7445, ForgetAfter: 24 * time.Hour,
+}
+
+// node is a machine with an agent: a real core, and modelled adapters.
+type node struct {
+	w        *world
+	name     string
+	beside   *server // for an author
+	settings model.Settings
+	seeds    []*server
+	noEtcdID bool // it has only the health port
+	idle     bool // no client's traffic shows silence
+	observe  func(model.Plan)
+
+	cutOff      bool
+	pausedUntil model.Instant
+
+	// These outlive the agent.
+	routes  []model.Route
+	memory  model.Memory
+	sockets map[netip.AddrPort]bool
+
+	*life
+}
+
+// life is one run of an agent.
+type life struct {
+	core    *decide.Core
+	plan    model.Plan
+	tickAt  model.Instant
+	lanes   [2]lane
+	written model.Report
+	record  record
+}
+
+func (w *world) addNode(name string, beside *server) *node {
+	n := &node{
+		w: w, name: name, beside: beside, settings: defaults, seeds: w.servers[:1],
+		sockets: map[netip.AddrPort]bool{}, observe: func(model.Plan) {},
+	}
+	w.nodes = append(w.nodes, n)
+	return n
+}
+
+// start starts the agent, in place of any that runs.
+func (n *node) start() {
+	start := decide.Start{Now: n.w.now, Seed: n.w.random.Uint64(), Settings: n.settings, Memory: n.memory, Adopted: n.routes}
+	if n.beside != nil {
+		start.Author, start.Incarnation = n.beside.name, fmt.Sprint(n.w.random.Uint32())
+	}
+	n.life, n.pausedUntil = &life{core: decide.New(start)}, 0
+	n.deliver(model.Tick{})
+	if n.beside != nil {
+		n.deliver(model.Located{Addresses: []netip.Addr{n.beside.address.Addr()}})
+	}
+	n.deliver(model.Nominated{Source: model.SourceSeed, Backends: addressesOf(n.seeds)})
+}
+
+// later does f after a time, unless this run of the agent has ended by then.
+func (n *node) later(d time.Duration, f func()) {
+	born := n.life
+	n.w.after(d, func() {
+		if n.life == born && born != nil {
+			f()
+		}
+	})
+}
+
+func (n *node) deliver(event model.Event) {
+	if n.life == nil {
+		return
+	}
+	if n.w.now < n.pausedUntil {
+		n.later(n.pausedUntil.Sub(n.w.now), func() { n.deliver(event) })
+		return
+	}
+	n.record.note(n.w.now, event)
+	plan := n.core.Step(n.w.now, event)
+	n.check(plan)
+	n.observe(plan)
+	n.carryOut(plan)
+}
+
+func (n *node) carryOut(plan model.Plan) {
+	n.plan, n.memory = plan, plan.Memory
+	if plan.Mode != model.Observe {
+		n.routes = plan.Routes
+	}
+	for _, backend := range n.serving() {
+		n.sockets[backend] = true
+	}
+	for _, order := range plan.Evictions {
+		done := model.Evicted{Eviction: order}
+		if n.sockets[order.Backend] && !order.DryRun {
+			done.Sockets, n.sockets[order.Backend] = 1, false
+		}
+		n.later(10*time.Millisecond, func() { n.deliver(done) })
+	}
+	for _, p := range plan.Probes {
+		n.probe(p)
+	}
+	n.moveLanes(plan.Watches)
+	if report := plan.Heartbeat.Report; report.Sequence != 0 && report != n.written {
+		n.written = report
+		n.write(report)
+	}
+
+	if wake := plan.Wake; n.tickAt <= n.w.now || wake < n.tickAt {
+		n.tickAt = wake
+		n.later(wake.Sub(n.w.now), func() {
+			if n.tickAt == wake {
+				n.deliver(model.Tick{})
+			}
+		})
+	}
+}
+
+// serving returns where 127.0.0.1:7445 leads.
+func (n *node) serving() []netip.AddrPort {
+	for _, route := range n.routes {
+		if route.Kind == model.LoopbackVIP {
+			return route.Node
+		}
+	}
+	return nil
+}
+
+func (n *node) reaches(s *server) bool {
+	isolated := n.cutOff || n.beside != nil && n.beside.fault == unplugged
+	return s == n.beside || !isolated && s.fault != unplugged
+}
+
+func (n *node) hint(after time.Duration, s *server, sign model.Sign) {
+	n.later(after, func() { n.deliver(model.Hinted{Backend: s.address, Sign: sign}) })
+}
+
+// hintSilence is a client's retransmission, and later the held connection's end.
+func (n *node) hintSilence(servers ...*server) {
+	for _, s := range servers {
+		if !n.idle {
+			n.hint(200*time.Millisecond, s, model.Retransmitted)
+		}
+		n.hint(2500*time.Millisecond, s, model.Disturbed)
+	}
+}
+
+func (n *node) probe(p model.Probe) {
+	if p.Check == model.Readyz || p.Check == model.Quorum {
+		n.w.requests[int(time.Duration(n.w.now)/time.Second)]++
+	}
+	finish := func(after time.Duration, result model.Result) {
+		took := n.w.now.Add(after).Sub(p.Began)
+		n.later(after, func() { n.deliver(model.Probed{Probe: p, Result: result, Detail: string(result), Took: took}) })
+	}
+	every, timedOut := 20*time.Millisecond, model.Hung
+	if p.Check == model.Dial {
+		every, timedOut = time.Second, model.Unanswered // a SYN is sent again after a second
+	}
+	stale := n.w.random.IntN(2) == 0
+
+	var try func()
+	try = func() {
+		left := p.Began.Add(p.Timeout).Sub(n.w.now)
+		if result := n.answer(p, stale); result != "" {
+			finish(n.w.hop(), result)
+		} else if left <= every {
+			finish(left, timedOut)
+		} else {
+			n.later(every, try)
+		}
+	}
+	try()
+}
+
+// answer returns what a probe gets at this moment, or nothing if it has to wait.
+func (n *node) answer(p model.Probe, stale bool) model.Result {
+	w := n.w
+	if p.Check.OfEtcd() {
+		return n.answerEtcd(p.Check)
+	}
+	s := w.server(p.Backend)
+	switch {
+	case !n.reaches(s) || p.Check == model.Dial && w.random.Float64() < w.loss:
+		return ""
+	case s.fault == killed:
+		return model.Refused
+	case p.Check == model.Dial:
+		return model.Passed
+	case s.fault == foreign:
+		return model.Foreign
+	case s.fault == frozen || w.now < s.busyUntil:
+		return ""
+	case s.fault == withdrawn || w.credentialsBad:
+		return model.Unauthorized
+	case s.fault == terminating && p.Check == model.Readyz:
+		return model.ShuttingDown
+	case w.works(s):
+		return model.Passed
+	case p.Check == model.Quorum:
+		return ""
+	case stale && w.now.Sub(s.changed) < 2*time.Second:
+		return model.Passed // from the cache, while another caller's check hangs
+	case w.now.Sub(p.Began) >= 2*time.Second:
+		return model.Failed
+	}
+	return ""
+}
+
+func (n *node) answerEtcd(check model.Check) model.Result {
+	switch s := n.beside; {
+	case check == model.EtcdMembership && n.noEtcdID:
+		return model.Inconclusive
+	case check == model.EtcdMembership && s.fault == memberRemoved:
+		return model.Absent
+	case check == model.EtcdMembership:
+		return model.Passed
+	case s.fault == memberRemoved || s.fault == etcdStopped:
+		return model.Refused
+	case s.fault == etcdCutOff || s.fault == unplugged || n.w.sharesFailure(s):
+		return ""
+	}
+	return model.Passed
+}
+
+func addressesOf(servers []*server) []netip.AddrPort {
+	var addresses []netip.AddrPort
+	for _, s := range servers {
+		addresses = append(addresses, s.address)
+	}
+	return addresses
+}

@@ -1,0 +1,111 @@
+package decide_test
+
+import (
+	"fmt"
+	"net/netip"
+	"testing"
+	"time"
+
+	"github.com/apivip/apivip/controlplane/decide"
+	"github.com/apivip/apivip/controlplane/model"
+)
+
+// settle gives a new core some events, passes all of its probes for a few
+// seconds, and returns its last plan.
+func settle(settings model.Settings, events ...model.Event) (plan model.Plan) {
+	now := model.Instant(time.Second)
+	core := decide.New(decide.Start{Now: now, Settings: settings})
+	for end := now.Add(4 * time.Second); now < end; {
+		if len(events) == 0 {
+			now, events = plan.Wake, []model.Event{model.Tick{}}
+		}
+		plan, events = core.Step(now, events[0]), events[1:]
+		for _, p := range plan.Probes {
+			events = append(events, model.Probed{Probe: p, Result: model.Passed})
+		}
+	}
+	return plan
+}
+
+func named(source model.Source, addresses ...string) model.Nominated {
+	event := model.Nominated{Source: source}
+	for _, a := range addresses {
+		event.Backends = append(event.Backends, netip.MustParseAddrPort(a))
+	}
+	return event
+}
+
+func machine(name string, ips ...string) model.Machines {
+	m := model.Machine{Name: name}
+	for _, ip := range ips {
+		m.Addresses = append(m.Addresses, netip.MustParseAddr(ip))
+	}
+	return model.Machines{Source: model.SourceNode, Nodes: []model.Machine{m}}
+}
+
+func TestRoutes(t *testing.T) {
+	found := model.ServiceFound{Addresses: []netip.AddrPort{service}}
+	hostOnly := defaults
+	hostOnly.ServiceScope, hostOnly.LoopbackPort = model.ScopeHost, 0
+	extra := defaults
+	extra.Service, extra.LoopbackPort, extra.ExtraVIPs = false, 0, named("", "192.0.2.100:6443").Backends
+
+	for name, tc := range map[string]struct {
+		settings model.Settings
+		events   []model.Event
+		want     string
+	}{
+		"a Node is one backend in each family, at the slice's port": {
+			defaults, []model.Event{machine("a", "192.0.2.1", "192.0.2.2", "2001:db8::1"), named(model.SourceEndpoints, "192.0.2.2:8443")},
+			"[{127.0.0.1:7445 loopback [192.0.2.2:8443] []} {[::1]:7445 loopback [[2001:db8::1]:8443] []}]",
+		},
+		"a guessed address yields to the one that is listed later": {
+			defaults, []model.Event{
+				named(model.SourceEndpoints, "192.0.2.9:6443"), machine("a", "192.0.2.1", "192.0.2.2"),
+				named(model.SourceEndpoints, "192.0.2.9:6443", "192.0.2.2:6443"),
+			},
+			"[{127.0.0.1:7445 loopback [192.0.2.2:6443 192.0.2.9:6443] []} {[::1]:7445 loopback [192.0.2.2:6443 192.0.2.9:6443] []}]",
+		},
+		"an IPv6 cluster leaves 127.0.0.1 alone": {
+			defaults, []model.Event{named(model.SourceEndpoints, "[2001:db8::1]:6443")},
+			"[{127.0.0.1:7445 loopback [] []} {[::1]:7445 loopback [[2001:db8::1]:6443] []}]",
+		},
+		"a VIP is never a backend, and a pod never gets one on loopback": {
+			defaults, []model.Event{named(model.SourceSeed, service.String(), "127.0.0.1:7445", "127.0.0.1:6443"), found},
+			"[{198.51.100.1:443 service [127.0.0.1:6443] []} {127.0.0.1:7445 loopback [127.0.0.1:6443] []} {[::1]:7445 loopback [127.0.0.1:6443] []}]",
+		},
+		"scope host": {
+			hostOnly, []model.Event{found, named(model.SourceEndpoints, "192.0.2.1:6443", "0.0.0.0:6443")},
+			"[{198.51.100.1:443 service [192.0.2.1:6443] []}]",
+		},
+		"the old load balancer's address": {
+			extra, []model.Event{found, named(model.SourceSeed, "192.0.2.100:6443"), named(model.SourceEndpoints, "192.0.2.1:6443")},
+			"[{192.0.2.100:6443 extra [192.0.2.1:6443] [192.0.2.1:6443]}]",
+		},
+	} {
+		if got := fmt.Sprint(settle(tc.settings, tc.events...).Routes); got != tc.want {
+			t.Errorf("%s:\n got %s\nwant %s", name, got, tc.want)
+		}
+	}
+}
+
+func TestWithNoBackendTheWatchesGoThroughKubeProxy(t *testing.T) {
+	plan := settle(defaults, named(model.SourceSeed, service.String()), model.ServiceFound{Addresses: []netip.AddrPort{service}})
+	if plan.Watches.Via[0] != service {
+		t.Errorf("the watches go through %s, want %s", plan.Watches.Via[0], service)
+	}
+}
+
+func TestTooManyBackendsAreCutAndNamed(t *testing.T) {
+	var many []string
+	for i := range 300 {
+		many = append(many, fmt.Sprintf("192.0.2.1:%d", 1000+i))
+	}
+	plan := settle(defaults, named(model.SourceEndpoints, many...))
+	if got := len(plan.Routes[0].Node); got != model.MaxBackends {
+		t.Errorf("the map has %d backends, want %d", got, model.MaxBackends)
+	}
+	if len(plan.Warnings) != 2 || plan.Warnings[0].Code != "too-many-backends" || plan.Warnings[1].Code != "too-many-addresses" {
+		t.Errorf("the warnings are %+v", plan.Warnings)
+	}
+}

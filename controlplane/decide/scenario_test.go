@@ -1,0 +1,255 @@
+package decide_test
+
+import (
+	"cmp"
+	"flag"
+	"fmt"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	gocmp "github.com/google/go-cmp/cmp"
+
+	"github.com/apivip/apivip/controlplane/model"
+)
+
+var update = flag.Bool("update", false, "rewrite the output in testdata, to be reviewed")
+
+// Each file in testdata is an outage. Its plain lines are commands, and the
+// indented ones are what one worker then does, timed from the last command
+// other than wait.
+func TestScenarios(t *testing.T) {
+	files, err := filepath.Glob("testdata/*.txt")
+	if err != nil || len(files) == 0 {
+		t.Fatalf("no scenarios: %v", err)
+	}
+	for _, file := range files {
+		t.Run(filepath.Base(file), func(t *testing.T) {
+			t.Parallel()
+			want, err := os.ReadFile(file)
+			if err != nil {
+				t.Fatal(err)
+			}
+			got := play(t, string(want))
+			if *update {
+				err = os.WriteFile(file, []byte(got), 0o644)
+			} else if diff := gocmp.Diff(string(want), got); diff != "" {
+				t.Errorf("(-want +got); if that is right, run with -update:\n%s", diff)
+			}
+			if err != nil {
+				t.Fatal(err)
+			}
+		})
+	}
+}
+
+type player struct {
+	*world
+	worker *node
+	out    strings.Builder
+	quiet  bool
+	mark   model.Instant
+
+	lastMap, lastWarnings string
+}
+
+func play(t *testing.T, script string) string {
+	p := &player{world: newWorld(t, 1)}
+	p.trace = func(format string, args ...any) {
+		if !p.quiet {
+			line := strings.TrimSpace(fmt.Sprintf(format, args...))
+			for _, s := range p.servers {
+				line = strings.ReplaceAll(line, s.address.String(), s.name)
+			}
+			fmt.Fprintf(&p.out, "  %7.2fs  %s\n", p.now.Sub(p.mark).Seconds(), line)
+		}
+	}
+	for line := range strings.Lines(script) {
+		if strings.HasPrefix(line, " ") {
+			continue
+		}
+		p.out.WriteString(line)
+		if words := strings.Fields(line); len(words) > 0 && words[0] != "#" {
+			if words[0] != "wait" {
+				p.mark = p.now
+			}
+			p.do(words[0], words[1:])
+		}
+	}
+	return p.out.String()
+}
+
+func (p *player) do(command string, args []string) {
+	if slices.Contains(faults, fault(command)) {
+		for _, s := range p.named(args) {
+			p.set(s, fault(command))
+		}
+		return
+	}
+	switch command {
+	case "servers": // and a worker, not yet started
+		for _, name := range args {
+			p.join(name)
+		}
+		p.worker = p.addNode("worker", nil)
+		p.worker.observe = p.observe
+	case "heartbeats":
+		for _, s := range p.servers {
+			p.addNode(s.name, s).noEtcdID = slices.Contains(args, "health-port-only")
+		}
+	case "external-etcd":
+		for _, s := range p.servers {
+			s.external = true
+		}
+	case "outsider": // a server that no source in the cluster names
+		p.addServer(args[0])
+	case "seeds":
+		p.worker.seeds = p.named(args)
+	case "beside": // the worker is this server's machine
+		p.worker.beside = p.named(args)[0]
+	case "idle":
+		p.worker.idle = true
+	case "forget-after":
+		p.worker.settings.ForgetAfter = p.duration(args[0])
+	case "mode":
+		p.worker.settings.Mode = model.Mode(args[0])
+		p.worker.deliver(model.Configured{Settings: p.worker.settings})
+	case "start": // everything, and let it settle in silence
+		p.quiet = true
+		for _, n := range p.nodes {
+			n.start()
+		}
+		p.run(70 * time.Second)
+		p.quiet = false
+	case "wait":
+		p.run(p.duration(args[0]))
+	default:
+		p.disturb(command, args)
+	}
+}
+
+func (p *player) disturb(command string, args []string) {
+	switch command {
+	case "mend":
+		for _, s := range p.named(args) {
+			p.set(s, none)
+		}
+	case "join":
+		p.join(args[0])
+	case "slice":
+		p.listed = p.named(args)
+	case "delete-nodes":
+		for _, s := range p.named(args) {
+			s.hasNode = false
+		}
+	case "drain":
+		p.named(args)[0].drain = "apivip.io/drain"
+	case "overload":
+		for _, s := range p.named(args[1:]) {
+			s.busyUntil = p.now.Add(p.duration(args[0]))
+		}
+	case "lose-quorum": // for a time; the servers named then need so much longer
+		p.loseQuorum(p.duration(args[0]), 0)
+		for pair := range slices.Chunk(args[1:], 2) {
+			p.named(pair[:1])[0].behindTil = p.noQuorumUntil.Add(p.duration(pair[1]))
+		}
+	case "credentials":
+		p.credentialsBad = args[0] == "expire"
+	case "lose-dials":
+		p.loss, _ = strconv.ParseFloat(args[0], 64)
+		for i := range 300 {
+			p.worker.hint(time.Duration(i)*200*time.Millisecond, p.servers[i%len(p.servers)], model.Retransmitted)
+		}
+	case "stop-agents":
+		for _, n := range p.nodes[1:] {
+			n.life = nil
+		}
+	case "worker":
+		p.disturbWorker(args)
+	default:
+		p.t.Fatalf("unknown command %q", command)
+	}
+	p.announce()
+}
+
+func (p *player) disturbWorker(args []string) {
+	switch n := p.worker; args[0] {
+	case "pauses":
+		n.pausedUntil = p.now.Add(p.duration(args[1]))
+	case "unplugged":
+		n.cutOff = true
+		n.hintSilence(p.servers...)
+	case "plugged":
+		n.cutOff = false
+	case "loses-state":
+		n.memory = model.Memory{}
+		n.start()
+	case "reboots":
+		n.routes, p.lastMap = nil, ""
+		n.start()
+	case "starts", "restarts":
+		n.start()
+	default:
+		p.t.Fatalf("the worker cannot do %q", args[0])
+	}
+}
+
+func (p *player) observe(plan model.Plan) {
+	for _, change := range plan.Changes {
+		if change.From != "" { // not the news that it is known
+			p.trace("%s is %s: %s", change.Backend, cmp.Or(string(change.To), "forgotten"), change.Reason)
+		}
+	}
+	if text := describeMap(plan.Routes); text != p.lastMap {
+		p.lastMap = text
+		p.trace("map: %s", text)
+	}
+	for _, order := range plan.Evictions {
+		verb := map[bool]string{false: "RESET", true: "would reset"}[order.DryRun]
+		p.trace("%s %s: %s, witness %s", verb, order.Backend, order.Force, order.Witness)
+	}
+	var codes []string
+	for _, warning := range plan.Warnings {
+		codes = append(codes, warning.Code)
+	}
+	if text := strings.Join(codes, " "); text != p.lastWarnings {
+		p.lastWarnings = text
+		p.trace("warnings: %s", cmp.Or(text, "none"))
+	}
+}
+
+func describeMap(routes []model.Route) string {
+	names := func(backends []netip.AddrPort) string {
+		return cmp.Or(strings.Trim(fmt.Sprint(backends), "[]"), "empty")
+	}
+	first := routes[0]
+	if first.Kind == model.ServiceVIP && !slices.Equal(first.Pods, first.Node) {
+		return names(first.Node) + "; for pods: " + names(first.Pods)
+	}
+	return names(first.Node)
+}
+
+func (p *player) named(names []string) []*server {
+	var servers []*server
+	for _, name := range names {
+		i := slices.IndexFunc(p.servers, func(s *server) bool { return s.name == name })
+		if i < 0 {
+			p.t.Fatalf("there is no server %q", name)
+		}
+		servers = append(servers, p.servers[i])
+	}
+	return servers
+}
+
+func (p *player) duration(text string) time.Duration {
+	d, err := time.ParseDuration(text)
+	if err != nil {
+		p.t.Fatal(err)
+	}
+	return d
+}

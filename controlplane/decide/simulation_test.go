@@ -1,0 +1,186 @@
+package decide_test
+
+import (
+	"flag"
+	"fmt"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/apivip/apivip/controlplane/model"
+)
+
+var histories = flag.Uint64("histories", 20, "how many seeded histories to simulate")
+
+// Each history is a few minutes of random trouble, under the invariants of
+// check. Then it ends, with at most one server left broken, and every node must
+// come to the right conclusion.
+func TestRandomHistories(t *testing.T) {
+	for seed := range *histories {
+		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
+			t.Parallel()
+			w := newWorld(t, seed)
+			w.trace = func(format string, args ...any) {
+				if *histories == seed+1 { // so that -histories=N+1 -v tells the story of seed N
+					t.Logf("%s "+format, append([]any{time.Duration(w.now) - time.Hour}, args...)...)
+				}
+			}
+			w.populate()
+			w.run(10 * time.Second)
+			for range 12 {
+				w.misfortune()
+				w.run(w.upTo(20 * time.Second))
+			}
+			w.wantRecovery()
+		})
+	}
+}
+
+func pick[T any](w *world, items []T) T { return items[w.random.IntN(len(items))] }
+
+func (w *world) populate() {
+	w.lag = pick(w, []time.Duration{0, 0, 2 * time.Second})
+	w.loss = pick(w, []float64{0, 0.1})
+	heartbeats, external := w.random.IntN(4) > 0, w.random.IntN(4) == 0
+	for i := range pick(w, []int{2, 3, 3, 5}) {
+		s := w.join(string(rune('a' + i)))
+		s.external = external
+		if heartbeats {
+			w.addNode("the agent on "+s.name, s).noEtcdID = w.random.IntN(3) == 0
+		}
+	}
+	w.addNode("the busy worker", nil)
+	w.addNode("the idle worker", nil).idle = true
+	for _, n := range w.nodes {
+		n.start()
+	}
+}
+
+func (w *world) misfortune() {
+	s, n, d := pick(w, w.servers), pick(w, w.nodes), w.upTo(30*time.Second)
+	switch w.random.IntN(13) {
+	case 0, 1, 2:
+		f := pick(w, faults)
+		w.trace("%s %s", f, s.name)
+		w.set(s, f)
+	case 3, 4:
+		if s.fault != none {
+			w.trace("mend %s", s.name)
+			w.set(s, none)
+		}
+	case 5:
+		w.trace("an election")
+		w.loseQuorum(time.Second+w.upTo(time.Second), 50*time.Millisecond)
+	case 6:
+		w.trace("no quorum for %s", d+15*time.Second)
+		w.loseQuorum(d+15*time.Second, 5*time.Second)
+	case 7:
+		w.trace("%s is overloaded for %s", s.name, d)
+		s.busyUntil = max(s.busyUntil, w.now.Add(d))
+	case 8:
+		w.trace("%s is paused for %s", n.name, d)
+		n.pausedUntil = max(n.pausedUntil, w.now.Add(d))
+	case 9:
+		if n.beside == nil && !n.cutOff {
+			w.trace("%s is cut off for %s", n.name, d)
+			n.cutOff = true
+			n.hintSilence(w.servers...)
+			w.after(d, func() { n.cutOff = false })
+		}
+	case 10:
+		w.trace("%s restarts", n.name)
+		if w.random.IntN(2) == 0 {
+			n.routes = nil // a reboot
+		}
+		n.start()
+	case 11:
+		w.trace("%s hears old reports again", n.name)
+		for _, e := range slices.Clone(n.record.reports) {
+			if w.random.IntN(2) == 0 {
+				n.deliver(e)
+			}
+		}
+	case 12:
+		w.listed = w.servers[:w.random.IntN(len(w.servers)+1)]
+		w.trace("the slice lists %d", len(w.listed))
+		w.announce()
+	}
+}
+
+// After any history, a healthy backend becomes active, and a dead one with a
+// healthy peer is reset, within a bound.
+func (w *world) wantRecovery() {
+	// What is under way, a pause after it, a soft window, and the longest wait for a reset.
+	const bound = (50 + 30 + 60 + 90) * time.Second
+	broken := pick(w, w.servers)
+	for _, s := range w.servers {
+		if s != broken && s.fault != none {
+			w.set(s, none)
+		}
+	}
+	w.trace("all is mended but %s: %q", broken.name, broken.fault)
+
+	var wrong string
+	for waited := time.Duration(0); waited < bound; waited += 5 * time.Second {
+		w.run(5 * time.Second)
+		if wrong = w.misjudgement(); wrong == "" {
+			return
+		}
+	}
+	w.t.Fatalf("after %s, %s", bound, wrong)
+}
+
+func (w *world) misjudgement() string {
+	for _, n := range w.nodes {
+		for _, s := range w.servers {
+			i := slices.IndexFunc(n.plan.Backends, func(b model.Backend) bool { return b.Address == s.address })
+			switch {
+			case n.beside != nil && n.beside.fault == unplugged:
+			case i < 0:
+				return fmt.Sprintf("%s does not know %s", n.name, s.name)
+			case !s.faulty() && (n.plan.Backends[i].State != model.Active || !slices.Contains(n.serving(), s.address)):
+				return fmt.Sprintf("%s does not use %s: %+v", n.name, s.name, n.plan.Backends[i])
+			case s.faulty() && n.sockets[s.address]:
+				return fmt.Sprintf("%s has sockets on %s (%s): %+v", n.name, s.name, s.fault, n.plan.Backends[i])
+			}
+		}
+	}
+	return ""
+}
+
+var crowd = flag.Int("crowd", 600, "how many nodes TestRequestBudget simulates")
+
+// However many agents there are, and whatever they all see at once, their probes
+// stay within their share of 500 requests a second.
+func TestRequestBudget(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, 1)
+	w.size = *crowd
+	round := time.Duration(*crowd) * 4 * time.Second / 350
+	a, b, c := w.join("a"), w.join("b"), w.join("c")
+	for i := range *crowd {
+		n := w.addNode(fmt.Sprint("worker ", i), nil)
+		w.after(w.upTo(round), n.start)
+	}
+	w.run(round + 6*time.Second)
+	clear(w.requests)
+
+	w.set(a, memberRemoved)
+	w.run(2*round + 15*time.Second)
+	if wrong := w.misjudgement(); wrong != "" {
+		t.Fatal(wrong)
+	}
+	w.set(a, none)
+	b.busyUntil = w.now.Add(10 * time.Second)
+	w.set(c, killed)
+	w.run(10 * time.Second)
+
+	busiest := 0
+	for _, n := range w.requests {
+		busiest = max(busiest, n)
+	}
+	t.Logf("%d agents sent at most %d probes in a second", *crowd, busiest)
+	if busiest > 420 || busiest < 200 {
+		t.Errorf("got %d probes in the busiest second, want about 350", busiest)
+	}
+}

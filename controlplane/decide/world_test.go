@@ -1,0 +1,192 @@
+package decide_test
+
+import (
+	"container/heap"
+	"fmt"
+	"math/rand/v2"
+	"net/netip"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/apivip/apivip/controlplane/model"
+)
+
+// world is a modelled control plane with nodes around it, on a clock of its
+// own. It behaves as the real one was measured to, at its most misleading.
+type world struct {
+	t      *testing.T
+	random *rand.Rand
+	now    model.Instant
+	agenda agenda
+	trace  func(format string, args ...any)
+
+	servers []*server
+	nodes   []*node
+	size    int // of the cluster, as the API tells it
+
+	listed         []*server // the EndpointSlice
+	leases         map[string]model.Report
+	noQuorumUntil  model.Instant
+	credentialsBad bool
+	loss           float64       // of dials
+	lag            time.Duration // the most by which a watch is late
+
+	requests map[int]int // probes that are requests, by second
+}
+
+// fault is what is wrong with one server, and with it alone.
+type fault string
+
+const (
+	none          fault = ""
+	killed        fault = "kill"
+	terminating   fault = "terminate"
+	frozen        fault = "freeze"
+	unplugged     fault = "unplug"
+	withdrawn     fault = "withdraw" // answers 401
+	foreign       fault = "reuse"    // another cluster has the address
+	memberRemoved fault = "remove-member"
+	etcdStopped   fault = "stop-etcd"
+	etcdCutOff    fault = "cut-off-etcd"
+)
+
+var faults = []fault{killed, terminating, frozen, unplugged, withdrawn, foreign, memberRemoved, etcdStopped, etcdCutOff}
+
+type server struct {
+	name     string
+	address  netip.AddrPort
+	hasNode  bool
+	drain    string
+	external bool // its apiserver has other etcd members too
+
+	fault     fault
+	changed   model.Instant // when the fault began or ended
+	behindTil model.Instant // it is slow to return from a shared failure
+	busyUntil model.Instant // overloaded: it hangs
+}
+
+var service = netip.MustParseAddrPort("198.51.100.1:443")
+
+func newWorld(t *testing.T, seed uint64) *world {
+	return &world{
+		t: t, random: rand.New(rand.NewPCG(seed, 1)), now: model.Instant(time.Hour), size: 10,
+		trace: func(string, ...any) {}, leases: map[string]model.Report{}, requests: map[int]int{},
+	}
+}
+
+func (w *world) addServer(name string) *server {
+	s := &server{name: name, address: netip.MustParseAddrPort(fmt.Sprintf("192.0.2.%d:6443", len(w.servers)+1))}
+	w.servers = append(w.servers, s)
+	return s
+}
+
+// join adds a server that the cluster knows of.
+func (w *world) join(name string) *server {
+	s := w.addServer(name)
+	s.hasNode, w.listed = true, append(w.listed, s)
+	w.announce()
+	return s
+}
+
+func (w *world) server(address netip.AddrPort) *server {
+	if i := slices.IndexFunc(w.servers, func(s *server) bool { return s.address == address }); i >= 0 {
+		return w.servers[i]
+	}
+	return &server{name: address.String(), fault: unplugged}
+}
+
+// set changes a server's fault, and gives the hints that real sockets would.
+func (w *world) set(s *server, f fault) {
+	s.fault, s.changed = f, w.now
+	for _, n := range w.nodes {
+		switch {
+		case f == killed || f == foreign:
+			n.hint(w.hop(), s, model.Disturbed)
+		case f == unplugged:
+			n.hintSilence(s)
+		case n.beside == s && (f == memberRemoved || f == etcdStopped):
+			w.after(30*time.Millisecond, func() { n.deliver(model.Hinted{Sign: model.EtcdClosed}) })
+		}
+		if f == unplugged && n.beside == s {
+			n.hintSilence(w.servers...)
+		}
+	}
+}
+
+func (s *server) etcdFault() bool {
+	return s.fault == memberRemoved || s.fault == etcdStopped || s.fault == etcdCutOff
+}
+
+// faulty reports whether the apiserver is of no use, through its own fault.
+func (s *server) faulty() bool { return s.fault != none && (!s.external || !s.etcdFault()) }
+
+// sharesFailure reports whether a server that is sound cannot reach a quorum.
+func (w *world) sharesFailure(s *server) bool { return w.now < max(w.noQuorumUntil, s.behindTil) }
+
+// works reports whether a server answers a quorum read.
+func (w *world) works(s *server) bool {
+	return (!s.faulty() || s.fault == terminating) && !w.sharesFailure(s) && w.now >= s.busyUntil
+}
+
+// loseQuorum stops all servers for a time. Each needs up to stagger more to return.
+func (w *world) loseQuorum(d, stagger time.Duration) {
+	w.noQuorumUntil = w.now.Add(d)
+	for _, s := range w.servers {
+		s.behindTil = w.noQuorumUntil.Add(w.upTo(stagger))
+	}
+}
+
+// announce tells every watch that some object has changed.
+func (w *world) announce() {
+	for _, n := range w.nodes {
+		n.sync()
+	}
+}
+
+func (w *world) hop() time.Duration { return time.Millisecond + w.upTo(4*time.Millisecond) }
+
+func (w *world) upTo(d time.Duration) time.Duration {
+	return time.Duration(w.random.Int64N(int64(d) + 1))
+}
+
+func (w *world) after(d time.Duration, f func()) {
+	w.agenda.added++
+	heap.Push(&w.agenda, appointment{w.now.Add(d), w.agenda.added, f})
+}
+
+func (w *world) run(d time.Duration) {
+	end := w.now.Add(d)
+	for w.agenda.Len() > 0 && w.agenda.items[0].at <= end {
+		next := heap.Pop(&w.agenda).(appointment)
+		w.now = next.at
+		next.do()
+	}
+	w.now = end
+}
+
+type appointment struct {
+	at    model.Instant
+	order int
+	do    func()
+}
+
+type agenda struct {
+	items []appointment
+	added int
+}
+
+func (a *agenda) Len() int      { return len(a.items) }
+func (a *agenda) Swap(i, j int) { a.items[i], a.items[j] = a.items[j], a.items[i] }
+func (a *agenda) Push(x any)    { a.items = append(a.items, x.(appointment)) }
+
+func (a *agenda) Less(i, j int) bool {
+	x, y := a.items[i], a.items[j]
+	return x.at < y.at || x.at == y.at && x.order < y.order
+}
+
+func (a *agenda) Pop() any {
+	last := a.items[len(a.items)-1]
+	a.items = a.items[:len(a.items)-1]
+	return last
+}
