@@ -76,7 +76,7 @@ func removePins(dir string) error {
 func detach(pin string) error {
 	pinned, err := link.LoadPinnedLink(pin, nil)
 	if err != nil {
-		return nil //nolint:nilerr // a map, which has nothing to detach
+		return nil // a map, which has nothing to detach
 	}
 	defer pinned.Close()
 	return pinned.Detach()

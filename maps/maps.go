@@ -4,6 +4,7 @@ package maps
 
 import (
 	"net/netip"
+	"sync"
 
 	"github.com/apivip/apivip/bpf"
 )
@@ -21,13 +22,20 @@ const (
 // Maps is one node's set of maps. It is safe for concurrent use.
 type Maps struct {
 	raw bpf.ApivipMaps
+	// closing lets Bypass run during Close: net/http's dials outlive their
+	// requests, and nobody can wait for them.
+	closing sync.RWMutex
 }
 
 // New takes ownership of loaded maps.
 func New(raw bpf.ApivipMaps) *Maps { return &Maps{raw: raw} }
 
 // Close gives up the descriptors. Pinned maps stay as they are.
-func (m *Maps) Close() error { return m.raw.Close() }
+func (m *Maps) Close() error {
+	m.closing.Lock()
+	defer m.closing.Unlock()
+	return m.raw.Close()
+}
 
 // only is the key of a map with a single entry.
 const only = uint32(0)

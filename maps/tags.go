@@ -29,6 +29,8 @@ type Tag struct {
 // Bypass exempts a socket from translation. Call it before connecting to
 // backend, under whose name the socket's retransmissions are then reported.
 func (m *Maps) Bypass(fd int, backend netip.AddrPort) error {
+	m.closing.RLock()
+	defer m.closing.RUnlock()
 	tag := bpf.ApivipTag{State: bpf.ApivipTagStateTAG_BYPASS, Backend: encodeEndpoint(backend)}
 	if err := m.raw.ApivipTags.Put(int32(fd), tag); err != nil {
 		return fmt.Errorf("exempt a socket from the VIPs: %w", err)

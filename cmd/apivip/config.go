@@ -1,11 +1,14 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
+	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/apivip/apivip/controlplane/config"
+	"github.com/apivip/apivip/controlplane/status"
 )
 
 func configCommand() *cobra.Command {
@@ -18,7 +21,7 @@ func configCommand() *cobra.Command {
 	cmd.AddCommand(&cobra.Command{
 		Use:   "check FILE",
 		Short: "Check a config file, and show what it means",
-		Args:  cobra.ExactArgs(1),
+		Args:  takes(1, "one FILE"),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			cfg, err := config.Load(args[0])
 			if err != nil {
@@ -35,6 +38,7 @@ func configCommand() *cobra.Command {
 			fmt.Fprintf(out, "  Service VIP:   %s\n", service)
 			fmt.Fprintf(out, "  loopback VIPs: %v\n", s.Loopback())
 			fmt.Fprintf(out, "  extra VIPs:    %v\n", s.ExtraVIPs)
+			fmt.Fprintf(out, "  local etcd:    %s\n", status.Printable(describeEtcd(cfg.Etcd)))
 			fmt.Fprintf(out, "  forget after:  %s\n", s.ForgetAfter)
 			for _, ignored := range cfg.Ignored {
 				fmt.Fprintf(out, "This release ignores %s.\n", ignored)
@@ -43,4 +47,11 @@ func configCommand() *cobra.Command {
 		},
 	})
 	return cmd
+}
+
+func describeEtcd(etcd config.Etcd) string {
+	if etcd == (config.Etcd{}) {
+		return "found by itself"
+	}
+	return strings.TrimSpace(strings.Join([]string{cmp.Or(etcd.Endpoint, "the usual port"), etcd.CAFile, etcd.CertFile, etcd.KeyFile}, " "))
 }

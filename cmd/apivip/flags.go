@@ -2,6 +2,7 @@ package main
 
 import (
 	"errors"
+	"fmt"
 	"path/filepath"
 
 	"github.com/spf13/cobra"
@@ -30,6 +31,16 @@ func listenFlag(cmd *cobra.Command, target *string) {
 func directoryFlag(cmd *cobra.Command, target *string, name, value, usage string) {
 	*target = value
 	cmd.Flags().Var((*directory)(target), name, usage)
+}
+
+// takes checks the number of arguments, and says what they should be.
+func takes(count int, what string) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		if len(args) != count {
+			return fmt.Errorf("`%s` takes %s", cmd.CommandPath(), what)
+		}
+		return nil
+	}
 }
 
 // directory is a flag that holds a clean, absolute path.

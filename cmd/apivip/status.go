@@ -78,7 +78,7 @@ func (o statusOptions) follow(ctx context.Context, out, errOut io.Writer) error 
 	for {
 		report, err := o.fetch(ctx)
 		if ctx.Err() != nil {
-			return nil
+			return nil //nolint:nilerr // Ctrl-C is how a watch ends
 		}
 		var current bytes.Buffer
 		if err != nil {

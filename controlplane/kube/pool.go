@@ -33,12 +33,11 @@ func newPool(d Dialer, backend netip.AddrPort, wrap func(net.Conn) net.Conn) *po
 		}
 		return d.handshake(ctx, pooled{conn, context.AfterFunc(over, func() { conn.Close() })})
 	}
-	return &pool{close: end, base: &http.Transport{
-		DialTLSContext:     dial,
-		ForceAttemptHTTP2:  true,
-		DisableCompression: true,
-		HTTP2:              &http.HTTP2Config{SendPingTimeout: time.Minute},
-	}}
+	base := &http.Transport{DialTLSContext: dial, ForceAttemptHTTP2: true, DisableCompression: true}
+	if wrap == nil { // one who wraps a connection watches it, and a ping would be noise
+		base.HTTP2 = &http.HTTP2Config{SendPingTimeout: time.Minute}
+	}
+	return &pool{close: end, base: base}
 }
 
 func (p *pool) send(request *http.Request, as *identity) (*http.Response, error) {

@@ -4,8 +4,11 @@ package status
 
 import (
 	"encoding/json"
+	"fmt"
 	"io"
 	"net/netip"
+	"regexp"
+	"strings"
 	"time"
 
 	"github.com/apivip/apivip/controlplane/model"
@@ -62,10 +65,20 @@ func (r Report) WriteJSON(w io.Writer, indent string) error {
 	for i := range r.Backends {
 		r.Backends[i].Sources = list(r.Backends[i].Sources)
 	}
-	encoder := json.NewEncoder(w)
+	var text strings.Builder
+	encoder := json.NewEncoder(&text)
 	encoder.SetIndent("", indent)
-	return encoder.Encode(r)
+	if err := encoder.Encode(r); err != nil {
+		return err
+	}
+	_, err := io.WriteString(w, rawControl.ReplaceAllStringFunc(text.String(), func(control string) string {
+		return fmt.Sprintf(`\u%04x`, []rune(control)[0])
+	}))
+	return err
 }
+
+// rawControl matches the control characters that JSON allows and a terminal obeys.
+var rawControl = regexp.MustCompile(`[\x{7f}-\x{9f}]`)
 
 // list returns a copy that is never nil.
 func list[T any](items []T) []T { return append([]T{}, items...) }

@@ -70,5 +70,8 @@ func Fetch(ctx context.Context, address string) (Report, error) {
 	if err := json.NewDecoder(response.Body).Decode(&report); err != nil {
 		return report, fmt.Errorf("what listens on %s is no agent: %w", address, err)
 	}
+	if report.Mode == "" {
+		return report, fmt.Errorf("what listens on %s is no agent: its answer has no mode", address)
+	}
 	return report, nil
 }
