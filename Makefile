@@ -10,7 +10,7 @@ BUILD := CGO_ENABLED=0 go build -trimpath -ldflags '-s -w -X main.version=$(VERS
 UNIT  := ./cmd/... ./controlplane/... ./loader/... ./maps/... ./test/structure/...
 LAB   := ./test/kernel/... ./test/lab/... ./test/scenario/...
 
-.PHONY: build help demo test test-unit test-lab bench lint generate check-generated root
+.PHONY: build help demo test test-unit test-race test-lab bench bench-failover lint generate check-generated root
 
 build: ## build bin/apivip; needs only Go
 	$(BUILD) -o bin/apivip ./cmd/apivip
@@ -21,10 +21,14 @@ help: ## list the targets
 demo: root ## break a real control plane, and watch the clients go on
 	go run ./test/demo
 
-test: root test-unit test-lab ## all tests, with the race detector
+test: root test-unit test-race test-lab ## all tests
 
 test-unit: ## the tests that need no root; they take seconds
-	go test -race $(UNIT)
+	go test $(UNIT)
+
+# The core has no goroutine, and its simulation would take minutes.
+test-race: ## the same, with the race detector
+	go test -race $$(go list $(UNIT) | grep -v /decide)
 
 # One package at a time, as they measure time. -v shows progress.
 test-lab: root ## the tests on the real kernel, etcd and kube-apiserver; RUN=regexp picks some
@@ -32,6 +36,9 @@ test-lab: root ## the tests on the real kernel, etcd and kube-apiserver; RUN=reg
 
 bench: root ## the data path, beside a direct connection, nginx and HAProxy
 	go run ./test/bench datapath
+
+bench-failover: root ## what clients see in each fault, beside kube-proxy, nginx and HAProxy
+	go run ./test/bench failover
 
 lint: $(GOLANGCI) ## go vet and golangci-lint
 	go vet ./...

@@ -1,0 +1,253 @@
+package scenario_test
+
+import (
+	"fmt"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/apivip/apivip/controlplane/model"
+	"github.com/apivip/apivip/test/lab"
+)
+
+// startLoad puts a client on each server, from the node and from a pod, and
+// waits until their watches are old enough to resume: one that ends within a
+// second with no event makes client-go list again, whatever ended it.
+func (c *cluster) startLoad(victim *lab.Server) lab.Clients {
+	c.t.Helper()
+	clients := append(c.startClients(c.worker), c.StartClients(c.worker.NewPod("pod"), c.load(), 1, victim)...)
+	c.Consistently(1500*time.Millisecond, func() error { return equal("failed GETs", clients.Stats().FailedGets, 0) })
+	return clients
+}
+
+// wantEvicted asserts what every eviction must give: the victim's clients move
+// unharmed, the others stay where they are, and there is a record.
+func (c *cluster) wantEvicted(clients, stuck lab.Clients, victim *lab.Server, force model.Force, fault time.Time) {
+	c.t.Helper()
+	c.waitMoved(clients, victim)
+	stats := c.wantUnharmed(clients)
+	record := c.waitEviction(c.agent, victim)
+	c.t.Logf("reset %s after the fault; longest gap %s; %s", stuck.Stats().BrokenAt.Sub(fault).Round(time.Millisecond),
+		stats.LongestGap.Round(time.Millisecond), record.Reason)
+
+	if force != "" {
+		c.must(equal("force", record.Force, force))
+	}
+	c.must(equal("processes on record", len(record.Processes), len(stuck)))
+	c.must(equal("its witness is another", record.Witness.IsValid() && record.Witness != victim.Backend(), true))
+	c.must(equal("evictions", len(c.agent.Status().Evictions), 1))
+	c.must(equal("sockets reset", int(c.agent.Metric("apivip_evicted_sockets_total", `method="reset"`)), record.Sockets))
+	c.must(equal("it is logged", strings.Contains(c.agent.Log(), record.Processes[0].String()), true))
+	c.must(equal("clients that were moved", stuck.Stats().Dials, stats.Dials))
+}
+
+func TestMemberRemoved(t *testing.T) {
+	for _, tc := range []struct {
+		name   string
+		leader bool
+		access etcdAccess
+		says   model.Health
+	}{
+		{"follower", false, withEtcdFiles, model.MemberRemoved},
+		{"leader", true, withEtcdFiles, model.MemberRemoved},
+		{"follower, no credentials", false, healthPortOnly, model.Unready},
+		{"leader, no credentials", true, healthPortOnly, model.Unready},
+	} {
+		t.Run(tc.name, func(t *testing.T) {
+			c := newCluster(t, lab.ControlPlaneOptions{})
+			victim := c.Followers()[0]
+			if tc.leader {
+				victim = c.Leader()
+			}
+			// The agent's own watches start on its seed, and stay while it is well.
+			c.startAgent(lab.AgentOptions{Kubeconfig: c.Kubeconfig(victim.Backend())})
+			c.startHeartbeats(tc.access)
+			direct := c.StartClient(c.worker, lab.ClientOptions{Kubeconfig: c.Kubeconfig(victim.Backend())})
+			direct.WaitWorking()
+			clients := c.startLoad(victim)
+			stuck := clients.On(victim)
+
+			removed := victim.RemoveMember()
+
+			c.wantEvicted(clients, stuck, victim, "", removed)
+			c.waitHeartbeat(victim, tc.says)
+			c.must(equal("the direct connection broke", direct.Stats().BrokenAt, time.Time{}))
+			if tc.says == model.MemberRemoved {
+				c.agent.WaitState(model.Removed, victim.Backend())
+			}
+		})
+	}
+}
+
+func TestMemberRemovedWithNoAgentBesideIt(t *testing.T) {
+	c := newCluster(t, lab.ControlPlaneOptions{})
+	victim := c.Followers()[0]
+	c.startAgent(lab.AgentOptions{Kubeconfig: c.Kubeconfig(victim.Backend())})
+	load := c.load()
+	load.Timeout = time.Minute // this takes longer than a request of ten seconds waits
+	clients := c.StartClients(c.worker, load, 1, c.Servers...)
+	stuck := clients.On(victim)
+
+	c.wantEvicted(clients, stuck, victim, model.Soft, victim.RemoveMember())
+
+	t.Log("the agent's own watches have moved too")
+	c.RegisterNode(c.NewMachine("cp-d"), map[string]string{"node-role.kubernetes.io/control-plane": ""})
+	c.Eventually(soon, func() error { return equal("known backends", len(c.agent.Status().Backends), 4) })
+}
+
+func TestEtcdCutOff(t *testing.T) {
+	c := newCluster(t, lab.ControlPlaneOptions{})
+	c.startAgent(lab.AgentOptions{})
+	c.startHeartbeats(withEtcdFiles)
+	followers := c.Followers()
+	victim, others := followers[0], []*lab.Machine{followers[1].Machine, c.Leader().Machine}
+	clients := c.startLoad(victim)
+	stuck := clients.On(victim)
+
+	c.wantEvicted(clients, stuck, victim, model.Soft, victim.PartitionPort(2380, others...))
+	c.waitHeartbeat(victim, model.Unready)
+
+	victim.Heal()
+	c.waitHeartbeat(victim, model.Ready)
+	c.waitInUse(c.agent, c.Backends()...)
+}
+
+func TestSilent(t *testing.T) {
+	c := newCluster(t, lab.ControlPlaneOptions{})
+	c.startAgent(lab.AgentOptions{})
+	c.startHeartbeats(withEtcdFiles)
+	idle := c.NewMachine("idle")
+	idleAgent := c.startAgentOn(idle, lab.AgentOptions{})
+	victim := c.Followers()[0]
+	clients := c.startLoad(victim)
+	stuck := clients.On(victim)
+	dialer := idle.StartDialer()
+
+	unplugged := victim.Unplug()
+
+	c.wantEvicted(clients, stuck, victim, model.Hard, unplugged)
+	t.Logf("a node with no traffic noticed after %s", c.waitEviction(idleAgent, victim).Time.Sub(unplugged).Round(time.Millisecond))
+
+	t.Log("a connect that is pending is reset too, and not refused")
+	victim.Plug()
+	c.waitInUse(idleAgent, c.Backends()...)
+	idleAgent.Freeze()
+	victim.Unplug()
+	dialer.DialWith(lab.DialOptions{To: c.Service(), Count: 3, Concurrent: true, Background: true, Hold: true, Timeout: time.Minute})
+	idleAgent.Thaw()
+	c.Eventually(soon, func() error {
+		for _, dial := range dialer.Dials() {
+			if dial.Outcome == lab.Reset || dial.End == lab.Reset && dial.Peer == victim.Backend() {
+				return nil
+			}
+		}
+		return fmt.Errorf("no dial was reset: %+v", dialer.Dials())
+	})
+}
+
+func TestBusy(t *testing.T) {
+	c := newCluster(t, lab.ControlPlaneOptions{})
+	c.startAgent(lab.AgentOptions{})
+	c.startHeartbeats(withEtcdFiles)
+	victim := c.Followers()[0]
+	// No apiserver echoes without end, so this pod's packets for the victim's
+	// port are handed to a server on that machine which does.
+	busy := c.worker.NewPod("busy")
+	echo := victim.StartEcho(victim.AddrPort(lab.IPv4, 7))
+	busy.Run("nft", fmt.Sprintf("add table ip own; add chain ip own out { type nat hook output priority -100; }; "+
+		"add rule ip own out ip daddr %s tcp dport %d dnat to %s", victim.Backend().Addr(), victim.Backend().Port(), echo.Address))
+	c.WaitListed(c.Servers...)
+	c.Eventually(soon, func() error { return sameSet(vipOf(c.agent, c.Service()).PodBackends, c.Backends()) })
+	clients := c.startLoad(victim)
+	dialer := busy.StartDialer()
+	dialer.DialWith(lab.DialOptions{To: c.Service(), Count: 3, Stream: true})
+	streaming := func() (dial lab.Dial) {
+		for _, d := range dialer.Dials() {
+			if d.Received > dial.Received {
+				dial = d
+			}
+		}
+		return dial
+	}
+	c.Eventually(soon, func() error { return equal("it streams", streaming().Received > 1<<20, true) })
+
+	victim.RemoveMember()
+
+	c.Eventually(soon, func() error {
+		end := streaming().End
+		return equal("the stream ended with "+string(end), end == lab.Reset || end == lab.EOF, true)
+	})
+	c.Eventually(soon, func() error { return equal("sockets at the server", echo.Open(), 0) })
+	c.waitMoved(clients, victim)
+	c.wantUnharmed(clients)
+	c.must(equal("sockets destroyed", c.agent.Metric("apivip_evicted_sockets_total", `method="destroyed"`), 0))
+}
+
+func TestGraceful(t *testing.T) {
+	for _, delay := range []string{"0s", "3s"} {
+		t.Run("shutdown delay "+delay, func(t *testing.T) {
+			c := newCluster(t, lab.ControlPlaneOptions{APIServerFlags: []string{"--shutdown-delay-duration=" + delay}})
+			c.startAgent(lab.AgentOptions{})
+			c.startHeartbeats(withEtcdFiles)
+			victim := c.Servers[0]
+			load := c.load()
+			load.WritesPerSecond = 10
+			clients := c.StartClients(c.worker, load, 3, victim)
+			c.Consistently(1500*time.Millisecond, c.noResets)
+
+			victim.APIServer.Signal(syscall.SIGTERM)
+
+			c.agent.WaitState(model.Down, victim.Backend())
+			c.waitMoved(clients, victim)
+			c.Consistently(2*time.Second, c.noResets)
+			c.wantUnharmed(clients)
+		})
+	}
+}
+
+func TestWithdrawn(t *testing.T) {
+	c := newCluster(t, lab.ControlPlaneOptions{})
+	c.startAgent(lab.AgentOptions{})
+	clients := c.startClients(c.worker)
+	victim := c.Servers[0]
+
+	victim.Withdraw()
+
+	c.waitMoved(clients, victim)
+	c.must(equal("the evidence has the 401", strings.Contains(c.waitEviction(c.agent, victim).Reason, "401"), true))
+}
+
+func TestReborn(t *testing.T) {
+	c := newCluster(t, lab.ControlPlaneOptions{})
+	c.startAgent(lab.AgentOptions{})
+	c.startHeartbeats(withEtcdFiles)
+	snapshot := c.Snapshot()
+	wantActive := func(s *lab.Server) {
+		t.Helper()
+		ready := s.WaitReady()
+		took := c.agent.WaitState(model.Active, s.Backend()).Sub(ready)
+		t.Logf("%s was active %s after it was ready", s, took.Round(time.Millisecond))
+		c.must(equal("within 15 s", took < 15*time.Second, true))
+	}
+
+	t.Log("etcd is restored from before the removal, and the author is dead")
+	victim := c.Followers()[0]
+	victim.RemoveMember()
+	c.agent.WaitState(model.Removed, victim.Backend())
+	for _, agent := range c.beside {
+		agent.Kill()
+	}
+	c.Restore(snapshot)
+	wantActive(victim)
+
+	t.Log("the address returns as a new machine, while the old Lease says removed")
+	c.beside = nil
+	c.startHeartbeats(withEtcdFiles)
+	victim = c.Followers()[0]
+	victim.RemoveMember()
+	c.agent.WaitState(model.Removed, victim.Backend())
+	victim.Destroy()
+	wantActive(c.AddServer(c.NewMachineAt("cp-reborn", victim.Addr(lab.IPv4))))
+	c.waitHeartbeat(victim, model.MemberRemoved)
+}

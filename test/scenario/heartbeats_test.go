@@ -1,0 +1,107 @@
+package scenario_test
+
+import (
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/apivip/apivip/controlplane/heartbeat"
+	"github.com/apivip/apivip/controlplane/model"
+	"github.com/apivip/apivip/controlplane/status"
+	"github.com/apivip/apivip/test/lab"
+)
+
+// etcdAccess is what the agents beside the apiservers may see of etcd.
+type etcdAccess bool
+
+const (
+	withEtcdFiles  etcdAccess = true
+	healthPortOnly etcdAccess = false
+)
+
+// startHeartbeats runs an agent beside each apiserver, and waits until each has
+// said that it is ready.
+func (c *cluster) startHeartbeats(access etcdAccess) {
+	c.t.Helper()
+	for _, s := range c.Servers {
+		c.beside = append(c.beside, c.startHeartbeat(s, access))
+	}
+	for i, s := range c.Servers {
+		// The Lease may be an earlier agent's.
+		c.Eventually(soon, func() error { return equal("it has spoken", strings.Contains(c.beside[i].Log(), "state=ready"), true) })
+		c.waitHeartbeat(s, model.Ready)
+	}
+	c.Eventually(soon, func() error {
+		for _, backend := range c.Backends() {
+			if !slices.Contains(c.agent.Backend(backend).Sources, model.SourceHeartbeat) {
+				return fmt.Errorf("the worker has no heartbeat of %s", backend)
+			}
+		}
+		return nil
+	})
+}
+
+func (c *cluster) startHeartbeat(s *lab.Server, access etcdAccess) *lab.Agent {
+	options := lab.AgentOptions{Kubeconfig: c.Kubeconfig(s.Backend()), Flags: []string{"--heartbeat"}}
+	if access == withEtcdFiles {
+		client := filepath.Join(c.EtcdPKI, "healthcheck-client")
+		options.Config = configOf(fmt.Sprintf("etcd: {caFile: %s/ca.crt, certFile: %s.crt, keyFile: %[2]s.key}", c.EtcdPKI, client))
+	}
+	return s.StartAgent(options)
+}
+
+func (c *cluster) heartbeatOf(s *lab.Server) (map[string]string, error) {
+	lease, err := c.Admin().CoordinationV1().Leases(heartbeat.Namespace).Get(c.t.Context(), s.Name, metav1.GetOptions{})
+	if err != nil {
+		return nil, err
+	}
+	if len(lease.OwnerReferences) != 1 {
+		return nil, fmt.Errorf("the Lease of %s is not owned by its Node", s)
+	}
+	return lease.Annotations, nil
+}
+
+func (c *cluster) waitHeartbeat(s *lab.Server, want model.Health) {
+	c.t.Helper()
+	c.Eventually(soon, func() error {
+		notes, err := c.heartbeatOf(s)
+		if err != nil {
+			return err
+		}
+		return equal("the heartbeat of "+s.Name, model.Health(notes["apivip.io/state"]), want)
+	})
+}
+
+// waitEviction returns the first eviction of a server that the agent records.
+func (c *cluster) waitEviction(agent *lab.Agent, s *lab.Server) (found status.Eviction) {
+	c.t.Helper()
+	c.Eventually(soon, func() error {
+		for _, e := range agent.Status().Evictions {
+			if found = e; e.Backend == s.Backend() {
+				return nil
+			}
+		}
+		return fmt.Errorf("%s was not evicted", s)
+	})
+	return found
+}
+
+// waitMoved waits until each client works, and on some other server.
+func (c *cluster) waitMoved(clients lab.Clients, from *lab.Server) {
+	c.t.Helper()
+	c.Eventually(soon, func() error { return equal("clients on "+from.Name, len(clients.On(from)), 0) })
+	clients.WaitWorking()
+}
+
+// noResets is an error once any agent has ordered an eviction.
+func (c *cluster) noResets() error {
+	for _, agent := range append([]*lab.Agent{c.agent}, c.beside...) {
+		if evictions := agent.Status().Evictions; len(evictions) > 0 {
+			return fmt.Errorf("%s evicted: %+v", agent, evictions)
+		}
+	}
+	return nil
+}
