@@ -1,0 +1,402 @@
+# Made from deploy/chart by `make manifests`. Do not edit.
+---
+# Source: apivip/templates/namespace.yaml
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: apivip-system
+  labels:
+    app.kubernetes.io/name: apivip
+    pod-security.kubernetes.io/enforce: privileged
+
+---
+# Source: apivip/templates/agents.yaml
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: apivip-control-plane
+  namespace: apivip-system
+  labels:
+    app.kubernetes.io/name: apivip
+---
+# Source: apivip/templates/agents.yaml
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: apivip-worker
+  namespace: apivip-system
+  labels:
+    app.kubernetes.io/name: apivip
+---
+# Source: apivip/templates/config.yaml
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: apivip
+  namespace: apivip-system
+  labels:
+    app.kubernetes.io/name: apivip
+data:
+  config.yaml: |
+    apiVersion: apivip.io/v1alpha1
+    kind: Config
+    mode: evict
+    seeds: []
+
+---
+# Source: apivip/templates/roles.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: apivip-read-nodes
+  labels:
+    app.kubernetes.io/name: apivip
+rules:
+  - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch]}
+---
+# Source: apivip/templates/roles.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: apivip-read-nodes
+  labels:
+    app.kubernetes.io/name: apivip
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: apivip-read-nodes}
+subjects:
+  - {kind: ServiceAccount, namespace: apivip-system, name: apivip-control-plane}
+  - {kind: ServiceAccount, namespace: apivip-system, name: apivip-worker}
+---
+# Source: apivip/templates/roles.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: apivip-read-service
+  namespace: default
+  labels:
+    app.kubernetes.io/name: apivip
+rules:
+  # The get is the quorum read, without which no connection is ever moved.
+  - {apiGroups: [""], resources: [services], resourceNames: [kubernetes], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [endpoints], resourceNames: [kubernetes], verbs: [list, watch]}
+  # Slices are selected by label, which RBAC cannot express.
+  - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}
+---
+# Source: apivip/templates/roles.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: apivip-read-identities
+  namespace: kube-system
+  labels:
+    app.kubernetes.io/name: apivip
+rules:
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list, watch]}
+---
+# Source: apivip/templates/roles.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: apivip-read-heartbeats
+  namespace: apivip-system
+  labels:
+    app.kubernetes.io/name: apivip
+rules:
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list, watch]}
+---
+# Source: apivip/templates/roles.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: apivip-write-heartbeats
+  namespace: apivip-system
+  labels:
+    app.kubernetes.io/name: apivip
+rules:
+  # A server-side apply is a patch, and the first one is a create too.
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create, patch]}
+
+---
+# Source: apivip/templates/roles.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: apivip-read-service
+  namespace: default
+  labels:
+    app.kubernetes.io/name: apivip
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: apivip-read-service}
+subjects:
+  - {kind: ServiceAccount, namespace: apivip-system, name: apivip-control-plane}
+  - {kind: ServiceAccount, namespace: apivip-system, name: apivip-worker}
+---
+# Source: apivip/templates/roles.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: apivip-read-identities
+  namespace: kube-system
+  labels:
+    app.kubernetes.io/name: apivip
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: apivip-read-identities}
+subjects:
+  - {kind: ServiceAccount, namespace: apivip-system, name: apivip-control-plane}
+  - {kind: ServiceAccount, namespace: apivip-system, name: apivip-worker}
+---
+# Source: apivip/templates/roles.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: apivip-read-heartbeats
+  namespace: apivip-system
+  labels:
+    app.kubernetes.io/name: apivip
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: apivip-read-heartbeats}
+subjects:
+  - {kind: ServiceAccount, namespace: apivip-system, name: apivip-control-plane}
+  - {kind: ServiceAccount, namespace: apivip-system, name: apivip-worker}
+---
+# Source: apivip/templates/roles.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: apivip-write-heartbeats
+  namespace: apivip-system
+  labels:
+    app.kubernetes.io/name: apivip
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: apivip-write-heartbeats}
+subjects:
+  - {kind: ServiceAccount, namespace: apivip-system, name: apivip-control-plane}
+---
+# Source: apivip/templates/agents.yaml
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: apivip-control-plane
+  namespace: apivip-system
+  labels:
+    app.kubernetes.io/name: apivip
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: apivip
+      app.kubernetes.io/component: control-plane
+  updateStrategy:
+    type: RollingUpdate
+    rollingUpdate:
+      # A node has one agent at a time. Its VIPs work while it has none.
+      maxSurge: 0
+      maxUnavailable: 1
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: apivip
+        app.kubernetes.io/component: control-plane
+    spec:
+      serviceAccountName: apivip-control-plane
+      priorityClassName: system-node-critical
+      hostNetwork: true
+      # The host's cgroups and files, and the pods' namespaces, are reached through /proc.
+      hostPID: true
+      # Cluster DNS needs the apiserver, so seeds are resolved as the host would.
+      dnsPolicy: Default
+      enableServiceLinks: false
+      tolerations:
+        - operator: Exists
+      nodeSelector:
+        kubernetes.io/os: linux
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+              - matchExpressions:
+                  - key: node-role.kubernetes.io/control-plane
+                    operator: Exists
+      containers:
+        - name: apivip
+          image: "localhost/apivip:0.1.0"
+          imagePullPolicy: IfNotPresent
+          args:
+            - run
+            - --config=/etc/apivip/config.yaml
+            - --node-name=$(NODE_NAME)
+            - --heartbeat
+            - --install-restore
+            - --host-root=/proc/1/root
+          env:
+            - name: NODE_NAME
+              valueFrom:
+                fieldRef: {fieldPath: spec.nodeName}
+          securityContext:
+            privileged: true
+          resources:
+            requests:
+              cpu: 10m
+              memory: 64Mi
+          terminationMessagePolicy: FallbackToLogsOnError
+          startupProbe:
+            httpGet: {host: 127.0.0.1, port: 7446, path: /healthz}
+            periodSeconds: 2
+            timeoutSeconds: 5
+            failureThreshold: 150
+          livenessProbe:
+            httpGet: {host: 127.0.0.1, port: 7446, path: /healthz}
+            timeoutSeconds: 5
+            failureThreshold: 6
+          readinessProbe:
+            httpGet: {host: 127.0.0.1, port: 7446, path: /readyz}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          volumeMounts:
+            # A subPath would never see an edit.
+            - {name: config, mountPath: /etc/apivip, readOnly: true}
+            - {name: state, mountPath: /var/lib/apivip}
+            # If the agent has to mount bpffs, the host must keep it, or the pins would go with the pod.
+            - {name: bpffs, mountPath: /sys/fs/bpf, mountPropagation: Bidirectional}
+            - {name: etcd-ca-crt, mountPath: /etc/kubernetes/pki/etcd/ca.crt, readOnly: true}
+            - {name: etcd-healthcheck-client-crt, mountPath: /etc/kubernetes/pki/etcd/healthcheck-client.crt, readOnly: true}
+            - {name: etcd-healthcheck-client-key, mountPath: /etc/kubernetes/pki/etcd/healthcheck-client.key, readOnly: true}
+      volumes:
+        - name: config
+          configMap: {name: apivip}
+        - name: state
+          hostPath: {path: /var/lib/apivip, type: DirectoryOrCreate}
+        - name: bpffs
+          hostPath: {path: /sys/fs/bpf, type: Directory}
+        # Single files, as the CA's key lies beside them. With any other type, a
+        # missing one would be made on the host, where the installer would trip over it.
+        - name: etcd-ca-crt
+          hostPath: {path: /etc/kubernetes/pki/etcd/ca.crt, type: File}
+        - name: etcd-healthcheck-client-crt
+          hostPath: {path: /etc/kubernetes/pki/etcd/healthcheck-client.crt, type: File}
+        - name: etcd-healthcheck-client-key
+          hostPath: {path: /etc/kubernetes/pki/etcd/healthcheck-client.key, type: File}
+---
+# Source: apivip/templates/agents.yaml
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: apivip-worker
+  namespace: apivip-system
+  labels:
+    app.kubernetes.io/name: apivip
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: apivip
+      app.kubernetes.io/component: worker
+  updateStrategy:
+    type: RollingUpdate
+    rollingUpdate:
+      # A node has one agent at a time. Its VIPs work while it has none.
+      maxSurge: 0
+      maxUnavailable: 10%
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: apivip
+        app.kubernetes.io/component: worker
+    spec:
+      serviceAccountName: apivip-worker
+      priorityClassName: system-node-critical
+      hostNetwork: true
+      # The host's cgroups and files, and the pods' namespaces, are reached through /proc.
+      hostPID: true
+      # Cluster DNS needs the apiserver, so seeds are resolved as the host would.
+      dnsPolicy: Default
+      enableServiceLinks: false
+      tolerations:
+        - operator: Exists
+      nodeSelector:
+        kubernetes.io/os: linux
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+              - matchExpressions:
+                  - key: node-role.kubernetes.io/control-plane
+                    operator: DoesNotExist
+      containers:
+        - name: apivip
+          image: "localhost/apivip:0.1.0"
+          imagePullPolicy: IfNotPresent
+          args:
+            - run
+            - --config=/etc/apivip/config.yaml
+            - --node-name=$(NODE_NAME)
+            - --install-restore
+            - --host-root=/proc/1/root
+          env:
+            - name: NODE_NAME
+              valueFrom:
+                fieldRef: {fieldPath: spec.nodeName}
+          securityContext:
+            privileged: true
+          resources:
+            requests:
+              cpu: 10m
+              memory: 64Mi
+          terminationMessagePolicy: FallbackToLogsOnError
+          startupProbe:
+            httpGet: {host: 127.0.0.1, port: 7446, path: /healthz}
+            periodSeconds: 2
+            timeoutSeconds: 5
+            failureThreshold: 150
+          livenessProbe:
+            httpGet: {host: 127.0.0.1, port: 7446, path: /healthz}
+            timeoutSeconds: 5
+            failureThreshold: 6
+          readinessProbe:
+            httpGet: {host: 127.0.0.1, port: 7446, path: /readyz}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          volumeMounts:
+            # A subPath would never see an edit.
+            - {name: config, mountPath: /etc/apivip, readOnly: true}
+            - {name: state, mountPath: /var/lib/apivip}
+            # If the agent has to mount bpffs, the host must keep it, or the pins would go with the pod.
+            - {name: bpffs, mountPath: /sys/fs/bpf, mountPropagation: Bidirectional}
+      volumes:
+        - name: config
+          configMap: {name: apivip}
+        - name: state
+          hostPath: {path: /var/lib/apivip, type: DirectoryOrCreate}
+        - name: bpffs
+          hostPath: {path: /sys/fs/bpf, type: Directory}
+
+---
+# Source: apivip/templates/policy.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: apivip-own-heartbeat
+  labels:
+    app.kubernetes.io/name: apivip
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    namespaceSelector:
+      matchLabels: {kubernetes.io/metadata.name: apivip-system}
+    resourceRules:
+      - apiGroups: [coordination.k8s.io]
+        apiVersions: ["*"]
+        resources: [leases]
+        operations: [CREATE, UPDATE, DELETE]
+  # Others are left to RBAC: the garbage collector deletes a Lease after its Node.
+  matchConditions:
+    - name: by-an-agent
+      expression: request.userInfo.username == 'system:serviceaccount:apivip-system:apivip-control-plane'
+  validations:
+    - expression: request.name in request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([])
+      message: an agent may write only its own Lease, which is named after the node in its token
+      reason: Forbidden
+---
+# Source: apivip/templates/policy.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: apivip-own-heartbeat
+  labels:
+    app.kubernetes.io/name: apivip
+spec:
+  policyName: apivip-own-heartbeat
+  validationActions: [Deny]

@@ -1,0 +1,6 @@
+apiVersion: v2
+name: apivip
+description: A node-local virtual IP for the Kubernetes apiserver
+type: application
+version: 0.1.0
+appVersion: "0.1.0"

@@ -1,0 +1,25 @@
+{{/* What the agents' pods share with the cleaner's. */}}
+{{- define "apivip.pod" -}}
+priorityClassName: system-node-critical
+hostNetwork: true
+# The host's cgroups and files, and the pods' namespaces, are reached through /proc.
+hostPID: true
+# Cluster DNS needs the apiserver, so seeds are resolved as the host would.
+dnsPolicy: Default
+enableServiceLinks: false
+tolerations:
+  - operator: Exists
+nodeSelector:
+  {{- merge (dict "kubernetes.io/os" "linux") .Values.nodeSelector | toYaml | nindent 2 }}
+{{- with .Values.image.pullSecrets }}
+imagePullSecrets:
+  {{- range . }}
+  - name: {{ quote . }}
+  {{- end }}
+{{- end }}
+{{- end }}
+
+{{- define "apivip.image" -}}
+image: "{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
+imagePullPolicy: {{ .Values.image.pullPolicy }}
+{{- end }}

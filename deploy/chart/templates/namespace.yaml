@@ -1,0 +1,12 @@
+{{- /* Helm needs a release's own namespace before it can install anything. */}}
+{{- if and (ne .Values.variant "uninstall") (ne .Release.Namespace "apivip-system") }}
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: apivip-system
+  labels:
+    {{- include "apivip.labels" . | nindent 4 }}
+    {{- if eq .Values.variant "daemonset" }}
+    pod-security.kubernetes.io/enforce: privileged
+    {{- end }}
+{{- end }}

@@ -1,0 +1,56 @@
+{{- /* One role and its binding. A role without a namespace is a ClusterRole. */}}
+{{- define "apivip.grant" }}
+{{- $kind := empty .namespace | ternary "ClusterRole" "Role" }}
+{{- $name := print (include "apivip.name" .root) "-" .name }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}Binding
+metadata:
+  name: {{ $name }}
+  {{- with .namespace }}
+  namespace: {{ . }}
+  {{- end }}
+  labels:
+    {{- include "apivip.labels" .root | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ $name }}}
+subjects:
+  {{- range .subjects }}
+  - {{ . }}
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}
+metadata:
+  name: {{ $name }}
+  {{- with .namespace }}
+  namespace: {{ . }}
+  {{- end }}
+  labels:
+    {{- include "apivip.labels" .root | nindent 4 }}
+rules:
+{{- end }}
+
+{{- if ne .Values.variant "uninstall" }}
+{{- $writers := list (include "apivip.writers" .) }}
+{{- $all := append $writers (include "apivip.workers" .) }}
+
+{{- include "apivip.grant" (dict "root" . "name" "read-nodes" "subjects" $all) }}
+  - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch]}
+
+{{- include "apivip.grant" (dict "root" . "name" "read-service" "namespace" "default" "subjects" $all) }}
+  # The get is the quorum read, without which no connection is ever moved.
+  - {apiGroups: [""], resources: [services], resourceNames: [kubernetes], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [endpoints], resourceNames: [kubernetes], verbs: [list, watch]}
+  # Slices are selected by label, which RBAC cannot express.
+  - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}
+
+{{- include "apivip.grant" (dict "root" . "name" "read-identities" "namespace" "kube-system" "subjects" $all) }}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list, watch]}
+
+{{- include "apivip.grant" (dict "root" . "name" "read-heartbeats" "namespace" "apivip-system" "subjects" $all) }}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list, watch]}
+
+{{- include "apivip.grant" (dict "root" . "name" "write-heartbeats" "namespace" "apivip-system" "subjects" $writers) }}
+  # A server-side apply is a patch, and the first one is a create too.
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create, patch]}
+{{- end }}

@@ -1,0 +1,51 @@
+{{- if eq .Values.variant "uninstall" }}
+# A pod is ready once its node is clean, so `kubectl rollout status` tells when the fleet is.
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: apivip-uninstall
+  # apivip-system goes with the agents.
+  namespace: kube-system
+  labels:
+    {{- include "apivip.labels" . | nindent 4 }}
+spec:
+  selector:
+    matchLabels:
+      {{- include "apivip.labels" . | nindent 6 }}
+      app.kubernetes.io/component: uninstall
+  updateStrategy:
+    type: RollingUpdate
+    rollingUpdate: {maxUnavailable: 100%}
+  template:
+    metadata:
+      labels:
+        {{- include "apivip.labels" . | nindent 8 }}
+        app.kubernetes.io/component: uninstall
+    spec:
+      automountServiceAccountToken: false
+      {{- include "apivip.pod" . | nindent 6 }}
+      initContainers:
+        - name: uninstall
+          {{- include "apivip.image" . | nindent 10 }}
+          args:
+            - uninstall
+            - --host-root=/proc/1/root
+            {{- if .Values.uninstall.force }}
+            - --force
+            {{- end }}
+          securityContext:
+            privileged: true
+          resources:
+            {{- toYaml .Values.resources | nindent 12 }}
+          terminationMessagePolicy: FallbackToLogsOnError
+      containers:
+        - name: idle
+          {{- include "apivip.image" . | nindent 10 }}
+          args: [idle]
+          securityContext:
+            runAsUser: 65534
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}
+          resources:
+            {{- toYaml .Values.resources | nindent 12 }}
+{{- end }}

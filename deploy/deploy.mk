@@ -1,0 +1,49 @@
+# Packaging. The Makefile includes this below its own variables.
+
+HELM_VERSION := 4.2.0
+HELM         := $(CACHE)/helm-$(HELM_VERSION)/bin/helm
+
+ARCH      ?= $(shell go env GOARCH)
+ARCHS     ?= amd64 arm64
+MANIFESTS := deploy/apivip.yaml deploy/uninstall.yaml deploy/systemd/rbac.yaml
+
+# $(call render,VARIANT) prints a manifest.
+render = echo '\# Made from deploy/chart by `make manifests`. Do not edit.' && \
+	$(HELM) template apivip deploy/chart --namespace kube-system --set admissionPolicy=always,variant=$(1)
+
+.PHONY: image dist manifests check-manifests helm
+
+image: ## build dist/apivip-image-ARCH.tar, with no container engine; IMAGE=name:tag renames it
+	GOOS=linux GOARCH=$(ARCH) $(BUILD) -o dist/apivip-linux-$(ARCH) ./cmd/apivip
+	go run ./test/image/cmd/mkimage -name '$(IMAGE)' dist/apivip-linux-$(ARCH) dist/apivip-image-$(ARCH).tar
+
+dist: ## build static binaries for amd64 and arm64 in dist/, with checksums
+	for arch in $(ARCHS); do GOOS=linux GOARCH=$$arch $(BUILD) -o dist/apivip-linux-$$arch ./cmd/apivip || exit; done
+	cd dist && sha256sum $(ARCHS:%=apivip-linux-%) >SHA256SUMS
+
+manifests: $(MANIFESTS:%=render/%) ## render the manifests in deploy/ from the chart
+
+check-manifests: $(MANIFESTS:%=check/%) ## fail if one of them is not current
+
+%/deploy/apivip.yaml:       VARIANT := daemonset
+%/deploy/uninstall.yaml:    VARIANT := uninstall
+%/deploy/systemd/rbac.yaml: VARIANT := systemd
+
+# A chart that does not render leaves the file as it was.
+render/%: $(HELM)
+	@text=$$($(call render,$(VARIANT))) && printf '%s\n' "$$text" >$*
+
+check/%: $(HELM)
+	@text=$$($(call render,$(VARIANT))) && printf '%s\n' "$$text" | diff -u $* - || \
+		{ echo "$* differs from the chart: run make manifests"; exit 1; }
+
+# The tests ask for this path.
+helm: $(HELM)
+	@echo $(HELM)
+
+$(HELM):
+	if command -v micromamba >/dev/null; then \
+		micromamba create -q -y -p $(abspath $(@D)/..) -c conda-forge kubernetes-helm=$(HELM_VERSION); \
+	else \
+		GOBIN=$(@D) go install helm.sh/helm/v4/cmd/helm@v$(HELM_VERSION); \
+	fi

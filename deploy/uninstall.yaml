@@ -1,0 +1,65 @@
+# Made from deploy/chart by `make manifests`. Do not edit.
+---
+# Source: apivip/templates/uninstall.yaml
+# A pod is ready once its node is clean, so `kubectl rollout status` tells when the fleet is.
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: apivip-uninstall
+  # apivip-system goes with the agents.
+  namespace: kube-system
+  labels:
+    app.kubernetes.io/name: apivip
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: apivip
+      app.kubernetes.io/component: uninstall
+  updateStrategy:
+    type: RollingUpdate
+    rollingUpdate: {maxUnavailable: 100%}
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: apivip
+        app.kubernetes.io/component: uninstall
+    spec:
+      automountServiceAccountToken: false
+      priorityClassName: system-node-critical
+      hostNetwork: true
+      # The host's cgroups and files, and the pods' namespaces, are reached through /proc.
+      hostPID: true
+      # Cluster DNS needs the apiserver, so seeds are resolved as the host would.
+      dnsPolicy: Default
+      enableServiceLinks: false
+      tolerations:
+        - operator: Exists
+      nodeSelector:
+        kubernetes.io/os: linux
+      initContainers:
+        - name: uninstall
+          image: "localhost/apivip:0.1.0"
+          imagePullPolicy: IfNotPresent
+          args:
+            - uninstall
+            - --host-root=/proc/1/root
+          securityContext:
+            privileged: true
+          resources:
+            requests:
+              cpu: 10m
+              memory: 64Mi
+          terminationMessagePolicy: FallbackToLogsOnError
+      containers:
+        - name: idle
+          image: "localhost/apivip:0.1.0"
+          imagePullPolicy: IfNotPresent
+          args: [idle]
+          securityContext:
+            runAsUser: 65534
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}
+          resources:
+            requests:
+              cpu: 10m
+              memory: 64Mi
