@@ -39,6 +39,9 @@ func Apivip() (string, error) {
 
 // Build builds a main package, named by its directory in the checkout.
 func Build(pkg string, flags ...string) (string, error) {
+	if prebuilt := os.Getenv(PrebuiltEnv); prebuilt != "" {
+		return filepath.Join(prebuilt, path.Base(pkg)), nil
+	}
 	checkout, err := Checkout()
 	if err != nil {
 		return "", err

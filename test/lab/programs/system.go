@@ -14,10 +14,13 @@ var debianPackages = map[string][]string{
 	"haproxy": {"haproxy"},
 	"nft":     {"nftables"},
 	"nginx":   {"nginx-light", "libnginx-mod-stream"},
+
+	"mkfs.ext4":          {"e2fsprogs"},
+	"qemu-system-x86_64": {"qemu-system-x86"},
 }
 
 // System finds a program of the operating system. It installs bpftool, haproxy,
-// nft and nginx where they are missing and there is apt-get.
+// nft, nginx, mkfs.ext4 and QEMU where they are missing and there is apt-get.
 func System(name string) (string, error) {
 	path, err := lookPath(name)
 	packages, known := debianPackages[name]

@@ -1,0 +1,33 @@
+package programs
+
+import (
+	"os/exec"
+	"path"
+	"path/filepath"
+)
+
+// PrebuiltEnv names a directory from which Build takes its programs, for a lab
+// on a machine that has neither Go nor the checkout.
+const PrebuiltEnv = "APIVIP_LAB_PREBUILT"
+
+// BuildTests builds the tests of a package, named by its directory in the checkout.
+func BuildTests(pkg string) (string, error) {
+	checkout, err := Checkout()
+	if err != nil {
+		return "", err
+	}
+	name := path.Base(pkg) + ".test"
+	return once(name+"-"+digest([]byte(checkout)), func(dir string) (string, error) {
+		latest := filepath.Join(dir, name)
+		if err := run("building "+name, exec.Command("go", "test", "-C", checkout, "-c", "-o", latest, "./"+pkg)); err != nil {
+			return "", err
+		}
+		return keep(latest)
+	})
+}
+
+// BuildStatic is Build for a program that goes into an image. It links the C
+// library in, because turning cgo off would compile all of client-go again.
+func BuildStatic(pkg string) (string, error) {
+	return Build(pkg, "-ldflags=-s -w -linkmode=external -extldflags=-static")
+}

@@ -1,0 +1,130 @@
+// Package guest runs Debian with systemd in QEMU, on the lab's bridge and no other
+// network. It uses software emulation, so that it works alike on every machine.
+package guest
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/apivip/apivip/test/lab"
+)
+
+// patience bounds a boot or a command. On a busy machine a guest is very slow.
+const patience = 5 * time.Minute
+
+// Guest is a virtual machine.
+type Guest struct {
+	Name string
+
+	t      lab.T
+	lab    *lab.Lab
+	host   *lab.Machine // runs QEMU
+	tap    lab.Tap
+	kernel string
+	disk   string
+	qemu   *lab.Process
+}
+
+// New makes a guest that is powered off. fill adds to its disk.
+func New(t lab.T, l *lab.Lab, name string, kernel Kernel, fill func(Disk)) *Guest {
+	t.Helper()
+	g := &Guest{Name: name, t: t, lab: l, host: l.NewMachine(name + "-host"), tap: l.NewTap(name)}
+	root, err := Root(kernel)
+	g.must(err)
+	images, err := filepath.Glob(filepath.Join(root, "boot/vmlinuz-*"))
+	if len(images) != 1 {
+		t.Fatalf("want one kernel in %s, found %v: %v", root, images, err)
+	}
+	g.kernel, g.disk = images[0], g.format(root, fill)
+	return g
+}
+
+// Addr returns the guest's address.
+func (g *Guest) Addr() netip.Addr { return g.tap.Address.Addr() }
+
+func (g *Guest) shell() netip.AddrPort { return netip.AddrPortFrom(g.Addr(), 2200) }
+
+// PowerOn boots the guest, and waits until it takes commands.
+func (g *Guest) PowerOn() {
+	g.t.Helper()
+	cmd := g.host.Command("qemu-system-x86_64",
+		"-nodefaults", "-no-user-config", "-no-reboot", "-display", "none", "-serial", "stdio",
+		"-accel", "tcg", "-cpu", "qemu64,+rdrand", "-smp", "2", "-m", "2G",
+		"-drive", "if=none,id=root,format=raw,file="+g.disk, "-device", "nvme,serial=root,drive=root",
+		"-netdev", "tap,id=lab,fd=3", "-device", "virtio-net-pci,netdev=lab,romfile=,mac="+g.tap.HardwareAddr.String(),
+		"-kernel", g.kernel, "-append", strings.Join([]string{
+			"root=/dev/nvme0n1 rootwait rw init=/lib/systemd/systemd systemd.unit=multi-user.target",
+			"console=ttyS0 quiet panic=-1",
+			// These cost much time under emulation.
+			"mitigations=off cryptomgr.notests init_on_alloc=0 audit=0",
+			// A guest that waits for a processor must not take itself for broken.
+			"no_timer_check tsc=reliable nowatchdog systemd.default_timeout_start_sec=300",
+		}, " "))
+	cmd.ExtraFiles = []*os.File{g.tap.File}
+	g.qemu = g.host.StartCommand(cmd)
+	g.lab.Notef("%s: powered on", g.Name)
+
+	g.lab.Eventually(patience, func() error {
+		if !g.qemu.Running() {
+			g.t.Fatalf("%s did not boot:\n%s", g.Name, g.qemu.Log())
+		}
+		ctx, cancel := context.WithTimeout(context.Background(), 10*time.Second)
+		defer cancel()
+		return g.Stream(ctx, "true", io.Discard)
+	})
+	g.lab.Notef("%s: takes commands", g.Name)
+}
+
+// PowerOff pulls the plug. What the guest has not written to its disk is lost.
+func (g *Guest) PowerOff() {
+	g.t.Helper()
+	g.qemu.Kill()
+}
+
+// Run runs a script with sh -e, and returns its standard output.
+func (g *Guest) Run(script string) (string, error) {
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	defer cancel()
+	var output strings.Builder
+	err := g.Stream(ctx, script, &output)
+	return output.String(), err
+}
+
+// Stream is Run for a script whose output should be seen as it comes.
+func (g *Guest) Stream(ctx context.Context, script string, output io.Writer) error {
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, "http://"+g.shell().String(), strings.NewReader(script))
+	if err != nil {
+		return err
+	}
+	client := http.Client{Transport: &http.Transport{DialContext: g.host.DialContext, DisableKeepAlives: true}}
+	response, err := client.Do(request)
+	if err != nil {
+		return err
+	}
+	defer response.Body.Close()
+	if _, err := io.Copy(output, response.Body); err != nil {
+		return err
+	}
+	if response.StatusCode != http.StatusOK {
+		return fmt.Errorf("the shell of %s answers %s", g.Name, response.Status)
+	}
+	if failure := response.Trailer.Get("Failure"); failure != "" {
+		return errors.New(failure)
+	}
+	return nil
+}
+
+func (g *Guest) must(err error) {
+	if err != nil {
+		g.t.Helper()
+		g.t.Fatalf("make the guest %s: %v", g.Name, err)
+	}
+}

@@ -1,0 +1,55 @@
+// Package vm_test runs what needs a kernel of its own: the tests of the BPF
+// programs on the kernels that users have, and apivip under a real kubelet.
+package vm_test
+
+import (
+	"fmt"
+	"io"
+	"path"
+	"strings"
+	"testing"
+
+	"github.com/apivip/apivip/test/lab"
+	"github.com/apivip/apivip/test/lab/programs"
+	"github.com/apivip/apivip/test/vm/guest"
+)
+
+func TestKernel(t *testing.T) {
+	for _, kernel := range []struct {
+		series string
+		image  guest.Kernel
+	}{{"6.1", guest.Linux61}, {"6.12", guest.Linux612}} {
+		t.Run(kernel.series, func(t *testing.T) {
+			g := guest.New(t, lab.New(t), "kernel", kernel.image, func(disk guest.Disk) {
+				disk.Copy(must(programs.BuildTests("test/kernel"))(t), "/opt/lab/kernel.test")
+				for _, pkg := range []string{"test/lab/cmd/dialer"} {
+					disk.Copy(must(programs.Build(pkg))(t), "/opt/lab/"+path.Base(pkg))
+				}
+			})
+			g.PowerOn()
+			if release := must(g.Run("uname -r"))(t); !strings.HasPrefix(release, kernel.series+".") {
+				t.Fatalf("the guest runs Linux %s", release)
+			}
+
+			var output strings.Builder
+			script := fmt.Sprintf("%s=/opt/lab /opt/lab/kernel.test -test.v -test.timeout=15m 2>&1", programs.PrebuiltEnv)
+			if err := g.Stream(t.Context(), script, io.MultiWriter(t.Output(), &output)); err != nil {
+				t.Fatalf("the tests in the guest: %v", err)
+			}
+			if !strings.Contains(output.String(), "--- PASS") || strings.Contains(output.String(), "--- SKIP") {
+				t.Fatal("the guest did not run every test")
+			}
+		})
+	}
+}
+
+// must turns a call's results into its value, or a failure of the test.
+func must[T any](value T, err error) func(*testing.T) T {
+	return func(t *testing.T) T {
+		t.Helper()
+		if err != nil {
+			t.Fatal(err)
+		}
+		return value
+	}
+}
