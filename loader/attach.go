@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -13,7 +14,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/apivip/apivip/bpf"
-	"github.com/apivip/apivip/maps"
 )
 
 type hook struct {
@@ -34,19 +34,29 @@ func (p *Pins) hooks() []hook {
 	}
 }
 
-// Attach makes this build's programs run for the cgroup and all below it. Once
-// they do, it drops our links on any other cgroup.
-func (p *Pins) Attach(cgroup string) error {
-	kept, err := p.attachTo(cgroup)
+// Attach makes this build's programs run for these cgroups and all below them.
+// Once they do, it drops our links on any other cgroup.
+func (p *Pins) Attach(cgroups ...string) error {
+	if len(cgroups) == 0 {
+		return errors.New("there is no cgroup to attach to")
+	}
+	var (
+		kept []string
+		errs []error
+	)
+	for _, cgroup := range cgroups {
+		pins, err := p.attachTo(cgroup)
+		if _, statErr := os.Stat(cgroup); statErr != nil && len(cgroups) > 1 {
+			continue // one of several children has just gone
+		}
+		kept, errs = append(kept, pins), append(errs, err)
+	}
+	err := errors.Join(errs...)
 	if err != nil {
 		return err
 	}
-	dirs, err := filepath.Glob(filepath.Join(linksDir(p.dir, maps.Layout), "*"))
-	if err != nil {
-		return err
-	}
-	for _, dir := range dirs {
-		if dir != kept {
+	for _, dir := range numbered(linksDir(p.dir), "") {
+		if !slices.Contains(kept, dir) {
 			err = errors.Join(err, removePins(dir))
 		}
 	}
@@ -61,7 +71,7 @@ func (p *Pins) attachTo(dir string) (string, error) {
 	}
 	defer cgroup.Close()
 
-	pins := filepath.Join(linksDir(p.dir, maps.Layout), strconv.FormatUint(id, 10))
+	pins := filepath.Join(linksDir(p.dir), strconv.FormatUint(id, 10))
 	if err := os.MkdirAll(pins, 0o700); err != nil {
 		return "", err
 	}
@@ -84,7 +94,10 @@ func (h hook) attach(cgroup *os.File, pin string) error {
 		return err
 	}
 
-	// A link never displaces another program, and no other can displace it.
+	if above := overridableAbove(cgroup.Name(), h.point); above != "" {
+		return fmt.Errorf("that would switch off the program on %s, which is attached with BPF_F_ALLOW_OVERRIDE", above)
+	}
+	// Otherwise a link never displaces another program, and no other can displace it.
 	fresh, err := link.AttachRawLink(link.RawLinkOptions{Target: int(cgroup.Fd()), Program: h.program, Attach: h.point})
 	if errors.Is(err, unix.EPERM) {
 		if others := programsOn(cgroup, h.point); len(others) > 0 {

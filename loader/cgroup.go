@@ -16,6 +16,8 @@ import (
 // ownCgroupMount is used on a host that mounts only cgroup v1.
 const ownCgroupMount = "/run/apivip/cgroup2"
 
+var errNoCgroup = errors.New("cgroup v2 is not mounted")
+
 // ErrPrivateCgroup says that hooks could reach no process but the agent.
 var ErrPrivateCgroup = errors.New("the agent is in a private cgroup namespace and cannot see the node's cgroups: " +
 	"share the host's PID namespace (hostPID), or mount the host's cgroup2 and name it with --cgroup")
@@ -25,14 +27,24 @@ var ErrPrivateCgroup = errors.New("the agent is in a private cgroup namespace an
 // That is the root of the hierarchy where it can be seen. Where the node is
 // itself a container, it is the top of what the node's init process sees.
 func FindCgroup() (string, error) {
+	dir, err := LookForCgroup()
+	if !errors.Is(err, errNoCgroup) {
+		return dir, err
+	}
+	if err := mountOnEmpty(ownCgroupMount, "cgroup2", ""); err != nil {
+		return "", err
+	}
+	return LookForCgroup()
+}
+
+// LookForCgroup is FindCgroup for a caller that must change nothing: it does not
+// mount cgroup v2 where that is missing.
+func LookForCgroup() (string, error) {
 	// Looking through init's mounts spares us a mount of our own, which would
 	// overwrite the options of the whole hierarchy, such as nsdelegate.
 	seen := append(cgroupMounts("self"), cgroupMounts("1")...)
 	if len(seen) == 0 {
-		if err := mountOnEmpty(ownCgroupMount, "cgroup2", ""); err != nil {
-			return "", err
-		}
-		seen = []string{ownCgroupMount}
+		return "", errNoCgroup
 	}
 	if i := slices.IndexFunc(seen, isRootCgroup); i >= 0 {
 		return seen[i], nil

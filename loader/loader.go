@@ -8,7 +8,7 @@
 // Open adopts the maps that it finds and clears nothing. Attach swaps this
 // build's programs into the links that it finds, which the kernel does in one
 // step, and makes those that are missing. Close leaves it all running. Only
-// Uninstall detaches.
+// Uninstall detaches. For a change of layout, see layouts.go.
 package loader
 
 import (
@@ -51,7 +51,7 @@ func Open(dir string) (*Pins, error) {
 	if err != nil {
 		return nil, err
 	}
-	objects, err := load(mapsDir(dir, maps.Layout))
+	objects, err := load(dir)
 	if err != nil {
 		lock.Close()
 		return nil, err
@@ -67,24 +67,20 @@ func (p *Pins) Close() error {
 	return errors.Join(p.programs.Close(), p.maps.Close(), p.lock.Close())
 }
 
-func layoutDir(dir string, layout int) string {
-	return filepath.Join(dir, fmt.Sprintf("v%d", layout))
-}
+func layoutDir(dir string) string { return filepath.Join(dir, fmt.Sprintf("v%d", maps.Layout)) }
+func mapsDir(dir string) string   { return filepath.Join(layoutDir(dir), "maps") }
+func linksDir(dir string) string  { return filepath.Join(layoutDir(dir), "links") }
 
-func mapsDir(dir string, layout int) string {
-	return filepath.Join(layoutDir(dir, layout), "maps")
-}
-
-func linksDir(dir string, layout int) string {
-	return filepath.Join(layoutDir(dir, layout), "links")
-}
-
-func load(pinPath string) (*bpf.ApivipObjects, error) {
+func load(dir string) (*bpf.ApivipObjects, error) {
+	pinPath := mapsDir(dir)
 	if err := os.MkdirAll(pinPath, 0o700); err != nil {
 		return nil, err
 	}
 	spec, err := bpf.LoadApivip()
 	if err != nil {
+		return nil, err
+	}
+	if err := shareMaps(dir, spec); err != nil {
 		return nil, err
 	}
 	for _, m := range spec.Maps {

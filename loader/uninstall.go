@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 
 	"github.com/cilium/ebpf/link"
@@ -24,15 +25,9 @@ func Uninstall(dir string) error {
 	}
 	defer lock.Close()
 
-	for _, pattern := range []string{"v[0-9]*/links/[0-9]*", "v[0-9]*/links", "v[0-9]*/maps", "v[0-9]*"} {
-		dirs, err := filepath.Glob(filepath.Join(dir, pattern))
-		if err != nil {
+	for _, layout := range numbered(dir, "v") {
+		if err := removeLayout(layout); err != nil {
 			return err
-		}
-		for _, d := range dirs {
-			if err := removePins(d); err != nil {
-				return err
-			}
 		}
 	}
 
@@ -49,10 +44,35 @@ func Uninstall(dir string) error {
 	return nil
 }
 
+// numbered returns the directories in dir whose name is the prefix and a number.
+func numbered(dir, prefix string) []string {
+	entries, _ := os.ReadDir(dir) // a directory that is not there has none
+	var dirs []string
+	for _, entry := range entries {
+		number, ok := strings.CutPrefix(entry.Name(), prefix)
+		if _, err := strconv.ParseUint(number, 10, 64); ok && err == nil && entry.IsDir() {
+			dirs = append(dirs, filepath.Join(dir, entry.Name()))
+		}
+	}
+	return dirs
+}
+
+// removeLayout takes the links first, so that no program is left on maps which
+// the next agent cannot find.
+func removeLayout(layout string) error {
+	links := filepath.Join(layout, "links")
+	for _, dir := range append(numbered(links, ""), links, filepath.Join(layout, "maps"), layout) {
+		if err := removePins(dir); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // removePins removes our pins in dir, and dir if that empties it.
 func removePins(dir string) error {
 	entries, err := os.ReadDir(dir)
-	if errors.Is(err, unix.ENOTDIR) {
+	if errors.Is(err, os.ErrNotExist) {
 		return nil
 	}
 	if err != nil {

@@ -10,7 +10,8 @@ import (
 )
 
 // Layout is the version of the maps' layout, and part of their pinned path.
-// Any change to a struct or a map definition in bpf/maps.h raises it.
+// A change to a map or its structs in bpf/maps.h raises it, and gives that map a
+// new name: maps of one name are shared between layouts.
 const Layout = 1
 
 // Limits that the layout sets.

@@ -38,6 +38,7 @@ func configCommand() *cobra.Command {
 			fmt.Fprintf(out, "  Service VIP:   %s\n", service)
 			fmt.Fprintf(out, "  loopback VIPs: %v\n", s.Loopback())
 			fmt.Fprintf(out, "  extra VIPs:    %v\n", s.ExtraVIPs)
+			fmt.Fprintf(out, "  attach:        %s\n", cfg.Attach)
 			fmt.Fprintf(out, "  local etcd:    %s\n", status.Printable(describeEtcd(cfg.Etcd)))
 			fmt.Fprintf(out, "  forget after:  %s\n", s.ForgetAfter)
 			for _, ignored := range cfg.Ignored {

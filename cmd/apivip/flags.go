@@ -20,8 +20,14 @@ func bpffsFlag(cmd *cobra.Command, target *string) {
 	directoryFlag(cmd, target, "bpffs", "/sys/fs/bpf/apivip", "where programs and maps are pinned")
 }
 
-func cgroupFlag(cmd *cobra.Command, target *string) {
-	directoryFlag(cmd, target, "cgroup", "", "the cgroup v2 to attach to (default: the node's root)")
+func placeFlags(cmd *cobra.Command, stateDir, bpffs, cgroup *string) {
+	stateDirFlag(cmd, stateDir)
+	bpffsFlag(cmd, bpffs)
+	directoryFlag(cmd, cgroup, "cgroup", "", "the cgroup v2 above the node's processes (default: found by itself)")
+}
+
+func hostRootFlag(cmd *cobra.Command, target *string) {
+	directoryFlag(cmd, target, "host-root", "/", "where the host's files are seen; /proc/1/root in a pod")
 }
 
 func listenFlag(cmd *cobra.Command, target *string) {

@@ -43,7 +43,7 @@ The kernel picks a healthy apiserver inside connect(), and an agent keeps the li
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
 	})
-	root.AddCommand(runCommand(), statusCommand(), configCommand(), uninstallCommand(), versionCommand())
+	root.AddCommand(runCommand(), restoreCommand(), statusCommand(), configCommand(), uninstallCommand(), idleCommand(), versionCommand())
 	return root
 }
 

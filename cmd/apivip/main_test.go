@@ -23,6 +23,9 @@ func execute(ctx context.Context, args ...string) (out, errOut string, err error
 	root := rootCommand()
 	root.SetOut(&stdout)
 	root.SetErr(&stderr)
+	if len(args) > 0 && args[0] == "status" { // this machine may have pins of its own
+		args = append(args, "--bpffs=/nonexistent")
+	}
 	root.SetArgs(args)
 	err = root.ExecuteContext(ctx)
 	return stdout.String(), stderr.String(), err

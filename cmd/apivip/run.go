@@ -22,8 +22,7 @@ The VIPs go on working when it stops: only "apivip uninstall" removes them.`,
 		Example: "  apivip run --kubeconfig /etc/kubernetes/apivip.conf",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			hostname, _ := os.Hostname() // the name is optional
-			options.NodeName = cmp.Or(options.NodeName, strings.ToLower(hostname))
+			options.NodeName = cmp.Or(options.NodeName, hostname())
 			options.Version = buildVersion()
 			options.Log = slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
 			// What client-go would log, the agent says in its own warnings.
@@ -37,9 +36,15 @@ The VIPs go on working when it stops: only "apivip uninstall" removes them.`,
 	flags.StringVar(&options.NodeName, "node-name", "", "this Node's `NAME` (default: the hostname)")
 	flags.BoolVar(&options.Heartbeat, "heartbeat", false, "watch the apiserver and etcd on this machine, and report to all agents")
 	flags.StringVar(&options.MetricsListen, "metrics-listen", "", "a second `ADDRESS`, which serves /metrics alone")
-	stateDirFlag(cmd, &options.StateDir)
-	bpffsFlag(cmd, &options.BPFFS)
-	cgroupFlag(cmd, &options.Cgroup)
+	flags.BoolVar(&options.InstallRestore, "install-restore", false, "put this binary and a systemd unit on the host, to restore the VIPs at boot")
+	hostRootFlag(cmd, &options.HostRoot)
+	placeFlags(cmd, &options.StateDir, &options.BPFFS, &options.Cgroup)
 	listenFlag(cmd, &options.Listen)
 	return cmd
+}
+
+// hostname is the name that kubelet would give this Node.
+func hostname() string {
+	name, _ := os.Hostname() // a worker can do without
+	return strings.ToLower(name)
 }

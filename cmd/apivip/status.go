@@ -3,6 +3,7 @@ package main
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -11,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
+	"github.com/apivip/apivip/controlplane/pinned"
 	"github.com/apivip/apivip/controlplane/status"
 )
 
@@ -21,6 +23,7 @@ const (
 )
 
 type statusOptions struct {
+	node   pinned.Node
 	listen string
 	output string
 	watch  bool
@@ -31,6 +34,7 @@ func statusCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "status",
 		Short: "Show this node's backends and VIPs",
+		Long:  "Show this node's backends and VIPs, as the agent sees them or, if none runs, as the kernel holds them.",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if o.output != "table" && o.output != "json" {
@@ -49,13 +53,26 @@ func statusCommand() *cobra.Command {
 	cmd.Flags().StringVarP(&o.output, "output", "o", "table", "the `FORMAT`: table or json")
 	cmd.Flags().BoolVarP(&o.watch, "watch", "w", false, "go on showing each change; with -o json, one line for each")
 	listenFlag(cmd, &o.listen)
+	placeFlags(cmd, &o.node.StateDir, &o.node.BPFFS, &o.node.Cgroup)
 	return cmd
 }
 
 func (o statusOptions) fetch(ctx context.Context) (status.Report, error) {
 	ctx, cancel := context.WithTimeout(ctx, fetchTimeout)
 	defer cancel()
-	return status.Fetch(ctx, o.listen)
+	report, err := status.Fetch(ctx, o.listen)
+	if err == nil {
+		return report, nil
+	}
+	report, pinsErr := o.node.Report()
+	if errors.Is(pinsErr, os.ErrNotExist) {
+		return report, fmt.Errorf("%w, and nothing is pinned in %s", err, o.node.BPFFS)
+	}
+	if pinsErr != nil {
+		return report, fmt.Errorf("%w, and the pins cannot be read: %w", err, pinsErr)
+	}
+	report.Version, report.Node = buildVersion(), hostname()
+	return report, nil
 }
 
 func (o statusOptions) write(w io.Writer, report status.Report) error {

@@ -5,30 +5,44 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/apivip/apivip/controlplane/state"
-	"github.com/apivip/apivip/loader"
+	"github.com/apivip/apivip/controlplane/pinned"
 )
 
 func uninstallCommand() *cobra.Command {
-	var bpffs, stateDir string
+	var (
+		node  pinned.Node
+		root  string
+		force bool
+	)
 	cmd := &cobra.Command{
 		Use:   "uninstall",
-		Short: "Remove the VIPs and the state from this node",
-		Long: `Detach apivip's programs, and delete its maps and its state. Nothing else is touched.
-Stop the agent first. Open connections go on; new dials to a VIP are no longer steered.`,
+		Short: "Remove apivip from this node",
+		Long: `Detach apivip's programs, and delete its maps, its state, and the boot unit and binary
+that the agent installed. Nothing else is touched. Stop the agent first.
+Open connections go on; new dials to a VIP are no longer steered.`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			if err := loader.Uninstall(bpffs); err != nil {
+			if err := node.Uninstall(root, force); err != nil {
 				return err
 			}
-			if err := state.Remove(stateDir); err != nil {
-				return err
-			}
-			fmt.Fprintln(cmd.OutOrStdout(), "Nothing of apivip is left in the kernel or in", stateDir)
+			fmt.Fprintln(cmd.OutOrStdout(), "apivip is removed from this node.")
 			return nil
 		},
 	}
-	bpffsFlag(cmd, &bpffs)
-	stateDirFlag(cmd, &stateDir)
+	cmd.Flags().BoolVar(&force, "force", false, "go ahead even if the node's clients depend on the loopback VIP")
+	bpffsFlag(cmd, &node.BPFFS)
+	stateDirFlag(cmd, &node.StateDir)
+	hostRootFlag(cmd, &root)
 	return cmd
+}
+
+// idleCommand is the main container of the DaemonSet that cleans a fleet: its
+// pod is ready once `uninstall` has run before it. The image has no shell.
+func idleCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:    "idle",
+		Hidden: true,
+		Args:   cobra.NoArgs,
+		Run:    func(cmd *cobra.Command, _ []string) { <-cmd.Context().Done() },
+	}
 }

@@ -10,7 +10,6 @@ import (
 	"fmt"
 	"log/slog"
 	"math/rand/v2"
-	"net"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -23,23 +22,31 @@ import (
 	"github.com/apivip/apivip/controlplane/kube"
 	"github.com/apivip/apivip/controlplane/model"
 	"github.com/apivip/apivip/controlplane/probe"
+	"github.com/apivip/apivip/controlplane/reload"
 	"github.com/apivip/apivip/controlplane/source"
 	"github.com/apivip/apivip/controlplane/state"
 	"github.com/apivip/apivip/controlplane/status"
 	"github.com/apivip/apivip/loader"
 )
 
+// Places says where apivip keeps its things on a node.
+type Places struct {
+	StateDir string
+	BPFFS    string
+	Cgroup   string // empty to find it
+}
+
 // Options are the flags of `apivip run`.
 type Options struct {
-	Config        string
-	Kubeconfig    string
-	NodeName      string
-	Heartbeat     bool
-	StateDir      string
-	BPFFS         string
-	Cgroup        string
-	Listen        string
-	MetricsListen string
+	Places
+	Config         string
+	Kubeconfig     string
+	NodeName       string
+	Heartbeat      bool
+	Listen         string
+	MetricsListen  string
+	InstallRestore bool
+	HostRoot       string
 
 	Version string
 	Log     *slog.Logger
@@ -71,7 +78,8 @@ type agent struct {
 	applied []model.Route
 	synced  bool // whether the kernel holds what applied says
 
-	latest atomic.Pointer[model.Plan] // the last one carried out
+	config atomic.Pointer[config.Config] // the one in force
+	latest atomic.Pointer[model.Plan]    // the last one carried out
 }
 
 // Run is the agent. It returns nil when ctx ends, and leaves traffic as it is.
@@ -87,9 +95,9 @@ func Run(ctx context.Context, options Options) error {
 		done:     ctx.Done(),
 	}
 
-	// All that a typing mistake can break comes before the kernel is touched.
-	cfg, err := a.loadConfig()
-	if err != nil {
+	keeper := &reload.Keeper{Path: a.Config, StateDir: a.StateDir, Guard: a.guard, Warn: a.warnings.Warn}
+	// What a typing mistake can break comes before the kernel is touched.
+	if err := keeper.Check(); err != nil {
 		return err
 	}
 	credentials, err := kube.LoadCredentials(a.Kubeconfig, func(err error) {
@@ -106,28 +114,24 @@ func Run(ctx context.Context, options Options) error {
 	defer a.tasks.Wait()
 	defer cancel()
 
+	a.hooks = newHooks(a)
+	cfg, err := keeper.Start()
+	if err != nil {
+		return err
+	}
 	if err := a.start(ctx, cfg, credentials); err != nil {
 		return err
 	}
+	a.tasks.Go(func() { a.followConfig(ctx, keeper, credentials) })
 	a.Log.Info("running", "version", a.Version, "node", a.NodeName, "mode", cfg.Settings.Mode)
 	a.loop(ctx)
 	a.Log.Info("stopping; the VIPs stay as they are")
 	return nil
 }
 
-func (a *agent) loadConfig() (config.Config, error) {
-	if a.Config == "" {
-		return config.Default(), nil
-	}
-	cfg, err := config.Load(a.Config)
-	if len(cfg.Ignored) > 0 {
-		a.warnings.Warn("config-ignored", fmt.Errorf("this release ignores %q", cfg.Ignored), "take it out of the config file")
-	}
-	return cfg, err
-}
-
 // start builds the core and sets every adapter going.
 func (a *agent) start(ctx context.Context, cfg config.Config, credentials *kube.Credentials) error {
+	a.config.Store(&cfg)
 	var err error
 	if a.datapath, err = datapath.New(a.pins.Maps()); err != nil {
 		return err
@@ -147,15 +151,12 @@ func (a *agent) start(ctx context.Context, cfg config.Config, credentials *kube.
 	dialer := kube.Dialer{Credentials: credentials, Bypass: a.datapath.Bypass}
 	a.prober = probe.New(dialer, a.send)
 	a.lanes = [2]*kube.Lane{kube.NewLane(dialer), kube.NewLane(dialer)}
-	a.hooks = newHooks(a)
 	a.metrics = status.NewMetrics(a.report, a.pins.Maps().Counts)
 	if err := a.serve(ctx); err != nil {
 		return err
 	}
 
-	seeds := source.Seeds{Resolve: net.DefaultResolver.LookupNetIP, Send: a.send, Warn: a.warnings.Warn}
 	cluster := source.Cluster{Lane: a.lanes[0], Send: a.send, Warn: a.warnings.Warn}
-	a.tasks.Go(func() { seeds.Run(ctx, a.allSeeds(cfg, credentials)) })
 	a.tasks.Go(func() { cluster.Run(ctx) })
 	a.tasks.Go(func() { source.Locate(ctx, a.send) })
 	a.startHeartbeats(ctx, cfg.Etcd, dialer)
@@ -164,18 +165,10 @@ func (a *agent) start(ctx context.Context, cfg config.Config, credentials *kube.
 	a.tasks.Go(func() {
 		a.warnings.Warn("kernel-events", a.datapath.Hints(ctx, a.send), "restart the agent; until then it notices faults later")
 	})
-	return nil
-}
-
-// allSeeds adds the server that came with the credentials to the config's seeds.
-func (a *agent) allSeeds(cfg config.Config, credentials *kube.Credentials) []config.Seed {
-	server, err := config.ParseSeed(credentials.Server())
-	if err != nil {
-		a.warnings.Warn("seed-unusable", fmt.Errorf("the kubeconfig's server %q %w", credentials.Server(), err),
-			"name an apiserver in the kubeconfig, or under seeds in the config file")
-		return cfg.Seeds
+	if a.InstallRestore {
+		a.tasks.Go(func() { a.installRestore(ctx) })
 	}
-	return append([]config.Seed{server}, cfg.Seeds...)
+	return nil
 }
 
 func (a *agent) send(event model.Event) {

@@ -4,8 +4,10 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"sync/atomic"
 	"time"
 
+	"github.com/apivip/apivip/controlplane/config"
 	"github.com/apivip/apivip/controlplane/model"
 	"github.com/apivip/apivip/loader"
 )
@@ -18,8 +20,10 @@ const (
 // hooks keeps the programs attached, and knows whether they work. A fault here
 // does not end the agent: it stays up to say why it is not ready.
 type hooks struct {
-	agent *agent
-	again mailbox[struct{}]
+	agent    *agent
+	again    chan struct{}
+	watching sync.Once   // for new cgroups
+	filled   atomic.Bool // the maps can carry the traffic alone
 
 	mu      sync.Mutex // guards what follows
 	cgroup  string     // once attached
@@ -27,11 +31,16 @@ type hooks struct {
 }
 
 func newHooks(a *agent) *hooks {
-	return &hooks{agent: a, again: newMailbox[struct{}](), problem: errors.New("starting")}
+	return &hooks{agent: a, again: make(chan struct{}, 1), problem: errors.New("starting")}
 }
 
-// recheck is for the loop, when the set of VIPs has changed.
-func (h *hooks) recheck() { h.again.put(struct{}{}) }
+// recheck never blocks.
+func (h *hooks) recheck() {
+	select {
+	case h.again <- struct{}{}:
+	default:
+	}
+}
 
 func (h *hooks) state() (cgroup string, problem error) {
 	h.mu.Lock()
@@ -42,7 +51,7 @@ func (h *hooks) state() (cgroup string, problem error) {
 func (h *hooks) keep(ctx context.Context) {
 	for {
 		pause := verifyEvery
-		if h.agent.latest.Load().Mode != model.Observe && h.check() != nil {
+		if cfg := h.agent.config.Load(); cfg.Settings.Mode != model.Observe && h.check(ctx, cfg.Attach) != nil {
 			pause = verifyRetry
 		}
 		select {
@@ -54,34 +63,49 @@ func (h *hooks) keep(ctx context.Context) {
 	}
 }
 
-func (h *hooks) check() error {
+// check attaches each time, in case someone has detached a link.
+func (h *hooks) check(ctx context.Context, where config.Attach) error {
 	a := h.agent
-	cgroup, before := h.state()
-	err := a.datapath.Renew()
-	if err == nil && before != nil { // at the start, and in case someone detached them
-		cgroup, err = h.attach()
+	cgroup, err := a.attach(a.pins, where)
+	err = errors.Join(err, a.datapath.Renew())
+	if err == nil && h.filled.Load() {
+		err = a.pins.Retire()
 	}
 	if err == nil {
 		err = a.datapath.Verify()
 	}
-
-	switch {
-	case err == nil && before != nil:
-		a.Log.Info("ready: dials to the VIPs are translated", "cgroup", cgroup)
-	case err != nil && (before == nil || before.Error() != err.Error()):
-		a.Log.Warn("not ready", "reason", err)
+	if where == config.AttachChildren && cgroup != "" {
+		h.watching.Do(func() {
+			a.tasks.Go(func() {
+				a.warnings.Warn("cgroups-unwatched", loader.WatchChildren(ctx, cgroup, h.recheck), "restart the agent; until then it finds new cgroups late")
+			})
+		})
 	}
+
 	h.mu.Lock()
 	defer h.mu.Unlock()
+	switch {
+	case err == nil && h.problem != nil:
+		a.Log.Info("ready: dials to the VIPs are translated", "cgroup", cgroup, "attach", where)
+	case err != nil && (h.problem == nil || h.problem.Error() != err.Error()):
+		a.Log.Warn("not ready", "reason", err)
+	}
 	h.cgroup, h.problem = cgroup, err
 	return err
 }
 
-func (h *hooks) attach() (cgroup string, err error) {
-	if cgroup = h.agent.Cgroup; cgroup == "" {
+// attach returns the cgroup above the node's processes, even with an error.
+func (p Places) attach(pins *loader.Pins, where config.Attach) (cgroup string, err error) {
+	if cgroup = p.Cgroup; cgroup == "" {
 		if cgroup, err = loader.FindCgroup(); err != nil {
 			return "", err
 		}
 	}
-	return cgroup, h.agent.pins.Attach(cgroup)
+	targets := []string{cgroup}
+	if where == config.AttachChildren {
+		if targets, err = loader.Children(cgroup); err != nil {
+			return cgroup, err
+		}
+	}
+	return cgroup, pins.Attach(targets...)
 }

@@ -81,24 +81,28 @@ func (a *agent) moveLanes(watches model.Watches) {
 
 // applyRoutes tries again with every plan for as long as it fails.
 func (a *agent) applyRoutes(plan *model.Plan) {
+	var stale error
+	if plan.Mode == model.Observe && len(a.applied) > 0 {
+		stale = errors.New("the VIPs from before still steer dials, and in mode observe nothing keeps them true")
+	}
+	a.warnings.Warn("stale-vips", stale, "use mode steer, or run `apivip uninstall`")
 	if plan.Mode == model.Observe {
-		var err error
-		if len(a.applied) > 0 {
-			err = errors.New("VIPs from an earlier run still steer dials, and in mode observe nothing keeps them true")
+		return
+	}
+
+	if !a.synced || !slices.EqualFunc(plan.Routes, a.applied, model.Route.Equal) {
+		err := a.datapath.Apply(plan.Routes)
+		a.warnings.Warn("kernel-maps", err, "it is tried again by itself; the VIPs may be out of date until then")
+		if a.synced = err == nil; !a.synced {
+			return
 		}
-		a.warnings.Warn("stale-vips", err, "use mode steer, or run `apivip uninstall`")
-		return
-	}
-	if a.synced && slices.EqualFunc(plan.Routes, a.applied, model.Route.Equal) {
-		return
-	}
-	err := a.datapath.Apply(plan.Routes)
-	a.warnings.Warn("kernel-maps", err, "it is tried again by itself; the VIPs may be out of date until then")
-	if a.synced = err == nil; a.synced {
 		if !slices.Equal(served(plan.Routes), served(a.applied)) {
 			a.hooks.recheck()
 		}
 		a.applied = plan.Routes
+	}
+	if plan.Informed && !a.hooks.filled.Swap(true) {
+		a.hooks.recheck()
 	}
 }
 

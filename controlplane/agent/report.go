@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,13 +9,13 @@ import (
 	"net"
 	"net/http"
 	"net/netip"
-	"slices"
 	"sync"
 	"time"
 
 	"github.com/apivip/apivip/controlplane/model"
 	"github.com/apivip/apivip/controlplane/reset"
 	"github.com/apivip/apivip/controlplane/status"
+	"github.com/apivip/apivip/loader"
 )
 
 const (
@@ -71,7 +72,7 @@ func (a *agent) ready() error {
 		return problem
 	}
 	// Nothing is translated in this mode, so having something to observe must do.
-	if !slices.ContainsFunc(plan.Backends, func(b model.Backend) bool { return b.State == model.Active }) {
+	if !hasActive(plan) {
 		return errors.New("no backend is active")
 	}
 	return nil
@@ -123,5 +124,8 @@ func (a *agent) connections() map[netip.AddrPort]int {
 
 func (a *agent) sockets() reset.Node {
 	cgroup, _ := a.hooks.state()
+	if cgroup = cmp.Or(cgroup, a.Cgroup); cgroup == "" {
+		cgroup, _ = loader.LookForCgroup() // without one, no pod has come through our hooks
+	}
 	return reset.Node{Maps: a.pins.Maps(), Cgroup: cgroup}
 }

@@ -29,8 +29,25 @@ type Config struct {
 	Settings model.Settings
 	Seeds    []Seed
 	Etcd     Etcd
+	Attach   Attach
+	Allow    Allow
 	// Ignored names what is valid in the format but not built in this release.
 	Ignored []string
+}
+
+// Attach says on which cgroups the programs sit.
+type Attach string
+
+// The places.
+const (
+	AttachRoot     Attach = "root"
+	AttachChildren Attach = "children" // of the root, for life beside Cilium
+)
+
+// Allow lifts the refusal of a change that is likely a mistake.
+type Allow struct {
+	RemovingBusyVIPs   bool
+	ShadowingListeners bool
 }
 
 // Etcd says how to reach the member on this machine. The zero value means that
@@ -42,7 +59,7 @@ type Etcd struct {
 
 // Default returns the configuration of an agent that has no file.
 func Default() Config {
-	return Config{Settings: model.Settings{
+	return Config{Attach: AttachRoot, Settings: model.Settings{
 		Mode:         model.Evict,
 		Service:      true,
 		ServiceScope: model.ScopeAll,
@@ -95,6 +112,11 @@ func (c *Config) read(root value) {
 		"loopback": section(keys{
 			"enabled": func(v value) { loopback = v.boolean() },
 			"port":    func(v value) { s.LoopbackPort = v.port() },
+		}),
+		"attach": func(v value) { c.Attach = oneOf(v, AttachRoot, AttachChildren) },
+		"allow": section(keys{
+			"removingBusyVIPs":   func(v value) { c.Allow.RemovingBusyVIPs = v.boolean() },
+			"shadowingListeners": func(v value) { c.Allow.ShadowingListeners = v.boolean() },
 		}),
 		"extraVIPs": func(v value) { extraVIPs = v },
 		"etcd":      c.Etcd.read,

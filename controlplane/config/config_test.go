@@ -56,6 +56,8 @@ func TestV1alpha1StaysReadable(t *testing.T) {
 	got := parse(t, sample(t, "v1alpha1.yaml"))
 	got.Ignored = nil // which shrinks as features are built
 	same(t, Config{
+		Attach: AttachChildren,
+		Allow:  Allow{RemovingBusyVIPs: true, ShadowingListeners: true},
 		Settings: model.Settings{
 			Mode: model.Steer, Service: true, ServiceScope: model.ScopeHost, LoopbackPort: 7443, ForgetAfter: 12 * time.Hour,
 			ExtraVIPs: []netip.AddrPort{netip.MustParseAddrPort("192.0.2.100:6443")},

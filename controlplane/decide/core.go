@@ -168,6 +168,7 @@ func (c *Core) settle() {
 
 func (c *Core) describe() {
 	c.plan.Mode = c.settings.Mode
+	c.plan.Informed = c.settled && c.some((*backend).healthy) && (len(c.voices.service) > 0 || !c.settings.Service)
 	c.plan.Memory = c.memory()
 	for _, b := range c.backends {
 		c.plan.Backends = append(c.plan.Backends, model.Backend{

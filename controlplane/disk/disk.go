@@ -49,8 +49,12 @@ func Replace(path string, content io.Reader, mode fs.FileMode) error {
 		_ = os.Remove(draft) // the first error is the one to tell
 		return err
 	}
+	return SyncDir(filepath.Dir(path))
+}
 
-	dir, err := os.Open(filepath.Dir(path))
+// SyncDir makes a directory's entries outlast a power cut.
+func SyncDir(path string) error {
+	dir, err := os.Open(path)
 	if err != nil {
 		return err
 	}

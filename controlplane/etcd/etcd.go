@@ -31,15 +31,13 @@ const clientPortRetry = 10 * time.Second
 
 // Member is the local member. It is safe for concurrent use.
 type Member struct {
-	configured config.Etcd
-	root       string
-	healthURL  string
-	send       func(model.Event)
-	warn       model.Warner
+	send func(model.Event)
+	warn model.Warner
 
 	identity atomic.Pointer[identity]
 
 	mu          sync.Mutex // guards the rest, and is held during a health check
+	configured  config.Etcd
 	client      *grpc.ClientConn
 	tls         *tls.Config // of client
 	dialErr     atomic.Pointer[error]
@@ -50,14 +48,21 @@ type Member struct {
 // New returns the member that the config describes. It sends a hint when the
 // member closes a connection.
 func New(cfg config.Etcd, send func(model.Event), warn model.Warner) *Member {
-	m := &Member{configured: cfg, root: "/", healthURL: healthEndpoint, send: send, warn: warn}
-	if cfg.Endpoint != "" && !secure(cfg) {
-		m.healthURL = cfg.Endpoint
-	}
+	m := &Member{configured: cfg, send: send, warn: warn}
 	m.plain = &http.Transport{DialContext: func(ctx context.Context, _, address string) (net.Conn, error) {
 		return m.dialWatched(ctx, address)
 	}}
 	return m
+}
+
+// Configure takes a new config, from the next check on.
+func (m *Member) Configure(cfg config.Etcd) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if cfg != m.configured {
+		m.configured, m.clientTried = cfg, time.Time{}
+		m.dropClient()
+	}
 }
 
 // Close closes the connections.
@@ -132,8 +137,12 @@ func (m *Member) checkHealth(ctx context.Context) error {
 }
 
 func (m *Member) askHealthPort(ctx context.Context) error {
+	endpoint := healthEndpoint
+	if m.configured.Endpoint != "" && !secure(m.configured) {
+		endpoint = m.configured.Endpoint
+	}
 	// A member that is out of space still reads.
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, m.healthURL+"/health?exclude=NOSPACE", nil)
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, endpoint+"/health?exclude=NOSPACE", nil)
 	if err != nil {
 		return err
 	}

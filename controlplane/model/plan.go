@@ -11,6 +11,7 @@ type Plan struct {
 	// How things should stand. Every plan has all of this.
 	Mode      Mode
 	Routes    []Route
+	Informed  bool // the routes come from probes and the API, and not from memory alone
 	Memory    Memory
 	Watches   Watches
 	Heartbeat Heartbeat

@@ -4,7 +4,6 @@ package reset
 
 import (
 	"errors"
-	"net/netip"
 	"sync"
 
 	"github.com/apivip/apivip/maps"
@@ -17,23 +16,6 @@ const visitors = 16
 type Node struct {
 	Maps   *maps.Maps
 	Cgroup string // empty for the agent's own network namespace alone
-}
-
-// Connections counts the sockets to each backend. With an error it still
-// returns those that it could count.
-func (n Node) Connections() (map[netip.AddrPort]int, error) {
-	var mu sync.Mutex // guards counts
-	counts := map[netip.AddrPort]int{}
-	err := n.everywhere(func() error {
-		sockets, err := taggedSockets(n.Maps)
-		mu.Lock()
-		defer mu.Unlock()
-		for i := range sockets {
-			counts[sockets[i].remote]++
-		}
-		return err
-	})
-	return counts, err
 }
 
 // everywhere runs f in each namespace, several at a time. The node's own does not

@@ -93,6 +93,8 @@ func parseSocket(message []byte) (s socket, tagged bool) {
 	if err != nil {
 		return s, false
 	}
+	s.local = s.endpoint(s.ID.Local, s.ID.LocalPort)
+	s.remote = s.endpoint(s.ID.Remote, s.ID.RemotePort)
 	for storages := range attributes(message[size:], diagStorages) {
 		for storage := range attributes(storages, 1) {
 			for value := range attributes(storage, storageValue) {
@@ -108,8 +110,6 @@ func parseSocket(message []byte) (s socket, tagged bool) {
 		// package binary would not skip.
 		copy(unsafe.Slice((*byte)(unsafe.Pointer(&s.info)), unix.SizeofTCPInfo), info)
 	}
-	s.local = s.endpoint(s.ID.Local, s.ID.LocalPort)
-	s.remote = s.endpoint(s.ID.Remote, s.ID.RemotePort)
 	return s, true
 }
 

@@ -32,7 +32,7 @@ func (c Cluster) endpoints(ctx context.Context) {
 	var stopFallback func()
 	fallBack := func(wanted bool) {
 		if wanted && stopFallback == nil {
-			stopFallback = background(ctx, c.legacyEndpoints)
+			stopFallback = Background(ctx, c.legacyEndpoints)
 		} else if !wanted && stopFallback != nil {
 			stopFallback()
 			stopFallback = nil
@@ -88,18 +88,4 @@ func sliceAddresses(slices []*discoveryv1.EndpointSlice) []netip.AddrPort {
 		}
 	}
 	return backends
-}
-
-// background runs f until the returned function is called, which waits for it.
-func background(ctx context.Context, f func(context.Context)) (stop func()) {
-	ctx, cancel := context.WithCancel(ctx)
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		f(ctx)
-	}()
-	return func() {
-		cancel()
-		<-done
-	}
 }

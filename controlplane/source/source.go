@@ -71,3 +71,17 @@ func httpsPort[P any](ports []P, read func(P) (name string, number int32)) int32
 	}
 	return chosen
 }
+
+// Background runs f until the returned function is called, which waits for it.
+func Background(ctx context.Context, f func(context.Context)) (stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		f(ctx)
+	}()
+	return func() {
+		cancel()
+		<-done
+	}
+}

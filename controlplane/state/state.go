@@ -25,6 +25,12 @@ const (
 	newerFile = "state.newer.json"
 )
 
+// The other files in a state directory.
+const (
+	ConfigFile = "config.last-good.yaml"
+	ModeFile   = "mode" // written by the operator
+)
+
 // Store is a state directory. It is not safe for concurrent use.
 type Store struct {
 	dir      string
@@ -99,7 +105,7 @@ func (s *Store) Save(memory model.Memory) error {
 // empties it.
 func Remove(dir string) error {
 	var errs []error
-	for _, name := range []string{currentFile, previousFile, newerFile} {
+	for _, name := range []string{currentFile, previousFile, newerFile, ConfigFile, ModeFile} {
 		path := filepath.Join(dir, name)
 		for _, p := range []string{path, disk.Draft(path)} {
 			if err := os.Remove(p); !errors.Is(err, fs.ErrNotExist) {

@@ -1,6 +1,7 @@
 package lab
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"net/http"
@@ -21,6 +22,8 @@ type AgentOptions struct {
 	Kubeconfig string
 	Config     string // the text of a config file
 	Flags      []string
+	// Binary is another build of apivip to run.
+	Binary string
 	// Wrapper is a command line to put in front, such as {"unshare", "--cgroup"}.
 	Wrapper []string
 	// Alter has the last word on the command.
@@ -51,7 +54,7 @@ func (m *Machine) StartAgent(options AgentOptions) *Agent {
 func (a *Agent) run() *Process {
 	m, l := a.machine, a.machine.lab
 	l.t.Helper()
-	line := slices.Concat(a.Options.Wrapper, []string{l.program(programs.Apivip()), "run"}, m.placeFlags())
+	line := slices.Concat(a.Options.Wrapper, []string{cmp.Or(a.Options.Binary, l.program(programs.Apivip())), "run"}, m.placeFlags())
 	if a.Options.Kubeconfig != "" {
 		line = append(line, "--kubeconfig="+a.Options.Kubeconfig)
 	}
@@ -73,11 +76,13 @@ func (a *Agent) run() *Process {
 
 // placeFlags keep apivip away from the real machine's cgroup and directories.
 func (m *Machine) placeFlags() []string {
-	return []string{"--cgroup=" + m.Cgroup, "--bpffs=" + m.BPFFS, "--state-dir=" + m.StateDir, "--node-name=" + m.Name}
+	return []string{
+		"--cgroup=" + m.Cgroup, "--bpffs=" + m.BPFFS, "--state-dir=" + m.StateDir, "--host-root=" + m.HostRoot, "--node-name=" + m.Name,
+	}
 }
 
 // Apivip is Try for a command of apivip. It adds those of --cgroup, --bpffs,
-// --state-dir and --node-name that the command takes and args lacks.
+// --state-dir, --host-root and --node-name that the command takes and args lacks.
 func (m *Machine) Apivip(args ...string) (string, error) {
 	m.lab.t.Helper()
 	apivip := m.lab.program(programs.Apivip())
@@ -92,6 +97,12 @@ func (m *Machine) Apivip(args ...string) (string, error) {
 		}
 	}
 	return m.Try(apivip, args...)
+}
+
+// SetConfig replaces the config file of an agent that was started with one.
+func (a *Agent) SetConfig(text string) {
+	a.Options.Config = text
+	a.machine.writeFile("apivip.yaml", []byte(text))
 }
 
 func (a *Agent) get(path string) ([]byte, error) {

@@ -19,6 +19,9 @@ type Machine struct {
 	Cgroup   string
 	BPFFS    string // a directory to pin in, on a BPF file system of its own
 	StateDir string
+	// HostRoot plays / for what apivip installs. It has systemd's directory, and
+	// BPFFS and StateDir can be reached through it.
+	HostRoot string
 
 	pods           []*Pod
 	routesServices bool
@@ -44,6 +47,13 @@ func (l *Lab) NewMachineAt(name string, addr netip.Addr) *Machine {
 
 	mount := filepath.Dir(m.BPFFS)
 	l.check(errors.Join(os.Mkdir(m.StateDir, 0o700), os.Mkdir(mount, 0o700)), "make the directories of %s", m)
+	m.HostRoot = m.path("root")
+	self := filepath.Join(m.HostRoot, m.path(""))
+	l.check(errors.Join(
+		os.MkdirAll(filepath.Join(m.HostRoot, "etc/systemd/system"), 0o755),
+		os.MkdirAll(filepath.Dir(self), 0o755),
+		os.Symlink(m.path(""), self),
+	), "make the root directory of %s", m)
 	l.check(unix.Mount("apivip-lab", mount, "bpf", 0, ""), "mount a BPF file system for %s", m)
 	l.Notef("%s: new machine at %s and %s", m, m.Addr(IPv4), m.Addr(IPv6))
 	return m

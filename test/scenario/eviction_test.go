@@ -11,14 +11,19 @@ import (
 	"github.com/apivip/apivip/test/lab"
 )
 
-// startLoad puts a client on each server, from the node and from a pod, and
-// waits until their watches are old enough to resume: one that ends within a
-// second with no event makes client-go list again, whatever ended it.
+// startLoad puts a client on each server, and one more on the victim from a pod.
 func (c *cluster) startLoad(victim *lab.Server) lab.Clients {
 	c.t.Helper()
 	clients := append(c.startClients(c.worker), c.StartClients(c.worker.NewPod("pod"), c.load(), 1, victim)...)
-	c.Consistently(1500*time.Millisecond, func() error { return equal("failed GETs", clients.Stats().FailedGets, 0) })
+	c.ageWatches(clients)
 	return clients
+}
+
+// ageWatches waits until they are old enough to resume. A watch that ends within
+// a second, with no event, makes client-go list again, whatever ended it.
+func (c *cluster) ageWatches(clients lab.Clients) {
+	c.t.Helper()
+	c.Consistently(1500*time.Millisecond, func() error { return equal("failed GETs", clients.Stats().FailedGets, 0) })
 }
 
 // wantEvicted asserts what every eviction must give: the victim's clients move
@@ -46,13 +51,12 @@ func TestMemberRemoved(t *testing.T) {
 	for _, tc := range []struct {
 		name   string
 		leader bool
-		access etcdAccess
 		says   model.Health
 	}{
-		{"follower", false, withEtcdFiles, model.MemberRemoved},
-		{"leader", true, withEtcdFiles, model.MemberRemoved},
-		{"follower, no credentials", false, healthPortOnly, model.Unready},
-		{"leader, no credentials", true, healthPortOnly, model.Unready},
+		{"follower", false, model.MemberRemoved},
+		{"leader", true, model.MemberRemoved},
+		{"follower, no credentials", false, model.Unready},
+		{"leader, no credentials", true, model.Unready},
 	} {
 		t.Run(tc.name, func(t *testing.T) {
 			c := newCluster(t, lab.ControlPlaneOptions{})
@@ -62,7 +66,10 @@ func TestMemberRemoved(t *testing.T) {
 			}
 			// The agent's own watches start on its seed, and stay while it is well.
 			c.startAgent(lab.AgentOptions{Kubeconfig: c.Kubeconfig(victim.Backend())})
-			c.startHeartbeats(tc.access)
+			c.startHeartbeats()
+			if tc.says == model.Unready {
+				c.takeEtcdFilesFrom(victim)
+			}
 			direct := c.StartClient(c.worker, lab.ClientOptions{Kubeconfig: c.Kubeconfig(victim.Backend())})
 			direct.WaitWorking()
 			clients := c.startLoad(victim)
@@ -99,7 +106,7 @@ func TestMemberRemovedWithNoAgentBesideIt(t *testing.T) {
 func TestEtcdCutOff(t *testing.T) {
 	c := newCluster(t, lab.ControlPlaneOptions{})
 	c.startAgent(lab.AgentOptions{})
-	c.startHeartbeats(withEtcdFiles)
+	c.startHeartbeats()
 	followers := c.Followers()
 	victim, others := followers[0], []*lab.Machine{followers[1].Machine, c.Leader().Machine}
 	clients := c.startLoad(victim)
@@ -116,7 +123,7 @@ func TestEtcdCutOff(t *testing.T) {
 func TestSilent(t *testing.T) {
 	c := newCluster(t, lab.ControlPlaneOptions{})
 	c.startAgent(lab.AgentOptions{})
-	c.startHeartbeats(withEtcdFiles)
+	c.startHeartbeats()
 	idle := c.NewMachine("idle")
 	idleAgent := c.startAgentOn(idle, lab.AgentOptions{})
 	victim := c.Followers()[0]
@@ -149,7 +156,7 @@ func TestSilent(t *testing.T) {
 func TestBusy(t *testing.T) {
 	c := newCluster(t, lab.ControlPlaneOptions{})
 	c.startAgent(lab.AgentOptions{})
-	c.startHeartbeats(withEtcdFiles)
+	c.startHeartbeats()
 	victim := c.Followers()[0]
 	// No apiserver echoes without end, so this pod's packets for the victim's
 	// port are handed to a server on that machine which does.
@@ -189,12 +196,12 @@ func TestGraceful(t *testing.T) {
 		t.Run("shutdown delay "+delay, func(t *testing.T) {
 			c := newCluster(t, lab.ControlPlaneOptions{APIServerFlags: []string{"--shutdown-delay-duration=" + delay}})
 			c.startAgent(lab.AgentOptions{})
-			c.startHeartbeats(withEtcdFiles)
+			c.startHeartbeats()
 			victim := c.Servers[0]
 			load := c.load()
 			load.WritesPerSecond = 10
 			clients := c.StartClients(c.worker, load, 3, victim)
-			c.Consistently(1500*time.Millisecond, c.noResets)
+			c.ageWatches(clients)
 
 			victim.APIServer.Signal(syscall.SIGTERM)
 
@@ -221,7 +228,7 @@ func TestWithdrawn(t *testing.T) {
 func TestReborn(t *testing.T) {
 	c := newCluster(t, lab.ControlPlaneOptions{})
 	c.startAgent(lab.AgentOptions{})
-	c.startHeartbeats(withEtcdFiles)
+	c.startHeartbeats()
 	snapshot := c.Snapshot()
 	wantActive := func(s *lab.Server) {
 		t.Helper()
@@ -242,8 +249,7 @@ func TestReborn(t *testing.T) {
 	wantActive(victim)
 
 	t.Log("the address returns as a new machine, while the old Lease says removed")
-	c.beside = nil
-	c.startHeartbeats(withEtcdFiles)
+	c.startHeartbeats()
 	victim = c.Followers()[0]
 	victim.RemoveMember()
 	c.agent.WaitState(model.Removed, victim.Backend())

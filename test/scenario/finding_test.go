@@ -231,7 +231,7 @@ func TestNoAnonymous(t *testing.T) {
 		c.Consistently(6*time.Second, func() error { return agent.InState(model.Active, c.Backends()...) })
 	}
 	for _, agent := range []*lab.Agent{c.agent, other} {
-		c.Eventually(soon, func() error { return equal("warnings", fmt.Sprint(agent.Status().Warnings), "[]") })
+		c.waitNoWarnings(agent)
 		for _, backend := range c.Backends()[:2] {
 			c.must(equal("it was down", strings.Contains(agent.Log(), "backend="+backend.String()+" from=active"), false))
 		}
@@ -251,7 +251,7 @@ func TestBadCredentials(t *testing.T) {
 	c.waitWarning(c.agent, "credentials-rejected", "401")
 	c.waitInUse(c.agent, c.Backends()...)
 	c.RotateTokens()
-	c.Eventually(soon, func() error { return equal("warnings", fmt.Sprint(c.agent.Status().Warnings), "[]") })
+	c.waitNoWarnings(c.agent)
 	c.must(equal("evictions", len(c.agent.Status().Evictions), 0))
 }
 

@@ -21,7 +21,7 @@ func (c *cluster) wantCalm(clients lab.Clients) {
 func TestQuorumLost(t *testing.T) {
 	c := newCluster(t, lab.ControlPlaneOptions{})
 	c.startAgent(lab.AgentOptions{})
-	c.startHeartbeats(withEtcdFiles)
+	c.startHeartbeats()
 	clients := c.startClients(c.worker)
 
 	for _, s := range c.Servers {
@@ -41,7 +41,7 @@ func TestQuorumLost(t *testing.T) {
 func TestHarmless(t *testing.T) {
 	c := newCluster(t, lab.ControlPlaneOptions{})
 	c.startAgent(lab.AgentOptions{})
-	c.startHeartbeats(withEtcdFiles)
+	c.startHeartbeats()
 	clients := c.startClients(c.worker)
 
 	t.Log("an election")
@@ -85,7 +85,7 @@ func TestHarmless(t *testing.T) {
 func TestGoaways(t *testing.T) {
 	c := newCluster(t, lab.ControlPlaneOptions{Servers: 2, APIServerFlags: []string{"--goaway-chance=0.02"}})
 	c.startAgent(lab.AgentOptions{})
-	c.startHeartbeats(withEtcdFiles)
+	c.startHeartbeats()
 	load := c.load()
 	load.GetsPerSecond = 100
 	clients := lab.Clients{c.StartClient(c.worker, load)}
@@ -103,7 +103,7 @@ func TestGoaways(t *testing.T) {
 func TestOneAPIServerInAll(t *testing.T) {
 	c := newCluster(t, lab.ControlPlaneOptions{Servers: 1})
 	c.startAgent(lab.AgentOptions{})
-	c.startHeartbeats(withEtcdFiles)
+	c.startHeartbeats()
 	clients := c.startClients(c.worker)
 	only := c.Servers[0]
 
@@ -122,7 +122,7 @@ func TestOneAPIServerInAll(t *testing.T) {
 func TestExternalEtcd(t *testing.T) {
 	c := newCluster(t, lab.ControlPlaneOptions{ExternalEtcd: true})
 	c.startAgent(lab.AgentOptions{})
-	c.startHeartbeats(withEtcdFiles)
+	c.startHeartbeats()
 	clients := c.startClients(c.worker)
 	victim := c.Followers()[0]
 

@@ -2,9 +2,7 @@ package scenario_test
 
 import (
 	"fmt"
-	"path/filepath"
 	"slices"
-	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -14,43 +12,22 @@ import (
 	"github.com/apivip/apivip/test/lab"
 )
 
-// etcdAccess is what the agents beside the apiservers may see of etcd.
-type etcdAccess bool
-
-const (
-	withEtcdFiles  etcdAccess = true
-	healthPortOnly etcdAccess = false
-)
-
-// startHeartbeats runs an agent beside each apiserver, and waits until each has
-// said that it is ready.
-func (c *cluster) startHeartbeats(access etcdAccess) {
+// startHeartbeats runs an agent beside each apiserver, and waits until the worker
+// has heard from each.
+func (c *cluster) startHeartbeats() {
 	c.t.Helper()
-	for _, s := range c.Servers {
-		c.beside = append(c.beside, c.startHeartbeat(s, access))
-	}
-	for i, s := range c.Servers {
-		// The Lease may be an earlier agent's.
-		c.Eventually(soon, func() error { return equal("it has spoken", strings.Contains(c.beside[i].Log(), "state=ready"), true) })
-		c.waitHeartbeat(s, model.Ready)
-	}
-	c.Eventually(soon, func() error {
-		for _, backend := range c.Backends() {
-			if !slices.Contains(c.agent.Backend(backend).Sources, model.SourceHeartbeat) {
-				return fmt.Errorf("the worker has no heartbeat of %s", backend)
-			}
-		}
-		return nil
-	})
+	c.beside = c.StartHeartbeats()
+	c.agent.WaitHeartbeats(c.Backends()...)
 }
 
-func (c *cluster) startHeartbeat(s *lab.Server, access etcdAccess) *lab.Agent {
-	options := lab.AgentOptions{Kubeconfig: c.Kubeconfig(s.Backend()), Flags: []string{"--heartbeat"}}
-	if access == withEtcdFiles {
-		client := filepath.Join(c.EtcdPKI, "healthcheck-client")
-		options.Config = configOf(fmt.Sprintf("etcd: {caFile: %s/ca.crt, certFile: %s.crt, keyFile: %[2]s.key}", c.EtcdPKI, client))
-	}
-	return s.StartAgent(options)
+// takeEtcdFilesFrom leaves the agent beside a server with etcd's health port alone.
+func (c *cluster) takeEtcdFilesFrom(s *lab.Server) {
+	c.t.Helper()
+	agent := c.beside[slices.Index(c.Servers, s)]
+	agent.Options.Config = ""
+	agent.Restart()
+	c.waitWarning(agent, "etcd-credentials", "only etcd's health port")
+	agent.WaitHeartbeats(c.Backends()...)
 }
 
 func (c *cluster) heartbeatOf(s *lab.Server) (map[string]string, error) {

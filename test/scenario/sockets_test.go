@@ -45,9 +45,6 @@ func TestAKubeconfigIsAllItTakes(t *testing.T) {
 
 	c.agent.Kill()
 	balanced()
-
-	c.apivip("uninstall", "--bpffs", c.worker.BPFFS, "--state-dir", c.worker.StateDir)
-	c.must(equal("a dial after uninstall", dialer.Dial(loopback4, 1)[0].Outcome, lab.Refused))
 }
 
 func TestFamilies(t *testing.T) {
@@ -57,7 +54,7 @@ func TestFamilies(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			c := newCluster(t, lab.ControlPlaneOptions{Families: families})
 			c.startAgent(lab.AgentOptions{})
-			c.startHeartbeats(withEtcdFiles)
+			c.startHeartbeats()
 			at := func(family lab.Family) (backends []netip.AddrPort) {
 				for _, s := range c.Servers {
 					backends = append(backends, s.AddrPort(family, s.Backend().Port()))
@@ -81,6 +78,7 @@ func TestFamilies(t *testing.T) {
 					clients = append(clients, c.StartClients(c.worker, lab.ClientOptions{Kubeconfig: c.Kubeconfig(vip), Informers: 1}, 1, victim)...)
 				}
 			}
+			c.ageWatches(clients)
 
 			victim.RemoveMember()
 
@@ -173,27 +171,26 @@ func TestPrivateCgroup(t *testing.T) {
 	c := newCluster(t, lab.ControlPlaneOptions{Servers: 1})
 	options := lab.AgentOptions{Kubeconfig: c.Kubeconfig(c.Servers[0].Backend())}
 	options.Alter = func(cmd *exec.Cmd) {
-		i := slices.Index(cmd.Args, "--cgroup")
-		cmd.Args = slices.Delete(cmd.Args, i, i+2)
+		cmd.Args = slices.DeleteFunc(cmd.Args, func(arg string) bool { return strings.HasPrefix(arg, "--cgroup=") })
 	}
-	confined := func(script string) []string {
+	confinedTo := func(cgroup string) []string {
 		return []string{"unshare", "--pid", "--fork", "--kill-child", "--mount", "--mount-proc", "sh", "-euc", `
 			mount -t tmpfs none /mnt
 			mkdir /mnt/node /mnt/own
 			mount --bind "$0" /mnt/node
 			awk '$3 == "cgroup2" && $2 != "/mnt/node" { print $2 }' /proc/self/mounts | xargs -n 1 umount -l
 			test "$(grep -c ' cgroup2 ' /proc/self/mounts)" = 1
-			` + script}
+			exec unshare --cgroup "$@"`, cgroup}
 	}
 
 	t.Log("alone in its namespace, it is unready and says why")
-	options.Wrapper = append(confined(`exec unshare --cgroup "$@"`), c.worker.ProcessCgroup)
+	options.Wrapper = confinedTo(c.worker.ProcessCgroup)
 	alone := c.worker.StartAgent(options)
 	c.waitUnready(alone, "private cgroup namespace")
 	alone.Kill()
 
 	t.Log("if it can see the node's cgroups, a sibling's dial is translated")
-	options.Wrapper = append(confined(`exec unshare --cgroup "$@"`), c.worker.Cgroup)
+	options.Wrapper = confinedTo(c.worker.Cgroup)
 	c.startAgent(options)
 	c.wantSpread(c.worker.NewPod("sibling").Dial(c.Service(), 1), c.Backends()...)
 }

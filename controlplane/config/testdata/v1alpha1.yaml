@@ -27,3 +27,5 @@ packetPath:
   xdp: false
 rescue:
   enabled: false
+attach: children
+allow: {removingBusyVIPs: true, shadowingListeners: true}

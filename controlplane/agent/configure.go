@@ -1,0 +1,51 @@
+package agent
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"slices"
+
+	"github.com/apivip/apivip/controlplane/config"
+	"github.com/apivip/apivip/controlplane/kube"
+	"github.com/apivip/apivip/controlplane/model"
+	"github.com/apivip/apivip/controlplane/reload"
+	"github.com/apivip/apivip/controlplane/source"
+)
+
+// followConfig hands each new config to those whom it concerns.
+func (a *agent) followConfig(ctx context.Context, keeper *reload.Keeper, credentials *kube.Credentials) {
+	server := a.serverSeed(credentials)
+	followSeeds := func(seeds []config.Seed) (stop func()) {
+		resolver := source.Seeds{Resolve: net.DefaultResolver.LookupNetIP, Send: a.send, Warn: a.warnings.Warn}
+		return source.Background(ctx, func(ctx context.Context) { resolver.Run(ctx, slices.Concat(server, seeds)) })
+	}
+
+	first := *a.config.Load()
+	stopSeeds := followSeeds(first.Seeds)
+	keeper.Follow(ctx, first, func(cfg config.Config) {
+		old := a.config.Swap(&cfg)
+		a.send(model.Configured{Settings: cfg.Settings})
+		if !slices.Equal(cfg.Seeds, old.Seeds) {
+			stopSeeds()
+			stopSeeds = followSeeds(cfg.Seeds)
+		}
+		if a.etcd != nil {
+			a.etcd.Configure(cfg.Etcd)
+		}
+		a.hooks.recheck()
+		a.Log.Info("a new config is in force", "mode", cfg.Settings.Mode)
+	})
+	stopSeeds()
+}
+
+// serverSeed returns the server that came with the credentials, if it can be a seed.
+func (a *agent) serverSeed(credentials *kube.Credentials) []config.Seed {
+	server, err := config.ParseSeed(credentials.Server())
+	if err != nil {
+		a.warnings.Warn("seed-unusable", fmt.Errorf("the kubeconfig's server %q %w", credentials.Server(), err),
+			"name an apiserver in the kubeconfig, or under seeds in the config file")
+		return nil
+	}
+	return []config.Seed{server}
+}

@@ -1,0 +1,54 @@
+package agent
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/apivip/apivip/controlplane/boot"
+	"github.com/apivip/apivip/controlplane/kube"
+	"github.com/apivip/apivip/controlplane/model"
+)
+
+const (
+	// The binary on the host is what brings the node back after a reboot, so a new
+	// release has to work for this long before it takes that one's place.
+	provenAfter  = 30 * time.Second
+	installRetry = time.Minute
+)
+
+// installRestore puts this binary on the host, to run `restore` at boot.
+func (a *agent) installRestore(ctx context.Context) {
+	host := boot.Host{Root: a.HostRoot}
+	flags := []string{"--bpffs=" + a.BPFFS}
+	if a.Cgroup != "" {
+		flags = append(flags, "--cgroup="+a.Cgroup)
+	}
+
+	for lastUnwell := time.Now(); ctx.Err() == nil; kube.Sleep(ctx, time.Second/4) {
+		if !a.working() {
+			lastUnwell = time.Now()
+			continue
+		}
+		if host.HasBinary() && time.Since(lastUnwell) < provenAfter {
+			continue
+		}
+		err := host.Install("/proc/self/exe", a.StateDir, flags)
+		a.warnings.Warn("restore-not-installed", err, "see to it that `apivip restore` runs at boot, before you point kubelet at a VIP")
+		if err == nil {
+			a.Log.Info("the VIPs will be restored at boot", "binary", boot.Binary, "unit", boot.Unit)
+			return
+		}
+		kube.Sleep(ctx, installRetry)
+	}
+}
+
+// working reports whether dials are translated, to a backend that is well.
+func (a *agent) working() bool {
+	plan := a.latest.Load()
+	return plan.Mode != model.Observe && a.ready() == nil && hasActive(plan)
+}
+
+func hasActive(plan *model.Plan) bool {
+	return slices.ContainsFunc(plan.Backends, func(b model.Backend) bool { return b.State == model.Active })
+}

@@ -1,0 +1,64 @@
+package agent
+
+import (
+	"errors"
+	"log/slog"
+	"time"
+
+	"github.com/apivip/apivip/controlplane/datapath"
+	"github.com/apivip/apivip/controlplane/decide"
+	"github.com/apivip/apivip/controlplane/model"
+	"github.com/apivip/apivip/controlplane/reload"
+	"github.com/apivip/apivip/controlplane/state"
+	"github.com/apivip/apivip/loader"
+)
+
+// Restore programs the kernel as a new agent would before its first probe: from
+// the state directory, with no network and no credentials. Routes that are in the
+// kernel already stay as they are.
+func Restore(places Places, log *slog.Logger) error {
+	cfg, cfgErr := reload.Stored(places.StateDir)
+	_, memory, stateErr := state.Open(places.StateDir)
+	if err := errors.Join(cfgErr, stateErr); err != nil {
+		log.Warn("the state directory is damaged", "error", err)
+	}
+	switch {
+	case cfg.Settings.Mode == model.Observe:
+		log.Info("nothing to restore in mode observe")
+		return nil
+	case len(memory.Backends) == 0:
+		log.Info("nothing to restore: no backend is remembered", "dir", places.StateDir)
+		return stateErr
+	}
+
+	pins, err := loader.Open(places.BPFFS)
+	if errors.Is(err, loader.ErrLocked) {
+		log.Info("nothing to restore: an agent is running")
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	defer pins.Close()
+	path, err := datapath.New(pins.Maps())
+	if err != nil {
+		return err
+	}
+	adopted, err := datapath.Routes(pins.Maps())
+	if err != nil {
+		return err
+	}
+
+	now := model.Instant(time.Second)
+	plan := decide.New(decide.Start{Now: now, Settings: cfg.Settings, Memory: memory, Adopted: adopted}).Step(now, model.Tick{})
+	if err := path.Apply(plan.Routes); err != nil {
+		return err
+	}
+	if _, err := places.attach(pins, cfg.Attach); err != nil {
+		return err
+	}
+	for _, route := range plan.Routes {
+		log.Info("restored", "vip", route.VIP, "backends", route.Node)
+	}
+	return nil
+}

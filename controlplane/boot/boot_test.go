@@ -1,0 +1,73 @@
+package boot
+
+import (
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+)
+
+func newHost(t *testing.T) (host Host, binary string) {
+	t.Helper()
+	host, binary = Host{Root: t.TempDir()}, filepath.Join(t.TempDir(), "apivip")
+	must(t, os.MkdirAll(host.path(filepath.Dir(Unit)), 0o755))
+	must(t, os.WriteFile(binary, []byte("a release"), 0o600))
+	return host, binary
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func files(t *testing.T, host Host) (names []string) {
+	t.Helper()
+	must(t, filepath.WalkDir(host.Root, func(path string, entry fs.DirEntry, err error) error {
+		if err == nil && !entry.IsDir() {
+			names = append(names, strings.TrimPrefix(path, host.Root))
+		}
+		return err
+	}))
+	return names
+}
+
+func TestInstallAndRemove(t *testing.T) {
+	host, binary := newHost(t)
+	must(t, host.Install(binary, "/data/100% $mine", []string{"--bpffs=/sys/fs/bpf/apivip"}))
+	if got, want := files(t, host), []string{Unit, unitLink, Binary}; !slices.Equal(got, want) {
+		t.Errorf("installed %v, want %v", got, want)
+	}
+	unit, err := os.ReadFile(host.path(Unit))
+	must(t, err)
+	if want := `ExecStart=/opt/apivip/apivip restore "--state-dir=/data/100%% $$mine" "--bpffs=/sys/fs/bpf/apivip"`; !strings.Contains(string(unit), want) {
+		t.Errorf("no %s in:\n%s", want, unit)
+	}
+
+	first, err := os.Stat(host.path(Binary))
+	must(t, err)
+	must(t, host.Install(binary, "/data", nil))
+	if second, err := os.Stat(host.path(Binary)); err != nil || !os.SameFile(first, second) {
+		t.Errorf("the same binary was written again: %v", err)
+	}
+
+	must(t, host.Remove())
+	if left := files(t, host); len(left) > 0 {
+		t.Errorf("left behind: %v", left)
+	}
+}
+
+func TestTheOperatorsOwnUnitStays(t *testing.T) {
+	host, binary := newHost(t)
+	must(t, os.WriteFile(host.path(Unit), []byte("[Unit]\n"), 0o600))
+	if err := host.Install(binary, "/data", nil); err == nil || !strings.Contains(err.Error(), "not the agent's own") {
+		t.Errorf("Install gives %v", err)
+	}
+	must(t, host.Remove())
+	if unit, err := os.ReadFile(host.path(Unit)); string(unit) != "[Unit]\n" {
+		t.Errorf("the unit is now %q, %v", unit, err)
+	}
+}

@@ -1,0 +1,76 @@
+// Package pinned works on a node from its pins and its state directory alone,
+// with no agent and no API.
+package pinned
+
+import (
+	"net/netip"
+	"slices"
+
+	"github.com/apivip/apivip/controlplane/datapath"
+	"github.com/apivip/apivip/controlplane/model"
+	"github.com/apivip/apivip/controlplane/reload"
+	"github.com/apivip/apivip/controlplane/reset"
+	"github.com/apivip/apivip/controlplane/state"
+	"github.com/apivip/apivip/controlplane/status"
+	"github.com/apivip/apivip/loader"
+)
+
+// Node says where apivip's things are.
+type Node struct {
+	BPFFS    string
+	StateDir string
+	Cgroup   string // empty to look for it
+}
+
+// Report tells what the kernel is doing by itself. The error is os.ErrNotExist
+// if nothing is pinned.
+func (n Node) Report() (status.Report, error) {
+	m, err := loader.Inspect(n.BPFFS)
+	if err != nil {
+		return status.Report{}, err
+	}
+	defer m.Close()
+	routes, err := datapath.Routes(m)
+	if err != nil {
+		return status.Report{}, err
+	}
+	if n.Cgroup == "" {
+		n.Cgroup, _ = loader.LookForCgroup() // without one, pods' sockets go uncounted
+	}
+	// What follows only adds detail, and is best given as far as it goes.
+	connections, _ := reset.Node{Maps: m, Cgroup: n.Cgroup}.Connections()
+	cfg, _ := reload.Stored(n.StateDir)
+	_, memory, _ := state.Open(n.StateDir)
+
+	return status.Report{
+		Mode:     cfg.Settings.Mode,
+		Reason:   "no agent answers, and this is what the kernel holds",
+		VIPs:     status.VIPsOf(routes),
+		Backends: backendsOf(routes, memory, connections),
+	}, nil
+}
+
+func backendsOf(routes []model.Route, memory model.Memory, connections map[netip.AddrPort]int) []status.Backend {
+	var routed []netip.AddrPort
+	for _, route := range routes {
+		routed = append(routed, route.Node...)
+	}
+	all := slices.Clone(routed)
+	for _, r := range memory.Backends {
+		all = append(all, r.Address)
+	}
+	slices.SortFunc(all, netip.AddrPort.Compare)
+
+	var backends []status.Backend
+	for _, address := range slices.Compact(all) {
+		b := status.Backend{Address: address, State: model.Standby, Reason: "remembered, and not in the map", Connections: connections[address]}
+		if slices.Contains(routed, address) {
+			b.State, b.Reason = model.Active, "in the map; nothing probes it"
+		}
+		if i := slices.IndexFunc(memory.Backends, func(r model.Remembered) bool { return r.Address == address }); i >= 0 {
+			b.Node, b.Sources = memory.Backends[i].Node, []model.Source{model.SourceState}
+		}
+		backends = append(backends, b)
+	}
+	return backends
+}

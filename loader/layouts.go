@@ -1,0 +1,102 @@
+package loader
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/cilium/ebpf"
+
+	"github.com/apivip/apivip/bpf"
+	"github.com/apivip/apivip/maps"
+)
+
+// Going from one layout to another, forwards or back:
+//
+//  1. Open shares each map that both layouts have, and makes the rest. The tags
+//     of open sockets come along this way.
+//  2. Attach puts the new programs beside the old. Either set alone would do.
+//  3. Once the new maps are filled, Retire removes the old links, then the old maps.
+//
+// No step takes away what traffic needs before the next has provided it, and each
+// can be repeated. So wherever the agent dies, either release can carry on.
+
+// otherLayouts returns the directories of all layouts but this build's.
+func otherLayouts(dir string) []string {
+	return slices.DeleteFunc(numbered(dir, "v"), func(d string) bool { return d == layoutDir(dir) })
+}
+
+// shareMaps pins in this layout those maps of others that it lacks. A map whose
+// content changes gets a new name, so the name is enough to go by.
+func shareMaps(dir string, spec *ebpf.CollectionSpec) error {
+	for _, other := range otherLayouts(dir) {
+		for name, wanted := range spec.Maps {
+			if err := shareMap(filepath.Join(other, "maps", name), filepath.Join(mapsDir(dir), name), wanted); err != nil {
+				return fmt.Errorf("take over %s from %s: %w", name, other, err)
+			}
+		}
+	}
+	return nil
+}
+
+func shareMap(from, to string, wanted *ebpf.MapSpec) error {
+	if _, err := os.Stat(to); err == nil {
+		return nil
+	}
+	theirs, err := ebpf.LoadPinnedMap(from, nil)
+	if errors.Is(err, os.ErrNotExist) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	defer theirs.Close()
+	if fits := wanted.Compatible(theirs) == nil; !fits {
+		return nil
+	}
+	ours, err := theirs.Clone() // pinning the original would move its pin
+	if err != nil {
+		return err
+	}
+	defer ours.Close()
+	return ours.Pin(to)
+}
+
+// Retire removes what other layouts left. Call it once this one is attached and
+// its maps are filled.
+func (p *Pins) Retire() error {
+	var errs []error
+	for _, other := range otherLayouts(p.dir) {
+		errs = append(errs, removeLayout(other))
+	}
+	return errors.Join(errs...)
+}
+
+// Inspect opens the pinned maps for reading, with no lock, and changes nothing.
+// The error is os.ErrNotExist if there are none.
+func Inspect(dir string) (*maps.Maps, error) {
+	if _, err := os.Stat(mapsDir(dir)); errors.Is(err, os.ErrNotExist) && len(otherLayouts(dir)) > 0 {
+		return nil, fmt.Errorf("the pins in %s are another release's: use its binary", dir)
+	}
+	var (
+		raw    bpf.ApivipMaps
+		opened []*ebpf.Map
+	)
+	for name, target := range map[string]**ebpf.Map{
+		bpf.ApivipMapApivipVips:   &raw.ApivipVips,
+		bpf.ApivipMapApivipTags:   &raw.ApivipTags,
+		bpf.ApivipMapApivipCounts: &raw.ApivipCounts,
+	} {
+		var err error
+		if *target, err = ebpf.LoadPinnedMap(filepath.Join(mapsDir(dir), name), nil); err != nil {
+			for _, m := range opened {
+				m.Close()
+			}
+			return nil, fmt.Errorf("open %s in %s: %w", name, mapsDir(dir), err)
+		}
+		opened = append(opened, *target)
+	}
+	return maps.New(raw), nil
+}

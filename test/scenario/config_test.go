@@ -1,0 +1,114 @@
+package scenario_test
+
+import (
+	"fmt"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/apivip/apivip/controlplane/model"
+	"github.com/apivip/apivip/test/lab"
+)
+
+func (c *cluster) waitNoWarnings(agent *lab.Agent) {
+	c.t.Helper()
+	c.Eventually(soon, func() error { return equal("warnings", fmt.Sprint(agent.Status().Warnings), "[]") })
+}
+
+func (c *cluster) waitDial(to netip.AddrPort, want lab.Outcome) {
+	c.t.Helper()
+	c.Eventually(soon, func() error { return equal("a dial to "+to.String(), c.worker.Dial(to, 1)[0].Outcome, want) })
+}
+
+func TestConfigChanges(t *testing.T) {
+	c := newCluster(t, lab.ControlPlaneOptions{Servers: 1})
+	c.startAgent(lab.AgentOptions{Config: configOf()})
+	client := c.StartClient(c.worker, lab.ClientOptions{Kubeconfig: c.Kubeconfig(loopback4), Informers: 1})
+	client.WaitWorking()
+	client.Reset()
+	extra := netip.MustParseAddrPort("127.0.0.1:7345")
+	good := fmt.Sprintf("extraVIPs: [{address: %s}]", extra)
+
+	t.Log("a good one takes effect")
+	nowhere := c.worker.AddrPort(lab.IPv4, 9)
+	c.agent.SetConfig(configOf(good, fmt.Sprintf("seeds: [%s]", nowhere)))
+	c.waitDial(extra, lab.OK)
+	c.agent.WaitState(model.Down, nowhere)
+
+	t.Log("an invalid one does not, also after a restart")
+	c.agent.SetConfig(configOf("lopback: {enabled: false}"))
+	for range 2 {
+		c.waitWarning(c.agent, "config-rejected", `line 3: unknown key "lopback"`)
+		c.must(equal("the metric", c.agent.Metric("apivip_warning", `code="config-rejected"`), 1))
+		c.must(equal("it is logged", strings.Contains(c.agent.Log(), "lopback"), true))
+		c.agent.Restart()
+		c.agent.WaitReady()
+		c.wantSpread(c.worker.Dial(extra, 1), c.Backends()...)
+	}
+
+	t.Log("nor does one that removes a VIP in use")
+	c.agent.SetConfig(configOf(good, "loopback: {port: 7000}"))
+	c.waitWarning(c.agent, "config-rejected", "removes the VIP 127.0.0.1:7445")
+	c.agent.Restart()
+	c.waitWarning(c.agent, "config-rejected", "removes the VIP 127.0.0.1:7445")
+	c.wantSpread(c.worker.Dial(loopback4, 1), c.Backends()...)
+
+	t.Log("or shadows a listener")
+	taken := c.worker.StartEcho(netip.MustParseAddrPort("127.0.0.1:8080")).Address
+	shadowing := fmt.Sprintf("extraVIPs: [{address: %s}]", taken)
+	c.agent.SetConfig(configOf(shadowing))
+	c.waitWarning(c.agent, "config-rejected", "would shadow")
+	c.wantSpread(c.worker.Dial(taken, 1), taken)
+
+	t.Log("unless it says so")
+	c.agent.SetConfig(configOf(shadowing, "loopback: {enabled: false}", "allow: {removingBusyVIPs: true, shadowingListeners: true}"))
+	c.waitDial(loopback4, lab.Refused)
+	c.wantSpread(c.worker.Dial(taken, 1), c.Backends()...)
+	c.waitNoWarnings(c.agent)
+
+	t.Log("a file on the host overrides the mode")
+	override := filepath.Join(c.worker.StateDir, "mode")
+	c.must(os.WriteFile(override, []byte("steer\n"), 0o600))
+	c.Eventually(soon, func() error { return equal("mode", c.agent.Status().Mode, model.Steer) })
+	c.must(os.Remove(override))
+	c.Eventually(soon, func() error { return equal("mode", c.agent.Status().Mode, model.Evict) })
+
+	c.must(equal("redials through all this", c.wantUnharmed(lab.Clients{client}).Dials, 0))
+}
+
+func TestAttachToChildren(t *testing.T) {
+	c := newCluster(t, lab.ControlPlaneOptions{Servers: 1})
+	c.startAgent(lab.AgentOptions{Config: configOf()})
+	early := c.worker.NewPod("early")
+
+	c.agent.SetConfig(configOf("attach: children"))
+
+	c.Eventually(soon, func() error {
+		c.wantSpread(early.Dial(c.Service(), 5), c.Backends()...)
+		return equal("programs on the root", c.worker.ProgramsOnConnect(), 0)
+	})
+	c.wantSpread(c.worker.Dial(c.Service(), 1), c.Backends()...)
+
+	t.Log("a new cgroup is followed, and a deleted one let go")
+	late := c.worker.NewPod("late")
+	links := func() int {
+		dirs, err := filepath.Glob(filepath.Join(c.worker.BPFFS, "v*/links/*"))
+		c.must(err)
+		return len(dirs)
+	}
+	// Sooner than the periodic check would.
+	c.Eventually(soon/3, func() error { return equal("its dial", late.Dial(c.Service(), 1)[0].Outcome, lab.OK) })
+	before := links()
+	late.Delete()
+	c.Eventually(soon, func() error { return equal("cgroups with links", links(), before-1) })
+
+	t.Log("a program on the root that a link below would switch off is named, and left running")
+	other := c.NewMachine("other")
+	neighbour := other.AttachNeighbour(lab.Overridable)
+	c.waitUnready(other.StartAgent(c.agent.Options), "BPF_F_ALLOW_OVERRIDE")
+	seen := neighbour.Seen()
+	other.Dial(c.Servers[0].Backend(), 1)
+	c.must(equal("it still runs", neighbour.Seen() > seen, true))
+}

@@ -1,0 +1,93 @@
+package scenario_test
+
+import (
+	"encoding/json"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/apivip/apivip/controlplane/boot"
+	"github.com/apivip/apivip/controlplane/model"
+	"github.com/apivip/apivip/controlplane/status"
+	"github.com/apivip/apivip/test/lab"
+)
+
+// onHost returns the content of a file on the worker, or nothing.
+func (c *cluster) onHost(name string) string {
+	content, _ := os.ReadFile(filepath.Join(c.worker.HostRoot, name))
+	return string(content)
+}
+
+func (c *cluster) wantRefusal(text string, args ...string) {
+	c.t.Helper()
+	if _, err := c.worker.Apivip(args...); err == nil || !strings.Contains(err.Error(), text) {
+		c.t.Fatalf("apivip %v gives %v, want %q", args, err, text)
+	}
+}
+
+func TestRebootAndRemoval(t *testing.T) {
+	c := newCluster(t, lab.ControlPlaneOptions{Servers: 2})
+	c.apivip("restore") // on a new node there is nothing to do, and that is no failure
+	c.startAgent(lab.AgentOptions{Config: configOf("service: {scope: host}"), Flags: []string{"--install-restore"}})
+	c.waitSaved(c.Backends()...)
+	c.Eventually(soon, func() error {
+		return equal("the unit", strings.Contains(c.onHost(boot.Unit), "Before=kubelet.service"), true)
+	})
+	c.apivip("restore") // nor beside an agent
+
+	t.Log("the unit's own command brings the VIPs back, with no network")
+	c.worker.Reboot()
+	c.worker.Unplug()
+	_, command, _ := strings.Cut(c.onHost(boot.Unit), "ExecStart=")
+	command, _, _ = strings.Cut(command, "\n")
+	c.worker.Run("sh", "-c", c.worker.HostRoot+command)
+	c.worker.Plug()
+	c.wantSpread(c.worker.Dial(loopback4, 4), c.Backends()...)
+	c.wantSpread(c.worker.Dial(c.Service(), 4), c.Backends()...)
+	c.must(equal("a pod's dial, as configured", c.worker.NewPod("pod").Dial(c.Service(), 1)[0].Outcome, lab.Unreachable))
+
+	t.Log("status reads the pins")
+	holder := c.worker.StartDialer()
+	holder.DialWith(lab.DialOptions{To: loopback4, Count: 2, Hold: true})
+	var report status.Report
+	c.must(json.Unmarshal([]byte(c.apivip("status", "-o", "json")), &report))
+	c.must(equal("backends", len(report.Backends), 2))
+	for _, b := range report.Backends {
+		c.must(equal("in the map, with a connection", b.State == model.Active && b.Connections == 1 && !report.Ready, true))
+	}
+
+	t.Log("uninstall refuses while a client, or kubelet's file, depends on the loopback VIP")
+	c.wantRefusal("depend on the loopback VIP: dial", "uninstall")
+	holder.Close()
+	kubelet := filepath.Join(c.worker.HostRoot, "etc/kubernetes/kubelet.conf")
+	c.must(errors.Join(os.MkdirAll(filepath.Dir(kubelet), 0o700), os.Link(c.Kubeconfig(loopback4), kubelet)))
+	c.wantRefusal("depend on the loopback VIP: /etc/kubernetes/kubelet.conf", "uninstall")
+	c.wantSpread(c.worker.Dial(loopback4, 2), c.Backends()...)
+
+	c.apivip("uninstall", "--force")
+	c.must(equal("a dial", c.worker.Dial(loopback4, 1)[0].Outcome, lab.Refused))
+	for _, path := range []string{c.worker.BPFFS, c.worker.StateDir, filepath.Join(c.worker.HostRoot, filepath.Dir(boot.Binary))} {
+		_, err := os.Stat(path)
+		c.must(equal(path+" is gone", errors.Is(err, fs.ErrNotExist), true))
+	}
+	c.must(equal("the unit", c.onHost(boot.Unit), ""))
+	c.wantRefusal("nothing is pinned", "status")
+}
+
+func TestTheBootBinaryIsReplacedOnlyByOneThatWorks(t *testing.T) {
+	c := newCluster(t, lab.ControlPlaneOptions{Servers: 1})
+	const old = "the release before"
+	path := filepath.Join(c.worker.HostRoot, boot.Binary)
+	c.must(errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, []byte(old), 0o755)))
+	isOld := func() error { return equal("the old binary is there", c.onHost(boot.Binary) == old, true) }
+
+	c.startAgent(lab.AgentOptions{Flags: []string{"--install-restore"}})
+
+	c.Consistently(10*time.Second, isOld)
+	c.Eventually(2*soon, func() error { return equal("it is replaced", isOld() != nil, true) })
+	c.must(equal("by one that runs", strings.HasPrefix(c.worker.Run(path, "version"), "apivip "), true))
+}

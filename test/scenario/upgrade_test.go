@@ -1,0 +1,135 @@
+package scenario_test
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/apivip/apivip/maps"
+	"github.com/apivip/apivip/test/lab"
+	"github.com/apivip/apivip/test/lab/programs"
+)
+
+// buildNextRelease builds apivip as it would be after a change to the map of VIPs:
+// with the next layout, and that map under a new name.
+func (c *cluster) buildNextRelease() string {
+	c.t.Helper()
+	checkout, err := programs.Checkout()
+	c.must(err)
+	replace := map[string]string{}
+	for file, edit := range map[string][2]string{
+		"maps/maps.go":        {fmt.Sprint("Layout = ", maps.Layout), fmt.Sprint("Layout = ", maps.Layout+1)},
+		"bpf/apivip_bpfel.go": {"apivip_vips", "apivip_vip2"},
+		"bpf/apivip_bpfel.o":  {"apivip_vips", "apivip_vip2"},
+	} {
+		path := filepath.Join(checkout, file)
+		content, err := os.ReadFile(path)
+		c.must(err)
+		c.must(equal(file+" has "+edit[0], bytes.Contains(content, []byte(edit[0])), true))
+		replace[path] = c.WriteFile(filepath.Base(file), bytes.ReplaceAll(content, []byte(edit[0]), []byte(edit[1])))
+	}
+	overlay, err := json.Marshal(map[string]map[string]string{"Replace": replace})
+	c.must(err)
+
+	binary := filepath.Join(c.t.TempDir(), "apivip")
+	build := exec.Command("go", "build", "-overlay", c.WriteFile("overlay.json", overlay), "-o", binary, "./cmd/apivip")
+	build.Dir = checkout
+	if output, err := build.CombinedOutput(); err != nil {
+		c.t.Fatalf("build the next release: %v\n%s", err, output)
+	}
+	return binary
+}
+
+// keepDialling dials both VIPs without a pause, and returns a function that stops
+// it and returns the dials.
+func (c *cluster) keepDialling() (stop func() lab.Dials) {
+	dialer := c.worker.StartDialer()
+	done, result := make(chan struct{}), make(chan lab.Dials, 1)
+	halt := sync.OnceValue(func() lab.Dials {
+		close(done)
+		return <-result
+	})
+	c.t.Cleanup(func() { halt() })
+	go func() {
+		var dials lab.Dials
+		defer func() { result <- dials }()
+		for deadline := time.Now().Add(5 * time.Minute); len(dials) < 100_000 && time.Now().Before(deadline); {
+			select {
+			case <-done:
+				return
+			case <-time.After(time.Millisecond):
+				dials = append(append(dials, dialer.Dial(loopback4, 1)...), dialer.Dial(c.Service(), 1)...)
+			}
+		}
+	}()
+	return halt
+}
+
+func TestUpgradeAndRollback(t *testing.T) {
+	c := newCluster(t, lab.ControlPlaneOptions{Servers: 2})
+	releases := map[int]string{maps.Layout: "", maps.Layout + 1: c.buildNextRelease()}
+	c.startAgent(lab.AgentOptions{})
+	c.waitSaved(c.Backends()...)
+	clients := c.startClients(c.worker)
+	stop := c.keepDialling()
+
+	start := func(layout int) {
+		c.agent.Kill()
+		c.agent.Options.Binary = releases[layout]
+		c.agent.Start()
+	}
+	layouts := func() string {
+		dirs, err := filepath.Glob(filepath.Join(c.worker.BPFFS, "*"))
+		c.must(err)
+		return fmt.Sprint(dirs)
+	}
+	dirOf := func(layout int) string { return filepath.Join(c.worker.BPFFS, fmt.Sprint("v", layout)) }
+	finish := func(layout int) {
+		t.Helper()
+		start(layout)
+		c.agent.WaitReady()
+		c.Eventually(soon, func() error { return equal("layouts", layouts(), "["+dirOf(layout)+"]") })
+		c.must(equal("programs on the hook", c.worker.ProgramsOnConnect(), 1))
+	}
+
+	t.Log("forwards and back")
+	finish(maps.Layout + 1)
+	finish(maps.Layout)
+
+	t.Log("killed half way, and carried on by either release")
+	random := rand.New(rand.NewPCG(1, 1))
+	current := maps.Layout
+	for i := range 12 {
+		other := 2*maps.Layout + 1 - current
+		start(other)
+		// From its first pin, or its first link, it is done within milliseconds.
+		mark := filepath.Join(dirOf(other), []string{"maps", "links"}[i%2])
+		for deadline := time.Now().Add(soon); time.Now().Before(deadline); time.Sleep(200 * time.Microsecond) {
+			if _, err := os.Stat(mark); err == nil {
+				break
+			}
+		}
+		time.Sleep(time.Duration(random.IntN(20_000)) * time.Microsecond)
+		current = []int{current, other}[random.IntN(2)]
+		finish(current)
+	}
+
+	dials := stop()
+	t.Logf("%d dials", len(dials))
+	c.must(equal("failed dials", fmt.Sprint(dials.Failed()), "[]"))
+	c.must(equal("redials", c.wantUnharmed(clients).Dials, 0))
+
+	t.Log("a connection from before it all can still be moved")
+	victim := c.Servers[0]
+	stuck := clients.On(victim)
+	c.worker.Partition(victim.Machine)
+	c.waitMoved(stuck, victim)
+	c.must(equal("processes reset", len(c.waitEviction(c.agent, victim).Processes), len(stuck)))
+}
