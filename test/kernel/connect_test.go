@@ -31,7 +31,7 @@ func TestEveryFamilyRotatesAndSeesTheVIP(t *testing.T) {
 
 func TestConcurrentDialsRotateToo(t *testing.T) {
 	r := newRig(t)
-	r.wantSpread(r.node.StartDialer().DialWith(lab.DialOptions{To: service4, Count: 120, Concurrent: true}), r.v4...)
+	r.wantSpread(r.node.StartDialer().DialWith(lab.DialOptions{To: service4, Count: 120, Concurrent: true, Timeout: soon}), r.v4...)
 }
 
 func TestProcessesStartAnywhere(t *testing.T) {
