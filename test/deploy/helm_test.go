@@ -1,0 +1,103 @@
+// Package deploy_test checks what is shipped: the chart, the manifests, the
+// roles, the units and the image. What needs a kubelet is left to the VM tests.
+package deploy_test
+
+import (
+	"bufio"
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"os/exec"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	appsv1 "k8s.io/api/apps/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/serializer"
+	"k8s.io/apimachinery/pkg/util/yaml"
+	"k8s.io/client-go/kubernetes/scheme"
+)
+
+const (
+	root  = "../.."
+	chart = root + "/deploy/chart"
+)
+
+// findHelm leaves the version and the way to get it to the Makefile.
+var findHelm = sync.OnceValues(func() (string, error) {
+	printed, err := output("make", "--silent", "--no-print-directory", "-C", root, "helm")
+	lines := strings.Split(strings.TrimSpace(printed), "\n")
+	return lines[len(lines)-1], err
+})
+
+func helm(t *testing.T) string {
+	t.Helper()
+	path, err := findHelm()
+	if err != nil {
+		t.Fatal(err)
+	}
+	return path
+}
+
+func output(program string, args ...string) (string, error) {
+	var stderr bytes.Buffer
+	cmd := exec.Command(program, args...)
+	cmd.Stderr = &stderr
+	stdout, err := cmd.Output()
+	if err != nil {
+		return "", fmt.Errorf("%v: %w\n%s%s", cmd, err, stdout, &stderr)
+	}
+	return string(stdout), nil
+}
+
+// render runs `helm template`, and fails on a field that Kubernetes does not have.
+func render(t *testing.T, flags ...string) (objects []runtime.Object) {
+	t.Helper()
+	text, err := output(helm(t), append([]string{"template", "apivip", chart, "--namespace=kube-system"}, flags...)...)
+	if err != nil {
+		t.Fatal(err)
+	}
+	decoder := serializer.NewCodecFactory(scheme.Scheme, serializer.EnableStrict).UniversalDeserializer()
+	documents := yaml.NewYAMLReader(bufio.NewReader(strings.NewReader(text)))
+	for {
+		document, err := documents.Read()
+		if errors.Is(err, io.EOF) {
+			return objects
+		}
+		object, _, decodeErr := decoder.Decode(document, nil, nil)
+		if err := errors.Join(err, decodeErr); err != nil {
+			t.Fatalf("%v in:\n%s", err, document)
+		}
+		objects = append(objects, object)
+	}
+}
+
+func all[T runtime.Object](objects []runtime.Object) (found []T) {
+	for _, object := range objects {
+		if typed, ok := object.(T); ok {
+			found = append(found, typed)
+		}
+	}
+	return found
+}
+
+func daemonSet(t *testing.T, objects []runtime.Object, name string) *appsv1.DaemonSet {
+	t.Helper()
+	sets := all[*appsv1.DaemonSet](objects)
+	i := slices.IndexFunc(sets, func(set *appsv1.DaemonSet) bool { return set.Name == name })
+	if i < 0 {
+		t.Fatalf("there is no DaemonSet %s", name)
+	}
+	return sets[i]
+}
+
+func equal[T any](t *testing.T, what string, got, want T) {
+	t.Helper()
+	if diff := cmp.Diff(want, got); diff != "" {
+		t.Errorf("%s (-want +got):\n%s", what, diff)
+	}
+}
