@@ -3,11 +3,12 @@ package main
 import (
 	"encoding/json"
 	"errors"
+	"flag"
 	"fmt"
 	"net/netip"
 	"os"
+	"strconv"
 	"strings"
-	"text/tabwriter"
 
 	"github.com/apivip/apivip/controlplane/datapath"
 	"github.com/apivip/apivip/controlplane/model"
@@ -21,6 +22,12 @@ type path struct {
 	from     *lab.Machine
 	address  netip.AddrPort
 	readings []reading
+}
+
+func datapathFlags(flags *flag.FlagSet) func(lab.T) {
+	rounds := 15
+	boundedVar(flags, &rounds, "rounds", 1, 100, strconv.Atoi, "how often to measure each contender")
+	return func(t lab.T) { compareDatapaths(t, rounds) }
 }
 
 func compareDatapaths(t lab.T, rounds int) {
@@ -44,14 +51,14 @@ func compareDatapaths(t lab.T, rounds int) {
 		m.Run("sh", "-c", "echo 0 >/proc/sys/net/ipv4/tcp_max_tw_buckets")
 	}
 	steer(t, hooked, model.Route{VIP: lab.Loopback4, Kind: model.LoopbackVIP, Node: backends})
-	nginx := plain.StartNginx(netip.MustParseAddrPort("127.0.0.1:8001"), backends)
-	haproxy := plain.StartHAProxy(netip.MustParseAddrPort("127.0.0.1:8002"), backends, lab.HAProxyUnchecked)
+	viaNginx := plain.StartNginx(netip.MustParseAddrPort("127.0.0.1:8001"), backends)
+	viaHAProxy := plain.StartHAProxy(netip.MustParseAddrPort("127.0.0.1:8002"), backends, lab.HAProxyUnchecked)
 	paths := []*path{
 		{name: "direct", from: plain, address: backends[0]},
 		{name: "direct, past the hooks", from: hooked, address: backends[0]},
 		{name: "apivip", from: hooked, address: lab.Loopback4},
-		{name: "nginx", from: plain, address: nginx.Address},
-		{name: "HAProxy", from: plain, address: haproxy.Address},
+		{name: "nginx", from: plain, address: viaNginx.Address},
+		{name: "HAProxy", from: plain, address: viaHAProxy.Address},
 	}
 
 	for round := range rounds {
@@ -102,15 +109,11 @@ func datapathTable(paths []*path) string {
 		{"round trip", "µs", func(r reading) float64 { return r.RoundTrip.Seconds() * 1e6 }},
 		{"bulk, each way", "MB/s", func(r reading) float64 { return bulkBytes / 1e6 / r.Bulk.Seconds() }},
 	}
-	var text strings.Builder
-	table := tabwriter.NewWriter(&text, 0, 0, 4, ' ', 0)
-	row := func(cells []string) { _, _ = fmt.Fprintln(table, strings.Join(cells, "\t")) } // a Builder cannot fail
-
 	titles := []string{""}
 	for _, column := range columns {
 		titles = append(titles, column.title)
 	}
-	row(titles)
+	rows := [][]string{titles}
 	for _, p := range paths {
 		cells := []string{p.name}
 		for _, column := range columns {
@@ -118,8 +121,7 @@ func datapathTable(paths []*path) string {
 			cells = append(cells, fmt.Sprintf("%4.0f %s ±%2.0f%%  %.2f×",
 				own.median, column.unit, 100*own.spread, own.median/direct.median))
 		}
-		row(cells)
+		rows = append(rows, cells)
 	}
-	_ = table.Flush()
-	return text.String()
+	return table(rows)
 }

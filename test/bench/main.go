@@ -1,9 +1,11 @@
 // Bench measures apivip beside what people use in its place. It needs root.
 //
 //	go run ./test/bench datapath [-rounds N]
+//	go run ./test/bench failover [-runs N] [-faults NAME,...] [-window DURATION] ...
 package main
 
 import (
+	"cmp"
 	"flag"
 	"fmt"
 	"os"
@@ -11,16 +13,18 @@ import (
 	"github.com/apivip/apivip/test/lab"
 )
 
-const usage = `usage: bench BENCHMARK [-rounds N]
+const usage = `usage: bench BENCHMARK [flags]
 
   datapath   connect latency, round trip and throughput over plain TCP
+  failover   what client-go sees while a real control plane fails
+
+bench BENCHMARK -h lists the flags.
 `
 
-// maxRounds bounds the load that a slip of the finger can cause.
-const maxRounds = 100
-
-var benchmarks = map[string]func(t lab.T, rounds int){
-	"datapath": compareDatapaths,
+// Each declares its flags, and returns what to run once they are parsed.
+var benchmarks = map[string]func(*flag.FlagSet) func(lab.T){
+	"datapath": datapathFlags,
+	"failover": failoverFlags,
 }
 
 func main() {
@@ -33,11 +37,26 @@ func main() {
 		os.Exit(2)
 	}
 	flags := flag.NewFlagSet(os.Args[1], flag.ExitOnError)
-	rounds := flags.Int("rounds", 15, fmt.Sprint("how often to measure each contender, from 1 to ", maxRounds))
+	benchmark := benchmarks[os.Args[1]](flags)
 	_ = flags.Parse(os.Args[2:]) // it exits on an error
-	if *rounds < 1 || *rounds > maxRounds || flags.NArg() > 0 {
+	if flags.NArg() > 0 {
 		flags.Usage()
 		os.Exit(2)
 	}
-	lab.Main(func(t lab.T) { benchmarks[os.Args[1]](t, *rounds) })
+	lab.Main(benchmark)
+}
+
+// boundedVar declares a flag with a range, which bounds the load that a slip of
+// the finger can cause. What value holds is the default, if it is in the range.
+func boundedVar[V cmp.Ordered](flags *flag.FlagSet, value *V, name string, least, most V, parse func(string) (V, error), help string) {
+	help += fmt.Sprintf(", from %v to %v", least, most)
+	if *value >= least {
+		help += fmt.Sprintf(" (default %v)", *value)
+	}
+	flags.Func(name, help, func(text string) (err error) {
+		if *value, err = parse(text); err == nil && (*value < least || *value > most) {
+			return fmt.Errorf("it must be from %v to %v", least, most)
+		}
+		return err
+	})
 }

@@ -1,5 +1,6 @@
-// Demo boots three real apiservers, sends client-go's requests through apivip,
-// and breaks things while they flow. It needs root, and leaves nothing behind.
+// Demo boots three real apiservers, sends client-go's requests through apivip and
+// through HAProxy, and breaks things while they flow. It needs root, and leaves
+// nothing behind.
 package main
 
 import (
@@ -18,48 +19,57 @@ func demo(t lab.T) {
 	l := lab.New(t)
 	t.Logf("Booting three kube-apiservers on stacked etcd, each on a machine of its own ...")
 	cp := l.StartControlPlane(lab.ControlPlaneOptions{})
-	first, worker := cp.Servers[0], l.NewMachine("worker")
+	first, worker, other := cp.Servers[0], l.NewMachine("worker"), l.NewMachine("other")
 
-	t.Logf("\nStarting apivip on a worker, with a kubeconfig that names only %s.\n", first)
+	t.Logf("\nStarting apivip beside each, and on a worker whose kubeconfig names only %s.\n", first)
+	t.Logf("cp-*$   apivip run --kubeconfig kubeconfig --config etcd.yaml --heartbeat &")
+	cp.StartHeartbeats()
 	t.Logf("worker$ apivip run --kubeconfig kubeconfig &")
 	agent := worker.StartAgent(lab.AgentOptions{Kubeconfig: cp.Kubeconfig(first.Backend())})
-	agent.WaitState(model.Active, cp.Backends()...)
-	agent.WaitReady()
+	agent.WaitHeartbeats(cp.Backends()...)
+	haproxy := other.StartHAProxy(lab.Loopback4, cp.Backends(), lab.HAProxyTuned)
 
-	clients := cp.StartClients(worker, lab.ClientOptions{Kubeconfig: cp.Kubeconfig(cp.Service())}, clientsPerServer)
+	ours := cp.StartClients(worker, lab.ClientOptions{Kubeconfig: cp.Kubeconfig(cp.Service())}, clientsPerServer)
+	theirs := cp.StartClients(other, lab.ClientOptions{Kubeconfig: cp.Kubeconfig(haproxy.Address)}, clientsPerServer)
 	table, err := worker.Apivip("status")
 	if err != nil {
 		t.Fatalf("apivip status: %v", err)
 	}
 	t.Logf("worker$ apivip status\n%s\n", strings.TrimSpace(table))
-	t.Logf("%d stock client-go processes dial %s, and each makes 10 GETs a second.", len(clients), cp.Service())
-	t.Logf("There is no kube-proxy, and no route to that address. Each ● is a client.\n")
+	t.Logf("On the worker, %d stock client-go processes dial %s, and each makes 10 GETs a second.", len(ours), cp.Service())
+	t.Logf("There is no kube-proxy, and no route to that address. On another, %d more go through a tuned", len(theirs))
+	t.Logf("HAProxy, which checks /readyz every second and cuts the connections to a server that fails.")
+	t.Logf("%s is a client on that server, and %s is one that has had no answer for %v.", working, waiting, waitingAfter)
 
-	line := startTimeline(t, cp.Servers, agent, clients)
+	followers := cp.Followers()
+	removed, killed, last := followers[0], followers[1], cp.Leader()
+	line := &timeline{t: t, servers: cp.Servers, began: time.Now(), sides: []*side{
+		{name: "apivip", clients: ours, agent: agent},
+		{name: "tuned HAProxy", clients: theirs},
+	}}
+
+	line.open("1. A machine leaves etcd, as in every rolling upgrade. Its apiserver stays connected, and hangs.")
 	line.follow(2 * time.Second)
+	removed.RemoveMember()
+	line.announce("etcdctl member remove " + removed.Name)
+	line.follow(7 * time.Second)
+	line.close()
 
-	line.announce("kill -9 the apiserver on " + first.Name)
-	first.APIServer.Kill()
-	line.follow(4 * time.Second)
-
+	line.open("2. An apiserver crashes.")
+	killed.APIServer.Kill()
+	line.announce("kill -9 the apiserver on " + killed.Name)
+	line.follow(3 * time.Second)
+	killed.APIServer.Start()
 	line.announce("start it again")
-	first.APIServer.Start()
-	line.followUntil(func() error { return agent.InState(model.Active, first.Backend()) })
+	line.followUntil(func() error { return agent.InState(model.Active, killed.Backend()) })
+	line.close()
 
-	second := cp.Servers[1]
-	line.announce("kill -9 apivip itself, and then the apiserver on " + second.Name)
+	line.open("3. apivip carries no traffic, so the clients do without it.")
 	agent.Kill()
-	second.APIServer.Kill()
+	last.APIServer.Kill()
+	line.announce("kill -9 apivip on the worker, and then the apiserver on " + last.Name)
 	line.follow(4 * time.Second)
+	line.close()
 
-	clients.WaitWorking()
-	seen := clients.Stats()
-	t.Logf("\n%d GETs succeeded and %d failed. The longest that a client went without an answer was %v.",
-		seen.Gets, seen.FailedGets, seen.LongestGap.Round(10*time.Millisecond))
-	if seen.LongestGap > time.Second {
-		t.Logf("client-go waits 1 s before it repeats a GET that was in flight.")
-	}
-	for problem, count := range seen.Errors {
-		t.Logf("  %d times: %s", count, problem)
-	}
+	t.Logf("\nA gap of about 1 s is client-go's own: it waits that long before it repeats a GET that was in flight.")
 }

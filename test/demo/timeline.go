@@ -13,24 +13,37 @@ const (
 	maxRows  = 60 // while waiting for something
 )
 
-// timeline prints a row a second: what the agent thinks of each server, where
-// the clients are, and how they fared.
+// timeline prints a row a second, with the sides next to each other.
 type timeline struct {
 	t       lab.T
 	servers []*lab.Server
-	agent   *lab.Agent
-	clients lab.Clients
+	sides   []*side
 
-	began  time.Time
-	rows   int
-	before lab.ClientStats // as of the last row
+	began, lastRow time.Time
 }
 
-func startTimeline(t lab.T, servers []*lab.Server, agent *lab.Agent, clients lab.Clients) *timeline {
-	line := &timeline{t: t, servers: servers, agent: agent, clients: clients, began: time.Now()}
-	clients.Reset()
-	line.print("time", func(s *lab.Server) string { return s.Name }, "GETs", "failed")
-	return line
+// open begins an act, which has figures of its own.
+func (line *timeline) open(title string) {
+	line.t.Logf("\n%s\n", title)
+	line.print("", func(s *side) string { return s.title(line.servers) })
+	line.print("time", func(s *side) string { return s.header(line.servers) })
+	for _, s := range line.sides {
+		s.reset()
+	}
+	line.lastRow = time.Now()
+}
+
+// close sums up an act.
+func (line *timeline) close() {
+	line.t.Logf("")
+	for _, s := range line.sides {
+		seen := s.clients.Stats()
+		line.t.Logf("      %-14s longest gap %.1f s, %d of %d GETs failed",
+			s.name+":", seen.LongestGap.Seconds(), seen.FailedGets, seen.Gets+seen.FailedGets)
+		for problem, count := range seen.Errors {
+			line.t.Logf("        %d times: %s", count, problem)
+		}
+	}
 }
 
 func (line *timeline) announce(event string) { line.t.Logf("      ── %s", event) }
@@ -54,26 +67,15 @@ func (line *timeline) followUntil(check func() error) {
 }
 
 func (line *timeline) nextRow() {
-	line.rows++
-	time.Sleep(time.Until(line.began.Add(time.Duration(line.rows) * rowEvery)))
-	now := line.clients.Stats()
-	line.print(fmt.Sprintf("%.0fs", time.Since(line.began).Seconds()), line.describe,
-		fmt.Sprint(now.Gets-line.before.Gets), fmt.Sprint(now.FailedGets-line.before.FailedGets))
-	line.before = now
+	time.Sleep(time.Until(line.lastRow.Add(rowEvery)))
+	line.lastRow = time.Now()
+	line.print(fmt.Sprintf("%.0fs", time.Since(line.began).Seconds()), func(s *side) string { return s.row(line.servers) })
 }
 
-func (line *timeline) describe(s *lab.Server) string {
-	verdict := "-"
-	if line.agent.Running() {
-		verdict = string(line.agent.Backend(s.Backend()).State)
+func (line *timeline) print(clock string, part func(*side) string) {
+	var parts []string
+	for _, s := range line.sides {
+		parts = append(parts, part(s))
 	}
-	return fmt.Sprintf("%-8s%s", verdict, strings.Repeat("●", len(line.clients.On(s))))
-}
-
-func (line *timeline) print(clock string, cell func(*lab.Server) string, gets, failed string) {
-	var cells strings.Builder
-	for _, s := range line.servers {
-		fmt.Fprintf(&cells, "%-17s", cell(s))
-	}
-	line.t.Logf("%4s  %s%4s  %6s", clock, &cells, gets, failed)
+	line.t.Logf("%4s  %s", clock, strings.TrimRight(strings.Join(parts, "  │  "), " "))
 }

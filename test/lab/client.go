@@ -48,16 +48,23 @@ func (cp *ControlPlane) StartClients(on Place, options ClientOptions, each int, 
 	}
 	// The surplus stays until the end, or a balancer that counts connections
 	// would choose the same server again.
-	for tries := 0; len(clients) < total; tries++ {
+	for tries := 0; len(clients) < total; {
 		if tries > 3*total+30 {
 			cp.lab.t.Fatalf("after %d clients, some servers still lack theirs: %v", tries, wanted)
 		}
-		c := cp.StartClient(on, options)
-		if server := c.WaitWorking().Server; wanted[server] > 0 {
-			wanted[server]--
-			clients = append(clients, c)
-		} else {
-			defer c.Close()
+		// Most of a client's start is waiting, so all that are lacking start together.
+		began, batch := time.Now(), make(Clients, total-len(clients))
+		for i := range batch {
+			batch[i] = cp.StartClient(on, options)
+		}
+		tries += len(batch)
+		for _, c := range batch {
+			if server := c.waitWorkingSince(began).Server; wanted[server] > 0 {
+				wanted[server]--
+				clients = append(clients, c)
+			} else {
+				defer c.Close()
+			}
 		}
 	}
 	clients.Reset()
@@ -81,7 +88,11 @@ func (c *Client) Reset() (stats ClientStats) {
 // WaitWorking waits for synced informers and for a GET to succeed from now on.
 func (c *Client) WaitWorking() (stats ClientStats) {
 	c.host.lab.t.Helper()
-	since := time.Now()
+	return c.waitWorkingSince(time.Now())
+}
+
+func (c *Client) waitWorkingSince(since time.Time) (stats ClientStats) {
+	c.host.lab.t.Helper()
 	c.WaitUntil("working", func() error {
 		if stats = c.Stats(); !stats.Synced || stats.LastSuccess.Before(since) {
 			return fmt.Errorf("it has seen %v", stats)

@@ -18,9 +18,12 @@ type ClientOptions struct {
 	Kubeconfig      string
 	GetsPerSecond   int // default 10
 	WritesPerSecond int
-	Informers       int
-	Timeout         time.Duration // of a request; default 10 s
-	Lifetime        time.Duration // after which the process exits; default 10 min
+	// PrivateWrites go to an object of the client's own, which no informer sees.
+	// On the shared one, conflicts and events grow with the square of the clients.
+	PrivateWrites bool
+	Informers     int
+	Timeout       time.Duration // of a request; default 10 s
+	Lifetime      time.Duration // after which the process exits; default 10 min
 }
 
 // ClientQuestion asks for ClientStats. The first one also starts the load.

@@ -59,6 +59,10 @@ func start(options protocol.ClientOptions, t *tally) error {
 	time.AfterFunc(lifetime, func() { log.Fatalf("the client's lifetime of %v is over", lifetime) })
 
 	l := load{client.ConfigMaps(protocol.LoadNamespace), cmp.Or(options.Timeout, 10*time.Second), t}
+	write := l.write
+	if options.PrivateWrites {
+		write = l.privateWriter(client.ConfigMaps(metav1.NamespacePublic))
+	}
 	go func() {
 		l.get() // alone, so that the rest finds a connection to share
 		var synced []cache.InformerSynced
@@ -67,7 +71,7 @@ func start(options protocol.ClientOptions, t *tally) error {
 		}
 		go repeat(cmp.Or(options.GetsPerSecond, 10), l.get)
 		if options.WritesPerSecond > 0 {
-			go repeat(options.WritesPerSecond, l.write)
+			go repeat(options.WritesPerSecond, write)
 		}
 		cache.WaitForCacheSync(nil, synced...)
 		t.update(func(s *protocol.ClientStats) { s.Synced = true })
@@ -97,6 +101,26 @@ func (l load) write() {
 	patch := fmt.Appendf(nil, `{"data": {"written": "%d"}}`, time.Now().UnixNano())
 	_, err := l.objects.Patch(ctx, protocol.LoadObject, types.MergePatchType, patch, metav1.PatchOptions{})
 	l.tally.wrote(err)
+}
+
+// privateWriter makes its object with its first write.
+func (l load) privateWriter(objects coreclient.ConfigMapInterface) func() {
+	object := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{GenerateName: protocol.LoadObject + "-"}}
+	return func() {
+		ctx, cancel := context.WithTimeout(context.Background(), l.timeout)
+		defer cancel()
+		object.Data = map[string]string{"written": fmt.Sprint(time.Now().UnixNano())}
+		if object.Name != "" {
+			_, err := objects.Update(ctx, object, metav1.UpdateOptions{})
+			l.tally.wrote(err)
+			return
+		}
+		made, err := objects.Create(ctx, object, metav1.CreateOptions{})
+		if err == nil {
+			object.Name = made.Name
+		}
+		l.tally.wrote(err)
+	}
 }
 
 func (l load) inform() cache.InformerSynced {

@@ -1,0 +1,117 @@
+package main
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/apivip/apivip/test/lab"
+)
+
+const (
+	// Long enough for a request that hangs to time out, and so to be counted.
+	hangWindow = requestTimeout + 2*time.Second
+	// An exit closes the connections, so the clients know of it at once.
+	exitWindow = 5 * time.Second
+	quorumLoss = 20 * time.Second
+)
+
+// fault is one way to break the control plane.
+type fault struct {
+	name, title string
+	onLeader    bool // the victim is a follower otherwise
+	// strands says that the victim's connections hang until something resets them.
+	strands bool
+	lasts   time.Duration // if it ends by itself; the window follows that
+	window  time.Duration
+	// strike returns when the fault began.
+	strike func(cp *lab.ControlPlane, victim *lab.Server) time.Time
+	// mend is nil if there is nothing left to do.
+	mend    func(cp *lab.ControlPlane, victim *lab.Server)
+	targets []target
+}
+
+var faults = []fault{
+	{
+		name: "follower", title: "follower's member removed", strands: true, window: hangWindow,
+		strike: removeMember, mend: rejoin,
+		targets: []target{resetWithin(300 * time.Millisecond), gapWithinShareOfTuned(0.4), none(failedGets), none(relists)},
+	},
+	{
+		name: "leader", title: "leader's member removed", onLeader: true, strands: true, window: hangWindow,
+		strike: removeMember, mend: rejoin,
+		targets: []target{aheadOfEveryPeer, none(failedGets), none(relists)},
+	},
+	{
+		name: "silent", title: "machine silent", strands: true, window: hangWindow,
+		strike:  func(_ *lab.ControlPlane, victim *lab.Server) time.Time { return victim.Unplug() },
+		mend:    func(_ *lab.ControlPlane, victim *lab.Server) { victim.Plug() },
+		targets: []target{gapWithinShareOfTuned(0.6), none(failedGets), none(relists)},
+	},
+	{
+		name: "sigkill", title: "SIGKILL", window: exitWindow,
+		strike: signalAPIServer(syscall.SIGKILL), mend: restartAPIServer,
+		targets: []target{noMoreFailuresThanAnyPeer},
+	},
+	{
+		name: "sigterm", title: "SIGTERM", window: exitWindow,
+		strike: signalAPIServer(syscall.SIGTERM), mend: restartAPIServer,
+		targets: []target{noMoreFailuresThanAnyPeer},
+	},
+	{
+		// The servers come back at different speeds, which is when a wrong reset is likeliest.
+		name: "quorum", title: fmt.Sprintf("quorum lost for %v", quorumLoss), lasts: quorumLoss, window: 10 * time.Second,
+		strike:  freezeEtcd,
+		targets: []target{noReset, none(redials), none(relists)},
+	},
+}
+
+func faultNames() string {
+	var names []string
+	for _, f := range faults {
+		names = append(names, f.name)
+	}
+	return strings.Join(names, ",")
+}
+
+func parseFaults(list string) (chosen []fault, err error) {
+	names := strings.Split(list, ",")
+	for _, name := range names {
+		if !slices.ContainsFunc(faults, func(f fault) bool { return f.name == name }) {
+			return nil, fmt.Errorf("%q is none of %s", name, faultNames())
+		}
+	}
+	return slices.DeleteFunc(slices.Clone(faults), func(f fault) bool { return !slices.Contains(names, f.name) }), nil
+}
+
+func removeMember(_ *lab.ControlPlane, victim *lab.Server) time.Time { return victim.RemoveMember() }
+
+func rejoin(cp *lab.ControlPlane, victim *lab.Server) {
+	victim.Reboot()
+	cp.AddServer(victim.Machine)
+}
+
+func signalAPIServer(signal syscall.Signal) func(*lab.ControlPlane, *lab.Server) time.Time {
+	return func(_ *lab.ControlPlane, victim *lab.Server) time.Time { return victim.APIServer.Signal(signal) }
+}
+
+func restartAPIServer(_ *lab.ControlPlane, victim *lab.Server) {
+	// After SIGTERM it may linger or exit at any moment, and Reboot takes either.
+	victim.Reboot()
+	victim.Etcd.Start()
+	victim.APIServer.Start()
+}
+
+func freezeEtcd(cp *lab.ControlPlane, _ *lab.Server) time.Time {
+	for _, s := range cp.Servers {
+		s.Etcd.Freeze()
+	}
+	frozen := time.Now()
+	time.Sleep(quorumLoss)
+	for _, s := range cp.Servers {
+		s.Etcd.Thaw()
+	}
+	return frozen
+}
