@@ -8,7 +8,7 @@ GOLANGCI         := $(CACHE)/golangci-lint-$(GOLANGCI_VERSION)/bin/golangci-lint
 
 BUILD := CGO_ENABLED=0 go build -trimpath -ldflags '-s -w -X main.version=$(VERSION)'
 UNIT  := ./cmd/... ./controlplane/... ./loader/... ./maps/... ./test/structure/...
-LAB   := ./test/kernel/... ./test/lab/... ./test/scenario/...
+LAB   := ./test/kernel/... ./test/lab/... ./test/deploy/... ./test/scenario/...
 
 .PHONY: build help demo test test-unit test-race test-lab bench bench-failover lint generate check-generated root
 
@@ -55,6 +55,8 @@ root:
 	@[ "$$(id -u)" = 0 ] || { \
 		echo "This needs root, to make network namespaces and cgroups and to load BPF programs. Run:"; \
 		echo "  sudo env \"PATH=\$$PATH\" make $(MAKECMDGOALS)"; exit 1; }
+
+include deploy/deploy.mk test/vm/vm.mk
 
 $(GOLANGCI):
 	if command -v micromamba >/dev/null; then \

@@ -20,7 +20,7 @@ var errNoCgroup = errors.New("cgroup v2 is not mounted")
 
 // ErrPrivateCgroup says that hooks could reach no process but the agent.
 var ErrPrivateCgroup = errors.New("the agent is in a private cgroup namespace and cannot see the node's cgroups: " +
-	"share the host's PID namespace (hostPID), or mount the host's cgroup2 and name it with --cgroup")
+	"run it in the host's PID namespace (hostPID)")
 
 // FindCgroup returns the cgroup v2 directory above all of the node's processes.
 //
@@ -90,8 +90,8 @@ func holdsUs(dir string) bool {
 	return slices.Contains(pids, os.Getpid())
 }
 
-// Processes returns those in the cgroup itself, as far as the caller's PID
-// namespace shows them.
+// Processes returns those in the cgroup itself. Each that is outside the caller's
+// PID namespace is a zero.
 func Processes(cgroup string) ([]int, error) {
 	list, err := os.ReadFile(filepath.Join(cgroup, "cgroup.procs"))
 	if err != nil {
@@ -99,7 +99,7 @@ func Processes(cgroup string) ([]int, error) {
 	}
 	var pids []int
 	for field := range strings.FieldsSeq(string(list)) {
-		if pid, _ := strconv.Atoi(field); pid > 0 {
+		if pid, err := strconv.Atoi(field); err == nil {
 			pids = append(pids, pid)
 		}
 	}

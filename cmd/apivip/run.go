@@ -13,7 +13,10 @@ import (
 )
 
 func runCommand() *cobra.Command {
-	var options agent.Options
+	var (
+		options agent.Options
+		verbose bool
+	)
 	cmd := &cobra.Command{
 		Use:   "run",
 		Short: "Run the agent",
@@ -24,7 +27,11 @@ The VIPs go on working when it stops: only "apivip uninstall" removes them.`,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			options.NodeName = cmp.Or(options.NodeName, hostname())
 			options.Version = buildVersion()
-			options.Log = slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
+			level := slog.LevelInfo
+			if verbose {
+				level = slog.LevelDebug
+			}
+			options.Log = slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: level}))
 			// What client-go would log, the agent says in its own warnings.
 			klog.SetSlogLogger(slog.New(slog.DiscardHandler))
 			return agent.Run(cmd.Context(), options)
@@ -37,6 +44,7 @@ The VIPs go on working when it stops: only "apivip uninstall" removes them.`,
 	flags.BoolVar(&options.Heartbeat, "heartbeat", false, "watch the apiserver and etcd on this machine, and report to all agents")
 	flags.StringVar(&options.MetricsListen, "metrics-listen", "", "a second `ADDRESS`, which serves /metrics alone")
 	flags.BoolVar(&options.InstallRestore, "install-restore", false, "put this binary and a systemd unit on the host, to restore the VIPs at boot")
+	flags.BoolVar(&verbose, "verbose", false, "log every probe")
 	hostRootFlag(cmd, &options.HostRoot)
 	placeFlags(cmd, &options.StateDir, &options.BPFFS, &options.Cgroup)
 	listenFlag(cmd, &options.Listen)

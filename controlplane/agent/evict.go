@@ -40,7 +40,7 @@ func (a *agent) evict(order model.Eviction, routed bool) {
 		a.warnings.Warn("eviction-failed", err, "it is tried again by itself; restart the processes that stay stuck")
 		a.warnOfMultipath(cuts)
 	}
-	a.send(model.Evicted{Eviction: order, Sockets: record.Sockets, Failed: err != nil})
+	a.send(model.Evicted{Eviction: order, Sockets: record.Sockets, Failed: err != nil && !errors.Is(err, reset.ErrHidden)})
 }
 
 func (a *agent) warnOfMultipath(cuts []reset.Cut) {

@@ -82,6 +82,10 @@ func (h *hooks) check(ctx context.Context, where config.Attach) error {
 		})
 	}
 
+	if _, before := h.state(); err == nil && before != nil {
+		a.connections() // to warn now if they cannot be seen, and not at the first eviction
+	}
+
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	switch {

@@ -70,6 +70,7 @@ func (a *agent) probe(ctx context.Context, p model.Probe) {
 	}
 	outcome := run(ctx, p)
 	a.metrics.Probed(outcome)
+	a.Log.Debug("probed", "backend", p.Backend, "check", p.Check, "result", outcome.Result, "took", outcome.Took, "detail", outcome.Detail)
 	a.send(outcome)
 }
 

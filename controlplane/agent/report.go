@@ -117,7 +117,7 @@ func (a *agent) connections() map[netip.AddrPort]int {
 		var err error
 		c.counts, err = a.sockets().Connections()
 		c.taken = time.Now()
-		a.warnings.Warn("sockets-unreadable", err, "run the agent privileged, on a kernel with sock_diag")
+		a.warnings.Warn("sockets-unreadable", err, "run the agent privileged and with hostPID, on a kernel with sock_diag")
 	}
 	return c.counts
 }

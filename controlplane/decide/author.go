@@ -21,6 +21,7 @@ type author struct {
 
 	etcd        localEtcd
 	reads       trial
+	readNow     bool
 	witnessTook time.Duration
 }
 
@@ -120,7 +121,7 @@ func (c *Core) orderLocalRead(local *backend) {
 	a := c.author
 	period := etcdPeriod
 	switch {
-	case local.lastRead < a.etcd.downSince, a.reads.witness.IsValid() && !a.reads.proven:
+	case a.reads.witness.IsValid() && !a.reads.proven:
 		period = 0
 	case a.reads.needsWitness() && a.report.Health == model.Ready:
 		// A read that is out when the witness comes would hold up the one that counts.
@@ -128,9 +129,10 @@ func (c *Core) orderLocalRead(local *backend) {
 	case a.reads.open():
 		period = localPeriod
 	}
-	if local.reading || !c.reached(local.lastRead.Add(period)) {
+	if !a.readNow && (local.reading || !c.reached(local.lastRead.Add(period))) {
 		return
 	}
+	a.readNow = false
 	timeout := readTimeoutEtcdFailing
 	// A verdict is refuted at leisure, or a slow apiserver would never be cleared.
 	if a.reads.proven || a.report.Health != model.Ready && !a.etcd.absent || a.report.Health == model.MemberRemoved {

@@ -18,6 +18,9 @@ func (c *Core) accepted(b *backend, e model.Probed) {
 
 // rejected takes a 401.
 func (c *Core) rejected(b *backend, e model.Probed) {
+	if c.credentialsBad() && c.some(func(o *backend) bool { return o != b && o.last == model.Unauthorized }) {
+		b.singledOut = 0 // it was only the first
+	}
 	if b.singledOut != 0 && e.Probe.Began >= b.singledOut {
 		c.erred(b, e)
 		return

@@ -74,11 +74,14 @@ func (c *Core) etcdChecked(e model.Probed) {
 		l.seen, l.downSince, l.gone, l.absent, l.independent = true, 0, false, false, false
 		a.reads, a.witnessTook = trial{}, 0
 	case l.seen:
+		gone := e.Result == model.Refused
+		// A read that is out has the long timeout, so the news calls for another.
+		a.readNow = a.readNow || l.downSince == 0 || gone && !l.gone
+		l.gone = gone
 		if l.downSince == 0 {
 			l.downSince = c.now
 			// A connection that broke just now will be refused in a moment.
 			l.prompted = l.prompted || e.Result == model.Failed
 		}
-		l.gone = e.Result == model.Refused
 	}
 }

@@ -39,7 +39,7 @@ func (c *Core) evict() {
 			if b.notBefore == 0 {
 				b.notBefore = c.now.Add(time.Duration(c.random.Int64N(int64(c.budget.jitter()))))
 			}
-			if !c.reached(b.notBefore) {
+			if !c.reached(b.notBefore) || !c.stillFails(b, order) {
 				continue
 			}
 			c.nextSoft = c.now.Add(softWindow)
@@ -48,6 +48,18 @@ func (c *Core) evict() {
 		order.DryRun = c.settings.Mode != model.Evict
 		c.plan.Evictions = append(c.plan.Evictions, order)
 	}
+}
+
+// stillFails has the last word after a wait, which in a large cluster is long
+// enough for a server to recover. If it does not know, it asks.
+func (c *Core) stillFails(b *backend, order model.Eviction) bool {
+	if order.Witness == b.testimony.via || c.now.Sub(b.trouble.latest) <= lastWordLasts {
+		return true
+	}
+	if b.inFlight == 0 && b.readyzPrompted == 0 {
+		b.probeNow(c.now)
+	}
+	return false
 }
 
 func (c *Core) routed(b *backend) bool {
@@ -105,7 +117,7 @@ func (c *Core) ripe(b *backend, r row, testified bool) model.Instant {
 // testimonyTo returns the backend through which a charge came as a live report,
 // if that was lately, and else an invalid address.
 func (c *Core) testimonyTo(b *backend, charge charge) netip.AddrPort {
-	if charge == b.reported && c.fresh(b.testimony.at) {
+	if charge == b.reported && c.now.Sub(b.testimony.at) < witnessLasts+c.budget.jitter() {
 		return b.testimony.via
 	}
 	return netip.AddrPort{}

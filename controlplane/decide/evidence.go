@@ -27,7 +27,7 @@ type evidence struct {
 	firstPass model.Instant
 
 	trouble  trial // of requests
-	sawError bool  // in that trial, and not hangs alone
+	sawError bool  // in that trial, and not hangs or 401s alone
 
 	silence        trial // of dials
 	answeringSince model.Instant
@@ -120,6 +120,9 @@ func (c *Core) pass(b *backend, e model.Probed) {
 	b.last, b.lastDetail = e.Result, e.Detail
 	b.trouble, b.sawError, b.absentFor = trial{}, false, 0
 
+	if e.Probe.Began.Sub(b.charged) >= cacheLasts {
+		b.testimony = testimony{}
+	}
 	if b.gravest().row != 0 && e.Probe.Began >= b.charged {
 		if b.passes++; b.passes == 1 {
 			b.firstPass = c.now
@@ -167,7 +170,7 @@ func (c *Core) stopped(b *backend, e model.Probed) {
 
 func (c *Core) erred(b *backend, e model.Probed) {
 	c.fail(b, e)
-	b.sawError = b.sawError || e.Result != model.Hung
+	b.sawError = b.sawError || e.Result == model.Failed
 	b.absentFor = 0
 	if b.trouble.failures == 1 {
 		c.promptOthers(b) // is it the only one?

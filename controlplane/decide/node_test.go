@@ -162,7 +162,9 @@ func (n *node) probe(p model.Probe) {
 	}
 	finish := func(after time.Duration, result model.Result) {
 		took := n.w.now.Add(after).Sub(p.Began)
-		n.later(after, func() { n.deliver(model.Probed{Probe: p, Result: result, Detail: string(result), Took: took}) })
+		n.later(after, func() {
+			n.deliver(model.Probed{Probe: p, Result: result, Detail: string(result), Took: took, Quiet: n.quiet(p.Backend)})
+		})
 	}
 	every, timedOut := 20*time.Millisecond, model.Hung
 	if p.Check == model.Dial {
@@ -184,6 +186,19 @@ func (n *node) probe(p model.Probe) {
 	try()
 }
 
+// quiet is the age of the last keepalive that the held connection had answered.
+func (n *node) quiet(backend netip.AddrPort) time.Duration {
+	const period = model.KeepalivePeriod + 30*time.Millisecond
+	s := n.w.server(backend)
+	if n.reaches(s) {
+		return time.Duration(n.w.now)%period + 1
+	}
+	if age := n.w.now.Sub(s.changed) + time.Duration(s.changed)%period; s.fault == unplugged && age < 3*time.Second {
+		return age
+	}
+	return 0
+}
+
 // answer returns what a probe gets at this moment, or nothing if it has to wait.
 func (n *node) answer(p model.Probe, stale bool) model.Result {
 	w := n.w
@@ -192,7 +207,7 @@ func (n *node) answer(p model.Probe, stale bool) model.Result {
 	}
 	s := w.server(p.Backend)
 	switch {
-	case !n.reaches(s) || p.Check == model.Dial && w.random.Float64() < w.loss:
+	case !n.reaches(s) || p.Check == model.Dial && (w.random.Float64() < w.loss || w.now < s.swampedTil && s.fault != killed):
 		return ""
 	case s.fault == killed:
 		return model.Refused
@@ -226,6 +241,8 @@ func (n *node) answerEtcd(check model.Check) model.Result {
 		return model.Absent
 	case check == model.EtcdMembership:
 		return model.Passed
+	case (s.fault == memberRemoved || s.fault == etcdStopped) && n.w.now.Sub(s.changed) < 31*time.Millisecond:
+		return model.Failed // it is on its way out
 	case s.fault == memberRemoved || s.fault == etcdStopped:
 		return model.Refused
 	case s.fault == etcdCutOff || s.fault == unplugged || n.w.sharesFailure(s):

@@ -57,12 +57,16 @@ func (c *Core) route() {
 	}
 	ipv4 := best(c.where((*backend).ipv4))
 	ipv6 := best(c.where(func(b *backend) bool { return !b.ipv4() }))
+	if served := c.where(func(b *backend) bool { return b.served }); c.staleCA(served) {
+		ipv4.backends = filter(served, (*backend).ipv4)
+		ipv6.backends = filter(served, func(b *backend) bool { return !b.ipv4() })
+	}
 	c.fit(&ipv4, &ipv6)
 
 	for _, route := range c.vips() {
 		chosen := ipv6
 		// An IPv6 socket can reach an IPv4 backend, so [::1] works in any cluster.
-		if route.VIP.Addr().Is4() || route.Kind == model.LoopbackVIP && ipv4.tier < ipv6.tier {
+		if route.VIP.Addr().Is4() || route.Kind == model.LoopbackVIP && (ipv4.tier < ipv6.tier || len(ipv6.backends) == 0) {
 			chosen = ipv4
 		}
 		route.Node = addresses(chosen.backends)
@@ -71,6 +75,22 @@ func (c *Core) route() {
 		}
 		c.plan.Routes = append(c.plan.Routes, route)
 	}
+}
+
+// staleCA reports whether all of several machines have turned foreign. That is a
+// shared failure, and most likely our own: the cluster's CA has moved on. Clients
+// verify for themselves, so they are left to try.
+func (c *Core) staleCA(served []*backend) bool {
+	several := slices.ContainsFunc(served, func(b *backend) bool { return !sameMachine(b, served[0]) })
+	if !several || best(served).tier != tierNever {
+		return false
+	}
+	c.plan.Warnings = append(c.plan.Warnings, model.Warning{
+		Code:    "ca-rejects-all",
+		Message: "no backend's certificate is from the agent's CA, so all that once served stay in the map",
+		Remedy:  "give the agent the cluster's current CA; it reads the file again by itself",
+	})
+	return true
 }
 
 // fit cuts the choices down to what the map holds, the longer one first.

@@ -108,6 +108,8 @@ func (p *player) do(command string, args []string) {
 		}
 	case "outsider": // a server that no source in the cluster names
 		p.addServer(args[0])
+	case "nodes":
+		p.size, _ = strconv.Atoi(args[0])
 	case "seeds":
 		p.worker.seeds = p.named(args)
 	case "beside": // the worker is this server's machine
@@ -153,6 +155,8 @@ func (p *player) disturb(command string, args []string) {
 		for _, s := range p.named(args[1:]) {
 			s.busyUntil = p.now.Add(p.duration(args[0]))
 		}
+	case "swamp":
+		p.swamp(p.named(args[1:])[0], p.duration(args[0]))
 	case "lose-quorum": // for a time; the servers named then need so much longer
 		p.loseQuorum(p.duration(args[0]), 0)
 		for pair := range slices.Chunk(args[1:], 2) {

@@ -45,6 +45,15 @@ func (s *schedule) repeat(p model.Probe, now model.Instant) {
 	}
 }
 
+// probeNow asks for whichever probe suits the backend, with no pause.
+func (b *backend) probeNow(now model.Instant) {
+	if b.unreachable() {
+		b.dialPrompted = now
+	} else {
+		b.readyzPrompted = now
+	}
+}
+
 // prompt asks for a /readyz probe out of turn.
 func (c *Core) prompt(b *backend) {
 	if b.readyzPrompted == 0 {

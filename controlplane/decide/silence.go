@@ -83,10 +83,14 @@ func (c *Core) unanswered(b *backend, e model.Probed) {
 	if e.Probe.Began < b.lastAnswer {
 		return // lost on the way, as a later one has shown
 	}
+	// A server that is merely swamped drops dials too, but its kernel goes on
+	// acknowledging the held connection's keepalives.
+	if e.Quiet != 0 && c.now.Add(-e.Quiet) > e.Probe.Began {
+		b.silence, b.burst, b.lastAnswer = trial{}, 0, c.now
+		return
+	}
 	b.silence.fail(e.Probe.Began, c.now)
 	if b.silence.failures == 1 {
-		// A server whose accept queue is full still answers on the held connection.
-		c.prompt(b)
 		if b.burst == 0 {
 			b.dialPrompted = c.now
 		}
@@ -94,7 +98,7 @@ func (c *Core) unanswered(b *backend, e model.Probed) {
 			other.dialPrompted = c.now
 		}
 	}
-	if b.silence.failures < dialsForSilence {
+	if b.silence.failures < dialsForSilence || e.Quiet != 0 && e.Quiet < keepaliveMissed {
 		return
 	}
 	b.last, b.lastDetail, b.passes = e.Result, e.Detail, 0

@@ -40,6 +40,7 @@ func pick[T any](w *world, items []T) T { return items[w.random.IntN(len(items))
 
 func (w *world) populate() {
 	w.lag = pick(w, []time.Duration{0, 0, 2 * time.Second})
+	w.size = pick(w, []int{10, 10, 500, 1500})
 	w.loss = pick(w, []float64{0, 0.1})
 	heartbeats, external := w.random.IntN(4) > 0, w.random.IntN(4) == 0
 	for i := range pick(w, []int{2, 3, 3, 5}) {
@@ -58,7 +59,7 @@ func (w *world) populate() {
 
 func (w *world) misfortune() {
 	s, n, d := pick(w, w.servers), pick(w, w.nodes), w.upTo(30*time.Second)
-	switch w.random.IntN(13) {
+	switch w.random.IntN(14) {
 	case 0, 1, 2:
 		f := pick(w, faults)
 		w.trace("%s %s", f, s.name)
@@ -100,6 +101,9 @@ func (w *world) misfortune() {
 				n.deliver(e)
 			}
 		}
+	case 13:
+		w.trace("%s is swamped for %s", s.name, d)
+		w.swamp(s, d)
 	case 12:
 		w.listed = w.servers[:w.random.IntN(len(w.servers)+1)]
 		w.trace("the slice lists %d", len(w.listed))
@@ -111,7 +115,8 @@ func (w *world) misfortune() {
 // healthy peer is reset, within a bound.
 func (w *world) wantRecovery() {
 	// What is under way, a pause after it, a soft window, and the longest wait for a reset.
-	const bound = (50 + 30 + 60 + 90) * time.Second
+	// In a large cluster, watches restart slowly and probes wait for their turns.
+	bound := (50+30+60+90)*time.Second + time.Duration(w.size)*400*time.Millisecond
 	broken := pick(w, w.servers)
 	for _, s := range w.servers {
 		if s != broken && s.fault != none {

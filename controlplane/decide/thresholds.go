@@ -57,6 +57,8 @@ const (
 	dialTimeout     = 500 * time.Millisecond
 	hintedDialPause = 250 * time.Millisecond
 	absentPeriod    = 2 * time.Second
+	// The kernel's timers are a little late.
+	keepaliveMissed = model.KeepalivePeriod + 100*time.Millisecond
 	// When this node's link returns, neighbours come back one by one, as ARP
 	// tries each again. The first to answer says nothing about the others.
 	linkSettles = 3 * time.Second
@@ -90,7 +92,8 @@ const (
 const (
 	errorsForEviction = 5 * time.Second
 	// A server that only hangs may just be busy, and its clients would bring
-	// their load to the others.
+	// their load to the others. One that says 401 may just be the first: each
+	// remembers a good token for 10 s.
 	hangsForEviction = 15 * time.Second
 	// An apiserver gives its requests 60 s to finish.
 	lingerForEviction = 90 * time.Second
@@ -99,12 +102,15 @@ const (
 	leastJitter    = 100 * time.Millisecond
 	jitterPerAgent = 2 * time.Millisecond
 	longestPause   = 30 * time.Second
+	lastWordLasts  = 2 * time.Second
 	evictionRetry  = 10 * time.Second
 
 	// Long enough to outlast an election.
 	witnessTimeout = 3 * time.Second
 	witnessSpacing = 500 * time.Millisecond
-	witnessLasts   = 10 * time.Second
+	// No pass comes from the cache of /readyz this long after the fault.
+	cacheLasts   = 3 * time.Second
+	witnessLasts = 10 * time.Second
 )
 
 // Heartbeats, as they are written. These probes stay on the machine.

@@ -11,6 +11,7 @@ import (
 // must begin after the one before it ended. Any success of A ends the trial.
 type trial struct {
 	opened   model.Instant // when the first failure ended
+	latest   model.Instant // and the latest one
 	failures int
 
 	witness   netip.AddrPort
@@ -24,7 +25,7 @@ func (t *trial) fail(began, now model.Instant) {
 	if !t.open() {
 		t.opened = now
 	}
-	t.failures++
+	t.failures, t.latest = t.failures+1, now
 	t.proven = t.proven || t.witness.IsValid() && began >= t.witnessed
 }
 

@@ -103,6 +103,10 @@ func (c *Core) seekWitness(against *backend, urgent bool) {
 		if b.lastRead != 0 && !c.reached(b.lastRead.Add(witnessSpacing)) && !(urgent && b.readPassed) {
 			return
 		}
+		// A backend that failed a read must get its /readyz, or reads could take every turn.
+		if !urgent && b.lastRead != 0 && !b.readPassed && (b.readyzPrompted != 0 || b.asking) {
+			continue
+		}
 		if !urgent && !c.takeNextTurn() {
 			return
 		}
@@ -149,13 +153,8 @@ func (c *Core) sawQuorum(witness *backend, e model.Probed) {
 		if c.isLocal(b) && c.author.reads.hear(witness.address, e.Probe.Began, c.now) {
 			c.author.witnessTook = e.Took
 		}
-		if !b.trouble.hear(witness.address, e.Probe.Began, c.now) {
-			continue
-		}
-		if b.unreachable() {
-			b.dialPrompted = c.now
-		} else {
-			b.readyzPrompted = c.now
+		if b.trouble.hear(witness.address, e.Probe.Began, c.now) {
+			b.probeNow(c.now)
 		}
 	}
 }

@@ -60,10 +60,11 @@ type server struct {
 	drain    string
 	external bool // its apiserver has other etcd members too
 
-	fault     fault
-	changed   model.Instant // when the fault began or ended
-	behindTil model.Instant // it is slow to return from a shared failure
-	busyUntil model.Instant // overloaded: it hangs
+	fault      fault
+	changed    model.Instant // when the fault began or ended
+	behindTil  model.Instant // it is slow to return from a shared failure
+	busyUntil  model.Instant // overloaded: it hangs
+	swampedTil model.Instant // its accept queue is full, and it serves those that it has
 }
 
 var service = netip.MustParseAddrPort("198.51.100.1:443")
@@ -134,6 +135,16 @@ func (w *world) loseQuorum(d, stagger time.Duration) {
 	w.noQuorumUntil = w.now.Add(d)
 	for _, s := range w.servers {
 		s.behindTil = w.noQuorumUntil.Add(w.upTo(stagger))
+	}
+}
+
+// swamp makes a server drop new dials for a time, as clients then notice.
+func (w *world) swamp(s *server, d time.Duration) {
+	s.swampedTil = w.now.Add(d)
+	for _, n := range w.nodes {
+		for at := time.Duration(0); at < d; at += time.Second {
+			n.hint(at, s, model.Retransmitted)
+		}
 	}
 }
 

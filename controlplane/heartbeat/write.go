@@ -128,11 +128,19 @@ func (w *Writer) write(ctx context.Context, backend netip.AddrPort, report model
 		}
 		w.client = client
 	}
-	// Bad news does not wait for this.
-	if report.Health == model.Ready {
+	// Bad news does not wait to learn its owner, and is written again with it.
+	if report.Health != model.Ready && w.owner == "" {
+		if err := w.apply(ctx, report); err != nil {
+			return err
+		}
+	}
+	if report.Health == model.Ready || w.owner == "" {
 		w.findOwner(ctx, report.Node)
 	}
+	return w.apply(ctx, report)
+}
 
+func (w *Writer) apply(ctx context.Context, report model.Report) error {
 	body, err := json.Marshal(encode(report, w.owner, time.Now()))
 	if err != nil {
 		return err
@@ -142,10 +150,10 @@ func (w *Writer) write(ctx context.Context, backend netip.AddrPort, report model
 		Param("fieldManager", "apivip").Param("force", "true").Body(body).MaxRetries(0).Do(ctx).Error()
 }
 
+// findOwner keeps the UID of a Node that is gone, so that its Lease goes too.
 func (w *Writer) findOwner(ctx context.Context, name string) {
 	var node corev1.Node
-	err := w.client.Get().AbsPath("/api/v1/nodes", name).MaxRetries(0).Do(ctx).Into(&node)
-	if err == nil || apierrors.IsNotFound(err) {
+	if w.client.Get().AbsPath("/api/v1/nodes", name).MaxRetries(0).Do(ctx).Into(&node) == nil {
 		w.owner = node.UID
 	}
 }

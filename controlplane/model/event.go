@@ -63,6 +63,9 @@ type Probed struct {
 	Result Result
 	Detail string // for people; may hold text from the server
 	Took   time.Duration
+	// Quiet is for an unanswered dial: how long ago the backend's kernel last
+	// acknowledged something on the held connection. It is zero if there is none.
+	Quiet time.Duration
 }
 
 func (Tick) event()         {}

@@ -5,6 +5,9 @@ import (
 	"time"
 )
 
+// KeepalivePeriod is how often the kernel tests an idle held connection.
+const KeepalivePeriod = time.Second
+
 // Check is a question that can be put to a backend.
 type Check string
 

@@ -23,6 +23,7 @@ const silenceLimit = 2500 * time.Millisecond
 type held struct {
 	transport *kube.Transport
 	asking    atomic.Int32 // requests in flight
+	latest    atomic.Pointer[net.TCPConn]
 }
 
 func hold(dialer kube.Dialer, backend netip.AddrPort, send func(model.Event)) *held {
@@ -31,10 +32,28 @@ func hold(dialer kube.Dialer, backend netip.AddrPort, send func(model.Event)) *h
 	h.transport = dialer.Transport(backend, func(conn net.Conn) net.Conn {
 		if tcp, ok := conn.(*net.TCPConn); ok {
 			_ = noticeSilence(tcp) // without it the probes still do, only later
+			h.latest.Store(tcp)
 		}
 		return &tripwire{Conn: conn, asking: &h.asking, trip: trip}
 	})
 	return h
+}
+
+// quiet returns how long ago the other end last acknowledged something, or zero
+// if there is no connection.
+func (h *held) quiet() (age time.Duration) {
+	conn := h.latest.Load()
+	if conn == nil {
+		return 0
+	}
+	if raw, err := conn.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) { // fails for one that is closed
+			if info, err := unix.GetsockoptTCPInfo(int(fd), unix.IPPROTO_TCP, unix.TCP_INFO); err == nil {
+				age = time.Duration(max(info.Last_ack_recv, 1)) * time.Millisecond
+			}
+		})
+	}
+	return age
 }
 
 // tripwire looks under TLS, as net/http does not tell of a GOAWAY on an idle
@@ -63,5 +82,5 @@ func noticeSilence(conn *net.TCPConn) error {
 		optionErr = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_USER_TIMEOUT, int(silenceLimit.Milliseconds()))
 	})
 	return errors.Join(err, optionErr,
-		conn.SetKeepAliveConfig(net.KeepAliveConfig{Enable: true, Idle: time.Second, Interval: time.Second}))
+		conn.SetKeepAliveConfig(net.KeepAliveConfig{Enable: true, Idle: model.KeepalivePeriod, Interval: model.KeepalivePeriod}))
 }

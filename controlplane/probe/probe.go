@@ -49,6 +49,9 @@ func (p *Prober) Run(ctx context.Context, probe model.Probe) model.Probed {
 	outcome := model.Probed{Probe: probe}
 	if probe.Check == model.Dial {
 		outcome.Result, outcome.Detail = p.dial(ctx, probe)
+		if outcome.Result == model.Unanswered {
+			outcome.Quiet = p.heldTo(probe.Backend).quiet()
+		}
 	} else {
 		outcome.Result, outcome.Detail = p.get(ctx, probe)
 	}

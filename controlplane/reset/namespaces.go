@@ -14,6 +14,10 @@ import (
 	"github.com/apivip/apivip/loader"
 )
 
+// ErrHidden says that some of the node's processes cannot be seen, and so
+// neither can their sockets.
+var ErrHidden = errors.New("pods' connections cannot be counted or moved from outside the host's PID namespace")
+
 // A namespace is a network namespace, known by the processes in it. No
 // descriptor is kept between visits, as that would keep a dead pod's alive.
 type namespace struct {
@@ -28,7 +32,10 @@ func otherNamespaces(cgroup string) ([]*namespace, error) {
 	if err != nil {
 		return nil, err
 	}
-	var found []*namespace
+	var (
+		found  []*namespace
+		hidden error
+	)
 	byInode := map[uint64]*namespace{}
 
 	// The slash makes the walk follow a path such as /proc/1/root/sys/fs/cgroup.
@@ -38,6 +45,9 @@ func otherNamespaces(cgroup string) ([]*namespace, error) {
 		}
 		pids, _ := loader.Processes(dir)
 		for _, pid := range pids {
+			if pid == 0 {
+				hidden = ErrHidden
+			}
 			inode, err := inodeOf(namespacePath(pid))
 			if err != nil || inode == own {
 				continue
@@ -50,7 +60,7 @@ func otherNamespaces(cgroup string) ([]*namespace, error) {
 		}
 		return nil
 	})
-	return found, err
+	return found, errors.Join(err, hidden)
 }
 
 func namespacePath(pid int) string { return fmt.Sprintf("/proc/%d/ns/net", pid) }

@@ -78,6 +78,7 @@ func TestMemberRemoved(t *testing.T) {
 			removed := victim.RemoveMember()
 
 			c.wantEvicted(clients, stuck, victim, "", removed)
+			c.must(equal("on the heartbeat's word", strings.HasPrefix(c.waitEviction(c.agent, victim).Reason, "the agent on "+victim.Name), true))
 			c.waitHeartbeat(victim, tc.says)
 			c.must(equal("the direct connection broke", direct.Stats().BrokenAt, time.Time{}))
 			if tc.says == model.MemberRemoved {

@@ -58,6 +58,7 @@ func TestFailBack(t *testing.T) {
 func TestStaleEndpoint(t *testing.T) {
 	c := newCluster(t, lab.ControlPlaneOptions{})
 	c.startAgent(lab.AgentOptions{})
+	c.WaitListed(c.Servers...)
 	a := c.Servers[0]
 
 	var dials lab.Dials
@@ -67,10 +68,12 @@ func TestStaleEndpoint(t *testing.T) {
 		if <-pace.C; i == 20 {
 			a.APIServer.Signal(unix.SIGKILL)
 		}
+		if i == 40 {
+			c.must(equal("still in the EndpointSlice", slices.Contains(c.Listed(), a.Backend()), true))
+		}
 		dials = append(dials, c.worker.Dial(c.Service(), 1)...)
 	}
 
-	c.must(equal("still in the EndpointSlice", slices.Contains(c.Listed(), a.Backend()) || len(c.Listed()) < 3, true))
 	refused := slices.DeleteFunc(dials, func(d lab.Dial) bool { return d.Outcome != lab.Refused })
 	c.must(equal(fmt.Sprintf("at most one of %d refusals", len(refused)), len(refused) <= 1, true))
 	c.must(c.agent.InState(model.Down, a.Backend()))

@@ -192,7 +192,9 @@ func TestPrivateCgroup(t *testing.T) {
 	t.Log("if it can see the node's cgroups, a sibling's dial is translated")
 	options.Wrapper = confinedTo(c.worker.Cgroup)
 	c.startAgent(options)
-	c.wantSpread(c.worker.NewPod("sibling").Dial(c.Service(), 1), c.Backends()...)
+	sibling := c.worker.NewPod("sibling").StartDialer()
+	c.wantSpread(sibling.Dial(c.Service(), 1), c.Backends()...)
+	c.waitWarning(c.agent, "sockets-unreadable", "PID namespace")
 }
 
 func TestModes(t *testing.T) {
