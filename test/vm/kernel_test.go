@@ -5,7 +5,6 @@ package vm_test
 import (
 	"fmt"
 	"io"
-	"path"
 	"strings"
 	"testing"
 
@@ -20,12 +19,12 @@ func TestKernel(t *testing.T) {
 		image  guest.Kernel
 	}{{"6.1", guest.Linux61}, {"6.12", guest.Linux612}} {
 		t.Run(kernel.series, func(t *testing.T) {
+			t.Parallel()
 			g := guest.New(t, lab.New(t), "kernel", kernel.image, func(disk guest.Disk) {
 				disk.Copy(must(programs.BuildTests("test/kernel"))(t), "/opt/lab/kernel.test")
-				for _, pkg := range []string{"test/lab/cmd/dialer"} {
-					disk.Copy(must(programs.Build(pkg))(t), "/opt/lab/"+path.Base(pkg))
-				}
+				disk.Copy(must(programs.Build("test/lab/cmd/dialer"))(t), "/opt/lab/dialer")
 			})
+			g.OwnTime = true // some of the tests race a timer of the kernel's
 			g.PowerOn()
 			if release := must(g.Run("uname -r"))(t); !strings.HasPrefix(release, kernel.series+".") {
 				t.Fatalf("the guest runs Linux %s", release)

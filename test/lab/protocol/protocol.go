@@ -13,7 +13,11 @@ import (
 
 // Serve answers questions until standard input ends.
 func Serve[Question, Answer any](answer func(Question) Answer) error {
-	in, out := json.NewDecoder(os.Stdin), json.NewEncoder(os.Stdout)
+	questions, answers, err := streams()
+	if err != nil {
+		return err
+	}
+	in, out := json.NewDecoder(questions), json.NewEncoder(answers)
 	for {
 		var question Question
 		if err := in.Decode(&question); errors.Is(err, io.EOF) {

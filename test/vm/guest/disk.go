@@ -52,12 +52,20 @@ func (d Disk) Write(path, content string) {
 	d.guest.must(errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, []byte(content), 0o644)))
 }
 
-// Add puts a directory of files on the disk, as its root.
+// Add puts a directory of files on the disk, as its root. They replace
+// those of the packages.
 func (d Disk) Add(files fs.FS, dir string) {
 	d.guest.t.Helper()
 	tree, err := fs.Sub(files, dir)
 	d.guest.must(err)
-	d.guest.must(os.CopyFS(d.dir, tree))
+	d.guest.must(fs.WalkDir(tree, ".", func(path string, entry fs.DirEntry, err error) error {
+		if err != nil || entry.IsDir() {
+			return err
+		}
+		content, err := fs.ReadFile(tree, path)
+		d.Write(path, string(content))
+		return err
+	}))
 }
 
 // Enable makes a systemd unit start at boot. It takes the unit's path.

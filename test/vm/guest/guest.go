@@ -23,6 +23,10 @@ const patience = 5 * time.Minute
 // Guest is a virtual machine.
 type Guest struct {
 	Name string
+	// OwnTime makes the guest's clock count its instructions from the next boot
+	// on. However busy this machine is, no deadline in the guest passes sooner.
+	// It then has one processor, and its time of day is wrong.
+	OwnTime bool
 
 	t      lab.T
 	lab    *lab.Lab
@@ -57,7 +61,7 @@ func (g *Guest) PowerOn() {
 	g.t.Helper()
 	cmd := g.host.Command("qemu-system-x86_64",
 		"-nodefaults", "-no-user-config", "-no-reboot", "-display", "none", "-serial", "stdio",
-		"-accel", "tcg", "-cpu", "qemu64,+rdrand", "-smp", "2", "-m", "2G",
+		"-accel", "tcg", "-cpu", "qemu64,+rdrand", "-m", "2G",
 		"-drive", "if=none,id=root,format=raw,file="+g.disk, "-device", "nvme,serial=root,drive=root",
 		"-netdev", "tap,id=lab,fd=3", "-device", "virtio-net-pci,netdev=lab,romfile=,mac="+g.tap.HardwareAddr.String(),
 		"-kernel", g.kernel, "-append", strings.Join([]string{
@@ -68,6 +72,11 @@ func (g *Guest) PowerOn() {
 			// A guest that waits for a processor must not take itself for broken.
 			"no_timer_check tsc=reliable nowatchdog systemd.default_timeout_start_sec=300",
 		}, " "))
+	if g.OwnTime {
+		cmd.Args = append(cmd.Args, "-icount", "shift=1")
+	} else {
+		cmd.Args = append(cmd.Args, "-smp", "2")
+	}
 	cmd.ExtraFiles = []*os.File{g.tap.File}
 	g.qemu = g.host.StartCommand(cmd)
 	g.lab.Notef("%s: powered on", g.Name)

@@ -1,0 +1,68 @@
+package checks
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/tools/clientcmd"
+)
+
+const kubeletKubeconfig = "/etc/kubernetes/kubelet.conf"
+
+var loopbackVIP = netip.MustParseAddrPort("127.0.0.1:7445")
+
+// pointKubelet restarts kubelet with another server, and waits until it works.
+func (r *trial) pointKubelet(server netip.AddrPort) {
+	r.t.Helper()
+	config, err := clientcmd.Load([]byte(r.sh("cat " + kubeletKubeconfig)))
+	r.must(err)
+	for _, cluster := range config.Clusters {
+		cluster.Server, cluster.TLSServerName = "https://"+server.String(), "kubernetes"
+	}
+	text, err := clientcmd.Write(*config)
+	r.must(err)
+	r.sh(fmt.Sprintf("cat >%s <<'END'\n%s\nEND\nsync %[1]s; systemctl restart kubelet", kubeletKubeconfig, text))
+	r.awaitRenewal(fmt.Sprint("kubelet to renew its Lease through ", server))
+}
+
+// renewed returns when kubelet last renewed its Lease, by its own clock.
+func (r *trial) renewed() (time.Time, error) {
+	lease, err := r.API().CoordinationV1().Leases(corev1.NamespaceNodeLease).Get(r.t.Context(), r.Worker(), metav1.GetOptions{})
+	if err != nil {
+		return time.Time{}, err
+	}
+	return lease.Spec.RenewTime.Time, nil
+}
+
+func (r *trial) awaitRenewal(what string) {
+	r.t.Helper()
+	before, err := r.renewed()
+	r.must(err)
+	r.await(what, func() error {
+		latest, err := r.renewed()
+		if err == nil && latest.Equal(before) {
+			return errors.New("the Lease has not changed")
+		}
+		return err
+	})
+}
+
+// kubeletsServers returns those that kubelet has a connection to. Unlike
+// getpeername, ss tells where the packets go.
+func (r *trial) kubeletsServers() (servers []Server) {
+	r.t.Helper()
+	for line := range strings.Lines(r.sh("ss --no-header --numeric --processes --tcp state established")) {
+		for _, s := range r.Servers() {
+			if strings.Contains(line, `"kubelet"`) && slices.Contains(strings.Fields(line), s.Address.String()) && !slices.Contains(servers, s) {
+				servers = append(servers, s)
+			}
+		}
+	}
+	return servers
+}

@@ -1,0 +1,123 @@
+package checks
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/watch"
+
+	"github.com/apivip/apivip/controlplane/model"
+	"github.com/apivip/apivip/controlplane/status"
+	"github.com/apivip/apivip/test/lab/protocol"
+)
+
+// gatherOnFirst puts kubelet and the pod's client on the first server, by
+// draining the others while they connect.
+func (r *trial) gatherOnFirst() {
+	r.drainSurvivors(`"true"`)
+	r.awaitInUse(r.first)
+	r.pointKubelet(loopbackVIP)
+	r.startClientPod()
+	r.startLoad()
+	r.drainSurvivors("null")
+	r.awaitInUse(r.Servers()...)
+
+	r.must(equal("the client's server", r.stats().Peer, r.first.Address))
+	if got := r.kubeletsServers(); !sameSet(got, []Server{r.first}) {
+		r.t.Fatalf("kubelet is connected to %v", got)
+	}
+}
+
+func (r *trial) survivors() []Server { return r.Servers()[1:] }
+
+func (r *trial) drainSurvivors(value string) {
+	r.t.Helper()
+	patch := fmt.Appendf(nil, `{"metadata": {"annotations": {"apivip.io/drain": %s}}}`, value)
+	for _, s := range r.survivors() {
+		_, err := r.API().CoreV1().Nodes().Patch(r.t.Context(), s.Node, types.MergePatchType, patch, metav1.PatchOptions{})
+		r.must(err)
+	}
+}
+
+func (r *trial) podMoves() {
+	r.gatherOnFirst()
+	r.wantReach(r.service(), r.Servers()...)
+	r.resetStats()
+	r.watchLease()
+
+	r.RemoveMember(r.first)
+
+	r.await("the client to move", func() error {
+		if stats := r.stats(); !slices.Contains(addresses(r.survivors()), stats.Peer) {
+			return fmt.Errorf("it is on %v, and has seen %v", stats.Peer, stats)
+		}
+		return nil
+	})
+	// A GET may fail: the ruined apiserver can answer one before the reset.
+	stats := r.awaitWorking()
+	r.t.Logf("  the client saw %v", stats)
+	r.must(equal("relists", stats.Relists, 0))
+	if stats.BrokenBy != protocol.Reset && stats.BrokenBy != protocol.EOF {
+		r.t.Fatalf("its connection ended as %q, and not by a reset", stats.BrokenBy)
+	}
+	r.awaitStatus("the eviction's record", func(report status.Report) error {
+		if !slices.ContainsFunc(report.Evictions, func(e status.Eviction) bool {
+			return e.Backend == r.first.Address && e.Force == model.Hard && e.Sockets >= 2
+		}) {
+			return fmt.Errorf("none that was hard and hit both clients among %+v", report.Evictions)
+		}
+		return nil
+	})
+	r.wantReach(r.service(), r.survivors()...)
+}
+
+// watchLease starts the record that kubeletMoves reads. It opens with the Lease
+// as it is now.
+func (r *trial) watchLease() {
+	r.t.Helper()
+	var err error
+	r.renewals, err = r.API().CoordinationV1().Leases(corev1.NamespaceNodeLease).
+		Watch(r.t.Context(), metav1.ListOptions{FieldSelector: "metadata.name=" + r.Worker()})
+	r.must(err)
+	r.t.Cleanup(r.renewals.Stop)
+}
+
+func (r *trial) kubeletMoves() {
+	defer r.renewals.Stop()
+	r.awaitRenewal("kubelet to renew its Lease")
+	latest, err := r.renewed()
+	r.must(err)
+
+	var longest time.Duration
+	for previous := r.nextRenewal(); previous.RenewTime.Time.Before(latest); {
+		next := r.nextRenewal()
+		gap := next.RenewTime.Sub(previous.RenewTime.Time)
+		if term := time.Duration(*previous.LeaseDurationSeconds) * time.Second; gap >= term {
+			r.t.Fatalf("a Lease of %v was renewed after %v", term, gap)
+		}
+		longest, previous = max(longest, gap), next
+	}
+	r.t.Logf("  the longest time between renewals was %v", longest.Round(100*time.Millisecond))
+	if got := r.kubeletsServers(); len(got) == 0 || slices.Contains(got, r.first) {
+		r.t.Fatalf("kubelet is connected to %v", got)
+	}
+}
+
+func (r *trial) nextRenewal() coordinationv1.LeaseSpec {
+	r.t.Helper()
+	var event watch.Event
+	select {
+	case event = <-r.renewals.ResultChan():
+	case <-time.After(patience):
+	}
+	lease, ok := event.Object.(*coordinationv1.Lease)
+	if !ok {
+		r.t.Fatalf("the watch of kubelet's Lease gave %+v", event)
+	}
+	return lease.Spec
+}

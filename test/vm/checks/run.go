@@ -1,0 +1,112 @@
+package checks
+
+import (
+	"fmt"
+	"net/netip"
+	"testing"
+	"time"
+
+	"k8s.io/apimachinery/pkg/watch"
+)
+
+// patience bounds every wait. Nothing here measures speed, and an emulated node
+// on a busy machine takes a minute to start a pod.
+const patience = 5 * time.Minute
+
+// trial is one pass through the checks.
+type trial struct {
+	Cluster
+	t           *testing.T
+	first, last Server
+	renewals    watch.Interface // of kubelet's Lease, from before the removal
+}
+
+// Run runs the checks. Each builds on those before it, so a failure ends them.
+func Run(t *testing.T, cluster Cluster) {
+	servers := cluster.Servers()
+	r := &trial{Cluster: cluster, t: t, first: servers[0], last: servers[len(servers)-1]}
+	defer func() {
+		if t.Failed() {
+			r.postMortem()
+		}
+	}()
+	for i, check := range []struct {
+		claim string
+		run   func()
+	}{
+		{"the DaemonSet becomes ready, and bpftool shows its work", r.install},
+		{"a pod needs no kube-proxy, and leaves a removed member without a relist", r.podMoves},
+		{"kubelet keeps its Lease through that removal", r.kubeletMoves},
+		{"an edit of the ConfigMap takes effect, and a bad one does no harm", r.editConfig},
+		{"a rollout fails no request", r.rollOut},
+		{"the node comes back from a power cut, with its first apiserver dead", r.cutPower},
+		{"removal leaves nothing behind", r.uninstall},
+	} {
+		t.Logf("check %d: %s", i+1, check.claim)
+		began := time.Now()
+		check.run()
+		t.Logf("check %d passed in %v", i+1, time.Since(began).Round(time.Second))
+	}
+}
+
+func (r *trial) postMortem() {
+	objects, err := r.Kubectl("get", "nodes,pods,events", "--all-namespaces", "--output=wide")
+	r.t.Logf("the cluster (error: %v):\n%s", err, objects)
+	logs, err := r.Run(`
+		journalctl --no-pager --lines=60 --unit=kubelet --unit=` + restoreUnit + ` | cut -c-400
+		for log in /var/log/pods/*apivip*/*/*.log; do echo "--- $log"; tail -n 40 "$log"; done`)
+	r.t.Logf("the worker (error: %v):\n%s", err, logs)
+}
+
+// await polls slowly, as each try takes processor time from the node.
+func (r *trial) await(what string, check func() error) {
+	r.t.Helper()
+	began := time.Now()
+	for err := check(); err != nil; err = check() {
+		if time.Since(began) > patience {
+			r.t.Fatalf("waited %v for %s: %v", patience, what, err)
+		}
+		time.Sleep(time.Second)
+	}
+	r.t.Logf("  waited %v for %s", time.Since(began).Round(time.Second), what)
+}
+
+func (r *trial) must(err error) {
+	r.t.Helper()
+	if err != nil {
+		r.t.Fatal(err)
+	}
+}
+
+// sh is Run for a script that must succeed.
+func (r *trial) sh(script string) string {
+	r.t.Helper()
+	output, err := r.Run(script)
+	if err != nil {
+		r.t.Fatalf("%.200s: %v\n%s", script, err, output)
+	}
+	return output
+}
+
+func (r *trial) kubectl(args ...string) string {
+	r.t.Helper()
+	output, err := r.Kubectl(args...)
+	if err != nil {
+		r.t.Fatalf("kubectl %v: %v\n%s", args, err, output)
+	}
+	return output
+}
+
+func addresses(servers []Server) (list []netip.AddrPort) {
+	for _, s := range servers {
+		list = append(list, s.Address)
+	}
+	return list
+}
+
+func equal[T comparable](what string, got, want T) error {
+	if got != want {
+		return fmt.Errorf("%s: got %v, want %v", what, got, want)
+	}
+	return nil
+}
