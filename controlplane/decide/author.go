@@ -107,9 +107,10 @@ func (c *Core) warnOfNoLocal() {
 // The local one comes last: when there is news, it is the one that is broken.
 func (c *Core) couriers(local *backend) []netip.AddrPort {
 	others := c.where(func(b *backend) bool { return !sameMachine(b, local) && b.tier() <= tierKnownGood && !b.unreachable() })
+	// The order is steady, as the writer keeps its connection to the first.
 	rank := func(b *backend) int {
-		if b.address == c.author.reads.witness {
-			return -1
+		if b.address != c.author.reads.witness && (b.reading || b.lastRead != 0 && !b.readPassed) {
+			return int(tierNever)
 		}
 		return int(b.tier())
 	}
@@ -119,29 +120,37 @@ func (c *Core) couriers(local *backend) []netip.AddrPort {
 
 func (c *Core) orderLocalRead(local *backend) {
 	a := c.author
-	period := etcdPeriod
-	switch {
-	case a.reads.witness.IsValid() && !a.reads.proven:
-		period = 0
-	case a.reads.needsWitness() && a.report.Health == model.Ready:
-		// A read that is out when the witness comes would hold up the one that counts.
-		period = witnessTimeout
-	case a.reads.open():
-		period = localPeriod
-	}
-	if !a.readNow && (local.reading || !c.reached(local.lastRead.Add(period))) {
+	if !a.readNow && (local.reading || !c.reached(local.lastRead.Add(a.readPause()))) {
 		return
 	}
-	a.readNow = false
-	timeout := readTimeoutEtcdFailing
-	// A verdict is refuted at leisure, or a slow apiserver would never be cleared.
-	if a.reads.proven || a.report.Health != model.Ready && !a.etcd.absent || a.report.Health == model.MemberRemoved {
-		timeout = witnessTimeout
-	} else if a.etcd.gone {
-		timeout = max(readTimeoutEtcdGone, min(2*a.witnessTook, readTimeoutBusy))
+	a.readNow, local.reading = false, true
+	c.order(local, model.Quorum, a.readTimeout())
+}
+
+func (a *author) readPause() time.Duration {
+	switch {
+	case a.reads.witness.IsValid() && !a.reads.proven:
+		return 0
+	case a.reads.needsWitness() && a.report.Health == model.Ready:
+		// A read that is out when the witness comes would hold up the one that counts.
+		return witnessTimeout
+	case a.reads.open():
+		return localPeriod
 	}
-	local.reading = true
-	c.order(local, model.Quorum, timeout)
+	return etcdPeriod
+}
+
+func (a *author) readTimeout() time.Duration {
+	said := a.report.Health == model.MemberRemoved || a.report.Health == model.Unready && !a.etcd.absent
+	switch {
+	case a.reads.proven || said: // at leisure, or a slow apiserver could never clear itself
+		return witnessTimeout
+	case !a.etcd.gone:
+		return readTimeoutEtcdFailing
+	case !a.reads.open():
+		return firstReadTimeout
+	}
+	return max(leastReadTimeout, min(2*a.witnessTook, mostReadTimeout))
 }
 
 func (a *author) readLocally(e model.Probed, now model.Instant) {

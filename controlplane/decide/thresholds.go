@@ -127,12 +127,13 @@ const (
 	membershipTimeout = 500 * time.Millisecond
 	membershipUrgency = 3 * time.Second
 
-	// How long the local apiserver gets for a quorum read, once the local etcd is
-	// gone or merely does not answer. It gets two tries, with a witness between.
-	readTimeoutEtcdGone    = 80 * time.Millisecond
+	// How long the local apiserver gets for a quorum read. It gets two tries, with
+	// a witness between. With the local etcd gone, the first only starts the trial,
+	// and the second gets twice what the witness took, within these bounds.
 	readTimeoutEtcdFailing = 600 * time.Millisecond
-	// The second try gets twice what the witness took, up to this.
-	readTimeoutBusy = 300 * time.Millisecond
+	firstReadTimeout       = 30 * time.Millisecond
+	leastReadTimeout       = 90 * time.Millisecond
+	mostReadTimeout        = 300 * time.Millisecond
 	// An apiserver that still reads this long after the local etcd went has others.
 	independentAfter = 2 * time.Second
 )
