@@ -180,6 +180,8 @@ spec:
     matchLabels:
       app.kubernetes.io/name: apivip
       app.kubernetes.io/component: control-plane
+  # A new agent is ready at once, on the routes of the one before it.
+  minReadySeconds: 30
   updateStrategy:
     type: RollingUpdate
     rollingUpdate:
@@ -284,6 +286,8 @@ spec:
     matchLabels:
       app.kubernetes.io/name: apivip
       app.kubernetes.io/component: worker
+  # A new agent is ready at once, on the routes of the one before it.
+  minReadySeconds: 30
   updateStrategy:
     type: RollingUpdate
     rollingUpdate:

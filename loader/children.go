@@ -42,7 +42,7 @@ func WatchChildren(ctx context.Context, cgroup string, changed func()) error {
 		changed()
 	}
 	if ctx.Err() != nil {
-		return nil //nolint:nilerr // we closed it
+		return nil // we closed it
 	}
 	return fmt.Errorf("watch %s: %w", cgroup, err)
 }

@@ -1,14 +1,18 @@
 package agent
 
 import (
+	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
 
+	"github.com/apivip/apivip/controlplane/boot"
 	"github.com/apivip/apivip/controlplane/config"
 	"github.com/apivip/apivip/controlplane/datapath"
 	"github.com/apivip/apivip/controlplane/model"
+	"github.com/apivip/apivip/controlplane/reload"
 	"github.com/apivip/apivip/controlplane/reset"
+	"github.com/apivip/apivip/controlplane/state"
 )
 
 // guard refuses a config that would take an address away from those who use it.
@@ -19,35 +23,46 @@ func (a *agent) guard(cfg config.Config) error {
 	if err != nil {
 		return err
 	}
-	added := slices.Concat(cfg.Settings.Loopback(), cfg.Settings.ExtraVIPs)
-	var removed []netip.AddrPort
+	// After a reboot or a change of layout, the kernel has yet to be told of them.
+	current := reload.StoredVIPs(a.StateDir)
+	_, memory, _ := state.Open(a.StateDir) // its error is told elsewhere
+	service := memory.Service
 	for _, route := range routes {
-		if i := slices.Index(added, route.VIP); i >= 0 {
-			added = slices.Delete(added, i, i+1)
-		} else if route.Kind != model.ServiceVIP || !cfg.Settings.Service {
-			removed = append(removed, route.VIP)
+		if current = append(current, route.VIP); route.Kind == model.ServiceVIP {
+			service = append(service, route.VIP)
 		}
 	}
 
-	if len(removed) > 0 && !cfg.Allow.RemovingBusyVIPs {
-		users, err := a.sockets().Users(func(vip netip.AddrPort) bool { return slices.Contains(removed, vip) })
-		if err != nil {
-			return fmt.Errorf("the config removes %v, and it is not known who uses that: %w", removed, err)
-		}
-		if len(users) > 0 {
-			return fmt.Errorf("the config removes the VIP %s, which %s is using; move its clients first, "+
-				"or set allow.removingBusyVIPs", users[0].VIP, users[0])
+	wanted := cfg.Settings.VIPs(service)
+	if removed := without(current, wanted); len(removed) > 0 && !cfg.Allow.RemovingBusyVIPs {
+		if err := a.checkUnused(removed); err != nil {
+			return fmt.Errorf("%w; move its clients first, or set allow.removingBusyVIPs", err)
 		}
 	}
-	if cfg.Allow.ShadowingListeners {
-		return nil
-	}
-	for _, vip := range added {
+	for _, vip := range without(wanted, current) {
 		// Where sockets cannot be listed, there is a warning of its own.
-		if listens, _ := reset.Listens(vip); listens {
+		if listens, _ := reset.Listens(vip); listens && !cfg.Allow.ShadowingListeners {
 			return fmt.Errorf("the VIP %s would shadow a program that listens there; stop that, choose another address, "+
 				"or set allow.shadowingListeners", vip)
 		}
 	}
 	return nil
+}
+
+func (a *agent) checkUnused(vips []netip.AddrPort) error {
+	if kubeconfig := (boot.Host{Root: a.HostRoot}).KubeletNeeds(vips); kubeconfig != "" {
+		return fmt.Errorf("the config removes the VIP that %s names", kubeconfig)
+	}
+	users, err := a.sockets().Users(func(vip netip.AddrPort) bool { return slices.Contains(vips, vip) })
+	if len(users) > 0 {
+		return fmt.Errorf("the config removes the VIP %s, which %s is using", users[0].VIP, users[0])
+	}
+	if err != nil && !errors.Is(err, reset.ErrHidden) {
+		return fmt.Errorf("the config removes the VIP %s, and it is not known who uses that: %w", vips[0], err)
+	}
+	return nil
+}
+
+func without(list, others []netip.AddrPort) []netip.AddrPort {
+	return slices.DeleteFunc(slices.Clone(list), func(a netip.AddrPort) bool { return slices.Contains(others, a) })
 }

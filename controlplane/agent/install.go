@@ -25,21 +25,32 @@ func (a *agent) installRestore(ctx context.Context) {
 		flags = append(flags, "--cgroup="+a.Cgroup)
 	}
 
-	for lastUnwell := time.Now(); ctx.Err() == nil; kube.Sleep(ctx, time.Second/4) {
-		if !a.working() {
-			lastUnwell = time.Now()
-			continue
+	for {
+		var proof time.Duration // any binary is better than none
+		if host.HasBinary() {
+			proof = provenAfter
 		}
-		if host.HasBinary() && time.Since(lastUnwell) < provenAfter {
-			continue
+		if waitProven(ctx, a.working, proof); ctx.Err() != nil {
+			return
 		}
 		err := host.Install("/proc/self/exe", a.StateDir, flags)
-		a.warnings.Warn("restore-not-installed", err, "see to it that `apivip restore` runs at boot, before you point kubelet at a VIP")
+		a.warnings.Warn("restore-not-installed", err, "have `"+boot.Binary+" restore` run at boot, before you point kubelet at a VIP")
 		if err == nil {
 			a.Log.Info("the VIPs will be restored at boot", "binary", boot.Binary, "unit", boot.Unit)
 			return
 		}
 		kube.Sleep(ctx, installRetry)
+	}
+}
+
+// waitProven waits until working has held for this long without a break.
+func waitProven(ctx context.Context, working func() bool, proof time.Duration) {
+	for lastUnwell := time.Now(); ctx.Err() == nil; kube.Sleep(ctx, time.Second/4) {
+		if !working() {
+			lastUnwell = time.Now()
+		} else if time.Since(lastUnwell) >= proof {
+			return
+		}
 	}
 }
 

@@ -23,8 +23,9 @@ func Restore(places Places, log *slog.Logger) error {
 		log.Warn("the state directory is damaged", "error", err)
 	}
 	switch {
-	case cfg.Settings.Mode == model.Observe:
-		log.Info("nothing to restore in mode observe")
+	// Mode observe leaves a node as it is, and a reboot must not change that.
+	case cfg.Settings.Mode == model.Observe && !memory.Steered:
+		log.Info("nothing to restore: this node has only been observed")
 		return nil
 	case len(memory.Backends) == 0:
 		log.Info("nothing to restore: no backend is remembered", "dir", places.StateDir)

@@ -27,6 +27,9 @@ const (
 	unitLink = "/etc/systemd/system/multi-user.target.wants/apivip-restore.service"
 )
 
+// systemdRuns is what sd_booted(3) looks for. Other hosts have /etc/systemd too.
+const systemdRuns = "/run/systemd/system"
+
 // heading tells our unit from one that the operator wrote.
 const heading = "# Written by the apivip agent. `apivip uninstall` removes it.\n"
 
@@ -61,15 +64,15 @@ func (h Host) HasBinary() bool {
 // Install puts a binary and its unit on the host, each in one step, and writes
 // nothing that is there already. The flags are those of `apivip restore`.
 func (h Host) Install(binary, stateDir string, flags []string) error {
+	if err := h.installBinary(binary); err != nil {
+		return fmt.Errorf("install %s: %w", Binary, err)
+	}
+	if _, err := os.Stat(h.path(systemdRuns)); err != nil {
+		return fmt.Errorf("the host was not booted by systemd: %w", err)
+	}
 	old, err := disk.Read(h.path(Unit))
 	if err == nil && !bytes.HasPrefix(old, []byte(heading)) {
 		return fmt.Errorf("%s is not the agent's own, and is left as it is", Unit)
-	}
-	if _, err := os.Stat(h.path(filepath.Dir(Unit))); err != nil {
-		return fmt.Errorf("the host has no systemd: %w", err)
-	}
-	if err := h.installBinary(binary); err != nil {
-		return fmt.Errorf("install %s: %w", Binary, err)
 	}
 
 	var quoted []string

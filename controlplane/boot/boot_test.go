@@ -13,6 +13,7 @@ func newHost(t *testing.T) (host Host, binary string) {
 	t.Helper()
 	host, binary = Host{Root: t.TempDir()}, filepath.Join(t.TempDir(), "apivip")
 	must(t, os.MkdirAll(host.path(filepath.Dir(Unit)), 0o755))
+	must(t, os.MkdirAll(host.path(systemdRuns), 0o755))
 	must(t, os.WriteFile(binary, []byte("a release"), 0o600))
 	return host, binary
 }
@@ -57,6 +58,14 @@ func TestInstallAndRemove(t *testing.T) {
 	must(t, host.Remove())
 	if left := files(t, host); len(left) > 0 {
 		t.Errorf("left behind: %v", left)
+	}
+}
+
+func TestWithoutSystemdThereIsOnlyTheBinary(t *testing.T) {
+	host, binary := newHost(t)
+	must(t, os.Remove(host.path(systemdRuns)))
+	if err := host.Install(binary, "/data", nil); err == nil || !slices.Equal(files(t, host), []string{Binary}) {
+		t.Errorf("Install gives %v, and leaves %v", err, files(t, host))
 	}
 }
 

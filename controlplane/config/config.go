@@ -79,8 +79,16 @@ func Load(path string) (Config, error) {
 
 // Parse reads the content of a config file. The name is for its errors, of
 // which it reports all at once.
-func Parse(name string, content []byte) (Config, error) {
-	root, err := document(name, content)
+func Parse(name string, content []byte) (Config, error) { return parseFile(&file{name: name}, content) }
+
+// ParseKnown is Parse for a file that a later release has accepted: it passes
+// over the keys that it does not know.
+func ParseKnown(name string, content []byte) (Config, error) {
+	return parseFile(&file{name: name, lenient: true}, content)
+}
+
+func parseFile(f *file, content []byte) (Config, error) {
+	root, err := f.document(content)
 	if err != nil {
 		return Config{}, err
 	}

@@ -17,8 +17,9 @@ const maxErrors = 10
 
 // file collects the errors in one file.
 type file struct {
-	name   string
-	errors []error
+	name    string
+	lenient bool // of unknown keys
+	errors  []error
 }
 
 func (f *file) err() error { return errors.Join(f.errors...) }
@@ -35,8 +36,8 @@ type value struct {
 type keys map[string]func(value)
 
 // document returns the one YAML document in content.
-func document(name string, content []byte) (value, error) {
-	content = fromUTF16(content)
+func (f *file) document(content []byte) (value, error) {
+	name, content := f.name, fromUTF16(content)
 	roots, err := documents(content)
 	switch {
 	case err != nil:
@@ -46,7 +47,7 @@ func document(name string, content []byte) (value, error) {
 	case len(roots) > 1:
 		return value{}, fmt.Errorf("%s: line %d: a second document begins; merge it into the first", name, roots[1].Line)
 	}
-	return value{file: &file{name: name}, node: roots[0]}, nil
+	return value{file: f, node: roots[0]}, nil
 }
 
 // documents returns those in content that are not empty.
@@ -107,6 +108,7 @@ func (v value) fields(known keys) map[string]bool {
 		switch read := known[name]; {
 		case key.node.ShortTag() == "!!merge":
 			key.fail("`<<` is not supported", "write the keys out")
+		case read == nil && v.file.lenient:
 		case read == nil:
 			key.fail(fmt.Sprintf("unknown key %.40q", name), "%s", suggest(name, names))
 		case lines[name] != 0:

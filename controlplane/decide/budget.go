@@ -1,6 +1,7 @@
 package decide
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/apivip/apivip/controlplane/model"
@@ -17,22 +18,20 @@ type budget struct {
 	wanted model.Instant // since when a quorum read waits for a turn
 }
 
-func (b *budget) agents() time.Duration {
-	if b.nodes == 0 {
-		return assumedNodes
-	}
-	return time.Duration(b.nodes)
+// all returns what a time for each agent adds up to.
+func (b *budget) all(each time.Duration) time.Duration {
+	return time.Duration(cmp.Or(b.nodes, assumedNodes)) * each
 }
 
 // gap is the time from one turn to the next.
-func (b *budget) gap() time.Duration { return b.agents() * time.Second / probesPerSecond }
+func (b *budget) gap() time.Duration { return b.all(time.Second) / probesPerSecond }
 
 // round is the time in which each of some backends gets a turn, and one turn
 // stays free for a probe that cannot wait.
 func (b *budget) round(backends int) time.Duration { return time.Duration(backends+1) * b.gap() }
 
 // jitter is the time over which all agents spread a soft eviction.
-func (b *budget) jitter() time.Duration { return max(leastJitter, b.agents()*jitterPerAgent) }
+func (b *budget) jitter() time.Duration { return max(leastJitter, b.all(jitterPerAgent)) }
 
 // turn returns the first unused turn that is not before t.
 func (b *budget) turn(t model.Instant) model.Instant {
@@ -46,8 +45,9 @@ func (b *budget) turn(t model.Instant) model.Instant {
 // a request, but it is not free either.
 func (b *budget) dialPause(least time.Duration) time.Duration { return max(least, b.gap()/4) }
 
+// spread is the time over which all agents restart their watches.
 func (b *budget) spread() time.Duration {
-	return b.agents() * requestsPerRestart * time.Second / watchRestartsPerSecond
+	return b.all(requestsPerRestart*time.Second) / watchRestartsPerSecond
 }
 
 // takeTurn reports whether a request that is due at that time may go now.

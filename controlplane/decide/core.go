@@ -40,6 +40,7 @@ type Core struct {
 	backends []*backend // the known set, sorted by address
 	adopted  []model.Route
 	settled  bool
+	steered  bool
 	budget   budget
 	via      [2]netip.AddrPort
 	authors  map[string]*heard // by Node name
@@ -167,6 +168,7 @@ func (c *Core) settle() {
 }
 
 func (c *Core) describe() {
+	c.steered = c.steered || c.settings.Mode != model.Observe
 	c.plan.Mode = c.settings.Mode
 	c.plan.Informed = c.settled && c.some((*backend).healthy) && (len(c.voices.service) > 0 || !c.settings.Service)
 	c.plan.Memory = c.memory()

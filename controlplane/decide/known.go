@@ -45,7 +45,7 @@ func (s *standing) allSources() []model.Source {
 
 // rename works out anew who names which backend.
 func (c *Core) rename() {
-	c.drop(func(b *backend) bool { return c.isVIP(b.address) }, "it is a VIP")
+	c.drop(func(b *backend) bool { return !c.mayServe(b.address, b.discovered) }, "it is a VIP")
 	c.voices.overflow = 0
 	for _, b := range c.backends {
 		b.sources = nil
@@ -70,7 +70,7 @@ func (c *Core) rename() {
 }
 
 func (c *Core) name(address netip.AddrPort, source model.Source) {
-	b := c.admitToKnown(address)
+	b := c.admitToKnown(address, source != model.SourceSeed)
 	if b == nil {
 		return
 	}
@@ -82,12 +82,12 @@ func (c *Core) name(address netip.AddrPort, source model.Source) {
 
 // admitToKnown returns the backend at an address, new if need be, or nil if
 // there can be none.
-func (c *Core) admitToKnown(address netip.AddrPort) *backend {
+func (c *Core) admitToKnown(address netip.AddrPort, discovered bool) *backend {
 	i, known := c.position(address)
 	switch {
 	case known:
 		return c.backends[i]
-	case !dialable(address) || c.isVIP(address):
+	case !dialable(address) || !c.mayServe(address, discovered):
 		return nil
 	case len(c.backends) >= maxKnown:
 		c.voices.overflow++
@@ -96,6 +96,12 @@ func (c *Core) admitToKnown(address netip.AddrPort) *backend {
 	b := &backend{address: address, schedule: schedule{readyzPrompted: c.now}}
 	c.backends = slices.Insert(c.backends, i, b)
 	return b
+}
+
+// mayServe keeps VIPs from being backends. An extra VIP can be both, if the
+// cluster itself says so: many have the first apiserver's address as their endpoint.
+func (c *Core) mayServe(address netip.AddrPort, discovered bool) bool {
+	return !c.isVIP(address) || discovered && slices.Contains(c.settings.ExtraVIPs, address)
 }
 
 func dialable(a netip.AddrPort) bool {

@@ -9,6 +9,7 @@ import (
 // recall takes up what the state file holds. Whatever is in the kernel served
 // too, which makes the pins a second copy for when the file is lost.
 func (c *Core) recall(memory model.Memory, adopted []model.Route) {
+	c.steered = memory.Steered || len(adopted) > 0
 	c.voices.service = slices.Clone(memory.Service)
 	for _, route := range adopted {
 		if route.Kind == model.ServiceVIP && !slices.Contains(c.voices.service, route.VIP) {
@@ -17,7 +18,7 @@ func (c *Core) recall(memory model.Memory, adopted []model.Route) {
 	}
 
 	for _, r := range memory.Backends {
-		b := c.admitToKnown(r.Address)
+		b := c.admitToKnown(r.Address, r.Discovered)
 		if b == nil {
 			continue
 		}
@@ -33,7 +34,7 @@ func (c *Core) recall(memory model.Memory, adopted []model.Route) {
 	}
 	for _, route := range adopted {
 		for _, address := range route.Node {
-			if b := c.admitToKnown(address); b != nil {
+			if b := c.admitToKnown(address, false); b != nil {
 				b.served = true
 			}
 		}
@@ -42,7 +43,7 @@ func (c *Core) recall(memory model.Memory, adopted []model.Route) {
 }
 
 func (c *Core) memory() model.Memory {
-	memory := model.Memory{Service: c.voices.service, Nodes: c.budget.nodes}
+	memory := model.Memory{Service: c.voices.service, Steered: c.steered, Nodes: c.budget.nodes}
 	for _, b := range c.where(func(b *backend) bool { return b.served }) {
 		memory.Backends = append(memory.Backends, model.Remembered{
 			Address:    b.address,

@@ -78,6 +78,10 @@ func TestRoutes(t *testing.T) {
 			hostOnly, []model.Event{found, named(model.SourceEndpoints, "192.0.2.1:6443", "0.0.0.0:6443")},
 			"[{198.51.100.1:443 service [192.0.2.1:6443] []}]",
 		},
+		"an apiserver's own address": {
+			extra, []model.Event{named(model.SourceSeed, "192.0.2.100:6443"), named(model.SourceEndpoints, "192.0.2.100:6443")},
+			"[{192.0.2.100:6443 extra [192.0.2.100:6443] [192.0.2.100:6443]}]",
+		},
 		"the old load balancer's address": {
 			extra, []model.Event{found, named(model.SourceSeed, "192.0.2.100:6443"), named(model.SourceEndpoints, "192.0.2.1:6443")},
 			"[{192.0.2.100:6443 extra [192.0.2.1:6443] [192.0.2.1:6443]}]",

@@ -97,14 +97,13 @@ func (c *Core) seekWitness(against *backend, urgent bool) {
 	}
 	room -= len(filter(candidates, func(b *backend) bool { return b.reading }))
 	for _, b := range candidates {
-		if room <= 0 || b.reading {
+		failed := b.lastRead != 0 && !b.readPassed
+		// One that failed a read must get its /readyz, or reads could take every turn.
+		owesReadyz := failed && !urgent && (b.readyzPrompted != 0 || b.asking)
+		if room <= 0 || b.reading || owesReadyz {
 			continue
 		}
-		if b.lastRead != 0 && !c.reached(b.lastRead.Add(witnessSpacing)) && !(urgent && b.readPassed) {
-			return
-		}
-		// A backend that failed a read must get its /readyz, or reads could take every turn.
-		if !urgent && b.lastRead != 0 && !b.readPassed && (b.readyzPrompted != 0 || b.asking) {
+		if b.lastRead != 0 && (failed || !urgent) && !c.reached(b.lastRead.Add(witnessSpacing)) {
 			continue
 		}
 		if !urgent && !c.takeNextTurn() {

@@ -45,7 +45,8 @@ type Change struct {
 // Memory is what outlives the agent, and a reboot.
 type Memory struct {
 	Service  []netip.AddrPort
-	Nodes    int // zero where unknown
+	Steered  bool // this node has had VIPs, so something on it may depend on them
+	Nodes    int  // zero where unknown
 	Backends []Remembered
 }
 
@@ -63,7 +64,8 @@ type Remembered struct {
 
 // Equal reports whether two memories are the same.
 func (m Memory) Equal(other Memory) bool {
-	return m.Nodes == other.Nodes && slices.Equal(m.Service, other.Service) && slices.Equal(m.Backends, other.Backends)
+	return m.Steered == other.Steered && m.Nodes == other.Nodes &&
+		slices.Equal(m.Service, other.Service) && slices.Equal(m.Backends, other.Backends)
 }
 
 // Equal reports whether two routes are the same.

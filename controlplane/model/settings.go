@@ -2,6 +2,7 @@ package model
 
 import (
 	"net/netip"
+	"slices"
 	"time"
 )
 
@@ -43,4 +44,12 @@ func (s Settings) Loopback() []netip.AddrPort {
 		netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), s.LoopbackPort),
 		netip.AddrPortFrom(netip.IPv6Loopback(), s.LoopbackPort),
 	}
+}
+
+// VIPs returns them all, for a cluster with these Service addresses.
+func (s Settings) VIPs(service []netip.AddrPort) []netip.AddrPort {
+	if !s.Service {
+		service = nil
+	}
+	return slices.Concat(service, s.Loopback(), s.ExtraVIPs)
 }

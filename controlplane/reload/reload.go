@@ -12,6 +12,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"reflect"
@@ -62,14 +63,11 @@ func (k *Keeper) Start() (config.Config, error) {
 		err = k.adopt(text)
 	}
 	if err != nil {
-		lastText, lastErr := disk.Read(filepath.Join(k.StateDir, state.ConfigFile))
-		if lastErr == nil {
-			k.good, lastErr = config.Parse(state.ConfigFile, lastText)
-		}
-		if lastErr != nil {
+		var lastErr error
+		if k.goodText, k.good, lastErr = lastGood(k.StateDir); lastErr != nil {
 			return config.Config{}, err
 		}
-		k.goodText, k.stored = lastText, true
+		k.stored = true
 	}
 	k.report(err)
 	return k.inForce(), nil
@@ -165,10 +163,7 @@ func (k *Keeper) inForce() config.Config {
 // Stored returns the config that was last in force. It is always usable: the
 // error only tells what could not be read.
 func Stored(stateDir string) (config.Config, error) {
-	cfg, err := config.Load(filepath.Join(stateDir, state.ConfigFile))
-	if err != nil {
-		cfg = config.Default()
-	}
+	_, cfg, err := lastGood(stateDir)
 	if errors.Is(err, fs.ErrNotExist) {
 		err = nil
 	}
@@ -177,6 +172,30 @@ func Stored(stateDir string) (config.Config, error) {
 		cfg.Settings.Mode = mode
 	}
 	return cfg, errors.Join(err, modeErr)
+}
+
+// StoredVIPs returns those that the node had when an agent last ran.
+func StoredVIPs(stateDir string) []netip.AddrPort {
+	_, cfg, err := lastGood(stateDir)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	_, memory, _ := state.Open(stateDir) // what it has will do
+	return cfg.Settings.VIPs(memory.Service)
+}
+
+// lastGood gives the defaults with an error. The copy may be a later release's:
+// after a rollback, or at a boot before the binary on the host has followed.
+func lastGood(stateDir string) ([]byte, config.Config, error) {
+	text, err := disk.Read(filepath.Join(stateDir, state.ConfigFile))
+	if err != nil {
+		return nil, config.Default(), err
+	}
+	cfg, err := config.ParseKnown(state.ConfigFile, text)
+	if err != nil {
+		return nil, config.Default(), err
+	}
+	return text, cfg, nil
 }
 
 // override returns the mode in the override file, or none.

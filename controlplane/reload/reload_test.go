@@ -97,6 +97,14 @@ func TestTheLastGoodConfigGoesOn(t *testing.T) {
 	})
 }
 
+func TestALaterReleasesConfigIsUsedAsFarAsItIsKnown(t *testing.T) {
+	r := &rig{t: t, dir: t.TempDir()}
+	r.write(state.ConfigFile, header+"loopback: {port: 7000, novelty: true}\n")
+	if cfg, err := Stored(r.dir); err != nil || cfg.Settings.LoopbackPort != 7000 {
+		t.Errorf("got %+v, %v", cfg, err)
+	}
+}
+
 func TestTheOverrideFile(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := &rig{t: t, dir: t.TempDir()}

@@ -19,6 +19,7 @@ var errNewer = errors.New("a newer apivip wrote it")
 type document struct {
 	Version  int              `json:"version"`
 	Service  []netip.AddrPort `json:"service"`
+	Steered  bool             `json:"steered,omitempty"`
 	Nodes    int              `json:"nodes,omitempty"`
 	Backends []backend        `json:"backends"`
 }
@@ -35,7 +36,7 @@ type backend struct {
 }
 
 func encode(memory model.Memory) ([]byte, error) {
-	doc := document{Version: Version, Service: memory.Service, Nodes: memory.Nodes}
+	doc := document{Version: Version, Service: memory.Service, Steered: memory.Steered, Nodes: memory.Nodes}
 	for _, r := range memory.Backends {
 		doc.Backends = append(doc.Backends, backend{
 			Address: r.Address, Node: r.Node, Discovered: r.Discovered, Listed: r.Listed,
@@ -66,7 +67,7 @@ func decode(content []byte) (model.Memory, error) {
 		return model.Memory{}, fmt.Errorf("it is damaged: %w", err)
 	}
 
-	memory := model.Memory{Service: doc.Service, Nodes: doc.Nodes}
+	memory := model.Memory{Service: doc.Service, Steered: doc.Steered, Nodes: doc.Nodes}
 	for _, b := range doc.Backends {
 		memory.Backends = append(memory.Backends, model.Remembered{
 			Address: b.Address, Node: b.Node, Discovered: b.Discovered, Listed: b.Listed,

@@ -7,6 +7,7 @@ metadata:
   name: apivip-system
   labels:
     app.kubernetes.io/name: apivip
+    pod-security.kubernetes.io/enforce: privileged
 
 ---
 # Source: apivip/templates/roles.yaml

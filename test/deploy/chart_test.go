@@ -88,7 +88,7 @@ func TestAgentFlags(t *testing.T) {
 	equal(t, "the control plane's", container(plain, controlPlane).Args, slices.Concat(always, []string{"--heartbeat"}, restore))
 
 	changed := container(render(t, "--set=installRestore=false", "--set-literal=metricsListen=[::]:7447"), worker)
-	equal(t, "with metrics and no restore", changed.Args, append(always, "--metrics-listen=[::]:7447"))
+	equal(t, "with metrics and no restore", changed.Args, append(always, "--host-root=/proc/1/root", "--metrics-listen=[::]:7447"))
 	equal(t, "the ports", changed.Ports, []corev1.ContainerPort{{Name: "metrics", ContainerPort: 7447}})
 }
 

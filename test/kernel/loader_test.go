@@ -103,6 +103,14 @@ func TestAMissingBPFFSIsMountedAndUnmounted(t *testing.T) {
 	}
 }
 
+// This only looks. Nothing is ever attached to the machine's root.
+func TestTheRootCgroupIsFound(t *testing.T) {
+	r := newBareRig(t)
+	root, err := loader.LookForCgroup()
+	r.must(err)
+	r.must(equal(root+" is above the lab's cgroups", strings.HasPrefix(r.node.Cgroup, root+"/"), true))
+}
+
 func TestWrongDirectoriesAreNamed(t *testing.T) {
 	r := newRig(t)
 	full := t.TempDir()

@@ -19,7 +19,7 @@ type Machine struct {
 	Cgroup   string
 	BPFFS    string // a directory to pin in, on a BPF file system of its own
 	StateDir string
-	// HostRoot plays / for what apivip installs. It has systemd's directory, and
+	// HostRoot plays / for what apivip installs. It has systemd's directories, and
 	// BPFFS and StateDir can be reached through it.
 	HostRoot string
 
@@ -51,6 +51,7 @@ func (l *Lab) NewMachineAt(name string, addr netip.Addr) *Machine {
 	self := filepath.Join(m.HostRoot, m.path(""))
 	l.check(errors.Join(
 		os.MkdirAll(filepath.Join(m.HostRoot, "etc/systemd/system"), 0o755),
+		os.MkdirAll(filepath.Join(m.HostRoot, "run/systemd/system"), 0o755),
 		os.MkdirAll(filepath.Dir(self), 0o755),
 		os.Symlink(m.path(""), self),
 	), "make the root directory of %s", m)

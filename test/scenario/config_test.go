@@ -55,6 +55,14 @@ func TestConfigChanges(t *testing.T) {
 	c.waitWarning(c.agent, "config-rejected", "removes the VIP 127.0.0.1:7445")
 	c.wantSpread(c.worker.Dial(loopback4, 1), c.Backends()...)
 
+	t.Log("or one that kubelet's file names, though no socket shows it")
+	kubelet := c.pointKubeletAt(extra)
+	c.agent.SetConfig(configOf())
+	c.waitWarning(c.agent, "config-rejected", "kubelet.conf names")
+	c.agent.SetConfig(configOf(good))
+	c.waitNoWarnings(c.agent)
+	c.must(os.Remove(kubelet))
+
 	t.Log("or shadows a listener")
 	taken := c.worker.StartEcho(netip.MustParseAddrPort("127.0.0.1:8080")).Address
 	shadowing := fmt.Sprintf("extraVIPs: [{address: %s}]", taken)

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"io/fs"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"strings"
@@ -20,6 +21,13 @@ import (
 func (c *cluster) onHost(name string) string {
 	content, _ := os.ReadFile(filepath.Join(c.worker.HostRoot, name))
 	return string(content)
+}
+
+// pointKubeletAt gives the worker a kubelet's kubeconfig, and returns its path.
+func (c *cluster) pointKubeletAt(server netip.AddrPort) string {
+	path := filepath.Join(c.worker.HostRoot, "etc/kubernetes/kubelet.conf")
+	c.must(errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), os.Link(c.Kubeconfig(server), path)))
+	return path
 }
 
 func (c *cluster) wantRefusal(text string, args ...string) {
@@ -39,8 +47,9 @@ func TestRebootAndRemoval(t *testing.T) {
 	})
 	c.apivip("restore") // nor beside an agent
 
-	t.Log("the unit's own command brings the VIPs back, with no network")
+	t.Log("the unit's own command brings the VIPs back, with no network, and whatever the mode has become")
 	c.worker.Reboot()
+	c.must(os.WriteFile(filepath.Join(c.worker.StateDir, "mode"), []byte("observe"), 0o600))
 	c.worker.Unplug()
 	_, command, _ := strings.Cut(c.onHost(boot.Unit), "ExecStart=")
 	command, _, _ = strings.Cut(command, "\n")
@@ -61,11 +70,10 @@ func TestRebootAndRemoval(t *testing.T) {
 	}
 
 	t.Log("uninstall refuses while a client, or kubelet's file, depends on the loopback VIP")
-	c.wantRefusal("depend on the loopback VIP: dial", "uninstall")
+	c.wantRefusal("or on another: dial", "uninstall")
 	holder.Close()
-	kubelet := filepath.Join(c.worker.HostRoot, "etc/kubernetes/kubelet.conf")
-	c.must(errors.Join(os.MkdirAll(filepath.Dir(kubelet), 0o700), os.Link(c.Kubeconfig(loopback4), kubelet)))
-	c.wantRefusal("depend on the loopback VIP: /etc/kubernetes/kubelet.conf", "uninstall")
+	c.pointKubeletAt(loopback4)
+	c.wantRefusal("or on another: /etc/kubernetes/kubelet.conf", "uninstall")
 	c.wantSpread(c.worker.Dial(loopback4, 2), c.Backends()...)
 
 	c.apivip("uninstall", "--force")

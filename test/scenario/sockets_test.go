@@ -79,11 +79,18 @@ func TestFamilies(t *testing.T) {
 				}
 			}
 			c.ageWatches(clients)
+			mapped := c.worker.StartDialer()
+			if families[0] == lab.IPv4 {
+				mapped.DialWith(lab.DialOptions{To: lab.Mapped(loopback4), Count: 3, Hold: true})
+			}
 
 			victim.RemoveMember()
 
 			c.waitMoved(clients, victim)
 			c.wantUnharmed(clients)
+			for _, dial := range mapped.Dials() {
+				c.must(equal("the mapped socket was reset", dial.End == lab.Reset, dial.Peer == victim.Backend()))
+			}
 		})
 	}
 }
@@ -173,28 +180,41 @@ func TestPrivateCgroup(t *testing.T) {
 	options.Alter = func(cmd *exec.Cmd) {
 		cmd.Args = slices.DeleteFunc(cmd.Args, func(arg string) bool { return strings.HasPrefix(arg, "--cgroup=") })
 	}
-	confinedTo := func(cgroup string) []string {
+	confinedTo := func(cgroup, start string) []string {
 		return []string{"unshare", "--pid", "--fork", "--kill-child", "--mount", "--mount-proc", "sh", "-euc", `
 			mount -t tmpfs none /mnt
-			mkdir /mnt/node /mnt/own
+			mkdir /mnt/node /mnt/run
 			mount --bind "$0" /mnt/node
 			awk '$3 == "cgroup2" && $2 != "/mnt/node" { print $2 }' /proc/self/mounts | xargs -n 1 umount -l
 			test "$(grep -c ' cgroup2 ' /proc/self/mounts)" = 1
-			exec unshare --cgroup "$@"`, cgroup}
+			` + start, cgroup}
 	}
+	const inOwnNamespace = `exec unshare --cgroup "$@"`
 
 	t.Log("alone in its namespace, it is unready and says why")
-	options.Wrapper = confinedTo(c.worker.ProcessCgroup)
+	options.Wrapper = confinedTo(c.worker.ProcessCgroup, inOwnNamespace)
 	alone := c.worker.StartAgent(options)
 	c.waitUnready(alone, "private cgroup namespace")
 	alone.Kill()
 
 	t.Log("if it can see the node's cgroups, a sibling's dial is translated")
-	options.Wrapper = confinedTo(c.worker.Cgroup)
+	options.Wrapper = confinedTo(c.worker.Cgroup, inOwnNamespace)
 	c.startAgent(options)
 	sibling := c.worker.NewPod("sibling").StartDialer()
 	c.wantSpread(sibling.Dial(c.Service(), 1), c.Backends()...)
 	c.waitWarning(c.agent, "sockets-unreadable", "PID namespace")
+
+	t.Log("where cgroup v2 is not mounted at all, it mounts it")
+	c.worker.Reboot()
+	options.Wrapper = confinedTo(c.worker.Cgroup, `
+			mount --rbind /run /mnt/run
+			mount -t tmpfs none /run
+			ln -s /mnt/run/apivip-lab /run/
+			echo $$ >/mnt/node/cgroup.procs
+			exec unshare --cgroup sh -euc 'echo $$ >/mnt/node/system/cgroup.procs; umount /mnt/node; exec "$@"' sh "$@"`)
+	c.startAgent(options)
+	c.must(equal("it says where", strings.Contains(c.agent.Log(), "/run/apivip/cgroup2"), true))
+	c.wantSpread(c.worker.Dial(c.Service(), 1), c.Backends()...)
 }
 
 func TestModes(t *testing.T) {

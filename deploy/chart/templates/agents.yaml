@@ -29,6 +29,8 @@ spec:
     matchLabels:
       {{- include "apivip.labels" $ | nindent 6 }}
       app.kubernetes.io/component: {{ $component }}
+  # A new agent is ready at once, on the routes of the one before it.
+  minReadySeconds: 30
   updateStrategy:
     type: RollingUpdate
     rollingUpdate:
@@ -62,8 +64,8 @@ spec:
             {{- end }}
             {{- if $.Values.installRestore }}
             - --install-restore
-            - --host-root=/proc/1/root
             {{- end }}
+            - --host-root=/proc/1/root
             {{- with $.Values.metricsListen }}
             - {{ print "--metrics-listen=" . | quote }}
             {{- end }}

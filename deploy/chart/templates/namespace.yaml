@@ -6,7 +6,5 @@ metadata:
   name: apivip-system
   labels:
     {{- include "apivip.labels" . | nindent 4 }}
-    {{- if eq .Values.variant "daemonset" }}
     pod-security.kubernetes.io/enforce: privileged
-    {{- end }}
 {{- end }}

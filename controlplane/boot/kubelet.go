@@ -1,0 +1,40 @@
+package boot
+
+import (
+	"net/netip"
+	"slices"
+
+	"k8s.io/client-go/tools/clientcmd"
+
+	"github.com/apivip/apivip/controlplane/config"
+	"github.com/apivip/apivip/controlplane/disk"
+)
+
+// kubeletKubeconfigs are where installers put kubelet's.
+var kubeletKubeconfigs = []string{"/etc/kubernetes/kubelet.conf", "/var/lib/kubelet/kubeconfig"}
+
+// KubeletNeeds returns the kubeconfig by which kubelet depends on one of these
+// VIPs, or nothing. A kubelet that is stopped, or between two dials, has no
+// socket to show for it.
+func (h Host) KubeletNeeds(vips []netip.AddrPort) (kubeconfig string) {
+	for _, name := range kubeletKubeconfigs {
+		content, err := disk.Read(h.path(name))
+		if err != nil {
+			continue
+		}
+		file, err := clientcmd.Load(content)
+		if err != nil {
+			continue
+		}
+		for _, cluster := range file.Clusters {
+			server, _ := config.ParseSeed(cluster.Server) // what is no seed is no VIP
+			if slices.ContainsFunc(vips, func(vip netip.AddrPort) bool {
+				sameHost := server.Host == vip.Addr().String() || server.Host == "localhost" && vip.Addr().IsLoopback()
+				return sameHost && server.Port == vip.Port()
+			}) {
+				return name
+			}
+		}
+	}
+	return ""
+}
