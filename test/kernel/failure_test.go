@@ -35,7 +35,8 @@ func TestMarksNeverEmptyTheSet(t *testing.T) {
 	r.wantOutcome(dialer.Dial(service4, 6), lab.Refused)
 
 	r.listen(r.v4[1])
-	r.must(equal("dials that found it", dialer.Dial(service4, 3).ByPeer()[r.v4[1]] > 0, true))
+	// After each refusal the process starts afresh among the other two.
+	r.must(equal("dials that found it", dialer.Dial(service4, 30).ByPeer()[r.v4[1]] > 0, true))
 }
 
 func TestAPodsRefusalIsItsOwn(t *testing.T) {
