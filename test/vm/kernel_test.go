@@ -23,6 +23,7 @@ func TestKernel(t *testing.T) {
 			g := guest.New(t, lab.New(t), "kernel", kernel.image, func(disk guest.Disk) {
 				disk.Copy(must(programs.BuildTests("test/kernel"))(t), "/opt/lab/kernel.test")
 				disk.Copy(must(programs.Build("test/lab/cmd/dialer"))(t), "/opt/lab/dialer")
+				disk.Copy(must(programs.Apivip())(t), "/opt/lab/apivip")
 			})
 			g.OwnTime = true // some of the tests race a timer of the kernel's
 			g.PowerOn()

@@ -43,7 +43,9 @@ func (r *trial) editConfig() {
 
 	good := fmt.Sprintf("extraVIPs: [{address: %q}]", extraVIP)
 	edit(good, "the new VIP", func(report status.Report) error {
-		if !slices.ContainsFunc(report.VIPs, func(vip status.VIP) bool { return vip.Address == extraVIP && len(vip.Backends) > 0 }) {
+		if !slices.ContainsFunc(report.VIPs, func(vip status.VIP) bool {
+			return vip.Address == extraVIP && sameSet(vip.Backends, addresses(r.survivors()))
+		}) {
 			return fmt.Errorf("the VIPs are %+v", report.VIPs)
 		}
 		return nil
@@ -84,6 +86,7 @@ func (r *trial) rollOut() {
 		}
 		return err
 	})
+	r.awaitInUse(r.survivors()...)
 	r.wantReach(service, r.survivors()...)
 	r.wantUndisturbed()
 	r.wantLinks()
