@@ -47,7 +47,7 @@ func Build(pkg string, flags ...string) (string, error) {
 		return "", err
 	}
 	name := path.Base(pkg)
-	key := name + strings.Join(flags, "") + "-" + digest([]byte(checkout))
+	key := name + "-" + digest([]byte(checkout+strings.Join(flags, " ")))
 	return once(key, func(dir string) (string, error) {
 		// go build does not link again over a binary that is up to date.
 		latest := filepath.Join(dir, name)
