@@ -76,11 +76,14 @@ static __always_inline __u32 choose(struct vip *vip, bool from_node, struct roto
 	bpf_spin_lock(&vip->lock);
 	set = from_node ? vip->node_slots : vip->pod_slots;
 	if (set) {
-		set = avoiding(avoiding(set, marked), failed);
-		/* Those who lost a backend start afresh, or all would land on the
-		 * one after it.
+		/* Those whose backend was taken out start afresh, or all would
+		 * land on the one after it. Mere suspicion keeps the order, so
+		 * that N dials still try N backends.
 		 */
-		if (rotor->last_slot != NO_SLOT && set & slot_bit(rotor->last_slot))
+		bool resume = rotor->last_slot != NO_SLOT && set & slot_bit(rotor->last_slot);
+
+		set = avoiding(avoiding(set, marked), failed);
+		if (resume)
 			turn = size_of(set & (2 * slot_bit(rotor->last_slot) - 1));
 		slot = nth_slot(set, turn % size_of(set));
 		rotor->last_slot = slot;

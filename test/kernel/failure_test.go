@@ -35,8 +35,17 @@ func TestMarksNeverEmptyTheSet(t *testing.T) {
 	r.wantOutcome(dialer.Dial(service4, 6), lab.Refused)
 
 	r.listen(r.v4[1])
-	// After each refusal the process starts afresh among the other two.
-	r.must(equal("dials that found it", dialer.Dial(service4, 30).ByPeer()[r.v4[1]] > 0, true))
+	r.must(equal("dials that found it", dialer.Dial(service4, 3).ByPeer()[r.v4[1]] > 0, true))
+}
+
+func TestRefusalsDoNotUpsetTheRotation(t *testing.T) {
+	r := newRig(t)
+	r.echoes[r.v4[0]].Close()
+	r.echoes[r.v4[2]].Close()
+	pod := r.node.NewPod("pod") // where no mark helps
+	for range 30 {
+		r.must(equal("three dials found it", pod.Dial(service4, 3).ByPeer()[r.v4[1]] > 0, true))
+	}
 }
 
 func TestAPodsRefusalIsItsOwn(t *testing.T) {
