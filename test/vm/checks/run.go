@@ -54,7 +54,9 @@ func (r *trial) postMortem() {
 	r.t.Logf("the cluster (error: %v):\n%s", err, objects)
 	logs, err := r.Run(`
 		journalctl --no-pager --lines=60 --unit=kubelet --unit=` + restoreUnit + ` | cut -c-400
-		for log in /var/log/pods/*apivip*/*/*.log; do echo "--- $log"; tail -n 40 "$log"; done`)
+		for log in /var/log/pods/*apivip*/*/*.log; do echo "--- $log"; tail -n 40 "$log"; done
+		` + hostBinary + ` status || true
+		{ wget -qO- 127.0.0.1:7446/metrics || curl -s 127.0.0.1:7446/metrics; } | grep '^apivip_.*_total'`)
 	r.t.Logf("the worker (error: %v):\n%s", err, logs)
 }
 
