@@ -63,7 +63,8 @@ func (c *Core) assess(local *backend) (model.Health, model.Cause, bool) {
 		return model.Unready, model.CauseStopping, true
 	case a.etcd.suspect():
 		// Only the author sees a shared failure in full, so the pause is its job.
-		return model.Unready, model.CauseEtcd, saidWell && c.prove(&a.reads, local, true) && c.calm()
+		ripe := a.etcd.gone || !c.lossy() || c.reached(a.etcd.downSince.Add(hangsForEviction))
+		return model.Unready, model.CauseEtcd, saidWell && c.prove(&a.reads, local, true) && ripe && c.calm()
 	case local.observed.row == failing && local.trouble.open():
 		ripe := saidWell && c.reached(c.ripe(local, failing, false)) && c.calm()
 		return model.Unready, model.CauseFailing, ripe && c.prove(&local.trouble, local, true)

@@ -45,6 +45,7 @@ type Core struct {
 	via      [2]netip.AddrPort
 	authors  map[string]*heard // by Node name
 	author   *author           // nil unless this agent is one
+	losses   losses
 	shared   sharedFailure
 	nextSoft model.Instant // no soft eviction before then
 

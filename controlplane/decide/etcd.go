@@ -71,6 +71,9 @@ func (c *Core) etcdChecked(e model.Probed) {
 	switch {
 	case e.Probe.Began < c.resumed || e.Result == model.Inconclusive:
 	case e.Result == model.Passed:
+		if l.seen && e.Took >= slowEtcdCheck {
+			c.losses.note(c.now)
+		}
 		l.seen, l.downSince, l.gone, l.absent, l.independent = true, 0, false, false, false
 		a.reads, a.witnessTook = trial{}, 0
 	case l.seen:

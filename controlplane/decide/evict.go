@@ -108,7 +108,7 @@ func (c *Core) ripe(b *backend, r row, testified bool) model.Instant {
 		return c.now
 	case r == stopping || isStop(b.last):
 		return since.Add(lingerForEviction)
-	case b.sawError:
+	case b.sawError && !c.lossy():
 		return since.Add(errorsForEviction)
 	}
 	return since.Add(hangsForEviction)

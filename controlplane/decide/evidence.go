@@ -30,6 +30,7 @@ type evidence struct {
 	sawError bool  // in that trial, and not hangs or 401s alone
 
 	silence        trial // of dials
+	retransmitted  bool  // since the last dial that was answered
 	answeringSince model.Instant
 	roundTrip      time.Duration
 

@@ -167,7 +167,9 @@ func (p *player) disturb(command string, args []string) {
 	case "lose-dials":
 		p.loss, _ = strconv.ParseFloat(args[0], 64)
 		for i := range 300 {
-			p.worker.hint(time.Duration(i)*200*time.Millisecond, p.servers[i%len(p.servers)], model.Retransmitted)
+			for _, n := range p.nodes {
+				n.hint(time.Duration(i)*200*time.Millisecond, p.servers[i%len(p.servers)], model.Retransmitted)
+			}
 		}
 	case "stop-agents":
 		for _, n := range p.nodes[1:] {

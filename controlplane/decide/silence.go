@@ -18,6 +18,7 @@ func (c *Core) hinted(e model.Hinted) {
 	if b == nil || b.unreachable() {
 		return
 	}
+	b.retransmitted = b.retransmitted || e.Sign == model.Retransmitted
 	if b.dialPrompted == 0 && b.burst == 0 {
 		b.dialPrompted = max(c.now, b.lastDial.Add(c.budget.dialPause(hintedDialPause)))
 	}
@@ -29,7 +30,10 @@ func (c *Core) hinted(e model.Hinted) {
 func (c *Core) dialled(b *backend, e model.Probed) {
 	switch e.Result {
 	case model.Passed:
-		b.roundTrip = e.Took
+		if b.retransmitted {
+			c.losses.note(c.now)
+		}
+		b.roundTrip, b.retransmitted = e.Took, false
 		c.answered(b, e)
 		if b.unreachable() {
 			b.last = reachable

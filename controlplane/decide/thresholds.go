@@ -77,6 +77,14 @@ const (
 	firstLookWithin = 5 * time.Second
 )
 
+// Packet loss. A sign of it is a retransmission to a backend that then answers,
+// or an etcd check that took as long as one.
+const (
+	signsOfLoss   = 3
+	lossCounts    = 30 * time.Second
+	slowEtcdCheck = 200 * time.Millisecond
+)
+
 // Heartbeats, as they are read.
 const (
 	// While a backend's own agent vouches for it, others probe it this much less.

@@ -110,7 +110,10 @@ func TestEtcdCutOff(t *testing.T) {
 	c.startHeartbeats()
 	followers := c.Followers()
 	victim, others := followers[0], []*lab.Machine{followers[1].Machine, c.Leader().Machine}
-	clients := c.startLoad(victim)
+	load := c.load()
+	load.Timeout = time.Minute // a busy machine looks like a lossy network, where the agent takes longer
+	clients := c.StartClients(c.worker, load, 1, c.Servers...)
+	c.ageWatches(clients)
 	stuck := clients.On(victim)
 
 	c.wantEvicted(clients, stuck, victim, model.Soft, victim.PartitionPort(2380, others...))
