@@ -69,7 +69,7 @@ func (c *Core) etcdChecked(e model.Probed) {
 
 	l.health = recurring{ended: c.now}
 	switch {
-	case e.Probe.Began < c.resumed || e.Result == model.Inconclusive:
+	case c.spoilt(e) || e.Result == model.Inconclusive:
 	case e.Result == model.Passed:
 		if l.seen && e.Took >= slowEtcdCheck {
 			c.losses.note(c.now)

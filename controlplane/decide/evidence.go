@@ -73,7 +73,7 @@ func (c *Core) probed(e model.Probed) {
 		return
 	}
 	b.finish(e.Probe, c.now)
-	if e.Probe.Began < c.resumed {
+	if c.spoilt(e) {
 		b.repeat(e.Probe, c.now)
 		return
 	}
@@ -85,6 +85,12 @@ func (c *Core) probed(e model.Probed) {
 	case model.Quorum:
 		c.read(b, e)
 	}
+}
+
+// spoilt reports whether a probe may have failed only because this process stood
+// still. A pass is kept, or a node that is always short of CPU would admit nothing.
+func (c *Core) spoilt(e model.Probed) bool {
+	return e.Probe.Began < c.resumed && e.Result != model.Passed
 }
 
 // asked takes the result of a /readyz probe.

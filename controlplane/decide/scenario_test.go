@@ -187,6 +187,13 @@ func (p *player) disturbWorker(args []string) {
 	switch n := p.worker; args[0] {
 	case "pauses":
 		n.pausedUntil = p.now.Add(p.duration(args[1]))
+	case "stutters": // for a time, standing still whenever it has sent a probe
+		until := p.now.Add(p.duration(args[1]))
+		n.observe = func(plan model.Plan) {
+			if p.observe(plan); len(plan.Probes) > 0 && p.now < until {
+				n.pausedUntil = p.now.Add(600 * time.Millisecond)
+			}
+		}
 	case "unplugged":
 		n.cutOff = true
 		n.hintSilence(p.servers...)

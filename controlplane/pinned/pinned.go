@@ -69,6 +69,9 @@ func backendsOf(routes []model.Route, memory model.Memory, connections map[netip
 		}
 		if i := slices.IndexFunc(memory.Backends, func(r model.Remembered) bool { return r.Address == address }); i >= 0 {
 			b.Node, b.Sources = memory.Backends[i].Node, []model.Source{model.SourceState}
+			if memory.Backends[i].Removed && b.State != model.Active {
+				b.State, b.Reason = model.Removed, "its etcd member was removed"
+			}
 		}
 		backends = append(backends, b)
 	}
