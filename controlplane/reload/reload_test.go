@@ -6,6 +6,8 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -19,12 +21,14 @@ const header = "apiVersion: apivip.io/v1alpha1\nkind: Config\n"
 
 // rig runs a keeper in a bubble, where time passes only when it is waited for.
 type rig struct {
-	t        *testing.T
-	dir      string
-	refusal  error
+	t      *testing.T
+	dir    string
+	refuse atomic.Bool
+	stop   func()
+
+	mu       sync.Mutex // guards the rest, once the keeper runs
 	warnings map[string]error
 	inForce  config.Config
-	stop     func()
 }
 
 func (r *rig) write(name, content string) {
@@ -38,8 +42,17 @@ func (r *rig) start() (err error) {
 	r.warnings = map[string]error{}
 	keeper := &Keeper{
 		Path: filepath.Join(r.dir, "config.yaml"), StateDir: r.dir,
-		Guard: func(config.Config) error { return r.refusal },
-		Warn:  func(code string, err error, _ string) { r.warnings[code] = err },
+		Guard: func(config.Config) error {
+			if r.refuse.Load() {
+				return errors.New("busy")
+			}
+			return nil
+		},
+		Warn: func(code string, err error, _ string) {
+			r.mu.Lock()
+			defer r.mu.Unlock()
+			r.warnings[code] = err
+		},
 	}
 	if r.inForce, err = keeper.Start(); err != nil {
 		return err
@@ -49,7 +62,11 @@ func (r *rig) start() (err error) {
 		cancel()
 		synctest.Wait()
 	}
-	go keeper.Follow(ctx, r.inForce, func(cfg config.Config) { r.inForce = cfg })
+	go keeper.Follow(ctx, r.inForce, func(cfg config.Config) {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.inForce = cfg
+	})
 	return nil
 }
 
@@ -58,6 +75,8 @@ func (r *rig) want(mode model.Mode, code, text string) {
 	r.t.Helper()
 	time.Sleep(10 * time.Second)
 	synctest.Wait()
+	r.mu.Lock()
+	defer r.mu.Unlock()
 	warning := r.warnings[code]
 	if r.inForce.Settings.Mode != mode || (warning == nil) != (text == "") || warning != nil && !strings.Contains(warning.Error(), text) {
 		r.t.Fatalf("mode %s with %s %v; want %s with %q", r.inForce.Settings.Mode, code, warning, mode, text)
@@ -89,10 +108,10 @@ func TestTheLastGoodConfigGoesOn(t *testing.T) {
 		r.want(model.Steer, "config-rejected", "no such file")
 
 		// What the guard refuses takes effect by itself once it no longer does.
-		r.refusal = errors.New("busy")
+		r.refuse.Store(true)
 		r.write("config.yaml", header+"mode: observe\n")
 		r.want(model.Steer, "config-rejected", "busy")
-		r.refusal = nil
+		r.refuse.Store(false)
 		r.want(model.Observe, "config-rejected", "")
 	})
 }

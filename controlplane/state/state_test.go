@@ -19,6 +19,7 @@ var (
 	// v1 is what testdata/v1 holds. Every release must read all of it.
 	v1 = model.Memory{
 		Service: []netip.AddrPort{at("10.96.0.1:443"), at("[fd00::1]:443")},
+		Steered: true,
 		Nodes:   120,
 		Backends: []model.Remembered{
 			{Address: at("192.0.2.11:6443"), Node: "cp-1", Discovered: true, Listed: true},
