@@ -43,7 +43,11 @@ The kernel picks a healthy apiserver inside connect(), and an agent keeps the li
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
 	})
-	root.AddCommand(runCommand(), restoreCommand(), statusCommand(), configCommand(), uninstallCommand(), idleCommand(), versionCommand())
+	root.AddCommand(
+		runCommand(), restoreCommand(), statusCommand(), doctorCommand(),
+		drainCommand(), undrainCommand(), capiHookCommand(),
+		kubeconfigCommand(), configCommand(), uninstallCommand(), idleCommand(), versionCommand(),
+	)
 	return root
 }
 
