@@ -130,7 +130,7 @@ func TestWrongDirectoriesAreNamed(t *testing.T) {
 
 func TestNoDescriptorLeaks(t *testing.T) {
 	r := newRig(t)
-	r.node.NewPod("pod").StartDialer().Dials() // a process, so that its namespace is entered
+	r.node.NewPod("pod").StartDialer().Dials()       // a process, so that its namespace is entered
 	defer debug.SetGCPercent(debug.SetGCPercent(-1)) // finalizers would hide a leak
 	open := func() int {
 		entries, err := os.ReadDir("/proc/self/fd")
