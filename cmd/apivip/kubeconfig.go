@@ -1,7 +1,68 @@
 package main
 
-import "github.com/spf13/cobra"
+import (
+	"cmp"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/apivip/apivip/controlplane/kubeconfig"
+	"github.com/apivip/apivip/controlplane/status"
+)
 
 func kubeconfigCommand() *cobra.Command {
-	return &cobra.Command{Use: "kubeconfig FILE...", Short: "Point kubeconfig files at the VIP", Hidden: true}
+	var (
+		agent         statusOptions
+		node          kubeconfig.Node
+		revert, force bool
+	)
+	cmd := &cobra.Command{
+		Use:   "kubeconfig FILE...",
+		Short: "Point kubeconfig files at the VIP",
+		Long: `Point the current context of each file at this node's VIP, once that has answered
+with the file's own CA and credentials. If one file is refused, none is changed.
+The rest of each file stays as it is. Restart the programs that use them afterwards.
+
+Without --force it refuses a control-plane machine's own files, and kubelet's
+where "apivip restore" is not set to run at boot.`,
+		Args: func(cmd *cobra.Command, args []string) error {
+			return takes(max(1, len(args)), "one FILE or more")(cmd, args)
+		},
+		RunE: func(cmd *cobra.Command, paths []string) (err error) {
+			var results []kubeconfig.Result
+			if revert {
+				results, err = kubeconfig.Revert(cmd.Context(), paths)
+			} else {
+				if node.Report, err = agent.fetch(cmd.Context()); err != nil {
+					return fmt.Errorf("found no VIP on this node: %w", err)
+				}
+				results, err = kubeconfig.Point(cmd.Context(), node, paths, force)
+			}
+			for _, result := range results {
+				printKubeconfig(cmd, result, revert)
+			}
+			return err
+		},
+	}
+	cmd.Flags().BoolVar(&revert, "revert", false, "put back the server that each file had")
+	cmd.Flags().BoolVar(&force, "force", false, "go ahead whoever's file it is; the VIP is still checked")
+	listenFlag(cmd, &agent.listen)
+	placeFlags(cmd, &agent.node.StateDir, &agent.node.BPFFS, &agent.node.Cgroup)
+	hostRootFlag(cmd, &node.Root)
+	return cmd
+}
+
+func printKubeconfig(cmd *cobra.Command, result kubeconfig.Result, revert bool) {
+	outcome := "already points at"
+	switch {
+	case result.Changed:
+		outcome = "now points at"
+	case revert:
+		outcome = "has nothing to revert, and points at"
+	}
+	server := cmp.Or(result.Server, "no server, as it has no current context")
+	fmt.Fprintln(cmd.OutOrStdout(), status.Printable(fmt.Sprintf("%s %s %s", result.Path, outcome, server)))
+	for _, warning := range result.Warnings {
+		fmt.Fprintln(cmd.ErrOrStderr(), status.Printable(fmt.Sprintf("apivip: warning: %s: %s", result.Path, warning)))
+	}
 }

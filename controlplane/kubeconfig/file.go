@@ -1,0 +1,96 @@
+package kubeconfig
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"k8s.io/client-go/tools/clientcmd"
+	"k8s.io/client-go/tools/clientcmd/api"
+
+	"github.com/apivip/apivip/controlplane/disk"
+)
+
+// file is a kubeconfig on its way from one text to another.
+type file struct {
+	Result
+	target  string // Path without symbolic links
+	old     []byte // as it was read
+	content []byte // as it is to be
+	config  *api.Config
+}
+
+func read(path string) (*file, error) {
+	info, err := os.Stat(path)
+	if err != nil {
+		return nil, withoutPath(err)
+	}
+	if !info.Mode().IsRegular() {
+		return nil, errors.New("it is not a regular file")
+	}
+	f := &file{Result: Result{Path: path}}
+	if f.target, err = filepath.Abs(path); err == nil {
+		f.target, err = filepath.EvalSymlinks(f.target)
+	}
+	if err == nil {
+		f.old, err = disk.Read(f.target)
+	}
+	if err != nil {
+		return nil, withoutPath(err)
+	}
+	return f, f.load(f.old)
+}
+
+func withoutPath(err error) error {
+	if inner, ok := errors.AsType[*fs.PathError](err); ok {
+		return inner.Err
+	}
+	return err
+}
+
+// load takes a text for the file's, and reads it as its clients will.
+func (f *file) load(content []byte) error {
+	if bytes.Contains(content, []byte("DATA+OMITTED")) {
+		return errors.New("it has DATA+OMITTED in place of a certificate: export it with `kubectl config view --raw`")
+	}
+	config, err := clientcmd.Load(content)
+	if err != nil {
+		return fmt.Errorf("kubectl could not read it either: %w", err)
+	}
+	if len(config.Clusters) == 0 {
+		return errors.New("it has no clusters: is it a kubeconfig?")
+	}
+	// The files that it names are relative to it, and not to a link's target.
+	for _, cluster := range config.Clusters {
+		cluster.LocationOfOrigin = f.Path
+	}
+	for _, user := range config.AuthInfos {
+		user.LocationOfOrigin = f.Path
+	}
+	f.content, f.config, f.Changed = content, config, !bytes.Equal(content, f.old)
+	return clientcmd.ResolveLocalPaths(config)
+}
+
+func (f *file) currentCluster() (name string, err error) {
+	current := f.config.Contexts[f.config.CurrentContext]
+	switch {
+	case f.config.CurrentContext == "":
+		return "", errors.New("it has no current-context: choose one with `kubectl config use-context`")
+	case current == nil:
+		return "", fmt.Errorf("it has no context %q: choose one with `kubectl config use-context`", f.config.CurrentContext)
+	case f.config.Clusters[current.Cluster] == nil:
+		return "", fmt.Errorf("it has no cluster %q: add it, or correct the context %q", current.Cluster, f.config.CurrentContext)
+	}
+	return current.Cluster, nil
+}
+
+// user returns that of the current context, which must exist.
+func (f *file) user() *api.AuthInfo {
+	if user := f.config.AuthInfos[f.config.Contexts[f.config.CurrentContext].AuthInfo]; user != nil {
+		return user
+	}
+	return api.NewAuthInfo()
+}
