@@ -30,9 +30,9 @@ test-unit: ## the tests that need no root; they take seconds
 test-race: ## the same, with the race detector
 	go test -race $$(go list $(UNIT) | grep -v /decide)
 
-# One package at a time, as they measure time. -v shows progress.
+# One package at a time, and a few labs, or they would starve each other. -v shows progress.
 test-lab: root ## the tests on the real kernel, etcd and kube-apiserver; RUN=regexp picks some
-	go test -race -count=1 -p 1 -v -timeout 40m -run '$(RUN)' $(LAB)
+	go test -race -count=1 -p 1 -parallel 3 -v -timeout 40m -run '$(RUN)' $(LAB)
 
 bench: root ## the data path, beside a direct connection, nginx and HAProxy
 	go run ./test/bench datapath

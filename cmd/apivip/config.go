@@ -38,9 +38,13 @@ func configCommand() *cobra.Command {
 			fmt.Fprintf(out, "  Service VIP:   %s\n", service)
 			fmt.Fprintf(out, "  loopback VIPs: %v\n", s.Loopback())
 			fmt.Fprintf(out, "  extra VIPs:    %v\n", s.ExtraVIPs)
+			for _, vip := range s.PooledVIPs {
+				fmt.Fprintf(out, "                 %s, for %s\n", vip.Address, vip.Pool)
+			}
 			fmt.Fprintf(out, "  attach:        %s\n", cfg.Attach)
 			fmt.Fprintf(out, "  local etcd:    %s\n", status.Printable(describeEtcd(cfg.Etcd)))
 			fmt.Fprintf(out, "  forget after:  %s\n", s.ForgetAfter)
+			fmt.Fprintf(out, "  drain window:  %s\n", s.DrainWindow)
 			for _, ignored := range cfg.Ignored {
 				fmt.Fprintf(out, "This release ignores %s.\n", ignored)
 			}

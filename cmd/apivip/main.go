@@ -44,7 +44,7 @@ The kernel picks a healthy apiserver inside connect(), and an agent keeps the li
 		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
 	})
 	root.AddCommand(
-		runCommand(), restoreCommand(), statusCommand(), doctorCommand(),
+		runCommand(), restoreCommand(), statusCommand(), doctorCommand(), forgetCommand(),
 		drainCommand(), undrainCommand(), capiHookCommand(),
 		kubeconfigCommand(), configCommand(), uninstallCommand(), idleCommand(), versionCommand(),
 	)

@@ -23,6 +23,7 @@ import (
 	"github.com/apivip/apivip/controlplane/model"
 	"github.com/apivip/apivip/controlplane/probe"
 	"github.com/apivip/apivip/controlplane/reload"
+	"github.com/apivip/apivip/controlplane/reset"
 	"github.com/apivip/apivip/controlplane/source"
 	"github.com/apivip/apivip/controlplane/state"
 	"github.com/apivip/apivip/controlplane/status"
@@ -67,14 +68,17 @@ type agent struct {
 	etcd     *etcd.Member // these two are nil without --heartbeat
 	writer   *heartbeat.Writer
 	toSave   mailbox[model.Memory]
-	census   census
+	census   recent[reset.Counts]
+	direct   recent[[]reset.Direct]
 
-	tasks  sync.WaitGroup
-	events chan model.Event
-	done   <-chan struct{}
+	tasks     sync.WaitGroup
+	events    chan model.Event
+	questions chan question
+	done      <-chan struct{}
 
 	// The loop's own.
 	core    *decide.Core
+	pacing  map[model.Eviction]context.CancelFunc
 	applied []model.Route
 	synced  bool // whether the kernel holds what applied says
 
@@ -87,12 +91,14 @@ func Run(ctx context.Context, options Options) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	a := &agent{
-		Options:  options,
-		born:     time.Now(),
-		warnings: status.NewWarnings(options.Log),
-		toSave:   newMailbox[model.Memory](),
-		events:   make(chan model.Event, 256),
-		done:     ctx.Done(),
+		Options:   options,
+		born:      time.Now(),
+		warnings:  status.NewWarnings(options.Log),
+		toSave:    newMailbox[model.Memory](),
+		events:    make(chan model.Event, 256),
+		questions: make(chan question),
+		pacing:    map[model.Eviction]context.CancelFunc{},
+		done:      ctx.Done(),
 	}
 
 	keeper := &reload.Keeper{Path: a.Config, StateDir: a.StateDir, Guard: a.guard, Warn: a.warnings.Warn}
@@ -141,9 +147,9 @@ func (a *agent) start(ctx context.Context, cfg config.Config, credentials *kube.
 	}
 	store, memory, damage := state.Open(a.StateDir)
 	a.warnings.Warn("state-unreadable", damage, "check the disk; the file is written anew, and a restart clears this warning")
-	start := decide.Start{Now: a.now(), Seed: rand.Uint64(), Settings: cfg.Settings, Memory: memory, Adopted: a.applied}
+	start := decide.Start{Now: a.now(), Seed: rand.Uint64(), Settings: cfg.Settings, Memory: memory, Adopted: a.applied, Node: a.NodeName}
 	if a.Heartbeat {
-		start.Author, start.Incarnation = a.NodeName, fmt.Sprintf("%016x", rand.Uint64())
+		start.Incarnation = fmt.Sprintf("%016x", rand.Uint64())
 	}
 	a.core = decide.New(start)
 	a.latest.Store(&model.Plan{Mode: cfg.Settings.Mode, Memory: memory, Wake: a.now()})
@@ -156,8 +162,8 @@ func (a *agent) start(ctx context.Context, cfg config.Config, credentials *kube.
 		return err
 	}
 
-	cluster := source.Cluster{Lane: a.lanes[0], Send: a.send, Warn: a.warnings.Warn}
-	a.tasks.Go(func() { cluster.Run(ctx) })
+	a.tasks.Go(func() { a.cluster().Run(ctx) })
+	a.tasks.Go(func() { a.takeOrders(ctx) })
 	a.tasks.Go(func() { source.Locate(ctx, a.send) })
 	a.startHeartbeats(ctx, cfg.Etcd, dialer)
 	a.tasks.Go(func() { a.hooks.keep(ctx) })
@@ -169,6 +175,10 @@ func (a *agent) start(ctx context.Context, cfg config.Config, credentials *kube.
 		a.tasks.Go(func() { a.installRestore(ctx) })
 	}
 	return nil
+}
+
+func (a *agent) cluster() source.Cluster {
+	return source.Cluster{Lane: a.lanes[0], Send: a.send, Warn: a.warnings.Warn}
 }
 
 func (a *agent) send(event model.Event) {

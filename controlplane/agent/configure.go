@@ -23,6 +23,8 @@ func (a *agent) followConfig(ctx context.Context, keeper *reload.Keeper, credent
 
 	first := *a.config.Load()
 	stopSeeds := followSeeds(first.Seeds)
+	services := newServices(a.cluster())
+	services.follow(ctx, first.Settings.Pools())
 	keeper.Follow(ctx, first, func(cfg config.Config) {
 		old := a.config.Swap(&cfg)
 		a.send(model.Configured{Settings: cfg.Settings})
@@ -30,6 +32,7 @@ func (a *agent) followConfig(ctx context.Context, keeper *reload.Keeper, credent
 			stopSeeds()
 			stopSeeds = followSeeds(cfg.Seeds)
 		}
+		services.follow(ctx, cfg.Settings.Pools())
 		if a.etcd != nil {
 			a.etcd.Configure(cfg.Etcd)
 		}
@@ -37,6 +40,7 @@ func (a *agent) followConfig(ctx context.Context, keeper *reload.Keeper, credent
 		a.Log.Info("a new config is in force", "mode", cfg.Settings.Mode)
 	})
 	stopSeeds()
+	services.follow(ctx, nil)
 }
 
 // serverSeed returns the server that came with the credentials, if it can be a seed.

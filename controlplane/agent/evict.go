@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -11,9 +12,37 @@ import (
 	"github.com/apivip/apivip/controlplane/status"
 )
 
+// pace starts the paced evictions that are new in a plan, and calls off those that it lacks.
+func (a *agent) pace(ctx context.Context, plan *model.Plan) {
+	for order, callOff := range a.pacing {
+		if !slices.Contains(plan.Paced, order) {
+			callOff()
+			delete(a.pacing, order)
+		}
+	}
+	for _, order := range plan.Paced {
+		if a.pacing[order] == nil {
+			ctx, callOff := context.WithCancel(ctx)
+			a.pacing[order] = callOff
+			a.startEviction(ctx, order, plan.Routes)
+		}
+	}
+}
+
+func (a *agent) startEviction(ctx context.Context, order model.Eviction, routes []model.Route) {
+	target, routed := reset.Target{Backend: order.Backend}, a.synced
+	ours := a.config.Load().Settings.ExtraVIPsOf(order.Pool)
+	for _, route := range routes {
+		if order.Pool.Extra() && !slices.Contains(ours, route.VIP) || !order.Pool.Extra() && route.Pool != 0 {
+			target.Spare = append(target.Spare, route.VIP)
+		}
+	}
+	a.tasks.Go(func() { a.evict(ctx, order, target, routed) })
+}
+
 // evict carries out one eviction and records it. Unless the kernel has the
 // routes, a client that is reset could dial the same backend again.
-func (a *agent) evict(order model.Eviction, routed bool) {
+func (a *agent) evict(ctx context.Context, order model.Eviction, target reset.Target, routed bool) {
 	var (
 		began = time.Now()
 		cuts  []reset.Cut
@@ -23,20 +52,24 @@ func (a *agent) evict(order model.Eviction, routed bool) {
 	case order.DryRun:
 	case !routed:
 		err = errors.New("the backend could not be taken out of the kernel's maps")
+	case order.Force == model.Paced:
+		cuts, err = a.sockets().Pace(ctx, target, order.Spread, began.Add(order.Deadline.Sub(a.now())))
 	default:
-		cuts, err = a.sockets().Reset(order.Backend)
+		cuts, err = a.sockets().Reset(target)
+	}
+	if ctx.Err() != nil && len(cuts) == 0 {
+		return // called off before it did anything
 	}
 
 	record := status.Record(began, order, cuts, err)
 	a.history.Add(record)
 	a.metrics.Evicted(order, cuts)
 
-	facts := []any{"backend", order.Backend, "force", order.Force, "evidence", order.Reason, "witness", order.Witness}
+	log := a.logOf(order.Pool).With("backend", order.Backend, "force", order.Force, "evidence", order.Reason, "witness", order.Witness)
 	if order.DryRun {
-		a.Log.Warn("would evict, in mode evict", facts...)
+		log.Warn("would evict, in mode evict")
 	} else {
-		a.Log.Warn("evicted", append(facts, "sockets", record.Sockets, "processes", fmt.Sprint(record.Processes),
-			"took", time.Since(began).Round(time.Millisecond))...)
+		log.Warn("evicted", "sockets", record.Sockets, "processes", fmt.Sprint(record.Processes), "took", time.Since(began).Round(time.Millisecond))
 		a.warnings.Warn("eviction-failed", err, "it is tried again by itself; restart the processes that stay stuck")
 		a.warnOfMultipath(cuts)
 	}

@@ -19,15 +19,19 @@ func (a *agent) loop(ctx context.Context) {
 	timer := time.NewTimer(0)
 	defer timer.Stop()
 	for {
-		var event model.Event = model.Tick{}
+		q := question{event: model.Tick{}}
 		select {
 		case <-ctx.Done():
 			return
-		case event = <-a.events:
+		case q.event = <-a.events:
+		case q = <-a.questions:
 		case <-timer.C:
 		}
-		plan := a.core.Step(a.now(), event)
+		plan := a.core.Step(a.now(), q.event)
 		a.carryOut(ctx, &plan)
+		if q.answer != nil {
+			q.answer <- plan
+		}
 		timer.Reset(plan.Wake.Sub(a.now()))
 	}
 }
@@ -36,9 +40,9 @@ func (a *agent) carryOut(ctx context.Context, plan *model.Plan) {
 	a.applyRoutes(plan)
 
 	for _, order := range plan.Evictions {
-		routed := a.synced
-		a.tasks.Go(func() { a.evict(order, routed) })
+		a.startEviction(ctx, order, plan.Routes)
 	}
+	a.pace(ctx, plan)
 	for _, p := range plan.Probes {
 		a.tasks.Go(func() { a.probe(ctx, p) })
 	}
@@ -52,7 +56,7 @@ func (a *agent) carryOut(ctx context.Context, plan *model.Plan) {
 		a.toSave.put(plan.Memory)
 	}
 	if len(plan.Changes) > 0 {
-		a.prober.Keep(plan.Backends)
+		a.prober.Keep(slices.Concat(plan.Backends, plan.Extras))
 	}
 	for _, change := range plan.Changes {
 		a.logChange(ctx, change)
@@ -70,7 +74,7 @@ func (a *agent) probe(ctx context.Context, p model.Probe) {
 	}
 	outcome := run(ctx, p)
 	a.metrics.Probed(outcome)
-	a.Log.Debug("probed", "backend", p.Backend, "check", p.Check, "result", outcome.Result, "took", outcome.Took, "detail", outcome.Detail)
+	a.Log.Debug("probed", "backend", p.Backend, "check", p.Asks(), "result", outcome.Result, "took", outcome.Took, "detail", outcome.Detail)
 	a.send(outcome)
 }
 
@@ -124,8 +128,15 @@ func (a *agent) logChange(ctx context.Context, change model.Change) {
 	if change.To == model.Down || change.To == model.Removed {
 		level = slog.LevelWarn
 	}
-	a.Log.Log(ctx, level, "backend changed state", "backend", change.Backend,
+	a.logOf(change.Pool).Log(ctx, level, "backend changed state", "backend", change.Backend,
 		"from", cmp.Or(change.From, "unknown"), "to", cmp.Or(change.To, "forgotten"), "evidence", change.Reason)
+}
+
+func (a *agent) logOf(pool model.Pool) *slog.Logger {
+	if pool.Extra() {
+		return a.Log.With("of", pool.String())
+	}
+	return a.Log
 }
 
 func (a *agent) passOnWarnings(before, now []model.Warning) {

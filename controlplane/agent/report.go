@@ -21,8 +21,9 @@ import (
 const (
 	// The loop wakes at least once a second, so this is a loop that is stuck.
 	stuckAfter = 30 * time.Second
-	// A count of sockets visits every pod, so callers share one for this long.
+	// A count of sockets visits every pod, so callers share one for a while.
 	censusLasts = 250 * time.Millisecond
+	directLasts = 2 * time.Second
 	httpTimeout = 10 * time.Second
 )
 
@@ -93,33 +94,57 @@ func (a *agent) report() status.Report {
 	if err := a.ready(); err != nil {
 		report.Ready, report.Reason = false, err.Error()
 	}
-	for _, b := range plan.Backends {
-		report.Backends = append(report.Backends, status.Backend{
-			Address: b.Address, Node: b.Node, State: b.State, Reason: b.Reason,
-			Since: a.wallTime(b.Since), Sources: b.Sources, Connections: connections[b.Address],
-		})
+	var otherVIPs, apiservers []netip.AddrPort
+	for _, vip := range a.config.Load().Settings.PooledVIPs {
+		otherVIPs = append(otherVIPs, vip.Address)
+		for _, b := range plan.Extras {
+			if b.Pool == vip.Pool {
+				count := connections[reset.Path{VIP: vip.Address, Backend: b.Address}]
+				report.ExtraBackends = append(report.ExtraBackends, status.ExtraBackend{VIP: vip.Address, Backend: a.describe(b, count)})
+			}
+		}
 	}
+	for _, b := range plan.Backends {
+		report.Backends = append(report.Backends, a.describe(b, connections.Of(reset.Target{Backend: b.Address, Spare: otherVIPs})))
+		apiservers = append(apiservers, b.Address)
+	}
+	report.Bypassing = status.BypassersOf(a.direct.get(directLasts, func() []reset.Direct {
+		direct, _ := a.sockets().Direct(apiservers) // the census has the same faults, and tells of them
+		return direct
+	}))
 	return report
 }
 
-// census is the latest count of sockets.
-type census struct {
-	mu     sync.Mutex // guards the rest, and is held while counting
-	taken  time.Time
-	counts map[netip.AddrPort]int
+func (a *agent) describe(b model.Backend, connections int) status.Backend {
+	return status.Backend{
+		Address: b.Address, Node: b.Node, State: b.State, Reason: b.Reason,
+		Since: a.wallTime(b.Since), Sources: b.Sources, Connections: connections,
+	}
 }
 
-func (a *agent) connections() map[netip.AddrPort]int {
-	c := &a.census
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if time.Since(c.taken) > censusLasts {
-		var err error
-		c.counts, err = a.sockets().Connections()
-		c.taken = time.Now()
-		a.warnings.Warn("sockets-unreadable", err, "run the agent privileged and with hostPID, on a kernel with sock_diag")
+// recent is the latest result of something costly.
+type recent[T any] struct {
+	mu    sync.Mutex // guards the rest, and is held while taking a new one
+	taken time.Time
+	value T
+}
+
+func (r *recent[T]) get(lasts time.Duration, take func() T) T {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if time.Since(r.taken) > lasts {
+		r.value = take()
+		r.taken = time.Now()
 	}
-	return c.counts
+	return r.value
+}
+
+func (a *agent) connections() reset.Counts {
+	return a.census.get(censusLasts, func() reset.Counts {
+		counts, err := a.sockets().Connections()
+		a.warnings.Warn("sockets-unreadable", err, "run the agent privileged and with hostPID, on a kernel with sock_diag")
+		return counts
+	})
 }
 
 func (a *agent) sockets() reset.Node {

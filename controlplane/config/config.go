@@ -3,6 +3,7 @@
 package config
 
 import (
+	"cmp"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -65,6 +66,7 @@ func Default() Config {
 		ServiceScope: model.ScopeAll,
 		LoopbackPort: DefaultLoopbackPort,
 		ForgetAfter:  24 * time.Hour,
+		DrainWindow:  model.DrainWindow,
 	}}
 }
 
@@ -110,6 +112,7 @@ func (c *Config) read(root value) {
 		"kind":        func(v value) { oneOf(v, Kind) },
 		"mode":        func(v value) { s.Mode = oneOf(v, model.Evict, model.Steer, model.Observe) },
 		"forgetAfter": func(v value) { s.ForgetAfter = v.duration(time.Second) },
+		"drainWindow": func(v value) { s.DrainWindow = v.duration(time.Second) },
 		"seeds": func(v value) {
 			v.items(model.MaxBackends, func(v value) { c.Seeds = append(c.Seeds, v.seed()) })
 		},
@@ -156,12 +159,13 @@ func (c *Config) read(root value) {
 func (c *Config) readExtraVIP(entry value, taken []netip.AddrPort) netip.AddrPort {
 	var (
 		address netip.AddrPort
+		pool    model.Pool
 		check   string
 	)
 	seen := entry.fields(keys{
 		"address":     func(v value) { address = v.address() },
-		"backendPort": func(v value) { v.port() },
-		"service":     func(v value) { v.serviceName() },
+		"backendPort": func(v value) { pool.Port = v.port() },
+		"service":     func(v value) { pool.Service = v.serviceName() },
 		"check":       func(v value) { check = oneOf(v, "readyz", "tcp") },
 	})
 	switch {
@@ -171,8 +175,11 @@ func (c *Config) readExtraVIP(entry value, taken []netip.AddrPort) netip.AddrPor
 		entry.fail(fmt.Sprintf("%s is a VIP already", address), "remove this entry, or give it another address")
 	case seen["backendPort"] && seen["service"]:
 		entry.fail("has both backendPort and service", "keep one: a Service's endpoints have their own port")
-	case seen["backendPort"] || seen["service"] || check == "tcp":
-		c.ignore(fmt.Sprintf("the extra VIP %s, which does not lead to the apiserver", address))
+	case seen["backendPort"] || seen["service"]:
+		pool.Port, pool.TCP = cmp.Or(pool.Port, address.Port()), check != "readyz"
+		c.Settings.PooledVIPs = append(c.Settings.PooledVIPs, model.PooledVIP{Address: address, Pool: pool})
+	case check == "tcp":
+		entry.fail("has check: tcp, but leads to the apiserver", "remove the check, or add backendPort or service")
 	default:
 		c.Settings.ExtraVIPs = append(c.Settings.ExtraVIPs, address)
 	}

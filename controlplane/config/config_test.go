@@ -61,6 +61,11 @@ func TestV1alpha1StaysReadable(t *testing.T) {
 		Settings: model.Settings{
 			Mode: model.Steer, Service: true, ServiceScope: model.ScopeHost, LoopbackPort: 7443, ForgetAfter: 12 * time.Hour,
 			ExtraVIPs: []netip.AddrPort{netip.MustParseAddrPort("192.0.2.100:6443")},
+			PooledVIPs: []model.PooledVIP{
+				{Address: netip.MustParseAddrPort("127.0.0.1:7345"), Pool: model.Pool{Port: 9345, TCP: true}},
+				{Address: netip.MustParseAddrPort("127.0.0.1:8132"), Pool: model.Pool{Service: "kube-system/konnectivity", Port: 8132, TCP: true}},
+			},
+			DrainWindow: 20 * time.Second,
 		},
 		Seeds: []Seed{{"192.0.2.11", 6443}, {"2001:db8::11", 6443}, {"cp.example.com", 6443}},
 		Etcd:  Etcd{"https://127.0.0.1:2379", pki + "ca.crt", pki + "healthcheck-client.crt", pki + "healthcheck-client.key"},
@@ -69,7 +74,7 @@ func TestV1alpha1StaysReadable(t *testing.T) {
 
 func TestExampleShowsTheDefaults(t *testing.T) {
 	got := parse(t, sample(t, "example.yaml")).Settings
-	got.ExtraVIPs = nil
+	got.ExtraVIPs, got.PooledVIPs = nil, nil
 	same(t, Default().Settings, got)
 }
 
@@ -98,7 +103,13 @@ func TestMeanings(t *testing.T) {
 		"service: {enabled: false}":                func(c *Config) { c.Settings.Service = false },
 		"loopback: {enabled: false, port: 1}":      func(c *Config) { c.Settings.LoopbackPort = 0 },
 		"etcd: {endpoint: 'http://[::1]:2379/'}":   func(c *Config) { c.Etcd.Endpoint = "http://[::1]:2379" },
-		"rescue: {enabled: true}":                  func(c *Config) { c.Ignored = []string{"rescue"} },
+		"extraVIPs: [{address: 192.0.2.1:1, backendPort: 2}, {address: 192.0.2.1:2, backendPort: 2, check: readyz}]": func(c *Config) {
+			c.Settings.PooledVIPs = []model.PooledVIP{
+				{Address: netip.MustParseAddrPort("192.0.2.1:1"), Pool: model.Pool{Port: 2, TCP: true}},
+				{Address: netip.MustParseAddrPort("192.0.2.1:2"), Pool: model.Pool{Port: 2}},
+			}
+		},
+		"rescue: {enabled: true}": func(c *Config) { c.Ignored = []string{"rescue"} },
 		"seeds: [https://CP.example.com/, 'https://[2001:db8::1]', '[::ffff:192.0.2.1]:1']": func(c *Config) {
 			c.Seeds = []Seed{{"cp.example.com", 443}, {"2001:db8::1", 443}, {"192.0.2.1", 1}}
 		},
@@ -141,6 +152,7 @@ var mistakes = []struct {
 	{"extraVIPs: [{address: 127.0.0.1:1}]\nloopback: {port: 1}", 3, "a VIP already", "remove this entry"},
 	{"extraVIPs:\n- address: 192.0.2.1:1\n- address: '[::ffff:192.0.2.1]:1'", 5, "a VIP already", "remove this entry"},
 	{"extraVIPs: [{address: 192.0.2.1:1, backendPort: 1, service: a/b}]", 3, "has both", "keep one"},
+	{"extraVIPs: [{address: 192.0.2.1:1, check: tcp}]", 3, "leads to the apiserver", "add backendPort"},
 	{"extraVIPs: [{address: 192.0.2.1:1, service: b}]", 3, "does not name a Service", "NAMESPACE/NAME"},
 	{"etcd: {endpoint: 127.0.0.1:2379}", 3, "URL", "https://127.0.0.1:2379"},
 	{"etcd: {endpoint: 'https://:2379'}", 3, "a host", "https://127.0.0.1:2379"},

@@ -5,6 +5,7 @@ package datapath
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net/netip"
 	"slices"
 	"syscall"
@@ -29,7 +30,7 @@ var kinds = map[model.VIPKind]maps.Kind{
 type Datapath struct {
 	maps  *maps.Maps
 	own   maps.Namespace
-	slots maps.Slots
+	slots [maps.MaxVIPs]maps.Slots // of each pool
 }
 
 // New takes over the maps as they are, for a node whose network namespace is
@@ -43,7 +44,11 @@ func New(m *maps.Maps) (*Datapath, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Datapath{maps: m, own: own, slots: slotsOf(vips)}, nil
+	d := &Datapath{maps: m, own: own}
+	for pool := range d.slots {
+		d.slots[pool] = slotsOf(slices.DeleteFunc(slices.Clone(vips), func(v *maps.VIP) bool { return int(v.Pool) != pool }))
+	}
+	return d, nil
 }
 
 // Routes returns what the kernel holds now.
@@ -54,7 +59,7 @@ func Routes(m *maps.Maps) ([]model.Route, error) {
 	}
 	var routes []model.Route
 	for _, vip := range vips {
-		route := model.Route{VIP: vip.Address, Node: vip.Backends(vip.Node), Pods: vip.Backends(vip.Pods)}
+		route := model.Route{VIP: vip.Address, Pool: int(vip.Pool), Node: vip.Backends(vip.Node), Pods: vip.Backends(vip.Pods)}
 		for kind, stored := range kinds {
 			if stored == vip.Kind {
 				route.Kind = kind
@@ -68,11 +73,16 @@ func Routes(m *maps.Maps) ([]model.Route, error) {
 // Apply makes the kernel hold these routes and no others. Routes past a limit
 // are refused before anything changes.
 func (d *Datapath) Apply(routes []model.Route) error {
-	slots, err := assign(d.slots, routes)
-	if err != nil {
-		return err
+	if len(routes) > maps.MaxVIPs {
+		return fmt.Errorf("%d VIPs are more than the limit of %d", len(routes), maps.MaxVIPs)
 	}
-	d.slots = slots
+	for pool := range d.slots {
+		slots, err := assign(d.slots[pool], slices.DeleteFunc(slices.Clone(routes), func(r model.Route) bool { return r.Pool != pool }))
+		if err != nil {
+			return err
+		}
+		d.slots[pool] = slots
+	}
 	current, err := d.maps.VIPs()
 	if err != nil {
 		return err
@@ -86,9 +96,11 @@ func (d *Datapath) Apply(routes []model.Route) error {
 		}
 	}
 	for _, route := range routes {
+		slots := d.slots[route.Pool]
 		errs = append(errs, d.maps.SetVIP(&maps.VIP{
 			Address: route.VIP,
 			Kind:    kinds[route.Kind],
+			Pool:    uint32(route.Pool),
 			Slots:   slots,
 			Node:    setOf(&slots, route.Node),
 			Pods:    setOf(&slots, route.Pods),

@@ -22,13 +22,10 @@ func slotsOf(vips []*maps.VIP) maps.Slots {
 	return slots
 }
 
-// assign gives every backend of the routes a slot. A backend keeps its slot
+// assign gives every backend of one pool's routes a slot. A backend keeps its slot
 // even while no route has it, until there is no other room: a newcomer should
 // not inherit the refusal marks of the one that just left.
 func assign(slots maps.Slots, routes []model.Route) (maps.Slots, error) {
-	if len(routes) > maps.MaxVIPs {
-		return slots, fmt.Errorf("%d VIPs are more than the limit of %d", len(routes), maps.MaxVIPs)
-	}
 	var wanted []netip.AddrPort
 	for _, route := range routes {
 		wanted = slices.Concat(wanted, route.Node, route.Pods)

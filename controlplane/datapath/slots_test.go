@@ -46,7 +46,6 @@ func TestAssign(t *testing.T) {
 		"all replaced at once": {
 			holding(numbered(1, 64)), []model.Route{{Node: numbered(65, 128)}}, holding(numbered(65, 128)),
 		},
-		"as many VIPs as may be": {holding(), make([]model.Route, 16), holding()},
 	} {
 		t.Run(name, func(t *testing.T) {
 			got, err := assign(c.before, c.routes)
@@ -63,14 +62,14 @@ func TestAssign(t *testing.T) {
 	}
 }
 
-func TestAssignRefusesTooMuch(t *testing.T) {
-	before := holding(numbered(1, 3))
+func TestApplyRefusesTooMuch(t *testing.T) {
 	for want, routes := range map[string][]model.Route{
 		"65 backends are more than the limit of 64": {{Node: numbered(1, 40)}, {Pods: numbered(30, 65)}},
 		"17 VIPs are more than the limit of 16":     make([]model.Route, 17),
 	} {
-		if got, err := assign(before, routes); err == nil || !strings.Contains(err.Error(), want) || got != before {
-			t.Errorf("got %v, want %q and no change", err, want)
+		// With no maps, so that touching the kernel would panic.
+		if err := new(Datapath).Apply(routes); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %q", err, want)
 		}
 	}
 }

@@ -25,10 +25,10 @@ type author struct {
 	witnessTook time.Duration
 }
 
-func (c *Core) isLocal(b *backend) bool { return c.author != nil && c.author.local == b.address }
+func (c *poolCore) isLocal(b *backend) bool { return c.author != nil && c.author.local == b.address }
 
 // publish decides what the heartbeat says.
-func (c *Core) publish() {
+func (c *poolCore) publish() {
 	a := c.author
 	if a == nil {
 		return
@@ -53,7 +53,7 @@ func (c *Core) publish() {
 }
 
 // assess returns what to say of the local apiserver, or false to leave it as it is.
-func (c *Core) assess(local *backend) (model.Health, model.Cause, bool) {
+func (c *poolCore) assess(local *backend) (model.Health, model.Cause, bool) {
 	a := c.author
 	saidWell := a.report.Health == "" || a.report.Health == model.Ready
 	switch {
@@ -63,7 +63,7 @@ func (c *Core) assess(local *backend) (model.Health, model.Cause, bool) {
 		return model.Unready, model.CauseStopping, true
 	case a.etcd.suspect():
 		// Only the author sees a shared failure in full, so the pause is its job.
-		ripe := a.etcd.gone || !c.lossy() || c.reached(a.etcd.downSince.Add(hangsForEviction))
+		ripe := a.etcd.gone || c.sampleLoss(a.etcd.downSince) && !c.lossy() || c.reached(a.etcd.downSince.Add(hangsForEviction))
 		return model.Unready, model.CauseEtcd, saidWell && c.prove(&a.reads, local, true) && ripe && c.calm()
 	case local.observed.row == failing && local.trouble.open():
 		ripe := saidWell && c.reached(c.ripe(local, failing, false)) && c.calm()
@@ -75,7 +75,7 @@ func (c *Core) assess(local *backend) (model.Health, model.Cause, bool) {
 // findLocal picks the backend on this machine: the one that the EndpointSlice
 // lists, or else the one picked before. A seed does not count, as that may be a
 // floating address which is here for now.
-func (c *Core) findLocal() *backend {
+func (c *poolCore) findLocal() *backend {
 	a := c.author
 	here := c.where(func(b *backend) bool {
 		return b.discovered && (b.node == a.report.Node || slices.Contains(c.here, b.address.Addr()))
@@ -94,7 +94,7 @@ func (c *Core) findLocal() *backend {
 	return here[i]
 }
 
-func (c *Core) warnOfNoLocal() {
+func (c *poolCore) warnOfNoLocal() {
 	if c.now.Sub(c.started) > firstLookWithin {
 		c.plan.Warnings = append(c.plan.Warnings, model.Warning{
 			Code:    "no-local-apiserver",
@@ -106,7 +106,7 @@ func (c *Core) warnOfNoLocal() {
 
 // couriers returns the backends through which to write, the likeliest first.
 // The local one comes last: when there is news, it is the one that is broken.
-func (c *Core) couriers(local *backend) []netip.AddrPort {
+func (c *poolCore) couriers(local *backend) []netip.AddrPort {
 	others := c.where(func(b *backend) bool { return !sameMachine(b, local) && b.tier() <= tierKnownGood && !b.unreachable() })
 	// The order is steady, as the writer keeps its connection to the first.
 	rank := func(b *backend) int {
@@ -119,7 +119,7 @@ func (c *Core) couriers(local *backend) []netip.AddrPort {
 	return append(addresses(others), local.address)
 }
 
-func (c *Core) orderLocalRead(local *backend) {
+func (c *poolCore) orderLocalRead(local *backend) {
 	a := c.author
 	if !a.readNow && (local.reading || !c.reached(local.lastRead.Add(a.readPause()))) {
 		return

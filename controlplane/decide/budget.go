@@ -13,6 +13,7 @@ import (
 // instant brings an even flow of requests, and no burst.
 type budget struct {
 	nodes  int     // zero while unknown
+	shares int     // the pools that send requests
 	phase  float64 // of the turns, as a fraction of the gap
 	used   model.Instant
 	wanted model.Instant // since when a quorum read waits for a turn
@@ -24,7 +25,9 @@ func (b *budget) all(each time.Duration) time.Duration {
 }
 
 // gap is the time from one turn to the next.
-func (b *budget) gap() time.Duration { return b.all(time.Second) / probesPerSecond }
+func (b *budget) gap() time.Duration {
+	return b.all(time.Duration(b.shares)*time.Second) / probesPerSecond
+}
 
 // round is the time in which each of some backends gets a turn, and one turn
 // stays free for a probe that cannot wait.
@@ -51,7 +54,7 @@ func (b *budget) spread() time.Duration {
 }
 
 // takeTurn reports whether a request that is due at that time may go now.
-func (c *Core) takeTurn(due model.Instant) bool {
+func (c *poolCore) takeTurn(due model.Instant) bool {
 	if !c.reached(c.budget.turn(due)) {
 		return false
 	}
@@ -61,7 +64,7 @@ func (c *Core) takeTurn(due model.Instant) bool {
 
 // takeNextTurn is for a request that has no time of its own, and is asked for at
 // each step until it gets one.
-func (c *Core) takeNextTurn() bool {
+func (c *poolCore) takeNextTurn() bool {
 	b := &c.budget
 	if b.wanted == 0 || c.now.Sub(b.turn(b.wanted)) > stall { // or else it was given up
 		b.wanted = c.now

@@ -7,7 +7,6 @@ package decide
 
 import (
 	"math/rand/v2"
-	"net/netip"
 	"slices"
 
 	"github.com/apivip/apivip/controlplane/model"
@@ -20,212 +19,94 @@ type Start struct {
 	Settings model.Settings
 	Memory   model.Memory  // from the state file
 	Adopted  []model.Route // what an earlier agent left in the kernel
-	// Author is this Node's name if the agent writes a heartbeat, and else empty.
-	Author      string
+	Node     string        // this one's name
+	// Incarnation names this run, if the agent writes a heartbeat.
 	Incarnation string
 }
 
 // Core holds all that the agent believes. It is not safe for concurrent use.
+//
+// Each pool of backends is judged by itself, and by the same rules. The others
+// learn from the apiservers' which machines there are, and give nothing back.
 type Core struct {
-	random   *rand.Rand
-	settings model.Settings
-
-	started model.Instant
-	now     model.Instant
-	wake    model.Instant
-	resumed model.Instant // the end of this process's last stall
-
-	here     []netip.Addr // this machine's addresses
-	voices   voices
-	backends []*backend // the known set, sorted by address
-	adopted  []model.Route
-	settled  bool
-	steered  bool
-	budget   budget
-	via      [2]netip.AddrPort
-	authors  map[string]*heard // by Node name
-	author   *author           // nil unless this agent is one
-	losses   losses
-	shared   sharedFailure
-	nextSoft model.Instant // no soft eviction before then
-
-	plan model.Plan // the one being made
-}
-
-// backend is one address at which an apiserver may be.
-type backend struct {
-	address netip.AddrPort
-	standing
-	evidence
-	schedule
-	eviction
-
-	state  model.State
-	reason string
-	since  model.Instant
+	random     *rand.Rand
+	apiservers *poolCore
+	extras     []*poolCore
 }
 
 // New returns a core that knows only what it is given. Send it a Tick to begin.
 func New(start Start) *Core {
-	random := rand.New(rand.NewPCG(start.Seed, 0))
-	c := &Core{
-		random:   random,
-		settings: start.Settings,
-		started:  start.Now,
-		now:      start.Now,
-		wake:     start.Now,
-		voices:   newVoices(),
-		adopted:  start.Adopted,
-		authors:  map[string]*heard{},
-		budget:   budget{nodes: start.Memory.Nodes, phase: random.Float64()},
+	c := &Core{random: rand.New(rand.NewPCG(start.Seed, 0))}
+	c.apiservers = newPoolCore(model.Pool{}, start, c.random)
+	if start.Incarnation != "" {
+		c.apiservers.author = &author{report: model.Report{Node: start.Node, Incarnation: start.Incarnation}}
 	}
-	if start.Author != "" {
-		c.author = &author{report: model.Report{Node: start.Author, Incarnation: start.Incarnation}}
-	}
-	c.recall(start.Memory, start.Adopted)
+	c.arrange(start)
 	return c
 }
 
+// arrange gives each pool that the settings name a core, new if need be.
+func (c *Core) arrange(start Start) {
+	var extras []*poolCore
+	shares := 1
+	for i, pool := range start.Settings.Pools() {
+		if old := slices.IndexFunc(c.extras, func(e *poolCore) bool { return e.pool == pool }); old >= 0 {
+			extras = append(extras, c.extras[old])
+		} else {
+			extras = append(extras, newPoolCore(pool, start, c.random))
+		}
+		extras[i].number = i + 1
+		if !pool.TCP {
+			shares++
+		}
+	}
+	c.extras = extras
+	for _, p := range c.all() {
+		p.budget.shares = shares
+	}
+}
+
+func (c *Core) all() []*poolCore { return append([]*poolCore{c.apiservers}, c.extras...) }
+
 // Step takes one event and says what follows from it.
 func (c *Core) Step(now model.Instant, event model.Event) model.Plan {
-	c.plan = model.Plan{Wake: now.Add(longestSleep)}
-	c.advance(now)
-	c.take(event)
-
-	c.forget()
-	c.judge()
-	c.settle()
-	c.route()
-	c.pickWatches()
-	c.watchForSharedFailure()
-	c.witnessSilenceLocally()
-	c.evict()
-	c.publish()
-	c.orderProbes()
-
-	c.describe()
-	c.wake = c.plan.Wake
-	return c.plan
-}
-
-// advance moves the clock. Coming much later than it asked to, the core knows
-// that this process stood still, and that what timed out meanwhile did so
-// through no fault of a backend.
-func (c *Core) advance(now model.Instant) {
-	elapsed := now.Sub(c.now)
-	c.now = now
-	if now.Sub(c.wake) <= stall {
-		c.countAbsence(elapsed)
-		return
-	}
-	c.resumed = now
-	c.pause(now.Sub(c.wake)) // it may have slept through a shared failure
-	for _, b := range c.backends {
-		b.silence = trial{}
-	}
-	c.dismissWitnesses()
-}
-
-func (c *Core) take(event model.Event) {
+	var refusal string
 	switch e := event.(type) {
 	case model.Configured:
-		c.reconsiderEvictions(e.Settings.Mode)
-		c.settings = e.Settings
-		c.rename()
-	case model.Nominated:
-		c.voices.addresses[e.Source] = e.Backends
-		c.rename()
-	case model.Machines:
-		c.voices.machines[e.Source] = e.Nodes
-		c.rename()
-	case model.ServiceFound:
-		if len(e.Addresses) > 0 {
-			c.voices.service = e.Addresses
-			c.rename()
-		}
-	case model.Counted:
-		c.budget.nodes = e.Nodes
-	case model.Hinted:
-		c.hinted(e)
-	case model.Probed:
-		c.probed(e)
-	case model.Reported:
-		c.reported(e)
-	case model.Located:
-		c.here = e.Addresses
-	case model.Evicted:
-		c.evicted(e)
-	}
-}
-
-// settle notes when the first round of probes is over. Until then the core
-// knows less than the agent before it did, and leaves that one's routes alone.
-func (c *Core) settle() {
-	if c.settled {
-		return
-	}
-	waiting := len(c.backends) == 0 || c.some(func(b *backend) bool { return b.last == "" })
-	c.settled = !waiting || c.reached(c.started.Add(settleWithin))
-}
-
-func (c *Core) describe() {
-	c.steered = c.steered || c.settings.Mode != model.Observe
-	c.plan.Mode = c.settings.Mode
-	c.plan.Informed = c.settled && c.some((*backend).healthy) && (len(c.voices.service) > 0 || !c.settings.Service)
-	c.plan.Memory = c.memory()
-	for _, b := range c.backends {
-		c.plan.Backends = append(c.plan.Backends, model.Backend{
-			Address: b.address, Node: b.node, State: b.state, Reason: b.reason, Since: b.since, Sources: b.allSources(),
-		})
-	}
-	c.warnOfCredentials()
-	c.warnOfOverflow()
-}
-
-// reached reports whether the time has come, and if not asks to be woken then.
-func (c *Core) reached(t model.Instant) bool {
-	if c.now < t {
-		c.plan.Wake = min(c.plan.Wake, t)
-	}
-	return c.now >= t
-}
-
-func (c *Core) find(address netip.AddrPort) *backend {
-	if i, ok := c.position(address); ok {
-		return c.backends[i]
-	}
-	return nil
-}
-
-func (c *Core) position(address netip.AddrPort) (int, bool) {
-	return slices.BinarySearchFunc(c.backends, address, func(b *backend, a netip.AddrPort) int { return b.address.Compare(a) })
-}
-
-func (c *Core) some(match func(*backend) bool) bool {
-	return slices.ContainsFunc(c.backends, match)
-}
-
-func (c *Core) where(match func(*backend) bool) []*backend {
-	return filter(c.backends, match)
-}
-
-func filter(backends []*backend, match func(*backend) bool) []*backend {
-	var matches []*backend
-	for _, b := range backends {
-		if match(b) {
-			matches = append(matches, b)
+		c.arrange(Start{Now: now, Settings: e.Settings, Node: c.apiservers.node})
+	case model.Forget:
+		if refusal = c.objection(e); refusal != "" {
+			event = model.Tick{}
 		}
 	}
-	return matches
+
+	plan := c.apiservers.step(now, event)
+	for _, extra := range c.extras {
+		extra.learnFrom(c.apiservers)
+		merge(&plan, extra.step(now, event))
+	}
+	plan.Refusal = refusal
+	return plan
 }
 
-// isHere reports whether a backend is on this machine.
-func (c *Core) isHere(b *backend) bool {
-	return b.address.Addr().IsLoopback() || slices.Contains(c.here, b.address.Addr()) || c.isLocal(b)
-}
-
-// sameMachine reports whether two addresses lead to one machine, as far as
-// anyone has said. One cannot be the other's witness or stand-in.
-func sameMachine(a, b *backend) bool {
-	return a == b || a.node != "" && a.node == b.node
+// merge adds another pool's plan to the apiservers'.
+func merge(plan *model.Plan, extra model.Plan) {
+	for _, route := range extra.Routes {
+		// The config cannot know the Service address, which stays the apiservers'.
+		if !slices.ContainsFunc(plan.Routes, func(r model.Route) bool { return r.VIP == route.VIP }) {
+			plan.Routes = append(slices.Clip(plan.Routes), route)
+		}
+	}
+	for _, warning := range extra.Warnings {
+		if !slices.ContainsFunc(plan.Warnings, func(w model.Warning) bool { return w.Code == warning.Code }) {
+			plan.Warnings = append(plan.Warnings, warning)
+		}
+	}
+	plan.Memory.Extras = append(plan.Memory.Extras, extra.Memory.Backends...)
+	plan.Extras = append(plan.Extras, extra.Backends...)
+	plan.Paced = append(plan.Paced, extra.Paced...)
+	plan.Wake = min(plan.Wake, extra.Wake)
+	plan.Changes = append(plan.Changes, extra.Changes...)
+	plan.Probes = append(plan.Probes, extra.Probes...)
+	plan.Evictions = append(plan.Evictions, extra.Evictions...)
 }

@@ -7,7 +7,7 @@ import "github.com/apivip/apivip/controlplane/model"
 // that the backend showed has to do in place of a pass.
 
 // accepted notes that a backend took our credentials.
-func (c *Core) accepted(b *backend, e model.Probed) {
+func (c *poolCore) accepted(b *backend, e model.Probed) {
 	b.unauthorized, b.singledOut = 0, 0
 	for _, other := range c.backends {
 		if other.unauthorized != 0 && other.singledOut == 0 && e.Probe.Began >= other.unauthorized {
@@ -17,7 +17,7 @@ func (c *Core) accepted(b *backend, e model.Probed) {
 }
 
 // rejected takes a 401.
-func (c *Core) rejected(b *backend, e model.Probed) {
+func (c *poolCore) rejected(b *backend, e model.Probed) {
 	if c.credentialsBad() && c.some(func(o *backend) bool { return o != b && o.last == model.Unauthorized }) {
 		b.singledOut = 0 // it was only the first
 	}
@@ -35,11 +35,11 @@ func (c *Core) rejected(b *backend, e model.Probed) {
 	}
 }
 
-func (c *Core) credentialsBad() bool {
+func (c *poolCore) credentialsBad() bool {
 	return !c.some((*backend).passing) && c.some(func(b *backend) bool { return b.last == model.Unauthorized })
 }
 
-func (c *Core) warnOfCredentials() {
+func (c *poolCore) warnOfCredentials() {
 	if c.credentialsBad() {
 		c.plan.Warnings = append(c.plan.Warnings, model.Warning{
 			Code:    "credentials-rejected",

@@ -25,7 +25,7 @@ type recurring struct {
 // suspect reports whether the member's state casts doubt on the apiserver.
 func (l *localEtcd) suspect() bool { return l.downSince != 0 && !l.independent }
 
-func (c *Core) orderEtcdChecks() {
+func (c *poolCore) orderEtcdChecks() {
 	l := &c.author.etcd
 	order := func(r *recurring, probe model.Probe, due model.Instant) {
 		if !r.out && (r.ended == 0 || c.reached(due)) {
@@ -55,7 +55,7 @@ func (c *Core) orderEtcdChecks() {
 	}
 }
 
-func (c *Core) etcdChecked(e model.Probed) {
+func (c *poolCore) etcdChecked(e model.Probed) {
 	a := c.author
 	if a == nil {
 		return
@@ -71,9 +71,6 @@ func (c *Core) etcdChecked(e model.Probed) {
 	switch {
 	case c.spoilt(e) || e.Result == model.Inconclusive:
 	case e.Result == model.Passed:
-		if l.seen && e.Took >= slowEtcdCheck {
-			c.losses.note(c.now)
-		}
 		l.seen, l.downSince, l.gone, l.absent, l.independent = true, 0, false, false, false
 		a.reads, a.witnessTook = trial{}, 0
 	case l.seen:

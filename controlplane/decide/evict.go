@@ -25,7 +25,7 @@ type eviction struct {
 	retryAt   model.Instant
 }
 
-func (c *Core) evict() {
+func (c *poolCore) evict() {
 	for _, b := range c.backends {
 		if c.routed(b) {
 			b.eviction = eviction{}
@@ -52,7 +52,7 @@ func (c *Core) evict() {
 
 // stillFails has the last word after a wait, which in a large cluster is long
 // enough for a server to recover. If it does not know, it asks.
-func (c *Core) stillFails(b *backend, order model.Eviction) bool {
+func (c *poolCore) stillFails(b *backend, order model.Eviction) bool {
 	if order.Witness == b.testimony.via || c.now.Sub(b.trouble.latest) <= lastWordLasts {
 		return true
 	}
@@ -62,17 +62,17 @@ func (c *Core) stillFails(b *backend, order model.Eviction) bool {
 	return false
 }
 
-func (c *Core) routed(b *backend) bool {
+func (c *poolCore) routed(b *backend) bool {
 	return slices.ContainsFunc(c.plan.Routes, func(r model.Route) bool { return slices.Contains(r.Node, b.address) })
 }
 
 // sentence returns the eviction that a backend is due for, jitter aside.
-func (c *Core) sentence(b *backend) (model.Eviction, bool) {
+func (c *poolCore) sentence(b *backend) (model.Eviction, bool) {
 	charge := b.gravest()
 	if charge.row == 0 || !b.served || b.emptied || c.routed(b) || !c.reached(b.retryAt) {
 		return model.Eviction{}, false
 	}
-	order := model.Eviction{Backend: b.address, Force: model.Hard, Reason: charge.reason}
+	order := model.Eviction{Pool: c.pool, Backend: b.address, Force: model.Hard, Reason: charge.reason}
 	if b.observed.row == silent && b.silence.proven {
 		order.Reason, order.Witness = b.observed.reason, b.silence.witness
 		return order, true
@@ -98,7 +98,7 @@ func (c *Core) sentence(b *backend) (model.Eviction, bool) {
 }
 
 // ripe returns when a charge has stood long enough for a soft eviction.
-func (c *Core) ripe(b *backend, r row, testified bool) model.Instant {
+func (c *poolCore) ripe(b *backend, r row, testified bool) model.Instant {
 	since := c.now
 	if b.trouble.open() {
 		since = b.trouble.opened
@@ -116,25 +116,29 @@ func (c *Core) ripe(b *backend, r row, testified bool) model.Instant {
 
 // testimonyTo returns the backend through which a charge came as a live report,
 // if that was lately, and else an invalid address.
-func (c *Core) testimonyTo(b *backend, charge charge) netip.AddrPort {
+func (c *poolCore) testimonyTo(b *backend, charge charge) netip.AddrPort {
 	if charge == b.reported && c.now.Sub(b.testimony.at) < witnessLasts+c.budget.jitter() {
 		return b.testimony.via
 	}
 	return netip.AddrPort{}
 }
 
-func (c *Core) evicted(e model.Evicted) {
+func (c *poolCore) evicted(e model.Evicted) {
 	// The ration is for moving clients, and none moved.
 	if e.Eviction.Force == model.Soft && e.Sockets == 0 {
 		c.nextSoft = 0
 	}
-	if b := c.find(e.Eviction.Backend); b != nil && e.Failed {
+	switch b := c.find(e.Eviction.Backend); {
+	case b == nil:
+	case e.Failed:
 		b.eviction = eviction{retryAt: c.now.Add(evictionRetry)}
+	case e.Eviction == b.paced:
+		b.eviction = eviction{emptied: true}
 	}
 }
 
 // reconsiderEvictions lets what was only recorded be done, once the mode allows.
-func (c *Core) reconsiderEvictions(mode model.Mode) {
+func (c *poolCore) reconsiderEvictions(mode model.Mode) {
 	if mode == model.Evict && c.settings.Mode != model.Evict {
 		c.nextSoft = 0
 		for _, b := range c.backends {

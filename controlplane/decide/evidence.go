@@ -63,10 +63,13 @@ func (e *evidence) accuse(kind *charge, c charge, now model.Instant) {
 	e.charged, e.passes = now, 0
 }
 
-func (c *Core) probed(e model.Probed) {
+func (c *poolCore) probed(e model.Probed) {
 	if e.Probe.Check.OfEtcd() {
 		c.etcdChecked(e)
 		return
+	}
+	if e.Probe.Check == model.Loss {
+		c.sampled(e)
 	}
 	b := c.find(e.Probe.Backend)
 	if b == nil {
@@ -89,12 +92,12 @@ func (c *Core) probed(e model.Probed) {
 
 // spoilt reports whether a probe may have failed only because this process stood
 // still. A pass is kept, or a node that is always short of CPU would admit nothing.
-func (c *Core) spoilt(e model.Probed) bool {
+func (c *poolCore) spoilt(e model.Probed) bool {
 	return e.Probe.Began < c.resumed && e.Result != model.Passed
 }
 
 // asked takes the result of a /readyz probe.
-func (c *Core) asked(b *backend, e model.Probed) {
+func (c *poolCore) asked(b *backend, e model.Probed) {
 	switch e.Result {
 	case model.Passed:
 		c.answered(b, e)
@@ -123,7 +126,7 @@ func (c *Core) asked(b *backend, e model.Probed) {
 	}
 }
 
-func (c *Core) pass(b *backend, e model.Probed) {
+func (c *poolCore) pass(b *backend, e model.Probed) {
 	b.last, b.lastDetail = e.Result, e.Detail
 	b.trouble, b.sawError, b.absentFor = trial{}, false, 0
 
@@ -146,17 +149,17 @@ func (c *Core) pass(b *backend, e model.Probed) {
 	}
 }
 
-func (c *Core) acquit(b *backend) {
-	b.foreign, b.reported, b.observed, b.passes = charge{}, charge{}, charge{}, 0
-	b.testimony = testimony{}
+func (c *poolCore) acquit(b *backend) {
 	// It went away and came back, so it is not the server that was drained.
-	if b.drainLapses != 0 {
+	if b.drainLapses != 0 && b.gravest().row <= stopping {
 		b.drainLapses = c.now
 	}
+	b.foreign, b.reported, b.observed, b.passes = charge{}, charge{}, charge{}, 0
+	b.testimony = testimony{}
 }
 
 // fail records a failed request, whatever the kind.
-func (c *Core) fail(b *backend, e model.Probed) {
+func (c *poolCore) fail(b *backend, e model.Probed) {
 	if isStop(e.Result) != isStop(b.last) {
 		b.trouble, b.sawError = trial{}, false
 	}
@@ -166,7 +169,7 @@ func (c *Core) fail(b *backend, e model.Probed) {
 
 func isStop(r model.Result) bool { return r == model.Refused || r == model.ShuttingDown }
 
-func (c *Core) stopped(b *backend, e model.Probed) {
+func (c *poolCore) stopped(b *backend, e model.Probed) {
 	c.fail(b, e)
 	reason := "refuses connections"
 	if e.Result == model.ShuttingDown {
@@ -175,7 +178,7 @@ func (c *Core) stopped(b *backend, e model.Probed) {
 	b.accuse(&b.observed, charge{stopping, reason}, c.now)
 }
 
-func (c *Core) erred(b *backend, e model.Probed) {
+func (c *poolCore) erred(b *backend, e model.Probed) {
 	c.fail(b, e)
 	b.sawError = b.sawError || e.Result == model.Failed
 	b.absentFor = 0

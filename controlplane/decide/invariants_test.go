@@ -36,6 +36,16 @@ func (n *node) check(plan model.Plan) {
 		}
 	}
 
+	// Only a backend that the cluster drains, or did, is paced, and only with somewhere to go.
+	for _, order := range plan.Paced {
+		i := slices.IndexFunc(slices.Concat(plan.Backends, plan.Extras), func(b model.Backend) bool {
+			return b.Pool == order.Pool && b.State == model.Active && routed(b.Address)
+		})
+		if routed(order.Backend) || i < 0 || !n.w.wasDrained[order.Backend.Addr()] {
+			fail("it paces %+v", order)
+		}
+	}
+
 	for _, order := range plan.Evictions {
 		s := n.w.server(order.Backend)
 		// Every reset has a witness newer than the first failure, and its target is out of the map.

@@ -30,9 +30,7 @@ type standing struct {
 	listed     bool // by the EndpointSlice
 	served     bool // it is one of the last-known-good
 	absentFor  time.Duration
-
-	drain       string
-	drainLapses model.Instant // set while its Node is gone
+	strayed    model.Instant // since when its Service has done without it
 }
 
 func (s *standing) allSources() []model.Source {
@@ -44,14 +42,14 @@ func (s *standing) allSources() []model.Source {
 }
 
 // rename works out anew who names which backend.
-func (c *Core) rename() {
+func (c *poolCore) rename() {
 	c.drop(func(b *backend) bool { return !c.mayServe(b.address, b.discovered) }, "it is a VIP")
 	c.voices.overflow = 0
 	for _, b := range c.backends {
 		b.sources = nil
 	}
 
-	for _, source := range []model.Source{model.SourceSeed, model.SourceEndpoints, model.SourceHeartbeat, model.SourceIdentity} {
+	for _, source := range []model.Source{model.SourceSeed, model.SourceEndpoints, model.SourceHeartbeat, model.SourceIdentity, model.SourceAPIServer} {
 		for _, address := range c.voices.addresses[source] {
 			c.name(address, source)
 		}
@@ -69,7 +67,7 @@ func (c *Core) rename() {
 	c.followDrains()
 }
 
-func (c *Core) name(address netip.AddrPort, source model.Source) {
+func (c *poolCore) name(address netip.AddrPort, source model.Source) {
 	b := c.admitToKnown(address, source != model.SourceSeed)
 	if b == nil {
 		return
@@ -82,7 +80,7 @@ func (c *Core) name(address netip.AddrPort, source model.Source) {
 
 // admitToKnown returns the backend at an address, new if need be, or nil if
 // there can be none.
-func (c *Core) admitToKnown(address netip.AddrPort, discovered bool) *backend {
+func (c *poolCore) admitToKnown(address netip.AddrPort, discovered bool) *backend {
 	i, known := c.position(address)
 	switch {
 	case known:
@@ -100,8 +98,8 @@ func (c *Core) admitToKnown(address netip.AddrPort, discovered bool) *backend {
 
 // mayServe keeps VIPs from being backends. An extra VIP can be both, if the
 // cluster itself says so: many have the first apiserver's address as their endpoint.
-func (c *Core) mayServe(address netip.AddrPort, discovered bool) bool {
-	return !c.isVIP(address) || discovered && slices.Contains(c.settings.ExtraVIPs, address)
+func (c *poolCore) mayServe(address netip.AddrPort, discovered bool) bool {
+	return !c.isVIP(address) || discovered && slices.Contains(c.settings.ExtraVIPsOf(c.pool), address)
 }
 
 func dialable(a netip.AddrPort) bool {
@@ -111,7 +109,7 @@ func dialable(a netip.AddrPort) bool {
 
 // nameMachine names one address of a Node in each family: the one at which its
 // apiserver is already known to be, or else the likeliest.
-func (c *Core) nameMachine(machine model.Machine, source model.Source) {
+func (c *poolCore) nameMachine(machine model.Machine, source model.Source) {
 	for _, ipv4 := range []bool{true, false} {
 		first := slices.IndexFunc(machine.Addresses, func(ip netip.Addr) bool { return ip.Is4() == ipv4 })
 		if first < 0 {
@@ -139,7 +137,7 @@ func (c *Core) nameMachine(machine model.Machine, source model.Source) {
 // likelyPort guesses an apiserver's port, which no Node tells, from the others.
 // A seed's port may be a load balancer's, so it has to wait for the EndpointSlice
 // to turn out empty.
-func (c *Core) likelyPort() uint16 {
+func (c *poolCore) likelyPort() uint16 {
 	_, heard := c.voices.addresses[model.SourceEndpoints]
 	for _, example := range []func(*backend) bool{
 		func(b *backend) bool { return b.listed },
@@ -153,59 +151,11 @@ func (c *Core) likelyPort() uint16 {
 	return 0
 }
 
-func (c *Core) followDrains() {
-	machines := c.voices.machines[model.SourceNode]
-	for _, b := range c.backends {
-		i := slices.IndexFunc(machines, func(m model.Machine) bool { return slices.Contains(m.Addresses, b.address.Addr()) })
-		if i >= 0 {
-			b.drain, b.drainLapses = machines[i].Drain, 0
-		} else if b.drain != "" && b.drainLapses == 0 {
-			b.drainLapses = c.now.Add(drainOutlastsNode)
-		}
-	}
-}
-
-// countAbsence counts only time in which another backend was healthy. A node
-// that is cut off for a week comes back with all that it knew.
-func (c *Core) countAbsence(elapsed time.Duration) {
-	if !c.some((*backend).passing) {
-		return
-	}
-	for _, b := range c.backends {
-		if b.unreachable() || b.last == model.Foreign {
-			b.absentFor += elapsed
-		}
-	}
-}
-
-func (c *Core) forget() {
-	after := c.settings.ForgetAfter
-	if c.now.Sub(c.started) < min(after, sourcesSpeakWithin) || !c.some((*backend).passing) {
-		return
-	}
-	c.drop(func(b *backend) bool {
-		expired := b.absentFor >= after || !b.served && b.absentFor >= forgetUnprovenAfter
-		return expired && len(b.sources) == 0
-	}, "no source names it, and it has long been unreachable")
-}
-
-func (c *Core) drop(match func(*backend) bool, reason string) {
-	c.backends = slices.DeleteFunc(c.backends, func(b *backend) bool {
-		if !match(b) {
-			return false
-		}
-		if b.state != "" {
-			c.plan.Changes = append(c.plan.Changes, model.Change{Backend: b.address, From: b.state, Reason: reason})
-		}
-		return true
-	})
-}
-
-func (c *Core) warnOfOverflow() {
+func (c *poolCore) warnOfOverflow() {
 	if c.voices.overflow > 0 {
 		c.plan.Warnings = append(c.plan.Warnings, model.Warning{
 			Code:    "too-many-addresses",
-			Message: fmt.Sprintf("the sources name more than %d addresses, and the rest are ignored", maxKnown),
+			Message: fmt.Sprintf("the sources name more than %d addresses for %s, and the rest are ignored", maxKnown, c.pool),
 			Remedy:  "take the control-plane label off Nodes that run no apiserver, and check what the seeds resolve to",
 		})
 	}

@@ -66,7 +66,7 @@ func (n *node) syncLane(i int, renewed string) {
 
 	var events []model.Event
 	if i == 0 && renewed == "" {
-		events = w.objects()
+		events = append(w.objects(), n.services()...)
 	}
 	names := slices.Sorted(maps.Keys(w.leases))
 	heartbeats := model.Nominated{Source: model.SourceHeartbeat}
@@ -113,6 +113,19 @@ func (w *world) objects() []model.Event {
 		model.Nominated{Source: model.SourceEndpoints, Backends: addressesOf(w.listed)},
 		machines,
 	}
+}
+
+func (n *node) services() (events []model.Event) {
+	for _, pool := range n.settings.Pools() {
+		if pool.Service != "" {
+			e := model.Nominated{Pool: pool, Source: model.SourceEndpoints, Backends: addressesOf(n.w.endpoints), Nodes: map[netip.AddrPort]string{}}
+			for _, s := range n.w.endpoints {
+				e.Nodes[s.address] = s.host
+			}
+			events = append(events, e)
+		}
+	}
+	return events
 }
 
 // write stores a report, and renews it, for as long as it is the latest.

@@ -3,6 +3,7 @@ package decide_test
 import (
 	"fmt"
 	"net/netip"
+	"slices"
 	"time"
 
 	"github.com/apivip/apivip/controlplane/decide"
@@ -11,6 +12,7 @@ import (
 
 var defaults = model.Settings{
 	Mode: model.Evict, Service: true, ServiceScope: model.ScopeAll, LoopbackPort: 7445, ForgetAfter: 24 * time.Hour,
+	DrainWindow: model.DrainWindow,
 }
 
 // node is a machine with an agent: a real core, and modelled adapters.
@@ -56,9 +58,9 @@ func (w *world) addNode(name string, beside *server) *node {
 
 // start starts the agent, in place of any that runs.
 func (n *node) start() {
-	start := decide.Start{Now: n.w.now, Seed: n.w.random.Uint64(), Settings: n.settings, Memory: n.memory, Adopted: n.routes}
+	start := decide.Start{Now: n.w.now, Seed: n.w.random.Uint64(), Settings: n.settings, Memory: n.memory, Adopted: n.routes, Node: n.name}
 	if n.beside != nil {
-		start.Author, start.Incarnation = n.beside.name, fmt.Sprint(n.w.random.Uint32())
+		start.Node, start.Incarnation = n.beside.name, fmt.Sprint(n.w.random.Uint32())
 	}
 	n.life, n.pausedUntil = &life{core: decide.New(start)}, 0
 	n.deliver(model.Tick{})
@@ -87,6 +89,9 @@ func (n *node) deliver(event model.Event) {
 		return
 	}
 	n.record.note(n.w.now, event)
+	if _, told := event.(model.Forget); told {
+		n.memory = model.Memory{} // so that check does not miss it
+	}
 	plan := n.core.Step(n.w.now, event)
 	n.check(plan)
 	n.observe(plan)
@@ -94,12 +99,15 @@ func (n *node) deliver(event model.Event) {
 }
 
 func (n *node) carryOut(plan model.Plan) {
+	before := n.plan
 	n.plan, n.memory = plan, plan.Memory
 	if plan.Mode != model.Observe {
 		n.routes = plan.Routes
 	}
-	for _, backend := range n.serving() {
-		n.sockets[backend] = true
+	for _, route := range n.routes {
+		for _, backend := range route.Node {
+			n.sockets[backend] = true
+		}
 	}
 	for _, order := range plan.Evictions {
 		done := model.Evicted{Eviction: order}
@@ -107,6 +115,11 @@ func (n *node) carryOut(plan model.Plan) {
 			done.Sockets, n.sockets[order.Backend] = 1, false
 		}
 		n.later(10*time.Millisecond, func() { n.deliver(done) })
+	}
+	for _, order := range plan.Paced {
+		if !slices.Contains(before.Paced, order) {
+			n.pace(order)
+		}
 	}
 	for _, p := range plan.Probes {
 		n.probe(p)
@@ -127,6 +140,16 @@ func (n *node) carryOut(plan model.Plan) {
 	}
 }
 
+// pace takes all the time that it may, unless it is called off.
+func (n *node) pace(order model.Eviction) {
+	n.later(order.Deadline.Sub(n.w.now), func() {
+		if slices.Contains(n.plan.Paced, order) {
+			n.sockets[order.Backend] = n.sockets[order.Backend] && order.DryRun
+			n.deliver(model.Evicted{Eviction: order})
+		}
+	})
+}
+
 // serving returns where 127.0.0.1:7445 leads.
 func (n *node) serving() []netip.AddrPort {
 	for _, route := range n.routes {
@@ -139,7 +162,7 @@ func (n *node) serving() []netip.AddrPort {
 
 func (n *node) reaches(s *server) bool {
 	isolated := n.cutOff || n.beside != nil && n.beside.fault == unplugged
-	return s == n.beside || !isolated && s.fault != unplugged
+	return n.beside != nil && s.address.Addr() == n.beside.address.Addr() || !isolated && s.fault != unplugged
 }
 
 func (n *node) hint(after time.Duration, s *server, sign model.Sign) {
@@ -157,7 +180,7 @@ func (n *node) hintSilence(servers ...*server) {
 }
 
 func (n *node) probe(p model.Probe) {
-	if p.Check == model.Readyz || p.Check == model.Quorum {
+	if p.Asks() == model.Readyz || p.Asks() == model.Quorum {
 		n.w.requests[int(time.Duration(n.w.now)/time.Second)]++
 	}
 	finish := func(after time.Duration, result model.Result) {
@@ -167,7 +190,7 @@ func (n *node) probe(p model.Probe) {
 		})
 	}
 	every, timedOut := 20*time.Millisecond, model.Hung
-	if p.Check == model.Dial {
+	if p.Asks() == model.Dial {
 		every, timedOut = time.Second, model.Unanswered // a SYN is sent again after a second
 	}
 	stale := n.w.random.IntN(2) == 0
@@ -190,6 +213,9 @@ func (n *node) probe(p model.Probe) {
 func (n *node) quiet(backend netip.AddrPort) time.Duration {
 	const period = model.KeepalivePeriod + 30*time.Millisecond
 	s := n.w.server(backend)
+	if s.address.Port() != apiserverPort {
+		return 0
+	}
 	if n.reaches(s) {
 		return time.Duration(n.w.now)%period + 1
 	}
@@ -207,11 +233,13 @@ func (n *node) answer(p model.Probe, stale bool) model.Result {
 	}
 	s := w.server(p.Backend)
 	switch {
-	case !n.reaches(s) || p.Check == model.Dial && (w.random.Float64() < w.loss || w.now < s.swampedTil && s.fault != killed):
+	case p.Check == model.Loss && n.reaches(s) && w.loss > 0:
+		return model.Lossy
+	case !n.reaches(s) || p.Asks() == model.Dial && (w.random.Float64() < w.loss || w.now < s.swampedTil && s.fault != killed):
 		return ""
 	case s.fault == killed:
 		return model.Refused
-	case p.Check == model.Dial:
+	case p.Asks() == model.Dial || p.Check == model.Loss:
 		return model.Passed
 	case s.fault == foreign:
 		return model.Foreign

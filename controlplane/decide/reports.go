@@ -42,7 +42,7 @@ func (h *heard) current(e model.Reported, now model.Instant) bool {
 	return r.Sequence == h.sequence
 }
 
-func (c *Core) reported(e model.Reported) {
+func (c *poolCore) reported(e model.Reported) {
 	r := e.Report
 	subject := c.find(r.Address)
 	if subject == nil {
@@ -79,7 +79,7 @@ func (c *Core) reported(e model.Reported) {
 }
 
 // vouch takes a good report. It calls off a reset, but only probes readmit.
-func (c *Core) vouch(b *backend, delivery model.Delivery) {
+func (c *poolCore) vouch(b *backend, delivery model.Delivery) {
 	b.testimony = testimony{}
 	if delivery != model.Listed {
 		b.vouched = c.now
@@ -91,7 +91,7 @@ func (c *Core) vouch(b *backend, delivery model.Delivery) {
 
 // testify takes a bad report that is live. If it is no news, it is the other
 // watch's copy, which can at most bring the witness that the first one lacked.
-func (c *Core) testify(b *backend, e model.Reported, news bool) {
+func (c *poolCore) testify(b *backend, e model.Reported, news bool) {
 	if news {
 		b.vouched, b.testimony = 0, testimony{}
 		b.accuse(&b.reported, chargeOf(e.Report), c.now)

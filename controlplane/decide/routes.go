@@ -50,9 +50,12 @@ func best(backends []*backend) choice {
 	return choice{top, filter(backends, func(b *backend) bool { return b.tier() == top && top != tierNever })}
 }
 
-func (c *Core) route() {
+func (c *poolCore) route() {
 	if !c.settled && len(c.adopted) > 0 {
-		c.plan.Routes = c.adopted
+		for _, route := range c.adopted {
+			route.Pool = c.number
+			c.plan.Routes = append(c.plan.Routes, route)
+		}
 		return
 	}
 	ipv4 := best(c.where((*backend).ipv4))
@@ -66,7 +69,7 @@ func (c *Core) route() {
 	for _, route := range c.vips() {
 		chosen := ipv6
 		// An IPv6 socket can reach an IPv4 backend, so [::1] works in any cluster.
-		if route.VIP.Addr().Is4() || route.Kind == model.LoopbackVIP && (ipv4.tier < ipv6.tier || len(ipv6.backends) == 0) {
+		if route.VIP.Addr().Is4() || route.VIP.Addr().IsLoopback() && (ipv4.tier < ipv6.tier || len(ipv6.backends) == 0) {
 			chosen = ipv4
 		}
 		route.Node = addresses(chosen.backends)
@@ -80,9 +83,9 @@ func (c *Core) route() {
 // staleCA reports whether all of several machines have turned foreign. That is a
 // shared failure, and most likely our own: the cluster's CA has moved on. Clients
 // verify for themselves, so they are left to try.
-func (c *Core) staleCA(served []*backend) bool {
+func (c *poolCore) staleCA(served []*backend) bool {
 	several := slices.ContainsFunc(served, func(b *backend) bool { return !sameMachine(b, served[0]) })
-	if !several || best(served).tier != tierNever {
+	if !several || c.pool.TCP || best(served).tier != tierNever {
 		return false
 	}
 	c.plan.Warnings = append(c.plan.Warnings, model.Warning{
@@ -94,7 +97,7 @@ func (c *Core) staleCA(served []*backend) bool {
 }
 
 // fit cuts the choices down to what the map holds, the longer one first.
-func (c *Core) fit(a, b *choice) {
+func (c *poolCore) fit(a, b *choice) {
 	total := len(a.backends) + len(b.backends)
 	if total <= model.MaxBackends {
 		return
@@ -107,38 +110,38 @@ func (c *Core) fit(a, b *choice) {
 	}
 	c.plan.Warnings = append(c.plan.Warnings, model.Warning{
 		Code:    "too-many-backends",
-		Message: fmt.Sprintf("%d backends could serve, but the limit is %d: the rest get no traffic", total, model.MaxBackends),
-		Remedy:  "run fewer apiservers, or drain those that should not be used",
+		Message: fmt.Sprintf("%d backends of %s could serve, but the limit is %d: the rest get no traffic", total, c.pool, model.MaxBackends),
+		Remedy:  "run fewer servers, or drain those that should not be used",
 	})
 }
 
 // vips returns the routes that the settings ask for, as yet without backends.
-func (c *Core) vips() []model.Route {
+func (c *poolCore) vips() []model.Route {
 	var routes []model.Route
 	add := func(kind model.VIPKind, addresses []netip.AddrPort) {
 		for _, address := range addresses {
 			if !slices.ContainsFunc(routes, func(r model.Route) bool { return r.VIP == address }) {
-				routes = append(routes, model.Route{VIP: address, Kind: kind})
+				routes = append(routes, model.Route{VIP: address, Kind: kind, Pool: c.number})
 			}
 		}
 	}
-	if c.settings.Service {
-		add(model.ServiceVIP, c.voices.service)
+	if !c.pool.Extra() {
+		if c.settings.Service {
+			add(model.ServiceVIP, c.voices.service)
+		}
+		add(model.LoopbackVIP, c.settings.Loopback())
 	}
-	add(model.LoopbackVIP, c.settings.Loopback())
-	add(model.ExtraVIP, c.settings.ExtraVIPs)
+	add(model.ExtraVIP, c.settings.ExtraVIPsOf(c.pool))
 	return routes
 }
 
 // isVIP is true for the Service address even where that is left to kube-proxy:
 // it is no backend either way.
-func (c *Core) isVIP(address netip.AddrPort) bool {
-	return slices.Contains(c.voices.service, address) ||
-		slices.Contains(c.settings.Loopback(), address) ||
-		slices.Contains(c.settings.ExtraVIPs, address)
+func (c *poolCore) isVIP(address netip.AddrPort) bool {
+	return slices.Contains(c.voices.service, address) || slices.Contains(c.settings.VIPs(nil), address)
 }
 
-func (c *Core) forPods(route model.Route) bool {
+func (c *poolCore) forPods(route model.Route) bool {
 	if route.Kind == model.ServiceVIP {
 		return c.settings.ServiceScope == model.ScopeAll
 	}

@@ -56,6 +56,7 @@ type player struct {
 	mark   model.Instant
 
 	lastMap, lastWarnings string
+	lastPaced             []model.Eviction
 }
 
 func play(t *testing.T, script string) string {
@@ -63,7 +64,7 @@ func play(t *testing.T, script string) string {
 	p.trace = func(format string, args ...any) {
 		if !p.quiet {
 			line := strings.TrimSpace(fmt.Sprintf(format, args...))
-			for _, s := range p.servers {
+			for _, s := range slices.Concat(p.servers, p.others) {
 				line = strings.ReplaceAll(line, s.address.String(), s.name)
 			}
 			fmt.Fprintf(&p.out, "  %7.2fs  %s\n", p.now.Sub(p.mark).Seconds(), line)
@@ -108,6 +109,17 @@ func (p *player) do(command string, args []string) {
 		}
 	case "outsider": // a server that no source in the cluster names
 		p.addServer(args[0])
+	case "second-port": // each server gets a neighbour, a2 for a
+		for _, s := range p.servers {
+			p.others = append(p.others, &server{name: s.name + "2", address: netip.AddrPortFrom(s.address.Addr(), 9345)})
+		}
+		p.addVIP(model.Pool{Port: 9345, TCP: true})
+	case "pods": // of a Service, each as NAME@NODE
+		for i, arg := range args {
+			name, host, _ := strings.Cut(arg, "@")
+			p.others = append(p.others, &server{name: name, host: host, address: netip.MustParseAddrPort(fmt.Sprintf("203.0.113.%d:8132", i+1))})
+		}
+		p.addVIP(model.Pool{Service: "kube-system/konnectivity", Port: 8132, TCP: true})
 	case "nodes":
 		p.size, _ = strconv.Atoi(args[0])
 	case "seeds":
@@ -135,6 +147,10 @@ func (p *player) do(command string, args []string) {
 	}
 }
 
+func (p *player) addVIP(pool model.Pool) {
+	p.worker.settings.PooledVIPs = []model.PooledVIP{{Address: netip.AddrPortFrom(netip.MustParseAddr("127.0.0.1"), pool.Port), Pool: pool}}
+}
+
 func (p *player) disturb(command string, args []string) {
 	switch command {
 	case "mend":
@@ -150,7 +166,18 @@ func (p *player) disturb(command string, args []string) {
 			s.hasNode = false
 		}
 	case "drain":
-		p.named(args)[0].drain = "apivip.io/drain"
+		p.drain(p.named(args)[0])
+	case "undrain", "new-node":
+		s := p.named(args)[0]
+		s.hasNode, s.drain = true, ""
+	case "endpoints":
+		p.endpoints = p.named(args)
+	case "forget":
+		address := p.named(args[:1])[0].address
+		if slices.Contains(args, "all-ports") {
+			address = netip.AddrPortFrom(address.Addr(), 0)
+		}
+		p.worker.deliver(model.Forget{Backend: address})
 	case "overload":
 		for _, s := range p.named(args[1:]) {
 			s.busyUntil = p.now.Add(p.duration(args[0]))
@@ -166,7 +193,7 @@ func (p *player) disturb(command string, args []string) {
 		p.credentialsBad = args[0] == "expire"
 	case "lose-dials":
 		p.loss, _ = strconv.ParseFloat(args[0], 64)
-		for i := range 300 {
+		for i := 0; i < 300 && !slices.Contains(args, "unnoticed"); i++ {
 			for _, n := range p.nodes {
 				n.hint(time.Duration(i)*200*time.Millisecond, p.servers[i%len(p.servers)], model.Retransmitted)
 			}
@@ -226,6 +253,20 @@ func (p *player) observe(plan model.Plan) {
 		verb := map[bool]string{false: "RESET", true: "would reset"}[order.DryRun]
 		p.trace("%s %s: %s, witness %s", verb, order.Backend, order.Force, order.Witness)
 	}
+	for _, order := range plan.Paced {
+		if !slices.Contains(p.lastPaced, order) {
+			verb := map[bool]string{false: "MOVE", true: "would move"}[order.DryRun]
+			p.trace("%s %s: paced, within %.0f s, witness %s", verb, order.Backend, order.Deadline.Sub(p.now).Seconds(), order.Witness)
+		}
+	}
+	for _, order := range p.lastPaced {
+		if !slices.Contains(plan.Paced, order) {
+			p.trace("the move off %s is %s", order.Backend, map[bool]string{false: "called off", true: "done"}[p.now >= order.Deadline])
+		}
+	}
+	if p.lastPaced = plan.Paced; plan.Refusal != "" {
+		p.trace("refused: %s", plan.Refusal)
+	}
 	var codes []string
 	for _, warning := range plan.Warnings {
 		codes = append(codes, warning.Code)
@@ -240,21 +281,26 @@ func describeMap(routes []model.Route) string {
 	names := func(backends []netip.AddrPort) string {
 		return cmp.Or(strings.Trim(fmt.Sprint(backends), "[]"), "empty")
 	}
-	first := routes[0]
+	first, last := routes[0], routes[len(routes)-1]
+	text := names(first.Node)
 	if first.Kind == model.ServiceVIP && !slices.Equal(first.Pods, first.Node) {
-		return names(first.Node) + "; for pods: " + names(first.Pods)
+		text += "; for pods: " + names(first.Pods)
 	}
-	return names(first.Node)
+	if last.Pool != 0 {
+		text += "; extra: " + names(last.Node)
+	}
+	return text
 }
 
 func (p *player) named(names []string) []*server {
 	var servers []*server
+	all := slices.Concat(p.servers, p.others)
 	for _, name := range names {
-		i := slices.IndexFunc(p.servers, func(s *server) bool { return s.name == name })
+		i := slices.IndexFunc(all, func(s *server) bool { return s.name == name })
 		if i < 0 {
 			p.t.Fatalf("there is no server %q", name)
 		}
-		servers = append(servers, p.servers[i])
+		servers = append(servers, all[i])
 	}
 	return servers
 }

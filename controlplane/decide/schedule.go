@@ -55,7 +55,7 @@ func (b *backend) probeNow(now model.Instant) {
 }
 
 // prompt asks for a /readyz probe out of turn.
-func (c *Core) prompt(b *backend) {
+func (c *poolCore) prompt(b *backend) {
 	if b.readyzPrompted == 0 {
 		b.readyzPrompted = c.now
 		if b.lastPrompt != 0 {
@@ -65,13 +65,13 @@ func (c *Core) prompt(b *backend) {
 	}
 }
 
-func (c *Core) promptOthers(b *backend) {
+func (c *poolCore) promptOthers(b *backend) {
 	for _, other := range c.where(func(o *backend) bool { return o != b && o.passing() }) {
 		c.prompt(other)
 	}
 }
 
-func (c *Core) orderProbes() {
+func (c *poolCore) orderProbes() {
 	var (
 		next    *backend
 		nextDue model.Instant
@@ -104,7 +104,7 @@ func (c *Core) orderProbes() {
 	}
 }
 
-func (c *Core) readyzDue(b *backend) model.Instant {
+func (c *poolCore) readyzDue(b *backend) model.Instant {
 	due := b.lastAsked.Add(c.readyzPeriod(b))
 	if b.readyzPrompted != 0 && (b.lastAsked == 0 || b.readyzPrompted < due) {
 		return b.readyzPrompted
@@ -112,7 +112,7 @@ func (c *Core) readyzDue(b *backend) model.Instant {
 	return due
 }
 
-func (c *Core) readyzPeriod(b *backend) time.Duration {
+func (c *poolCore) readyzPeriod(b *backend) time.Duration {
 	switch {
 	case c.isLocal(b):
 		return localPeriod
@@ -130,12 +130,12 @@ func (c *Core) readyzPeriod(b *backend) time.Duration {
 	}
 }
 
-func (c *Core) ask(b *backend) {
+func (c *poolCore) ask(b *backend) {
 	b.asking, b.readyzPrompted = true, 0
 	c.order(b, model.Readyz, readyzTimeout)
 }
 
-func (c *Core) order(b *backend, check model.Check, timeout time.Duration) {
+func (c *poolCore) order(b *backend, check model.Check, timeout time.Duration) {
 	b.inFlight++
-	c.plan.Probes = append(c.plan.Probes, model.Probe{Backend: b.address, Check: check, Began: c.now, Timeout: timeout})
+	c.plan.Probes = append(c.plan.Probes, model.Probe{Pool: c.pool, Backend: b.address, Check: check, Began: c.now, Timeout: timeout})
 }

@@ -10,7 +10,7 @@ import (
 // Silence is found with fresh dials, which cost an apiserver next to nothing.
 // A hint starts a burst of them, and the first answer ends it.
 
-func (c *Core) hinted(e model.Hinted) {
+func (c *poolCore) hinted(e model.Hinted) {
 	if e.Sign == model.EtcdClosed && c.author != nil {
 		c.author.etcd.prompted = true
 	}
@@ -27,7 +27,7 @@ func (c *Core) hinted(e model.Hinted) {
 	}
 }
 
-func (c *Core) dialled(b *backend, e model.Probed) {
+func (c *poolCore) dialled(b *backend, e model.Probed) {
 	switch e.Result {
 	case model.Passed:
 		if b.retransmitted {
@@ -52,7 +52,7 @@ const reachable model.Result = "reachable"
 
 // answered notes that packets get to a backend and back. A refusal shows that
 // as well as a success does.
-func (c *Core) answered(b *backend, e model.Probed) {
+func (c *poolCore) answered(b *backend, e model.Probed) {
 	if b.silence.open() {
 		b.answeringSince = c.now
 	}
@@ -63,7 +63,7 @@ func (c *Core) answered(b *backend, e model.Probed) {
 	}
 }
 
-func (c *Core) witnessSilence(witness *backend, e model.Probed) {
+func (c *poolCore) witnessSilence(witness *backend, e model.Probed) {
 	for _, b := range c.backends {
 		if !sameMachine(witness, b) && b.silence.hear(witness.address, e.Probe.Began, c.now) {
 			b.dialPrompted = c.now
@@ -72,18 +72,18 @@ func (c *Core) witnessSilence(witness *backend, e model.Probed) {
 }
 
 // witnessSilenceLocally is for when only the apiserver on this machine answers.
-// If it has a quorum, this machine is not cut off.
-func (c *Core) witnessSilenceLocally() {
+// If it has a quorum, this machine is not cut off. A dial cannot show that.
+func (c *poolCore) witnessSilenceLocally() {
 	if c.aloneHere() && c.some(func(b *backend) bool { return b.last == model.Unanswered && b.silence.needsWitness() }) {
 		c.seekWitness(nil, false)
 	}
 }
 
-func (c *Core) aloneHere() bool {
-	return !c.some(func(b *backend) bool { return !c.isHere(b) && b.last != model.Unanswered })
+func (c *poolCore) aloneHere() bool {
+	return !c.pool.TCP && !c.some(func(b *backend) bool { return !c.isHere(b) && b.last != model.Unanswered })
 }
 
-func (c *Core) unanswered(b *backend, e model.Probed) {
+func (c *poolCore) unanswered(b *backend, e model.Probed) {
 	if e.Probe.Began < b.lastAnswer {
 		return // lost on the way, as a later one has shown
 	}
@@ -105,6 +105,9 @@ func (c *Core) unanswered(b *backend, e model.Probed) {
 	if b.silence.failures < dialsForSilence || e.Quiet != 0 && e.Quiet < keepaliveMissed {
 		return
 	}
+	if c.pool.TCP && b.served && c.now.Sub(b.silence.opened) < tcpSilenceLasts {
+		return
+	}
 	b.last, b.lastDetail, b.passes = e.Result, e.Detail, 0
 	if b.silence.proven && b.observed.row != silent {
 		reason := fmt.Sprintf("silent: %d dials got no answer, while %s answered", b.silence.failures, b.silence.witness)
@@ -113,7 +116,7 @@ func (c *Core) unanswered(b *backend, e model.Probed) {
 }
 
 // orderDials sends the next dial to a backend, if one is due.
-func (c *Core) orderDials(b *backend) {
+func (c *poolCore) orderDials(b *backend) {
 	due := b.dialPrompted
 	switch {
 	case due != 0:
@@ -140,7 +143,7 @@ func (c *Core) orderDials(b *backend) {
 	c.order(b, model.Dial, timeout)
 }
 
-func (c *Core) absentPeriod(b *backend) time.Duration {
+func (c *poolCore) absentPeriod(b *backend) time.Duration {
 	if b.state == model.Active || !c.some((*backend).passing) {
 		return urgentPeriod
 	}

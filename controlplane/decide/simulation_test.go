@@ -59,7 +59,7 @@ func (w *world) populate() {
 
 func (w *world) misfortune() {
 	s, n, d := pick(w, w.servers), pick(w, w.nodes), w.upTo(30*time.Second)
-	switch w.random.IntN(14) {
+	switch w.random.IntN(15) {
 	case 0, 1, 2:
 		f := pick(w, faults)
 		w.trace("%s %s", f, s.name)
@@ -104,6 +104,13 @@ func (w *world) misfortune() {
 	case 13:
 		w.trace("%s is swamped for %s", s.name, d)
 		w.swamp(s, d)
+	case 14:
+		w.trace("%s is drained for %s", s.name, d)
+		w.drain(s)
+		w.after(d, func() {
+			s.drain = ""
+			w.announce()
+		})
 	case 12:
 		w.listed = w.servers[:w.random.IntN(len(w.servers)+1)]
 		w.trace("the slice lists %d", len(w.listed))

@@ -59,6 +59,8 @@ const (
 	absentPeriod    = 2 * time.Second
 	// The kernel's timers are a little late.
 	keepaliveMissed = model.KeepalivePeriod + 100*time.Millisecond
+	// With no held connection to tell a swamped server from a silent one.
+	tcpSilenceLasts = 2 * time.Second
 	// When this node's link returns, neighbours come back one by one, as ARP
 	// tries each again. The first to answer says nothing about the others.
 	linkSettles = 3 * time.Second
@@ -77,12 +79,13 @@ const (
 	firstLookWithin = 5 * time.Second
 )
 
-// Packet loss. A sign of it is a retransmission to a backend that then answers,
-// or an etcd check that took as long as one.
+// Packet loss. A sign of it is a retransmission to a backend that then answers.
 const (
-	signsOfLoss   = 3
-	lossCounts    = 30 * time.Second
-	slowEtcdCheck = 200 * time.Millisecond
+	signsOfLoss  = 3
+	lossCounts   = 30 * time.Second
+	linksSampled = 2
+	// A lost SYN is sent again after a second.
+	lossTimeout = 1200 * time.Millisecond
 )
 
 // Heartbeats, as they are read.
@@ -112,6 +115,8 @@ const (
 	longestPause   = 30 * time.Second
 	lastWordLasts  = 2 * time.Second
 	evictionRetry  = 10 * time.Second
+	// For a drain that was held up until its window was over.
+	leastDrain = 3 * time.Second
 
 	// Long enough to outlast an election.
 	witnessTimeout = 3 * time.Second

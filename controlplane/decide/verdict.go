@@ -19,7 +19,7 @@ const (
 	failing                 // connects, but probes fail or hang
 )
 
-func (c *Core) judge() {
+func (c *poolCore) judge() {
 	for _, b := range c.backends {
 		if b.drainLapses != 0 && c.now >= b.drainLapses {
 			b.drain, b.drainLapses = "", 0
@@ -28,14 +28,14 @@ func (c *Core) judge() {
 	for _, b := range c.backends {
 		state, reason := c.verdict(b)
 		if state != b.state {
-			c.plan.Changes = append(c.plan.Changes, model.Change{Backend: b.address, From: b.state, To: state, Reason: reason})
+			c.plan.Changes = append(c.plan.Changes, model.Change{Pool: c.pool, Backend: b.address, From: b.state, To: state, Reason: reason})
 			b.since = c.now
 		}
 		b.state, b.reason = state, reason
 	}
 }
 
-func (c *Core) verdict(b *backend) (model.State, string) {
+func (c *poolCore) verdict(b *backend) (model.State, string) {
 	if charge := b.gravest(); charge.row != 0 {
 		if b.passes > 0 {
 			charge.reason = "recovering; before: " + charge.reason
@@ -55,6 +55,9 @@ func (c *Core) verdict(b *backend) (model.State, string) {
 	case !b.discovered && c.some(func(o *backend) bool { return o.discovered && o.healthy() && o.drain == "" }):
 		return model.Standby, "named only by a seed, so it may be a load balancer"
 	}
+	if c.strays(b) {
+		return model.Standby, "the Service no longer lists it"
+	}
 	if twin := c.preferredTwin(b); twin != nil {
 		return model.Standby, fmt.Sprintf("the same machine as %s", twin.address)
 	}
@@ -65,13 +68,15 @@ func (c *Core) verdict(b *backend) (model.State, string) {
 		return model.Active, "no answer, but no other backend answers either"
 	case b.trouble.open():
 		return model.Active, "one failure: " + b.lastDetail
+	case c.pool.TCP:
+		return model.Active, "takes connections"
 	}
 	return model.Active, "passes /readyz"
 }
 
 // preferredTwin returns another address of the same machine and family that
 // serves in this one's place. A machine gets one share of the traffic.
-func (c *Core) preferredTwin(b *backend) *backend {
+func (c *poolCore) preferredTwin(b *backend) *backend {
 	i := slices.IndexFunc(c.backends, func(o *backend) bool {
 		twins := sameMachine(o, b) && o.ipv4() == b.ipv4() && o.healthy()
 		return twins && !b.listed && (o.listed || o.address.Compare(b.address) < 0)

@@ -10,7 +10,7 @@ import (
 // pickWatches keeps the agent's own watches on good backends. An apiserver
 // without etcd holds a watch open and says nothing, so a watch cannot be left to
 // notice by itself. It is moved only to a better place, as a move costs a list.
-func (c *Core) pickWatches() {
+func (c *poolCore) pickWatches() {
 	good := best(c.backends)
 	switch {
 	case !c.settled: // wait for more to choose from, or all agents would pick the fastest
@@ -33,7 +33,7 @@ func (c *Core) pickWatches() {
 
 // keepOrPick returns the current backend if it is among the candidates, or else
 // a random one, which is not the one to spare unless there is no other.
-func (c *Core) keepOrPick(current netip.AddrPort, candidates []*backend, spare netip.AddrPort) *backend {
+func (c *poolCore) keepOrPick(current netip.AddrPort, candidates []*backend, spare netip.AddrPort) *backend {
 	if i := slices.Index(addresses(candidates), current); i >= 0 {
 		return candidates[i]
 	}
@@ -46,7 +46,7 @@ func (c *Core) keepOrPick(current netip.AddrPort, candidates []*backend, spare n
 // door is a way to the API when no backend works: a seed that is a VIP on this
 // node may still lead somewhere past our hook, to kube-proxy or to the old load
 // balancer.
-func (c *Core) door() netip.AddrPort {
+func (c *poolCore) door() netip.AddrPort {
 	for _, seed := range c.voices.addresses[model.SourceSeed] {
 		if c.isVIP(seed) && !seed.Addr().IsLoopback() {
 			return seed

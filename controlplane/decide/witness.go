@@ -21,13 +21,13 @@ type sharedFailure struct {
 }
 
 // calm reports whether a soft eviction could go now.
-func (c *Core) calm() bool { return c.shared.since == 0 && c.reached(c.shared.pausedUntil) }
+func (c *poolCore) calm() bool { return c.shared.since == 0 && c.reached(c.shared.pausedUntil) }
 
-func (c *Core) pause(d time.Duration) {
+func (c *poolCore) pause(d time.Duration) {
 	c.shared.pausedUntil = max(c.shared.pausedUntil, c.now.Add(min(d, longestPause)))
 }
 
-func (c *Core) watchForSharedFailure() {
+func (c *poolCore) watchForSharedFailure() {
 	if len(c.backends) > 0 && !c.some(func(b *backend) bool { return b.passing() || b.last == "" }) {
 		c.beginSharedFailure(c.now)
 	}
@@ -45,7 +45,7 @@ func (c *Core) watchForSharedFailure() {
 
 // beginSharedFailure dates it from the last good news, as it may have begun at
 // any time since. With none, it began before the agent did, and may be long.
-func (c *Core) beginSharedFailure(noticed model.Instant) {
+func (c *poolCore) beginSharedFailure(noticed model.Instant) {
 	if s := &c.shared; s.since == 0 {
 		s.since = min(noticed, max(s.lastPass, s.lastQuorum))
 		if s.since == 0 {
@@ -55,7 +55,7 @@ func (c *Core) beginSharedFailure(noticed model.Instant) {
 	}
 }
 
-func (c *Core) dismissWitnesses() {
+func (c *poolCore) dismissWitnesses() {
 	for _, b := range c.backends {
 		b.trouble.dismissWitness()
 		b.testimony = testimony{}
@@ -66,13 +66,13 @@ func (c *Core) dismissWitnesses() {
 }
 
 // fresh reports whether a witness of that time still tells of the present.
-func (c *Core) fresh(witnessed model.Instant) bool {
+func (c *poolCore) fresh(witnessed model.Instant) bool {
 	return c.now.Sub(witnessed) < witnessLasts+c.budget.jitter()+c.budget.round(len(c.backends))
 }
 
 // prove moves a trial against a backend towards its proof, and reports whether
 // it has one.
-func (c *Core) prove(t *trial, against *backend, urgent bool) bool {
+func (c *poolCore) prove(t *trial, against *backend, urgent bool) bool {
 	if t.witness.IsValid() && !c.fresh(t.witnessed) {
 		t.dismissWitness()
 	}
@@ -85,7 +85,7 @@ func (c *Core) prove(t *trial, against *backend, urgent bool) bool {
 // seekWitness orders a quorum read through a backend on another machine. A
 // /readyz that passes would not do, as it may come from a cache. An urgent read
 // does not wait for a turn, and goes through two backends in case one is bad.
-func (c *Core) seekWitness(against *backend, urgent bool) {
+func (c *poolCore) seekWitness(against *backend, urgent bool) {
 	candidates := c.where(func(b *backend) bool {
 		return b.passing() && b.tier() <= tierRecovering && (against == nil || !sameMachine(b, against))
 	})
@@ -116,7 +116,7 @@ func (c *Core) seekWitness(against *backend, urgent bool) {
 }
 
 // read takes the result of a quorum read.
-func (c *Core) read(b *backend, e model.Probed) {
+func (c *poolCore) read(b *backend, e model.Probed) {
 	b.readPassed = e.Result == model.Passed
 	if c.isLocal(b) {
 		c.author.readLocally(e, c.now)
@@ -137,7 +137,7 @@ func (c *Core) read(b *backend, e model.Probed) {
 	}
 }
 
-func (c *Core) sawQuorum(witness *backend, e model.Probed) {
+func (c *poolCore) sawQuorum(witness *backend, e model.Probed) {
 	s := &c.shared
 	s.lastQuorum = c.now
 	if s.since != 0 {

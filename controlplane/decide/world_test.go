@@ -22,11 +22,14 @@ type world struct {
 	trace  func(format string, args ...any)
 
 	servers []*server
+	others  []*server // behind extra VIPs
 	nodes   []*node
 	size    int // of the cluster, as the API tells it
 
 	listed         []*server // the EndpointSlice
+	endpoints      []*server // and another Service's
 	leases         map[string]model.Report
+	wasDrained     map[netip.Addr]bool
 	noQuorumUntil  model.Instant
 	credentialsBad bool
 	loss           float64       // of dials
@@ -58,7 +61,8 @@ type server struct {
 	address  netip.AddrPort
 	hasNode  bool
 	drain    string
-	external bool // its apiserver has other etcd members too
+	host     string // for a pod: its Node
+	external bool   // its apiserver has other etcd members too
 
 	fault      fault
 	changed    model.Instant // when the fault began or ended
@@ -67,12 +71,14 @@ type server struct {
 	swampedTil model.Instant // its accept queue is full, and it serves those that it has
 }
 
+const apiserverPort = 6443
+
 var service = netip.MustParseAddrPort("198.51.100.1:443")
 
 func newWorld(t *testing.T, seed uint64) *world {
 	return &world{
 		t: t, random: rand.New(rand.NewPCG(seed, 1)), now: model.Instant(time.Hour), size: 10,
-		trace: func(string, ...any) {}, leases: map[string]model.Report{}, requests: map[int]int{},
+		trace: func(string, ...any) {}, leases: map[string]model.Report{}, requests: map[int]int{}, wasDrained: map[netip.Addr]bool{},
 	}
 }
 
@@ -91,8 +97,10 @@ func (w *world) join(name string) *server {
 }
 
 func (w *world) server(address netip.AddrPort) *server {
-	if i := slices.IndexFunc(w.servers, func(s *server) bool { return s.address == address }); i >= 0 {
-		return w.servers[i]
+	for _, s := range slices.Concat(w.servers, w.others) {
+		if s.address == address {
+			return s
+		}
 	}
 	return &server{name: address.String(), fault: unplugged}
 }
@@ -146,6 +154,11 @@ func (w *world) swamp(s *server, d time.Duration) {
 			n.hint(at, s, model.Retransmitted)
 		}
 	}
+}
+
+func (w *world) drain(s *server) {
+	s.drain, w.wasDrained[s.address.Addr()] = model.DrainAnnotation, true
+	w.announce()
 }
 
 // announce tells every watch that some object has changed.

@@ -49,10 +49,12 @@ const (
 	SourceHeartbeat Source = "heartbeat" // the agent on that machine
 	SourceSeed      Source = "seed"      // the config file or the kubeconfig
 	SourceState     Source = "state"     // it served before
+	SourceAPIServer Source = "apiserver" // for another port: an apiserver is on that machine
 )
 
-// Backend is what the core concludes about one apiserver address.
+// Backend is what the core concludes about one address in one pool.
 type Backend struct {
+	Pool    Pool
 	Address netip.AddrPort
 	Node    string // empty where unknown
 	State   State
@@ -76,6 +78,7 @@ const (
 type Route struct {
 	VIP  netip.AddrPort
 	Kind VIPKind
+	Pool int              // the kernel's number for it; zero for the apiservers
 	Node []netip.AddrPort // for the node's own network namespace
 	Pods []netip.AddrPort // for every other one
 }

@@ -16,11 +16,14 @@ type Configured struct{ Settings Settings }
 
 // Nominated is the whole of what one source names at present.
 type Nominated struct {
+	Pool     Pool
 	Source   Source
 	Backends []netip.AddrPort
+	Nodes    map[netip.AddrPort]string // where they run, for a Service's
 }
 
-// Machines is the whole of what one source knows of control-plane Nodes.
+// Machines is the whole of what one source knows of control-plane Nodes. Where two
+// have one address, it is the later one's.
 type Machines struct {
 	Source Source
 	Nodes  []Machine
@@ -39,6 +42,10 @@ type ServiceFound struct{ Addresses []netip.AddrPort }
 // Counted gives the size of the cluster, which sets each agent's share of the
 // request budget.
 type Counted struct{ Nodes int }
+
+// Forget is the operator's order to drop a backend before its time. With no port,
+// it is for all at that address.
+type Forget struct{ Backend netip.AddrPort }
 
 // Sign is a kind of trouble that a socket can show.
 type Sign string
@@ -74,5 +81,6 @@ func (Nominated) event()    {}
 func (Machines) event()     {}
 func (ServiceFound) event() {}
 func (Counted) event()      {}
+func (Forget) event()       {}
 func (Hinted) event()       {}
 func (Probed) event()       {}

@@ -1,26 +1,35 @@
 package model
 
-import "net/netip"
+import (
+	"net/netip"
+	"time"
+)
 
 // Force says how an eviction came about.
 type Force string
 
 // The forces.
 const (
-	Hard Force = "hard" // the backend cannot answer again: at once
-	Soft Force = "soft" // it might: jittered, rationed, and paused after a shared failure
+	Hard  Force = "hard"  // the backend cannot answer again: at once
+	Soft  Force = "soft"  // it might: jittered, rationed, and paused after a shared failure
+	Paced Force = "paced" // it is draining: each socket at a quiet moment
 )
 
 // Eviction orders a reset of every socket that reached a backend through a VIP.
 type Eviction struct {
+	Pool    Pool
 	Backend netip.AddrPort
 	Force   Force
 	Reason  string
 	Witness netip.AddrPort // the backend that worked while this one did not
 	DryRun  bool           // the mode forbids it: record it, and touch nothing
+
+	// A paced one comes to each socket within Spread, and cuts what is left at Deadline.
+	Spread   time.Duration
+	Deadline Instant
 }
 
-// Evicted is the end of an Eviction. Each gets exactly one.
+// Evicted is the end of an Eviction. Each gets exactly one, unless it is called off.
 type Evicted struct {
 	Eviction Eviction
 	Sockets  int

@@ -15,7 +15,9 @@ type Plan struct {
 	Memory    Memory
 	Watches   Watches
 	Heartbeat Heartbeat
-	Backends  []Backend
+	Backends  []Backend  // the apiservers
+	Extras    []Backend  // those of the other pools
+	Paced     []Eviction // under way, until each has ended or is no longer here
 	Warnings  []Warning
 	Wake      Instant // when to send a Tick, if no other event comes first
 
@@ -23,6 +25,7 @@ type Plan struct {
 	Changes   []Change
 	Probes    []Probe
 	Evictions []Eviction
+	Refusal   string // why a Forget was not obeyed
 }
 
 // Watches says how the agent's own watches reach the API.
@@ -36,6 +39,7 @@ type Watches struct {
 
 // Change is a backend's move from one state to another.
 type Change struct {
+	Pool    Pool
 	Backend netip.AddrPort
 	From    State // empty for a new backend
 	To      State // empty for a forgotten one
@@ -45,13 +49,15 @@ type Change struct {
 // Memory is what outlives the agent, and a reboot.
 type Memory struct {
 	Service  []netip.AddrPort
-	Steered  bool // this node has had VIPs, so something on it may depend on them
-	Nodes    int  // zero where unknown
-	Backends []Remembered
+	Steered  bool         // this node has had VIPs, so something on it may depend on them
+	Nodes    int          // zero where unknown
+	Backends []Remembered // the apiservers
+	Extras   []Remembered // those of the other pools
 }
 
 // Remembered is a backend that once served: one of the last-known-good.
 type Remembered struct {
+	Pool       Pool
 	Address    netip.AddrPort
 	Node       string
 	Discovered bool // the cluster itself has named it, and not just a seed
@@ -65,10 +71,11 @@ type Remembered struct {
 // Equal reports whether two memories are the same.
 func (m Memory) Equal(other Memory) bool {
 	return m.Steered == other.Steered && m.Nodes == other.Nodes &&
-		slices.Equal(m.Service, other.Service) && slices.Equal(m.Backends, other.Backends)
+		slices.Equal(m.Service, other.Service) && slices.Equal(m.Backends, other.Backends) && slices.Equal(m.Extras, other.Extras)
 }
 
 // Equal reports whether two routes are the same.
 func (r Route) Equal(other Route) bool {
-	return r.VIP == other.VIP && r.Kind == other.Kind && slices.Equal(r.Node, other.Node) && slices.Equal(r.Pods, other.Pods)
+	return r.VIP == other.VIP && r.Kind == other.Kind && r.Pool == other.Pool &&
+		slices.Equal(r.Node, other.Node) && slices.Equal(r.Pods, other.Pods)
 }

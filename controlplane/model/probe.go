@@ -16,6 +16,7 @@ const (
 	Dial   Check = "dial"   // does a fresh TCP connection get an answer?
 	Readyz Check = "readyz" // does /readyz pass? Its answer may be cached.
 	Quorum Check = "quorum" // does a read succeed that needs etcd's quorum?
+	Loss   Check = "loss"   // do all of many dials get through at the first try?
 
 	// These two ask about the etcd member on this machine, and name no backend.
 	EtcdHealth     Check = "etcd-health"     // does it answer a read that needs the quorum?
@@ -27,10 +28,20 @@ func (c Check) OfEtcd() bool { return c == EtcdHealth || c == EtcdMembership }
 
 // Probe orders one check of one backend.
 type Probe struct {
+	Pool    Pool
 	Backend netip.AddrPort
 	Check   Check
 	Began   Instant
 	Timeout time.Duration
+}
+
+// Asks returns what is really put to the backend. In a pool that is checked by
+// TCP, a dial stands in for every request.
+func (p Probe) Asks() Check {
+	if p.Pool.TCP {
+		return Dial
+	}
+	return p.Check
 }
 
 // Result is how a probe ended.
@@ -46,6 +57,7 @@ const (
 	Failed       Result = "failed"       // an error status, or a broken connection
 	ShuttingDown Result = "shutdown"     // /readyz says so
 	Unauthorized Result = "unauthorized" // 401
+	Lossy        Result = "lossy"        // some dials got through, and some packets did not
 	Absent       Result = "absent"       // a surviving etcd member's list lacks ours
 	Inconclusive Result = "inconclusive" // 429, or a fault of this node's own
 )

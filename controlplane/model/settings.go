@@ -32,7 +32,9 @@ type Settings struct {
 	ServiceScope Scope
 	LoopbackPort uint16           // zero for no loopback VIPs
 	ExtraVIPs    []netip.AddrPort // further addresses for the apiserver
+	PooledVIPs   []PooledVIP      // and for anything else
 	ForgetAfter  time.Duration
+	DrainWindow  time.Duration
 }
 
 // Loopback returns the loopback VIPs.
@@ -51,5 +53,34 @@ func (s Settings) VIPs(service []netip.AddrPort) []netip.AddrPort {
 	if !s.Service {
 		service = nil
 	}
-	return slices.Concat(service, s.Loopback(), s.ExtraVIPs)
+	vips := slices.Concat(service, s.Loopback(), s.ExtraVIPs)
+	for _, vip := range s.PooledVIPs {
+		vips = append(vips, vip.Address)
+	}
+	return vips
+}
+
+// Pools returns those that the extra VIPs lead to, besides the apiservers.
+func (s Settings) Pools() []Pool {
+	var pools []Pool
+	for _, vip := range s.PooledVIPs {
+		if !slices.Contains(pools, vip.Pool) {
+			pools = append(pools, vip.Pool)
+		}
+	}
+	return pools
+}
+
+// ExtraVIPsOf returns the extra VIPs that lead to a pool.
+func (s Settings) ExtraVIPsOf(pool Pool) []netip.AddrPort {
+	if !pool.Extra() {
+		return s.ExtraVIPs
+	}
+	var vips []netip.AddrPort
+	for _, vip := range s.PooledVIPs {
+		if vip.Pool == pool {
+			vips = append(vips, vip.Address)
+		}
+	}
+	return vips
 }

@@ -38,38 +38,53 @@ func (n Node) Report() (status.Report, error) {
 		n.Cgroup, _ = loader.LookForCgroup() // without one, pods' sockets go uncounted
 	}
 	// What follows only adds detail, and is best given as far as it goes.
-	connections, _ := reset.Node{Maps: m, Cgroup: n.Cgroup}.Connections()
+	sockets := reset.Node{Maps: m, Cgroup: n.Cgroup}
+	connections, _ := sockets.Connections()
 	cfg, _ := reload.Stored(n.StateDir)
 	_, memory, _ := state.Open(n.StateDir)
 
-	return status.Report{
-		Mode:     cfg.Settings.Mode,
-		Reason:   "no agent answers, and this is what the kernel holds",
-		VIPs:     status.VIPsOf(routes),
-		Backends: backendsOf(routes, memory, connections),
-	}, nil
+	report := status.Report{
+		Mode:   cfg.Settings.Mode,
+		Reason: "no agent answers, and this is what the kernel holds",
+		VIPs:   status.VIPsOf(routes),
+	}
+	var routed, otherVIPs, apiservers []netip.AddrPort
+	for _, route := range routes {
+		if route.Pool == 0 {
+			routed = append(routed, route.Node...)
+			continue
+		}
+		otherVIPs = append(otherVIPs, route.VIP)
+		for _, b := range backendsOf(route.Node, nil) {
+			b.Connections = connections[reset.Path{VIP: route.VIP, Backend: b.Address}]
+			report.ExtraBackends = append(report.ExtraBackends, status.ExtraBackend{VIP: route.VIP, Backend: b})
+		}
+	}
+	for _, b := range backendsOf(routed, memory.Backends) {
+		b.Connections = connections.Of(reset.Target{Backend: b.Address, Spare: otherVIPs})
+		report.Backends, apiservers = append(report.Backends, b), append(apiservers, b.Address)
+	}
+	direct, _ := sockets.Direct(apiservers)
+	report.Bypassing = status.BypassersOf(direct)
+	return report, nil
 }
 
-func backendsOf(routes []model.Route, memory model.Memory, connections map[netip.AddrPort]int) []status.Backend {
-	var routed []netip.AddrPort
-	for _, route := range routes {
-		routed = append(routed, route.Node...)
-	}
+func backendsOf(routed []netip.AddrPort, remembered []model.Remembered) []status.Backend {
 	all := slices.Clone(routed)
-	for _, r := range memory.Backends {
+	for _, r := range remembered {
 		all = append(all, r.Address)
 	}
 	slices.SortFunc(all, netip.AddrPort.Compare)
 
 	var backends []status.Backend
 	for _, address := range slices.Compact(all) {
-		b := status.Backend{Address: address, State: model.Standby, Reason: "remembered, and not in the map", Connections: connections[address]}
+		b := status.Backend{Address: address, State: model.Standby, Reason: "remembered, and not in the map"}
 		if slices.Contains(routed, address) {
 			b.State, b.Reason = model.Active, "in the map; nothing probes it"
 		}
-		if i := slices.IndexFunc(memory.Backends, func(r model.Remembered) bool { return r.Address == address }); i >= 0 {
-			b.Node, b.Sources = memory.Backends[i].Node, []model.Source{model.SourceState}
-			if memory.Backends[i].Removed && b.State != model.Active {
+		if i := slices.IndexFunc(remembered, func(r model.Remembered) bool { return r.Address == address }); i >= 0 {
+			b.Node, b.Sources = remembered[i].Node, []model.Source{model.SourceState}
+			if remembered[i].Removed && b.State != model.Active {
 				b.State, b.Reason = model.Removed, "its etcd member was removed"
 			}
 		}

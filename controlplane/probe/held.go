@@ -41,19 +41,27 @@ func hold(dialer kube.Dialer, backend netip.AddrPort, send func(model.Event)) *h
 
 // quiet returns how long ago the other end last acknowledged something, or zero
 // if there is no connection.
-func (h *held) quiet() (age time.Duration) {
+func (h *held) quiet() time.Duration {
 	conn := h.latest.Load()
 	if conn == nil {
 		return 0
 	}
+	if info := infoOf(conn); info.State != 0 {
+		return time.Duration(max(info.Last_ack_recv, 1)) * time.Millisecond
+	}
+	return 0
+}
+
+// infoOf returns all zeros for a connection that is closed.
+func infoOf(conn *net.TCPConn) (info unix.TCPInfo) {
 	if raw, err := conn.SyscallConn(); err == nil {
-		_ = raw.Control(func(fd uintptr) { // fails for one that is closed
-			if info, err := unix.GetsockoptTCPInfo(int(fd), unix.IPPROTO_TCP, unix.TCP_INFO); err == nil {
-				age = time.Duration(max(info.Last_ack_recv, 1)) * time.Millisecond
+		_ = raw.Control(func(fd uintptr) {
+			if read, err := unix.GetsockoptTCPInfo(int(fd), unix.IPPROTO_TCP, unix.TCP_INFO); err == nil {
+				info = *read
 			}
 		})
 	}
-	return age
+	return info
 }
 
 // tripwire looks under TLS, as net/http does not tell of a GOAWAY on an idle

@@ -47,12 +47,15 @@ func (p *Prober) Run(ctx context.Context, probe model.Probe) model.Probed {
 	began := time.Now()
 
 	outcome := model.Probed{Probe: probe}
-	if probe.Check == model.Dial {
+	switch probe.Asks() {
+	case model.Dial:
 		outcome.Result, outcome.Detail = p.dial(ctx, probe)
 		if outcome.Result == model.Unanswered {
 			outcome.Quiet = p.heldTo(probe.Backend).quiet()
 		}
-	} else {
+	case model.Loss:
+		outcome.Result = p.sample(ctx, probe.Backend)
+	default:
 		outcome.Result, outcome.Detail = p.get(ctx, probe)
 	}
 	outcome.Took = time.Since(began)

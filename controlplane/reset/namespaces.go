@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"iter"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -38,12 +39,7 @@ func otherNamespaces(cgroup string) ([]*namespace, error) {
 	)
 	byInode := map[uint64]*namespace{}
 
-	// The slash makes the walk follow a path such as /proc/1/root/sys/fs/cgroup.
-	err = filepath.WalkDir(cgroup+"/", func(dir string, entry fs.DirEntry, err error) error {
-		if err != nil || !entry.IsDir() {
-			return nil //nolint:nilerr // cgroups come and go
-		}
-		pids, _ := loader.Processes(dir)
+	for _, pids := range cgroups(cgroup) {
 		for _, pid := range pids {
 			if pid == 0 {
 				hidden = ErrHidden
@@ -58,9 +54,24 @@ func otherNamespaces(cgroup string) ([]*namespace, error) {
 			}
 			byInode[inode].pids = append(byInode[inode].pids, pid)
 		}
-		return nil
-	})
-	return found, errors.Join(err, hidden)
+	}
+	return found, hidden
+}
+
+// cgroups yields a cgroup and all below it, each with its processes.
+func cgroups(top string) iter.Seq2[string, []int] {
+	return func(yield func(string, []int) bool) {
+		// The slash makes the walk follow a path such as /proc/1/root/sys/fs/cgroup.
+		_ = filepath.WalkDir(top+"/", func(dir string, entry fs.DirEntry, err error) error {
+			if err != nil || !entry.IsDir() {
+				return nil //nolint:nilerr // cgroups come and go
+			}
+			if pids, _ := loader.Processes(dir); !yield(dir, pids) {
+				return fs.SkipAll
+			}
+			return nil
+		})
+	}
 }
 
 func namespacePath(pid int) string { return fmt.Sprintf("/proc/%d/ns/net", pid) }

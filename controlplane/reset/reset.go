@@ -38,6 +38,7 @@ type Method string
 // The methods.
 const (
 	ByReset   Method = "reset"
+	WhenQuiet Method = "quiet" // reset, at a moment with no request outstanding
 	Destroyed Method = "destroyed"
 	// An MPTCP client hangs when its only subflow is reset, so that is left alone.
 	SkippedMultipath Method = "skipped_mptcp"
@@ -51,19 +52,28 @@ type Cut struct {
 	Method  Method
 }
 
-// Reset cuts every connection that reached the backend through a VIP, and no
-// other. With an error it still returns what it did.
-func (n Node) Reset(backend netip.AddrPort) ([]Cut, error) {
+// Target is the connections that reached a backend through a VIP.
+type Target struct {
+	Backend netip.AddrPort
+	Spare   []netip.AddrPort // but for these VIPs: another pool may have the same backend
+}
+
+func (t Target) has(s *socket) bool {
+	return s.remote == t.Backend && !slices.Contains(t.Spare, s.tag.VIP)
+}
+
+// Reset cuts those connections, and no other. With an error it still returns what it did.
+func (n Node) Reset(target Target) ([]Cut, error) {
 	var (
 		mu   sync.Mutex // guards cuts
 		cuts []Cut
 	)
 	var filter io.Closer
 	hush := sync.OnceFunc(func() {
-		filter, _ = loader.Hush(n.Maps, n.Cgroup, backend) // without it, the rounds may still succeed
+		filter, _ = loader.Hush(n.Maps, n.Cgroup, target.Backend) // without it, the rounds may still succeed
 	})
 	err := n.everywhere(func() error {
-		s := sweep{maps: n.Maps, backend: backend, hush: hush, cuts: map[[2]uint32]Cut{}}
+		s := sweep{maps: n.Maps, target: target, hush: hush, cuts: map[[2]uint32]Cut{}}
 		err := s.run()
 		mu.Lock()
 		defer mu.Unlock()
@@ -80,10 +90,10 @@ func (n Node) Reset(backend netip.AddrPort) ([]Cut, error) {
 
 // sweep is an eviction's work in the calling thread's namespace.
 type sweep struct {
-	maps    *maps.Maps
-	backend netip.AddrPort
-	hush    func()
-	cuts    map[[2]uint32]Cut // by socket cookie
+	maps   *maps.Maps
+	target Target
+	hush   func()
+	cuts   map[[2]uint32]Cut // by socket cookie
 }
 
 func (s *sweep) run() error {
@@ -91,7 +101,7 @@ func (s *sweep) run() error {
 	if err != nil || len(left) == 0 {
 		return err
 	}
-	wire, err := openWire(s.backend.Addr())
+	wire, err := openWire(s.target.Backend.Addr())
 	if err != nil {
 		return errors.Join(err, s.destroy(left))
 	}
@@ -121,7 +131,7 @@ func (s *sweep) run() error {
 func (s *sweep) look() ([]socket, error) {
 	sockets, err := taggedSockets(s.maps)
 	return slices.DeleteFunc(sockets, func(socket socket) bool {
-		if socket.remote != s.backend {
+		if !s.target.has(&socket) {
 			return true
 		}
 		if socket.tag.Multipath {

@@ -19,6 +19,7 @@ import (
 const (
 	diagInfo            = 2  // INET_DIAG_INFO
 	diagStorages        = 20 // INET_DIAG_SK_BPF_STORAGES
+	diagCgroup          = 21 // INET_DIAG_CGROUP_ID
 	diagRequestStorages = 2  // INET_DIAG_REQ_SK_BPF_STORAGES
 	storageRequestMap   = 1  // SK_DIAG_BPF_STORAGE_REQ_MAP_FD
 	storageValue        = 3  // SK_DIAG_BPF_STORAGE_MAP_VALUE
@@ -43,33 +44,44 @@ type diagRequest struct {
 type diagMessage struct {
 	Family, State, _, _ uint8
 	ID                  diagID
-	_                   [5]uint32
+	_                   [4]uint32
+	Inode               uint32
 }
 
 // liveStates are those in which a process may be waiting on the other end.
 const liveStates = 1<<unix.BPF_TCP_SYN_SENT | 1<<unix.BPF_TCP_ESTABLISHED | 1<<unix.BPF_TCP_CLOSE_WAIT
 
-// socket is a TCP socket that came through a VIP.
+// socket is a TCP socket.
 type socket struct {
 	diagMessage
 	local, remote netip.AddrPort
+	cgroup        uint64 // in which it was made
+	known         bool   // to the hooks: it came through a VIP, or is the agent's
+	steered       bool   // it came through a VIP, and has a tag
 	tag           maps.Tag
 	info          unix.TCPInfo
 }
 
-// taggedSockets lists those in the calling thread's network namespace.
+// taggedSockets lists those that came through a VIP.
 func taggedSockets(m *maps.Maps) ([]socket, error) {
+	return listSockets(m, func(s *socket) bool { return s.steered })
+}
+
+// listSockets lists live ones in the calling thread's network namespace. With no maps, none is known.
+func listSockets(m *maps.Maps, match func(*socket) bool) ([]socket, error) {
 	var sockets []socket
 	for _, family := range []uint8{unix.AF_INET, unix.AF_INET6} {
 		request := newRequest(nl.SOCK_DIAG_BY_FAMILY, unix.NLM_F_DUMP, diagRequest{
 			Family: family, Protocol: unix.IPPROTO_TCP, Extensions: 1 << (diagInfo - 1), States: liveStates,
 		})
-		storages := nl.NewRtAttr(diagRequestStorages|unix.NLA_F_NESTED, nil)
-		storages.AddRtAttr(storageRequestMap, nl.Uint32Attr(uint32(m.TagsFD())))
-		request.AddRawData(storages.Serialize())
+		if m != nil {
+			storages := nl.NewRtAttr(diagRequestStorages|unix.NLA_F_NESTED, nil)
+			storages.AddRtAttr(storageRequestMap, nl.Uint32Attr(uint32(m.TagsFD())))
+			request.AddRawData(storages.Serialize())
+		}
 
 		err := request.ExecuteIter(unix.NETLINK_SOCK_DIAG, 0, func(message []byte) bool {
-			if s, ok := parseSocket(message); ok {
+			if s := parseSocket(message); match(&s) {
 				sockets = append(sockets, s)
 			}
 			return true
@@ -88,29 +100,30 @@ func newRequest(kind, flags int, body diagRequest) *nl.NetlinkRequest {
 	return request
 }
 
-func parseSocket(message []byte) (s socket, tagged bool) {
+func parseSocket(message []byte) (s socket) {
 	size, err := binary.Decode(message, binary.NativeEndian, &s.diagMessage)
 	if err != nil {
-		return s, false
+		return s
 	}
 	s.local = s.endpoint(s.ID.Local, s.ID.LocalPort)
 	s.remote = s.endpoint(s.ID.Remote, s.ID.RemotePort)
 	for storages := range attributes(message[size:], diagStorages) {
 		for storage := range attributes(storages, 1) {
 			for value := range attributes(storage, storageValue) {
-				s.tag, tagged = maps.DecodeTag(value)
+				s.known = true
+				s.tag, s.steered = maps.DecodeTag(value)
 			}
 		}
 	}
-	if !tagged {
-		return s, false
+	for id := range attributes(message[size:], diagCgroup) {
+		_, _ = binary.Decode(id, binary.NativeEndian, &s.cgroup) // it is only a hint
 	}
 	for info := range attributes(message[size:], diagInfo) {
 		// The kernel's struct grows from release to release, and has padding that
 		// package binary would not skip.
 		copy(unsafe.Slice((*byte)(unsafe.Pointer(&s.info)), unix.SizeofTCPInfo), info)
 	}
-	return s, true
+	return s
 }
 
 func (m *diagMessage) endpoint(ip [16]byte, port [2]byte) netip.AddrPort {

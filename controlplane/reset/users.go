@@ -22,11 +22,26 @@ type User struct {
 
 func (u User) String() string { return fmt.Sprintf("%s[%d]", u.Command, u.PID) }
 
-// Connections counts the sockets to each backend. With an error it still
-// returns those that it could count.
-func (n Node) Connections() (map[netip.AddrPort]int, error) {
-	counts := map[netip.AddrPort]int{}
-	return counts, n.eachSocket(func(s *socket) { counts[s.remote]++ })
+// Path is the way that a connection took.
+type Path struct{ VIP, Backend netip.AddrPort }
+
+// Counts is how many sockets took each way.
+type Counts map[Path]int
+
+// Of returns how many a target has.
+func (c Counts) Of(target Target) (sockets int) {
+	for path, n := range c {
+		if path.Backend == target.Backend && !slices.Contains(target.Spare, path.VIP) {
+			sockets += n
+		}
+	}
+	return sockets
+}
+
+// Connections counts the sockets. With an error it still returns those that it could count.
+func (n Node) Connections() (Counts, error) {
+	counts := Counts{}
+	return counts, n.eachSocket(func(s *socket) { counts[Path{s.tag.VIP, s.remote}]++ })
 }
 
 // Users returns the processes that are connected through the VIPs that match.
@@ -68,7 +83,7 @@ func Listens(address netip.AddrPort) (bool, error) {
 			Family: family, Protocol: unix.IPPROTO_TCP, States: 1 << unix.BPF_TCP_LISTEN,
 		})
 		err = errors.Join(err, request.ExecuteIter(unix.NETLINK_SOCK_DIAG, 0, func(message []byte) bool {
-			s, _ := parseSocket(message)
+			s := parseSocket(message)
 			// A listener on :: takes IPv4 too, unless it has asked not to.
 			wildcard := s.local.Addr().IsUnspecified() && (family == unix.AF_INET6 || address.Addr().Is4())
 			listens = listens || s.local == address || wildcard && s.local.Port() == address.Port()

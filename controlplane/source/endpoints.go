@@ -41,11 +41,7 @@ func (c Cluster) endpoints(ctx context.Context) {
 	defer fallBack(false)
 
 	report := Reporter(c.Warn, "source-endpointslice", "the kubernetes EndpointSlice")
-	selection := kube.Selection{
-		Path:   "/apis/discovery.k8s.io/v1/namespaces/default/endpointslices",
-		Labels: discoveryv1.LabelServiceName + "=kubernetes",
-	}
-	kube.Follow(ctx, c.Lane, selection, func(u kube.Update[*discoveryv1.EndpointSlice]) {
+	kube.Follow(ctx, c.Lane, slicesOf("default", "kubernetes"), func(u kube.Update[*discoveryv1.EndpointSlice]) {
 		if fallBack(len(u.All) == 0); len(u.All) > 0 {
 			c.Send(model.Nominated{Source: model.SourceEndpoints, Backends: sliceAddresses(u.All)})
 		}
@@ -54,6 +50,13 @@ func (c Cluster) endpoints(ctx context.Context) {
 			fallBack(true)
 		}
 	})
+}
+
+func slicesOf(namespace, service string) kube.Selection {
+	return kube.Selection{
+		Path:   "/apis/discovery.k8s.io/v1/namespaces/" + namespace + "/endpointslices",
+		Labels: discoveryv1.LabelServiceName + "=" + service,
+	}
 }
 
 func (c Cluster) legacyEndpoints(ctx context.Context) {

@@ -5,7 +5,6 @@ import (
 	"math/rand/v2"
 	"net/netip"
 	"slices"
-	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -24,19 +23,13 @@ const (
 	recountRetry = 5 * time.Second
 )
 
-// drainAnnotations take a machine out of service when set to "true".
-var drainAnnotations = []string{
-	"apivip.io/drain",
-	"node.cluster.x-k8s.io/apivip-drain",
-	"etcd.k3s.cattle.io/remove",
-	"etcd.rke2.cattle.io/remove",
-}
-
 func (c Cluster) nodes(ctx context.Context) {
 	selection := kube.Selection{Path: nodesPath, Labels: controlPlaneLabel}
 	kube.Follow(ctx, c.Lane, selection, func(u kube.Update[*corev1.Node]) {
 		event := model.Machines{Source: model.SourceNode}
-		for _, node := range u.All {
+		// The Node of a machine that is gone may linger, while a new one has its address.
+		oldestFirst := func(a, b *corev1.Node) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) }
+		for _, node := range slices.SortedStableFunc(slices.Values(u.All), oldestFirst) {
 			event.Nodes = append(event.Nodes, machineOf(node))
 		}
 		c.Send(event)
@@ -44,7 +37,7 @@ func (c Cluster) nodes(ctx context.Context) {
 }
 
 func machineOf(node *corev1.Node) model.Machine {
-	machine := model.Machine{Name: node.Name, Addresses: addressesOf(node, corev1.NodeInternalIP)}
+	machine := model.Machine{Name: node.Name, Addresses: addressesOf(node, corev1.NodeInternalIP), Drain: model.DrainedBy(node.Annotations)}
 
 	// An external address may be the advertised one, but it brings no new family
 	// with it: other nodes are unlikely to have a route for that.
@@ -52,12 +45,6 @@ func machineOf(node *corev1.Node) model.Machine {
 	for _, ip := range addressesOf(node, corev1.NodeExternalIP) {
 		if len(internal) == 0 || slices.ContainsFunc(internal, func(other netip.Addr) bool { return other.Is4() == ip.Is4() }) {
 			machine.Addresses = append(machine.Addresses, ip)
-		}
-	}
-
-	for _, annotation := range slices.Backward(drainAnnotations) {
-		if strings.EqualFold(node.Annotations[annotation], "true") {
-			machine.Drain = annotation
 		}
 	}
 	return machine

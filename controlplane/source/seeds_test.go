@@ -38,7 +38,7 @@ func (s *sowing) run(ctx context.Context, seeds ...config.Seed) {
 		Send: func(e model.Event) {
 			s.mu.Lock()
 			defer s.mu.Unlock()
-			s.nominated = append(s.nominated, fmt.Sprint(e))
+			s.nominated = append(s.nominated, describe(e))
 		},
 		Warn: func(_ string, err error, _ string) {
 			s.mu.Lock()

@@ -44,7 +44,7 @@ func listen(t *testing.T, source func(Cluster, context.Context), answers api) he
 	h := heard{t, make(chan string, 100), make(chan string, 100)}
 	cluster := Cluster{
 		Lane: kube.NewLane(ca.Dialer()),
-		Send: func(e model.Event) { h.events <- fmt.Sprintf("%T%v", e, e) },
+		Send: func(e model.Event) { h.events <- fmt.Sprintf("%T%s", e, describe(e)) },
 		Warn: func(code string, err error, remedy string) {
 			if err != nil {
 				h.warnings <- fmt.Sprintf("%s: %v; %s", code, err, remedy)
@@ -63,6 +63,14 @@ func (h heard) expect(events ...string) {
 			h.t.Fatalf("got  %s\nwant model.%s", got, want)
 		}
 	}
+}
+
+// describe leaves out what only a Service's nominations have.
+func describe(e model.Event) string {
+	if n, ok := e.(model.Nominated); ok && !n.Pool.Extra() {
+		return fmt.Sprintf("{%s %v}", n.Source, n.Backends)
+	}
+	return fmt.Sprint(e)
 }
 
 func failure(code int) http.HandlerFunc {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"slices"
 	"time"
 
 	"github.com/apivip/apivip/controlplane/model"
@@ -22,9 +23,17 @@ type document struct {
 	Steered  bool             `json:"steered,omitempty"`
 	Nodes    int              `json:"nodes,omitempty"`
 	Backends []backend        `json:"backends"`
+	Extras   []backend        `json:"extraBackends,omitempty"`
+}
+
+type pool struct {
+	Service string `json:"service,omitempty"`
+	Port    uint16 `json:"port"`
+	TCP     bool   `json:"tcp,omitempty"`
 }
 
 type backend struct {
+	Pool          pool           `json:"pool,omitzero"`
 	Address       netip.AddrPort `json:"address"`
 	Node          string         `json:"node,omitempty"`
 	Discovered    bool           `json:"discovered,omitempty"`
@@ -36,15 +45,21 @@ type backend struct {
 }
 
 func encode(memory model.Memory) ([]byte, error) {
-	doc := document{Version: Version, Service: memory.Service, Steered: memory.Steered, Nodes: memory.Nodes}
-	for _, r := range memory.Backends {
-		doc.Backends = append(doc.Backends, backend{
-			Address: r.Address, Node: r.Node, Discovered: r.Discovered, Listed: r.Listed,
+	content, err := json.MarshalIndent(document{
+		Version: Version, Service: memory.Service, Steered: memory.Steered, Nodes: memory.Nodes,
+		Backends: encodeBackends(memory.Backends), Extras: encodeBackends(memory.Extras),
+	}, "", "  ")
+	return append(content, '\n'), err
+}
+
+func encodeBackends(remembered []model.Remembered) (backends []backend) {
+	for _, r := range remembered {
+		backends = append(backends, backend{
+			Pool: pool(r.Pool), Address: r.Address, Node: r.Node, Discovered: r.Discovered, Listed: r.Listed,
 			Foreign: r.Foreign, Removed: r.Removed, Drain: r.Drain, AbsentSeconds: uint32(r.AbsentFor / time.Second),
 		})
 	}
-	content, err := json.MarshalIndent(doc, "", "  ")
-	return append(content, '\n'), err
+	return backends
 }
 
 func decode(content []byte) (model.Memory, error) {
@@ -67,14 +82,20 @@ func decode(content []byte) (model.Memory, error) {
 		return model.Memory{}, fmt.Errorf("it is damaged: %w", err)
 	}
 
-	memory := model.Memory{Service: doc.Service, Steered: doc.Steered, Nodes: doc.Nodes}
-	for _, b := range doc.Backends {
-		memory.Backends = append(memory.Backends, model.Remembered{
-			Address: b.Address, Node: b.Node, Discovered: b.Discovered, Listed: b.Listed,
+	return model.Memory{
+		Service: doc.Service, Steered: doc.Steered, Nodes: doc.Nodes,
+		Backends: decodeBackends(doc.Backends), Extras: decodeBackends(doc.Extras),
+	}, nil
+}
+
+func decodeBackends(backends []backend) (remembered []model.Remembered) {
+	for _, b := range backends {
+		remembered = append(remembered, model.Remembered{
+			Pool: model.Pool(b.Pool), Address: b.Address, Node: b.Node, Discovered: b.Discovered, Listed: b.Listed,
 			Foreign: b.Foreign, Removed: b.Removed, Drain: b.Drain, AbsentFor: time.Duration(b.AbsentSeconds) * time.Second,
 		})
 	}
-	return memory, nil
+	return remembered
 }
 
 func (doc *document) check() error {
@@ -84,8 +105,11 @@ func (doc *document) check() error {
 	if doc.Nodes < 0 || doc.Nodes > 1e6 || len(doc.Service) > 2 {
 		return fmt.Errorf("no cluster has %d Nodes and %d Service addresses", doc.Nodes, len(doc.Service))
 	}
+	if slices.ContainsFunc(doc.Extras, func(b backend) bool { return b.Pool.Port == 0 }) {
+		return errors.New("an extra backend has no pool")
+	}
 	addresses := append([]netip.AddrPort(nil), doc.Service...)
-	for _, b := range doc.Backends {
+	for _, b := range slices.Concat(doc.Backends, doc.Extras) {
 		addresses = append(addresses, b.Address)
 	}
 	for _, a := range addresses {

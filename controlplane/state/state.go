@@ -29,6 +29,7 @@ const (
 const (
 	ConfigFile = "config.last-good.yaml"
 	ModeFile   = "mode" // written by the operator
+	SocketFile = "control.sock"
 )
 
 // Store is a state directory. It is not safe for concurrent use.
@@ -105,7 +106,7 @@ func (s *Store) Save(memory model.Memory) error {
 // empties it.
 func Remove(dir string) error {
 	var errs []error
-	for _, name := range []string{currentFile, previousFile, newerFile, ConfigFile, ModeFile} {
+	for _, name := range []string{currentFile, previousFile, newerFile, ConfigFile, ModeFile, SocketFile} {
 		path := filepath.Join(dir, name)
 		for _, p := range []string{path, disk.Draft(path)} {
 			if err := os.Remove(p); !errors.Is(err, fs.ErrNotExist) {

@@ -26,6 +26,9 @@ var (
 			{Address: at("[2001:db8::12]:6443"), Node: "cp-2", Discovered: true, Removed: true, Drain: "apivip.io/drain", AbsentFor: time.Hour},
 			{Address: at("192.0.2.13:6443"), Foreign: true},
 		},
+		Extras: []model.Remembered{
+			{Pool: model.Pool{Service: "kube-system/konnectivity", Port: 8132, TCP: true}, Address: at("192.0.2.11:8132"), Discovered: true},
+		},
 	}
 	later = model.Memory{Backends: []model.Remembered{{Address: at("192.0.2.21:6443")}}}
 )

@@ -48,7 +48,7 @@ func Record(began time.Time, order model.Eviction, cuts []reset.Cut, err error) 
 	}
 	sockets := map[Process]int{}
 	for _, cut := range cuts {
-		if cut.Method == reset.ByReset || cut.Method == reset.Destroyed {
+		if cut.Method == reset.ByReset || cut.Method == reset.WhenQuiet || cut.Method == reset.Destroyed {
 			e.Sockets++
 			sockets[Process{PID: cut.PID, Command: cut.Command}]++
 		}

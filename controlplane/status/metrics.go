@@ -13,18 +13,21 @@ import (
 	"github.com/apivip/apivip/maps"
 )
 
-// Metric names are a promise to users' alerts, and docs/metrics.md lists them.
+// Metric names are a promise to users' alerts, and docs/monitoring.md lists them.
 // No label holds free text from the cluster.
 var (
-	infoDesc        = describe("info", "The agent's version and mode; always 1.", "version", "mode")
-	readyDesc       = describe("ready", "Whether a dial through each VIP is translated.")
-	warningDesc     = describe("warning", "1 for each warning that stands.", "code")
-	stateDesc       = describe("backend_state", "1 for the state that a backend is in, 0 for the others.", "backend", "state")
-	connectionsDesc = describe("backend_connections", "Sockets that reached a backend through a VIP.", "backend")
-	vipDesc         = describe("vip_backends", "Backends that a VIP leads to.", "vip", "scope")
-	dialsDesc       = describe("dials_total", "TCP dials, by what the connect hook did.", "outcome")
-	endingsDesc     = describe("steered_dials_total", "Dials through a VIP, by how they ended.", "result")
-	lostDesc        = describe("kernel_events_lost_total", "Hints for which the kernel's buffer had no room.")
+	infoDesc             = describe("info", "The agent's version and mode; always 1.", "version", "mode")
+	readyDesc            = describe("ready", "Whether a dial through each VIP is translated.")
+	warningDesc          = describe("warning", "1 for each warning that stands.", "code")
+	stateDesc            = describe("backend_state", "1 for the state that a backend is in, 0 for the others.", "backend", "state")
+	connectionsDesc      = describe("backend_connections", "Sockets that reached a backend through a VIP.", "backend")
+	extraStateDesc       = describe("extra_backend_state", "1 for the state that an extra VIP's backend is in, 0 for the others.", "vip", "backend", "state")
+	extraConnectionsDesc = describe("extra_backend_connections", "Sockets that reached a backend through an extra VIP.", "vip", "backend")
+	bypassingDesc        = describe("bypassing_connections", "Sockets that are connected straight to an apiserver on another machine.", "command")
+	vipDesc              = describe("vip_backends", "Backends that a VIP leads to.", "vip", "scope")
+	dialsDesc            = describe("dials_total", "TCP dials, by what the connect hook did.", "outcome")
+	endingsDesc          = describe("steered_dials_total", "Dials through a VIP, by how they ended.", "result")
+	lostDesc             = describe("kernel_events_lost_total", "Hints for which the kernel's buffer had no room.")
 )
 
 func describe(name, help string, labels ...string) *prometheus.Desc {
@@ -48,11 +51,11 @@ func NewMetrics(report func() Report, counts func() (maps.Counts, error)) *Metri
 	m.evictions = m.counter("evictions_total", "Evictions, those that the mode made dry runs included.", "force", "dry_run")
 	m.sockets = m.counter("evicted_sockets_total", "Sockets that an eviction came to, by what it did.", "method")
 	// A series must be there at zero for its first rise to show.
-	for _, force := range []model.Force{model.Hard, model.Soft} {
+	for _, force := range []model.Force{model.Hard, model.Soft, model.Paced} {
 		m.evictions.WithLabelValues(string(force), "false")
 		m.evictions.WithLabelValues(string(force), "true")
 	}
-	for _, method := range []reset.Method{reset.ByReset, reset.Destroyed, reset.SkippedMultipath, reset.Survived} {
+	for _, method := range []reset.Method{reset.ByReset, reset.WhenQuiet, reset.Destroyed, reset.SkippedMultipath, reset.Survived} {
 		m.sockets.WithLabelValues(string(method))
 	}
 	for _, state := range model.States() {
@@ -78,7 +81,7 @@ func (m *Metrics) Handler() http.Handler {
 
 // Probed counts a probe.
 func (m *Metrics) Probed(e model.Probed) {
-	m.probes.WithLabelValues(string(e.Probe.Check), string(e.Result)).Inc()
+	m.probes.WithLabelValues(string(e.Probe.Asks()), string(e.Result)).Inc()
 }
 
 // Changed counts a change of state.
@@ -123,6 +126,15 @@ func (s scraper) Collect(out chan<- prometheus.Metric) {
 			gauge(stateDesc, oneIf(b.State == state), b.Address.String(), string(state))
 		}
 	}
+	for _, b := range report.ExtraBackends {
+		gauge(extraConnectionsDesc, b.Connections, b.VIP.String(), b.Address.String())
+		for _, state := range model.States() {
+			gauge(extraStateDesc, oneIf(b.State == state), b.VIP.String(), b.Address.String(), string(state))
+		}
+	}
+	for command, sockets := range byCommand(report.Bypassing) {
+		gauge(bypassingDesc, sockets, command)
+	}
 	for _, vip := range report.VIPs {
 		gauge(vipDesc, len(vip.Backends), vip.Address.String(), "node")
 		gauge(vipDesc, len(vip.PodBackends), vip.Address.String(), "pods")
@@ -140,6 +152,19 @@ func (s scraper) Collect(out chan<- prometheus.Metric) {
 		counter(endingsDesc, n, string(ending))
 	}
 	counter(lostDesc, counts.EventsLost)
+}
+
+// byCommand bounds the number of series, as any process may choose any name.
+func byCommand(bypassers []Bypasser) map[string]int {
+	sockets := map[string]int{}
+	for _, b := range bypassers {
+		command := Printable(b.Command)
+		if sockets[command] == 0 && len(sockets) >= maxProcesses {
+			command = "others"
+		}
+		sockets[command] += b.Sockets
+	}
+	return sockets
 }
 
 func oneIf(condition bool) int {

@@ -12,20 +12,23 @@ import (
 	"time"
 
 	"github.com/apivip/apivip/controlplane/model"
+	"github.com/apivip/apivip/controlplane/reset"
 )
 
 // Report is the document behind /status and `apivip status -o json`. Its
 // fields are a promise to users' programs: add to them, and change none.
 type Report struct {
-	Version   string          `json:"version"`
-	Node      string          `json:"node"`
-	Mode      model.Mode      `json:"mode"`
-	Ready     bool            `json:"ready"`
-	Reason    string          `json:"reason,omitempty"` // why it is not ready
-	VIPs      []VIP           `json:"vips"`
-	Backends  []Backend       `json:"backends"`
-	Evictions []Eviction      `json:"evictions"` // the latest, oldest first
-	Warnings  []model.Warning `json:"warnings"`
+	Version       string          `json:"version"`
+	Node          string          `json:"node"`
+	Mode          model.Mode      `json:"mode"`
+	Ready         bool            `json:"ready"`
+	Reason        string          `json:"reason,omitempty"` // why it is not ready
+	VIPs          []VIP           `json:"vips"`
+	Backends      []Backend       `json:"backends"`
+	ExtraBackends []ExtraBackend  `json:"extraBackends"`
+	Bypassing     []Bypasser      `json:"bypassing"`
+	Evictions     []Eviction      `json:"evictions"` // the latest, oldest first
+	Warnings      []model.Warning `json:"warnings"`
 }
 
 // VIP is a virtual address and where it leads at present.
@@ -47,6 +50,28 @@ type Backend struct {
 	Connections int            `json:"connections"` // sockets that reached it through a VIP
 }
 
+// ExtraBackend is a backend of an extra VIP that does not lead to the apiserver.
+type ExtraBackend struct {
+	VIP netip.AddrPort `json:"vip"`
+	Backend
+}
+
+// Bypasser is a process that is connected straight to an apiserver on another machine.
+type Bypasser struct {
+	PID     int            `json:"pid"`
+	Command string         `json:"command"`
+	Backend netip.AddrPort `json:"backend"`
+	Sockets int            `json:"sockets"`
+}
+
+// BypassersOf describes direct connections.
+func BypassersOf(direct []reset.Direct) (bypassers []Bypasser) {
+	for _, d := range direct {
+		bypassers = append(bypassers, Bypasser(d))
+	}
+	return bypassers
+}
+
 // VIPsOf describes routes.
 func VIPsOf(routes []model.Route) []VIP {
 	var vips []VIP
@@ -64,6 +89,10 @@ func (r Report) WriteJSON(w io.Writer, indent string) error {
 	}
 	for i := range r.Backends {
 		r.Backends[i].Sources = list(r.Backends[i].Sources)
+	}
+	r.ExtraBackends, r.Bypassing = list(r.ExtraBackends), list(r.Bypassing)
+	for i := range r.ExtraBackends {
+		r.ExtraBackends[i].Sources = list(r.ExtraBackends[i].Sources)
 	}
 	var text strings.Builder
 	encoder := json.NewEncoder(&text)

@@ -44,6 +44,11 @@ func example() Report {
 			},
 			{Address: two, State: model.Down, Reason: "connection refused"},
 		},
+		ExtraBackends: []ExtraBackend{{
+			VIP:     at("127.0.0.1:7345"),
+			Backend: Backend{Address: at("192.0.2.11:9345"), Node: "cp-1", State: model.Active, Reason: "takes connections", Connections: 1},
+		}},
+		Bypassing: []Bypasser{{PID: 900, Command: "kube-proxy", Backend: one, Sockets: 1}, {PID: 901, Command: "\xff\x1b[2J", Backend: one, Sockets: 2}},
 		Evictions: []Eviction{{
 			Time: now.Add(-time.Minute), Backend: two, Force: model.Hard, Reason: "silent", Witness: one,
 			Sockets: 2, Processes: []Process{{PID: 812, Command: "kubelet", Sockets: 2}},

@@ -15,42 +15,83 @@ import (
 
 // WriteTable writes the report for a person, with ages as of now.
 func (r Report) WriteTable(w io.Writer, now time.Time) error {
-	t := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
-	row := func(cells ...string) {
-		for i := range cells {
-			cells[i] = Printable(cells[i])
-		}
-		_, _ = io.WriteString(t, strings.Join(cells, "\t")+"\n") // Flush tells of errors
-	}
-
+	t := table{tabwriter.NewWriter(w, 0, 0, 2, ' ', 0), now}
 	readiness := "ready"
 	if !r.Ready {
 		readiness = "not ready: " + r.Reason
 	}
-	row(fmt.Sprintf("apivip %s on %s, mode %s, %s", r.Version, r.Node, r.Mode, readiness))
+	t.row(fmt.Sprintf("apivip %s on %s, mode %s, %s", r.Version, r.Node, r.Mode, readiness))
 
-	row()
-	row("BACKEND", "NODE", "STATE", "FOR", "CONNS", "SOURCES", "REASON")
+	t.backendHeading("BACKEND")
 	for _, b := range r.Backends {
-		row(b.Address.String(), cmp.Or(b.Node, "-"), string(b.State), age(b.Since, now),
-			strconv.Itoa(b.Connections), join(b.Sources), b.Reason)
+		t.backend(b)
 	}
+	for i, b := range r.ExtraBackends {
+		if i == 0 || b.VIP != r.ExtraBackends[i-1].VIP {
+			t.backendHeading("BEHIND " + b.VIP.String())
+		}
+		t.backend(b.Backend)
+	}
+	t.vips(r.VIPs)
+	t.bypassers(r.Bypassing)
+	t.evictions(r.Evictions)
+	for _, warning := range r.Warnings {
+		t.heading(fmt.Sprintf("Warning (%s): %s", warning.Code, warning.Message))
+		t.row("  Remedy: " + warning.Remedy)
+	}
+	return t.Flush()
+}
 
-	row()
-	row("VIP", "KIND", "FOR THE NODE", "FOR PODS")
-	for _, vip := range r.VIPs {
+type table struct {
+	*tabwriter.Writer
+	now time.Time
+}
+
+func (t table) row(cells ...string) {
+	for i := range cells {
+		cells[i] = Printable(cells[i])
+	}
+	_, _ = io.WriteString(t, strings.Join(cells, "\t")+"\n") // Flush tells of errors
+}
+
+func (t table) heading(cells ...string) {
+	t.row()
+	t.row(cells...)
+}
+
+func (t table) backendHeading(first string) {
+	t.heading(first, "NODE", "STATE", "FOR", "CONNS", "SOURCES", "REASON")
+}
+
+func (t table) backend(b Backend) {
+	t.row(b.Address.String(), cmp.Or(b.Node, "-"), string(b.State), age(b.Since, t.now), strconv.Itoa(b.Connections), join(b.Sources), b.Reason)
+}
+
+func (t table) vips(vips []VIP) {
+	t.heading("VIP", "KIND", "FOR THE NODE", "FOR PODS")
+	for _, vip := range vips {
 		pods := join(vip.PodBackends)
 		if len(vip.PodBackends) > 0 && pods == join(vip.Backends) {
 			pods = "the same"
 		}
-		row(vip.Address.String(), string(vip.Kind), join(vip.Backends), pods)
+		t.row(vip.Address.String(), string(vip.Kind), join(vip.Backends), pods)
 	}
+}
 
-	if len(r.Evictions) > 0 {
-		row()
-		row("EVICTED", "AGO", "FORCE", "SOCKETS", "PROCESSES", "EVIDENCE")
+func (t table) bypassers(bypassers []Bypasser) {
+	if len(bypassers) > 0 {
+		t.heading("BYPASSES THE VIP", "STRAIGHT TO", "CONNS")
 	}
-	for _, e := range r.Evictions {
+	for _, b := range bypassers {
+		t.row(Process{PID: b.PID, Command: b.Command}.String(), b.Backend.String(), strconv.Itoa(b.Sockets))
+	}
+}
+
+func (t table) evictions(evictions []Eviction) {
+	if len(evictions) > 0 {
+		t.heading("EVICTED", "AGO", "FORCE", "SOCKETS", "PROCESSES", "EVIDENCE")
+	}
+	for _, e := range evictions {
 		sockets := strconv.Itoa(e.Sockets)
 		if e.DryRun {
 			sockets = "dry run"
@@ -59,15 +100,8 @@ func (r Report) WriteTable(w io.Writer, now time.Time) error {
 		if len(e.Processes) > 3 {
 			processes += ",..."
 		}
-		row(e.Backend.String(), age(e.Time, now), string(e.Force), sockets, processes, fmt.Sprintf("%s (witness: %s)", e.Reason, e.Witness))
+		t.row(e.Backend.String(), age(e.Time, t.now), string(e.Force), sockets, processes, fmt.Sprintf("%s (witness: %s)", e.Reason, e.Witness))
 	}
-
-	for _, warning := range r.Warnings {
-		row()
-		row(fmt.Sprintf("Warning (%s): %s", warning.Code, warning.Message))
-		row("  Remedy: " + warning.Remedy)
-	}
-	return t.Flush()
 }
 
 // Printable escapes whatever a terminal would act on and not show. Names and

@@ -195,8 +195,8 @@ func TestConnectionsAreCountedInEveryNamespace(t *testing.T) {
 	counts, err := r.sockets().Connections()
 	r.must(err)
 	for i := range r.v4 {
-		r.must(equal("IPv4 sockets", counts[r.v4[i]], 2))
-		r.must(equal("IPv6 sockets", counts[r.v6[i]], 1))
+		r.must(equal("IPv4 sockets", counts.Of(reset.Target{Backend: r.v4[i]}), 2))
+		r.must(equal("IPv6 sockets", counts.Of(reset.Target{Backend: r.v6[i]}), 1))
 	}
 }
 

@@ -16,7 +16,7 @@ import (
 // wantCuts resets a backend, and fails unless that many sockets went by that method.
 func (r *rig) wantCuts(backend netip.AddrPort, count int, method reset.Method) {
 	r.t.Helper()
-	cuts, err := r.sockets().Reset(backend)
+	cuts, err := r.sockets().Reset(reset.Target{Backend: backend})
 	r.must(err)
 	r.must(equal("sockets cut", len(cuts), count))
 	for _, cut := range cuts {
@@ -90,7 +90,7 @@ func TestResetEndsAPendingConnectWithoutARefusal(t *testing.T) {
 		r.Eventually(soon, func() error {
 			counts, err := r.sockets().Connections()
 			r.must(err)
-			return equal("pending connects", counts[backend], 1)
+			return equal("pending connects", counts.Of(reset.Target{Backend: backend}), 1)
 		})
 
 		r.wantCuts(backend, 1, reset.ByReset)

@@ -23,6 +23,9 @@ import (
 // Namespace is apivip's own. Every control plane has it.
 const Namespace = "apivip-system"
 
+// A boot takes all the CPU there is, and must not starve the labs beside it.
+const bootNiceness = 10
+
 // ControlPlaneOptions describes a control plane. The zero value is kubeadm's
 // usual one: three IPv4 apiservers, each on its own machine's etcd member.
 type ControlPlaneOptions struct {
@@ -96,9 +99,13 @@ func (cp *ControlPlane) startMembers(servers []*Server) {
 	for _, s := range servers {
 		s.Etcd.WaitUntil("in a quorum", s.etcdHealth)
 		s.APIServer.Start()
+		s.APIServer.setNiceness(bootNiceness)
 	}
 	for _, s := range servers {
 		s.WaitReady()
+	}
+	for _, s := range servers {
+		s.APIServer.setNiceness(0)
 	}
 }
 

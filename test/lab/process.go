@@ -159,6 +159,10 @@ func (p *Process) end(signal syscall.Signal) time.Time {
 	return sent
 }
 
+func (p *Process) setNiceness(niceness int) {
+	_ = unix.Setpriority(unix.PRIO_PGRP, p.Pid(), niceness) // whoever waits for it will see that it has exited
+}
+
 // Freeze halts the process. Its kernel goes on accepting and acknowledging.
 func (p *Process) Freeze() time.Time {
 	p.host.lab.t.Helper()

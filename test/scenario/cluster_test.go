@@ -38,8 +38,10 @@ type cluster struct {
 	beside []*lab.Agent // those that write heartbeats
 }
 
+// newCluster makes the test a parallel one: most of a scenario is waiting.
 func newCluster(t *testing.T, options lab.ControlPlaneOptions) *cluster {
 	t.Helper()
+	t.Parallel()
 	c := &cluster{Lab: lab.New(t), t: t}
 	c.ControlPlane = c.StartControlPlane(options)
 	c.worker = c.NewMachine("worker")

@@ -3,6 +3,7 @@ apiVersion: apivip.io/v1alpha1
 kind: Config
 mode: steer
 forgetAfter: 12h
+drainWindow: 20s
 seeds:
   - 192.0.2.11:6443
   - "[2001:db8::11]:6443"

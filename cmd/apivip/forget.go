@@ -1,0 +1,48 @@
+package main
+
+import (
+	"fmt"
+	"net/netip"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/apivip/apivip/controlplane/control"
+)
+
+func forgetCommand() *cobra.Command {
+	var stateDir string
+	cmd := &cobra.Command{
+		Use:   "forget ADDRESS",
+		Short: "Have this node's agent drop a backend that is gone for good",
+		Long: `Have this node's agent drop a backend now, and not after forgetAfter. Without a port, it drops
+all at that address. It refuses one that a source still names, and the last one. It needs root.`,
+		Example: "  apivip forget 192.0.2.11:6443",
+		Args:    takes(1, "one ADDRESS"),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			backend, err := parseBackend(args[0])
+			if err != nil {
+				return err
+			}
+			forgotten, err := control.Forget(cmd.Context(), stateDir, backend)
+			for _, address := range forgotten {
+				fmt.Fprintf(cmd.OutOrStdout(), "%s is forgotten.\n", address)
+			}
+			return err
+		},
+	}
+	stateDirFlag(cmd, &stateDir)
+	return cmd
+}
+
+// parseBackend gives port zero for an address that has none.
+func parseBackend(text string) (netip.AddrPort, error) {
+	if backend, err := netip.ParseAddrPort(text); err == nil && backend.Port() != 0 {
+		return netip.AddrPortFrom(backend.Addr().Unmap(), backend.Port()), nil
+	}
+	ip, err := netip.ParseAddr(strings.Trim(text, "[]"))
+	if err != nil {
+		return netip.AddrPort{}, fmt.Errorf("%q is not an IP address, with or without a port; `apivip status` lists the backends", text)
+	}
+	return netip.AddrPortFrom(ip.Unmap(), 0), nil
+}

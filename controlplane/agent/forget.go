@@ -1,0 +1,49 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"net/netip"
+	"time"
+
+	"github.com/apivip/apivip/controlplane/control"
+	"github.com/apivip/apivip/controlplane/kube"
+	"github.com/apivip/apivip/controlplane/model"
+)
+
+const listenRetry = 5 * time.Second
+
+// A question is an event whose sender waits for the plan that follows from it.
+type question struct {
+	event  model.Event
+	answer chan model.Plan
+}
+
+// takeOrders tries again and again, as a full disk has no room even for a socket.
+func (a *agent) takeOrders(ctx context.Context) {
+	for ctx.Err() == nil {
+		if err := control.Serve(ctx, a.StateDir, a.forget); err != nil {
+			a.Log.Debug("cannot take orders", "error", err)
+			kube.Sleep(ctx, listenRetry)
+		}
+	}
+}
+
+func (a *agent) forget(backend netip.AddrPort) (forgotten []netip.AddrPort, err error) {
+	q := question{model.Forget{Backend: backend}, make(chan model.Plan, 1)}
+	select {
+	case a.questions <- q:
+	case <-a.done:
+		return nil, errors.New("the agent is stopping")
+	}
+	plan := <-q.answer
+	if plan.Refusal != "" {
+		return nil, errors.New(plan.Refusal)
+	}
+	for _, change := range plan.Changes {
+		if change.To == "" {
+			forgotten = append(forgotten, change.Backend)
+		}
+	}
+	return forgotten, nil
+}

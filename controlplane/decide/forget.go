@@ -1,0 +1,80 @@
+package decide
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/apivip/apivip/controlplane/model"
+)
+
+// countAbsence counts only time in which another backend was healthy. A node
+// that is cut off for a week comes back with all that it knew.
+func (c *poolCore) countAbsence(elapsed time.Duration) {
+	if !c.some((*backend).passing) {
+		return
+	}
+	for _, b := range c.backends {
+		if b.unreachable() || b.last == model.Foreign {
+			b.absentFor += elapsed
+		}
+	}
+}
+
+func (c *poolCore) forget() {
+	c.forgetStrays()
+	after := c.settings.ForgetAfter
+	if c.now.Sub(c.started) < min(after, sourcesSpeakWithin) || !c.some((*backend).passing) {
+		return
+	}
+	c.drop(func(b *backend) bool {
+		expired := b.absentFor >= after || !b.served && b.absentFor >= forgetUnprovenAfter
+		return expired && len(b.sources) == 0
+	}, "no source names it, and it has long been unreachable")
+}
+
+func (c *poolCore) drop(match func(*backend) bool, reason string) {
+	c.backends = slices.DeleteFunc(c.backends, func(b *backend) bool {
+		if !match(b) {
+			return false
+		}
+		if b.state != "" {
+			c.plan.Changes = append(c.plan.Changes, model.Change{Pool: c.pool, Backend: b.address, From: b.state, Reason: reason})
+		}
+		return true
+	})
+}
+
+// meant returns a test for the backends that an order is about.
+func meant(order model.Forget) func(*backend) bool {
+	return func(b *backend) bool {
+		return b.address == order.Backend || order.Backend == netip.AddrPortFrom(b.address.Addr(), 0)
+	}
+}
+
+// objection says why an order to forget should not be obeyed, or nothing.
+func (c *Core) objection(order model.Forget) string {
+	withAPIServer, found := c.apiservers.some(meant(order)), false
+	for _, p := range c.all() {
+		for _, b := range p.where(meant(order)) {
+			found = true
+			naming := slices.DeleteFunc(slices.Clone(b.sources), func(s model.Source) bool {
+				return withAPIServer && p.pool.Extra() && p.pool.Service == "" // it goes with the apiserver
+			})
+			if len(naming) > 0 {
+				return fmt.Sprintf("%s would come straight back, as these sources name it: %v; take it out of those first", b.address, naming)
+			}
+			asGood := func(o *backend) bool {
+				return !meant(order)(o) && o.ipv4() == b.ipv4() && o.tier() <= max(b.tier(), tierSpare)
+			}
+			if b.tier() != tierNever && !p.some(asGood) {
+				return fmt.Sprintf("%s is the best backend that %s has left", b.address, p.pool)
+			}
+		}
+	}
+	if !found {
+		return "no backend has that address; `apivip status` lists them"
+	}
+	return ""
+}

@@ -1,0 +1,27 @@
+package model
+
+import (
+	"strings"
+	"time"
+)
+
+// DrainWindow is the default time in which all clients leave a draining backend.
+const DrainWindow = 15 * time.Second
+
+// The annotations that drain a Node, when set to "true".
+const (
+	DrainAnnotation = "apivip.io/drain"
+	// Cluster API copies this one from a Machine to its Node.
+	MachineDrainAnnotation = "node.cluster.x-k8s.io/apivip-drain"
+)
+
+// DrainedBy returns which of a Node's annotations drains it, or nothing. A request
+// to k3s or RKE2 to remove its etcd member counts too.
+func DrainedBy(annotations map[string]string) string {
+	for _, key := range []string{DrainAnnotation, MachineDrainAnnotation, "etcd.k3s.cattle.io/remove", "etcd.rke2.cattle.io/remove"} {
+		if strings.EqualFold(annotations[key], "true") {
+			return key
+		}
+	}
+	return ""
+}

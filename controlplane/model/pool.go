@@ -1,0 +1,37 @@
+package model
+
+import (
+	"fmt"
+	"net/netip"
+)
+
+// Pool names a set of backends that has its own health, last-known-good and
+// evictions. The zero Pool is the apiservers.
+type Pool struct {
+	// Service is NAMESPACE/NAME for a Service's endpoints, and empty for another
+	// port on the apiservers' machines.
+	Service string
+	// Port is that other port, or the one to choose if the Service has several.
+	Port uint16
+	// TCP says that a backend is healthy if it takes a connection.
+	TCP bool
+}
+
+// Extra reports whether the pool is any but the apiservers.
+func (p Pool) Extra() bool { return p != Pool{} }
+
+func (p Pool) String() string {
+	switch {
+	case p.Service != "":
+		return "the Service " + p.Service
+	case p.Extra():
+		return fmt.Sprintf("port %d of the control plane", p.Port)
+	}
+	return "the apiserver"
+}
+
+// PooledVIP is an extra VIP that does not lead to the apiserver.
+type PooledVIP struct {
+	Address netip.AddrPort
+	Pool    Pool
+}

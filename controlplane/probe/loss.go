@@ -1,0 +1,50 @@
+package probe
+
+import (
+	"context"
+	"errors"
+	"net"
+	"net/netip"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/apivip/apivip/controlplane/model"
+)
+
+// Where a tenth of the packets is lost, this many dials all get through at the
+// first try about once in five thousand times.
+const lossDials = 40
+
+// sample tells whether the way to a backend loses packets.
+func (p *Prober) sample(ctx context.Context, backend netip.AddrPort) model.Result {
+	results := make(chan model.Result, lossDials)
+	for range lossDials {
+		go func() { results <- p.dialOnce(ctx, backend) }()
+	}
+	count := map[model.Result]int{}
+	for range lossDials {
+		count[<-results]++
+	}
+	switch lossDials {
+	case count[model.Passed]:
+		return model.Passed
+	case count[model.Unanswered]:
+		return model.Unanswered
+	}
+	return model.Lossy
+}
+
+func (p *Prober) dialOnce(ctx context.Context, backend netip.AddrPort) model.Result {
+	conn, err := p.dialer.Dial(ctx, backend)
+	if errors.Is(err, unix.ECONNREFUSED) {
+		return model.Passed // the packets did
+	}
+	if err != nil {
+		return model.Unanswered
+	}
+	defer conn.Close()
+	if tcp, ok := conn.(*net.TCPConn); ok && infoOf(tcp).Total_retrans > 0 {
+		return model.Lossy
+	}
+	return model.Passed
+}

@@ -1,0 +1,148 @@
+package reset
+
+import (
+	"context"
+	"math/rand/v2"
+	"net/netip"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	// A socket's rhythm is followed this closely,
+	glanceEvery = 2 * time.Millisecond
+	// and so only that many at one time.
+	maxFollowed = 32
+	// For a connect that has yet to finish.
+	lookAgainAfter = 100 * time.Millisecond
+)
+
+// Pace is Reset for a backend that still works. It comes to each socket at a random
+// moment within spread, and cuts it when it next seems to have no request
+// outstanding. At the deadline it cuts what is left. If ctx ends, it cuts no more.
+func (n Node) Pace(ctx context.Context, target Target, spread time.Duration, deadline time.Time) ([]Cut, error) {
+	patience, cancel := context.WithDeadline(ctx, deadline)
+	defer cancel()
+	p := pacer{node: n, target: target, room: make(chan struct{}, maxFollowed)}
+	for p.pass(patience, spread) && sleep(patience, lookAgainAfter) {
+		spread = 0
+	}
+	if ctx.Err() != nil {
+		return p.cuts, nil
+	}
+	rest, err := n.Reset(target) // which also tells what kept a pass from its work
+	return append(p.cuts, rest...), err
+}
+
+type pacer struct {
+	node   Node
+	target Target
+	room   chan struct{}
+
+	mu    sync.Mutex // guards what follows
+	cuts  []Cut
+	found bool
+}
+
+// pass deals with the sockets that there are now, and reports whether there were any.
+func (p *pacer) pass(ctx context.Context, spread time.Duration) bool {
+	var all sync.WaitGroup
+	p.found = false
+	_ = p.node.everywhere(func() error {
+		sockets, err := taggedSockets(p.node.Maps)
+		sockets = slices.DeleteFunc(sockets, func(s socket) bool { return !p.target.has(&s) || s.tag.Multipath })
+		if len(sockets) == 0 {
+			return err
+		}
+		p.mu.Lock()
+		p.found = true
+		p.mu.Unlock()
+		// Its descriptors work from any thread, so no thread has to stay.
+		post, err := openPost(p.target.Backend.Addr())
+		if err == nil {
+			all.Go(func() { p.empty(ctx, post, sockets, spread) })
+		}
+		return err
+	})
+	all.Wait()
+	return p.found
+}
+
+func (p *pacer) empty(ctx context.Context, post *post, sockets []socket, spread time.Duration) {
+	defer post.close()
+	var all sync.WaitGroup
+	for _, s := range sockets {
+		if s.State == unix.BPF_TCP_SYN_SENT {
+			continue
+		}
+		all.Go(func() {
+			if sleep(ctx, rand.N(spread+1)) && p.cutWhenQuiet(ctx, post, s) {
+				p.mu.Lock()
+				defer p.mu.Unlock()
+				p.cuts = append(p.cuts, Cut{PID: s.tag.PID, Command: s.tag.Command, Method: WhenQuiet})
+			}
+		})
+	}
+	all.Wait()
+}
+
+func (p *pacer) cutWhenQuiet(ctx context.Context, post *post, s socket) bool {
+	select {
+	case p.room <- struct{}{}:
+		defer func() { <-p.room }()
+	case <-ctx.Done():
+		return false
+	}
+	var beat rhythm
+	for post.refresh(&s) {
+		if beat.quiet(time.Now(), &s.info) {
+			// The client first: every moment is one in which it could begin a request.
+			// If data has come meanwhile this misses, and no harm is done.
+			s.resetClient(post.wire)
+			if !post.refresh(&s) {
+				s.resetServer(post.wire)
+				return true
+			}
+		}
+		if !sleep(ctx, glanceEvery) {
+			break
+		}
+	}
+	return false
+}
+
+// A post is a foothold in one network namespace.
+type post struct {
+	wire wire
+	*inspector
+}
+
+func openPost(to netip.Addr) (*post, error) {
+	wire, err := openWire(to)
+	if err != nil {
+		return nil, err
+	}
+	diag, err := openInspector()
+	if err != nil {
+		wire.close()
+		return nil, err
+	}
+	return &post{wire: wire, inspector: diag}, nil
+}
+
+func (p *post) close() {
+	p.wire.close()
+	p.inspector.close()
+}
+
+// sleep reports whether the time passed before ctx ended.
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-ctx.Done():
+	case <-time.After(d):
+	}
+	return ctx.Err() == nil
+}
