@@ -1,7 +1,58 @@
 package main
 
-import "github.com/spf13/cobra"
+import (
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/apivip/apivip/controlplane/capi"
+	"github.com/apivip/apivip/controlplane/model"
+	"github.com/apivip/apivip/controlplane/status"
+)
 
 func capiHookCommand() *cobra.Command {
-	return &cobra.Command{Use: "capi-hook", Short: "Drain control-plane Machines before Cluster API deletes them", Hidden: true}
+	var (
+		o       operator
+		timing  capi.Timing
+		cleanup bool
+	)
+	cmd := &cobra.Command{
+		Use:   "capi-hook",
+		Short: "Drain control-plane Machines before Cluster API deletes them",
+		Long: `Keep a pre-drain hook on the control-plane Machines of a Cluster API management cluster.
+When one is deleted, drain its apiserver, wait out the window, and let the deletion go on.
+The hooks stay when this stops, and hold up deletions until it is back or --cleanup has run.`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if err := checkWindow(timing.Window); err != nil {
+				return err
+			}
+			if timing.Deadline < timing.Hold() {
+				return fmt.Errorf("--deadline is %v, but a window of %v needs at least %v", timing.Deadline, timing.Window, timing.Hold())
+			}
+			api, err := o.api()
+			if err != nil {
+				return err
+			}
+			if !cleanup {
+				capi.Run(cmd.Context(), api, timing, slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil)))
+				return nil
+			}
+			released, err := capi.Cleanup(cmd.Context(), api)
+			for _, machine := range released {
+				fmt.Fprintln(cmd.OutOrStdout(), "Removed the hook from", status.Printable(machine))
+			}
+			if err == nil {
+				fmt.Fprintln(cmd.OutOrStdout(), "No Machine has apivip's hook.")
+			}
+			return err
+		},
+	}
+	cmd.Flags().DurationVar(&timing.Window, "window", model.DrainWindow, "the longest drainWindow among the workload clusters, a `DURATION`")
+	cmd.Flags().DurationVar(&timing.Deadline, "deadline", 2*time.Minute, "release a Machine this `DURATION` after its deletion, drained or not")
+	cmd.Flags().BoolVar(&cleanup, "cleanup", false, "remove the hook from every Machine, and exit; stop the Deployment first")
+	o.flags(cmd)
+	return cmd
 }

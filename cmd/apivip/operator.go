@@ -1,0 +1,36 @@
+package main
+
+import (
+	"errors"
+	"log/slog"
+
+	"github.com/spf13/cobra"
+	"k8s.io/client-go/tools/clientcmd"
+	"k8s.io/klog/v2"
+
+	"github.com/apivip/apivip/controlplane/kube"
+)
+
+// operator is whoever runs a command, with the credentials that kubectl would find.
+type operator struct{ kubeconfig, context string }
+
+func (o *operator) flags(cmd *cobra.Command) {
+	cmd.Flags().StringVar(&o.kubeconfig, "kubeconfig", "", "the `FILE` with your credentials (default: $KUBECONFIG, ~/.kube/config, or the pod's)")
+	cmd.Flags().StringVar(&o.context, "context", "", "the `NAME` of a context in it (default: the current one)")
+}
+
+func (o *operator) api() (*kube.API, error) {
+	// What client-go would log also comes back as an error.
+	klog.SetSlogLogger(slog.New(slog.DiscardHandler))
+	rules := clientcmd.NewDefaultClientConfigLoadingRules()
+	rules.ExplicitPath, rules.MigrationRules = o.kubeconfig, nil
+	config, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{CurrentContext: o.context}).ClientConfig()
+	if clientcmd.IsEmptyConfig(err) {
+		return nil, errors.New("no cluster is configured; use --kubeconfig, $KUBECONFIG or ~/.kube/config, with --context if none is current")
+	}
+	if err != nil {
+		return nil, err
+	}
+	config.UserAgent = "apivip/" + buildVersion()
+	return kube.NewAPI(config)
+}

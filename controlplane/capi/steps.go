@@ -1,0 +1,75 @@
+package capi
+
+import (
+	"time"
+
+	"github.com/apivip/apivip/controlplane/model"
+)
+
+const (
+	hookAnnotation = "pre-drain.delete.hook.machine.cluster.x-k8s.io/apivip"
+	// clusterctl sets this on what it has copied to another management cluster.
+	movedAnnotation = "clusterctl.cluster.x-k8s.io/delete-for-move"
+
+	// The hook has no way into a workload cluster, so it cannot see when Cluster
+	// API has copied the annotation to the Node. It allows this long.
+	copyAllowance = 5 * time.Second
+)
+
+// Timing says how long a deleted Machine is held.
+type Timing struct {
+	// Window is the agents' drain window.
+	Window time.Duration
+	// Deadline counts from the deletion, and overrides all else.
+	Deadline time.Duration
+}
+
+// Hold is how long a deletion is held up when all goes well.
+func (t Timing) Hold() time.Duration { return t.Window + copyAllowance }
+
+// situation is all that bears on the next step for a Machine.
+type situation struct {
+	machine
+	deletedFor  time.Duration
+	drainingFor time.Duration // as far as this process has seen
+	survivors   int           // its cluster's control-plane Machines that are not being deleted
+}
+
+// step is an edit, and the words for it in the log.
+type step struct {
+	edit
+	done, reason string
+}
+
+// next returns what to do now, if anything.
+func (t Timing) next(s situation) *step {
+	release := func(reason string) *step {
+		return &step{edit{Annotations: map[string]*string{hookAnnotation: nil}}, "released", reason}
+	}
+	switch hooked, deleted := s.has(hookAnnotation), s.DeletionTimestamp != nil; {
+	case !hooked && !deleted:
+		// The version keeps the hook off a Machine whose teardown has just begun.
+		annotations := map[string]*string{hookAnnotation: new("apivip")}
+		return &step{edit{ResourceVersion: s.ResourceVersion, Annotations: annotations}, "hooked", "it is in a control plane"}
+	case !hooked || !deleted:
+		return nil
+	case s.has(movedAnnotation):
+		return release("it is only moving to another management cluster")
+	case s.Status.NodeRef.Name == "":
+		return release("it has no Node")
+	case s.survivors == 0:
+		return release("its whole control plane is being deleted")
+	case s.draining() && s.drainingFor >= t.Hold():
+		return release("the window is over")
+	case s.deletedFor >= t.Deadline:
+		// The agents may still get some time, while Cluster API evicts the pods.
+		late := release("the deadline has passed")
+		late.Annotations[model.MachineDrainAnnotation] = new("true")
+		return late
+	case !s.draining():
+		return &step{edit{Annotations: map[string]*string{model.MachineDrainAnnotation: new("true")}}, "draining", "it is being deleted"}
+	}
+	return nil
+}
+
+func (m machine) draining() bool { return m.Annotations[model.MachineDrainAnnotation] == "true" }
