@@ -1,7 +1,62 @@
 package main
 
-import "github.com/spf13/cobra"
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+
+	"github.com/spf13/cobra"
+	"k8s.io/klog/v2"
+
+	"github.com/apivip/apivip/controlplane/doctor"
+)
 
 func doctorCommand() *cobra.Command {
-	return &cobra.Command{Use: "doctor", Short: "Look for what would keep apivip from working", Hidden: true}
+	var (
+		options doctor.Options
+		output  string
+	)
+	cmd := &cobra.Command{
+		Use:   "doctor",
+		Short: "Look for what would keep apivip from working",
+		Long: `Examine this node, and give each finding a code and a remedy. It changes nothing, and
+works before the install and in an outage. It exits with 1 if a finding is an error.`,
+		Example: `  sudo apivip doctor
+  sudo apivip doctor --config apivip.yaml --kubeconfig admin.conf    # before the install
+  kubectl -n apivip-system exec POD -- /apivip doctor`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if output != "table" && output != "json" {
+				return fmt.Errorf("--output %q is not known; use table or json", output)
+			}
+			options.InPod = os.Getenv("KUBERNETES_SERVICE_HOST") != ""
+			if options.InPod && !cmd.Flags().Changed("host-root") {
+				options.HostRoot = "/proc/1/root"
+			}
+			// What client-go would log is in the findings.
+			klog.SetSlogLogger(slog.New(slog.DiscardHandler))
+			report, err := doctor.Run(cmd.Context(), options)
+			if err != nil {
+				return err
+			}
+			report.Version, report.Node = buildVersion(), hostname()
+			write := report.WriteTable
+			if output == "json" {
+				write = report.WriteJSON
+			}
+			if err := write(cmd.OutOrStdout()); err != nil || report.Result != doctor.Error {
+				return err
+			}
+			return errors.New("the doctor found an error")
+		},
+	}
+	flags := cmd.Flags()
+	flags.StringVarP(&output, "output", "o", "table", "the `FORMAT`: table or json")
+	flags.StringVar(&options.Config, "config", "", "the config `FILE` to judge by (default: the last one in force)")
+	flags.StringVar(&options.Kubeconfig, "kubeconfig", "", "the `FILE` with the agent's credentials (default: the pod's, the systemd unit's or kubelet's)")
+	hostRootFlag(cmd, &options.HostRoot)
+	placeFlags(cmd, &options.StateDir, &options.BPFFS, &options.Cgroup)
+	listenFlag(cmd, &options.Listen)
+	return cmd
 }

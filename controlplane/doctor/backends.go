@@ -1,0 +1,165 @@
+package doctor
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/apivip/apivip/controlplane/model"
+	"github.com/apivip/apivip/controlplane/status"
+)
+
+func (f *facts) agentBackends() []status.Backend {
+	if f.agent == nil {
+		return nil
+	}
+	return f.agent.Backends
+}
+
+// nodeOf returns the name of a backend's Node, or nothing.
+func (f *facts) nodeOf(address netip.AddrPort) string {
+	for _, b := range f.agentBackends() {
+		if b.Address == address && b.Node != "" {
+			return b.Node
+		}
+	}
+	for _, b := range f.memory.Backends {
+		if b.Address == address {
+			return b.Node
+		}
+	}
+	return ""
+}
+
+func (f *facts) describe(address netip.AddrPort) string {
+	if node := f.nodeOf(address); node != "" {
+		return fmt.Sprintf("%s (%s)", address, node)
+	}
+	return address.String()
+}
+
+func checkBackends(f *facts, v *verdict) {
+	c := f.cluster
+	for _, u := range c.unresolved {
+		told := f.agent != nil && slices.ContainsFunc(f.agent.Warnings, func(w model.Warning) bool { return Code(w.Code) == seedUnresolved })
+		if !told {
+			v.find(Warning, seedUnresolved, u.seed.Host, u.err.Error(), "check the name, and this node's DNS")
+		}
+	}
+
+	tried := c.backends
+	if len(tried) == 0 {
+		tried = c.entrances
+	}
+	if len(tried) == 0 && len(c.unresolved) == 0 {
+		v.skip("none is known: pass --kubeconfig, or --config with seeds")
+		return
+	}
+	var ready, unsure int
+	for _, a := range tried {
+		switch {
+		case a.passed():
+			ready++
+		case a.result == model.Inconclusive, a.result == model.Unauthorized && !c.api.via.IsValid():
+			unsure++
+		}
+	}
+	switch {
+	case len(tried) == 0:
+		v.say("none is known")
+	case f.identity.credentials == nil:
+		v.skip("%d of %d take a connection; /readyz needs credentials", ready, len(tried))
+	case unsure > 0:
+		v.skip("%d of %d ready, and %d would not say", ready, len(tried), unsure)
+	case ready > 0 && len(c.api.listed) == 0 && !f.installed():
+		v.skip("%d of %d ready; the API did not list the others", ready, len(tried))
+	default:
+		v.say("%d of %d ready", ready, len(tried))
+	}
+	if ready+unsure == 0 {
+		findNoBackend(f, v, tried)
+	} else {
+		for _, a := range tried {
+			checkBackend(f, v, a)
+		}
+	}
+	checkExtras(f, v)
+}
+
+// findNoBackend makes one finding of a failure that all share.
+func findNoBackend(f *facts, v *verdict, tried []answer) {
+	var troubles []string
+	remedy := "check this node's network and firewall, then the control-plane machines; if they were all replaced, add a new one to seeds"
+	for _, a := range tried {
+		troubles = append(troubles, f.describe(a.address)+" "+a.trouble())
+		if strings.Contains(a.detail, "etcd") {
+			remedy = "look at etcd's quorum on the control-plane machines; this node will recover by itself"
+		}
+	}
+	if len(tried) == 0 {
+		troubles = []string{"no name could be resolved"}
+	}
+	if len(tried) > 0 && !slices.ContainsFunc(tried, func(a answer) bool { return !a.badCertificate() }) {
+		remedy = "see the findings on certificates"
+	}
+	v.find(Error, noBackend, "", "no apiserver is ready for this node: "+some(troubles), remedy)
+}
+
+func checkBackend(f *facts, v *verdict, a answer) {
+	subject, message := a.address.String(), f.describe(a.address)+" "+a.trouble()
+	switch {
+	case a.passed(), a.badCertificate(), a.result == model.Unauthorized && !f.cluster.api.via.IsValid(): // other checks tell of those
+	case a.result == model.Refused, a.result == model.Unanswered:
+		remedy := "check that machine, its apiserver and the firewalls on the way"
+		switch {
+		case slices.Contains(f.cluster.api.listed, a.address):
+		case slices.Contains(f.cluster.seeds, a.address):
+			remedy += ". If it is gone for good, take it out of seeds and kubeconfigs"
+		default:
+			remedy += fmt.Sprintf(". If it is gone for good: `apivip forget %s`", a.address)
+		}
+		v.find(Warning, backendUnreachable, subject, message, remedy)
+	default:
+		v.find(Warning, backendUnready, subject, message, "read the logs of the apiserver and of etcd on that machine")
+	}
+}
+
+func checkExtras(f *facts, v *verdict) {
+	for _, vip := range f.config.Settings.PooledVIPs {
+		i := slices.IndexFunc(f.routes, func(r model.Route) bool { return r.VIP == vip.Address })
+		if i < 0 {
+			v.skip("the backends of %s are known once it is a VIP", vip.Address)
+		} else if len(f.routes[i].Node) == 0 {
+			v.find(Warning, vipEmpty, vip.Address.String(), fmt.Sprintf("the extra VIP %s has no backend, so dials to it are left alone", vip.Address),
+				"check its backendPort or service in the config, and that a server listens there")
+		}
+	}
+	up := 0
+	for _, a := range f.cluster.extras {
+		if a.passed() {
+			up++
+		} else {
+			v.find(Warning, backendUnreachable, a.address.String(), fmt.Sprintf("%s, a backend of an extra VIP, %s", a.address, a.trouble()),
+				"check the server there, and the firewalls on the way")
+		}
+	}
+	if len(f.cluster.extras) > 0 {
+		v.say("%d of %d behind extra VIPs take a connection", up, len(f.cluster.extras))
+	}
+}
+
+// trouble completes a sentence that starts with the address.
+func (a answer) trouble() string {
+	switch {
+	case a.result == model.Refused:
+		return "refuses connections"
+	case a.result == model.Unanswered && strings.HasSuffix(a.detail, "timeout"):
+		return "is silent"
+	case a.result == model.Unanswered:
+		return "cannot be reached (" + a.detail[strings.LastIndex(a.detail, ": ")+2:] + ")"
+	case a.badCertificate():
+		return "shows a bad certificate"
+	}
+	return "is not ready (" + a.detail + ")"
+}

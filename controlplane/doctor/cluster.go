@@ -1,0 +1,233 @@
+package doctor
+
+import (
+	"context"
+	"crypto/x509"
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+	"sync"
+
+	"github.com/apivip/apivip/controlplane/config"
+	"github.com/apivip/apivip/controlplane/datapath"
+	"github.com/apivip/apivip/controlplane/kube"
+	"github.com/apivip/apivip/controlplane/model"
+	"github.com/apivip/apivip/controlplane/probe"
+)
+
+// cluster is the control plane, as this node can reach it.
+type cluster struct {
+	backends []answer // the apiservers, in order
+	// entrances are VIPs that were tried past our hook, for want of a backend.
+	// kube-proxy or a load balancer may be behind them.
+	entrances []answer
+	extras    []answer // the backends of VIPs that do not lead to the apiserver
+
+	seeds      []netip.AddrPort // with the servers of kubeconfigs
+	unresolved []unresolved
+	api        api
+}
+
+// answer is what came of one probe.
+type answer struct {
+	address netip.AddrPort
+	result  model.Result
+	detail  string
+
+	certificate    *x509.Certificate // only if it is the cluster's
+	certificateErr error
+}
+
+func (a answer) passed() bool { return a.result == model.Passed }
+
+type unresolved struct {
+	seed config.Seed
+	err  error
+}
+
+// surveyCluster probes the backends that the node knows, asks one of them for
+// the rest, and probes those.
+func surveyCluster(ctx context.Context, f *facts) cluster {
+	var c cluster
+	dialer := f.dialer()
+	c.seeds, c.unresolved = resolve(ctx, f.seeds())
+
+	var side sync.WaitGroup
+	var extras []answer
+	side.Go(func() { extras = probeAll(ctx, kube.Dialer{Bypass: dialer.Bypass}, f.extraBackends()) })
+
+	known := slices.Concat(c.seeds, f.knownBackends())
+	if direct := slices.DeleteFunc(slices.Clone(known), f.isVIP); len(direct) > 0 {
+		known = direct
+	}
+	answers := probeAll(ctx, dialer, known)
+	if i := slices.IndexFunc(answers, answer.passed); i >= 0 && dialer.Credentials != nil {
+		c.api = askAPI(ctx, dialer, answers[i].address)
+		news := slices.DeleteFunc(slices.Clone(c.api.listed), func(a netip.AddrPort) bool { return slices.Contains(known, a) })
+		answers = append(answers, probeAll(ctx, dialer, news)...)
+	}
+
+	slices.SortFunc(answers, func(a, b answer) int { return a.address.Compare(b.address) })
+	for _, a := range answers {
+		if f.isVIP(a.address) || slices.Contains(c.api.service, a.address) {
+			c.entrances = append(c.entrances, a)
+		} else {
+			c.backends = append(c.backends, a)
+		}
+	}
+	side.Wait()
+	c.extras = extras
+	return c
+}
+
+// dialer goes past our own hook, if there is one.
+func (f *facts) dialer() kube.Dialer {
+	dialer := kube.Dialer{Credentials: f.identity.credentials}
+	if f.maps != nil {
+		if path, err := datapath.New(f.maps); err == nil { // pinsErr tells of the same
+			dialer.Bypass = path.Bypass
+		}
+	}
+	return dialer
+}
+
+func (f *facts) seeds() []config.Seed {
+	seeds := slices.Clone(f.config.Seeds)
+	for _, server := range []string{f.identity.server, f.identity.kubelet.server} {
+		if seed, err := config.ParseSeed(server); err == nil && !slices.Contains(seeds, seed) {
+			seeds = append(seeds, seed)
+		}
+	}
+	return seeds
+}
+
+// addressOf returns an invalid address for a server that has a name.
+func addressOf(server string) netip.AddrPort {
+	seed, _ := config.ParseSeed(server) // what is no seed has no address
+	return seedAddress(seed)
+}
+
+func seedAddress(seed config.Seed) netip.AddrPort {
+	if seed.Host == "localhost" {
+		seed.Host = "127.0.0.1"
+	}
+	ip, _ := netip.ParseAddr(seed.Host)
+	return netip.AddrPortFrom(ip.Unmap(), seed.Port)
+}
+
+// service returns the addresses of default/kubernetes, as far as they are known.
+func (f *facts) service() []netip.AddrPort {
+	addresses := slices.Concat(f.cluster.api.service, f.memory.Service)
+	if f.identity.inPod && addressOf(f.identity.server).IsValid() {
+		addresses = append(addresses, addressOf(f.identity.server))
+	}
+	for _, route := range f.routes {
+		if route.Kind == model.ServiceVIP {
+			addresses = append(addresses, route.VIP)
+		}
+	}
+	return distinct(addresses)
+}
+
+func (f *facts) isVIP(address netip.AddrPort) bool {
+	return slices.Contains(f.service(), address) || slices.Contains(f.config.Settings.VIPs(nil), address) ||
+		slices.ContainsFunc(f.routes, func(r model.Route) bool { return r.VIP == address })
+}
+
+// knownBackends returns those in the state file, the kernel and the agent.
+func (f *facts) knownBackends() []netip.AddrPort {
+	var known []netip.AddrPort
+	for _, remembered := range f.memory.Backends {
+		known = append(known, remembered.Address)
+	}
+	for _, route := range f.routes {
+		if route.Pool == 0 {
+			known = append(known, route.Node...)
+		}
+	}
+	for _, b := range f.agentBackends() {
+		// Not every address of a Node is meant to have an apiserver.
+		if slices.ContainsFunc(b.Sources, func(s model.Source) bool { return s != model.SourceNode && s != model.SourceIdentity }) {
+			known = append(known, b.Address)
+		}
+	}
+	return known
+}
+
+func (f *facts) extraBackends() []netip.AddrPort {
+	var extras []netip.AddrPort
+	for _, route := range f.routes {
+		if route.Pool != 0 {
+			extras = append(extras, route.Node...)
+		}
+	}
+	if f.agent != nil {
+		for _, b := range f.agent.ExtraBackends {
+			extras = append(extras, b.Address)
+		}
+	}
+	return extras
+}
+
+func distinct(addresses []netip.AddrPort) []netip.AddrPort {
+	return slices.Compact(slices.SortedFunc(slices.Values(addresses), netip.AddrPort.Compare))
+}
+
+func resolve(ctx context.Context, seeds []config.Seed) (addresses []netip.AddrPort, failed []unresolved) {
+	ctx, cancel := context.WithTimeout(ctx, quickLimit)
+	defer cancel()
+	var (
+		all  sync.WaitGroup
+		ips  = make([][]netip.Addr, len(seeds))
+		errs = make([]error, len(seeds))
+	)
+	for i, seed := range seeds {
+		if address := seedAddress(seed); address.IsValid() {
+			addresses = append(addresses, address)
+		} else {
+			all.Go(func() { ips[i], errs[i] = net.DefaultResolver.LookupNetIP(ctx, "ip", seed.Host) })
+		}
+	}
+	all.Wait()
+	for i, seed := range seeds {
+		for _, ip := range ips[i] {
+			addresses = append(addresses, netip.AddrPortFrom(ip.Unmap(), seed.Port))
+		}
+		if errs[i] != nil {
+			failed = append(failed, unresolved{seed, errs[i]})
+		}
+	}
+	return addresses, failed
+}
+
+// probeAll asks for /readyz, or only dials if there are no credentials.
+func probeAll(ctx context.Context, dialer kube.Dialer, addresses []netip.AddrPort) []answer {
+	prober := probe.New(dialer, func(model.Event) {})
+	defer prober.Keep(nil)
+	addresses = distinct(addresses)
+	answers := make([]answer, len(addresses))
+
+	var all sync.WaitGroup
+	for i, address := range addresses {
+		a := &answers[i]
+		a.address = address
+		question := model.Probe{Backend: address, Check: model.Dial, Timeout: quickLimit}
+		if dialer.Credentials != nil {
+			question.Check, question.Timeout = model.Readyz, stepLimit
+			all.Go(func() {
+				a.certificate, a.certificateErr = within(ctx, stepLimit, func(ctx context.Context) (*x509.Certificate, error) {
+					return dialer.Certificate(ctx, address)
+				})
+			})
+		}
+		all.Go(func() {
+			probed, err := within(ctx, question.Timeout, func(ctx context.Context) (model.Probed, error) { return prober.Run(ctx, question), nil })
+			if a.result, a.detail = probed.Result, probed.Detail; err != nil {
+				a.result, a.detail = model.Inconclusive, fmt.Sprintf("%v from the credential plugin", err)
+			}
+		})
+	}
+	all.Wait()
+	return answers
+}

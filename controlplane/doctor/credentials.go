@@ -1,0 +1,203 @@
+package doctor
+
+import (
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"io/fs"
+	"path/filepath"
+	"regexp"
+	"slices"
+
+	"k8s.io/client-go/tools/clientcmd"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+
+	"github.com/apivip/apivip/controlplane/kube"
+	"github.com/apivip/apivip/controlplane/model"
+)
+
+// kubeletKubeconfigs are where kubeadm, others, k3s and RKE2 put kubelet's.
+var kubeletKubeconfigs = []string{
+	"/etc/kubernetes/kubelet.conf",
+	"/var/lib/kubelet/kubeconfig",
+	"/var/lib/rancher/k3s/agent/kubelet.kubeconfig",
+	"/var/lib/rancher/rke2/agent/kubelet.kubeconfig",
+}
+
+// agentFlagFiles hold the flags of an agent under systemd. The first overrides the second.
+var agentFlagFiles = []string{"/etc/default/apivip", "/etc/systemd/system/apivip.service"}
+
+var kubeconfigFlag = regexp.MustCompile(`(?m)^[^#\n]*--kubeconfig[= ]+["']?(/[^\s"']+)`)
+
+// identity is the credentials in use, and what kubelet's kubeconfig says.
+type identity struct {
+	credentials *kube.Credentials // nil if there are none
+	origin      string            // empty if none were found
+	err         error
+	server      string
+	certificate *x509.Certificate // nil for a token
+	inPod       bool              // so the server is the Service address
+	borrowed    bool              // they are kubelet's, and the agent has or will have others
+
+	kubelet kubelet
+}
+
+type kubelet struct {
+	path       string // empty if it has no kubeconfig
+	server     string
+	serverName string
+	err        error
+}
+
+// findIdentity prefers the credentials that the agent uses.
+func findIdentity(o Options, h host) identity {
+	id := identity{kubelet: findKubelet(h)}
+	switch unit := unitKubeconfig(h); {
+	case o.Kubeconfig != "":
+		id.origin = o.Kubeconfig
+		id.credentials, id.err = kube.LoadCredentials(o.Kubeconfig, func(error) {})
+	case o.InPod:
+		id.origin, id.inPod = "the pod's service account", true
+		id.credentials, id.err = kube.LoadCredentials("", func(error) {})
+	case unit != "":
+		id.origin = unit
+		id.credentials, id.err = h.credentials(unit)
+	case id.kubelet.path != "":
+		id.origin, id.borrowed = id.kubelet.path, true
+		id.credentials, id.err = h.credentials(id.kubelet.path)
+	}
+	if id.credentials != nil {
+		id.server, id.certificate = id.credentials.Server(), id.credentials.Certificate()
+	}
+	return id
+}
+
+func unitKubeconfig(h host) string {
+	for _, name := range agentFlagFiles {
+		text, _ := h.read(name) // most nodes have neither
+		if match := kubeconfigFlag.FindSubmatch(text); match != nil {
+			return string(match[1])
+		}
+	}
+	return ""
+}
+
+func findKubelet(h host) kubelet {
+	for _, path := range kubeletKubeconfigs {
+		file, err := h.kubeconfig(path)
+		if errors.Is(err, fs.ErrNotExist) {
+			continue
+		}
+		k := kubelet{path: path, err: err}
+		if err == nil {
+			for _, cluster := range file.Clusters {
+				k.server, k.serverName = cluster.Server, cluster.TLSServerName
+			}
+		}
+		return k
+	}
+	return kubelet{}
+}
+
+// kubeconfig reads one, less all but its current context.
+func (h host) kubeconfig(path string) (*clientcmdapi.Config, error) {
+	content, err := h.read(path)
+	if err != nil {
+		return nil, err
+	}
+	file, err := clientcmd.Load(content)
+	if err == nil {
+		err = clientcmdapi.MinifyConfig(file)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%s is not a usable kubeconfig: %w", path, err)
+	}
+	return file, nil
+}
+
+// credentials reads a kubeconfig of the host's, in which paths are the host's too.
+func (h host) credentials(path string) (*kube.Credentials, error) {
+	if h == "/" {
+		return kube.LoadCredentials(path, func(error) {})
+	}
+	file, err := h.kubeconfig(path)
+	if err != nil {
+		return nil, err
+	}
+	embed := func(name *string, data *[]byte) {
+		if *name != "" && len(*data) == 0 && err == nil {
+			*data, err = h.read(clientcmdapi.ResolvePath(*name, filepath.Dir(path)))
+		}
+		*name = ""
+	}
+	for _, cluster := range file.Clusters {
+		embed(&cluster.CertificateAuthority, &cluster.CertificateAuthorityData)
+	}
+	for _, user := range file.AuthInfos {
+		if user.Exec != nil {
+			return nil, fmt.Errorf("%s runs a credential plugin, which works only on the host itself", path)
+		}
+		token := []byte(user.Token)
+		embed(&user.ClientCertificate, &user.ClientCertificateData)
+		embed(&user.ClientKey, &user.ClientKeyData)
+		embed(&user.TokenFile, &token)
+		user.Token = string(token)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return kube.CredentialsOf(file, path)
+}
+
+func checkCredentials(f *facts, v *verdict) {
+	id := f.identity
+	switch {
+	case id.origin == "":
+		v.say("none found")
+		v.find(Warning, credentialsMissing, "", "there is no service account and no kubeconfig of kubelet's, so backends can only be dialled",
+			"pass --kubeconfig FILE, or run the doctor in the agent's pod")
+		return
+	case errors.Is(id.err, fs.ErrPermission) && f.kernel.unprivileged():
+		v.skip("%s "+needsRoot, id.origin)
+		return
+	case id.err != nil:
+		v.say("%s cannot be used", id.origin)
+		v.find(Error, credentialsInvalid, id.origin, id.err.Error(), "mend them, or pass others with --kubeconfig FILE")
+		return
+	}
+
+	if id.certificate != nil {
+		if level, problem := expiry(id.certificate, f.now); level != OK {
+			v.find(level, credentialsExpiry, id.origin, fmt.Sprintf("the client certificate in %s %s", id.origin, problem),
+				"check this node's clock, then renew the certificate; the agent reads it again by itself")
+		}
+	}
+	answers := slices.Concat(f.cluster.backends, f.cluster.entrances)
+	switch {
+	case f.cluster.api.via.IsValid():
+		checkRights(f, v)
+	case slices.ContainsFunc(answers, func(a answer) bool { return a.result == model.Unauthorized }):
+		v.say("%s: refused", id.origin)
+		v.find(Error, credentialsRefused, id.origin, "no apiserver accepts the credentials in "+id.origin+": the answer is 401",
+			"renew them, or delete the agent's pod for a new token; the VIPs go on working meanwhile")
+	default:
+		v.skip("%s: no apiserver is ready to try them on", id.origin)
+	}
+}
+
+func checkRights(f *facts, v *verdict) {
+	id := f.identity
+	forbidden, failure := f.cluster.api.failures()
+	switch {
+	case id.borrowed:
+		v.say("%s: accepted (they are kubelet's, and not the agent's)", id.origin)
+	case len(forbidden) > 0:
+		v.say("%s: accepted, with too few rights", id.origin)
+		v.find(Error, credentialsForbidden, id.origin, "the credentials in "+id.origin+" may not read "+some(forbidden),
+			"grant the roles in docs/install.md; under systemd, `kubectl apply -f deploy/systemd/rbac.yaml`")
+	case failure != nil:
+		v.skip("%s: accepted, but their rights are not known: %v", id.origin, failure)
+	default:
+		v.say("%s: accepted, and may read what the agent reads", id.origin)
+	}
+}

@@ -1,0 +1,66 @@
+package doctor
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/apivip/apivip/controlplane/config"
+	"github.com/apivip/apivip/controlplane/kube"
+	"github.com/apivip/apivip/controlplane/model"
+	"github.com/apivip/apivip/controlplane/status"
+)
+
+// An agent's first start has no state file. It has its seeds, and the server of
+// its credentials, which in a pod is the Service address.
+
+// hasSeed reports whether an agent is given an address that is no VIP.
+func (f *facts) hasSeed() bool {
+	seeds := slices.Clone(f.config.Seeds)
+	if server, err := config.ParseSeed(f.identity.server); err == nil && !f.identity.borrowed && !f.identity.inPod {
+		seeds = append(seeds, server)
+	}
+	return slices.ContainsFunc(seeds, func(s config.Seed) bool { return !f.isVIP(seedAddress(s)) }) ||
+		slices.ContainsFunc(f.agentBackends(), func(b status.Backend) bool { return slices.Contains(b.Sources, model.SourceSeed) })
+}
+
+// dialService returns nil where the answer does not matter, or would be our hook's.
+func dialService(ctx context.Context, f *facts) *answer {
+	if f.hasSeed() || len(f.service()) == 0 || f.pinsErr != nil {
+		return nil
+	}
+	return &probeAll(ctx, kube.Dialer{Bypass: f.dialer().Bypass}, f.service()[:1])[0]
+}
+
+func checkFirstBoot(f *facts, v *verdict) {
+	const remedy = "name an apiserver under seeds in the config, best by a DNS name"
+	stuck := func(why string) {
+		level, whom := Error, "the agent"
+		if len(f.memory.Backends) > 0 {
+			level, whom = Warning, "on a new node, or without its state file, the agent"
+		}
+		v.say("would not find the API")
+		v.find(level, firstBootStuck, "", fmt.Sprintf("%s would never find an apiserver: there is no seed, and %s", whom, why), remedy)
+	}
+	server := addressOf(f.identity.server)
+	switch dial := f.serviceDial; {
+	case f.hasSeed():
+		v.say("has a seed, and needs no kube-proxy")
+	case f.stateHidden():
+		v.skip("the config " + needsRoot)
+	case !f.identity.borrowed && slices.Contains(f.config.Settings.Loopback(), server):
+		stuck(fmt.Sprintf("the server in %s is the VIP %s", f.identity.origin, server))
+	case f.sockets.kubeProxyVIP.IsValid():
+		stuck(fmt.Sprintf("kube-proxy, which has to make the Service address work, is itself a client of the VIP %s", f.sockets.kubeProxyVIP))
+	case dial == nil:
+		v.skip("there is no seed, and the Service address could not be tried")
+	case dial.passed():
+		v.say("has no seed, and goes through kube-proxy")
+		v.find(Note, firstBootKubeProxy, "", "there is no seed, so an agent's first start needs kube-proxy, or its replacement, to work without a VIP",
+			"before you point kube-proxy at a VIP or remove it, "+remedy)
+	case !slices.ContainsFunc(f.cluster.backends, answer.passed) && len(f.cluster.backends) > 0:
+		v.skip("there is no seed, and in an outage the Service address proves nothing")
+	default:
+		stuck(fmt.Sprintf("without apivip the Service address %s %s. Is there a kube-proxy?", dial.address, dial.trouble()))
+	}
+}

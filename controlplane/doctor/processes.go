@@ -1,0 +1,105 @@
+package doctor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"github.com/apivip/apivip/loader"
+)
+
+type process struct {
+	pid    int
+	cgroup string
+	args   []string // never empty, and never shown: they may hold secrets
+}
+
+func (p process) name() string   { return filepath.Base(p.args[0]) }
+func (p process) String() string { return fmt.Sprintf("%.40s[%d]", p.name(), p.pid) }
+
+// enables reads a boolean flag as pflag does: the last mention counts.
+func (p process) enables(flag string) (on bool) {
+	for _, arg := range p.args[1:] {
+		if name, value, hasValue := strings.Cut(arg, "="); name == flag {
+			parsed, _ := strconv.ParseBool(value)
+			on = parsed || !hasValue
+		}
+	}
+	return on
+}
+
+// processes are those under the node's cgroup.
+type processes struct {
+	all     []process
+	holdsUs bool
+	err     error // why there may be more
+}
+
+func surveyProcesses(ctx context.Context, h hooks) processes {
+	if h.cgroup == "" {
+		return processes{err: errors.New("there is no cgroup in which to look for processes")}
+	}
+	found, err := within(ctx, stepLimit, func(context.Context) (processes, error) { return processesUnder(h.cgroup), nil })
+	if err != nil {
+		found.err = fmt.Errorf("list the processes: %w", err)
+	}
+	return found
+}
+
+func processesUnder(cgroup string) (found processes) {
+	// The slash makes the walk follow a path such as /proc/1/root/sys/fs/cgroup.
+	_ = filepath.WalkDir(cgroup+"/", func(dir string, entry fs.DirEntry, err error) error {
+		var pids []int
+		if err == nil && entry.IsDir() {
+			pids, err = loader.Processes(dir)
+		}
+		if errors.Is(err, fs.ErrPermission) { // others are of cgroups that have just gone
+			found.err = errors.New("listing the processes " + needsRoot)
+		}
+		for _, pid := range pids {
+			found.add(pid, filepath.Clean(dir))
+		}
+		return nil
+	})
+	return found
+}
+
+func (ps *processes) add(pid int, cgroup string) {
+	if pid == 0 {
+		ps.err = errors.New("the node's processes cannot be seen without hostPID")
+		return
+	}
+	ps.holdsUs = ps.holdsUs || pid == os.Getpid()
+	line, err := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid))
+	switch {
+	case len(line) > 0: // a kernel thread has none
+		ps.all = append(ps.all, process{pid, cgroup, strings.Split(strings.TrimSuffix(string(line), "\x00"), "\x00")})
+	case err != nil && errors.Is(syscall.Kill(pid, 0), fs.ErrPermission): // /proc hides it, and it has not just ended
+		ps.err = errors.New("listing the processes " + needsRoot)
+	}
+}
+
+func (ps processes) where(match func(process) bool) []process {
+	var matched []process
+	for _, p := range ps.all {
+		if match(p) {
+			matched = append(matched, p)
+		}
+	}
+	return matched
+}
+
+// sayNone is for a check that found no process of its kind.
+func (ps processes) sayNone(v *verdict) {
+	if ps.err != nil {
+		v.skip("%v", ps.err)
+	} else {
+		v.say("none on this node")
+	}
+}

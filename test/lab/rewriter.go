@@ -1,0 +1,51 @@
+package lab
+
+import (
+	"encoding/binary"
+	"net/netip"
+	"path/filepath"
+
+	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/asm"
+	"github.com/cilium/ebpf/link"
+)
+
+// AttachRewriter links a connect4 program to the machine's cgroup that sends
+// dials for one IPv4 address to another, as a socket load balancer does.
+func (m *Machine) AttachRewriter(name string, from, to netip.Addr) (detach func()) {
+	l := m.lab
+	l.t.Helper()
+	const userIP4 = 4 // its offset in struct bpf_sock_addr
+	word := func(ip netip.Addr) int32 { return int32(binary.NativeEndian.Uint32(ip.AsSlice())) }
+	program, err := ebpf.NewProgram(&ebpf.ProgramSpec{
+		Name: name, Type: ebpf.CGroupSockAddr, AttachType: ebpf.AttachCGroupInet4Connect,
+		Instructions: asm.Instructions{
+			asm.LoadMem(asm.R2, asm.R1, userIP4, asm.Word),
+			asm.JNE.Imm32(asm.R2, word(from), "proceed"),
+			asm.Mov.Imm32(asm.R2, word(to)),
+			asm.StoreMem(asm.R1, userIP4, asm.R2, asm.Word),
+			asm.Mov.Imm(asm.R0, 1).WithSymbol("proceed"),
+			asm.Return(),
+		},
+	})
+	l.check(err, "load %s", name)
+	defer program.Close()
+	attached, err := link.AttachCgroup(link.CgroupOptions{Path: m.Cgroup, Attach: ebpf.AttachCGroupInet4Connect, Program: program})
+	l.check(err, "attach %s to %s", name, m)
+	l.t.Cleanup(func() { attached.Close() })
+	return func() { l.check(attached.Detach(), "detach %s from %s", name, m) }
+}
+
+// DetachHooks takes apivip's links off their hooks, and leaves all pins.
+func (m *Machine) DetachHooks() {
+	l := m.lab
+	l.t.Helper()
+	pins, err := filepath.Glob(filepath.Join(m.BPFFS, "v*/links/*/*"))
+	l.check(err, "find the links of %s", m)
+	for _, pin := range pins {
+		pinned, err := link.LoadPinnedLink(pin, nil)
+		l.check(err, "open %s", pin)
+		l.check(pinned.Detach(), "detach %s", pin)
+		pinned.Close()
+	}
+}

@@ -1,0 +1,245 @@
+package scenario_test
+
+import (
+	"context"
+	"fmt"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/apivip/apivip/controlplane/doctor"
+	"github.com/apivip/apivip/test/lab"
+	"github.com/apivip/apivip/test/lab/programs"
+)
+
+// A node that has no apivip, no credentials and no cluster, but has neighbours.
+func TestDoctorOnABareNode(t *testing.T) {
+	t.Parallel()
+	l := lab.New(t)
+	p := newPatient(t, l, l.NewMachine("bare"))
+	const alone = "warning credentials-missing"
+	children, hostOnly := p.config("attach: children"), p.config("service: {scope: host}")
+
+	p.examine().has(alone).is(doctor.OK, "kernel", "agent", "cgroup", "hooks", "cilium", "mesh", "konnectivity").
+		is(doctor.Unchecked, "backends", "certificates", "heartbeats", "first-boot", "bypass")
+	left, _ := os.ReadDir(p.StateDir)
+	if _, err := os.Stat(p.BPFFS); err == nil || len(left) > 0 || p.ProgramsOnConnect() > 0 {
+		t.Errorf("the doctor left pins, programs or files behind: %v", left)
+	}
+
+	l.Notef("flags that are wrong")
+	p.examine(p.config("mode: off")).has(alone, "error config-invalid").says("line 3")
+	p.examine("--kubeconfig=" + l.WriteFile("empty", nil)).has("error credentials-invalid")
+	p.examine("--cgroup="+p.StateDir).has(alone, "error cgroup-unusable").is(doctor.Unchecked, "hooks", "mesh")
+	p.examine("--cgroup="+p.NewPod("small").ProcessCgroup).has(alone, "warning cgroup-misses")
+	p.examine(p.config("seeds: [nowhere.invalid:6443]")).has(alone, "warning seed-unresolved", "error no-backend")
+
+	l.Notef("other programs on the hooks")
+	for manners, finding := range map[lab.Manners]string{
+		lab.Exclusive: "error hook-blocked", lab.Overridable: "error hook-blocked", lab.Shared: "note hook-shared",
+	} {
+		neighbour := p.AttachNeighbour(manners)
+		p.examine().has(alone, finding).says(`"neighbour"`)
+		neighbour.Detach()
+	}
+
+	l.Notef("Cilium, with its socket load balancer and without")
+	detach := p.AttachRewriter("cil_sock4_connect", netip.MustParseAddr("192.0.2.99"), netip.MustParseAddr("192.0.2.98"))
+	p.examine().has(alone, "warning cilium").says("socket load balancer")
+	p.examine(children).has(alone)
+	detach()
+	cilium := p.impersonate("/usr/bin/cilium-agent")
+	p.examine().has(alone, "warning cilium").says("do not start")
+	cilium.Kill()
+
+	l.Notef("a mesh")
+	p.impersonate("/usr/local/bin/pilot-agent", "proxy", "router")
+	p.examine().has(alone)
+	sidecar := p.impersonate("/usr/local/bin/pilot-agent", "proxy", "sidecar")
+	p.examine().has(alone, "warning sidecar-mesh").says(fmt.Sprintf("pilot-agent[%d]", sidecar.Pid()))
+	p.examine(hostOnly).has(alone)
+	sidecar.Kill()
+
+	l.Notef("Konnectivity")
+	konnectivity := l.NewKonnectivity(netip.MustParseAddrPort("127.0.0.1:8132"))
+	konnectivity.StartAgent(p.Machine, "--sync-forever")
+	p.examine().has(alone).says("1 of 1 agent")
+	stopping := konnectivity.StartAgent(p.Machine)
+	p.examine().has(alone, "warning konnectivity-stops").says(fmt.Sprintf("[%d]", stopping.Pid()))
+	stopping.Kill()
+
+	l.Notef("a process above the children")
+	cmd := p.Command("sleep", "600")
+	p.must(os.WriteFile(filepath.Join(p.Cgroup, "cgroup.procs"), fmt.Append(nil, p.StartCommand(cmd).Pid()), 0))
+	p.examine().has(alone)
+	p.examine(children).has(alone, "warning cgroup-misses").says("sleep[")
+}
+
+// One worker, from before the install to an outage of the whole control plane.
+func TestDoctorThroughANodesLife(t *testing.T) {
+	c := newCluster(t, lab.ControlPlaneOptions{Servers: 2})
+	p, a, b := newPatient(t, c.Lab, c.worker), c.Servers[0], c.Servers[1]
+	c.RegisterNode(c.worker, nil)
+	c.WaitListed(a, b)
+	admin := "--kubeconfig=" + c.Kubeconfig(a.Backend())
+	token := c.KubeconfigWith(lab.KubeconfigOptions{ServiceAccount: "doctor"}) + ".token"
+	seed := fmt.Sprintf("seeds: [%s]", a.Backend())
+	kubelet := func(server netip.AddrPort, name string) string {
+		return c.KubeconfigWith(lab.KubeconfigOptions{
+			Server: server.String(), TLSServerName: name, User: "system:node:worker", Groups: []string{"system:nodes"},
+		})
+	}
+
+	c.Notef("before the install")
+	p.examine(admin).has().isAll(doctor.OK).says("2 of 2 ready", "not installed")
+	p.examine(p.config(seed)).has("warning credentials-missing").says("1 of 1 take a connection")
+	p.examine(admin, p.config("extraVIPs: [{address: 192.0.2.100:6443}]")).has("warning certificate-name").says("192.0.2.100, an extra VIP")
+	p.examine("--kubeconfig=" + c.KubeconfigWith(lab.KubeconfigOptions{User: "nobody"})).has("error credentials-forbidden").says("Nodes")
+	p.examine("--kubeconfig="+c.Kubeconfig(loopback4)).has("error no-backend", "error first-boot-stuck")
+	for _, path := range []string{"/var/lib/rancher/rke2/agent/kubelet.kubeconfig", "/var/lib/rancher/k3s/agent/kubelet.kubeconfig", kubeletConf} {
+		p.installKubeconfig(path, kubelet(a.Backend(), ""))
+		p.examine(p.config(seed)).has().says(path+": accepted", "2 of 2 ready").is(doctor.Unchecked, "heartbeats")
+	}
+	p.examine().has("error first-boot-stuck").says("Is there a kube-proxy?")
+
+	c.examineWithoutSeeds(token)
+
+	c.Notef("installed, with no agent on the control plane and no boot unit")
+	c.startAgent(lab.AgentOptions{Kubeconfig: c.Kubeconfig(loopback4), Config: configOf(seed)})
+	p.examine(admin).has("warning heartbeat-missing", "note boot-unit-missing")
+	p.examine().has("warning heartbeat-missing", "note boot-unit-missing").says("the agent's word")
+	p.installKubeconfig(kubeletConf, kubelet(loopback4, ""))
+	p.examine().has("warning heartbeat-missing", "error boot-unit-missing", "error certificate-name").says("tls-server-name")
+
+	c.Notef("all is well")
+	p.installKubeconfig(kubeletConf, kubelet(loopback4, "kubernetes"))
+	c.beside = c.StartHeartbeats()
+	c.agent.Options.Flags = []string{"--install-restore"}
+	c.agent.Restart()
+	c.agent.WaitHeartbeats(c.Backends()...)
+	c.Eventually(soon, func() error {
+		return equal("the boot unit is installed", strings.Contains(c.agent.Log(), "restored at boot"), true)
+	})
+	c.StartClient(c.worker.NewPod("client"), c.load()).WaitWorking()
+	p.examine().has().isAll(doctor.OK)
+	p.examine("--bpffs="+p.BPFFS+"-elsewhere").has().is(doctor.Unchecked, "hooks", "bypass")
+	p.examine(admin).has().isAll(doctor.OK)
+	if table := c.apivip("doctor"); !strings.HasSuffix(table, "\n\nNo problem found.\n") || strings.Count(table, "\n") > 20 {
+		t.Errorf("a healthy node's report should be short:\n%s", table)
+	}
+	newPatient(t, c.Lab, a.Machine).examine(admin).has("note boot-unit-missing")
+
+	c.Notef("in the agent's pod, and as a user")
+	p.inPod(token, c.ControlPlane).examine().has().isAll(doctor.OK).says("the pod's service account: accepted")
+	p.inPod(c.WriteFile("revoked", []byte("revoked")), c.ControlPlane).examine().has("error credentials-refused").is(doctor.Unchecked, "backends")
+	p.asNobody().examine().has("error not-root").is(doctor.Unchecked, "config", "hooks", "credentials", "bypass").is(doctor.OK, "agent")
+
+	c.Notef("a client that goes its own way")
+	direct := c.StartClient(c.worker.NewPod("direct"), lab.ClientOptions{Kubeconfig: c.Kubeconfig(b.Backend())})
+	direct.WaitWorking()
+	p.examine().has("warning bypassing").says("apiclient", "straight to "+b.Backend().String())
+	direct.Close()
+
+	c.Notef("an extra VIP for another port")
+	c.agent.SetConfig(configOf(seed, "extraVIPs: [{address: 127.0.0.1:7345, backendPort: 9345, check: tcp}]"))
+	supervisor := netip.MustParseAddrPort("127.0.0.1:7345")
+	c.Eventually(soon, func() error { return equal("extra backends", len(c.agent.Status().ExtraBackends), 2) })
+	p.examine().has("warning vip-empty", "warning backend-unreachable", "warning backend-unreachable")
+	echoes := []*lab.Echo{a.StartEcho(a.AddrPort(lab.IPv4, 9345)), b.StartEcho(b.AddrPort(lab.IPv4, 9345))}
+	c.Eventually(soon, func() error { return equal("its backends", len(vipOf(c.agent, supervisor).Backends), len(echoes)) })
+	p.examine().has().says("2 of 2 behind extra VIPs")
+	c.agent.SetConfig(configOf(seed))
+	c.Eventually(soon, func() error { return equal("extra backends", len(c.agent.Status().ExtraBackends), 0) })
+
+	c.Notef("the agent has a warning")
+	override := filepath.Join(p.StateDir, "mode")
+	c.must(os.WriteFile(override, []byte("steer\n"), 0o600))
+	c.waitWarning(c.agent, "mode-override", "steer")
+	p.examine().has("warning mode-override").says("whatever the config says")
+
+	c.Notef("the agents stop")
+	c.agent.Stop()
+	c.beside[1].Stop()
+	_, err := c.Admin().CoordinationV1().Leases(lab.Namespace).Patch(context.Background(), b.Name, types.MergePatchType,
+		[]byte(`{"spec": {"renewTime": "2020-01-01T00:00:00.000000Z"}}`), metav1.PatchOptions{})
+	c.must(err)
+	p.examine(admin).has("error agent-down", "warning mode-override", "warning heartbeat-stale").is(doctor.OK, "hooks", "backends")
+	c.must(os.Remove(override))
+
+	c.Notef("a reboot, and a program that gets at the Service address first")
+	c.worker.Reboot()
+	p.examine().has("error agent-down", "error vip-missing")
+	detach := p.AttachRewriter("rewriter", c.Service().Addr(), netip.MustParseAddr("192.0.2.98"))
+	c.apivip("restore")
+	p.examine().has("error agent-down", "error vip-untranslated", "note hook-shared")
+	c.agent.Start()
+	c.waitUnready(c.agent, "not translated")
+	p.examine().has("error agent-unready", "error vip-untranslated", "note hook-shared").says("set attach: children")
+	c.agent.SetConfig(configOf(seed, "attach: children"))
+	c.agent.WaitReady()
+	p.examine().has("note hook-shared").is(doctor.OK, "hooks")
+	c.agent.Stop()
+	detach()
+	p.DetachHooks()
+	p.examine().has("error agent-down", "error hook-detached")
+	c.apivip("restore")
+
+	c.Notef("the control plane fails")
+	b.APIServer.Kill()
+	p.examine().has("error agent-down", "warning backend-unreachable").says(b.Backend().String() + " (cp-b) refuses connections")
+	b.Etcd.Kill()
+	c.Eventually(soon, func() error { return equal("cp-a is ready", a.Ready() == nil, false) })
+	p.examine().has("error agent-down", "error no-backend")
+	c.worker.Unplug()
+	began := time.Now()
+	silent := p.examine()
+	if took := time.Since(began); took > 15*time.Second {
+		t.Errorf("with every backend silent the doctor took %s", took)
+	} else {
+		t.Logf("with every backend silent the doctor took %s", took)
+	}
+	silent.has("error agent-down", "error no-backend").says("is silent").is(doctor.Unchecked, "credentials", "certificates", "heartbeats")
+
+	c.Notef("the state is lost")
+	for _, name := range []string{"state.json", "state.previous.json"} {
+		c.must(os.WriteFile(filepath.Join(p.StateDir, name), nil, 0o600))
+	}
+	p.examine().has("error agent-down", "error no-backend", "warning state-damaged", "error boot-state-empty")
+}
+
+// examineWithoutSeeds is a new node on which a pod has only the Service address to go by.
+func (c *cluster) examineWithoutSeeds(token string) {
+	m, a := c.NewMachine("seedless"), c.Servers[0]
+	p := newPatient(c.t, c.Lab, m).inPod(token, c.ControlPlane)
+
+	p.examine().has("error no-backend", "error first-boot-stuck")
+	proxy := m.StartKubeProxy(a)
+	p.examine().has("note first-boot-kube-proxy", "warning bypassing").says("2 of 2 ready", "kube-proxy[")
+
+	// The doctor must not take our own hook for kube-proxy.
+	agent := c.startAgentOn(m, lab.AgentOptions{Kubeconfig: c.Kubeconfig(c.Service())})
+	proxy.Kill()
+	rest := []string{"warning heartbeat-missing", "note boot-unit-missing"}
+	p.examine().has(append(rest, "note first-boot-kube-proxy")...) // its rules outlive it
+	m.Run("nft", "delete", "table", "ip", "kube-proxy")
+	p.examine().has(append(rest, "warning first-boot-stuck")...).says("Is there a kube-proxy?")
+
+	binary, err := programs.Kubernetes("kube-proxy")
+	c.must(err)
+	nft, err := programs.System("nft")
+	c.must(err)
+	cmd := m.Command(binary, "--kubeconfig="+c.Kubeconfig(loopback4), "--proxy-mode=nftables", "--conntrack-max-per-core=0")
+	cmd.Env = append(cmd.Env, "PATH="+filepath.Dir(nft))
+	m.StartCommand(cmd)
+	c.Eventually(soon, func() error {
+		return equal("kube-proxy is connected", agent.Metric("apivip_backend_connections") > 0, true)
+	})
+	p.examine().has(append(rest, "warning first-boot-stuck")...).says("is itself a client of the VIP")
+	m.Destroy()
+}

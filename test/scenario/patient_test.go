@@ -1,0 +1,195 @@
+package scenario_test
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/apivip/apivip/controlplane/doctor"
+	"github.com/apivip/apivip/test/lab"
+	"github.com/apivip/apivip/test/lab/programs"
+)
+
+const kubeletConf = "/etc/kubernetes/kubelet.conf"
+
+// patient is a machine on which `apivip doctor` is run.
+type patient struct {
+	*lab.Machine
+	t     *testing.T
+	lab   *lab.Lab
+	line  []string // runs apivip
+	alter func(*exec.Cmd)
+}
+
+func newPatient(t *testing.T, l *lab.Lab, m *lab.Machine) patient {
+	t.Helper()
+	binary, err := programs.Apivip()
+	p := patient{Machine: m, t: t, lab: l, line: []string{binary}, alter: func(*exec.Cmd) {}}
+	p.must(err)
+	return p
+}
+
+func (p patient) must(err error) {
+	p.t.Helper()
+	if err != nil {
+		p.t.Fatal(err)
+	}
+}
+
+// inPod gives the doctor a service account where a pod has it, in a /var of its own.
+func (p patient) inPod(token string, cp *lab.ControlPlane) patient {
+	const script = `d=/var/run/secrets/kubernetes.io/serviceaccount
+		mount -t tmpfs pod /var && mkdir -p $d && cp "$1" $d/token && cp "$2" $d/ca.crt && shift 2 && exec "$@"`
+	p.line = append([]string{"unshare", "--mount", "sh", "-c", script, "sh", token, cp.CAFile}, p.line...)
+	p.alter = func(cmd *exec.Cmd) {
+		cmd.Env = append(cmd.Env, "KUBERNETES_SERVICE_HOST="+cp.Service().Addr().String(), fmt.Sprint("KUBERNETES_SERVICE_PORT=", cp.Service().Port()))
+	}
+	return p
+}
+
+func (p patient) asNobody() patient {
+	p.t.Helper()
+	content, err := os.ReadFile(p.line[0])
+	p.line = []string{p.lab.WriteFile("public/apivip", content)}
+	p.must(errors.Join(err, os.Chmod(p.line[0], 0o755)))
+	p.alter = func(cmd *exec.Cmd) {
+		cmd.Dir, cmd.SysProcAttr = "/", &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: 65534, Gid: 65534}}
+	}
+	return p
+}
+
+// config returns the flag for a config file of one line.
+func (p patient) config(line string) string {
+	return "--config=" + p.lab.WriteFile(fmt.Sprintf("doctor-%x.yaml", line), []byte(configOf(line)))
+}
+
+// impersonate starts an idle process with another's command line.
+func (p patient) impersonate(name string, args ...string) *lab.Process {
+	cmd := p.Command("sh", append([]string{"-c", "sleep 600; :"}, args...)...)
+	cmd.Args[0] = name
+	return p.StartCommand(cmd)
+}
+
+// installKubeconfig puts one among the host's files as kubelet keeps its own: the
+// paths in it are the host's, and the certificate is behind an absolute link.
+func (p patient) installKubeconfig(path, from string) {
+	p.t.Helper()
+	const current, dated, ca = "/var/lib/kubelet/pki/kubelet-client-current.pem", "/var/lib/kubelet/pki/kubelet-client-1.pem", "/etc/kubernetes/pki/ca.crt"
+	read := func(name string) []byte {
+		content, err := os.ReadFile(name)
+		p.must(err)
+		return content
+	}
+	text := strings.ReplaceAll(string(read(from)), from+".pem", current)
+	_, caFile, _ := strings.Cut(text, "certificate-authority: ")
+	caFile, _, _ = strings.Cut(caFile, "\n")
+	for name, content := range map[string][]byte{path: []byte(strings.ReplaceAll(text, caFile, ca)), dated: read(from + ".pem"), ca: read(caFile)} {
+		name = filepath.Join(p.HostRoot, name)
+		p.must(errors.Join(os.MkdirAll(filepath.Dir(name), 0o755), os.WriteFile(name, content, 0o600)))
+	}
+	if err := os.Symlink(dated, filepath.Join(p.HostRoot, current)); !errors.Is(err, os.ErrExist) {
+		p.must(err)
+	}
+}
+
+// diagnosis is a report to make assertions of.
+type diagnosis struct {
+	doctor.Report
+	t     *testing.T
+	again func() diagnosis
+}
+
+// examine runs the doctor on the machine's own cgroup and files, and checks its exit status.
+func (p patient) examine(flags ...string) diagnosis {
+	p.t.Helper()
+	own := []string{"doctor", "-o", "json", "--cgroup=" + p.Cgroup, "--bpffs=" + p.BPFFS, "--state-dir=" + p.StateDir, "--host-root=" + p.HostRoot}
+	cmd := p.Command(p.line[0], slices.Concat(p.line[1:], own, flags)...)
+	var stdout, stderr bytes.Buffer
+	cmd.Stdout, cmd.Stderr = &stdout, &stderr
+	p.alter(cmd)
+	_ = p.StartCommand(cmd).Wait() // the status is checked below
+
+	d := diagnosis{t: p.t, again: func() diagnosis { return p.examine(flags...) }}
+	if err := json.Unmarshal(stdout.Bytes(), &d.Report); err != nil {
+		p.t.Fatalf("doctor %v: %v\n%s%s", flags, err, &stdout, &stderr)
+	}
+	want := 0
+	if slices.ContainsFunc(d.Findings, func(f doctor.Finding) bool { return f.Level == doctor.Error }) {
+		want = 1
+	}
+	if got := cmd.ProcessState.ExitCode(); got != want || strings.Count(stderr.String(), "\n") != want {
+		p.t.Errorf("the doctor exits with %d, want %d:\n%s%s", got, want, d, &stderr)
+	}
+	return d
+}
+
+func (d diagnosis) String() string {
+	var table strings.Builder
+	_ = d.WriteTable(&table) // a Builder does not fail
+	return table.String()
+}
+
+// has wants these findings, each as its level and code, and no others. It asks
+// again, as on a busy machine a probe may be late, or an agent warn for a moment.
+func (d diagnosis) has(want ...string) diagnosis {
+	d.t.Helper()
+	slices.Sort(want)
+	for tries := 1; !slices.Equal(d.findings(), want); tries++ {
+		if tries == 4 {
+			d.t.Fatalf("got %q, want %q:\n%s", d.findings(), want, d)
+		}
+		d.t.Logf("got %q, and asking again", d.findings())
+		time.Sleep(time.Second)
+		d = d.again()
+	}
+	return d
+}
+
+func (d diagnosis) findings() (got []string) {
+	d.t.Helper()
+	for _, f := range d.Findings {
+		got = append(got, fmt.Sprint(f.Level, " ", f.Code))
+		if f.Message == "" || f.Remedy == "" {
+			d.t.Errorf("a finding lacks its message or its remedy: %+v", f)
+		}
+	}
+	slices.Sort(got)
+	return got
+}
+
+func (d diagnosis) is(result doctor.Level, checks ...string) diagnosis {
+	d.t.Helper()
+	for _, name := range checks {
+		if !slices.ContainsFunc(d.Checks, func(c doctor.Check) bool { return c.Name == name && c.Result == result && c.Summary != "" }) {
+			d.t.Errorf("the check %s should be %s, and say why:\n%s", name, result, d)
+		}
+	}
+	return d
+}
+
+func (d diagnosis) isAll(result doctor.Level) diagnosis {
+	d.t.Helper()
+	for _, check := range d.Checks {
+		d.is(result, check.Name)
+	}
+	return d
+}
+
+func (d diagnosis) says(texts ...string) diagnosis {
+	d.t.Helper()
+	for _, text := range texts {
+		if !strings.Contains(strings.Join(strings.Fields(d.String()), " "), text) {
+			d.t.Errorf("the doctor does not say %q:\n%s", text, d)
+		}
+	}
+	return d
+}
