@@ -23,8 +23,11 @@ import (
 // Namespace is apivip's own. Every control plane has it.
 const Namespace = "apivip-system"
 
-// A boot takes all the CPU there is, and must not starve the labs beside it.
-const bootNiceness = 10
+// A boot takes all the CPU there is, and must not starve the labs beside it. So
+// there is one at a time, at a lower priority.
+var booting sync.Mutex
+
+const bootNiceness = 5
 
 // ControlPlaneOptions describes a control plane. The zero value is kubeadm's
 // usual one: three IPv4 apiservers, each on its own machine's etcd member.
@@ -93,6 +96,8 @@ func (l *Lab) StartControlPlane(options ControlPlaneOptions) *ControlPlane {
 
 func (cp *ControlPlane) startMembers(servers []*Server) {
 	cp.lab.t.Helper()
+	booting.Lock()
+	defer booting.Unlock()
 	for _, s := range servers {
 		s.Etcd.Start()
 	}
