@@ -86,6 +86,36 @@ func (c *poolCore) strays(b *backend) bool {
 	return c.pool.Service != "" && !b.listed && c.some(func(o *backend) bool { return o.listed && o.healthy() })
 }
 
+// lessStrays is for when no backend is healthy, as after a reboot: then too, those
+// that the Service listed last come first.
+func (c *poolCore) lessStrays(ch choice) choice {
+	if listed := filter(ch.backends, func(b *backend) bool { return b.listed }); c.pool.Service != "" && len(listed) > 0 {
+		ch.backends = listed
+	}
+	return ch
+}
+
+// borrowWitness is for when only a backend on this machine answers, which it does
+// with the cable pulled too. An apiserver elsewhere shows that the cable is in.
+func (c *poolCore) borrowWitness(event model.Event) {
+	e, ok := event.(model.Probed)
+	if !ok || !c.pool.TCP || e.Probe.Pool.Extra() || e.Result != model.Passed {
+		return
+	}
+	elsewhere := slices.ContainsFunc(c.machines, func(m *backend) bool {
+		settled := m.answeringSince == 0 || c.now.Sub(m.answeringSince) >= linkSettles
+		return m.address == e.Probe.Backend && !c.isHere(m) && settled
+	})
+	if !elsewhere || !c.some(func(b *backend) bool { return c.isHere(b) && b.passing() }) {
+		return
+	}
+	for _, b := range c.backends {
+		if b.silence.hear(e.Probe.Backend, e.Probe.Began, c.now) {
+			b.dialPrompted = c.now
+		}
+	}
+}
+
 // forgetStrays does not wait for forgetAfter: every rollout leaves some behind.
 func (c *poolCore) forgetStrays() {
 	for _, b := range c.backends {

@@ -54,7 +54,8 @@ func (c *poolCore) rename() {
 			c.name(address, source)
 		}
 	}
-	if listed, heard := c.voices.addresses[model.SourceEndpoints]; heard {
+	// A Service that lists nothing does not bring back what it had dropped.
+	if listed, heard := c.voices.addresses[model.SourceEndpoints]; heard && (c.pool.Service == "" || len(listed) > 0) {
 		for _, b := range c.backends {
 			b.listed = slices.Contains(listed, b.address)
 		}

@@ -79,6 +79,7 @@ func (c *poolCore) step(now model.Instant, event model.Event) model.Plan {
 	}
 	if c.pool.Extra() {
 		c.inherit()
+		c.borrowWitness(event)
 	}
 
 	c.forget()

@@ -58,8 +58,8 @@ func (c *poolCore) route() {
 		}
 		return
 	}
-	ipv4 := best(c.where((*backend).ipv4))
-	ipv6 := best(c.where(func(b *backend) bool { return !b.ipv4() }))
+	ipv4 := c.lessStrays(best(c.where((*backend).ipv4)))
+	ipv6 := c.lessStrays(best(c.where(func(b *backend) bool { return !b.ipv4() })))
 	if served := c.where(func(b *backend) bool { return b.served }); c.staleCA(served) {
 		ipv4.backends = filter(served, (*backend).ipv4)
 		ipv6.backends = filter(served, func(b *backend) bool { return !b.ipv4() })
