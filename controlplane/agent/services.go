@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 	"sync"
@@ -19,11 +18,11 @@ type services struct {
 	stops   map[model.Pool]func()
 
 	mu       sync.Mutex // guards failures
-	failures map[string]error
+	failures map[model.Pool]error
 }
 
 func newServices(cluster source.Cluster) *services {
-	return &services{cluster: cluster, stops: map[model.Pool]func(){}, failures: map[string]error{}}
+	return &services{cluster: cluster, stops: map[model.Pool]func(){}, failures: map[model.Pool]error{}}
 }
 
 // follow is for one goroutine, which must have sent the core these pools.
@@ -48,13 +47,14 @@ func (s *services) follow(ctx context.Context, pools []model.Pool) {
 func (s *services) report(pool model.Pool, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if delete(s.failures, pool.Service); err != nil {
-		s.failures[pool.Service] = err
+	if delete(s.failures, pool); err != nil {
+		s.failures[pool] = err
 	}
 	var messages []string
-	for _, name := range slices.Sorted(maps.Keys(s.failures)) {
-		messages = append(messages, fmt.Sprintf("cannot use the endpoints of %s: %v", name, s.failures[name]))
+	for pool, err := range s.failures {
+		messages = append(messages, fmt.Sprintf("cannot use the endpoints of %s: %v", pool.Service, err))
 	}
+	slices.Sort(messages)
 	if err = nil; len(messages) > 0 {
 		err = errors.New(strings.Join(messages, "; "))
 	}

@@ -1,6 +1,7 @@
 package decide
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -8,15 +9,16 @@ import (
 )
 
 // A draining backend is healthy, so its connections can be moved at leisure, each
-// when it has nothing to lose. The witness is the backend that they can go to.
-// Whatever lapses calls it off: the drain, that backend, or the quorum.
+// when it has nothing to lose. The witness is a quorum read through a backend that
+// they can go to. Whatever lapses calls it off: the drain, that backend, or the quorum.
 
 // draining is a backend's drain.
 type draining struct {
-	drain       string        // the annotation
-	drainLapses model.Instant // set while its Node is gone
-	drainEnds   model.Instant // of the window
-	paced       model.Eviction
+	drain        string        // the annotation
+	drainLapses  model.Instant // set while its Node is gone
+	drainEnds    model.Instant // of the window
+	refugeSought model.Instant // since when a witness is
+	paced        model.Eviction
 }
 
 // followDrains goes by the Node that has the address now. A drain is that Node's:
@@ -44,43 +46,56 @@ func (c *poolCore) pace() {
 		} else if b.drainEnds == 0 {
 			b.drainEnds = c.now.Add(c.window())
 		}
-		refuge := c.refugeFrom(b)
-		if b.state != model.Draining || !b.served || b.emptied || c.routed(b) || refuge == nil || !c.reached(b.retryAt) {
-			b.paced = model.Eviction{}
+		refuges := c.refugesFrom(b)
+		if b.state != model.Draining || !b.served || b.emptied || c.routed(b) || len(refuges) == 0 || !c.reached(b.retryAt) {
+			b.paced, b.refugeSought = model.Eviction{}, 0
 			continue
 		}
-		if dry := c.settings.Mode != model.Evict; b.paced.Deadline == 0 || b.paced.DryRun != dry {
-			b.paced = c.pacedEviction(b, refuge, dry)
+		if b.paced.DryRun != c.dryRun() {
+			b.paced = model.Eviction{}
 		}
-		c.plan.Paced = append(c.plan.Paced, b.paced)
+		if b.paced.Deadline == 0 {
+			b.paced = c.pacedEviction(b, refuges)
+		}
+		if b.paced.Deadline != 0 {
+			c.plan.Paced = append(c.plan.Paced, b.paced)
+		}
 	}
 }
 
 // window is the time that is left of a drain which this agent has just seen.
 func (c *poolCore) window() time.Duration {
 	if c.now.Sub(c.started) < firstLookWithin { // it may have begun before the agent did
-		return c.settings.DrainWindow / 3
+		return c.settings.DrainWindow / shortWindow
 	}
 	return c.settings.DrainWindow
 }
 
-func (c *poolCore) refugeFrom(from *backend) *backend {
-	i := slices.IndexFunc(c.backends, func(b *backend) bool {
-		return b.state == model.Active && b.passing() && !sameMachine(b, from) && b.ipv4() == from.ipv4()
+// refugesFrom leaves out what may be a load balancer, which would lead straight back.
+func (c *poolCore) refugesFrom(from *backend) []*backend {
+	return c.where(func(b *backend) bool {
+		elsewhere := !sameMachine(b, from) && (b.discovered || !from.discovered)
+		return c.shared.since == 0 && b.state == model.Active && b.passing() && elsewhere && b.ipv4() == from.ipv4()
 	})
-	if i < 0 || c.shared.since != 0 {
-		return nil
-	}
-	return c.backends[i]
 }
 
-// pacedEviction comes to every socket in the first half of the time, which leaves
-// each some of the rest to find its moment. The deadline is short of the end, and
-// differs from node to node.
-func (c *poolCore) pacedEviction(b, refuge *backend, dry bool) model.Eviction {
-	left := max(b.drainEnds.Sub(c.now), min(leastDrain, c.settings.DrainWindow))
+// pacedEviction returns none until it has a witness. It comes to every socket in the
+// first half of the time, which leaves each some of the rest to find its moment.
+// The deadline is short of the end, and differs from node to node.
+func (c *poolCore) pacedEviction(b *backend, refuges []*backend) model.Eviction {
+	if !c.calm() {
+		return model.Eviction{}
+	}
+	b.refugeSought = cmp.Or(b.refugeSought, c.now)
+	i := slices.IndexFunc(refuges, func(r *backend) bool { return r.readPassed && r.lastRead > b.refugeSought })
+	if i < 0 {
+		c.seekWitness(b, false)
+		return model.Eviction{}
+	}
+	b.refugeSought = 0
+	left := max(b.drainEnds.Sub(c.now), c.settings.DrainWindow/shortWindow)
 	return model.Eviction{
-		Pool: c.pool, Backend: b.address, Force: model.Paced, Reason: b.reason, Witness: refuge.address, DryRun: dry,
+		Pool: c.pool, Backend: b.address, Force: model.Paced, Reason: b.reason, Witness: refuges[i].address, DryRun: c.dryRun(),
 		Spread: left / 2, Deadline: c.now.Add(left*16/20 + time.Duration(c.random.Int64N(int64(left*3/20)+1))),
 	}
 }

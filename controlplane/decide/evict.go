@@ -45,10 +45,12 @@ func (c *poolCore) evict() {
 			c.nextSoft = c.now.Add(softWindow)
 		}
 		b.eviction = eviction{emptied: true}
-		order.DryRun = c.settings.Mode != model.Evict
+		order.DryRun = c.dryRun()
 		c.plan.Evictions = append(c.plan.Evictions, order)
 	}
 }
+
+func (c *poolCore) dryRun() bool { return c.settings.Mode != model.Evict }
 
 // stillFails has the last word after a wait, which in a large cluster is long
 // enough for a server to recover. If it does not know, it asks.

@@ -70,6 +70,9 @@ func (c *poolCore) inherit() {
 			b.foreign = machine[0].foreign
 		}
 	}
+	c.drop(func(b *backend) bool {
+		return c.pool.TCP && b.foreign.row != 0 && !slices.ContainsFunc(c.machines, func(m *backend) bool { return m.address.Addr() == b.address.Addr() })
+	}, "it is another cluster's, and its apiserver is forgotten")
 }
 
 // place notes where a Service's pods run. One on this node answers with the cable

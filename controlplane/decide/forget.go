@@ -68,7 +68,10 @@ func (c *Core) objection(order model.Forget) string {
 			asGood := func(o *backend) bool {
 				return !meant(order)(o) && o.ipv4() == b.ipv4() && o.tier() <= max(b.tier(), tierSpare)
 			}
-			if b.tier() != tierNever && !p.some(asGood) {
+			if b.paced.Deadline != 0 {
+				return fmt.Sprintf("%s is being drained; wait until its connections have moved", b.address)
+			}
+			if p.routed(b) && (b.tier() == tierNever || !p.some(asGood)) {
 				return fmt.Sprintf("%s is the best backend that %s has left", b.address, p.pool)
 			}
 		}

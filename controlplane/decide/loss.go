@@ -39,7 +39,7 @@ func (c *poolCore) sampleLoss(stalled model.Instant) bool {
 
 func (c *poolCore) sampled(e model.Probed) {
 	c.losses.samples--
-	if e.Result == model.Lossy {
+	if e.Result == model.Lossy && !c.spoilt(e) {
 		for range signsOfLoss {
 			c.losses.note(c.now)
 		}

@@ -85,7 +85,7 @@ func (c *poolCore) route() {
 // verify for themselves, so they are left to try.
 func (c *poolCore) staleCA(served []*backend) bool {
 	several := slices.ContainsFunc(served, func(b *backend) bool { return !sameMachine(b, served[0]) })
-	if !several || c.pool.TCP || best(served).tier != tierNever {
+	if !several || best(served).tier != tierNever {
 		return false
 	}
 	c.plan.Warnings = append(c.plan.Warnings, model.Warning{

@@ -62,6 +62,9 @@ func (w *world) misfortune() {
 	switch w.random.IntN(15) {
 	case 0, 1, 2:
 		f := pick(w, faults)
+		if f == memberRemoved && w.now < w.noQuorumUntil {
+			f = etcdStopped // a removal takes a quorum
+		}
 		w.trace("%s %s", f, s.name)
 		w.set(s, f)
 	case 3, 4:

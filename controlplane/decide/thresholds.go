@@ -115,8 +115,8 @@ const (
 	longestPause   = 30 * time.Second
 	lastWordLasts  = 2 * time.Second
 	evictionRetry  = 10 * time.Second
-	// For a drain that was held up until its window was over.
-	leastDrain = 3 * time.Second
+	// A drain that was held up, or began before the agent did, gets this part of the window.
+	shortWindow = 3
 
 	// Long enough to outlast an election.
 	witnessTimeout = 3 * time.Second

@@ -2,11 +2,8 @@ package probe
 
 import (
 	"context"
-	"errors"
 	"net"
 	"net/netip"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/apivip/apivip/controlplane/model"
 )
@@ -36,11 +33,11 @@ func (p *Prober) sample(ctx context.Context, backend netip.AddrPort) model.Resul
 
 func (p *Prober) dialOnce(ctx context.Context, backend netip.AddrPort) model.Result {
 	conn, err := p.dialer.Dial(ctx, backend)
-	if errors.Is(err, unix.ECONNREFUSED) {
-		return model.Passed // the packets did
+	if err != nil && ctx.Err() != nil {
+		return model.Unanswered
 	}
 	if err != nil {
-		return model.Unanswered
+		return model.Passed // it failed, but lost no packet
 	}
 	defer conn.Close()
 	if tcp, ok := conn.(*net.TCPConn); ok && infoOf(tcp).Total_retrans > 0 {

@@ -70,6 +70,9 @@ func (n Node) owners(sockets []socket) map[uint32]int {
 			break
 		}
 		for dir, pids := range cgroups(n.Cgroup) {
+			if len(wanted) == 0 {
+				break
+			}
 			if id, _ := inodeOf(dir); likely[id] != first {
 				continue
 			}

@@ -1,6 +1,7 @@
 package reset
 
 import (
+	"errors"
 	"fmt"
 	"sync"
 
@@ -26,8 +27,10 @@ func openInspector() (*inspector, error) {
 
 func (i *inspector) close() { unix.Close(i.fd) }
 
-// refresh brings a socket's state and counts up to date, and reports whether it is still live.
-func (i *inspector) refresh(s *socket) bool {
+var errGone = errors.New("the socket has closed")
+
+// refresh brings a socket's state and counts up to date.
+func (i *inspector) refresh(s *socket) error {
 	question := newRequest(nl.SOCK_DIAG_BY_FAMILY, 0, diagRequest{
 		Family: s.Family, Protocol: unix.IPPROTO_TCP, Extensions: 1 << (diagInfo - 1), ID: s.ID,
 	})
@@ -35,16 +38,23 @@ func (i *inspector) refresh(s *socket) bool {
 	defer i.mu.Unlock()
 	// The kernel has answered by the time that the write returns.
 	if _, err := unix.Write(i.fd, question.Serialize()); err != nil {
-		return false
+		return err
 	}
 	size, err := unix.Read(i.fd, i.answer[:])
-	if err != nil || size < unix.NLMSG_HDRLEN || nl.NativeEndian().Uint16(i.answer[4:]) != nl.SOCK_DIAG_BY_FAMILY {
-		return false
+	if err != nil {
+		return err
 	}
-	now := parseSocket(i.answer[unix.NLMSG_HDRLEN:size])
+	kind, body := nl.NativeEndian().Uint16(i.answer[4:]), i.answer[unix.NLMSG_HDRLEN:max(size, unix.NLMSG_HDRLEN+4)]
+	if kind == unix.NLMSG_ERROR {
+		if errno := unix.Errno(-int32(nl.NativeEndian().Uint32(body))); errno != unix.ENOENT && errno != unix.ESTALE {
+			return errno
+		}
+		return errGone
+	}
+	now := parseSocket(body)
 	if liveStates&(1<<now.State) == 0 {
-		return false
+		return errGone
 	}
 	s.State, s.info = now.State, now.info
-	return true
+	return nil
 }

@@ -2,10 +2,12 @@ package reset
 
 import (
 	"context"
+	"errors"
 	"math/rand/v2"
 	"net/netip"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -16,6 +18,7 @@ const (
 	glanceEvery = 2 * time.Millisecond
 	// and so only that many at one time.
 	maxFollowed = 32
+	turnLasts   = 3 * followFor
 	// For a connect that has yet to finish.
 	lookAgainAfter = 100 * time.Millisecond
 )
@@ -41,34 +44,32 @@ type pacer struct {
 	node   Node
 	target Target
 	room   chan struct{}
+	found  atomic.Bool // by this pass
 
-	mu    sync.Mutex // guards what follows
-	cuts  []Cut
-	found bool
+	mu   sync.Mutex // guards cuts
+	cuts []Cut
 }
 
 // pass deals with the sockets that there are now, and reports whether there were any.
 func (p *pacer) pass(ctx context.Context, spread time.Duration) bool {
 	var all sync.WaitGroup
-	p.found = false
+	p.found.Store(false)
 	_ = p.node.everywhere(func() error {
 		sockets, err := taggedSockets(p.node.Maps)
 		sockets = slices.DeleteFunc(sockets, func(s socket) bool { return !p.target.has(&s) || s.tag.Multipath })
 		if len(sockets) == 0 {
 			return err
 		}
-		p.mu.Lock()
-		p.found = true
-		p.mu.Unlock()
 		// Its descriptors work from any thread, so no thread has to stay.
 		post, err := openPost(p.target.Backend.Addr())
 		if err == nil {
+			p.found.Store(true)
 			all.Go(func() { p.empty(ctx, post, sockets, spread) })
 		}
 		return err
 	})
 	all.Wait()
-	return p.found
+	return p.found.Load()
 }
 
 func (p *pacer) empty(ctx context.Context, post *post, sockets []socket, spread time.Duration) {
@@ -89,29 +90,20 @@ func (p *pacer) empty(ctx context.Context, post *post, sockets []socket, spread 
 	all.Wait()
 }
 
+// cutWhenQuiet follows a socket in turns, so that one which is never quiet does not
+// keep the others waiting. An idle one needs no turn.
 func (p *pacer) cutWhenQuiet(ctx context.Context, post *post, s socket) bool {
-	select {
-	case p.room <- struct{}{}:
-		defer func() { <-p.room }()
-	case <-ctx.Done():
-		return false
-	}
-	var beat rhythm
-	for post.refresh(&s) {
-		if beat.quiet(time.Now(), &s.info) {
-			// The client first: every moment is one in which it could begin a request.
-			// If data has come meanwhile this misses, and no harm is done.
-			s.resetClient(post.wire)
-			if !post.refresh(&s) {
-				s.resetServer(post.wire)
-				return true
-			}
-		}
-		if !sleep(ctx, glanceEvery) {
-			break
+	cut, err := post.follow(ctx, &s, 0)
+	for !cut && err == nil {
+		select {
+		case p.room <- struct{}{}:
+			cut, err = post.follow(ctx, &s, turnLasts)
+			<-p.room
+		case <-ctx.Done():
+			return false
 		}
 	}
-	return false
+	return cut
 }
 
 // A post is a foothold in one network namespace.
@@ -131,6 +123,28 @@ func openPost(to netip.Addr) (*post, error) {
 		return nil, err
 	}
 	return &post{wire: wire, inspector: diag}, nil
+}
+
+// follow cuts a socket if it is quiet within that time.
+func (p *post) follow(ctx context.Context, s *socket, turn time.Duration) (cut bool, err error) {
+	var beat rhythm
+	for began, shot := time.Now(), false; ; {
+		if err = p.refresh(s); shot && errors.Is(err, errGone) {
+			s.resetServer(p.wire)
+			return true, nil
+		}
+		if err != nil || !shot && time.Since(began) > turn+glanceEvery {
+			return false, err
+		}
+		// The client first: every moment is one in which it could begin a request.
+		// If data has come meanwhile this misses, and no harm is done.
+		if shot = beat.quiet(time.Now(), &s.info) && ctx.Err() == nil; shot {
+			s.resetClient(p.wire)
+		}
+		if time.Sleep(glanceEvery); !shot && ctx.Err() != nil {
+			return false, ctx.Err()
+		}
+	}
 }
 
 func (p *post) close() {

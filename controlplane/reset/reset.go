@@ -58,8 +58,10 @@ type Target struct {
 	Spare   []netip.AddrPort // but for these VIPs: another pool may have the same backend
 }
 
-func (t Target) has(s *socket) bool {
-	return s.remote == t.Backend && !slices.Contains(t.Spare, s.tag.VIP)
+func (t Target) has(s *socket) bool { return t.takes(Path{s.tag.VIP, s.remote}) }
+
+func (t Target) takes(path Path) bool {
+	return path.Backend == t.Backend && !slices.Contains(t.Spare, path.VIP)
 }
 
 // Reset cuts those connections, and no other. With an error it still returns what it did.

@@ -16,8 +16,10 @@ const (
 	// Also the age below which a watch that is cut lists again.
 	followFor = 1100 * time.Millisecond
 	// A client may have the last word and wait for nothing, as when it acknowledges
-	// a ping. No sound request takes this long.
-	lastWordLapses = 3 * time.Second
+	// a ping. This is how long an admission webhook gets by default.
+	lastWordLapses = 10 * time.Second
+	// One that has had an answer, and has asked nothing for this long, only listens.
+	listensAfter = 3 * time.Second
 	// A narrower one could pass between two glances.
 	leastLull = 3 * glanceEvery
 )
@@ -65,8 +67,8 @@ func (r *rhythm) quiet(now time.Time, info *unix.TCPInfo) bool {
 		return false
 	case !r.answered:
 		return idle >= lastWordLapses
-	case milliseconds(info.Last_data_sent) >= lastWordLapses:
-		return true // it only listens
+	case milliseconds(info.Last_data_sent) >= listensAfter:
+		return true
 	case now.Sub(r.began) < followFor:
 		return false
 	}

@@ -47,7 +47,7 @@ func (c *client) info(now int) *unix.TCPInfo {
 // cutAt follows the client from 5 s on, and returns when it would be cut, or zero.
 func (c *client) cutAt() int {
 	var beat rhythm
-	for now := 5000; now < 10_000; now += 2 {
+	for now := 5000; now < 16_000; now += 2 {
 		if beat.quiet(time.UnixMilli(int64(now)), c.info(now)) {
 			return now
 		}
@@ -83,7 +83,7 @@ func TestWhoSpokeLast(t *testing.T) {
 		"it only listens":             {client{sends: []int{100}, receipts: []int{4990, 5010}}, 5000, 5000},
 		"a watch that has just begun": {client{sends: []int{4990}, receipts: []int{4995}}, 6000, 6200},
 		"a slow request":              {client{sends: []int{4900}, receipts: []int{100, 7400}}, 7400, 8600},
-		"a last word with no answer":  {client{sends: []int{4900}, receipts: []int{4800}}, 7800, 8000},
+		"a last word with no answer":  {client{sends: []int{4900}, receipts: []int{4800}}, 14_800, 15_000},
 	} {
 		if at := c.cutAt(); at < c.from || at > c.to {
 			t.Errorf("%s: cut at %d ms, want from %d to %d", name, at, c.from, c.to)

@@ -31,7 +31,7 @@ type Counts map[Path]int
 // Of returns how many a target has.
 func (c Counts) Of(target Target) (sockets int) {
 	for path, n := range c {
-		if path.Backend == target.Backend && !slices.Contains(target.Spare, path.VIP) {
+		if target.takes(path) {
 			sockets += n
 		}
 	}
