@@ -199,7 +199,7 @@ func FuzzEdit(f *testing.F) {
 	f.Add(asJSON(sample("original.yaml"), " "))
 	f.Fuzz(func(t *testing.T, content string) {
 		once, err := edited(content, func(f *file) error {
-			if cluster := f.config.Clusters["ours"]; cluster == nil || cluster.Server == "" || len(f.config.Clusters) > 2 {
+			if cluster := f.config.Clusters["ours"]; cluster == nil || cluster.Server == "" {
 				return os.ErrNotExist
 			}
 			return f.point("ours", vip6)

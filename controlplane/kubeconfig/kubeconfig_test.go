@@ -2,6 +2,7 @@ package kubeconfig
 
 import (
 	"encoding/base64"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -30,6 +31,7 @@ type rig struct {
 	dir      string
 	ca       *fakeapi.Authority
 	vip      string
+	front    *fakeapi.Server // at the VIP
 	former   *fakeapi.Server
 	failures atomic.Int32 // how many answers of the VIP are yet to fail
 }
@@ -45,7 +47,7 @@ func newRig(t *testing.T) *rig {
 			w.WriteHeader(http.StatusUnauthorized)
 		}
 	})
-	r.vip, r.Root = vip.URL, t.TempDir()
+	r.front, r.vip, r.Root = vip, vip.URL, t.TempDir()
 	r.Report = status.Report{Node: "worker", Mode: model.Evict, VIPs: []status.VIP{
 		{Address: vip.Address, Kind: model.LoopbackVIP, Backends: []netip.AddrPort{vip.Address, vip.Address}},
 	}}
@@ -170,6 +172,23 @@ func TestEachBackendGetsATry(t *testing.T) {
 	r.wantRefused(true, "status 500", path)
 	r.failures.Store(1)
 	check(t, r.point(false, path))
+	same(t, "the number of dials", r.front.Accepted.Load(), 4)
+}
+
+func TestAccessListIsKeptAndNotInherited(t *testing.T) {
+	r := newRig(t)
+	// As the kernel takes it: a version, and then the owner, the user 7, the group, the mask and others.
+	list := binary.LittleEndian.AppendUint32(nil, 2)
+	for _, entry := range []uint64{0x01 | 6<<16, 0x02 | 4<<16 | 7<<32, 0x04, 0x10 | 4<<16, 0x20} {
+		list = binary.LittleEndian.AppendUint64(list, entry)
+	}
+	with, without := r.file("with"), r.file("without")
+	check(t, errors.Join(syscall.Setxattr(with, accessList, list, 0), syscall.Setxattr(r.dir, "system.posix_acl_default", list, 0)))
+	check(t, r.point(false, with, without))
+	for path, want := range map[string]bool{with: true, without: false} {
+		_, err := syscall.Getxattr(path, accessList, nil)
+		same(t, "whether "+path+" has a list", err == nil, want)
+	}
 }
 
 func TestPluginIsNotRun(t *testing.T) {
