@@ -27,6 +27,16 @@ etcdLayout: kubeadm
 # An address, such as ":7447", that serves /metrics alone, without authentication.
 metricsListen: ""
 
+# For the Prometheus operator, whose CRDs must be there. The labels are those by
+# which your Prometheus selects such objects, as in {release: kube-prometheus-stack}.
+podMonitor:
+  enabled: false # it also makes an empty metricsListen ":7447"
+  labels: {}
+  interval: "" # Prometheus's own
+prometheusRule:
+  enabled: false
+  labels: {}
+
 # Hold each writer of heartbeats to its own Lease: always, never, or auto for
 # where the cluster has ValidatingAdmissionPolicy.
 admissionPolicy: auto

@@ -23,3 +23,14 @@ imagePullSecrets:
 image: "{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
 imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{- end }}
+
+{{/* Prometheus dials a pod's address, which is the node's. */}}
+{{- define "apivip.metricsListen" -}}
+{{- if not (.Values.podMonitor).enabled }}
+{{- .Values.metricsListen }}
+{{- else if regexMatch "^(127[.]|localhost:|\\[::1\\])" .Values.metricsListen }}
+{{- fail "podMonitor cannot reach a metricsListen on loopback: leave that empty, or use \":7447\"" }}
+{{- else }}
+{{- .Values.metricsListen | default ":7447" }}
+{{- end }}
+{{- end }}

@@ -66,14 +66,14 @@ spec:
             - --install-restore
             {{- end }}
             - --host-root=/proc/1/root
-            {{- with $.Values.metricsListen }}
+            {{- with include "apivip.metricsListen" $ }}
             - {{ print "--metrics-listen=" . | quote }}
             {{- end }}
           env:
             - name: NODE_NAME
               valueFrom:
                 fieldRef: {fieldPath: spec.nodeName}
-          {{- with $.Values.metricsListen }}
+          {{- with include "apivip.metricsListen" $ }}
           ports:
             - {name: metrics, containerPort: {{ splitList ":" . | last }}}
           {{- end }}

@@ -8,7 +8,7 @@ kind: {{ $kind }}Binding
 metadata:
   name: {{ $name }}
   {{- with .namespace }}
-  namespace: {{ . }}
+  namespace: {{ toYaml . }}
   {{- end }}
   labels:
     {{- include "apivip.labels" .root | nindent 4 }}
@@ -23,7 +23,7 @@ kind: {{ $kind }}
 metadata:
   name: {{ $name }}
   {{- with .namespace }}
-  namespace: {{ . }}
+  namespace: {{ toYaml . }}
   {{- end }}
   labels:
     {{- include "apivip.labels" .root | nindent 4 }}
@@ -53,4 +53,16 @@ rules:
 {{- include "apivip.grant" (dict "root" . "name" "write-heartbeats" "namespace" "apivip-system" "subjects" $writers) }}
   # A server-side apply is a patch, and the first one is a create too.
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create, patch]}
+
+{{- /* One for each namespace with a Service behind an extra VIP. */}}
+{{- $namespaces := list }}
+{{- range (.Values.config | default dict).extraVIPs }}
+{{- with .service }}
+{{- $namespaces = splitList "/" . | first | append $namespaces }}
+{{- end }}
+{{- end }}
+{{- range $namespaces | uniq | sortAlpha }}
+{{- include "apivip.grant" (dict "root" $ "name" "read-extra-vips" "namespace" . "subjects" $all) }}
+  - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}
+{{- end }}
 {{- end }}

@@ -1,0 +1,97 @@
+package deploy_test
+
+import (
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"sigs.k8s.io/yaml"
+
+	"github.com/apivip/apivip/test/lab/programs"
+)
+
+const (
+	alertsFile     = root + "/deploy/monitoring/alerts.yaml"
+	alertTestsFile = root + "/deploy/monitoring/alerts_test.yaml"
+	dashboardFile  = root + "/deploy/monitoring/dashboard.json"
+	monitoringPage = root + "/docs/monitoring.md"
+)
+
+type rule struct {
+	Alert, Expr, For    string
+	Labels, Annotations map[string]string
+}
+
+type ruleGroups struct{ Groups []struct{ Rules []rule } }
+
+func fromDebian(t *testing.T, pkg, file string) string {
+	t.Helper()
+	path, err := programs.FromDebian(pkg, file)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return path
+}
+
+func readFile(t *testing.T, path string) string {
+	t.Helper()
+	content, err := os.ReadFile(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return string(content)
+}
+
+func decode[T any](t *testing.T, text string) (value T) {
+	t.Helper()
+	if err := yaml.Unmarshal([]byte(text), &value); err != nil {
+		t.Fatalf("%v in:\n%s", err, text)
+	}
+	return value
+}
+
+func alerts(t *testing.T) []rule {
+	t.Helper()
+	return decode[ruleGroups](t, readFile(t, alertsFile)).Groups[0].Rules
+}
+
+func TestAlertsUnderPromtool(t *testing.T) {
+	promtool := fromDebian(t, "prometheus", "usr/bin/promtool")
+	for _, args := range [][]string{{"check", "rules", "--lint-fatal", alertsFile}, {"test", "rules", alertTestsFile}} {
+		if _, err := output(promtool, args...); err != nil {
+			t.Error(err)
+		}
+	}
+}
+
+func TestEachAlertHasATestAndARemedy(t *testing.T) {
+	tests, page := readFile(t, alertTestsFile), readFile(t, monitoringPage)
+	for _, rule := range alerts(t) {
+		for what, found := range map[string]bool{
+			"test that it keeps quiet": strings.Contains(tests, "{alertname: "+rule.Alert+","),
+			"test that it fires":       strings.Contains(tests, `ALERTS{alertname="`+rule.Alert+`"`),
+			"row in the manual":        strings.Contains(page, "| `"+rule.Alert+"` | "+rule.Labels["severity"]+" | "+rule.For),
+			"summary and remedy":       rule.Annotations["summary"] != "" && rule.Annotations["remedy"] != "",
+		} {
+			if !found {
+				t.Errorf("%s has no %s", rule.Alert, what)
+			}
+		}
+		path, anchor, _ := strings.Cut(rule.Annotations["runbook"], "#")
+		if !slices.Contains(anchors(readFile(t, root+"/"+path)), anchor) {
+			t.Errorf("%s points to %s, which has no heading %q", rule.Alert, path, anchor)
+		}
+	}
+}
+
+// anchors returns those of a page's headings, and the empty one for its top.
+func anchors(page string) []string {
+	found := []string{""}
+	for _, heading := range regexp.MustCompile(`(?m)^#+ (.*)`).FindAllStringSubmatch(page, -1) {
+		words := regexp.MustCompile(`[^\w -]`).ReplaceAllString(strings.ToLower(heading[1]), "")
+		found = append(found, strings.ReplaceAll(words, " ", "-"))
+	}
+	return found
+}
