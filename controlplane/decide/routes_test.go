@@ -87,7 +87,11 @@ func TestRoutes(t *testing.T) {
 			"[{192.0.2.100:6443 extra [192.0.2.1:6443] [192.0.2.1:6443]}]",
 		},
 	} {
-		if got := fmt.Sprint(settle(tc.settings, tc.events...).Routes); got != tc.want {
+		var routes []string
+		for _, r := range settle(tc.settings, tc.events...).Routes {
+			routes = append(routes, fmt.Sprintf("{%s %s %v %v}", r.VIP, r.Kind, r.Node, r.Pods))
+		}
+		if got := fmt.Sprint(routes); got != tc.want {
 			t.Errorf("%s:\n got %s\nwant %s", name, got, tc.want)
 		}
 	}
