@@ -97,7 +97,7 @@ func TestDoctorThroughANodesLife(t *testing.T) {
 	}
 
 	c.Notef("before the install")
-	p.examine(admin).has().isAll(doctor.OK).says("2 of 2 ready", "not installed")
+	p.examine(admin).has().allOK().says("2 of 2 ready", "not installed")
 	p.examine(p.config(seed)).has("warning credentials-missing").says("1 of 1 take a connection")
 	p.examine(admin, p.config("extraVIPs: [{address: 192.0.2.100:6443}]")).has("warning certificate-name").says("192.0.2.100, an extra VIP")
 	p.examine("--kubeconfig=" + c.KubeconfigWith(lab.KubeconfigOptions{User: "nobody"})).has("error credentials-forbidden").says("Nodes")
@@ -127,16 +127,16 @@ func TestDoctorThroughANodesLife(t *testing.T) {
 		return equal("the boot unit is installed", strings.Contains(c.agent.Log(), "restored at boot"), true)
 	})
 	c.StartClient(c.worker.NewPod("client"), c.load()).WaitWorking()
-	p.examine().has().isAll(doctor.OK)
+	p.examine().has().allOK()
 	p.examine("--bpffs="+p.BPFFS+"-elsewhere").has().is(doctor.Unchecked, "hooks", "bypass")
-	p.examine(admin).has().isAll(doctor.OK)
+	p.examine(admin).has().allOK()
 	if table := c.apivip("doctor"); !strings.HasSuffix(table, "\n\nNo problem found.\n") || strings.Count(table, "\n") > 20 {
 		t.Errorf("a healthy node's report should be short:\n%s", table)
 	}
 	newPatient(t, c.Lab, a.Machine).examine(admin).has("note boot-unit-missing")
 
 	c.Notef("in the agent's pod, and as a user")
-	p.inPod(token, c.ControlPlane).examine().has().isAll(doctor.OK).says("the pod's service account: accepted")
+	p.inPod(token, c.ControlPlane).examine().has().allOK().says("the pod's service account: accepted")
 	p.inPod(c.WriteFile("revoked", []byte("revoked")), c.ControlPlane).examine().has("error credentials-refused").is(doctor.Unchecked, "backends")
 	p.asNobody().examine().has("error not-root").is(doctor.Unchecked, "config", "hooks", "credentials", "bypass").is(doctor.OK, "agent")
 

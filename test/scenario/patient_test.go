@@ -115,6 +115,7 @@ func (p patient) examine(flags ...string) diagnosis {
 	cmd := p.Command(p.line[0], slices.Concat(p.line[1:], own, flags)...)
 	var stdout, stderr bytes.Buffer
 	cmd.Stdout, cmd.Stderr = &stdout, &stderr
+	cmd.Env = append(cmd.Env, "GORACE=atexit_sleep_ms=0") // or each run takes a second more
 	p.alter(cmd)
 	_ = p.StartCommand(cmd).Wait() // the status is checked below
 
@@ -176,10 +177,10 @@ func (d diagnosis) is(result doctor.Level, checks ...string) diagnosis {
 	return d
 }
 
-func (d diagnosis) isAll(result doctor.Level) diagnosis {
+func (d diagnosis) allOK() diagnosis {
 	d.t.Helper()
 	for _, check := range d.Checks {
-		d.is(result, check.Name)
+		d.is(doctor.OK, check.Name)
 	}
 	return d
 }
