@@ -33,13 +33,18 @@ type workers struct {
 	beside    []*lab.Agent // those that write heartbeats
 }
 
+func newWorker(l *lab.Lab, c contender) *lab.Machine {
+	name := [contenders]string{"apivip", "kube-proxy", "nginx", "haproxy-stock", "haproxy-tuned"}[c]
+	// The lab would run out of addresses that no machine has had.
+	return l.NewMachineAt("worker-"+name, netip.AddrFrom4([4]byte{192, 0, 2, byte(101 + c)}))
+}
+
 // startWorkers gives apivip the harder start: its own watches begin on the
 // victim, while kube-proxy follows the API through a server that is spared.
 func startWorkers(l *lab.Lab, cp *lab.ControlPlane, victim, spared *lab.Server) *workers {
 	w := &workers{beside: cp.StartHeartbeats()}
-	for c, name := range [contenders]string{"apivip", "kube-proxy", "nginx", "haproxy-stock", "haproxy-tuned"} {
-		// The lab would run out of addresses that no machine has had.
-		w.machines[c] = l.NewMachineAt("worker-"+name, netip.AddrFrom4([4]byte{192, 0, 2, byte(101 + c)}))
+	for c := range contenders {
+		w.machines[c] = newWorker(l, c)
 	}
 	w.agent = w.machines[apivip].StartAgent(lab.AgentOptions{Kubeconfig: cp.Kubeconfig(victim.Backend())})
 	w.addresses = [contenders]netip.AddrPort{

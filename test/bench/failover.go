@@ -21,6 +21,8 @@ const (
 type failoverSettings struct {
 	runs             int
 	faults           []fault
+	roll             bool
+	rolls            int
 	window           time.Duration // zero for each fault's own
 	clientsPerServer int
 	load             lab.ClientOptions
@@ -28,18 +30,19 @@ type failoverSettings struct {
 
 func failoverFlags(flags *flag.FlagSet) func(lab.T) {
 	s := failoverSettings{
-		runs: 5, faults: faults, clientsPerServer: 3,
+		runs: 5, faults: faults, roll: true, rolls: 1, clientsPerServer: 3,
 		load: lab.ClientOptions{GetsPerSecond: 10, WritesPerSecond: 1, PrivateWrites: true, Informers: 2, Timeout: requestTimeout},
 	}
 	boundedVar(flags, &s.runs, "runs", 1, 50, strconv.Atoi, "how often each fault strikes")
+	boundedVar(flags, &s.rolls, "rolls", 1, 5, strconv.Atoi, "how often each contender meets the roll")
 	boundedVar(flags, &s.window, "window", 2*stuckAfter, 2*time.Minute, time.ParseDuration,
 		"how long to watch after a fault, or after the quorum is back, in place of each fault's own window")
 	boundedVar(flags, &s.clientsPerServer, "clients", 1, 10, strconv.Atoi, "each contender's clients on each server")
 	boundedVar(flags, &s.load.GetsPerSecond, "gets", 1, 100, strconv.Atoi, "each client's GETs a second")
-	boundedVar(flags, &s.load.WritesPerSecond, "writes", 0, 20, strconv.Atoi, "each client's writes a second")
+	boundedVar(flags, &s.load.WritesPerSecond, "writes", 0, 20, strconv.Atoi, "each client's writes a second, but for the roll")
 	boundedVar(flags, &s.load.Informers, "informers", 0, 20, strconv.Atoi, "each client's informers")
 	flags.Func("faults", "which to run, with commas between (default "+faultNames()+")", func(list string) (err error) {
-		s.faults, err = parseFaults(list)
+		s.faults, s.roll, err = parseFaults(list)
 		return err
 	})
 	return func(t lab.T) { compareFailover(t, s) }
@@ -73,14 +76,21 @@ func compareFailover(t lab.T, s failoverSettings) {
 		}
 		all = append(all, done)
 	}
+	var rolls []series
+	if s.roll {
+		rolls = append(rolls, r.compareRolls(began))
+	}
 
-	t.Logf("\nMedian / worst of %d runs, after %v. Counts are sums over a contender's clients.", s.runs, time.Since(began).Round(time.Second))
+	t.Logf("\nMedian / worst of %d runs of each fault, after %v. Counts are sums over a contender's clients.", s.runs, time.Since(began).Round(time.Second))
 	t.Logf("A gap is a time in which a client had no successful GET. A figure with > was still growing when its window ended.")
 	t.Logf("A client has not recovered if it had no successful GET in the last %v of the window.", stuckAfter)
 	for _, done := range all {
 		t.Logf("\n%s", done.report())
 	}
-	t.Logf("\n%s", targetsReport(all))
+	for _, done := range rolls {
+		t.Logf("\n%s", done.rollReport())
+	}
+	t.Logf("\n%s", targetsReport(append(all, rolls...)))
 	if starved > 0 {
 		t.Logf("In %d of %d runs the machine could not keep up with the load, so these times are too long.", starved, s.runs*len(all))
 		t.Logf("Stop other work, or lower -gets or -clients.")

@@ -73,17 +73,18 @@ func faultNames() string {
 	for _, f := range faults {
 		names = append(names, f.name)
 	}
-	return strings.Join(names, ",")
+	return strings.Join(append(names, rollName), ",")
 }
 
-func parseFaults(list string) (chosen []fault, err error) {
+func parseFaults(list string) (chosen []fault, roll bool, err error) {
 	names := strings.Split(list, ",")
 	for _, name := range names {
-		if !slices.ContainsFunc(faults, func(f fault) bool { return f.name == name }) {
-			return nil, fmt.Errorf("%q is none of %s", name, faultNames())
+		if name != rollName && !slices.ContainsFunc(faults, func(f fault) bool { return f.name == name }) {
+			return nil, false, fmt.Errorf("%q is none of %s", name, faultNames())
 		}
 	}
-	return slices.DeleteFunc(slices.Clone(faults), func(f fault) bool { return !slices.Contains(names, f.name) }), nil
+	chosen = slices.DeleteFunc(slices.Clone(faults), func(f fault) bool { return !slices.Contains(names, f.name) })
+	return chosen, slices.Contains(names, rollName), nil
 }
 
 func removeMember(_ *lab.ControlPlane, victim *lab.Server) time.Time { return victim.RemoveMember() }

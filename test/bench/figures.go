@@ -20,6 +20,7 @@ type unit func(float64) string
 func number(value float64) string       { return strconv.FormatFloat(value, 'f', -1, 64) }
 func seconds(value float64) string      { return fmt.Sprintf("%.2f s", value) }
 func milliseconds(value float64) string { return fmt.Sprintf("%.0f ms", 1000*value) }
+func percent(value float64) string      { return fmt.Sprintf("%.0f%%", 100*value) }
 
 func (f figure) in(u unit) string {
 	if f.open {
@@ -81,4 +82,7 @@ var (
 	failures     = column{"failed GETs and writes", number, func(o outcome) figure { return count(o.FailedGets + o.FailedWrites) }}
 	redials      = column{"redials", number, func(o outcome) figure { return count(o.Dials) }}
 	relists      = column{"relists", number, func(o outcome) figure { return count(o.Relists) }}
+	writesMissed = column{"writes missed", percent, func(o outcome) figure {
+		return figure{value: max(0, 1-float64(o.Writes)/o.writesAsked)}
+	}}
 )

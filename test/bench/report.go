@@ -8,8 +8,8 @@ import (
 )
 
 // contendersTable has a row for each contender.
-func contendersTable(cell func(contender, column) string) string {
-	columns := []column{longestGap, notRecovered, failedGets, failedWrites, redials, relists}
+func contendersTable(cell func(contender, column) string, more ...column) string {
+	columns := append([]column{longestGap, notRecovered, failedGets, failedWrites, redials, relists}, more...)
 	titles := []string{""}
 	for _, col := range columns {
 		titles = append(titles, col.title)

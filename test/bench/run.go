@@ -34,7 +34,8 @@ type run struct {
 // outcome is what one contender's clients saw.
 type outcome struct {
 	lab.ClientStats
-	stuck int // clients that had not recovered when the window ended
+	stuck       int     // clients that had not recovered when the window ended
+	writesAsked float64 // in a roll
 }
 
 // rig is the control plane that all runs share.
