@@ -88,7 +88,7 @@ func watchFrom(ctx context.Context, api *kube.API, from machineList, changed fun
 		err = readEvents(json.NewDecoder(stream), changed)
 	}
 	if ctx.Err() != nil || errors.Is(err, io.EOF) || apierrors.IsResourceExpired(err) || apierrors.IsGone(err) {
-		return nil //nolint:nilerr // these are the ways in which a watch ends
+		return nil
 	}
 	return fmt.Errorf("watch the Machines: %w", err)
 }

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/clientcmd"
@@ -222,6 +223,9 @@ func TestDrainCommand(t *testing.T) {
 
 	c.Notef("a new Node takes its name")
 	c.RegisterNode(a.Machine, controlPlaneRole)
+	late := `{"metadata": {"uid": "that-of-the-old-node", "annotations": {"apivip.io/drain": "true"}}}` // as drain writes it
+	_, err = c.Admin().CoreV1().Nodes().Patch(t.Context(), a.Name, types.MergePatchType, []byte(late), metav1.PatchOptions{})
+	c.must(equal("a patch for the old Node is refused", apierrors.IsInvalid(err) || apierrors.IsConflict(err), true))
 	c.waitInUse(c.agent, a.Backend(), b.Backend())
 
 	c.Notef("a heartbeat has news that the EndpointSlice has not")
