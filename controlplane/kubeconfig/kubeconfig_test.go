@@ -311,10 +311,7 @@ func TestAgainAfterAFailureAtEachStep(t *testing.T) {
 			put(t, filepath.Join(r.dir, name), content)
 		}
 	}
-	for _, edit := range []func(*file) error{
-		func(f *file) error { return r.Node.point(t.Context(), f, false) },
-		func(f *file) error { return revert(t.Context(), f) },
-	} {
+	for _, edit := range []func(*file) error{func(f *file) error { return f.point("ours", vip4) }, (*file).revert} {
 		var steps []string
 		start := r.snapshot()
 		must(rewrite(t.Context(), paths, func(step string) error { steps = append(steps, step); return nil }, edit))
