@@ -93,6 +93,9 @@ func (o *drainOptions) run(ctx context.Context, node string, out, errOut io.Writ
 			fmt.Fprintf(errOut, "apivip: taking the window to be %v: %s\n", o.window, status.Printable(err.Error()))
 		}
 	}
+	if settings.Mode != model.Evict && o.wait && !o.force {
+		return fmt.Errorf("the agents are in mode %s, and will move no open connection; --force waits all the same", settings.Mode)
+	}
 	if settings.Mode != model.Evict {
 		fmt.Fprintf(errOut, "apivip: the agents are in mode %s, and will move no open connection\n", settings.Mode)
 	}

@@ -31,7 +31,7 @@ where "apivip restore" is not set to run at boot.`,
 		RunE: func(cmd *cobra.Command, paths []string) (err error) {
 			var results []kubeconfig.Result
 			if revert {
-				results, err = kubeconfig.Revert(cmd.Context(), paths)
+				results, err = kubeconfig.Revert(cmd.Context(), paths, force)
 			} else {
 				if node.Report, err = agent.fetch(cmd.Context()); err != nil {
 					return fmt.Errorf("found no VIP on this node: %w", err)
@@ -45,7 +45,7 @@ where "apivip restore" is not set to run at boot.`,
 		},
 	}
 	cmd.Flags().BoolVar(&revert, "revert", false, "put back the server that each file had")
-	cmd.Flags().BoolVar(&force, "force", false, "go ahead whoever's file it is; the VIP is still checked")
+	cmd.Flags().BoolVar(&force, "force", false, "go ahead whoever's file it is, or revert to a server that does not answer")
 	listenFlag(cmd, &agent.listen)
 	placeFlags(cmd, &agent.node.StateDir, &agent.node.BPFFS, &agent.node.Cgroup)
 	hostRootFlag(cmd, &node.Root)

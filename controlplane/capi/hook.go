@@ -15,6 +15,7 @@ import (
 	"fmt"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -37,6 +38,8 @@ type hook struct {
 
 	mu       sync.Mutex // guards machines, and what it points to
 	machines map[types.UID]*tracked
+	// swept is false while a hooked Machine may have lost its label, and so our attention.
+	swept atomic.Bool
 }
 
 // tracked is a Machine, with times from this process's monotonic clock.
@@ -67,6 +70,11 @@ func Run(ctx context.Context, api *kube.API, timing Timing, log *slog.Logger) {
 
 func (h *hook) follow(ctx context.Context) {
 	for retry := firstRetry; ctx.Err() == nil; kube.Sleep(ctx, retry) {
+		if !h.swept.Swap(true) {
+			if _, err := release(ctx, h.api, "!"+controlPlaneLabel); err != nil {
+				h.swept.Store(false)
+			}
+		}
 		machines, err := list(ctx, h.api, controlPlaneLabel)
 		if err == nil {
 			h.listed(machines.Items)
@@ -89,6 +97,11 @@ func (h *hook) listed(machines []machine) {
 	for _, m := range machines {
 		h.machines[m.UID] = before[m.UID].updated(m)
 	}
+	for uid, t := range before {
+		if h.machines[uid] == nil && t.has(hookAnnotation) {
+			h.swept.Store(false)
+		}
+	}
 }
 
 func (h *hook) changed(kind watch.EventType, m machine) {
@@ -96,6 +109,9 @@ func (h *hook) changed(kind watch.EventType, m machine) {
 	defer h.mu.Unlock()
 	if kind == watch.Deleted {
 		delete(h.machines, m.UID)
+		if m.has(hookAnnotation) {
+			h.swept.Store(false)
+		}
 	} else {
 		h.machines[m.UID] = h.machines[m.UID].updated(m)
 	}
@@ -111,7 +127,9 @@ func (t *tracked) updated(m machine) *tracked {
 	if m.DeletionTimestamp != nil && t.deletedSince.IsZero() {
 		t.deletedSince = time.Now()
 	}
-	if m.draining() && t.drainingSince.IsZero() {
+	if !m.draining() || m.paused() { // nothing is copied to the Node while it is paused
+		t.drainingSince = time.Time{}
+	} else if t.drainingSince.IsZero() {
 		t.drainingSince = time.Now()
 	}
 	return t
@@ -141,7 +159,7 @@ func (h *hook) situationOf(t *tracked) situation {
 	}
 	// Our own count bounds the wait, should the API's clock be set back.
 	s.deletedFor = max(h.api.Age(t.DeletionTimestamp.Time), time.Since(t.deletedSince))
-	if t.draining() {
+	if !t.drainingSince.IsZero() {
 		s.drainingFor = time.Since(t.drainingSince)
 	}
 	for _, other := range h.machines {
@@ -177,7 +195,11 @@ func (h *hook) take(ctx context.Context, m machine, s *step) {
 
 // Cleanup removes the hook from every Machine that it can, and returns those.
 func Cleanup(ctx context.Context, api *kube.API) (released []string, err error) {
-	machines, err := list(ctx, api, "") // one may have lost its label
+	return release(ctx, api, "")
+}
+
+func release(ctx context.Context, api *kube.API, selector string) (released []string, err error) {
+	machines, err := list(ctx, api, selector)
 	if err != nil {
 		return nil, err
 	}

@@ -59,7 +59,9 @@ func (api *management) RoundTrip(r *http.Request) (*http.Response, error) {
 	case r.Method == http.MethodGet:
 		var all machineList
 		for _, m := range api.machines {
-			all.Items = append(all.Items, *m)
+			if _, worker := m.Labels["worker"]; worker == (r.URL.Query().Get("labelSelector") != controlPlaneLabel) {
+				all.Items = append(all.Items, *m)
+			}
 		}
 		object = all
 	default:
@@ -154,6 +156,41 @@ func TestWindowAndDeadlineGoByNoLocalClock(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestTheWindowCountsOnlyWhileTheNodeCanBeDraining(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		api := newManagement()
+		api.runFor(t, time.Hour)
+		api.change(func() { api.machines["a"].Annotations[drained] = "true" })
+		time.Sleep(time.Minute)
+		api.change(func() { delete(api.machines["a"].Annotations, drained) })
+		time.Sleep(time.Minute)
+		api.change(func() {
+			api.machines["b"].Status.Conditions = []condition{{"Paused", "True"}}
+			api.markDeleted("a")
+			api.markDeleted("b")
+		})
+		time.Sleep(timing.Window + 4*time.Second)
+		api.want(t, "a", drained, hookAnnotation)
+		time.Sleep(time.Minute)
+		api.want(t, "b", drained, hookAnnotation)
+		api.change(func() { api.machines["b"].Status.Conditions = nil })
+		time.Sleep(timing.Hold() + 3*time.Second)
+		api.want(t, "b", drained)
+	})
+}
+
+func TestAMachineThatLeavesTheControlPlaneIsReleased(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		api := newManagement()
+		api.runFor(t, time.Hour)
+		api.want(t, "a", hookAnnotation)
+		api.change(func() { api.machines["a"].Labels = map[string]string{"worker": ""} })
+		time.Sleep(5 * time.Second)
+		api.want(t, "a")
+		api.want(t, "b", hookAnnotation)
+	})
 }
 
 func TestErrorsHoldUpNoOtherRelease(t *testing.T) {

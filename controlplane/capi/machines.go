@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -20,6 +21,7 @@ import (
 const (
 	groupPath         = "/apis/cluster.x-k8s.io"
 	controlPlaneLabel = "cluster.x-k8s.io/control-plane"
+	pausedAnnotation  = "cluster.x-k8s.io/paused"
 
 	// An apiserver without etcd keeps a watch open and silent, so none is trusted for longer.
 	watchFor = time.Minute
@@ -40,7 +42,18 @@ type machine struct {
 		NodeRef struct {
 			Name string `json:"name"`
 		} `json:"nodeRef"`
+		Conditions []condition `json:"conditions"`
 	} `json:"status"`
+}
+
+type condition struct {
+	Type   string `json:"type"`
+	Status string `json:"status"`
+}
+
+// paused goes by the annotation too, as v1beta1 has no such condition.
+func (m machine) paused() bool {
+	return m.has(pausedAnnotation) || slices.Contains(m.Status.Conditions, condition{"Paused", "True"})
 }
 
 func (m machine) String() string { return m.Namespace + "/" + m.Name }

@@ -58,6 +58,9 @@ func Start(ctx context.Context, api *kube.API, name string, force bool) (*Drain,
 		return d, nil
 	}
 	if _, err := annotate(ctx, api, node, new("true")); err != nil {
+		if _, refused := errors.AsType[*apierrors.StatusError](err); !refused {
+			err = fmt.Errorf("%w\n%s may be draining all the same: `apivip undrain` makes sure that it is not", err, d.Node)
+		}
 		return nil, err
 	}
 

@@ -60,7 +60,7 @@ func recordOf(cluster *api.Cluster) (*record, error) {
 // former returns the route that a cluster had without apivip. If someone has
 // set another server since, that is the latest word.
 func former(cluster *api.Cluster, r *record) route {
-	if r == nil || r.VIP != cluster.Server {
+	if r == nil || cluster.Server != r.VIP && cluster.Server != r.URL {
 		return routeOf(cluster)
 	}
 	return route{r.URL, r.TLSName, r.Proxy}

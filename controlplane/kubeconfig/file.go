@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"syscall"
 
 	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/client-go/tools/clientcmd/api"
@@ -32,16 +33,25 @@ func read(path string) (*file, error) {
 		return nil, errors.New("it is not a regular file")
 	}
 	f := &file{Result: Result{Path: path}}
-	if f.target, err = filepath.Abs(path); err == nil {
-		f.target, err = filepath.EvalSymlinks(f.target)
-	}
-	if err == nil {
+	if f.target, err = resolve(path); err == nil {
 		f.old, err = disk.Read(f.target)
 	}
 	if err != nil {
 		return nil, withoutPath(err)
 	}
 	return f, f.load(f.old)
+}
+
+// resolve goes by the real working directory. filepath.Abs would take ".." off $PWD, which may be a link.
+func resolve(path string) (string, error) {
+	if !filepath.IsAbs(path) {
+		dir, err := syscall.Getwd()
+		if err != nil {
+			return "", err
+		}
+		path = dir + "/" + path
+	}
+	return filepath.EvalSymlinks(path)
 }
 
 func withoutPath(err error) error {

@@ -35,10 +35,10 @@ func Point(ctx context.Context, node Node, paths []string, force bool) ([]Result
 	return rewrite(ctx, paths, nil, func(f *file) error { return node.point(ctx, f, force) })
 }
 
-// Revert undoes Point. It needs no VIP, and goes ahead with a warning where the
-// former server does not answer.
-func Revert(ctx context.Context, paths []string) ([]Result, error) {
-	return rewrite(ctx, paths, nil, func(f *file) error { return revert(ctx, f) })
+// Revert undoes Point. It needs no VIP. Unless forced, it refuses a former server
+// that does not answer: after a roll of the control plane, that is gone.
+func Revert(ctx context.Context, paths []string, force bool) ([]Result, error) {
+	return rewrite(ctx, paths, nil, func(f *file) error { return revert(ctx, f, force) })
 }
 
 func (n Node) point(ctx context.Context, f *file, force bool) error {
@@ -54,7 +54,7 @@ func (n Node) point(ctx context.Context, f *file, force bool) error {
 			return fmt.Errorf("%w; --force goes ahead all the same", err)
 		}
 	}
-	vip, err := n.choose(f.config.Clusters[name].Server)
+	vip, err := n.choose(f.config.Clusters[name].Server, f.bootstraps())
 	if err != nil {
 		return err
 	}
@@ -63,10 +63,10 @@ func (n Node) point(ctx context.Context, f *file, force bool) error {
 		return err
 	}
 	// One process's dials reach every backend in turn, and with no agent some may be dead.
-	return f.check(ctx, len(vip.Backends))
+	return f.check(ctx, len(vip.Backends), asItsUser)
 }
 
-func revert(ctx context.Context, f *file) error {
+func revert(ctx context.Context, f *file, force bool) error {
 	current, noCurrent := f.currentCluster()
 	var before string
 	if noCurrent == nil {
@@ -79,7 +79,10 @@ func revert(ctx context.Context, f *file) error {
 		return nil //nolint:nilerr // the clusters are as they were, and there is no context to try
 	}
 	if f.Server = f.config.Clusters[current].Server; f.Server != before {
-		if err := f.check(ctx, 1); err != nil {
+		// The file names that server, and may be anyone's, so it gets no credentials.
+		if err := f.check(ctx, 1, anonymous); err != nil && !force {
+			return fmt.Errorf("%w; --force goes back to it all the same", err)
+		} else if err != nil {
 			f.Warnings = append(f.Warnings, err.Error())
 		}
 	}

@@ -118,8 +118,30 @@ func TestPointAndRevertThroughALink(t *testing.T) {
 	same(t, "twice", must(Point(t.Context(), r.Node, []string{path}, false)), []Result{{Path: path, Server: r.vip}})
 	same(t, "whether it is the same inode", os.SameFile(written, must(os.Stat(path))), true)
 
-	same(t, "reverted", must(Revert(t.Context(), []string{link})), []Result{{Path: link, Server: r.former.URL, Changed: true}})
-	same(t, "twice", must(Revert(t.Context(), []string{link})), []Result{{Path: link, Server: r.former.URL}})
+	same(t, "reverted", must(Revert(t.Context(), []string{link}, false)), []Result{{Path: link, Server: r.former.URL, Changed: true}})
+	same(t, "twice", must(Revert(t.Context(), []string{link}, false)), []Result{{Path: link, Server: r.former.URL}})
+	same(t, "the files", r.snapshot(), before)
+}
+
+func TestARelativePathFromALinkedDirectory(t *testing.T) {
+	r := newRig(t)
+	meant, other := r.file("real/config"), r.file("config")
+	check(t, errors.Join(os.Mkdir(filepath.Join(r.dir, "real/sub"), 0o755), os.Symlink("real/sub", filepath.Join(r.dir, "link"))))
+	t.Chdir(filepath.Join(r.dir, "link"))
+	check(t, r.point(false, "../config"))
+	for path, want := range map[string]bool{meant: true, other: false} {
+		same(t, "whether "+path+" has changed", strings.Contains(string(must(os.ReadFile(path))), r.vip), want)
+	}
+}
+
+func TestARetriedSetUpStepKeepsTheWayBack(t *testing.T) {
+	r := newRig(t)
+	path := r.file("config")
+	before := r.snapshot()
+	check(t, r.point(false, path))
+	put(t, path, strings.Replace(string(must(os.ReadFile(path))), r.vip, r.former.URL, 1))
+	check(t, r.point(false, path))
+	must(Revert(t.Context(), []string{path}, false))
 	same(t, "the files", r.snapshot(), before)
 }
 
@@ -131,7 +153,9 @@ func TestWarnings(t *testing.T) {
 	check(t, os.Link(path, filepath.Join(t.TempDir(), "other")))
 	r.former.Exit()
 
-	warnings := strings.Join(must(Revert(t.Context(), []string{path}))[0].Warnings, "\n")
+	_, err := Revert(t.Context(), []string{path}, false)
+	wantError(t, err, "--force goes back")
+	warnings := strings.Join(must(Revert(t.Context(), []string{path}, true))[0].Warnings, "\n")
 	if !strings.Contains(warnings, r.former.URL+" does not work") || !strings.Contains(warnings, "hard links") {
 		t.Errorf("got the warnings %q", warnings)
 	}
@@ -227,13 +251,16 @@ func TestChoice(t *testing.T) {
 		{[]status.VIP{extra, service}, four, "10.96.0.1:443"},
 		{[]status.VIP{extra}, four, "no loopback VIP and no Service VIP"},
 	} {
-		got, err := Node{Report: status.Report{VIPs: c.vips}}.choose("https://" + c.server)
+		got, err := Node{Report: status.Report{VIPs: c.vips}}.choose("https://"+c.server, false)
 		if !strings.Contains(fmt.Sprint(got.Address, err), c.want) {
 			t.Errorf("%s among %v: got %v, %v, want %s", c.server, c.vips, got.Address, err, c.want)
 		}
 	}
-	_, err := Node{Report: status.Report{Mode: model.Observe, VIPs: []status.VIP{service}}}.choose(four)
+	_, err := Node{Report: status.Report{Mode: model.Observe, VIPs: []status.VIP{service}}}.choose(four, false)
 	wantError(t, err, "mode observe")
+
+	node := Node{Report: status.Report{VIPs: loopback([]string{four}, nil)}}
+	same(t, "the VIP of a bootstrap file", must(node.choose(four, true)).Kind, model.ServiceVIP)
 }
 
 func TestControlPlaneMachineKeepsItsOwnFiles(t *testing.T) {
@@ -280,6 +307,7 @@ func TestControlPlaneMachineKeepsItsOwnFiles(t *testing.T) {
 
 func TestKubeletNeedsRestoreAtBoot(t *testing.T) {
 	r := newRig(t)
+	r.wantRefused(true, "needs the Service VIP", r.file("bootstrap-kubelet.conf"))
 	path := r.file("kubelet.conf")
 	unit, link := filepath.Join(r.Root, boot.Unit), filepath.Join(r.Root, "etc/systemd/system/multi-user.target.wants/apivip-restore.service")
 	r.wantRefused(false, "there is no apivip-restore.service", path)

@@ -42,7 +42,9 @@ func movable(cluster *api.Cluster) error {
 
 // choose returns a loopback VIP or, where those are off, the Service address. It
 // takes one with backends of its own family, and between two keeps to the server's.
-func (n Node) choose(server string) (status.VIP, error) {
+// kubelet copies a bootstrap file's server and not its TLS name, so that gets the
+// Service address, which every certificate has.
+func (n Node) choose(server string, bootstrap bool) (status.VIP, error) {
 	if n.Report.Mode == model.Observe {
 		return status.VIP{}, errors.New("the agent is in mode observe, and keeps no VIP true: use mode steer or evict")
 	}
@@ -50,8 +52,11 @@ func (n Node) choose(server string) (status.VIP, error) {
 		return slices.DeleteFunc(slices.Clone(n.Report.VIPs), func(vip status.VIP) bool { return vip.Kind != kind })
 	}
 	vips := ofKind(model.LoopbackVIP)
-	if len(vips) == 0 {
+	if len(vips) == 0 || bootstrap {
 		vips = ofKind(model.ServiceVIP)
+	}
+	if len(vips) == 0 && bootstrap {
+		return status.VIP{}, errors.New("it is kubelet's bootstrap file, which needs the Service VIP: enable that in apivip's config")
 	}
 	if len(vips) == 0 {
 		return status.VIP{}, errors.New("this node has no loopback VIP and no Service VIP: enable one in apivip's config")
@@ -70,9 +75,17 @@ func (n Node) choose(server string) (status.VIP, error) {
 	return vips[max(0, slices.IndexFunc(vips, func(vip status.VIP) bool { return vip.Address.Addr().Is6() == ipv6 }))], nil
 }
 
+// A caller is who a check claims to be.
+type caller bool
+
+const (
+	asItsUser caller = true
+	anonymous caller = false
+)
+
 // check asks for /readyz as a client of the new text would, until that passes.
-func (f *file) check(ctx context.Context, tries int) error {
-	client, known, err := f.client()
+func (f *file) check(ctx context.Context, tries int, as caller) error {
+	client, known, err := f.client(as)
 	if err != nil {
 		return err
 	}
@@ -89,10 +102,13 @@ func (f *file) check(ctx context.Context, tries int) error {
 
 // client also tells whether it has credentials. It runs no plugin for them: this
 // is root, and the file may be anyone's.
-func (f *file) client() (client *http.Client, known bool, err error) {
+func (f *file) client(as caller) (client *http.Client, known bool, err error) {
 	config, err := clientcmd.NewNonInteractiveClientConfig(*f.config, f.config.CurrentContext, &clientcmd.ConfigOverrides{}, nil).ClientConfig()
 	if err != nil {
 		return nil, false, err
+	}
+	if as == anonymous {
+		config = rest.AnonymousClientConfig(config)
 	}
 	config.ExecProvider, config.AuthProvider, config.Impersonate = nil, nil, rest.ImpersonationConfig{}
 	config.UserAgent, config.Timeout, config.BearerToken = "apivip", checkTimeout, strings.TrimSpace(config.BearerToken)

@@ -145,3 +145,6 @@ func attributes(data []byte, kind uint16) iter.Seq[[]byte] {
 		}
 	}
 }
+
+// Its first use sets a global with no lock, and ours are in several namespaces at once.
+var _ = nl.NativeEndian()

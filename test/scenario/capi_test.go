@@ -184,7 +184,7 @@ func TestClusterAPIHook(t *testing.T) {
 	hook.Kill()
 	hook = start("--window=" + window.String())
 	c.Eventually(soon, func() error { return c.reconcileDeletion(old.Name) })
-	c.must(equal("held for the window", time.Since(deleted) > window, true))
+	c.must(equal("held for the window", time.Since(deleted) > window+5*time.Second, true))
 	c.must(c.agent.InState(model.Draining, old.Backend()))
 	c.must(equal("clients left on "+old.Name, len(clients.On(old)), 0))
 	c.Decommission(old)
