@@ -6,7 +6,9 @@ CACHE   ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/apivip
 GOLANGCI_VERSION := 2.12.2
 GOLANGCI         := $(CACHE)/golangci-lint-$(GOLANGCI_VERSION)/bin/golangci-lint
 
-BUILD := CGO_ENABLED=0 go build -trimpath -ldflags '-s -w -X main.version=$(VERSION)'
+# As the product is built, so that the dependencies are compiled once. The race detector needs its own copy.
+STATIC := CGO_ENABLED=0 GOFLAGS='$(GOFLAGS) -trimpath'
+BUILD := $(STATIC) go build -ldflags '-s -w -X main.version=$(VERSION)'
 UNIT  := ./cmd/... ./controlplane/... ./loader/... ./maps/... ./test/structure/...
 LAB   := ./test/kernel/... ./test/lab/... ./test/deploy/... ./test/scenario/...
 
@@ -19,12 +21,12 @@ help: ## list the targets
 	@sed -n 's/^\([a-z-]*\):.* ## /\1\t/p' $(MAKEFILE_LIST) | expand -t 18
 
 demo: root ## break a real control plane, and watch the clients go on
-	go run ./test/demo
+	$(STATIC) go run ./test/demo
 
 test: root test-unit test-race test-lab ## all tests
 
 test-unit: ## the tests that need no root; they take seconds
-	go test $(UNIT)
+	$(STATIC) go test $(UNIT)
 
 # The core has no goroutine, and its simulation would take minutes.
 test-race: ## the same, with the race detector
@@ -35,17 +37,17 @@ test-lab: root ## the tests on the real kernel, etcd and kube-apiserver; RUN=reg
 	go test -race -count=1 -p 1 -parallel 3 -v -timeout 40m -run '$(RUN)' $(LAB)
 
 bench: root ## the data path, beside a direct connection, nginx and HAProxy
-	go run ./test/bench datapath
+	$(STATIC) go run ./test/bench datapath
 
 bench-failover: root ## what clients see in each fault, beside kube-proxy, nginx and HAProxy
-	go run ./test/bench failover
+	$(STATIC) go run ./test/bench failover
 
 lint: $(GOLANGCI) ## go vet and golangci-lint
-	go vet ./...
-	$(GOLANGCI) run ./...
+	$(STATIC) go vet ./...
+	$(STATIC) $(GOLANGCI) run ./...
 
 generate: ## compile the BPF programs; needs clang-19, llvm-19 and libbpf-dev
-	go generate ./...
+	$(STATIC) go generate ./...
 
 check-generated: generate ## fail if a generated file is not current
 	go mod tidy -diff

@@ -21,13 +21,15 @@ const (
 	// One that has had an answer, and has asked nothing for this long, only listens.
 	listensAfter = 3 * time.Second
 	// A narrower one could pass between two glances.
-	leastLull = 3 * glanceEvery
+	leastLull  = 3 * glanceEvery
+	lateGlance = 3 * glanceEvery
 )
 
 // rhythm is what has been seen of one socket's traffic.
 type rhythm struct {
 	began, glanced time.Time
 	sent, received uint64    // bytes
+	askedAt        uint64    // received, when the client last spoke
 	lastData       time.Time // in either direction
 	answered       bool      // at the last glance
 	lulls          []lull    // those that have ended, the shortest first
@@ -36,6 +38,7 @@ type rhythm struct {
 // A lull is a silence after the server has spoken.
 type lull struct {
 	length time.Duration
+	answer uint64 // the bytes that had come since the client spoke
 	// One that the server ends may have been a wait for a response.
 	byClient bool
 }
@@ -44,22 +47,26 @@ func (r *rhythm) follow(now time.Time, info *unix.TCPInfo) {
 	lastData := now.Add(-milliseconds(min(info.Last_data_sent, info.Last_data_recv)))
 	switch {
 	case r.began.IsZero():
-		r.began, r.lastData = now, lastData
+		r.began, r.lastData, r.askedAt = now, lastData, info.Bytes_received
 	case info.Bytes_sent != r.sent || info.Bytes_received != r.received:
 		if lastData.Before(r.glanced) { // the kernel's clock is the coarser
 			lastData = r.glanced
 		}
 		if r.answered {
-			r.lulls = append(r.lulls, lull{lastData.Sub(r.lastData), info.Bytes_sent != r.sent})
+			r.lulls = append(r.lulls, lull{lastData.Sub(r.lastData), r.received - r.askedAt, info.Bytes_sent != r.sent})
 			slices.SortFunc(r.lulls, func(a, b lull) int { return cmp.Compare(a.length, b.length) })
 		}
-		r.lastData = lastData
+		if r.lastData = lastData; info.Bytes_sent != r.sent {
+			r.askedAt = r.received
+		}
 	}
 	r.glanced, r.sent, r.received, r.answered = now, info.Bytes_sent, info.Bytes_received, answered(info)
 }
 
 // quiet takes a glance at the socket, and reports whether now is the time to cut it.
 func (r *rhythm) quiet(now time.Time, info *unix.TCPInfo) bool {
+	// If we are short of CPU, so is the client, and its next request may be overdue.
+	punctual := now.Sub(r.glanced) < lateGlance
 	r.follow(now, info)
 	idle := now.Sub(r.lastData)
 	switch {
@@ -73,7 +80,7 @@ func (r *rhythm) quiet(now time.Time, info *unix.TCPInfo) bool {
 		return false
 	}
 	from, to := r.safest()
-	return from <= idle && idle <= to || idle >= followFor
+	return punctual && from <= idle && idle <= to && r.answerIsWhole() || idle >= followFor
 }
 
 // answered reports whether the server sent data after the client last did. Within
@@ -81,6 +88,18 @@ func (r *rhythm) quiet(now time.Time, info *unix.TCPInfo) bool {
 func answered(info *unix.TCPInfo) bool {
 	return info.Last_data_recv < info.Last_data_sent ||
 		info.Last_data_recv == info.Last_data_sent && info.Last_ack_recv >= info.Last_data_recv
+}
+
+// answerIsWhole tells a response from its headers, which a busy server sends ahead.
+func (r *rhythm) answerIsWhole() bool {
+	var usual []uint64
+	for _, l := range r.lulls {
+		if l.byClient {
+			usual = append(usual, l.answer)
+		}
+	}
+	slices.Sort(usual)
+	return len(usual) > 0 && r.received-r.askedAt > usual[len(usual)/2]/2
 }
 
 // safest returns the middle third of the best stretch in which no lull ended: one

@@ -3,7 +3,6 @@ package image
 import (
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 
 	"sigs.k8s.io/yaml"
@@ -42,8 +41,7 @@ func Build(dir string) (image Image, tar string, err error) {
 		return Image{}, "", err
 	}
 	binary, tar := filepath.Join(dir, "apivip"), filepath.Join(dir, "apivip-image.tar")
-	build := exec.Command("go", "build", "-C", checkout, "-trimpath", "-ldflags=-s -w", "-o", binary, "./cmd/apivip")
-	build.Env = append(os.Environ(), "CGO_ENABLED=0")
+	build := programs.Go("build", checkout, "-ldflags=-s -w", "-o", binary, "./cmd/apivip")
 	if output, err := build.CombinedOutput(); err != nil {
 		return Image{}, "", fmt.Errorf("build apivip: %w\n%s", err, output)
 	}

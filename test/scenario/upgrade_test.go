@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"sync"
 	"testing"
@@ -39,8 +38,7 @@ func (c *cluster) buildNextRelease() string {
 	c.must(err)
 
 	binary := filepath.Join(c.t.TempDir(), "apivip")
-	build := exec.Command("go", "build", "-overlay", c.WriteFile("overlay.json", overlay), "-o", binary, "./cmd/apivip")
-	build.Dir = checkout
+	build := programs.Go("build", checkout, "-overlay", c.WriteFile("overlay.json", overlay), "-o", binary, "./cmd/apivip")
 	if output, err := build.CombinedOutput(); err != nil {
 		c.t.Fatalf("build the next release: %v\n%s", err, output)
 	}

@@ -51,12 +51,22 @@ func Build(pkg string, flags ...string) (string, error) {
 	return once(key, func(dir string) (string, error) {
 		// go build does not link again over a binary that is up to date.
 		latest := filepath.Join(dir, name)
-		args := slices.Concat([]string{"build", "-C", checkout, "-o", latest}, flags, []string{"./" + pkg})
-		if err := run("building "+name, exec.Command("go", args...)); err != nil {
+		if err := run("building "+name, Go("build", checkout, slices.Concat([]string{"-o", latest}, flags, []string{"./" + pkg})...)); err != nil {
 			return "", err
 		}
 		return keep(latest)
 	})
+}
+
+// Go prepares a go command that builds in a directory. Unless it is for the race
+// detector, it builds as the Makefile does, and so finds the dependencies compiled.
+func Go(verb, dir string, args ...string) *exec.Cmd {
+	if slices.Contains(args, "-race") {
+		return exec.Command("go", append([]string{verb, "-C", dir}, args...)...)
+	}
+	cmd := exec.Command("go", append([]string{verb, "-C", dir, "-trimpath"}, args...)...)
+	cmd.Env = append(os.Environ(), "CGO_ENABLED=0")
+	return cmd
 }
 
 // keep gives this process a link of its own to a binary, which another run may
@@ -103,8 +113,7 @@ func buildTool(name, pkg string) (string, error) {
 		if exists(binary) {
 			return binary, nil
 		}
-		cmd := exec.Command("go", "build", "-C", tools, "-o", binary+".partial", pkg)
-		cmd.Env = append(os.Environ(), "CGO_ENABLED=0")
+		cmd := Go("build", tools, "-o", binary+".partial", pkg)
 		if err := run("building "+name+", which takes a few minutes the first time", cmd); err != nil {
 			return "", err
 		}

@@ -2,7 +2,6 @@ package programs
 
 import (
 	"os"
-	"os/exec"
 	"path/filepath"
 )
 
@@ -12,8 +11,6 @@ func KonnectivityAgent() (string, error) { return buildKonnectivity("agent") }
 // KonnectivityServer builds its server.
 func KonnectivityServer() (string, error) { return buildKonnectivity("server") }
 
-// buildKonnectivity leaves cgo and the compiler's flags as Build has them, or
-// client-go and gRPC would be compiled again.
 func buildKonnectivity(command string) (string, error) {
 	checkout, err := Checkout()
 	if err != nil {
@@ -30,7 +27,7 @@ func buildKonnectivity(command string) (string, error) {
 		if exists(binary) {
 			return binary, nil
 		}
-		cmd := exec.Command("go", "build", "-C", tools, "-ldflags=-s -w", "-o", binary+".partial",
+		cmd := Go("build", tools, "-ldflags=-s -w", "-o", binary+".partial",
 			"sigs.k8s.io/apiserver-network-proxy/cmd/"+command)
 		if err := run("building "+name, cmd); err != nil {
 			return "", err

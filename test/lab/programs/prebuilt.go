@@ -1,7 +1,6 @@
 package programs
 
 import (
-	"os/exec"
 	"path"
 	"path/filepath"
 )
@@ -19,15 +18,9 @@ func BuildTests(pkg string) (string, error) {
 	name := path.Base(pkg) + ".test"
 	return once(name+"-"+digest([]byte(checkout)), func(dir string) (string, error) {
 		latest := filepath.Join(dir, name)
-		if err := run("building "+name, exec.Command("go", "test", "-C", checkout, "-c", "-o", latest, "./"+pkg)); err != nil {
+		if err := run("building "+name, Go("test", checkout, "-c", "-o", latest, "./"+pkg)); err != nil {
 			return "", err
 		}
 		return keep(latest)
 	})
-}
-
-// BuildStatic is Build for a program that goes into an image. It links the C
-// library in, because turning cgo off would compile all of client-go again.
-func BuildStatic(pkg string) (string, error) {
-	return Build(pkg, "-ldflags=-s -w -linkmode=external -extldflags=-static")
 }

@@ -27,7 +27,7 @@ func Images(t *testing.T) []string {
 	}
 	tars := []string{product}
 	for _, name := range []string{apiclient, dialer} {
-		program, err := programs.BuildStatic("test/lab/cmd/" + name)
+		program, err := programs.Build("test/lab/cmd/" + name)
 		if err != nil {
 			t.Fatal(err)
 		}

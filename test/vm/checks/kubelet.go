@@ -11,11 +11,19 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/clientcmd"
+
+	"github.com/apivip/apivip/controlplane/status"
 )
 
 const kubeletKubeconfig = "/etc/kubernetes/kubelet.conf"
 
-var loopbackVIP = netip.MustParseAddrPort("127.0.0.1:7445")
+// moveKubeletToVIP does as the manual says.
+func (r *trial) moveKubeletToVIP() {
+	r.t.Helper()
+	r.sh(hostBinary + " kubeconfig " + kubeletKubeconfig + " && systemctl restart kubelet")
+	r.awaitRenewal("kubelet to renew its Lease through the VIP")
+	r.awaitStatus("nothing to bypass the VIP", func(report status.Report) error { return equal("bypassing", fmt.Sprint(report.Bypassing), "[]") })
+}
 
 // pointKubelet restarts kubelet with another server, and waits until it works.
 func (r *trial) pointKubelet(server netip.AddrPort) {

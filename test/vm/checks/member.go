@@ -21,11 +21,12 @@ import (
 func (r *trial) gatherOnFirst() {
 	r.drainSurvivors(`"true"`)
 	r.awaitInUse(r.first)
-	r.pointKubelet(loopbackVIP)
+	r.moveKubeletToVIP()
 	r.startClientPod()
 	r.startLoad()
 	r.drainSurvivors("null")
 	r.awaitInUse(r.Servers()...)
+	r.wantCleanBill()
 
 	r.must(equal("the client's server", r.stats().Peer, r.first.Address))
 	if got := r.kubeletsServers(); !sameSet(got, []Server{r.first}) {

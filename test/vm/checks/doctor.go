@@ -1,0 +1,37 @@
+package checks
+
+import (
+	"encoding/json"
+	"fmt"
+	"strings"
+
+	"github.com/apivip/apivip/controlplane/doctor"
+)
+
+// wantCleanBill runs the doctor with no flags, on the host and in the agent's pod.
+func (r *trial) wantCleanBill() {
+	r.t.Helper()
+	pod := r.awaitPod("the agent's pod", ourPods)
+	container := strings.TrimPrefix(pod.Status.ContainerStatuses[0].ContainerID, "containerd://")
+	for place, program := range map[string]string{
+		"on the host": hostBinary,
+		"in the pod":  "ctr --namespace=k8s.io task exec --exec-id=doctor-$$ " + container + " /apivip",
+	} {
+		r.await("the doctor "+place, func() error {
+			output, err := r.Run(program + " doctor --output=json")
+			var report doctor.Report
+			if err == nil {
+				err = json.Unmarshal([]byte(output), &report)
+			}
+			if err != nil {
+				return fmt.Errorf("%w: %s", err, output)
+			}
+			for _, check := range report.Checks {
+				if check.Result != doctor.OK {
+					return fmt.Errorf("%+v, with the findings %+v", check, report.Findings)
+				}
+			}
+			return nil
+		})
+	}
+}
