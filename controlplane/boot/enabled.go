@@ -1,6 +1,7 @@
 package boot
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -13,6 +14,9 @@ import (
 var unitDirs = []string{"/etc/systemd/system", "/usr/local/lib/systemd/system", "/usr/lib/systemd/system", "/lib/systemd/system"}
 
 var restoreCommand = regexp.MustCompile(`(?m)^\s*ExecStart\s*=\s*[-+!]*"?([^\s"]+)"?\s+restore\b`)
+
+// ErrNoUnit says that the boot unit was never installed.
+var ErrNoUnit = errors.New("there is no " + filepath.Base(Unit))
 
 // RestoresAtBoot fails unless the unit, the agent's own or the shipped one, is
 // enabled and has its program. It reads files, as a pod has no systemctl.
@@ -32,7 +36,7 @@ func (h Host) RestoresAtBoot() error {
 		}
 	}
 	if unit == "" {
-		return fmt.Errorf("there is no %s", name)
+		return ErrNoUnit
 	}
 	content, _ := disk.Read(h.follow(unit)) // one that cannot be read runs nothing
 	command := restoreCommand.FindSubmatch(content)

@@ -10,14 +10,19 @@ import (
 	"github.com/apivip/apivip/controlplane/disk"
 )
 
-// kubeletKubeconfigs are where installers put kubelet's.
-var kubeletKubeconfigs = []string{"/etc/kubernetes/kubelet.conf", "/var/lib/kubelet/kubeconfig"}
+// KubeletKubeconfigs are where kubeadm, others, k3s and RKE2 put kubelet's.
+var KubeletKubeconfigs = []string{
+	"/etc/kubernetes/kubelet.conf",
+	"/var/lib/kubelet/kubeconfig",
+	"/var/lib/rancher/k3s/agent/kubelet.kubeconfig",
+	"/var/lib/rancher/rke2/agent/kubelet.kubeconfig",
+}
 
 // KubeletNeeds returns the kubeconfig by which kubelet depends on one of these
 // VIPs, or nothing. A kubelet that is stopped, or between two dials, has no
 // socket to show for it.
 func (h Host) KubeletNeeds(vips []netip.AddrPort) (kubeconfig string) {
-	for _, name := range kubeletKubeconfigs {
+	for _, name := range KubeletKubeconfigs {
 		content, err := disk.Read(h.path(name))
 		if err != nil {
 			continue

@@ -1,61 +1,17 @@
 package kubeconfig
 
 import (
+	"errors"
 	"fmt"
-	"os"
-	"path/filepath"
-	"regexp"
 
 	"github.com/apivip/apivip/controlplane/boot"
-	"github.com/apivip/apivip/controlplane/disk"
 )
 
-// unitDirs are those of systemd that outlast a reboot, the strongest first.
-var unitDirs = []string{"/etc/systemd/system", "/usr/local/lib/systemd/system", "/usr/lib/systemd/system", "/lib/systemd/system"}
-
-var restoreCommand = regexp.MustCompile(`(?m)^\s*ExecStart\s*=\s*[-+!]*"?([^\s"]+)"?\s+restore\b`)
-
-// restoresAtBoot fails unless the unit, the agent's own or the shipped one, is
-// enabled and has its program. It reads files, as a pod has no systemctl.
+// restoresAtBoot fails unless the VIPs would be back before kubelet starts.
 func (n Node) restoresAtBoot() error {
-	name := filepath.Base(boot.Unit)
-	var (
-		unit    string
-		enabled bool
-	)
-	for _, dir := range unitDirs {
-		if _, err := os.Lstat(filepath.Join(n.Root, dir, name)); err == nil && unit == "" {
-			unit = filepath.Join(dir, name)
-		}
-		for _, pattern := range []string{"*.wants", "*.requires"} {
-			links, _ := filepath.Glob(filepath.Join(n.Root, dir, pattern, name)) // none, then
-			enabled = enabled || len(links) > 0
-		}
+	err := boot.Host{Root: n.Root}.RestoresAtBoot()
+	if errors.Is(err, boot.ErrNoUnit) {
+		return fmt.Errorf("%w; run the agent with --install-restore", err)
 	}
-	if unit == "" {
-		return fmt.Errorf("there is no %s; run the agent with --install-restore", name)
-	}
-	content, _ := disk.Read(n.follow(unit)) // one that cannot be read runs nothing
-	command := restoreCommand.FindSubmatch(content)
-	switch {
-	case command == nil:
-		return fmt.Errorf("%s is masked, or does not run it", unit)
-	case !enabled:
-		return fmt.Errorf("%s is not enabled", name)
-	}
-	// systemd looks for a bare name by itself.
-	if program := string(command[1]); filepath.IsAbs(program) {
-		if info, err := os.Stat(n.follow(program)); err != nil || info.Mode()&0o111 == 0 {
-			return fmt.Errorf("%s runs %s, which is missing or no program", name, program)
-		}
-	}
-	return nil
-}
-
-// follow returns where a file of the host is seen. A link's target is the host's too.
-func (n Node) follow(name string) string {
-	if target, err := os.Readlink(filepath.Join(n.Root, name)); err == nil && filepath.IsAbs(target) {
-		name = target
-	}
-	return filepath.Join(n.Root, name)
+	return err
 }
