@@ -56,35 +56,79 @@ func checkBackends(f *facts, v *verdict) {
 		v.skip("none is known: pass --kubeconfig, or --config with seeds")
 		return
 	}
-	var ready, unsure int
+	countBackends(f, v, tried)
+	if slices.ContainsFunc(tried, func(a answer) bool { return a.passed() || f.unsure(a) }) {
+		for _, a := range tried {
+			checkBackend(f, v, a)
+		}
+		checkDeadEnds(f, v)
+	} else {
+		findNoBackend(f, v, tried)
+	}
+	checkExtras(f, v)
+}
+
+// unsure reports whether an answer tells more of the credentials than of the backend.
+func (f *facts) unsure(a answer) bool {
+	return a.result == model.Inconclusive || a.result == model.Unauthorized && !f.cluster.api.via.IsValid()
+}
+
+func countBackends(f *facts, v *verdict, tried []answer) {
+	var (
+		all, ready, unsure int
+		unlisted           []netip.AddrPort
+	)
 	for _, a := range tried {
-		switch {
-		case a.passed():
+		if f.unlisted(a.address) {
+			unlisted = append(unlisted, a.address)
+			continue
+		}
+		if all++; a.passed() {
 			ready++
-		case a.result == model.Inconclusive, a.result == model.Unauthorized && !c.api.via.IsValid():
+		} else if f.unsure(a) {
 			unsure++
 		}
 	}
 	switch {
-	case len(tried) == 0:
+	case all == 0:
 		v.say("none is known")
 	case f.identity.credentials == nil:
-		v.skip("%d of %d take a connection; /readyz needs credentials", ready, len(tried))
+		v.skip("%d of %d take a connection; /readyz needs credentials", ready, all)
 	case unsure > 0:
-		v.skip("%d of %d ready, and %d would not say", ready, len(tried), unsure)
-	case ready > 0 && len(c.api.listed) == 0 && !f.installed():
-		v.skip("%d of %d ready; the API did not list the others", ready, len(tried))
+		v.skip("%d of %d ready, and %d would not say", ready, all, unsure)
+	case ready > 0 && len(f.cluster.api.listed) == 0 && !f.installed():
+		v.skip("%d of %d ready; the API did not list the others", ready, all)
 	default:
-		v.say("%d of %d ready", ready, len(tried))
+		v.say("%d of %d ready", ready, all)
 	}
-	if ready+unsure == 0 {
-		findNoBackend(f, v, tried)
-	} else {
-		for _, a := range tried {
-			checkBackend(f, v, a)
+	if len(unlisted) > 0 {
+		v.say("not counting %s, which the API does not list", some(unlisted))
+	}
+}
+
+// checkDeadEnds finds the VIPs that fail their clients though an apiserver is ready.
+func checkDeadEnds(f *facts, v *verdict) {
+	ready := slices.IndexFunc(f.cluster.backends, answer.passed)
+	if ready < 0 {
+		return
+	}
+	mayServe := func(address netip.AddrPort) bool {
+		a, tried := f.cluster.answerOf(address)
+		return !tried || a.passed() || a.result == model.Inconclusive || a.result == model.Unauthorized
+	}
+	dead := func(backends []netip.AddrPort) bool {
+		return len(backends) > 0 && !slices.ContainsFunc(backends, mayServe)
+	}
+	var vips []netip.AddrPort
+	for _, route := range f.routes {
+		if route.Pool == 0 && (dead(route.Node) || dead(route.Pods)) {
+			vips = append(vips, route.VIP)
 		}
 	}
-	checkExtras(f, v)
+	if len(vips) > 0 {
+		v.find(Error, vipDeadEnd, "", fmt.Sprintf("no backend of %s is ready, though %s is", some(vips), f.describe(f.cluster.backends[ready].address)),
+			"start the agent, in mode steer or evict; if it runs so, `apivip status` says why it leaves that one out")
+	}
 }
 
 // findNoBackend makes one finding of a failure that all share.

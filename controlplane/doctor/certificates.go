@@ -43,7 +43,7 @@ func checkCertificates(f *facts, v *verdict) {
 		if a.badCertificate() {
 			bad++
 			findBadCertificate(f, v, a)
-		} else if a.certificate != nil && !f.isVIP(a.address) {
+		} else if _, isBackend := f.cluster.answerOf(a.address); isBackend && a.certificate != nil {
 			good = append(good, a)
 			if level, problem := expiry(a.certificate, f.now); level != OK {
 				findExpiry(f, v, a, level, problem, "")
@@ -78,7 +78,7 @@ func checkCertificates(f *facts, v *verdict) {
 	for _, vip := range f.config.Settings.ExtraVIPs {
 		need(vip, Warning, "an extra VIP", reissue+", unless its clients dial a DNS name that is there, or set tls-server-name: kubernetes")
 	}
-	if vip, k := f.kubeletVIP(), f.identity.kubelet; vip.Addr().IsLoopback() && k.serverName == "" {
+	if vip, k := f.kubeletVIP(), f.identity.kubelet; vip.Addr().IsLoopback() && vip == addressOf(k.server) && k.serverName == "" {
 		need(vip, Error, "the server in "+k.path, "add tls-server-name: kubernetes to that file, and restart kubelet")
 	}
 	v.say("%d from the cluster's CA, for %s", len(good), some(names))

@@ -18,13 +18,14 @@ import (
 
 // cluster is the control plane, as this node can reach it.
 type cluster struct {
-	backends []answer // the apiservers, in order
+	backends []answer // the apiservers and the unlisted seeds, in order
 	// entrances are VIPs that were tried past our hook, for want of a backend.
 	// kube-proxy or a load balancer may be behind them.
 	entrances []answer
 	extras    []answer // the backends of VIPs that do not lead to the apiserver
 
-	seeds      []netip.AddrPort // with the servers of kubeconfigs
+	seeds      []netip.AddrPort        // with the servers of kubeconfigs
+	names      map[string][]netip.Addr // what the seeds' names resolve to
 	unresolved []unresolved
 	api        api
 }
@@ -51,15 +52,20 @@ type unresolved struct {
 func surveyCluster(ctx context.Context, f *facts) cluster {
 	var c cluster
 	dialer := f.dialer()
-	c.seeds, c.unresolved = resolve(ctx, f.seeds())
+	c.names, c.unresolved = resolve(ctx, f.seeds())
+	for _, seed := range f.seeds() {
+		c.seeds = append(c.seeds, c.addresses(seed)...)
+	}
 
 	var side sync.WaitGroup
 	var extras []answer
 	side.Go(func() { extras = probeAll(ctx, kube.Dialer{Bypass: dialer.Bypass}, f.extraBackends()) })
 
-	known := slices.Concat(c.seeds, f.knownBackends())
-	if direct := slices.DeleteFunc(slices.Clone(known), f.isVIP); len(direct) > 0 {
-		known = direct
+	// An apiserver's own address may be an extra VIP too.
+	named := f.knownBackends()
+	known := slices.Concat(named, slices.DeleteFunc(slices.Clone(c.seeds), f.isVIP))
+	if len(known) == 0 {
+		known = c.seeds
 	}
 	answers := probeAll(ctx, dialer, known)
 	if i := slices.IndexFunc(answers, answer.passed); i >= 0 && dialer.Credentials != nil {
@@ -70,7 +76,8 @@ func surveyCluster(ctx context.Context, f *facts) cluster {
 
 	slices.SortFunc(answers, func(a, b answer) int { return a.address.Compare(b.address) })
 	for _, a := range answers {
-		if f.isVIP(a.address) || slices.Contains(c.api.service, a.address) {
+		isBackend := slices.Contains(named, a.address) || slices.Contains(c.api.listed, a.address)
+		if f.isVIP(a.address) && !isBackend || slices.Contains(c.api.service, a.address) || slices.Contains(f.service(), a.address) {
 			c.entrances = append(c.entrances, a)
 		} else {
 			c.backends = append(c.backends, a)
@@ -94,7 +101,7 @@ func (f *facts) dialer() kube.Dialer {
 
 func (f *facts) seeds() []config.Seed {
 	seeds := slices.Clone(f.config.Seeds)
-	for _, server := range []string{f.identity.server, f.identity.kubelet.server} {
+	for _, server := range []string{f.identity.server, f.identity.kubelet.server, f.identity.unit.server} {
 		if seed, err := config.ParseSeed(server); err == nil && !slices.Contains(seeds, seed) {
 			seeds = append(seeds, seed)
 		}
@@ -114,6 +121,33 @@ func seedAddress(seed config.Seed) netip.AddrPort {
 	}
 	ip, _ := netip.ParseAddr(seed.Host)
 	return netip.AddrPortFrom(ip.Unmap(), seed.Port)
+}
+
+// addresses returns a seed's own, or those that its name resolves to.
+func (c cluster) addresses(seed config.Seed) (addresses []netip.AddrPort) {
+	if address := seedAddress(seed); address.IsValid() {
+		return []netip.AddrPort{address}
+	}
+	for _, ip := range c.names[seed.Host] {
+		addresses = append(addresses, netip.AddrPortFrom(ip.Unmap(), seed.Port))
+	}
+	return addresses
+}
+
+// answerOf reports false for an address that was not tried as a backend.
+func (c cluster) answerOf(address netip.AddrPort) (answer, bool) {
+	if i := slices.IndexFunc(c.backends, func(a answer) bool { return a.address == address }); i >= 0 {
+		return c.backends[i], true
+	}
+	return answer{}, false
+}
+
+// unlisted reports whether an address is a seed that the cluster has never named
+// as an apiserver. Most likely it is a load balancer.
+func (f *facts) unlisted(address netip.AddrPort) bool {
+	c := f.cluster
+	return len(c.api.listed) > 0 && slices.Contains(c.seeds, address) && !slices.Contains(c.api.listed, address) &&
+		!slices.ContainsFunc(f.memory.Backends, func(r model.Remembered) bool { return r.Address == address && r.Discovered })
 }
 
 // service returns the addresses of default/kubernetes, as far as they are known.
@@ -139,7 +173,9 @@ func (f *facts) isVIP(address netip.AddrPort) bool {
 func (f *facts) knownBackends() []netip.AddrPort {
 	var known []netip.AddrPort
 	for _, remembered := range f.memory.Backends {
-		known = append(known, remembered.Address)
+		if !remembered.Pool.Extra() {
+			known = append(known, remembered.Address)
+		}
 	}
 	for _, route := range f.routes {
 		if route.Pool == 0 {
@@ -174,7 +210,7 @@ func distinct(addresses []netip.AddrPort) []netip.AddrPort {
 	return slices.Compact(slices.SortedFunc(slices.Values(addresses), netip.AddrPort.Compare))
 }
 
-func resolve(ctx context.Context, seeds []config.Seed) (addresses []netip.AddrPort, failed []unresolved) {
+func resolve(ctx context.Context, seeds []config.Seed) (names map[string][]netip.Addr, failed []unresolved) {
 	ctx, cancel := context.WithTimeout(ctx, quickLimit)
 	defer cancel()
 	var (
@@ -183,22 +219,18 @@ func resolve(ctx context.Context, seeds []config.Seed) (addresses []netip.AddrPo
 		errs = make([]error, len(seeds))
 	)
 	for i, seed := range seeds {
-		if address := seedAddress(seed); address.IsValid() {
-			addresses = append(addresses, address)
-		} else {
+		if !seedAddress(seed).IsValid() {
 			all.Go(func() { ips[i], errs[i] = net.DefaultResolver.LookupNetIP(ctx, "ip", seed.Host) })
 		}
 	}
 	all.Wait()
+	names = map[string][]netip.Addr{}
 	for i, seed := range seeds {
-		for _, ip := range ips[i] {
-			addresses = append(addresses, netip.AddrPortFrom(ip.Unmap(), seed.Port))
-		}
-		if errs[i] != nil {
+		if names[seed.Host] = ips[i]; errs[i] != nil {
 			failed = append(failed, unresolved{seed, errs[i]})
 		}
 	}
-	return addresses, failed
+	return names, failed
 }
 
 // probeAll asks for /readyz, or only dials if there are no credentials.

@@ -1,6 +1,7 @@
 package doctor
 
 import (
+	"context"
 	"crypto/x509"
 	"errors"
 	"fmt"
@@ -12,17 +13,10 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
+	"github.com/apivip/apivip/controlplane/boot"
 	"github.com/apivip/apivip/controlplane/kube"
 	"github.com/apivip/apivip/controlplane/model"
 )
-
-// kubeletKubeconfigs are where kubeadm, others, k3s and RKE2 put kubelet's.
-var kubeletKubeconfigs = []string{
-	"/etc/kubernetes/kubelet.conf",
-	"/var/lib/kubelet/kubeconfig",
-	"/var/lib/rancher/k3s/agent/kubelet.kubeconfig",
-	"/var/lib/rancher/rke2/agent/kubelet.kubeconfig",
-}
 
 // agentFlagFiles hold the flags of an agent under systemd. The first overrides the second.
 var agentFlagFiles = []string{"/etc/default/apivip", "/etc/systemd/system/apivip.service"}
@@ -40,6 +34,13 @@ type identity struct {
 	borrowed    bool              // they are kubelet's, and the agent has or will have others
 
 	kubelet kubelet
+	unit    unit
+}
+
+// unit is the kubeconfig of an agent under systemd. A pod has none.
+type unit struct {
+	path   string
+	server string
 }
 
 type kubelet struct {
@@ -52,16 +53,19 @@ type kubelet struct {
 // findIdentity prefers the credentials that the agent uses.
 func findIdentity(o Options, h host) identity {
 	id := identity{kubelet: findKubelet(h)}
-	switch unit := unitKubeconfig(h); {
+	if !o.InPod {
+		id.unit = findUnit(h)
+	}
+	switch {
 	case o.Kubeconfig != "":
 		id.origin = o.Kubeconfig
 		id.credentials, id.err = kube.LoadCredentials(o.Kubeconfig, func(error) {})
 	case o.InPod:
 		id.origin, id.inPod = "the pod's service account", true
 		id.credentials, id.err = kube.LoadCredentials("", func(error) {})
-	case unit != "":
-		id.origin = unit
-		id.credentials, id.err = h.credentials(unit)
+	case id.unit.path != "":
+		id.origin = id.unit.path
+		id.credentials, id.err = h.credentials(id.unit.path)
 	case id.kubelet.path != "":
 		id.origin, id.borrowed = id.kubelet.path, true
 		id.credentials, id.err = h.credentials(id.kubelet.path)
@@ -72,18 +76,35 @@ func findIdentity(o Options, h host) identity {
 	return id
 }
 
-func unitKubeconfig(h host) string {
+// tryPlugin drops credentials whose plugin fails, or every probe would blame its backend.
+func (id *identity) tryPlugin(ctx context.Context) {
+	credentials := id.credentials
+	if credentials == nil {
+		return
+	}
+	if _, err := within(ctx, stepLimit, func(ctx context.Context) (struct{}, error) { return struct{}{}, credentials.TryPlugin(ctx) }); err != nil {
+		id.credentials, id.err = nil, fmt.Errorf("the credential plugin in %s fails: %w", id.origin, err)
+	}
+}
+
+func findUnit(h host) unit {
 	for _, name := range agentFlagFiles {
 		text, _ := h.read(name) // most nodes have neither
 		if match := kubeconfigFlag.FindSubmatch(text); match != nil {
-			return string(match[1])
+			u := unit{path: string(match[1])}
+			if file, err := h.kubeconfig(u.path); err == nil { // on a new node it is yet to come
+				for _, cluster := range file.Clusters {
+					u.server = cluster.Server
+				}
+			}
+			return u
 		}
 	}
-	return ""
+	return unit{}
 }
 
 func findKubelet(h host) kubelet {
-	for _, path := range kubeletKubeconfigs {
+	for _, path := range boot.KubeletKubeconfigs {
 		file, err := h.kubeconfig(path)
 		if errors.Is(err, fs.ErrNotExist) {
 			continue

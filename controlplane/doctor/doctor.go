@@ -25,7 +25,7 @@ const (
 	// quickLimit is for a dial, or a name.
 	quickLimit = 2 * time.Second
 	// surveyLimit is beyond the sum of the steps. It is for a disk that hangs.
-	surveyLimit = 30 * time.Second
+	surveyLimit = 40 * time.Second
 )
 
 // Options are the flags of `apivip doctor`.
@@ -108,6 +108,7 @@ func survey(ctx context.Context, o Options) *facts {
 	f.hooks.dialErr = tryVIPs(f)
 	f.boot = surveyBoot(boot.Host{Root: o.HostRoot})
 	f.identity = findIdentity(o, host(o.HostRoot))
+	f.identity.tryPlugin(ctx)
 	f.cluster = surveyCluster(ctx, f)
 
 	side.Go(func() { f.serviceDial = dialService(ctx, f) })

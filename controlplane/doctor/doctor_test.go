@@ -22,6 +22,7 @@ import (
 
 	"github.com/apivip/apivip/controlplane/boot"
 	"github.com/apivip/apivip/controlplane/config"
+	"github.com/apivip/apivip/controlplane/heartbeat"
 	"github.com/apivip/apivip/controlplane/model"
 	"github.com/apivip/apivip/loader"
 	"github.com/apivip/apivip/test/fakeapi"
@@ -242,7 +243,9 @@ func TestWhereCredentialsAreFound(t *testing.T) {
 	}
 
 	write("/etc/systemd/system/apivip.service", read(t, "../../deploy/systemd/apivip.service"))
-	find(kubeletConf, false)
+	if id := find(kubeletConf, false); id.unit != (unit{kubeletConf, "https://cp.invalid:6443"}) {
+		t.Errorf("got the unit's kubeconfig %v", id.unit)
+	}
 
 	write(ownConf, fakeapi.Kubeconfig(cluster, "tokenFile: /token"))
 	write("/etc/default/apivip", "# APIVIP_FLAGS=--kubeconfig=/old\r\nAPIVIP_FLAGS=\"--heartbeat --kubeconfig "+ownConf+"\"\r\n")
@@ -250,6 +253,44 @@ func TestWhereCredentialsAreFound(t *testing.T) {
 
 	write(ownConf, fakeapi.Kubeconfig(cluster, "exec: {command: /bin/false}"))
 	wantText(t, fmt.Sprint(findIdentity(Options{}, host(root)).err), "credential plugin")
+}
+
+func TestCredentialPlugin(t *testing.T) {
+	for name, c := range map[string]struct{ script, problem string }{
+		"works": {`echo '{"apiVersion": "client.authentication.k8s.io/v1", "kind": "ExecCredential", "status": {"token": "secret"}}'`, ""},
+		"fails": {"exit 3", "exit code 3"},
+		"hangs": {`exec 2>&-; while [ -e "$0" ]; do sleep 1; done`, "no answer"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			dir := t.TempDir()
+			user := fmt.Sprintf("exec: {apiVersion: client.authentication.k8s.io/v1, command: /bin/sh, args: [%s/plugin], interactiveMode: Never}", dir)
+			for name, content := range map[string]string{
+				"ca": fakeapi.NewAuthority(t).PEM(), "plugin": c.script, "kubeconfig": fakeapi.Kubeconfig("certificate-authority: ca", user),
+			} {
+				must(t, os.WriteFile(filepath.Join(dir, name), []byte(content), 0o600))
+			}
+			f := blank()
+			f.identity = findIdentity(Options{Kubeconfig: filepath.Join(dir, "kubeconfig")}, host(dir))
+			if f.identity.tryPlugin(t.Context()); c.problem == "" {
+				want(t, checkCredentials, f, Unchecked) // there is no apiserver to try them on
+				return
+			}
+			wantText(t, want(t, checkCredentials, f, Error, credentialsInvalid), c.problem)
+			if f.dialer().Credentials != nil {
+				t.Error("the backends would be probed with them")
+			}
+		})
+	}
+}
+
+func TestTheLatestHeartbeatCounts(t *testing.T) {
+	f := steering(t)
+	old := heartbeat.Stored{Report: model.Report{Address: cpA}, Renewed: f.now.Add(-time.Hour)}
+	f.cluster.api.heartbeats = []heartbeat.Stored{old}
+	want(t, checkHeartbeats, f, Warning, heartbeatStale)
+	f.cluster.api.heartbeats = []heartbeat.Stored{old, {Report: old.Report, Renewed: f.now}, old}
+	want(t, checkHeartbeats, f, OK)
 }
 
 func TestWithinLeavesWhatIsStuck(t *testing.T) {

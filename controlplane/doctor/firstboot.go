@@ -12,16 +12,31 @@ import (
 )
 
 // An agent's first start has no state file. It has its seeds, and the server of
-// its credentials, which in a pod is the Service address.
+// its credentials: that of the unit's kubeconfig, or in a pod the Service address.
+// The file that the doctor was given is neither.
 
 // hasSeed reports whether an agent is given an address that is no VIP.
 func (f *facts) hasSeed() bool {
 	seeds := slices.Clone(f.config.Seeds)
-	if server, err := config.ParseSeed(f.identity.server); err == nil && !f.identity.borrowed && !f.identity.inPod {
+	if server, err := config.ParseSeed(f.identity.unit.server); err == nil {
 		seeds = append(seeds, server)
 	}
-	return slices.ContainsFunc(seeds, func(s config.Seed) bool { return !f.isVIP(seedAddress(s)) }) ||
+	return slices.ContainsFunc(seeds, f.avoidsVIPs) ||
 		slices.ContainsFunc(f.agentBackends(), func(b status.Backend) bool { return slices.Contains(b.Sources, model.SourceSeed) })
+}
+
+// avoidsVIPs is true too of a name that does not resolve, which has its own finding.
+func (f *facts) avoidsVIPs(seed config.Seed) bool {
+	addresses := f.cluster.addresses(seed)
+	return len(addresses) == 0 || len(slices.DeleteFunc(addresses, f.isVIP)) > 0
+}
+
+// givenSeed reports whether the doctor's own --kubeconfig would do as a seed, for
+// an agent that is yet to be installed with it.
+func (f *facts) givenSeed() bool {
+	id := f.identity
+	server, err := config.ParseSeed(id.server)
+	return err == nil && !id.borrowed && !id.inPod && id.unit.path == "" && f.avoidsVIPs(server)
 }
 
 // dialService returns nil where the answer does not matter, or would be our hook's.
@@ -38,18 +53,20 @@ func checkFirstBoot(f *facts, v *verdict) {
 		level, whom := Error, "the agent"
 		if len(f.memory.Backends) > 0 {
 			level, whom = Warning, "on a new node, or without its state file, the agent"
+		} else if f.givenSeed() {
+			level, whom = Warning, "in a pod, which will not have "+f.identity.origin+", the agent"
 		}
 		v.say("would not find the API")
 		v.find(level, firstBootStuck, "", fmt.Sprintf("%s would never find an apiserver: there is no seed, and %s", whom, why), remedy)
 	}
-	server := addressOf(f.identity.server)
+	server := addressOf(f.identity.unit.server)
 	switch dial := f.serviceDial; {
 	case f.hasSeed():
 		v.say("has a seed, and needs no kube-proxy")
 	case f.stateHidden():
 		v.skip("the config " + needsRoot)
-	case !f.identity.borrowed && slices.Contains(f.config.Settings.Loopback(), server):
-		stuck(fmt.Sprintf("the server in %s is the VIP %s", f.identity.origin, server))
+	case slices.Contains(f.config.Settings.Loopback(), server):
+		stuck(fmt.Sprintf("the server in %s is the VIP %s", f.identity.unit.path, server))
 	case f.sockets.kubeProxyVIP.IsValid():
 		stuck(fmt.Sprintf("kube-proxy, which has to make the Service address work, is itself a client of the VIP %s", f.sockets.kubeProxyVIP))
 	case dial == nil:

@@ -56,14 +56,17 @@ func checkHeartbeats(f *facts, v *verdict) {
 	}
 }
 
+func byRenewal(a, b heartbeat.Stored) int { return a.Renewed.Compare(b.Renewed) }
+
 // checkLeases returns the listed apiservers that have no heartbeat.
 func checkLeases(f *facts, v *verdict) (missing []netip.AddrPort) {
 	a := f.cluster.api
 	for _, address := range a.listed {
-		i := slices.IndexFunc(a.heartbeats, func(h heartbeat.Stored) bool { return h.Address == address })
-		if i < 0 {
+		// A machine that was replaced may have left a Lease with the same address.
+		its := slices.DeleteFunc(slices.Clone(a.heartbeats), func(h heartbeat.Stored) bool { return h.Address != address })
+		if len(its) == 0 {
 			missing = append(missing, address)
-		} else if h := a.heartbeats[i]; f.now.Sub(h.Renewed) > staleAfter {
+		} else if h := slices.MaxFunc(its, byRenewal); f.now.Sub(h.Renewed) > staleAfter {
 			v.find(Warning, heartbeatStale, address.String(),
 				fmt.Sprintf("the heartbeat of %s (%s) was last renewed %s ago, by this node's clock", address, h.Node, duration.HumanDuration(f.now.Sub(h.Renewed))),
 				"run `apivip doctor` on that machine, and compare the two clocks")

@@ -135,6 +135,7 @@ func checkHooks(f *facts, v *verdict) {
 		v.skip("%v", f.pinsErr)
 	case f.hasVIPs():
 		checkAttached(f, v)
+		checkKubeletRoute(f, v)
 	case f.kubeletVIP().IsValid():
 		v.say("no VIP is in the kernel")
 		v.find(Error, vipMissing, "", fmt.Sprintf("%s names %s, and the kernel has no VIP", f.identity.kubelet.path, f.kubeletVIP()),
@@ -144,6 +145,20 @@ func checkHooks(f *facts, v *verdict) {
 	default:
 		v.say("free for apivip, which has no VIP here")
 	}
+}
+
+func checkKubeletRoute(f *facts, v *verdict) {
+	vip, addresses := f.kubeletVIP(), f.kubeletAddresses()
+	if !vip.IsValid() || slices.ContainsFunc(f.routes, func(r model.Route) bool { return slices.Contains(addresses, r.VIP) && len(r.Node) > 0 }) {
+		return
+	}
+	remedy := "start the agent; `apivip status` then shows what each VIP leads to"
+	if !slices.Contains(f.config.Settings.VIPs(f.service()), vip) {
+		remedy = "the config has no such VIP: put it back"
+	}
+	v.say("kubelet's VIP is missing")
+	v.find(Error, vipMissing, vip.String(), fmt.Sprintf("%s names %s, and the kernel has no backend for that VIP", f.identity.kubelet.path, vip),
+		remedy+". Or point the file at an apiserver, and restart kubelet")
 }
 
 func checkOccupants(f *facts, v *verdict) (blocked bool) {

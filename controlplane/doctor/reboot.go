@@ -8,6 +8,8 @@ import (
 	"slices"
 
 	"github.com/apivip/apivip/controlplane/boot"
+	"github.com/apivip/apivip/controlplane/config"
+	"github.com/apivip/apivip/controlplane/model"
 )
 
 // bootUnit is what would bring the VIPs back after a reboot.
@@ -27,14 +29,28 @@ func surveyBoot(h boot.Host) bootUnit {
 	return bootUnit{problem: h.RestoresAtBoot()}
 }
 
+// kubeletAddresses returns none for a name that does not resolve.
+func (f *facts) kubeletAddresses() []netip.AddrPort {
+	server, _ := config.ParseSeed(f.identity.kubelet.server) // what is no seed has no address
+	return f.cluster.addresses(server)
+}
+
 // kubeletVIP returns the VIP that kubelet depends on, if any. Before the install,
 // any other address than ours on loopback is still someone else's to serve.
 func (f *facts) kubeletVIP() netip.AddrPort {
-	server := addressOf(f.identity.kubelet.server)
-	if slices.Contains(f.config.Settings.Loopback(), server) || f.isVIP(server) && (f.memory.Steered || f.hasVIPs()) {
-		return server
+	for _, server := range f.kubeletAddresses() {
+		if slices.Contains(f.config.Settings.Loopback(), server) || f.isVIP(server) && (f.memory.Steered || f.hasVIPs()) || f.abandoned(server) {
+			return server
+		}
 	}
 	return netip.AddrPort{}
+}
+
+// abandoned reports whether an address is the usual loopback VIP, which the config
+// has moved or turned off, and at which no other program listens.
+func (f *facts) abandoned(address netip.AddrPort) bool {
+	a, tried := f.cluster.answerOf(address)
+	return slices.Contains(config.Default().Settings.Loopback(), address) && (!tried || a.result == model.Refused)
 }
 
 func checkReboot(f *facts, v *verdict) {
@@ -49,6 +65,8 @@ func checkReboot(f *facts, v *verdict) {
 		v.say("kubelet would be cut off")
 		v.find(Error, bootUnitMissing, "", fmt.Sprintf("%s names the VIP %s, but %v. After a reboot kubelet would not reach the API", k.path, vip, f.boot.problem),
 			"do not reboot yet: "+remedy)
+	case f.boot.problem != nil && f.installed() && k.server != "" && len(f.kubeletAddresses()) == 0:
+		v.skip("it is not known whether kubelet needs a VIP: %s does not resolve, and %v", k.server, f.boot.problem)
 	case f.boot.problem != nil && f.installed():
 		v.say("the VIPs come back with the agent, and kubelet does not need them")
 		v.find(Note, bootUnitMissing, "", f.boot.problem.Error(), "before you point kubelet at a VIP, "+remedy)

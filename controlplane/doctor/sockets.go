@@ -52,9 +52,12 @@ func checkBypass(f *facts, v *verdict) {
 	}
 	for _, d := range f.sockets.direct {
 		process := fmt.Sprintf("%s[%d]", d.Command, d.PID)
+		message := "%s has %s straight to %s, and will not be moved if that fails"
+		if f.unlisted(d.Backend) {
+			message = "%s has %s to %s, which the API does not list. If that is a load balancer, this process still depends on it"
+		}
 		v.find(Warning, bypassing, process+" "+d.Backend.String(),
-			fmt.Sprintf("%s has %s straight to %s, and will not be moved if that fails", process, count(d.Sockets, "connection"), f.describe(d.Backend)),
-			f.bypassRemedy(d.Command))
+			fmt.Sprintf(message, process, count(d.Sockets, "connection"), f.describe(d.Backend)), f.bypassRemedy(d.Command))
 	}
 	switch err := errors.Join(f.sockets.err, f.processes.err); {
 	case err != nil:
@@ -72,6 +75,9 @@ func (f *facts) bypassRemedy(command string) string {
 		file = k.path
 	}
 	remedy := fmt.Sprintf("point its kubeconfig at the VIP with `apivip kubeconfig %s`, and restart it", file)
+	if command == "kube-proxy" { // a new node's agent may need it to find the API
+		remedy = "set seeds first, then edit its ConfigMap; see docs/kubelet.md"
+	}
 	if !f.hasVIPs() {
 		return "once apivip runs here, " + remedy
 	}

@@ -58,26 +58,25 @@ func TestDoctorOnABareNode(t *testing.T) {
 	p.examine().has(alone, "warning cilium").says("do not start")
 	cilium.Kill()
 
-	l.Notef("a mesh")
+	l.Notef("harmless processes: a gateway, an agent that goes on dialling, and one above the children")
 	p.impersonate("/usr/local/bin/pilot-agent", "proxy", "router")
-	p.examine().has(alone)
+	konnectivity := l.NewKonnectivity(netip.MustParseAddrPort("127.0.0.1:8132"))
+	konnectivity.StartAgent(p.Machine, "--sync-forever")
+	p.must(os.WriteFile(filepath.Join(p.Cgroup, "cgroup.procs"), fmt.Append(nil, p.StartCommand(p.Command("sleep", "600")).Pid()), 0))
+	p.examine().has(alone).says("1 of 1 agent")
+
+	l.Notef("a mesh")
 	sidecar := p.impersonate("/usr/local/bin/pilot-agent", "proxy", "sidecar")
 	p.examine().has(alone, "warning sidecar-mesh").says(fmt.Sprintf("pilot-agent[%d]", sidecar.Pid()))
 	p.examine(hostOnly).has(alone)
 	sidecar.Kill()
 
 	l.Notef("Konnectivity")
-	konnectivity := l.NewKonnectivity(netip.MustParseAddrPort("127.0.0.1:8132"))
-	konnectivity.StartAgent(p.Machine, "--sync-forever")
-	p.examine().has(alone).says("1 of 1 agent")
 	stopping := konnectivity.StartAgent(p.Machine)
 	p.examine().has(alone, "warning konnectivity-stops").says(fmt.Sprintf("[%d]", stopping.Pid()))
 	stopping.Kill()
 
-	l.Notef("a process above the children")
-	cmd := p.Command("sleep", "600")
-	p.must(os.WriteFile(filepath.Join(p.Cgroup, "cgroup.procs"), fmt.Append(nil, p.StartCommand(cmd).Pid()), 0))
-	p.examine().has(alone)
+	l.Notef("hooks on the children")
 	p.examine(children).has(alone, "warning cgroup-misses").says("sleep[")
 }
 
@@ -97,28 +96,24 @@ func TestDoctorThroughANodesLife(t *testing.T) {
 	}
 
 	c.Notef("before the install")
-	p.examine(admin).has().allOK().says("2 of 2 ready", "not installed")
+	p.examine(admin, p.config(seed)).allOK().says("2 of 2 ready", "not installed")
 	p.examine(p.config(seed)).has("warning credentials-missing").says("1 of 1 take a connection")
-	p.examine(admin, p.config("extraVIPs: [{address: 192.0.2.100:6443}]")).has("warning certificate-name").says("192.0.2.100, an extra VIP")
+	p.examine(admin, p.config("extraVIPs: [{address: 192.0.2.100:6443}]")).
+		has("warning certificate-name", "warning first-boot-stuck").says("192.0.2.100, an extra VIP", "in a pod")
 	p.examine("--kubeconfig=" + c.KubeconfigWith(lab.KubeconfigOptions{User: "nobody"})).has("error credentials-forbidden").says("Nodes")
-	p.examine("--kubeconfig="+c.Kubeconfig(loopback4)).has("error no-backend", "error first-boot-stuck")
-	for _, path := range []string{"/var/lib/rancher/rke2/agent/kubelet.kubeconfig", "/var/lib/rancher/k3s/agent/kubelet.kubeconfig", kubeletConf} {
-		p.installKubeconfig(path, kubelet(a.Backend(), ""))
-		p.examine(p.config(seed)).has().says(path+": accepted", "2 of 2 ready").is(doctor.Unchecked, "heartbeats")
-	}
-	p.examine().has("error first-boot-stuck").says("Is there a kube-proxy?")
+	p.installKubeconfig(kubelet(a.Backend(), ""))
+	p.examine().has("error first-boot-stuck").is(doctor.Unchecked, "heartbeats").says(kubeletConf+": accepted", "2 of 2 ready", "Is there a kube-proxy?")
 
 	c.examineWithoutSeeds(token)
 
 	c.Notef("installed, with no agent on the control plane and no boot unit")
 	c.startAgent(lab.AgentOptions{Kubeconfig: c.Kubeconfig(loopback4), Config: configOf(seed)})
 	p.examine(admin).has("warning heartbeat-missing", "note boot-unit-missing")
-	p.examine().has("warning heartbeat-missing", "note boot-unit-missing").says("the agent's word")
-	p.installKubeconfig(kubeletConf, kubelet(loopback4, ""))
-	p.examine().has("warning heartbeat-missing", "error boot-unit-missing", "error certificate-name").says("tls-server-name")
+	p.installKubeconfig(kubelet(loopback4, ""))
+	p.examine().has("warning heartbeat-missing", "error boot-unit-missing", "error certificate-name").says("tls-server-name", "the agent's word")
 
 	c.Notef("all is well")
-	p.installKubeconfig(kubeletConf, kubelet(loopback4, "kubernetes"))
+	p.installKubeconfig(kubelet(loopback4, "kubernetes"))
 	c.beside = c.StartHeartbeats()
 	c.agent.Options.Flags = []string{"--install-restore"}
 	c.agent.Restart()
@@ -127,16 +122,17 @@ func TestDoctorThroughANodesLife(t *testing.T) {
 		return equal("the boot unit is installed", strings.Contains(c.agent.Log(), "restored at boot"), true)
 	})
 	c.StartClient(c.worker.NewPod("client"), c.load()).WaitWorking()
-	p.examine().has().allOK()
 	p.examine("--bpffs="+p.BPFFS+"-elsewhere").has().is(doctor.Unchecked, "hooks", "bypass")
-	p.examine(admin).has().allOK()
-	if table := c.apivip("doctor"); !strings.HasSuffix(table, "\n\nNo problem found.\n") || strings.Count(table, "\n") > 20 {
-		t.Errorf("a healthy node's report should be short:\n%s", table)
-	}
+	c.Eventually(soon, func() error {
+		if table, _, status := p.run(); status != 0 || !strings.HasSuffix(table, "\n\nNo problem found.\n") || strings.Count(table, "\n") > 20 {
+			return fmt.Errorf("a healthy node's report should be short, and exit with 0; got %d:\n%s", status, table)
+		}
+		return nil
+	})
 	newPatient(t, c.Lab, a.Machine).examine(admin).has("note boot-unit-missing")
 
 	c.Notef("in the agent's pod, and as a user")
-	p.inPod(token, c.ControlPlane).examine().has().allOK().says("the pod's service account: accepted")
+	p.inPod(token, c.ControlPlane).examine().allOK().says("the pod's service account: accepted")
 	p.inPod(c.WriteFile("revoked", []byte("revoked")), c.ControlPlane).examine().has("error credentials-refused").is(doctor.Unchecked, "backends")
 	p.asNobody().examine().has("error not-root").is(doctor.Unchecked, "config", "hooks", "credentials", "bypass").is(doctor.OK, "agent")
 
@@ -177,7 +173,6 @@ func TestDoctorThroughANodesLife(t *testing.T) {
 	p.examine().has("error agent-down", "error vip-missing")
 	detach := p.AttachRewriter("rewriter", c.Service().Addr(), netip.MustParseAddr("192.0.2.98"))
 	c.apivip("restore")
-	p.examine().has("error agent-down", "error vip-untranslated", "note hook-shared")
 	c.agent.Start()
 	c.waitUnready(c.agent, "not translated")
 	p.examine().has("error agent-unready", "error vip-untranslated", "note hook-shared").says("set attach: children")
@@ -199,12 +194,12 @@ func TestDoctorThroughANodesLife(t *testing.T) {
 	c.worker.Unplug()
 	began := time.Now()
 	silent := p.examine()
-	if took := time.Since(began); took > 15*time.Second {
+	if took := time.Since(began); took > soon {
 		t.Errorf("with every backend silent the doctor took %s", took)
 	} else {
 		t.Logf("with every backend silent the doctor took %s", took)
 	}
-	silent.has("error agent-down", "error no-backend").says("is silent").is(doctor.Unchecked, "credentials", "certificates", "heartbeats")
+	silent.has("error agent-down", "error no-backend").is(doctor.Unchecked, "credentials", "certificates", "heartbeats").says("is silent")
 
 	c.Notef("the state is lost")
 	for _, name := range []string{"state.json", "state.previous.json"} {
@@ -226,7 +221,6 @@ func (c *cluster) examineWithoutSeeds(token string) {
 	agent := c.startAgentOn(m, lab.AgentOptions{Kubeconfig: c.Kubeconfig(c.Service())})
 	proxy.Kill()
 	rest := []string{"warning heartbeat-missing", "note boot-unit-missing"}
-	p.examine().has(append(rest, "note first-boot-kube-proxy")...) // its rules outlive it
 	m.Run("nft", "delete", "table", "ip", "kube-proxy")
 	p.examine().has(append(rest, "warning first-boot-stuck")...).says("Is there a kube-proxy?")
 

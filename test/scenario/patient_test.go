@@ -1,7 +1,6 @@
 package scenario_test
 
 import (
-	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -12,7 +11,6 @@ import (
 	"strings"
 	"syscall"
 	"testing"
-	"time"
 
 	"github.com/apivip/apivip/controlplane/doctor"
 	"github.com/apivip/apivip/test/lab"
@@ -81,7 +79,7 @@ func (p patient) impersonate(name string, args ...string) *lab.Process {
 
 // installKubeconfig puts one among the host's files as kubelet keeps its own: the
 // paths in it are the host's, and the certificate is behind an absolute link.
-func (p patient) installKubeconfig(path, from string) {
+func (p patient) installKubeconfig(from string) {
 	p.t.Helper()
 	const current, dated, ca = "/var/lib/kubelet/pki/kubelet-client-current.pem", "/var/lib/kubelet/pki/kubelet-client-1.pem", "/etc/kubernetes/pki/ca.crt"
 	read := func(name string) []byte {
@@ -92,7 +90,7 @@ func (p patient) installKubeconfig(path, from string) {
 	text := strings.ReplaceAll(string(read(from)), from+".pem", current)
 	_, caFile, _ := strings.Cut(text, "certificate-authority: ")
 	caFile, _, _ = strings.Cut(caFile, "\n")
-	for name, content := range map[string][]byte{path: []byte(strings.ReplaceAll(text, caFile, ca)), dated: read(from + ".pem"), ca: read(caFile)} {
+	for name, content := range map[string][]byte{kubeletConf: []byte(strings.ReplaceAll(text, caFile, ca)), dated: read(from + ".pem"), ca: read(caFile)} {
 		name = filepath.Join(p.HostRoot, name)
 		p.must(errors.Join(os.MkdirAll(filepath.Dir(name), 0o755), os.WriteFile(name, content, 0o600)))
 	}
@@ -101,96 +99,124 @@ func (p patient) installKubeconfig(path, from string) {
 	}
 }
 
-// diagnosis is a report to make assertions of.
-type diagnosis struct {
-	doctor.Report
-	t     *testing.T
-	again func() diagnosis
-}
-
-// examine runs the doctor on the machine's own cgroup and files, and checks its exit status.
-func (p patient) examine(flags ...string) diagnosis {
-	p.t.Helper()
-	own := []string{"doctor", "-o", "json", "--cgroup=" + p.Cgroup, "--bpffs=" + p.BPFFS, "--state-dir=" + p.StateDir, "--host-root=" + p.HostRoot}
+// run runs the doctor on the machine's own cgroup and files.
+func (p patient) run(flags ...string) (stdout, stderr string, status int) {
+	own := []string{"doctor", "--cgroup=" + p.Cgroup, "--bpffs=" + p.BPFFS, "--state-dir=" + p.StateDir, "--host-root=" + p.HostRoot}
 	cmd := p.Command(p.line[0], slices.Concat(p.line[1:], own, flags)...)
-	var stdout, stderr bytes.Buffer
-	cmd.Stdout, cmd.Stderr = &stdout, &stderr
+	var out, errs strings.Builder
+	cmd.Stdout, cmd.Stderr = &out, &errs
 	cmd.Env = append(cmd.Env, "GORACE=atexit_sleep_ms=0") // or each run takes a second more
 	p.alter(cmd)
-	_ = p.StartCommand(cmd).Wait() // the status is checked below
-
-	d := diagnosis{t: p.t, again: func() diagnosis { return p.examine(flags...) }}
-	if err := json.Unmarshal(stdout.Bytes(), &d.Report); err != nil {
-		p.t.Fatalf("doctor %v: %v\n%s%s", flags, err, &stdout, &stderr)
-	}
-	want := 0
-	if slices.ContainsFunc(d.Findings, func(f doctor.Finding) bool { return f.Level == doctor.Error }) {
-		want = 1
-	}
-	if got := cmd.ProcessState.ExitCode(); got != want || strings.Count(stderr.String(), "\n") != want {
-		p.t.Errorf("the doctor exits with %d, want %d:\n%s%s", got, want, d, &stderr)
-	}
-	return d
+	_ = p.StartCommand(cmd).Wait() // the status tells
+	return out.String(), errs.String(), cmd.ProcessState.ExitCode()
 }
 
-func (d diagnosis) String() string {
+// report checks what holds of every report, and the exit status.
+func (p patient) report(flags []string) (report doctor.Report) {
+	p.t.Helper()
+	stdout, stderr, status := p.run(append([]string{"-o", "json"}, flags...)...)
+	if err := json.Unmarshal([]byte(stdout), &report); err != nil {
+		p.t.Fatalf("doctor %v: %v\n%s%s", flags, err, stdout, stderr)
+	}
+	want := 0
+	for _, f := range report.Findings {
+		if f.Level == doctor.Error {
+			want = 1
+		}
+		if f.Message == "" || f.Remedy == "" {
+			p.t.Errorf("a finding lacks its message or its remedy: %+v", f)
+		}
+	}
+	if status != want || strings.Count(stderr, "\n") != want {
+		p.t.Errorf("the doctor exits with %d, want %d:\n%s%s", status, want, stdout, stderr)
+	}
+	return report
+}
+
+// diagnosis is a report, and all that has been expected of it so far.
+type diagnosis struct {
+	doctor.Report
+	patient  patient
+	flags    []string
+	expected []func() error
+}
+
+func (p patient) examine(flags ...string) *diagnosis {
+	p.t.Helper()
+	return &diagnosis{Report: p.report(flags), patient: p, flags: flags}
+}
+
+func (d *diagnosis) String() string {
 	var table strings.Builder
 	_ = d.WriteTable(&table) // a Builder does not fail
 	return table.String()
 }
 
-// has wants these findings, each as its level and code, and no others. It asks
-// again, as on a busy machine a probe may be late, or an agent warn for a moment.
-func (d diagnosis) has(want ...string) diagnosis {
-	d.t.Helper()
+// expect asks again until one report meets this expectation and the earlier ones,
+// as on a busy machine a probe may be late, or an agent warn for a moment.
+func (d *diagnosis) expect(check func() error) *diagnosis {
+	d.patient.t.Helper()
+	d.expected = append(d.expected, check)
+	var unmet error
+	d.patient.lab.Eventually(soon, func() error {
+		if unmet != nil {
+			d.Report = d.patient.report(d.flags)
+		}
+		for _, check := range d.expected {
+			if unmet = check(); unmet != nil {
+				return fmt.Errorf("%w:\n%s", unmet, d)
+			}
+		}
+		return nil
+	})
+	return d
+}
+
+// has wants these findings, each as its level and code, and no others.
+func (d *diagnosis) has(want ...string) *diagnosis {
+	d.patient.t.Helper()
 	slices.Sort(want)
-	for tries := 1; !slices.Equal(d.findings(), want); tries++ {
-		if tries == 4 {
-			d.t.Fatalf("got %q, want %q:\n%s", d.findings(), want, d)
+	return d.expect(func() error {
+		var got []string
+		for _, f := range d.Findings {
+			got = append(got, fmt.Sprint(f.Level, " ", f.Code))
 		}
-		d.t.Logf("got %q, and asking again", d.findings())
-		time.Sleep(time.Second)
-		d = d.again()
-	}
-	return d
+		if slices.Sort(got); !slices.Equal(got, want) {
+			return fmt.Errorf("got %q, want %q", got, want)
+		}
+		return nil
+	})
 }
 
-func (d diagnosis) findings() (got []string) {
-	d.t.Helper()
-	for _, f := range d.Findings {
-		got = append(got, fmt.Sprint(f.Level, " ", f.Code))
-		if f.Message == "" || f.Remedy == "" {
-			d.t.Errorf("a finding lacks its message or its remedy: %+v", f)
+func (d *diagnosis) is(result doctor.Level, checks ...string) *diagnosis {
+	d.patient.t.Helper()
+	return d.expect(func() error {
+		for _, name := range checks {
+			if !slices.ContainsFunc(d.Checks, func(c doctor.Check) bool { return c.Name == name && c.Result == result && c.Summary != "" }) {
+				return fmt.Errorf("the check %s should be %s, and say why", name, result)
+			}
 		}
-	}
-	slices.Sort(got)
-	return got
+		return nil
+	})
 }
 
-func (d diagnosis) is(result doctor.Level, checks ...string) diagnosis {
-	d.t.Helper()
-	for _, name := range checks {
-		if !slices.ContainsFunc(d.Checks, func(c doctor.Check) bool { return c.Name == name && c.Result == result && c.Summary != "" }) {
-			d.t.Errorf("the check %s should be %s, and say why:\n%s", name, result, d)
-		}
-	}
-	return d
-}
-
-func (d diagnosis) allOK() diagnosis {
-	d.t.Helper()
+func (d *diagnosis) allOK() *diagnosis {
+	d.patient.t.Helper()
+	var all []string
 	for _, check := range d.Checks {
-		d.is(doctor.OK, check.Name)
+		all = append(all, check.Name)
 	}
-	return d
+	return d.has().is(doctor.OK, all...)
 }
 
-func (d diagnosis) says(texts ...string) diagnosis {
-	d.t.Helper()
-	for _, text := range texts {
-		if !strings.Contains(strings.Join(strings.Fields(d.String()), " "), text) {
-			d.t.Errorf("the doctor does not say %q:\n%s", text, d)
+func (d *diagnosis) says(texts ...string) {
+	d.patient.t.Helper()
+	d.expect(func() error {
+		for _, text := range texts {
+			if !strings.Contains(strings.Join(strings.Fields(d.String()), " "), text) {
+				return fmt.Errorf("the doctor does not say %q", text)
+			}
 		}
-	}
-	return d
+		return nil
+	})
 }
