@@ -1,7 +1,7 @@
 # promtool test rules alerts_test.yaml
 #
 # A value stands for a minute. Each alert is seen to keep quiet, and to fire.
-rule_files: [alerts.yaml]
+rule_files: [../chart/files/alerts.yaml]
 
 tests:
   - name: ApivipNotScraped
@@ -100,6 +100,32 @@ tests:
       - expr: sum without (alertname, alertstate) (ALERTS{alertname="ApivipBackendDown", alertstate="firing"})
         eval_time: 36m
         exp_samples: [{labels: '{backend="x", severity="info"}', value: 1}]
+
+  - name: on dual stack, one of two machines fails
+    interval: 1m
+    input_series:
+      - {series: 'apivip_backend_state{instance="a", backend="192.0.2.11:6443", state="active"}', values: 1x40}
+      - {series: 'apivip_backend_state{instance="a", backend="[2001:db8::11]:6443", state="active"}', values: 1x40}
+      - {series: 'apivip_backend_state{instance="a", backend="192.0.2.12:6443", state="active"}', values: 1x19 0x20}
+      - {series: 'apivip_backend_state{instance="a", backend="192.0.2.12:6443", state="down"}', values: 0x19 1x20}
+      - {series: 'apivip_backend_state{instance="a", backend="[2001:db8::12]:6443", state="active"}', values: 1x19 0x20}
+      - {series: 'apivip_backend_state{instance="a", backend="[2001:db8::12]:6443", state="down"}', values: 0x19 1x20}
+    alert_rule_test:
+      - {alertname: ApivipOneBackendLeft, eval_time: 29m}
+    promql_expr_test:
+      - expr: sum without (alertname, alertstate) (ALERTS{alertname="ApivipOneBackendLeft", alertstate="firing"})
+        eval_time: 31m
+        exp_samples: [{labels: '{severity="warning"}', value: 1}]
+
+  - name: on dual stack, an address that never served
+    interval: 1m
+    input_series:
+      - {series: 'apivip_backend_state{instance="a", backend="192.0.2.11:6443", state="active"}', values: 1x40}
+      - {series: 'apivip_backend_state{instance="a", backend="[2001:db8::11]:6443", state="active"}', values: 0x40}
+      - {series: 'apivip_backend_state{instance="a", backend="[2001:db8::11]:6443", state="down"}', values: 1x40}
+    alert_rule_test:
+      - {alertname: ApivipOneBackendLeft, eval_time: 40m}
+      - {alertname: ApivipBackendDown, eval_time: 40m}
 
   - name: ApivipBackendCutOff
     interval: 1m

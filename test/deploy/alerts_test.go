@@ -13,7 +13,7 @@ import (
 )
 
 const (
-	alertsFile     = root + "/deploy/monitoring/alerts.yaml"
+	alertsFile     = root + "/deploy/chart/files/alerts.yaml"
 	alertTestsFile = root + "/deploy/monitoring/alerts_test.yaml"
 	dashboardFile  = root + "/deploy/monitoring/dashboard.json"
 	monitoringPage = root + "/docs/monitoring.md"

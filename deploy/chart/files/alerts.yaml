@@ -49,10 +49,16 @@ groups:
           remedy: If that is all of them, look at etcd's quorum and at drains. If not, run `apivip doctor` on one.
           runbook: docs/troubleshooting.md#the-doctors-codes
 
+      # On dual stack a machine has an address in each family, and one of them may never serve.
       - alert: ApivipOneBackendLeft
         expr: |-
-          max by (cluster) (sum by (cluster, instance) (apivip_backend_state{state="active"})) == 1
-            and on (cluster) count by (cluster) (apivip_backend_state{state="down"} == 1)
+          max by (cluster) (sum by (cluster, instance, family) (
+            label_replace(apivip_backend_state{state="active"}, "family", "IPv6", "backend", "[[].*")
+          )) == 1
+            and on (cluster) (
+              apivip_backend_state{state="down"} == 1
+                and on (cluster, backend) max_over_time(apivip_backend_state{state="active"}[1d]) == 1
+            )
         for: 10m
         labels: {severity: warning}
         annotations:
@@ -64,6 +70,7 @@ groups:
       - alert: ApivipBackendDown
         expr: |-
           count by (cluster, backend) (apivip_backend_state{state="down"} == 1)
+            and on (cluster, backend) max_over_time(apivip_backend_state{state="active"}[1d]) == 1
             unless on (cluster, backend) apivip_backend_state{state="active"} == 1
         for: 15m
         labels: {severity: info}
@@ -116,7 +123,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: On {{ $value }} node(s), {{ $labels.command }} is connected straight to one apiserver, and will not fail over.
-          remedy: Run `apivip kubeconfig` on its file, and restart it.
+          remedy: Run `apivip kubeconfig` on its file, and restart it. For kube-proxy, set seeds first, then edit its ConfigMap; see docs/kubelet.md.
           runbook: docs/kubelet.md
 
       - alert: ApivipDialsFailing
