@@ -33,6 +33,8 @@ type rhythm struct {
 	lastData       time.Time // in either direction
 	answered       bool      // at the last glance
 	lulls          []lull    // those that have ended, the shortest first
+	lastAsked      time.Time
+	beats          []time.Duration // from one time that the client spoke to the next; sorted
 }
 
 // A lull is a silence after the server has spoken.
@@ -57,7 +59,11 @@ func (r *rhythm) follow(now time.Time, info *unix.TCPInfo) {
 			slices.SortFunc(r.lulls, func(a, b lull) int { return cmp.Compare(a.length, b.length) })
 		}
 		if r.lastData = lastData; info.Bytes_sent != r.sent {
-			r.askedAt = r.received
+			if !r.lastAsked.IsZero() && now.Sub(r.lastAsked) > leastLull { // or it is the same request
+				r.beats = append(r.beats, now.Sub(r.lastAsked))
+				slices.Sort(r.beats)
+			}
+			r.askedAt, r.lastAsked = r.received, now
 		}
 	}
 	r.glanced, r.sent, r.received, r.answered = now, info.Bytes_sent, info.Bytes_received, answered(info)
@@ -80,7 +86,7 @@ func (r *rhythm) quiet(now time.Time, info *unix.TCPInfo) bool {
 		return false
 	}
 	from, to := r.safest()
-	return punctual && from <= idle && idle <= to && r.answerIsWhole() || idle >= followFor
+	return punctual && from <= idle && idle <= to && r.answerIsWhole() && !r.askingSoon(now) || idle >= followFor
 }
 
 // answered reports whether the server sent data after the client last did. Within
@@ -102,7 +108,19 @@ func (r *rhythm) answerIsWhole() bool {
 	return len(usual) > 0 && r.received-r.askedAt > usual[len(usual)/2]/2
 }
 
-// safest returns the middle third of the best stretch in which no lull ended: one
+// askingSoon goes by the client's own beat. A late response makes for a short lull,
+// and a client needs a moment to notice a reset before it next asks.
+func (r *rhythm) askingSoon(now time.Time) bool {
+	if len(r.beats) == 0 {
+		return false
+	}
+	since := now.Sub(r.lastAsked)
+	past, _ := slices.BinarySearch(r.beats, since)
+	soon, _ := slices.BinarySearch(r.beats, since+r.beats[len(r.beats)/2]/4)
+	return 4*(soon-past) >= len(r.beats)-past
+}
+
+// safest returns the middle of the best stretch in which no lull ended: one
 // that is wide, and lasted through by lulls that the client ends and not the server.
 func (r *rhythm) safest() (from, to time.Duration) {
 	from, to = followFor, followFor
@@ -123,7 +141,7 @@ func (r *rhythm) safest() (from, to time.Duration) {
 		width := longer.length - shorter
 		score := width * time.Duration(byClient-1) / time.Duration(1+byServer) // one alone may be a stall
 		if width >= leastLull && score > best {
-			best, from, to = score, shorter+width/3, longer.length-width/3
+			best, from, to = score, shorter+width/5, longer.length-width/3
 		}
 	}
 	return from, to

@@ -74,6 +74,27 @@ func TestABusySocketIsCutBetweenRequests(t *testing.T) {
 	}
 }
 
+// The socket comes to be followed just so that the first chance is the stumble.
+func TestAStumblingServerIsWaitedOut(t *testing.T) {
+	for name, receipts := range map[string][]int{
+		"a response so late that the next request is due": {55, 60},
+		"headers with no body":                            {5, 60},
+	} {
+		var c client
+		for at := 0; at < 9000; at += 100 {
+			arrivals := []int{9, 10}
+			if at == 6100 {
+				arrivals = receipts
+			}
+			c.sends = append(c.sends, at)
+			c.receipts = append(c.receipts, at+arrivals[0], at+arrivals[1], at+arrivals[1], at+arrivals[1]) // the body is the larger
+		}
+		if at := c.cutAt(); at < 6200 || at > 6300 {
+			t.Errorf("%s: cut at %d ms, want in the next beat", name, at)
+		}
+	}
+}
+
 func TestWhoSpokeLast(t *testing.T) {
 	for name, c := range map[string]struct {
 		client

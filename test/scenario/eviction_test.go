@@ -48,6 +48,7 @@ func (c *cluster) wantEvicted(clients, stuck lab.Clients, victim *lab.Server, fo
 }
 
 func TestMemberRemoved(t *testing.T) {
+	t.Parallel()
 	for _, tc := range []struct {
 		name   string
 		leader bool
@@ -196,6 +197,7 @@ func TestBusy(t *testing.T) {
 }
 
 func TestGraceful(t *testing.T) {
+	t.Parallel()
 	for _, delay := range []string{"0s", "3s"} {
 		t.Run("shutdown delay "+delay, func(t *testing.T) {
 			c := newCluster(t, lab.ControlPlaneOptions{APIServerFlags: []string{"--shutdown-delay-duration=" + delay}})

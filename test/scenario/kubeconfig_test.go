@@ -80,7 +80,7 @@ func TestKubeconfigMovesKubeletOffOneServer(t *testing.T) {
 	// The way back outlasts kubectl's own rewriting.
 	_, err := c.worker.Kubectl(conf, "config", "set-context", "--current", "--namespace=default")
 	c.must(err)
-	c.must(equal("reverted", c.apivip("kubeconfig", "--revert", conf), fmt.Sprintf("%s now points at https://%s\n", conf, a.Backend())))
+	c.must(equal("reverted", c.apivip("kubeconfig", "--revert", "--force", conf), fmt.Sprintf("%s now points at https://%s\n", conf, a.Backend())))
 	c.must(equal("the file", strings.Replace(state(), "    namespace: default\n", "", 1), original))
 }
 

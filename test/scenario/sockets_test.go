@@ -48,6 +48,7 @@ func TestAKubeconfigIsAllItTakes(t *testing.T) {
 }
 
 func TestFamilies(t *testing.T) {
+	t.Parallel()
 	for name, families := range map[string][]lab.Family{
 		"IPv4": {lab.IPv4}, "IPv6": {lab.IPv6}, "dual-stack": {lab.IPv4, lab.IPv6},
 	} {
