@@ -112,6 +112,7 @@ type ApivipVip struct {
 	Zero      uint32
 	NodeSlots uint64
 	PodSlots  uint64
+	Ipv4Slots uint64
 	Slots     [64]ApivipEndpoint
 }
 

@@ -4,7 +4,7 @@
 
 #pragma once
 
-#include "maps.h"
+#include "endpoint.h"
 
 #define NO_SLOT MAX_BACKENDS
 
@@ -61,10 +61,37 @@ static __always_inline __u64 marked_slots(__u32 pool, __u64 now)
 	return marked;
 }
 
+static __always_inline struct rotor *rotor_of(struct rotor_key *key)
+{
+	struct rotor *rotor = bpf_map_lookup_elem(&apivip_rotors, key);
+	struct rotor fresh = { .last_slot = NO_SLOT };
+
+	if (rotor)
+		return rotor;
+	bpf_map_update_elem(&apivip_rotors, key, &fresh, BPF_NOEXIST);
+	return bpf_map_lookup_elem(&apivip_rotors, key);
+}
+
+/* Which of a VIP's backends will do. */
+struct wish {
+	bool from_node;
+	enum family family; /* a socket can change it, and a packet cannot */
+	__u64 tried;
+};
+
+static __always_inline __u64 candidates(struct vip *vip, struct wish wish)
+{
+	__u64 set = (wish.from_node ? vip->node_slots : vip->pod_slots) & ~wish.tried;
+
+	if (wish.family == EITHER)
+		return set;
+	return set & (wish.family == IPV4 ? vip->ipv4_slots : ~vip->ipv4_slots);
+}
+
 /* Takes the rotor's next turn among the VIP's backends. Returns the slot and
  * fills in the backend, or returns NO_SLOT.
  */
-static __always_inline __u32 choose(struct vip *vip, bool from_node, struct rotor *rotor,
+static __always_inline __u32 choose(struct vip *vip, struct wish wish, struct rotor *rotor,
 				    __u64 now, struct endpoint *backend)
 {
 	__u64 marked = marked_slots(vip->pool, now);
@@ -74,7 +101,7 @@ static __always_inline __u32 choose(struct vip *vip, bool from_node, struct roto
 	__u64 set;
 
 	bpf_spin_lock(&vip->lock);
-	set = from_node ? vip->node_slots : vip->pod_slots;
+	set = candidates(vip, wish);
 	if (set) {
 		/* Those whose backend was taken out start afresh, or all would
 		 * land on the one after it. Mere suspicion keeps the order, so

@@ -13,17 +13,6 @@
 #include "choose.h"
 #include "endpoint.h"
 
-static __always_inline struct rotor *rotor_of(struct rotor_key *key)
-{
-	struct rotor *rotor = bpf_map_lookup_elem(&apivip_rotors, key);
-	struct rotor fresh = { .last_slot = NO_SLOT };
-
-	if (rotor)
-		return rotor;
-	bpf_map_update_elem(&apivip_rotors, key, &fresh, BPF_NOEXIST);
-	return bpf_map_lookup_elem(&apivip_rotors, key);
-}
-
 /* Whether the VIP applies to a dial from outside the node's own namespace. */
 static __always_inline bool serves_pods(struct vip *vip, struct node *node, __u64 now)
 {
@@ -61,7 +50,7 @@ static __always_inline void steer(struct bpf_sock_addr *ctx, enum family family,
 		count(no_memory);
 		return;
 	}
-	slot = choose(vip, from_node, rotor, now, &backend);
+	slot = choose(vip, (struct wish){ from_node, EITHER }, rotor, now, &backend);
 	if (slot == NO_SLOT) {
 		count(no_backend);
 		return;

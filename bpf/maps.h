@@ -42,6 +42,7 @@ struct vip {
 	__u32 zero;
 	__u64 node_slots; /* the backends for the node's own namespace */
 	__u64 pod_slots;  /* and for every other one */
+	__u64 ipv4_slots; /* those of either set that hold an IPv4 address */
 	struct endpoint slots[MAX_BACKENDS];
 };
 
@@ -158,13 +159,15 @@ struct {
 } apivip_counts SEC(".maps");
 
 /* Atomic, because a softirq can run one hook in the middle of another. */
-#define count(outcome)                                                         \
+#define count_in(map, counter)                                                 \
 	do {                                                                   \
 		__u32 key = 0;                                                 \
-		struct counts *c = bpf_map_lookup_elem(&apivip_counts, &key);  \
+		typeof(map.value) c = bpf_map_lookup_elem(&map, &key);         \
 		if (c)                                                         \
-			__sync_fetch_and_add(&c->outcome, 1);                  \
+			__sync_fetch_and_add(&c->counter, 1);                  \
 	} while (0)
+
+#define count(outcome) count_in(apivip_counts, outcome)
 
 enum event_kind {
 	EVENT_REFUSED = 1,

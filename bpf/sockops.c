@@ -14,54 +14,8 @@
 
 #include <asm-generic/errno.h>
 
-#include <bpf/bpf_core_read.h>
-
-#include "maps.h"
-
-#define MARK_LASTS (1 * SECOND)
-/* Longer than the second that client-go waits before it tries again. */
-#define SKIP_LASTS (3 * SECOND)
-#define EVENT_SPACING (100 * MILLISECOND)
-
-/* The kernel's fields that no helper gives. The loader finds their offsets. */
-struct sock {
-	int sk_err;
-} __attribute__((preserve_access_index));
-
-struct tcp_sock {
-	__u32 write_seq;
-	bool is_mptcp;
-} __attribute__((preserve_access_index));
-
-static __always_inline void tell_agent(enum event_kind kind, struct tag *tag)
-{
-	struct event event = { .kind = kind, .backend = tag->backend };
-
-	if (bpf_ringbuf_output(&apivip_events, &event, sizeof(event), 0))
-		count(events_lost);
-}
-
-static __always_inline void skip_for_process(struct tag *tag)
-{
-	struct rotor_key key = { .vip = tag->vip, .tgid = tag->tgid };
-	struct rotor *rotor = bpf_map_lookup_elem(&apivip_rotors, &key);
-
-	if (!rotor)
-		return;
-	rotor->failed_slot = tag->slot;
-	rotor->failed_until = bpf_ktime_get_ns() + SKIP_LASTS;
-}
-
-static __always_inline void mark_for_all(struct tag *tag)
-{
-	struct marks *marks = bpf_map_lookup_elem(&apivip_marks, &tag->pool);
-	__u64 until = bpf_ktime_get_ns() + MARK_LASTS;
-
-	if (!marks)
-		return;
-	marks->until[tag->slot % MAX_BACKENDS] = until;
-	marks->latest = until;
-}
+#include "blame.h"
+#include "kernel.h"
 
 static __always_inline void on_syn(struct bpf_sock_ops *ops, struct tcp_sock *tcp, struct tag *tag)
 {
@@ -88,30 +42,20 @@ static __always_inline void on_established(struct bpf_sock_ops *ops, struct tcp_
 	count(established);
 }
 
-static __always_inline void on_retransmit(struct tag *tag)
-{
-	__u64 now = bpf_ktime_get_ns();
-
-	if (now < tag->quiet_until)
-		return;
-	tag->quiet_until = now + EVENT_SPACING;
-	tell_agent(EVENT_RETRANSMITTED, tag);
-}
-
 static __always_inline void on_connect_failed(struct bpf_sock_ops *ops, int error, struct tag *tag)
 {
 	if (error == ECONNREFUSED) {
 		count(refused);
-		skip_for_process(tag);
+		skip_for(&tag->vip, tag->tgid, tag->slot);
 		/* A pod's own firewall can refuse too, so a pod speaks only
 		 * for itself.
 		 */
 		if (tag->from_node)
-			mark_for_all(tag);
-		tell_agent(EVENT_REFUSED, tag);
+			mark_for_all(tag->pool, tag->slot);
+		tell_agent(EVENT_REFUSED, &tag->backend);
 	} else if (error || ops->total_retrans) {
 		count(unanswered);
-		skip_for_process(tag);
+		skip_for(&tag->vip, tag->tgid, tag->slot);
 	} else {
 		count(abandoned);
 	}
@@ -129,7 +73,7 @@ static __always_inline void on_state(struct bpf_sock_ops *ops, struct tcp_sock *
 		on_connect_failed(ops, error, tag);
 	/* Broken by the network, or given up while its data went unanswered. */
 	else if (from == BPF_TCP_ESTABLISHED && (error || ops->retrans_out))
-		skip_for_process(tag);
+		skip_for(&tag->vip, tag->tgid, tag->slot);
 }
 
 SEC("sockops")
@@ -156,7 +100,7 @@ int apivip_sockops(struct bpf_sock_ops *ops)
 		on_established(ops, tcp, tag);
 		break;
 	case BPF_SOCK_OPS_RETRANS_CB:
-		on_retransmit(tag);
+		tell_of_retransmission(&tag->backend, &tag->quiet_until);
 		break;
 	case BPF_SOCK_OPS_STATE_CB:
 		on_state(ops, tcp, tag);

@@ -40,18 +40,7 @@ func (p *Pins) Attach(cgroups ...string) error {
 	if len(cgroups) == 0 {
 		return errors.New("there is no cgroup to attach to")
 	}
-	var (
-		kept []string
-		errs []error
-	)
-	for _, cgroup := range cgroups {
-		pins, err := p.attachTo(cgroup)
-		if _, statErr := os.Stat(cgroup); statErr != nil && len(cgroups) > 1 {
-			continue // one of several children has just gone
-		}
-		kept, errs = append(kept, pins), append(errs, err)
-	}
-	err := errors.Join(errs...)
+	kept, err := p.attachAll(p.hooks(), cgroups)
 	if err != nil {
 		return err
 	}
@@ -63,8 +52,19 @@ func (p *Pins) Attach(cgroups ...string) error {
 	return err
 }
 
-// attachTo returns the directory in which the cgroup's links are pinned.
-func (p *Pins) attachTo(dir string) (string, error) {
+// attachAll returns the directories in which the cgroups' links are pinned.
+func (p *Pins) attachAll(hooks []hook, cgroups []string) (dirs []string, err error) {
+	for _, cgroup := range cgroups {
+		pins, attachErr := p.attachTo(hooks, cgroup)
+		if _, statErr := os.Stat(cgroup); statErr != nil && len(cgroups) > 1 {
+			continue // one of several children has just gone
+		}
+		dirs, err = append(dirs, pins), errors.Join(err, attachErr)
+	}
+	return dirs, err
+}
+
+func (p *Pins) attachTo(hooks []hook, dir string) (string, error) {
 	cgroup, id, err := openCgroup(dir)
 	if err != nil {
 		return "", err
@@ -75,7 +75,7 @@ func (p *Pins) attachTo(dir string) (string, error) {
 	if err := os.MkdirAll(pins, 0o700); err != nil {
 		return "", err
 	}
-	for _, h := range p.hooks() {
+	for _, h := range hooks {
 		if err := h.attach(cgroup, filepath.Join(pins, h.name)); err != nil {
 			return "", fmt.Errorf("attach %s to %s: %w", h.name, dir, err)
 		}

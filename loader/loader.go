@@ -4,6 +4,7 @@
 //
 //	<bpffs>/v<layout>/maps/<map>
 //	<bpffs>/v<layout>/links/<cgroup id>/<program>
+//	<bpffs>/v<layout>/interfaces/<index>/<program>
 //
 // Open adopts the maps that it finds and clears nothing. Attach swaps this
 // build's programs into the links that it finds, which the kernel does in one

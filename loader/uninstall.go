@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -14,8 +15,12 @@ import (
 
 // Uninstall detaches our programs and unpins our maps, of every layout.
 // Whatever else is in dir stays. It fails with ErrLocked while an agent runs.
-// Connections that are open go on: they need neither.
-func Uninstall(dir string) error {
+// Connections that are open go on, unless the packet path translates them.
+func Uninstall(dir string) error { return UninstallAfter(dir, func() {}) }
+
+// UninstallAfter is Uninstall, and calls last once no agent can be running and
+// before anything is removed.
+func UninstallAfter(dir string, last func()) error {
 	if !onFileSystem(dir, unix.BPF_FS_MAGIC) {
 		return nil
 	}
@@ -24,6 +29,7 @@ func Uninstall(dir string) error {
 		return err
 	}
 	defer lock.Close()
+	last()
 
 	for _, layout := range numbered(dir, "v") {
 		if err := removeLayout(layout); err != nil {
@@ -61,7 +67,9 @@ func numbered(dir, prefix string) []string {
 // the next agent cannot find.
 func removeLayout(layout string) error {
 	links := filepath.Join(layout, "links")
-	for _, dir := range append(numbered(links, ""), links, filepath.Join(layout, "maps"), layout) {
+	interfaces := filepath.Join(layout, "interfaces")
+	for _, dir := range slices.Concat(numbered(links, ""), numbered(interfaces, ""),
+		[]string{links, interfaces, filepath.Join(layout, "maps"), layout}) {
 		if err := removePins(dir); err != nil {
 			return err
 		}
@@ -82,18 +90,35 @@ func removePins(dir string) error {
 		if !strings.HasPrefix(entry.Name(), prefix) {
 			continue
 		}
-		pin := filepath.Join(dir, entry.Name())
-		if err := errors.Join(detach(pin), os.Remove(pin)); err != nil {
-			return fmt.Errorf("remove %s: %w", pin, err)
+		if err := removePin(filepath.Join(dir, entry.Name())); err != nil {
+			return err
 		}
 	}
 	removeIfEmpty(dir)
 	return nil
 }
 
+// removePin keeps a pin whose program stays attached, so that it can be found again.
+func removePin(pin string) error {
+	_, err := os.Stat(pin)
+	if err == nil {
+		err = detach(pin)
+	}
+	if err == nil {
+		err = os.Remove(pin)
+	}
+	if err != nil && !errors.Is(err, os.ErrNotExist) {
+		return fmt.Errorf("remove %s: %w", pin, err)
+	}
+	return nil
+}
+
 // detach takes a link off its hook now. Unpinning alone would do that some time
 // later, and not at all while anyone has the link open.
 func detach(pin string) error {
+	if filter, ok := filterOf(pin); ok {
+		return filter.remove()
+	}
 	pinned, err := link.LoadPinnedLink(pin, nil)
 	if err != nil {
 		return nil // a map, which has nothing to detach

@@ -29,16 +29,25 @@ func CurrentNamespace() (Namespace, error) {
 // SetNode tells the programs which network namespace is the node's own, and
 // for how long from now they are to steer the dials of all others.
 func (m *Maps) SetNode(own Namespace, steerPodsFor time.Duration) error {
-	var now unix.Timespec
-	if err := unix.ClockGettime(unix.CLOCK_MONOTONIC, &now); err != nil {
-		return fmt.Errorf("read the kernel's clock: %w", err)
+	now, err := kernelTime()
+	if err != nil {
+		return err
 	}
 	node := bpf.ApivipNode{
 		NetnsCookie: uint64(own),
-		PodsUntil:   uint64(now.Nano() + steerPodsFor.Nanoseconds()),
+		PodsUntil:   uint64(now + steerPodsFor),
 	}
 	if err := m.raw.ApivipNode.Put(only, node); err != nil {
 		return fmt.Errorf("set the node's namespace: %w", err)
 	}
 	return nil
+}
+
+// kernelTime reads the clock that the programs go by.
+func kernelTime() (time.Duration, error) {
+	var now unix.Timespec
+	if err := unix.ClockGettime(unix.CLOCK_MONOTONIC, &now); err != nil {
+		return 0, fmt.Errorf("read the kernel's clock: %w", err)
+	}
+	return time.Duration(now.Nano()), nil
 }

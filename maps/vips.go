@@ -93,6 +93,9 @@ func encodeVIP(v *VIP) (*bpf.ApivipVip, error) {
 			return nil, fmt.Errorf("an IPv4 socket cannot reach %s", backend)
 		default:
 			value.Slots[slot] = encodeEndpoint(backend)
+			if backend.Addr().Is4() {
+				value.Ipv4Slots |= 1 << slot
+			}
 		}
 	}
 	return value, nil

@@ -1,0 +1,52 @@
+/* SPDX-License-Identifier: (GPL-2.0-only OR BSD-2-Clause) */
+
+/* What is done about a backend that has failed someone. */
+
+#pragma once
+
+#include "maps.h"
+
+#define MARK_LASTS (1 * SECOND)
+/* Longer than the second that client-go waits before it tries again. */
+#define SKIP_LASTS (3 * SECOND)
+#define EVENT_SPACING (100 * MILLISECOND)
+
+static __always_inline void tell_agent(enum event_kind kind, struct endpoint *backend)
+{
+	struct event event = { .kind = kind, .backend = *backend };
+
+	if (bpf_ringbuf_output(&apivip_events, &event, sizeof(event), 0))
+		count(events_lost);
+}
+
+static __always_inline void tell_of_retransmission(struct endpoint *backend, __u64 *quiet_until)
+{
+	__u64 now = bpf_ktime_get_ns();
+
+	if (now < *quiet_until)
+		return;
+	*quiet_until = now + EVENT_SPACING;
+	tell_agent(EVENT_RETRANSMITTED, backend);
+}
+
+static __always_inline void skip_for(struct endpoint *vip, __u32 tgid, __u32 slot)
+{
+	struct rotor_key key = { .vip = *vip, .tgid = tgid };
+	struct rotor *rotor = bpf_map_lookup_elem(&apivip_rotors, &key);
+
+	if (!rotor)
+		return;
+	rotor->failed_slot = slot;
+	rotor->failed_until = bpf_ktime_get_ns() + SKIP_LASTS;
+}
+
+static __always_inline void mark_for_all(__u32 pool, __u32 slot)
+{
+	struct marks *marks = bpf_map_lookup_elem(&apivip_marks, &pool);
+	__u64 until = bpf_ktime_get_ns() + MARK_LASTS;
+
+	if (!marks)
+		return;
+	marks->until[slot % MAX_BACKENDS] = until;
+	marks->latest = until;
+}

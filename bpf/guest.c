@@ -1,0 +1,192 @@
+// SPDX-License-Identifier: (GPL-2.0-only OR BSD-2-Clause)
+
+//go:build ignore
+
+/* Guests have a kernel of their own, so their flows are translated on the link
+ * that faces them: before the node routes, filters or masquerades a packet, and
+ * after it has undone all that for the reply.
+ *
+ * XDP is a short cut for flows under way. What it leaves, and what the kernel
+ * never shows it, the TC program behind it takes.
+ */
+
+#include "blame.h"
+#include "choose.h"
+#include "flows.h"
+#include "translate.h"
+
+/* A guest takes its turns as one process would, under a number that none has. */
+static __always_inline __u32 tgid_of(struct flow_key *key)
+{
+	return key->link | 1U << 31;
+}
+
+static __always_inline void note_framing(struct __sk_buff *skb, struct packet *p, struct flow *flow)
+{
+	bpf_skb_load_bytes(skb, 0, flow->macs, sizeof(flow->macs));
+	if (skb->vlan_present) {
+		__be16 tag[] = { skb->vlan_proto, bpf_htons(skb->vlan_tci) };
+
+		__builtin_memcpy(flow->vlans[0], tag, sizeof(tag));
+	}
+	for (int i = 0; i < MAX_VLAN_TAGS; i++)
+		if (p->ip > ETH_HLEN + i * VLAN_TAG_SIZE)
+			bpf_skb_load_bytes(skb, sizeof(flow->macs) + i * VLAN_TAG_SIZE,
+					   flow->vlans[i + 1], VLAN_TAG_SIZE);
+}
+
+static __always_inline __u32 choose_for_guest(struct flow_key *key, struct vip *vip, __u64 now,
+					      struct endpoint *backend)
+{
+	struct rotor_key whose = { .vip = key->server, .tgid = tgid_of(key) };
+	struct rotor *rotor = rotor_of(&whose);
+
+	if (!rotor)
+		return NO_SLOT;
+	return choose(vip, (struct wish){ .family = family_of(&key->server) }, rotor, now, backend);
+}
+
+/* Makes a flow for a SYN, if it can. Returns false if the SYN must be dropped. */
+static __always_inline bool open_flow(struct __sk_buff *skb, struct packet *p, struct flow_key *key)
+{
+	struct vip *vip = bpf_map_lookup_elem(&apivip_vips, &key->server);
+	struct flow flow = { .opening = p->seq };
+	struct node *node = this_node();
+	__u64 now = bpf_ktime_get_ns();
+
+	if (!vip || !node) {
+		vacate(*key, p->seq);
+		return true;
+	}
+	if (now >= node->pods_until) {
+		tally(orphaned);
+		return true;
+	}
+	flow.slot = choose_for_guest(key, vip, now, &flow.backend);
+	if (flow.slot == NO_SLOT) {
+		tally(no_backend);
+		return true;
+	}
+	note_framing(skb, p, &flow);
+
+	switch (admit(key, &flow)) {
+	case CLASHED: /* the guest sends it again, and it is another backend's turn */
+		tally(clashed);
+		return false;
+	case TABLE_FULL:
+		tally(table_full);
+		return true;
+	default:
+		tally(steered);
+		return true;
+	}
+}
+
+static __always_inline bool forward(struct frame f, struct packet *p, struct flow *flow)
+{
+	if (p->payload && !after(p->seq + p->payload, flow->client.next))
+		tell_of_retransmission(&flow->backend, &flow->quiet_until);
+	follow(flow, &flow->client, &flow->server, p);
+	return translate(f, p, DESTINATION, &flow->backend);
+}
+
+SEC("tc")
+int apivip_guest_rx(struct __sk_buff *skb)
+{
+	struct flow_key key = { .link = skb->ifindex };
+	struct frame f = { skb };
+	struct packet p = {};
+	struct flow *flow;
+
+	if (!parse(f, &p))
+		return NEXT;
+	key.client = p.from;
+	key.server = p.to;
+	flow = bpf_map_lookup_elem(&apivip_flows, &key);
+
+	if (p.flags == SYN && !(flow && flow->opening == p.seq && is_live(flow))) {
+		/* A SYN that was not answered goes elsewhere the next time. */
+		if (flow && flow->opening == p.seq) {
+			skip_for(&key.server, tgid_of(&key), flow->slot);
+			tell_agent(EVENT_RETRANSMITTED, &flow->backend);
+		}
+		if (flow)
+			forget(&key, flow);
+		if (!open_flow(skb, &p, &key))
+			return TC_ACT_SHOT;
+		flow = bpf_map_lookup_elem(&apivip_flows, &key);
+	}
+	if (!flow)
+		return NEXT;
+
+	if (flow->evicted && !(p.flags & RST))
+		return p.flags & ACK && turn_into_reset(f, &p) ? bpf_redirect(key.link, 0) :
+								 TC_ACT_SHOT;
+	return forward(f, &p, flow) ? NEXT : TC_ACT_SHOT;
+}
+
+SEC("xdp")
+int apivip_xdp(struct xdp_md *xdp)
+{
+	struct flow_key key = { .link = xdp->ingress_ifindex };
+	struct frame f = { xdp, .xdp = true };
+	struct packet p = {};
+	struct flow *flow;
+	bool did_offload;
+
+	if (!parse(f, &p) || p.flags & SYN)
+		return XDP_PASS;
+	key.client = p.from;
+	key.server = p.to;
+	flow = bpf_map_lookup_elem(&apivip_flows, &key);
+	if (!flow || flow->evicted)
+		return XDP_PASS;
+
+	/* XDP is not told whether the checksum is finished. One in 65536 that is
+	 * looks as if it were not, so it takes two in a row to convince us. Some
+	 * drivers leave out the length when they offload segmentation.
+	 */
+	did_offload = flow->offloads;
+	f.offloaded = p.check == pseudo_sum(&p, p.end - p.transport) || p.check == pseudo_sum(&p, 0);
+	flow->offloads = f.offloaded;
+	if (f.offloaded && !did_offload)
+		return XDP_PASS;
+
+	tally(by_xdp);
+	return forward(f, &p, flow) ? XDP_PASS : XDP_DROP;
+}
+
+SEC("tc")
+int apivip_guest_tx(struct __sk_buff *skb)
+{
+	struct flow_key key = { .link = skb->ifindex };
+	struct frame f = { skb };
+	struct packet p = {};
+	struct flow *flow;
+
+	if (!parse(f, &p))
+		return NEXT;
+	key.client = p.to;
+	key.server = p.from;
+	flow = flow_of_reply(&key);
+	if (!flow)
+		return NEXT;
+
+	if (!flow->answered) {
+		/* It may be for a connection that the guest made to the backend itself. */
+		if (!after(p.ack, flow->opening) || after(p.ack, flow->client.next) ||
+		    !(p.flags & (SYN | RST) || is_error(&p)))
+			return NEXT;
+		if (p.flags & SYN) {
+			note_answer(flow, &p);
+		} else if (p.flags & RST) {
+			flow->reset = true;
+			skip_for(&key.server, tgid_of(&key), flow->slot);
+			tell_agent(EVENT_REFUSED, &flow->backend);
+		}
+	}
+	follow(flow, &flow->server, &flow->client, &p);
+	if (flow->evicted)
+		return TC_ACT_SHOT;
+	return translate(f, &p, SOURCE, &key.server) ? NEXT : TC_ACT_SHOT;
+}

@@ -1,0 +1,370 @@
+// SPDX-License-Identifier: (GPL-2.0-only OR BSD-2-Clause)
+
+//go:build ignore
+
+/* Rescue: a connect() whose backend refuses or stays silent ends on another.
+ *
+ *  1. As a tagged socket connects, its attempt is noted under the number of its
+ *     SYN, which no masquerade changes. It is told to retransmit early.
+ *  2. A refusal is dropped while there is hope, so the socket hears nothing.
+ *  3. Each retransmitted SYN goes to a further backend. All that were asked stay
+ *     in the race, so a link may be slow.
+ *  4. The first SYN-ACK wins. Unless it is from the backend that the socket
+ *     dialled, the flow is translated from then on, and the tag is put right.
+ *
+ * The first link that sees the SYN does the work. That is the one by which it
+ * leaves the node or, where the node is itself a backend, a pod's own.
+ */
+
+#include <linux/tcp.h>
+
+#include "blame.h"
+#include "choose.h"
+#include "flows.h"
+#include "kernel.h"
+#include "translate.h"
+
+#define MAX_TRIES 4
+/* From then on a refusal is passed on, though other backends are still silent. */
+#define HOPE_LASTS (2 * SECOND)
+/* A SYN that is seen again sooner is the same one, on another link. */
+#define SYN_SPACING (50 * MILLISECOND)
+/* A tenth of the usual timeout needs three more doublings to last as long. */
+#define USUAL_SYN_RETRIES 6
+#define EXTRA_SYN_RETRIES 3
+
+#define LOOPBACK 1 /* its index in every namespace */
+#define ON_THE_WAY_OUT 0
+
+/* In jiffies. */
+const volatile __u32 first_timeout;
+
+struct try {
+	struct endpoint backend;
+	__u32 slot;
+	bool failed;
+};
+
+struct attempt {
+	__u64 began;
+	__u64 last_syn;
+	__u64 tried; /* slots */
+	struct endpoint vip;
+	struct endpoint client;
+	struct try tries[MAX_TRIES]; /* the first is the socket's own */
+	__u32 count;
+	__u32 turn;
+	__u32 winner;
+	__u32 answer; /* the number of the winner's SYN */
+	__u32 link;
+	__u32 pool;
+	bool from_node;
+	bool over;
+};
+
+/* Losing an attempt leaves its connect as it would be without rescue. */
+struct {
+	__uint(type, BPF_MAP_TYPE_LRU_HASH);
+	__uint(max_entries, 4096);
+	__type(key, __u32);
+	__type(value, struct attempt);
+} apivip_attempts SEC(".maps");
+
+/* The link that leads to each backend, as the agent last found it. The kernel
+ * would tell a program only on a node that forwards.
+ */
+struct {
+	__uint(type, BPF_MAP_TYPE_HASH);
+	__uint(map_flags, BPF_F_NO_PREALLOC);
+	__uint(max_entries, 2 * MAX_VIPS * MAX_BACKENDS);
+	__type(key, struct endpoint);
+	__type(value, __u32);
+} apivip_exits SEC(".maps");
+
+static __always_inline __u32 exit_to(struct endpoint *backend)
+{
+	__u32 *link = bpf_map_lookup_elem(&apivip_exits, backend);
+
+	return link ? *link : 0;
+}
+
+static __always_inline struct try *try_at(struct attempt *a, __u64 index)
+{
+	barrier_var(index);
+	return &a->tries[index % MAX_TRIES];
+}
+
+static __always_inline struct wish wish_of(struct attempt *a)
+{
+	return (struct wish){ a->from_node, family_of(&a->tries[0].backend), a->tried };
+}
+
+static __always_inline bool has_untried(struct attempt *a)
+{
+	struct vip *vip = bpf_map_lookup_elem(&apivip_vips, &a->vip);
+
+	return vip && a->count < MAX_TRIES && candidates(vip, wish_of(a));
+}
+
+static __always_inline void begin(struct bpf_sock_ops *ops, struct tcp_sock *tcp, struct tag *tag)
+{
+	int retries = ((struct inet_connection_sock *)tcp)->icsk_syn_retries ?: USUAL_SYN_RETRIES;
+	__u32 opening = tcp->write_seq;
+	struct attempt a = {
+		.began = bpf_ktime_get_ns(),
+		.tried = slot_bit(tag->slot),
+		.vip = tag->vip,
+		.tries = { { tag->backend, tag->slot } },
+		.count = 1,
+		.pool = tag->pool,
+		.from_node = tag->from_node,
+	};
+
+	if (!exit_to(&tag->backend) || !has_untried(&a) ||
+	    bpf_map_update_elem(&apivip_attempts, &opening, &a, BPF_ANY))
+		return;
+	retries += EXTRA_SYN_RETRIES;
+	bpf_setsockopt(ops, IPPROTO_TCP, TCP_SYNCNT, &retries, sizeof(retries));
+	ops->reply = first_timeout;
+}
+
+static __always_inline void settle(struct tag *tag)
+{
+	struct attempt *a = bpf_map_lookup_elem(&apivip_attempts, &tag->send_base);
+
+	if (!a || !same_endpoint(&a->tries[0].backend, &tag->backend))
+		return;
+	a->over = true;
+	if (!a->winner)
+		return;
+	skip_for(&tag->vip, tag->tgid, tag->slot);
+	tag->backend = try_at(a, a->winner)->backend;
+	tag->slot = try_at(a, a->winner)->slot;
+}
+
+SEC("sockops")
+int apivip_rescue(struct bpf_sock_ops *ops)
+{
+	struct bpf_sock *sk = ops->sk;
+	struct tcp_sock *tcp;
+	struct tag *tag;
+
+	if (!sk)
+		return 1;
+	tag = bpf_sk_storage_get(&apivip_tags, sk, NULL, 0);
+	/* The agent's probes must hear what their own backend says. */
+	if (!tag || tag->state == TAG_BYPASS)
+		return 1;
+	tcp = bpf_skc_to_tcp_sock(sk);
+
+	if (tcp && ops->op == BPF_SOCK_OPS_TIMEOUT_INIT && tag->state == TAG_CONNECTING)
+		begin(ops, tcp, tag);
+	else if (ops->op == BPF_SOCK_OPS_ACTIVE_ESTABLISHED_CB)
+		settle(tag);
+	return 1;
+}
+
+/* Adds a backend to the race, if one is left that this link can reach. */
+static __always_inline bool widen(struct attempt *a)
+{
+	struct vip *vip = bpf_map_lookup_elem(&apivip_vips, &a->vip);
+	struct rotor at_random = { .last_slot = NO_SLOT };
+	struct flow_key same_port = { a->client, .link = a->link, .rescued = true };
+	struct try try = {};
+	struct flow *flow;
+	__u32 link;
+
+	if (!vip || a->count >= MAX_TRIES)
+		return false;
+	try.slot = choose(vip, wish_of(a), &at_random, bpf_ktime_get_ns(), &try.backend);
+	if (try.slot == NO_SLOT)
+		return false;
+	a->tried |= slot_bit(try.slot);
+	link = exit_to(&try.backend);
+	/* The node's answer to a pod would not come by here. */
+	if (!link || (link == LOOPBACK && !a->from_node && a->link == ON_THE_WAY_OUT))
+		return false;
+	same_port.server = try.backend;
+	flow = bpf_map_lookup_elem(&apivip_flows, &same_port);
+	if (flow && is_live(flow))
+		return false;
+	*try_at(a, a->count) = try;
+	a->turn = a->count++;
+	return true;
+}
+
+/* Returns the backend for a SYN, or NULL to leave it as it is. */
+static __always_inline struct endpoint *on_syn(struct packet *p, __u32 link)
+{
+	struct attempt *a = bpf_map_lookup_elem(&apivip_attempts, &p->seq);
+	__u64 now = bpf_ktime_get_ns();
+	bool first;
+
+	if (!a || a->over || p->payload || !same_endpoint(&a->tries[0].backend, &p->to))
+		return NULL;
+	first = !a->last_syn;
+	if (!first && (a->link != link || now - a->last_syn < SYN_SPACING))
+		return NULL;
+	a->last_syn = now;
+	a->link = link;
+	a->client = p->from;
+	if (!first && !widen(a))
+		a->turn = (a->turn + 1) % a->count;
+	return a->turn ? &try_at(a, a->turn)->backend : NULL;
+}
+
+static __always_inline int to_backend(struct __sk_buff *skb, __u32 link)
+{
+	struct flow_key key = { .link = link, .rescued = true };
+	struct frame f = { skb };
+	struct endpoint *backend;
+	struct packet p = {};
+	struct flow *flow;
+
+	if (!parse(f, &p))
+		return NEXT;
+	key.client = p.from;
+	key.server = p.to;
+	flow = bpf_map_lookup_elem(&apivip_flows, &key);
+
+	if (p.flags == SYN && !(flow && flow->opening == p.seq)) {
+		if (flow)
+			forget(&key, flow);
+		vacate(key, p.seq);
+		backend = on_syn(&p, link);
+		if (!backend)
+			return NEXT;
+	} else if (flow) {
+		follow(flow, &flow->client, &flow->server, &p);
+		backend = &flow->backend;
+	} else {
+		return NEXT;
+	}
+
+	if (!translate(f, &p, DESTINATION, backend))
+		return TC_ACT_SHOT;
+	if (link != ON_THE_WAY_OUT)
+		return NEXT;
+	/* It was routed and framed for the first backend. */
+	return bpf_redirect_neigh(exit_to(backend) ?: skb->ifindex, NULL, 0, 0);
+}
+
+enum verdict { LEAVE, DROP, TRANSLATE };
+
+static __always_inline enum verdict on_accepted(struct attempt *a, __u32 index, struct packet *p)
+{
+	struct flow_key key = { p->to, a->tries[0].backend, a->link, .rescued = true };
+	struct flow flow = { .backend = p->from, .opening = p->ack - 1 };
+
+	note_answer(&flow, p);
+	if (index && admit(&key, &flow) != ADMITTED) {
+		tally(rescues_lost);
+		try_at(a, index)->failed = true;
+		return DROP;
+	}
+	a->answer = p->seq;
+	a->winner = index;
+	a->over = true;
+	if (!index)
+		return LEAVE;
+	tally(rescued);
+	return TRANSLATE;
+}
+
+static __always_inline enum verdict on_refused(struct attempt *a, __u32 index, struct packet *p)
+{
+	bool hope = has_untried(a);
+
+	try_at(a, index)->failed = true;
+	for (__u32 i = 0; i < MAX_TRIES; i++)
+		hope |= i < a->count && !a->tries[i].failed;
+	if (!hope || bpf_ktime_get_ns() - a->began > HOPE_LASTS) {
+		a->over = true;
+		return index ? TRANSLATE : LEAVE;
+	}
+
+	/* What the socket would have done, had it heard. */
+	if (a->from_node)
+		mark_for_all(a->pool, try_at(a, index)->slot);
+	tell_agent(EVENT_REFUSED, &p->from);
+	tally(refusals_hidden);
+	return DROP;
+}
+
+/* Judges what may be an answer to a SYN. To translate it, sets the sender that
+ * the socket expects.
+ */
+static __always_inline enum verdict on_answer(struct packet *p, __u32 link, struct endpoint *dialled)
+{
+	__u32 opening = p->ack - 1, index;
+	struct attempt *a = bpf_map_lookup_elem(&apivip_attempts, &opening);
+
+	if (!a || a->link != link || !same_endpoint(&a->client, &p->to))
+		return LEAVE;
+	for (index = 0; !same_endpoint(&a->tries[index].backend, &p->from);)
+		if (++index == MAX_TRIES)
+			return LEAVE;
+
+	/* The client resets a loser, as it knows nothing of it. Only the first
+	 * backend would be taken for the winner. The numbers tell the two apart.
+	 */
+	if (a->over)
+		return a->winner && !index && p->seq - a->answer > 1 ? DROP : LEAVE;
+	*dialled = a->tries[0].backend;
+	return p->flags & SYN ? on_accepted(a, index, p) : on_refused(a, index, p);
+}
+
+static __always_inline int to_client(struct __sk_buff *skb, __u32 link)
+{
+	struct flow_key key = { .link = link, .rescued = true };
+	enum verdict verdict = LEAVE;
+	struct frame f = { skb };
+	struct packet p = {};
+	struct flow *flow;
+
+	if (!parse(f, &p))
+		return NEXT;
+	key.client = p.to;
+	key.server = p.from;
+	flow = flow_of_reply(&key);
+	if (flow) {
+		follow(flow, &flow->server, &flow->client, &p);
+		verdict = TRANSLATE;
+	} else if (p.flags == (SYN | ACK) || p.flags == (RST | ACK) || p.unreachable) {
+		verdict = on_answer(&p, link, &key.server);
+	}
+
+	if (verdict == LEAVE)
+		return NEXT;
+	if (verdict == DROP || !translate(f, &p, SOURCE, &key.server))
+		return TC_ACT_SHOT;
+	/* IPv4 takes a packet from one of the node's own addresses only by loopback. */
+	if (link == ON_THE_WAY_OUT && p.family == IPV4 && exit_to(&key.server) == LOOPBACK &&
+	    skb->ifindex != LOOPBACK)
+		return bpf_redirect_neigh(LOOPBACK, NULL, 0, 0);
+	return NEXT;
+}
+
+SEC("tc")
+int apivip_exit_tx(struct __sk_buff *skb)
+{
+	return to_backend(skb, ON_THE_WAY_OUT);
+}
+
+SEC("tc")
+int apivip_exit_rx(struct __sk_buff *skb)
+{
+	return to_client(skb, ON_THE_WAY_OUT);
+}
+
+SEC("tc")
+int apivip_pod_rx(struct __sk_buff *skb)
+{
+	return to_backend(skb, skb->ifindex);
+}
+
+SEC("tc")
+int apivip_pod_tx(struct __sk_buff *skb)
+{
+	return to_client(skb, skb->ifindex);
+}

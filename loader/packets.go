@@ -1,0 +1,160 @@
+package loader
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/cilium/ebpf"
+	"golang.org/x/sys/unix"
+
+	"github.com/apivip/apivip/bpf"
+	"github.com/apivip/apivip/maps"
+)
+
+// firstTimeout is how long a connect waits for one backend before the next is
+// asked too.
+const firstTimeout = 100 * time.Millisecond
+
+// packetMaps are those that the socket hooks do without.
+var packetMaps = []string{
+	bpf.PacketMapApivipFlows, bpf.PacketMapApivipReplies, bpf.PacketMapApivipTallies,
+	bpf.PacketMapApivipExits, bpf.PacketMapApivipAttempts,
+}
+
+// Packets is the packet path. Each of its programs is loaded when it is first
+// needed. It is for one goroutine at a time.
+type Packets struct {
+	pins     *Pins
+	flows    *maps.Flows
+	programs map[string]*ebpf.Program
+}
+
+// HasPackets reports whether the packet path's maps are pinned.
+func (p *Pins) HasPackets() bool {
+	_, err := os.Stat(filepath.Join(mapsDir(p.dir), bpf.PacketMapApivipFlows))
+	return err == nil
+}
+
+// OpenPackets adopts or makes the packet path's maps. It attaches nothing.
+func (p *Pins) OpenPackets() (*Packets, error) {
+	spec, err := packetSpec()
+	if err != nil {
+		return nil, err
+	}
+	if err := shareMaps(p.dir, spec); err != nil {
+		return nil, err
+	}
+	var raw bpf.PacketMaps
+	if err := spec.LoadAndAssign(&raw, p.pinned()); err != nil {
+		return nil, fmt.Errorf("load the packet path's maps in %s: %w", mapsDir(p.dir), err)
+	}
+	return &Packets{pins: p, flows: maps.NewFlows(raw), programs: map[string]*ebpf.Program{}}, nil
+}
+
+func (p *Pins) pinned() *ebpf.CollectionOptions {
+	return &ebpf.CollectionOptions{Maps: ebpf.MapOptions{PinPath: mapsDir(p.dir)}}
+}
+
+func packetSpec() (*ebpf.CollectionSpec, error) {
+	spec, err := bpf.LoadPacket()
+	if err != nil {
+		return nil, err
+	}
+	for name, m := range spec.Maps {
+		if strings.HasPrefix(name, prefix) {
+			m.Pinning = ebpf.PinByName
+		}
+	}
+	// The coarse clock advances once a jiffy, which tells CONFIG_HZ.
+	var jiffy unix.Timespec
+	if err := unix.ClockGetres(unix.CLOCK_MONOTONIC_COARSE, &jiffy); err != nil {
+		return nil, fmt.Errorf("find the length of a jiffy: %w", err)
+	}
+	return spec, spec.Variables[bpf.PacketVarFirstTimeout].Set(uint32(firstTimeout.Nanoseconds() / jiffy.Nano()))
+}
+
+// Program returns one of the programs by name. It is valid until Close.
+func (p *Packets) Program(name string) (*ebpf.Program, error) {
+	if program := p.programs[name]; program != nil {
+		return program, nil
+	}
+	spec, err := packetSpec()
+	if err != nil {
+		return nil, err
+	}
+	if spec.Programs[name] == nil {
+		return nil, fmt.Errorf("there is no program %s", name)
+	}
+	spec.Programs = map[string]*ebpf.ProgramSpec{name: spec.Programs[name]}
+	loaded, err := ebpf.NewCollectionWithOptions(spec, *p.pins.pinned())
+	if err != nil {
+		return nil, fmt.Errorf("load %s: %w", name, err)
+	}
+	defer loaded.Close()
+	p.programs[name] = loaded.DetachProgram(name)
+	return p.programs[name], nil
+}
+
+// Flows returns the maps. They are valid until Close.
+func (p *Packets) Flows() *maps.Flows { return p.flows }
+
+// Rescue has the connects in these cgroups noted for rescue. They are those that
+// Attach was given. With none, it ends that.
+func (p *Packets) Rescue(cgroups ...string) error {
+	if len(cgroups) == 0 {
+		var errs []error
+		for _, dir := range numbered(linksDir(p.pins.dir), "") {
+			errs = append(errs, removePin(filepath.Join(dir, bpf.PacketProgApivipRescue)))
+		}
+		return errors.Join(errs...)
+	}
+	program, err := p.Program(bpf.PacketProgApivipRescue)
+	if err == nil {
+		_, err = p.pins.attachAll([]hook{{bpf.PacketProgApivipRescue, ebpf.AttachCGroupSockOps, program}}, cgroups)
+	}
+	return err
+}
+
+// Remove takes the packet path out of the kernel, and leaves the socket hooks.
+func (p *Packets) Remove() error {
+	if err := errors.Join(p.Rescue(), p.Wire(nil)); err != nil {
+		return err
+	}
+	var errs []error
+	for _, name := range packetMaps {
+		errs = append(errs, removePin(filepath.Join(mapsDir(p.pins.dir), name)))
+	}
+	return errors.Join(errs...)
+}
+
+// Close gives up the descriptors. Traffic goes on as it is.
+func (p *Packets) Close() error {
+	errs := []error{p.flows.Close()}
+	for _, program := range p.programs {
+		errs = append(errs, program.Close())
+	}
+	return errors.Join(errs...)
+}
+
+// InspectFlows opens the packet path's pinned maps, with no lock. The error is
+// os.ErrNotExist if there are none.
+func InspectFlows(dir string) (*maps.Flows, error) {
+	var raw bpf.PacketMaps
+	for name, target := range map[string]**ebpf.Map{
+		bpf.PacketMapApivipFlows:   &raw.ApivipFlows,
+		bpf.PacketMapApivipReplies: &raw.ApivipReplies,
+		bpf.PacketMapApivipTallies: &raw.ApivipTallies,
+		bpf.PacketMapApivipExits:   &raw.ApivipExits,
+	} {
+		var err error
+		if *target, err = ebpf.LoadPinnedMap(filepath.Join(mapsDir(dir), name), nil); err != nil {
+			raw.Close()
+			return nil, fmt.Errorf("open %s in %s: %w", name, mapsDir(dir), err)
+		}
+	}
+	return maps.NewFlows(raw), nil
+}

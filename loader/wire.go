@@ -1,0 +1,159 @@
+package loader
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/link"
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+
+	"github.com/apivip/apivip/bpf"
+)
+
+// Role is a set of the packet path's jobs on one interface.
+type Role uint8
+
+// The roles.
+const (
+	FacesGuest Role = 1 << iota
+	WithXDP         // beside FacesGuest
+	Exit            // leads to a backend
+	FacesPod        // on a node that is itself a backend
+)
+
+// wires has the way back to the client first, so that no packet is translated
+// whose answer would not be.
+var wires = []struct {
+	role  Role
+	name  string
+	point ebpf.AttachType
+}{
+	{FacesGuest, bpf.PacketProgApivipGuestTx, ebpf.AttachTCXEgress},
+	{FacesGuest, bpf.PacketProgApivipGuestRx, ebpf.AttachTCXIngress},
+	{Exit, bpf.PacketProgApivipExitRx, ebpf.AttachTCXIngress},
+	{Exit, bpf.PacketProgApivipExitTx, ebpf.AttachTCXEgress},
+	{FacesPod, bpf.PacketProgApivipPodTx, ebpf.AttachTCXEgress},
+	{FacesPod, bpf.PacketProgApivipPodRx, ebpf.AttachTCXIngress},
+	{WithXDP, bpf.PacketProgApivipXdp, ebpf.AttachXDP},
+}
+
+// Wire gives these roles to the interfaces of the calling thread's network
+// namespace, by index, and takes away all others. It does what it can, and names
+// each interface on which it could not.
+func (p *Packets) Wire(roles map[int]Role) error {
+	var errs []error
+	all := filepath.Join(layoutDir(p.pins.dir), "interfaces")
+	for index, role := range roles {
+		err := p.wire(index, role, filepath.Join(all, strconv.Itoa(index)))
+		if err == nil {
+			continue
+		}
+		if device, gone := net.InterfaceByIndex(index); gone == nil {
+			errs = append(errs, fmt.Errorf("%s: %w", device.Name, err))
+		}
+	}
+	for _, dir := range numbered(all, "") {
+		index, _ := strconv.Atoi(filepath.Base(dir))
+		for _, w := range slices.Backward(wires) {
+			if roles[index]&w.role == 0 {
+				pin := filepath.Join(dir, w.name)
+				errs = append(errs, removePin(pin), removePin(pin+filterSuffix))
+			}
+		}
+		removeIfEmpty(dir)
+	}
+	removeIfEmpty(all)
+	// In a steady order, or each round would read as a new warning.
+	errs = slices.DeleteFunc(errs, func(err error) bool { return err == nil })
+	slices.SortFunc(errs, func(a, b error) int { return strings.Compare(a.Error(), b.Error()) })
+	return errors.Join(errs...)
+}
+
+func (p *Packets) wire(index int, role Role, dir string) error {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return err
+	}
+	var overtaken error
+	for _, w := range wires {
+		if role&w.role == 0 {
+			continue
+		}
+		program, err := p.Program(w.name)
+		if err != nil {
+			return err
+		}
+		ahead, err := hook{w.name, w.point, program}.attachToInterface(index, filepath.Join(dir, w.name))
+		if err != nil {
+			return fmt.Errorf("attach %s: %w", w.name, err)
+		}
+		if ahead != "" {
+			overtaken = fmt.Errorf("%s has been put ahead of %s, and may keep packets from it", ahead, w.name)
+		}
+	}
+	return overtaken
+}
+
+// attachToInterface also names another's program that runs before this one.
+func (h hook) attachToInterface(index int, pin string) (ahead string, err error) {
+	if _, err := os.Stat(pin + filterSuffix); err == nil {
+		return h.attachFilter(pin + filterSuffix)
+	}
+	err = h.update(pin)
+	if errors.Is(err, unix.ENOLINK) { // someone detached it, or the index has been used again
+		if err := os.Remove(pin); err != nil {
+			return "", err
+		}
+	} else if !errors.Is(err, os.ErrNotExist) {
+		return h.firstOnTCX(index), err
+	}
+
+	var fresh link.Link
+	if h.point == ebpf.AttachXDP {
+		fresh, err = h.attachXDP(index)
+	} else if fresh, err = link.AttachTCX(link.TCXOptions{
+		Interface: index, Program: h.program, Attach: h.point, Anchor: link.Head(),
+	}); errors.Is(err, ebpf.ErrNotSupported) {
+		return h.attachFilter(pin + filterSuffix)
+	}
+	if err != nil {
+		return "", err
+	}
+	defer fresh.Close()
+	return "", fresh.Pin(pin)
+}
+
+// attachXDP uses a link, which never displaces another program.
+func (h hook) attachXDP(index int) (link.Link, error) {
+	device, err := netlink.LinkByIndex(index)
+	if err != nil {
+		return nil, err
+	}
+	if xdp := device.Attrs().Xdp; xdp != nil && xdp.Attached {
+		return nil, fmt.Errorf("the hook takes one program and has %q, so TC does the work", programName(ebpf.ProgramID(xdp.ProgId)))
+	}
+	options := link.XDPOptions{Program: h.program, Interface: index} // the driver's mode, if it has one
+	if device.Type() == "veth" {
+		// There that would switch off segmentation offload in the guest.
+		options.Flags = link.XDPGenericMode
+	}
+	return link.AttachXDP(options)
+}
+
+func (h hook) firstOnTCX(index int) string {
+	result, err := link.QueryPrograms(link.QueryOptions{Target: index, Attach: h.point})
+	if err != nil || len(result.Programs) == 0 {
+		return "" // XDP has no order
+	}
+	if name := programName(result.Programs[0].ID); !strings.HasPrefix(name, prefix) {
+		return fmt.Sprintf("program %q", name)
+	}
+	return ""
+}

@@ -1,0 +1,175 @@
+package maps
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/cilium/ebpf"
+
+	"github.com/apivip/apivip/bpf"
+)
+
+// Flows is the maps of the packet path. It is safe for concurrent use.
+type Flows struct{ raw bpf.PacketMaps }
+
+// NewFlows takes ownership of loaded maps. It needs only the packet path's own.
+func NewFlows(raw bpf.PacketMaps) *Flows { return &Flows{raw: raw} }
+
+// Close gives up the descriptors. Pinned maps stay as they are.
+func (f *Flows) Close() error { return f.raw.Close() }
+
+// Phase is how far a flow has come.
+type Phase string
+
+// The phases.
+const (
+	Opening Phase = "opening" // its SYN has had no answer
+	Open    Phase = "open"
+	Closing Phase = "closing" // both ends have sent a FIN
+	Closed  Phase = "closed"  // and have had it acknowledged, or one has sent a RST
+	Evicted Phase = "evicted" // the kernel answers the guest with a RST
+)
+
+// Side is what one end of a flow has sent.
+type Side struct {
+	Next  uint32 // the sequence number after its last
+	Acked uint32 // the last that it has acknowledged
+}
+
+// Flow is a TCP connection that is translated packet by packet.
+type Flow struct {
+	// Link is the index of the interface that faces the client. It is zero for a
+	// flow that is rescued on its way out of the node.
+	Link    int
+	Rescued bool // or else a guest's
+
+	Client  netip.AddrPort
+	Dialled netip.AddrPort // a guest's VIP, or the backend that a flow was rescued from
+	Backend netip.AddrPort
+
+	Phase                  Phase
+	Idle                   time.Duration
+	FromClient, FromServer Side
+	// Framing starts an Ethernet frame to a guest: addresses and any VLAN tags.
+	Framing []byte
+
+	key     bpf.PacketFlowKey
+	opening uint32
+}
+
+// All returns every flow in the table.
+func (f *Flows) All() ([]Flow, error) {
+	const batch = 256
+	var (
+		flows  []Flow
+		cursor ebpf.MapBatchCursor
+		keys   = make([]bpf.PacketFlowKey, batch)
+		values = make([]bpf.PacketFlow, batch)
+	)
+	now, err := kernelTime()
+	// Unlike an iterator, a batch does not start over when a key is deleted.
+	for err == nil {
+		var n int
+		n, err = f.raw.ApivipFlows.BatchLookup(&cursor, keys, values, nil)
+		for i := range n {
+			flows = append(flows, decodeFlow(keys[i], &values[i], now))
+		}
+	}
+	if !errors.Is(err, ebpf.ErrKeyNotExist) {
+		return nil, fmt.Errorf("read the flows: %w", err)
+	}
+	return flows, nil
+}
+
+func decodeFlow(key bpf.PacketFlowKey, value *bpf.PacketFlow, now time.Duration) Flow {
+	framing := slices.Concat(value.Macs[6:], value.Macs[:6])
+	for _, tag := range value.Vlans {
+		if tag != [4]byte{} {
+			framing = append(framing, tag[:]...)
+		}
+	}
+	return Flow{
+		Link:       int(key.Link),
+		Rescued:    key.Rescued,
+		Client:     decodeEndpoint(bpf.ApivipEndpoint(key.Client)),
+		Dialled:    decodeEndpoint(bpf.ApivipEndpoint(key.Server)),
+		Backend:    decodeEndpoint(bpf.ApivipEndpoint(value.Backend)),
+		Phase:      phaseOf(value),
+		Idle:       max(0, now-time.Duration(value.Seen)),
+		FromClient: Side{value.Client.Next, value.Client.Acked},
+		FromServer: Side{value.Server.Next, value.Server.Acked},
+		Framing:    framing,
+		key:        key,
+		opening:    value.Opening,
+	}
+}
+
+func phaseOf(flow *bpf.PacketFlow) Phase {
+	finished := flow.Client.Finished && flow.Server.Finished
+	switch {
+	case flow.Evicted:
+		return Evicted
+	case flow.Reset, finished && flow.Client.Acked == flow.Server.Next && flow.Server.Acked == flow.Client.Next:
+		return Closed
+	case finished:
+		return Closing
+	case flow.Answered:
+		return Open
+	}
+	return Opening
+}
+
+// current returns nil if the flow has gone, or another has taken its place.
+func (f *Flows) current(flow *Flow) (*bpf.PacketFlow, error) {
+	var value bpf.PacketFlow
+	err := f.raw.ApivipFlows.Lookup(flow.key, &value)
+	if err != nil || value.Opening != flow.opening || decodeEndpoint(bpf.ApivipEndpoint(value.Backend)) != flow.Backend {
+		return nil, unlessMissing(err)
+	}
+	return &value, nil
+}
+
+// Evict stops a guest's flow: nothing more reaches either end, and whatever the
+// guest sends is answered with a RST. It brings the flow up to date, and returns
+// false if that has gone.
+func (f *Flows) Evict(flow *Flow) (bool, error) {
+	now, clockErr := kernelTime()
+	value, err := f.current(flow)
+	if err = errors.Join(err, clockErr); err != nil || value == nil {
+		return false, err
+	}
+	if !value.Evicted {
+		value.Evicted, value.Seen = true, uint64(now)
+		err = f.raw.ApivipFlows.Update(flow.key, value, ebpf.UpdateExist)
+	}
+	*flow = decodeFlow(flow.key, value, now)
+	if unlessMissing(err) != nil {
+		return false, fmt.Errorf("evict the flow from %s: %w", flow.Client, err)
+	}
+	return err == nil, nil
+}
+
+// Remove takes a flow out of the table, unless another has taken its place.
+func (f *Flows) Remove(flow *Flow) error {
+	value, err := f.current(flow)
+	if value == nil {
+		return err
+	}
+	reply := flow.key
+	reply.Server = value.Backend
+	err = errors.Join(unlessMissing(f.raw.ApivipReplies.Delete(reply)), unlessMissing(f.raw.ApivipFlows.Delete(flow.key)))
+	if err != nil {
+		return fmt.Errorf("remove the flow from %s: %w", flow.Client, err)
+	}
+	return nil
+}
+
+func unlessMissing(err error) error {
+	if errors.Is(err, ebpf.ErrKeyNotExist) {
+		return nil
+	}
+	return err
+}

@@ -1,0 +1,46 @@
+package maps
+
+import (
+	"fmt"
+
+	"github.com/apivip/apivip/bpf"
+)
+
+// The outcomes that only a guest's SYN can have. It shares Steered, NoBackend
+// and Orphaned with the connect hook.
+const (
+	TableFull Outcome = "table_full" // passed through
+	Clashed   Outcome = "clashed"    // dropped, as its port already leads to that backend
+)
+
+// Tallies are the packet path's totals since its maps were made.
+type Tallies struct {
+	GuestSYNs map[Outcome]uint64 // those for a VIP
+	ByXDP     uint64             // segments that XDP translated
+
+	Rescued        uint64
+	RefusalsHidden uint64
+	RescuesLost    uint64 // a backend answered, and the table had no place for the flow
+}
+
+// Tallies adds up the counters of all CPUs.
+func (f *Flows) Tallies() (Tallies, error) {
+	var perCPU []bpf.PacketTallies
+	if err := f.raw.ApivipTallies.Lookup(only, &perCPU); err != nil {
+		return Tallies{}, fmt.Errorf("read the packet path's counters: %w", err)
+	}
+	sum := Tallies{GuestSYNs: map[Outcome]uint64{}}
+	for i := range perCPU {
+		cpu := &perCPU[i]
+		sum.GuestSYNs[Steered] += cpu.Steered
+		sum.GuestSYNs[NoBackend] += cpu.NoBackend
+		sum.GuestSYNs[Orphaned] += cpu.Orphaned
+		sum.GuestSYNs[TableFull] += cpu.TableFull
+		sum.GuestSYNs[Clashed] += cpu.Clashed
+		sum.ByXDP += cpu.ByXdp
+		sum.Rescued += cpu.Rescued
+		sum.RefusalsHidden += cpu.RefusalsHidden
+		sum.RescuesLost += cpu.RescuesLost
+	}
+	return sum, nil
+}
