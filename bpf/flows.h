@@ -23,6 +23,7 @@ struct flow_key {
 
 /* What one end of a flow has sent. */
 struct side {
+	__u64 spoke; /* when it last sent data */
 	__u32 next;
 	__u32 acked;
 	bool finished;
@@ -62,6 +63,14 @@ struct {
 	__type(key, struct flow_key);
 	__type(value, struct endpoint);
 } apivip_replies SEC(".maps");
+
+/* Where a new flow is put together, as the stack has no room for it. */
+struct {
+	__uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
+	__uint(max_entries, 1);
+	__type(key, __u32);
+	__type(value, struct flow);
+} apivip_draft SEC(".maps");
 
 struct tallies {
 	/* Each SYN from a guest to a VIP adds to one of these, until it is answered. */
@@ -138,6 +147,20 @@ static __always_inline bool vacate(struct flow_key reply, __u32 opening)
 	return true;
 }
 
+static __always_inline struct flow *draft(__u32 opening)
+{
+	__u32 key = 0;
+	struct flow *flow = bpf_map_lookup_elem(&apivip_draft, &key);
+
+	if (!flow)
+		return NULL;
+	__builtin_memset(flow, 0, sizeof(*flow));
+	flow->seen = flow->client.spoke = flow->server.spoke = bpf_ktime_get_ns();
+	flow->opening = flow->server.acked = opening;
+	flow->client.next = opening + 1;
+	return flow;
+}
+
 enum admission { ADMITTED, CLASHED, TABLE_FULL };
 
 static __always_inline enum admission admit(struct flow_key *key, struct flow *flow)
@@ -147,9 +170,6 @@ static __always_inline enum admission admit(struct flow_key *key, struct flow *f
 	reply.server = flow->backend;
 	if (!vacate(reply, flow->opening))
 		return CLASHED;
-	flow->seen = bpf_ktime_get_coarse_ns();
-	flow->client.next = flow->opening + 1;
-	flow->server.acked = flow->opening;
 	if (bpf_map_update_elem(&apivip_flows, key, flow, BPF_ANY))
 		return TABLE_FULL;
 	if (bpf_map_update_elem(&apivip_replies, &reply, &key->server, BPF_ANY)) {
@@ -173,13 +193,15 @@ static __always_inline void follow(struct flow *flow, struct side *sender, struc
 
 	if (is_error(p))
 		return;
-	flow->seen = bpf_ktime_get_coarse_ns();
+	flow->seen = bpf_ktime_get_ns();
 	if (p->flags & RST) {
 		/* One that the receiver would ignore ends nothing. */
 		if (!after(receiver->acked, p->seq) && !after(p->seq, sender->next))
 			flow->reset = true;
 		return;
 	}
+	if (p->payload)
+		sender->spoke = flow->seen;
 	if (after(next, sender->next))
 		sender->next = next;
 	if (p->flags & ACK && after(p->ack, sender->acked))

@@ -50,11 +50,11 @@ static __always_inline __u32 choose_for_guest(struct flow_key *key, struct vip *
 static __always_inline bool open_flow(struct __sk_buff *skb, struct packet *p, struct flow_key *key)
 {
 	struct vip *vip = bpf_map_lookup_elem(&apivip_vips, &key->server);
-	struct flow flow = { .opening = p->seq };
+	struct flow *flow = draft(p->seq);
 	struct node *node = this_node();
 	__u64 now = bpf_ktime_get_ns();
 
-	if (!vip || !node) {
+	if (!vip || !node || !flow) {
 		vacate(*key, p->seq);
 		return true;
 	}
@@ -62,14 +62,14 @@ static __always_inline bool open_flow(struct __sk_buff *skb, struct packet *p, s
 		tally(orphaned);
 		return true;
 	}
-	flow.slot = choose_for_guest(key, vip, now, &flow.backend);
-	if (flow.slot == NO_SLOT) {
+	flow->slot = choose_for_guest(key, vip, now, &flow->backend);
+	if (flow->slot == NO_SLOT) {
 		tally(no_backend);
 		return true;
 	}
-	note_framing(skb, p, &flow);
+	note_framing(skb, p, flow);
 
-	switch (admit(key, &flow)) {
+	switch (admit(key, flow)) {
 	case CLASHED: /* the guest sends it again, and it is another backend's turn */
 		tally(clashed);
 		return false;

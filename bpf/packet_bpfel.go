@@ -27,6 +27,7 @@ type PacketFlow struct {
 	Backend    PacketEndpoint
 	Slot       uint32
 	Opening    uint32
+	_          [4]byte
 	Client     PacketSide
 	Server     PacketSide
 	Answered   bool
@@ -35,6 +36,7 @@ type PacketFlow struct {
 	Offloads   bool
 	Macs       [12]uint8
 	Vlans      [3][4]uint8
+	_          [4]byte
 }
 
 type PacketFlowKey struct {
@@ -48,10 +50,11 @@ type PacketFlowKey struct {
 
 type PacketSide struct {
 	_        structs.HostLayout
+	Spoke    uint64
 	Next     uint32
 	Acked    uint32
 	Finished bool
-	_        [3]byte
+	_        [7]byte
 }
 
 type PacketTallies struct {
@@ -74,6 +77,7 @@ type PacketTallies struct {
 const (
 	PacketMapApivipAttempts = "apivip_attempts"
 	PacketMapApivipCounts   = "apivip_counts"
+	PacketMapApivipDraft    = "apivip_draft"
 	PacketMapApivipEvents   = "apivip_events"
 	PacketMapApivipExits    = "apivip_exits"
 	PacketMapApivipFlows    = "apivip_flows"
@@ -153,6 +157,7 @@ type PacketProgramSpecs struct {
 type PacketMapSpecs struct {
 	ApivipAttempts *ebpf.MapSpec `ebpf:"apivip_attempts"`
 	ApivipCounts   *ebpf.MapSpec `ebpf:"apivip_counts"`
+	ApivipDraft    *ebpf.MapSpec `ebpf:"apivip_draft"`
 	ApivipEvents   *ebpf.MapSpec `ebpf:"apivip_events"`
 	ApivipExits    *ebpf.MapSpec `ebpf:"apivip_exits"`
 	ApivipFlows    *ebpf.MapSpec `ebpf:"apivip_flows"`
@@ -194,6 +199,7 @@ func (o *PacketObjects) Close() error {
 type PacketMaps struct {
 	ApivipAttempts *ebpf.Map `ebpf:"apivip_attempts"`
 	ApivipCounts   *ebpf.Map `ebpf:"apivip_counts"`
+	ApivipDraft    *ebpf.Map `ebpf:"apivip_draft"`
 	ApivipEvents   *ebpf.Map `ebpf:"apivip_events"`
 	ApivipExits    *ebpf.Map `ebpf:"apivip_exits"`
 	ApivipFlows    *ebpf.Map `ebpf:"apivip_flows"`
@@ -210,6 +216,7 @@ func (m *PacketMaps) Close() error {
 	return _PacketClose(
 		m.ApivipAttempts,
 		m.ApivipCounts,
+		m.ApivipDraft,
 		m.ApivipEvents,
 		m.ApivipExits,
 		m.ApivipFlows,

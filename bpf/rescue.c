@@ -254,10 +254,13 @@ enum verdict { LEAVE, DROP, TRANSLATE };
 static __always_inline enum verdict on_accepted(struct attempt *a, __u32 index, struct packet *p)
 {
 	struct flow_key key = { p->to, a->tries[0].backend, a->link, .rescued = true };
-	struct flow flow = { .backend = p->from, .opening = p->ack - 1 };
+	struct flow *flow = draft(p->ack - 1);
 
-	note_answer(&flow, p);
-	if (index && admit(&key, &flow) != ADMITTED) {
+	if (!flow)
+		return DROP;
+	flow->backend = p->from;
+	note_answer(flow, p);
+	if (index && admit(&key, flow) != ADMITTED) {
 		tally(rescues_lost);
 		try_at(a, index)->failed = true;
 		return DROP;

@@ -22,7 +22,7 @@ const firstTimeout = 100 * time.Millisecond
 // packetMaps are those that the socket hooks do without.
 var packetMaps = []string{
 	bpf.PacketMapApivipFlows, bpf.PacketMapApivipReplies, bpf.PacketMapApivipTallies,
-	bpf.PacketMapApivipExits, bpf.PacketMapApivipAttempts,
+	bpf.PacketMapApivipExits, bpf.PacketMapApivipAttempts, bpf.PacketMapApivipDraft,
 }
 
 // Packets is the packet path. Each of its programs is loaded when it is first

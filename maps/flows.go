@@ -37,6 +37,8 @@ const (
 type Side struct {
 	Next  uint32 // the sequence number after its last
 	Acked uint32 // the last that it has acknowledged
+	// Silent is how long it has sent no data.
+	Silent time.Duration
 }
 
 // Flow is a TCP connection that is translated packet by packet.
@@ -59,6 +61,9 @@ type Flow struct {
 	key     bpf.PacketFlowKey
 	opening uint32
 }
+
+// Live reports whether a client may be waiting on the flow.
+func (f *Flow) Live() bool { return f.Phase == Opening || f.Phase == Open }
 
 // All returns every flow in the table.
 func (f *Flows) All() ([]Flow, error) {
@@ -85,6 +90,7 @@ func (f *Flows) All() ([]Flow, error) {
 }
 
 func decodeFlow(key bpf.PacketFlowKey, value *bpf.PacketFlow, now time.Duration) Flow {
+	since := func(then uint64) time.Duration { return max(0, now-time.Duration(then)) }
 	framing := slices.Concat(value.Macs[6:], value.Macs[:6])
 	for _, tag := range value.Vlans {
 		if tag != [4]byte{} {
@@ -98,9 +104,9 @@ func decodeFlow(key bpf.PacketFlowKey, value *bpf.PacketFlow, now time.Duration)
 		Dialled:    decodeEndpoint(bpf.ApivipEndpoint(key.Server)),
 		Backend:    decodeEndpoint(bpf.ApivipEndpoint(value.Backend)),
 		Phase:      phaseOf(value),
-		Idle:       max(0, now-time.Duration(value.Seen)),
-		FromClient: Side{value.Client.Next, value.Client.Acked},
-		FromServer: Side{value.Server.Next, value.Server.Acked},
+		Idle:       since(value.Seen),
+		FromClient: Side{value.Client.Next, value.Client.Acked, since(value.Client.Spoke)},
+		FromServer: Side{value.Server.Next, value.Server.Acked, since(value.Server.Spoke)},
 		Framing:    framing,
 		key:        key,
 		opening:    value.Opening,
@@ -132,24 +138,30 @@ func (f *Flows) current(flow *Flow) (*bpf.PacketFlow, error) {
 	return &value, nil
 }
 
+// Refresh brings a flow up to date, and returns false if it has gone.
+func (f *Flows) Refresh(flow *Flow) (bool, error) {
+	value, err := f.current(flow)
+	now, clockErr := kernelTime()
+	if err = errors.Join(err, clockErr); err != nil || value == nil {
+		return false, err
+	}
+	*flow = decodeFlow(flow.key, value, now)
+	return true, nil
+}
+
 // Evict stops a guest's flow: nothing more reaches either end, and whatever the
-// guest sends is answered with a RST. It brings the flow up to date, and returns
-// false if that has gone.
+// guest sends is answered with a RST. In all else it is Refresh.
 func (f *Flows) Evict(flow *Flow) (bool, error) {
 	now, clockErr := kernelTime()
 	value, err := f.current(flow)
 	if err = errors.Join(err, clockErr); err != nil || value == nil {
 		return false, err
 	}
-	if !value.Evicted {
-		value.Evicted, value.Seen = true, uint64(now)
-		err = f.raw.ApivipFlows.Update(flow.key, value, ebpf.UpdateExist)
-	}
-	*flow = decodeFlow(flow.key, value, now)
-	if unlessMissing(err) != nil {
+	value.Evicted, value.Seen = true, uint64(now)
+	if err := unlessMissing(f.raw.ApivipFlows.Update(flow.key, value, ebpf.UpdateExist)); err != nil {
 		return false, fmt.Errorf("evict the flow from %s: %w", flow.Client, err)
 	}
-	return err == nil, nil
+	return f.Refresh(flow)
 }
 
 // Remove takes a flow out of the table, unless another has taken its place.

@@ -24,6 +24,12 @@ func TestLayoutIsAsReleased(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
+	packet, err := bpf.LoadPacket()
+	if err != nil {
+		t.Fatal(err)
+	}
+	gomaps.Copy(spec.Maps, packet.Maps)
+	delete(spec.Maps, ".rodata") // not pinned
 	var lines []string
 	for _, name := range slices.Sorted(gomaps.Keys(spec.Maps)) {
 		m := spec.Maps[name]

@@ -27,6 +27,8 @@ func (c *cluster) buildNextRelease() string {
 		"maps/maps.go":        {fmt.Sprint("Layout = ", maps.Layout), fmt.Sprint("Layout = ", maps.Layout+1)},
 		"bpf/apivip_bpfel.go": {"apivip_vips", "apivip_vip2"},
 		"bpf/apivip_bpfel.o":  {"apivip_vips", "apivip_vip2"},
+		"bpf/packet_bpfel.go": {"apivip_vips", "apivip_vip2"},
+		"bpf/packet_bpfel.o":  {"apivip_vips", "apivip_vip2"},
 	} {
 		path := filepath.Join(checkout, file)
 		content, err := os.ReadFile(path)

@@ -1,0 +1,209 @@
+package kernel_test
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/vishvananda/netlink"
+
+	"github.com/apivip/apivip/controlplane/model"
+	"github.com/apivip/apivip/test/lab"
+)
+
+var withRescue = model.PacketPath{Rescue: true}
+
+// serve gives both families' VIPs these backends, with rescue on.
+func (w *wired) serve(backends ...netip.AddrPort) {
+	w.t.Helper()
+	v6 := slices.DeleteFunc(slices.Clone(backends), func(b netip.AddrPort) bool { return b.Addr().Is4() })
+	w.route(slices.DeleteFunc(backends, func(b netip.AddrPort) bool { return b.Addr().Is6() }), v6)
+	w.apply(withRescue)
+}
+
+// dialRescued makes streams until one has been sent to bad, which is in the VIP with
+// one other backend. It leaves only that one open. No dial may fail.
+func (w *wired) dialRescued(from *lab.Host, vip, bad netip.AddrPort) *lab.Dialer {
+	w.t.Helper()
+	var dialer *lab.Dialer
+	w.Eventually(soon, func() error {
+		dialer = from.StartDialer()
+		dials := dialer.DialWith(lab.DialOptions{To: vip, Stream: true, Timeout: soon})
+		w.wantOutcome(dials, lab.OK)
+		w.must(equal("getpeername", dials[0].PeerName, vip))
+		if dials[0].Peer != bad {
+			dialer.Close()
+		}
+		return equal("the socket's own idea of its peer", dials[0].Peer, bad)
+	})
+	return dialer
+}
+
+// wantRescue follows a connection from bad to good, and to its eviction there.
+func (w *wired) wantRescue(from *lab.Host, vip, bad, good netip.AddrPort) {
+	w.t.Helper()
+	before := w.tallies().Rescued
+	dialer := w.dialRescued(from, vip, bad)
+	defer dialer.Close()
+	w.must(equal("rescues counted", w.tallies().Rescued > before, true))
+	w.wantOpen(good, 1)
+
+	w.evict(bad, 0)
+	w.wantFlowing(dialer, 1)
+	w.evict(good, 1)
+	w.wantReset(dialer, 1)
+	w.wantOpen(good, 0)
+}
+
+func TestRescue(t *testing.T) {
+	w := newWired(t)
+	other, pod := w.NewMachine("other"), w.node.NewPod("pod")
+	w.verifyChecksums()
+	strictFirewall(&w.node.Host)
+	const refuses, silent, rejects = 7001, 7002, 7003
+	w.node.PartitionPort(silent, other)
+	other.Run("nft", fmt.Sprintf("add table inet own; add chain inet own in { type filter hook input priority 0; }; add rule inet own in tcp dport %d reject", rejects))
+
+	for family, vip := range map[lab.Family]netip.AddrPort{lab.IPv4: service4, lab.IPv6: service6} {
+		good := w.backends(vip)[0]
+		for name, port := range map[string]uint16{"refuses": refuses, "is silent": silent, "sends an ICMP error": rejects} {
+			bad := other.AddrPort(family, port)
+			w.serve(bad, good)
+			for _, from := range []*lab.Host{&w.node.Host, &pod.Host} {
+				w.step(fmt.Sprintf("%s from a backend that %s, for the %s", family, name, from), func() { w.wantRescue(from, vip, bad, good) })
+			}
+		}
+		w.step(fmt.Sprintf("%s ends in a refusal when all refuse", family), func() {
+			w.serve(other.AddrPort(family, refuses), other.AddrPort(family, rejects), w.server.AddrPort(family, refuses))
+			for _, from := range []*lab.Host{&w.node.Host, &pod.Host} {
+				w.wantOutcome(from.StartDialer().DialWith(lab.DialOptions{To: vip, Count: 3, Concurrent: true, Timeout: 1900 * time.Millisecond}), lab.Refused)
+			}
+		})
+	}
+
+	bad, good := other.AddrPort(lab.IPv4, refuses), w.v4[0]
+	w.step("serves an IPv6 socket that dials IPv4", func() {
+		w.serve(bad, good)
+		w.wantRescue(&pod.Host, lab.Mapped(service4), bad, good)
+	})
+	w.step("keeps to the VIP's family and scope", func() {
+		w.must(w.path.Apply([]model.Route{
+			{VIP: service4, Kind: model.ServiceVIP, Node: []netip.AddrPort{bad, good}, Pods: []netip.AddrPort{bad}},
+			{VIP: service6, Kind: model.ServiceVIP, Pods: []netip.AddrPort{bad, w.v6[0]}},
+		}))
+		w.apply(withRescue)
+		w.wantOutcome(pod.Dial(service4, 2), lab.Refused)
+		w.must(equal("refused of two", len(pod.Dial(service6, 2).Failed()), 1))
+	})
+	w.step("leaves the agent's own dials, and direct ones, to their fate", func() {
+		w.serve(bad, good)
+		w.wantOutcome(w.node.Dial(bad, 1), lab.Refused)
+		fd := w.socketOf(0)
+		w.must(w.pins.Maps().Bypass(fd, bad))
+		if err := connect(fd, bad); !errors.Is(err, syscall.ECONNREFUSED) {
+			w.t.Fatalf("the agent's dial ended in %v", err)
+		}
+	})
+	w.step("ends in a refusal when the table is full", func() {
+		defer w.fillTable()()
+		w.wantOutcome(pod.StartDialer().DialWith(lab.DialOptions{To: service4, Count: 2, Timeout: soon}).Failed(), lab.Refused)
+		w.must(equal("counted as lost", w.tallies().RescuesLost > 0, true))
+	})
+	w.step("cuts a flow whose first backend no longer answers ARP", func() {
+		dialer := w.dialRescued(&w.node.Host, service4, bad)
+		defer dialer.Close()
+		w.node.Do(func() { w.must(w.packets.Collect(0)) })
+		w.wantFlowing(dialer, 1)
+
+		other.Destroy()
+		w.node.Do(func() { // as it would lapse in half a minute
+			uplink, err := net.InterfaceByName("eth0")
+			w.must(errors.Join(err, netlink.NeighDel(&netlink.Neigh{LinkIndex: uplink.Index, IP: bad.Addr().AsSlice()})))
+		})
+		w.Eventually(soon, func() (err error) {
+			w.node.Do(func() { err = w.packets.Collect(0) })
+			return errors.Join(err, equal("its end", dialer.Dials()[0].End, lab.Reset))
+		})
+	})
+
+	bad, good = w.server.AddrPort(lab.IPv4, refuses), w.v4[1]
+	w.step("needs no loader, and cuts its flows when it is turned off", func() {
+		w.serve(bad, good)
+		w.must(w.packets.Close())
+		w.close()
+		dialer := w.dialRescued(&pod.Host, service4, bad)
+		w.open()
+		w.adopt()
+		w.apply(withRescue)
+		w.wantFlowing(dialer, 1)
+
+		w.apply(model.PacketPath{})
+		w.wantReset(dialer, 1)
+		w.wantOpen(good, 0)
+		w.must(equal("programs on the uplink", fmt.Sprint(w.programsOn("eth0")), "[]"))
+		w.must(equal("refused of two", len(pod.Dial(service4, 2).Failed()), 1))
+	})
+}
+
+func TestRescueOnANodeThatIsABackend(t *testing.T) {
+	w := newWired(t)
+	pod := w.node.NewPod("pod")
+	w.verifyChecksums()
+	w.node.Run("nft", "add table inet strict; add chain inet strict in { type filter hook prerouting priority 0; }; "+
+		"add rule inet strict in ct state invalid drop")
+	for family, vip := range map[lab.Family]netip.AddrPort{lab.IPv4: service4, lab.IPv6: service6} {
+		here := w.node.AddrPort(family, 6001)
+		w.echoes[here] = w.node.StartEcho(here)
+		for name, pair := range map[string][2]netip.AddrPort{
+			"from its own": {w.node.AddrPort(family, 7001), w.backends(vip)[0]},
+			"to its own":   {w.server.AddrPort(family, 7001), here},
+		} {
+			w.serve(pair[0], pair[1])
+			for _, from := range []*lab.Host{&w.node.Host, &pod.Host} {
+				w.step(fmt.Sprintf("%s %s, for the %s", family, name, from), func() { w.wantRescue(from, vip, pair[0], pair[1]) })
+			}
+		}
+	}
+}
+
+func TestRescueOnASlowLink(t *testing.T) {
+	w := newWired(t)
+	slow := w.NewMachine("slow")
+	slow.SetRoundTrip(300 * time.Millisecond)
+	far := []netip.AddrPort{slow.AddrPort(lab.IPv4, 6001), slow.AddrPort(lab.IPv4, 6002), slow.AddrPort(lab.IPv4, 6003)}
+	for _, backend := range far {
+		w.echoes[backend] = slow.StartEcho(backend)
+	}
+	w.node.Dial(far[0], 1) // for ARP
+	pod := w.node.NewPod("pod")
+	strictFirewall(&w.node.Host)
+
+	w.step("the first to be asked wins, and the others have nothing left", func() {
+		w.serve(far...)
+		dialer := pod.StartDialer()
+		defer dialer.Close()
+		w.wantSpread(dialer.DialWith(lab.DialOptions{To: service4, Count: 3, Concurrent: true, Hold: true, Timeout: soon}), far...)
+		for _, backend := range far {
+			w.wantOpen(backend, 1)
+		}
+		w.must(equal("rescues", w.tallies().Rescued, 0))
+	})
+	w.step("a refusal from nearby does not end the wait", func() {
+		w.serve(far[0], w.server.AddrPort(lab.IPv4, 7001))
+		w.wantOutcome(pod.StartDialer().DialWith(lab.DialOptions{To: service4, Count: 2, Concurrent: true, Timeout: soon}), lab.OK)
+	})
+	for name, late := range map[string]netip.AddrPort{"SYN-ACK": far[0], "refusal": slow.AddrPort(lab.IPv4, 7001)} {
+		w.step("a late "+name+" does not disturb the winner", func() {
+			w.serve(late, w.v4[0])
+			dialer := w.dialRescued(&pod.Host, service4, late)
+			defer dialer.Close()
+			w.Consistently(500*time.Millisecond, func() error { return equal("its end", dialer.Dials()[0].End, lab.Pending) })
+			w.wantFlowing(dialer, 1)
+		})
+	}
+}
