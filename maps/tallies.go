@@ -15,6 +15,8 @@ const (
 
 // Tallies are the packet path's totals since its maps were made.
 type Tallies struct {
+	Flows int // in the table now
+
 	GuestSYNs map[Outcome]uint64 // those for a VIP
 	ByXDP     uint64             // segments that XDP translated
 
@@ -29,7 +31,8 @@ func (f *Flows) Tallies() (Tallies, error) {
 	if err := f.raw.ApivipTallies.Lookup(only, &perCPU); err != nil {
 		return Tallies{}, fmt.Errorf("read the packet path's counters: %w", err)
 	}
-	sum := Tallies{GuestSYNs: map[Outcome]uint64{}}
+	flows, err := f.All()
+	sum := Tallies{Flows: len(flows), GuestSYNs: map[Outcome]uint64{}}
 	for i := range perCPU {
 		cpu := &perCPU[i]
 		sum.GuestSYNs[Steered] += cpu.Steered
@@ -42,5 +45,5 @@ func (f *Flows) Tallies() (Tallies, error) {
 		sum.RefusalsHidden += cpu.RefusalsHidden
 		sum.RescuesLost += cpu.RescuesLost
 	}
-	return sum, nil
+	return sum, err
 }

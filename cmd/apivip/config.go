@@ -45,9 +45,8 @@ func configCommand() *cobra.Command {
 			fmt.Fprintf(out, "  local etcd:    %s\n", status.Printable(describeEtcd(cfg.Etcd)))
 			fmt.Fprintf(out, "  forget after:  %s\n", s.ForgetAfter)
 			fmt.Fprintf(out, "  drain window:  %s\n", s.DrainWindow)
-			for _, ignored := range cfg.Ignored {
-				fmt.Fprintf(out, "This release ignores %s.\n", ignored)
-			}
+			fmt.Fprintf(out, "  guests on:     %s, xdp %v\n", status.Printable(fmt.Sprint(cfg.PacketPath.Interfaces)), cfg.PacketPath.XDP)
+			fmt.Fprintf(out, "  rescue:        %v\n", cfg.PacketPath.Rescue)
 			return nil
 		},
 	})

@@ -19,7 +19,8 @@ func uninstallCommand() *cobra.Command {
 		Short: "Remove apivip from this node",
 		Long: `Detach apivip's programs, and delete its maps, its state, and the boot unit and binary
 that the agent installed. Nothing else is touched. Stop the agent first.
-Open connections go on; new dials to a VIP are no longer steered.`,
+Open connections go on, but those of guests and rescued ones, which are reset.
+New dials to a VIP are no longer steered.`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if err := node.Uninstall(root, force); err != nil {

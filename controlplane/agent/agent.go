@@ -21,6 +21,7 @@ import (
 	"github.com/apivip/apivip/controlplane/heartbeat"
 	"github.com/apivip/apivip/controlplane/kube"
 	"github.com/apivip/apivip/controlplane/model"
+	"github.com/apivip/apivip/controlplane/packet"
 	"github.com/apivip/apivip/controlplane/probe"
 	"github.com/apivip/apivip/controlplane/reload"
 	"github.com/apivip/apivip/controlplane/reset"
@@ -28,6 +29,7 @@ import (
 	"github.com/apivip/apivip/controlplane/state"
 	"github.com/apivip/apivip/controlplane/status"
 	"github.com/apivip/apivip/loader"
+	"github.com/apivip/apivip/maps"
 )
 
 // Places says where apivip keeps its things on a node.
@@ -63,6 +65,7 @@ type agent struct {
 	pins     *loader.Pins
 	datapath *datapath.Datapath
 	hooks    *hooks
+	packets  *packets
 	prober   *probe.Prober
 	lanes    [2]*kube.Lane
 	etcd     *etcd.Member // these two are nil without --heartbeat
@@ -117,6 +120,8 @@ func Run(ctx context.Context, options Options) error {
 		return err
 	}
 	defer a.pins.Close()
+	a.packets = newPackets(a)
+	defer a.packets.path.Close()
 	defer a.tasks.Wait()
 	defer cancel()
 
@@ -158,6 +163,7 @@ func (a *agent) start(ctx context.Context, cfg config.Config, credentials *kube.
 	a.prober = probe.New(dialer, a.send)
 	a.lanes = [2]*kube.Lane{kube.NewLane(dialer), kube.NewLane(dialer)}
 	a.metrics = status.NewMetrics(a.report, a.pins.Maps().Counts)
+	a.metrics.AddPacketPath(func() (maps.Tallies, error) { return packet.Tallies(a.BPFFS) })
 	if err := a.serve(ctx); err != nil {
 		return err
 	}
@@ -167,6 +173,7 @@ func (a *agent) start(ctx context.Context, cfg config.Config, credentials *kube.
 	a.tasks.Go(func() { source.Locate(ctx, a.send) })
 	a.startHeartbeats(ctx, cfg.Etcd, dialer)
 	a.tasks.Go(func() { a.hooks.keep(ctx) })
+	a.tasks.Go(func() { a.packets.keep(ctx) })
 	a.tasks.Go(func() { a.save(ctx, store, damage != nil) })
 	a.tasks.Go(func() {
 		a.warnings.Warn("kernel-events", a.datapath.Hints(ctx, a.send), "restart the agent; until then it notices faults later")

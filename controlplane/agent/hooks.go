@@ -66,7 +66,10 @@ func (h *hooks) keep(ctx context.Context) {
 // check attaches each time, in case someone has detached a link.
 func (h *hooks) check(ctx context.Context, where config.Attach) error {
 	a := h.agent
-	cgroup, err := a.attach(a.pins, where)
+	cgroup, targets, err := a.attach(a.pins, where)
+	if err == nil {
+		a.packets.apply(ctx, targets) // before the last release's is retired
+	}
 	err = errors.Join(err, a.datapath.Renew())
 	if err == nil && h.filled.Load() {
 		err = a.pins.Retire()
@@ -98,18 +101,19 @@ func (h *hooks) check(ctx context.Context, where config.Attach) error {
 	return err
 }
 
-// attach returns the cgroup above the node's processes, even with an error.
-func (p Places) attach(pins *loader.Pins, where config.Attach) (cgroup string, err error) {
+// attach returns the cgroup above the node's processes, even with an error, and
+// those that it attached to.
+func (p Places) attach(pins *loader.Pins, where config.Attach) (cgroup string, targets []string, err error) {
 	if cgroup = p.Cgroup; cgroup == "" {
 		if cgroup, err = loader.FindCgroup(); err != nil {
-			return "", err
+			return "", nil, err
 		}
 	}
-	targets := []string{cgroup}
+	targets = []string{cgroup}
 	if where == config.AttachChildren {
 		if targets, err = loader.Children(cgroup); err != nil {
-			return cgroup, err
+			return cgroup, nil, err
 		}
 	}
-	return cgroup, pins.Attach(targets...)
+	return cgroup, targets, pins.Attach(targets...)
 }

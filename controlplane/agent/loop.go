@@ -104,6 +104,7 @@ func (a *agent) applyRoutes(plan *model.Plan) {
 		if !slices.Equal(served(plan.Routes), served(a.applied)) {
 			a.hooks.recheck()
 		}
+		a.packets.recheck()
 		a.applied = plan.Routes
 	}
 	if plan.Informed && !a.hooks.filled.Swap(true) {

@@ -152,5 +152,5 @@ func (a *agent) sockets() reset.Node {
 	if cgroup = cmp.Or(cgroup, a.Cgroup); cgroup == "" {
 		cgroup, _ = loader.LookForCgroup() // without one, no pod has come through our hooks
 	}
-	return reset.Node{Maps: a.pins.Maps(), Cgroup: cgroup}
+	return reset.Node{Maps: a.pins.Maps(), Cgroup: cgroup, Pins: a.BPFFS}
 }

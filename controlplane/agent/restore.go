@@ -8,7 +8,9 @@ import (
 	"github.com/apivip/apivip/controlplane/datapath"
 	"github.com/apivip/apivip/controlplane/decide"
 	"github.com/apivip/apivip/controlplane/model"
+	"github.com/apivip/apivip/controlplane/packet"
 	"github.com/apivip/apivip/controlplane/reload"
+	"github.com/apivip/apivip/controlplane/reset"
 	"github.com/apivip/apivip/controlplane/state"
 	"github.com/apivip/apivip/loader"
 )
@@ -55,8 +57,17 @@ func Restore(places Places, log *slog.Logger) error {
 	if err := path.Apply(plan.Routes); err != nil {
 		return err
 	}
-	if _, err := places.attach(pins, cfg.Attach); err != nil {
+	cgroup, targets, err := places.attach(pins, cfg.Attach)
+	if err != nil {
 		return err
+	}
+	packets := packet.Path{Pins: pins, Cut: reset.Node{Maps: pins.Maps(), Cgroup: cgroup, Pins: places.BPFFS}.Release}
+	defer packets.Close()
+	// A config that could not be read is no reason to take anything away.
+	if cfg.PacketPath.Used() {
+		if err := packets.Apply(cfg.PacketPath, targets); err != nil {
+			log.Warn("the packet path is not whole, and the agent will try again", "error", err)
+		}
 	}
 	for _, route := range plan.Routes {
 		log.Info("restored", "vip", route.VIP, "backends", route.Node)

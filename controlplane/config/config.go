@@ -32,8 +32,8 @@ type Config struct {
 	Etcd     Etcd
 	Attach   Attach
 	Allow    Allow
-	// Ignored names what is valid in the format but not built in this release.
-	Ignored []string
+	// PacketPath has the keys packetPath and rescue.
+	PacketPath model.PacketPath
 }
 
 // Attach says on which cgroups the programs sit.
@@ -132,16 +132,12 @@ func (c *Config) read(root value) {
 		"extraVIPs": func(v value) { extraVIPs = v },
 		"etcd":      c.Etcd.read,
 		"packetPath": section(keys{
-			"interfaces": func(v value) { v.items(64, func(v value) { v.text(); c.ignore("packetPath") }) },
-			"xdp":        func(v value) { v.boolean() },
-		}),
-		"rescue": section(keys{
-			"enabled": func(v value) {
-				if v.boolean() {
-					c.ignore("rescue")
-				}
+			"interfaces": func(v value) {
+				v.items(64, func(v value) { c.PacketPath.Interfaces = append(c.PacketPath.Interfaces, v.interfacePattern()) })
 			},
+			"xdp": func(v value) { c.PacketPath.XDP = v.boolean() },
 		}),
+		"rescue": section(keys{"enabled": func(v value) { c.PacketPath.Rescue = v.boolean() }}),
 	})
 	if !seen["apiVersion"] || !seen["kind"] {
 		root.fail("apiVersion or kind is missing", "start the file with `apiVersion: %s` and `kind: %s`", APIVersion, Kind)
@@ -202,11 +198,5 @@ func (e *Etcd) read(v value) {
 		v.fail("has files for an http:// endpoint", "remove them, or use https://")
 	case files && !seen["caFile"]:
 		v.fail("has no caFile", "name the file of etcd's CA, against which its certificate is checked")
-	}
-}
-
-func (c *Config) ignore(what string) {
-	if !slices.Contains(c.Ignored, what) {
-		c.Ignored = append(c.Ignored, what)
 	}
 }

@@ -54,10 +54,10 @@ func wide(order binary.ByteOrder, text string) string {
 func TestV1alpha1StaysReadable(t *testing.T) {
 	const pki = "/etc/kubernetes/pki/etcd/"
 	got := parse(t, sample(t, "v1alpha1.yaml"))
-	got.Ignored = nil // which shrinks as features are built
 	same(t, Config{
-		Attach: AttachChildren,
-		Allow:  Allow{RemovingBusyVIPs: true, ShadowingListeners: true},
+		PacketPath: model.PacketPath{Interfaces: []string{"tap*"}},
+		Attach:     AttachChildren,
+		Allow:      Allow{RemovingBusyVIPs: true, ShadowingListeners: true},
 		Settings: model.Settings{
 			Mode: model.Steer, Service: true, ServiceScope: model.ScopeHost, LoopbackPort: 7443, ForgetAfter: 12 * time.Hour,
 			ExtraVIPs: []netip.AddrPort{netip.MustParseAddrPort("192.0.2.100:6443")},
@@ -109,7 +109,10 @@ func TestMeanings(t *testing.T) {
 				{Address: netip.MustParseAddrPort("192.0.2.1:2"), Pool: model.Pool{Port: 2}},
 			}
 		},
-		"rescue: {enabled: true}": func(c *Config) { c.Ignored = []string{"rescue"} },
+		"rescue: {enabled: true}": func(c *Config) { c.PacketPath.Rescue = true },
+		"packetPath: {interfaces: ['vnet[0-9]*', k6t-eth0], xdp: true}": func(c *Config) {
+			c.PacketPath = model.PacketPath{Interfaces: []string{"vnet[0-9]*", "k6t-eth0"}, XDP: true}
+		},
 		"seeds: [https://CP.example.com/, 'https://[2001:db8::1]', '[::ffff:192.0.2.1]:1']": func(c *Config) {
 			c.Seeds = []Seed{{"cp.example.com", 443}, {"2001:db8::1", 443}, {"192.0.2.1", 1}}
 		},

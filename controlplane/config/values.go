@@ -6,6 +6,7 @@ import (
 	"net"
 	"net/netip"
 	"net/url"
+	"path"
 	"slices"
 	"strconv"
 	"strings"
@@ -131,6 +132,15 @@ func (v value) serviceName() string {
 		namespace, name, _ := strings.Cut(text, "/")
 		if len(validation.IsDNS1123Label(namespace))+len(validation.IsDNS1123Label(name)) > 0 {
 			return "", errors.New("does not name a Service")
+		}
+		return text, nil
+	})
+}
+
+func (v value) interfacePattern() string {
+	return scalar(v, `write a name, or a pattern such as "tap*", one to an entry`, func(text string) (string, error) {
+		if _, err := path.Match(text, ""); err != nil || strings.ContainsAny(text, "/: ,") {
+			return "", errors.New("is not an interface's name, nor a pattern for one")
 		}
 		return text, nil
 	})

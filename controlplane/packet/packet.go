@@ -32,6 +32,9 @@ func (p *Path) Apply(wanted model.PacketPath, cgroups []string) error {
 		return err
 	}
 	links, err := netlink.LinkList()
+	for tries := 1; errors.Is(err, netlink.ErrDumpInterrupted) && tries < 5; tries++ {
+		links, err = netlink.LinkList()
+	}
 	if err != nil { // and half a list would take roles away
 		return fmt.Errorf("list the interfaces: %w", err)
 	}

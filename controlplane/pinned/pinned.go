@@ -38,7 +38,7 @@ func (n Node) Report() (status.Report, error) {
 		n.Cgroup, _ = loader.LookForCgroup() // without one, pods' sockets go uncounted
 	}
 	// What follows only adds detail, and is best given as far as it goes.
-	sockets := reset.Node{Maps: m, Cgroup: n.Cgroup}
+	sockets := reset.Node{Maps: m, Cgroup: n.Cgroup, Pins: n.BPFFS}
 	connections, _ := sockets.Connections()
 	cfg, _ := reload.Stored(n.StateDir)
 	_, memory, _ := state.Open(n.StateDir)

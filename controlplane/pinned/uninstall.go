@@ -26,10 +26,31 @@ func (n Node) Uninstall(root string, force bool) error {
 			return fmt.Errorf("%w; point them at an apiserver first, or pass --force", err)
 		}
 	}
-	if err := loader.Uninstall(bpffs); err != nil {
+	if err := loader.UninstallAfter(bpffs, func() { n.release(bpffs) }); err != nil {
 		return err
 	}
 	return errors.Join(host.Remove(), state.Remove(stateDir))
+}
+
+// release cuts the connections that would hang without the packet path. What it
+// cannot reach must not keep apivip on the node.
+func (n Node) release(bpffs string) {
+	table, err := loader.InspectFlows(bpffs)
+	if err != nil {
+		return
+	}
+	defer table.Close()
+	m, err := loader.Inspect(bpffs)
+	if err != nil {
+		return
+	}
+	defer m.Close()
+	if n.Cgroup == "" {
+		n.Cgroup, _ = loader.LookForCgroup()
+	}
+	_ = table.SetExits(nil) // so that no new rescue begins
+	flows, _ := table.All()
+	_ = reset.Node{Maps: m, Cgroup: n.Cgroup, Pins: bpffs}.Release(flows)
 }
 
 func checkDependents(host boot.Host, bpffs, stateDir string) error {

@@ -130,11 +130,6 @@ func (k *Keeper) adopt(text []byte) error {
 
 func (k *Keeper) report(rejection error) {
 	k.Warn("config-rejected", rejection, "mend the config; the last good one is in force")
-	var err error
-	if len(k.good.Ignored) > 0 {
-		err = errors.New("this release ignores " + strings.Join(k.good.Ignored, "; "))
-	}
-	k.Warn("config-ignored", err, "take that out of the config")
 }
 
 func (k *Keeper) store() {

@@ -16,6 +16,7 @@ const visitors = 16
 type Node struct {
 	Maps   *maps.Maps
 	Cgroup string // empty for the agent's own network namespace alone
+	Pins   string // the directory in which to find guests' flows; empty to leave them out
 }
 
 // everywhere runs f in each namespace, several at a time. The node's own does not

@@ -30,9 +30,15 @@ func (n Node) Pace(ctx context.Context, target Target, spread time.Duration, dea
 	patience, cancel := context.WithDeadline(ctx, deadline)
 	defer cancel()
 	p := pacer{node: n, target: target, room: make(chan struct{}, maxFollowed)}
-	for p.pass(patience, spread) && sleep(patience, lookAgainAfter) {
-		spread = 0
-	}
+	var sockets sync.WaitGroup
+	sockets.Go(func() {
+		for spread := spread; p.pass(patience, spread) && sleep(patience, lookAgainAfter); {
+			spread = 0
+		}
+	})
+	guests := n.paceGuests(patience, target, spread)
+	sockets.Wait()
+	p.cuts = append(p.cuts, guests...)
 	if ctx.Err() != nil {
 		return p.cuts, nil
 	}

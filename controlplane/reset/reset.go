@@ -56,16 +56,32 @@ type Cut struct {
 type Target struct {
 	Backend netip.AddrPort
 	Spare   []netip.AddrPort // but for these VIPs: another pool may have the same backend
+
+	rescuedFrom netip.AddrPort // if valid, only those
 }
 
-func (t Target) has(s *socket) bool { return t.takes(Path{s.tag.VIP, s.remote}) }
+// has goes by the tag, as a rescued socket still believes in its first backend.
+func (t Target) has(s *socket) bool {
+	return t.takes(Path{s.tag.VIP, s.tag.Backend}) && (!t.rescuedFrom.IsValid() || s.remote == t.rescuedFrom)
+}
 
 func (t Target) takes(path Path) bool {
 	return path.Backend == t.Backend && !slices.Contains(t.Spare, path.VIP)
 }
 
 // Reset cuts those connections, and no other. With an error it still returns what it did.
-func (n Node) Reset(target Target) ([]Cut, error) {
+func (n Node) Reset(target Target) (cuts []Cut, err error) {
+	var sockets sync.WaitGroup
+	sockets.Go(func() { cuts, err = n.resetSockets(target) })
+	guests, guestsErr := n.resetGuests(target.hasFlow)
+	sockets.Wait()
+	if guestsErr != nil { // which must not pass for ErrHidden, as that is never tried again
+		err = guestsErr
+	}
+	return append(cuts, guests...), err
+}
+
+func (n Node) resetSockets(target Target) ([]Cut, error) {
 	var (
 		mu   sync.Mutex // guards cuts
 		cuts []Cut

@@ -38,10 +38,10 @@ func (c Counts) Of(target Target) (sockets int) {
 	return sockets
 }
 
-// Connections counts the sockets. With an error it still returns those that it could count.
+// Connections counts the sockets, and guests' flows. With an error it still returns those that it could count.
 func (n Node) Connections() (Counts, error) {
 	counts := Counts{}
-	return counts, n.eachSocket(func(s *socket) { counts[Path{s.tag.VIP, s.remote}]++ })
+	return counts, errors.Join(n.eachSocket(func(s *socket) { counts[Path{s.tag.VIP, s.tag.Backend}]++ }), n.countGuests(counts))
 }
 
 // Users returns the processes that are connected through the VIPs that match.

@@ -62,7 +62,12 @@ func Record(began time.Time, order model.Eviction, cuts []reset.Cut, err error) 
 	return e
 }
 
-func (p Process) String() string { return fmt.Sprintf("%s[%d]", p.Command, p.PID) }
+func (p Process) String() string {
+	if p.PID == 0 { // a guest, or one that could not be found
+		return p.Command
+	}
+	return fmt.Sprintf("%s[%d]", p.Command, p.PID)
+}
 
 // History holds the latest evictions. It is safe for concurrent use.
 type History struct {

@@ -46,11 +46,10 @@ func (w *wired) adopt() { w.packets = &packet.Path{Pins: w.pins, Cut: w.everythi
 
 // step runs a part of a test. The parts share the programs, as a guest's verifier takes its time.
 func (r *rig) step(name string, body func()) {
-	outer := r.t
-	defer func() { r.t = outer }()
-	if !outer.Run(name, func(t *testing.T) { r.t = t; body() }) {
-		outer.FailNow()
-	}
+	r.t.Helper()
+	r.t.Log(name)
+	r.Notef("step: %s", name)
+	body()
 }
 
 func (w *wired) everything() reset.Node {
@@ -182,7 +181,14 @@ func TestGuests(t *testing.T) {
 		w.wantOutcome(failed, lab.Refused)
 	})
 	w.step("find the path's MTU", func() {
-		w.node.Do(func() { w.must(netlink.LinkSetMTU(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Name: "eth0"}}, 1300)) })
+		w.node.Do(func() {
+			uplink, err := netlink.LinkByName("eth0")
+			w.must(err)
+			for _, family := range []lab.Family{lab.IPv4, lab.IPv6} {
+				server := netlink.NewIPNet(w.server.Addr(family).AsSlice())
+				w.must(netlink.RouteAdd(&netlink.Route{LinkIndex: uplink.Attrs().Index, Dst: server, MTU: 1300, MTULock: true}))
+			}
+		})
 		dialer := guest.StartDialer()
 		defer dialer.Close()
 		dialer.DialWith(lab.DialOptions{To: service4, Stream: true})

@@ -1,0 +1,89 @@
+package agent
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/apivip/apivip/controlplane/model"
+	"github.com/apivip/apivip/controlplane/packet"
+	"github.com/apivip/apivip/maps"
+)
+
+// packets keeps the packet path as the config wants it. The socket hooks work
+// without it, so its faults are warnings, and leave the agent ready.
+type packets struct {
+	agent    *agent
+	again    mailbox[struct{}]
+	watching sync.Once // the interfaces
+
+	mu      sync.Mutex // guards what follows
+	path    packet.Path
+	cgroups []string // those of the socket hooks, once they are attached
+	failed  bool
+}
+
+func newPackets(a *agent) *packets {
+	return &packets{agent: a, again: newMailbox[struct{}](), path: packet.Path{
+		Pins: a.pins,
+		Cut:  func(flows []maps.Flow) error { return a.sockets().Release(flows) },
+	}}
+}
+
+// recheck never blocks.
+func (p *packets) recheck() {
+	select {
+	case p.again <- struct{}{}:
+	default:
+	}
+}
+
+func (p *packets) keep(ctx context.Context) {
+	ticker := time.NewTicker(packet.CollectEvery)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-p.again:
+			p.apply(ctx, nil)
+		case <-ticker.C:
+			p.collect()
+		}
+	}
+}
+
+func (p *packets) collect() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.agent.config.Load().Settings.Mode != model.Observe {
+		p.agent.warnings.Warn("flows-uncollected", p.path.Collect(0), "it is tried again by itself; restart the agent if this lasts")
+	}
+	if p.failed {
+		p.recheck()
+	}
+}
+
+// apply takes the cgroups of the socket hooks, or nil for the same as before.
+func (p *packets) apply(ctx context.Context, cgroups []string) {
+	a := p.agent
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if cgroups != nil {
+		p.cgroups = cgroups
+	}
+	cfg := a.config.Load()
+	if cfg.Settings.Mode == model.Observe || p.cgroups == nil {
+		return
+	}
+	if cfg.PacketPath.Used() {
+		p.watching.Do(func() {
+			a.tasks.Go(func() {
+				a.warnings.Warn("links-unwatched", packet.WatchLinks(ctx, p.recheck), "restart the agent; until then it finds new interfaces late")
+			})
+		})
+	}
+	err := p.path.Apply(cfg.PacketPath, p.cgroups)
+	p.failed = err != nil
+	a.warnings.Warn("packet-path", err, "see docs/packet-path.md; it is tried again by itself, and the socket hooks work meanwhile")
+}
