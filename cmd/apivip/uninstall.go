@@ -31,8 +31,7 @@ New dials to a VIP are no longer steered.`,
 		},
 	}
 	cmd.Flags().BoolVar(&force, "force", false, "go ahead even if the node's clients depend on the loopback VIP")
-	bpffsFlag(cmd, &node.BPFFS)
-	stateDirFlag(cmd, &node.StateDir)
+	placeFlags(cmd, &node.StateDir, &node.BPFFS, &node.Cgroup)
 	hostRootFlag(cmd, &root)
 	return cmd
 }

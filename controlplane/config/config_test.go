@@ -131,6 +131,8 @@ var mistakes = []struct {
 	line          int
 	cause, remedy string
 }{
+	{"packetPath: {interfaces: ['tap[']}", 3, "nor a pattern", `such as "tap*"`},
+	{"packetPath: {interfaces: ['tap*,vnet*']}", 3, "nor a pattern", "one to an entry"},
 	{"seed: []", 3, `unknown key "seed"`, "did you mean seeds?"},
 	{"extra_vips: []", 3, "unknown key", "did you mean extraVIPs?"},
 	{"service:\n  colour: red", 4, `service: unknown key "colour"`, "the keys here are enabled, scope"},

@@ -3,6 +3,7 @@ package reset
 import (
 	"errors"
 	"net/netip"
+	"sync"
 
 	"github.com/apivip/apivip/maps"
 )
@@ -24,10 +25,17 @@ func (n Node) Release(flows []maps.Flow) error {
 			guests[identity{f.Link, f.Client, f.Dialled}] = true
 		}
 	}
+	var (
+		sockets    sync.WaitGroup
+		socketsErr error
+	)
+	sockets.Go(func() {
+		for pair := range rescues {
+			_, err := n.resetSockets(Target{Backend: pair[1], rescuedFrom: pair[0]})
+			socketsErr = errors.Join(socketsErr, err)
+		}
+	})
 	_, err := n.resetGuests(func(f *maps.Flow) bool { return guests[identity{f.Link, f.Client, f.Dialled}] })
-	for pair := range rescues {
-		_, socketsErr := n.resetSockets(Target{Backend: pair[1], rescuedFrom: pair[0]})
-		err = errors.Join(err, socketsErr)
-	}
-	return err
+	sockets.Wait()
+	return errors.Join(err, socketsErr)
 }

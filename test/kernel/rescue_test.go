@@ -67,6 +67,7 @@ func TestRescue(t *testing.T) {
 	strictFirewall(&w.node.Host)
 	const refuses, silent, rejects = 7001, 7002, 7003
 	w.node.PartitionPort(silent, other)
+	other.Run("sh", "-ec", "cd /proc/sys/net; echo 0 >ipv4/icmp_ratemask; echo 0 >ipv6/icmp/ratelimit")
 	other.Run("nft", fmt.Sprintf("add table inet own; add chain inet own in { type filter hook input priority 0; }; add rule inet own in tcp dport %d reject", rejects))
 
 	for family, vip := range map[lab.Family]netip.AddrPort{lab.IPv4: service4, lab.IPv6: service6} {
@@ -75,7 +76,11 @@ func TestRescue(t *testing.T) {
 			bad := other.AddrPort(family, port)
 			w.serve(bad, good)
 			for _, from := range []*lab.Host{&w.node.Host, &pod.Host} {
-				w.step(fmt.Sprintf("%s from a backend that %s, for the %s", family, name, from), func() { w.wantRescue(from, vip, bad, good) })
+				w.step(fmt.Sprintf("%s from a backend that %s, for the %s", family, name, from), func() {
+					hidden := w.tallies().RefusalsHidden
+					w.wantRescue(from, vip, bad, good)
+					w.must(equal("a refusal was hidden", w.tallies().RefusalsHidden > hidden, port != silent))
+				})
 			}
 		}
 		w.step(fmt.Sprintf("%s ends in a refusal when all refuse", family), func() {

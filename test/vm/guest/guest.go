@@ -40,7 +40,18 @@ type Guest struct {
 // New makes a guest that is powered off. fill adds to its disk.
 func New(t lab.T, l *lab.Lab, name string, kernel Kernel, fill func(Disk)) *Guest {
 	t.Helper()
-	g := &Guest{Name: name, t: t, lab: l, host: l.NewMachine(name + "-host"), tap: l.NewTap(name)}
+	return newGuest(&Guest{Name: name, t: t, lab: l, host: l.NewMachine(name + "-host"), tap: l.NewTap(name)}, kernel, fill)
+}
+
+// NewOn is New for a guest among a machine's pods. It starts with no route beyond them.
+func NewOn(t lab.T, l *lab.Lab, host *lab.Machine, name string, kernel Kernel, fill func(Disk)) *Guest {
+	t.Helper()
+	return newGuest(&Guest{Name: name, t: t, lab: l, host: host, tap: host.NewTap(name)}, kernel, fill)
+}
+
+func newGuest(g *Guest, kernel Kernel, fill func(Disk)) *Guest {
+	t := g.t
+	t.Helper()
 	root, err := Root(kernel)
 	g.must(err)
 	images, err := filepath.Glob(filepath.Join(root, "boot/vmlinuz-*"))
