@@ -36,8 +36,10 @@ test-race: ## the same, with the race detector
 test-lab: root ## the tests on the real kernel, etcd and kube-apiserver; RUN=regexp picks some
 	go test -race -count=1 -p 1 -parallel 3 -v -timeout 40m -run '$(RUN)' $(LAB)
 
-bench: root ## the data path, beside a direct connection, nginx and HAProxy
+bench: root ## the data path, beside a direct connection, nginx and HAProxy; then guests, and rescue
 	$(STATIC) go run ./test/bench datapath
+	$(STATIC) go run ./test/bench guests
+	$(STATIC) go run ./test/bench rescue
 
 bench-failover: root ## what clients see in each fault, beside kube-proxy, nginx and HAProxy
 	$(STATIC) go run ./test/bench failover

@@ -2,6 +2,8 @@
 //
 //	go run ./test/bench datapath [-rounds N]
 //	go run ./test/bench failover [-runs N] [-faults NAME,...] [-window DURATION] ...
+//	go run ./test/bench guests [-rounds N]
+//	go run ./test/bench rescue [-connects N]
 package main
 
 import (
@@ -17,6 +19,8 @@ const usage = `usage: bench BENCHMARK [flags]
 
   datapath   connect latency, round trip and throughput over plain TCP
   failover   what client-go sees while a real control plane fails
+  guests     the same as datapath, for a guest behind TC or XDP
+  rescue     connects from fresh processes while apiservers are killed
 
 bench BENCHMARK -h lists the flags.
 `
@@ -25,6 +29,8 @@ bench BENCHMARK -h lists the flags.
 var benchmarks = map[string]func(*flag.FlagSet) func(lab.T){
 	"datapath": datapathFlags,
 	"failover": failoverFlags,
+	"guests":   guestsFlags,
+	"rescue":   rescueFlags,
 }
 
 func main() {
