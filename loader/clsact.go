@@ -53,44 +53,46 @@ func (f filter) device() netlink.Link {
 	return &netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: f.attrs.LinkIndex}}
 }
 
-// find returns the filter if it is there, and names another's that runs first.
-func (f filter) find() (own *netlink.BpfFilter, ahead string, err error) {
+// find returns the filter if it is there, and whether another's runs before it.
+func (f filter) find() (own *netlink.BpfFilter, overtaken bool, err error) {
 	all, err := netlink.FilterList(f.device(), f.attrs.Parent)
 	for _, other := range all {
 		program, isBPF := other.(*netlink.BpfFilter)
-		switch {
-		case isBPF && program.Name == f.name && program.Handle == f.attrs.Handle:
-			return program, ahead, nil
-		case isBPF && !strings.HasPrefix(program.Name, prefix):
-			ahead = fmt.Sprintf("filter %q", program.Name)
+		if isBPF && program.Name == f.name && program.Handle == f.attrs.Handle {
+			return program, overtaken, nil
 		}
+		overtaken = overtaken || isBPF && !strings.HasPrefix(program.Name, prefix)
 	}
-	return nil, "", err
+	return nil, false, err
 }
 
-func (h hook) attachFilter(record string) (ahead string, err error) {
+func (h hook) attachFilter(record string) error {
 	f, _ := filterOf(record)
-	info, err := h.program.Info()
-	if err != nil {
-		return "", err
+	info, infoErr := h.program.Info()
+	own, overtaken, err := f.find()
+	if err = errors.Join(err, infoErr); err != nil {
+		return err
 	}
-	own, ahead, err := f.find()
-	if id, _ := info.ID(); err != nil || own != nil && ebpf.ProgramID(own.Id) == id {
-		return ahead, err
+	if id, _ := info.ID(); own != nil && !overtaken && ebpf.ProgramID(own.Id) == id {
+		return nil
 	}
 	if err := errors.Join(pinRecord(h.program, record), f.ensureQdisc()); err != nil {
-		return "", err
+		return err
 	}
 
 	put := netlink.FilterAdd // which displaces nothing
-	if own != nil {
+	if overtaken {
+		if err := f.remove(); err != nil {
+			return err
+		}
+	} else if own != nil {
 		put = netlink.FilterReplace
 	}
 	err = put(&netlink.BpfFilter{FilterAttrs: f.attrs, Fd: h.program.FD(), Name: f.name, DirectAction: true})
 	if errors.Is(err, unix.EINVAL) {
-		return "", fmt.Errorf("priority %d is taken by filters of another kind: %w", filterPriority, err)
+		return fmt.Errorf("priority %d is taken by filters of another kind: %w", filterPriority, err)
 	}
-	return ahead, err
+	return err
 }
 
 func pinRecord(program *ebpf.Program, record string) error {

@@ -81,7 +81,6 @@ func (p *Packets) wire(index int, role Role, dir string) error {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return err
 	}
-	var overtaken error
 	for _, w := range wires {
 		if role&w.role == 0 {
 			continue
@@ -90,32 +89,32 @@ func (p *Packets) wire(index int, role Role, dir string) error {
 		if err != nil {
 			return err
 		}
-		ahead, err := hook{w.name, w.point, program}.attachToInterface(index, filepath.Join(dir, w.name))
-		if err != nil {
+		if err := (hook{w.name, w.point, program}).attachToInterface(index, filepath.Join(dir, w.name)); err != nil {
 			return fmt.Errorf("attach %s: %w", w.name, err)
 		}
-		if ahead != "" {
-			overtaken = fmt.Errorf("%s has been put ahead of %s, and may keep packets from it", ahead, w.name)
-		}
 	}
-	return overtaken
+	return nil
 }
 
-// attachToInterface also names another's program that runs before this one.
-func (h hook) attachToInterface(index int, pin string) (ahead string, err error) {
+// attachToInterface puts the program first, and does so anew if another has been put
+// ahead of it since. A CNI's program has the last word on a packet, and ours has not.
+func (h hook) attachToInterface(index int, pin string) error {
 	if _, err := os.Stat(pin + filterSuffix); err == nil {
 		return h.attachFilter(pin + filterSuffix)
 	}
-	err = h.update(pin)
-	if errors.Is(err, unix.ENOLINK) { // someone detached it, or the index has been used again
-		if err := os.Remove(pin); err != nil {
-			return "", err
+	switch err := h.update(pin); {
+	case errors.Is(err, unix.ENOLINK), err == nil && h.overtaken(index): // the first: detached, or its index used again
+		if err := removePin(pin); err != nil {
+			return err
 		}
-	} else if !errors.Is(err, os.ErrNotExist) {
-		return h.firstOnTCX(index), err
+	case !errors.Is(err, os.ErrNotExist):
+		return err
 	}
 
-	var fresh link.Link
+	var (
+		fresh link.Link
+		err   error
+	)
 	if h.point == ebpf.AttachXDP {
 		fresh, err = h.attachXDP(index)
 	} else if fresh, err = link.AttachTCX(link.TCXOptions{
@@ -124,10 +123,10 @@ func (h hook) attachToInterface(index int, pin string) (ahead string, err error)
 		return h.attachFilter(pin + filterSuffix)
 	}
 	if err != nil {
-		return "", err
+		return err
 	}
 	defer fresh.Close()
-	return "", fresh.Pin(pin)
+	return fresh.Pin(pin)
 }
 
 // attachXDP uses a link, which never displaces another program.
@@ -147,13 +146,15 @@ func (h hook) attachXDP(index int) (link.Link, error) {
 	return link.AttachXDP(options)
 }
 
-func (h hook) firstOnTCX(index int) string {
+func (h hook) overtaken(index int) bool {
 	result, err := link.QueryPrograms(link.QueryOptions{Target: index, Attach: h.point})
-	if err != nil || len(result.Programs) == 0 {
-		return "" // XDP has no order
+	if err != nil {
+		return false // XDP has no order
 	}
-	if name := programName(result.Programs[0].ID); !strings.HasPrefix(name, prefix) {
-		return fmt.Sprintf("program %q", name)
+	for _, attached := range result.Programs {
+		if name := programName(attached.ID); name == h.name || !strings.HasPrefix(name, prefix) {
+			return name != h.name
+		}
 	}
-	return ""
+	return false
 }

@@ -54,10 +54,10 @@ func matches(patterns []string, name string) bool {
 	})
 }
 
-// WatchLinks calls changed once it listens, and then whenever an interface or an
-// IP address comes, goes or changes, until ctx ends.
+// WatchLinks calls changed once it listens, and then whenever an interface, a TC
+// filter or an IP address comes, goes or changes, until ctx ends.
 func WatchLinks(ctx context.Context, changed func()) error {
-	socket, err := nl.Subscribe(unix.NETLINK_ROUTE, unix.RTNLGRP_LINK, unix.RTNLGRP_IPV4_IFADDR, unix.RTNLGRP_IPV6_IFADDR)
+	socket, err := nl.Subscribe(unix.NETLINK_ROUTE, unix.RTNLGRP_LINK, unix.RTNLGRP_TC, unix.RTNLGRP_IPV4_IFADDR, unix.RTNLGRP_IPV6_IFADDR)
 	if err != nil {
 		return fmt.Errorf("follow the interfaces: %w", err)
 	}

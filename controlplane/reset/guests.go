@@ -122,10 +122,14 @@ func (n Node) paceGuests(ctx context.Context, target Target, spread time.Duratio
 			if !sleep(ctx, rand.N(spread+1)) {
 				return
 			}
-			room <- struct{}{}
-			defer func() { <-room }()
-			if !g.awaitQuiet(ctx, flow) {
-				return
+			// In turns, as for sockets. An idle one needs none.
+			for quiet := g.follow(ctx, flow, 0); !quiet; {
+				if ctx.Err() != nil || !flow.Live() {
+					return
+				}
+				room <- struct{}{}
+				quiet = g.follow(ctx, flow, turnLasts)
+				<-room
 			}
 			if cut, _ := g.cut(flow, send); cut {
 				mu.Lock()
@@ -138,14 +142,15 @@ func (n Node) paceGuests(ctx context.Context, target Target, spread time.Duratio
 	return cuts
 }
 
-func (g guests) awaitQuiet(ctx context.Context, flow *maps.Flow) bool {
+// follow reports whether a quiet moment has come within the time, and returns at it.
+func (g guests) follow(ctx context.Context, flow *maps.Flow, within time.Duration) bool {
 	var beat rhythm
-	for ; ctx.Err() == nil; sleep(ctx, glanceEvery) {
-		if there, _ := g.table.Refresh(flow); !there || !flow.Live() {
-			return false
+	for end := time.Now().Add(within); ctx.Err() == nil && flow.Live(); sleep(ctx, glanceEvery) {
+		if there, _ := g.table.Refresh(flow); !there {
+			flow.Phase = maps.Closed
 		}
-		if flow.Phase == maps.Open && beat.quiet(time.Now(), infoOf(flow)) {
-			return true
+		if quiet := flow.Phase == maps.Open && beat.quiet(time.Now(), infoOf(flow)); quiet || time.Now().After(end) {
+			return quiet
 		}
 	}
 	return false

@@ -310,6 +310,10 @@ func TestACNIKeepsItsProgramsOnAGuestsLink(t *testing.T) {
 	guest := w.node.NewGuest("guest", lab.OnVeth)
 	onXDP, seenByXDP := w.newCounter(ebpf.XDP, xdpPass)
 	onTC, seenByTC := w.newCounter(ebpf.SchedCLS, int32(netlink.TC_ACT_OK))
+	cniFilter := func(index int, parent, handle uint32) netlink.Filter { // at the priority that Cilium takes
+		attrs := netlink.FilterAttrs{LinkIndex: index, Parent: parent, Handle: handle, Priority: 1, Protocol: unix.ETH_P_ALL}
+		return &netlink.BpfFilter{FilterAttrs: attrs, Fd: onTC.FD(), Name: "cni", DirectAction: true}
+	}
 	w.node.Do(func() {
 		device, err := netlink.LinkByName(guest.Link)
 		w.must(err)
@@ -317,10 +321,7 @@ func TestACNIKeepsItsProgramsOnAGuestsLink(t *testing.T) {
 		w.must(netlink.LinkSetXdpFdWithFlags(device, onXDP.FD(), unix.XDP_FLAGS_SKB_MODE))
 		w.must(netlink.QdiscAdd(&netlink.Clsact{QdiscAttrs: netlink.QdiscAttrs{LinkIndex: index, Parent: netlink.HANDLE_CLSACT}}))
 		for _, parent := range []uint32{netlink.HANDLE_MIN_INGRESS, netlink.HANDLE_MIN_EGRESS} {
-			w.must(netlink.FilterAdd(&netlink.BpfFilter{ // in the place that Cilium takes
-				FilterAttrs: netlink.FilterAttrs{LinkIndex: index, Parent: parent, Handle: 1, Priority: 1, Protocol: unix.ETH_P_ALL},
-				Fd:          onTC.FD(), Name: "cni", DirectAction: true,
-			}))
+			w.must(netlink.FilterAdd(cniFilter(index, parent, 1)))
 		}
 	})
 	wantSeen := func(to netip.AddrPort) {
@@ -336,10 +337,26 @@ func TestACNIKeepsItsProgramsOnAGuestsLink(t *testing.T) {
 	wantSeen(service4)
 	wantSeen(w.v4[0])
 
+	t.Log("the CNI puts a program ahead of ours")
+	w.node.Do(func() {
+		device, err := netlink.LinkByName(guest.Link)
+		w.must(err)
+		first, err := link.AttachTCX(link.TCXOptions{Interface: device.Attrs().Index, Program: onTC, Attach: ebpf.AttachTCXIngress, Anchor: link.Head()})
+		if errors.Is(err, ebpf.ErrNotSupported) {
+			err = netlink.FilterAdd(cniFilter(device.Attrs().Index, netlink.HANDLE_MIN_INGRESS, 2))
+		} else if err == nil {
+			t.Cleanup(func() { first.Close() })
+		}
+		w.must(err)
+	})
+	w.wantOutcome(guest.Dial(service4, 1), lab.Unreachable)
+	w.apply(forGuests)
+	wantSeen(service4)
+
 	w.must(w.packets.Close())
 	w.close()
 	w.node.Do(func() { w.must(loader.Uninstall(w.node.BPFFS)) })
-	w.must(equal("programs on the link", fmt.Sprint(w.programsOn(guest.Link)), "[cni cni]"))
+	w.must(equal("programs on the link, which are the CNI's", len(w.programsOn(guest.Link)), 3))
 	wantSeen(w.v4[0])
 	if _, err := os.Stat(w.node.BPFFS); !errors.Is(err, os.ErrNotExist) {
 		t.Fatalf("pins are left: %v", err)

@@ -60,6 +60,7 @@ func (w *wired) wantRescue(from *lab.Host, vip, bad, good netip.AddrPort) {
 	w.wantOpen(good, 0)
 }
 
+// The pod goes first, as a refusal on the node steers everyone for a second.
 func TestRescue(t *testing.T) {
 	w := newWired(t)
 	other, pod := w.NewMachine("other"), w.node.NewPod("pod")
@@ -75,7 +76,7 @@ func TestRescue(t *testing.T) {
 		for name, port := range map[string]uint16{"refuses": refuses, "is silent": silent, "sends an ICMP error": rejects} {
 			bad := other.AddrPort(family, port)
 			w.serve(bad, good)
-			for _, from := range []*lab.Host{&w.node.Host, &pod.Host} {
+			for _, from := range []*lab.Host{&pod.Host, &w.node.Host} {
 				w.step(fmt.Sprintf("%s from a backend that %s, for the %s", family, name, from), func() {
 					hidden := w.tallies().RefusalsHidden
 					w.wantRescue(from, vip, bad, good)
@@ -85,7 +86,7 @@ func TestRescue(t *testing.T) {
 		}
 		w.step(fmt.Sprintf("%s ends in a refusal when all refuse", family), func() {
 			w.serve(other.AddrPort(family, refuses), other.AddrPort(family, rejects), w.server.AddrPort(family, refuses))
-			for _, from := range []*lab.Host{&w.node.Host, &pod.Host} {
+			for _, from := range []*lab.Host{&pod.Host, &w.node.Host} {
 				w.wantOutcome(from.StartDialer().DialWith(lab.DialOptions{To: vip, Count: 3, Concurrent: true, Timeout: 1900 * time.Millisecond}), lab.Refused)
 			}
 		})
@@ -169,7 +170,7 @@ func TestRescueOnANodeThatIsABackend(t *testing.T) {
 			"to its own":   {w.server.AddrPort(family, 7001), here},
 		} {
 			w.serve(pair[0], pair[1])
-			for _, from := range []*lab.Host{&w.node.Host, &pod.Host} {
+			for _, from := range []*lab.Host{&pod.Host, &w.node.Host} {
 				w.step(fmt.Sprintf("%s %s, for the %s", family, name, from), func() { w.wantRescue(from, vip, pair[0], pair[1]) })
 			}
 		}
