@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/cilium/ebpf"
 
@@ -33,6 +34,9 @@ func otherLayouts(dir string) []string {
 func shareMaps(dir string, spec *ebpf.CollectionSpec) error {
 	for _, other := range otherLayouts(dir) {
 		for name, wanted := range spec.Maps {
+			if !strings.HasPrefix(name, prefix) {
+				continue // a program's constants
+			}
 			if err := shareMap(filepath.Join(other, "maps", name), filepath.Join(mapsDir(dir), name), wanted); err != nil {
 				return fmt.Errorf("take over %s from %s: %w", name, other, err)
 			}

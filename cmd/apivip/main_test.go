@@ -65,7 +65,7 @@ func TestOutput(t *testing.T) {
 		{[]string{"config", "check", configFile(t, "")}, `valid.*mode: +evict.*scope all.*127.0.0.1:7445`},
 		{
 			[]string{"config", "check", configFile(t, "mode: steer\nseeds: [cp:6443]\nservice: {enabled: false}\nrescue: {enabled: true}")},
-			`mode: +steer.*\[cp:6443\].*Service VIP: +off.*ignores rescue`,
+			`mode: +steer.*\[cp:6443\].*Service VIP: +off.*rescue: +true`,
 		},
 		{[]string{"status", "--listen", agent}, `^apivip v1 on worker-1, mode evict, ready\n.*192.0.2.11:6443 +- +active +- +7`},
 		{[]string{"status", "--listen", agent, "-o", "json"}, `^\{\n  "version": "v1".*"state": "active".*\}\n$`},

@@ -199,5 +199,10 @@ func (s *socket) resetClient(w wire) {
 		w.send(segment{from: s.remote, to: s.local, seq: 0, ack: s.tag.SendBase + 1, flags: flagSYN | flagACK})
 		seq = 1
 	}
-	w.send(segment{from: s.remote, to: s.local, seq: seq, flags: flagRST})
+	from := s.remote
+	if s.tag.Backend.Addr() == s.local.Addr() {
+		// If it was rescued to this very node, conntrack has seen its replies under this name.
+		from = s.tag.Backend
+	}
+	w.send(segment{from: from, to: s.local, seq: seq, flags: flagRST})
 }
