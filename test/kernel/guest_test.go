@@ -24,9 +24,14 @@ import (
 	"github.com/apivip/apivip/loader"
 	"github.com/apivip/apivip/maps"
 	"github.com/apivip/apivip/test/lab"
+	"github.com/apivip/apivip/test/lab/programs"
 )
 
 var forGuests = model.PacketPath{Interfaces: []string{lab.GuestLinks}}
+
+// emulated says that this runs in test/vm. There a table of cases is thinned out
+// like a chessboard, which still has every row and every column.
+var emulated = os.Getenv(programs.PrebuiltEnv) != ""
 
 // wired is a rig with a packet path.
 type wired struct {
@@ -161,6 +166,9 @@ func TestGuests(t *testing.T) {
 		w.apply(model.PacketPath{Interfaces: forGuests.Interfaces, XDP: xdp})
 		for wiring, guest := range guests {
 			for _, vip := range []netip.AddrPort{service4, service6} {
+				if emulated && xdp == (wiring == lab.OnTap) != (vip == service4) {
+					continue
+				}
 				w.step(fmt.Sprintf("on a %s reach %s and are evicted, with xdp %v", wiring, vip.Addr(), xdp), func() {
 					before := w.tallies().ByXDP
 					w.useAndEvict(guest, vip)

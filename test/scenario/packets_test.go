@@ -50,9 +50,10 @@ func TestGuests(t *testing.T) {
 
 	t.Log("a member is removed")
 	victim, drained := c.Followers()[0], c.Followers()[1]
+	stuck := clients.On(victim)
 	victim.RemoveMember()
 	c.waitMoved(clients, victim)
-	c.must(equal("redials", c.wantUnharmed(clients).Dials, 1))
+	c.must(equal("redials, which are those of its client", c.wantUnharmed(clients).Dials, stuck.Stats().Dials))
 	c.must(equal("on record", fmt.Sprint(c.waitEviction(c.agent, victim).Processes), fmt.Sprintf("[guest %s]", guest.Addr(lab.IPv4))))
 
 	t.Log("another is drained")
