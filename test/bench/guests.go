@@ -19,17 +19,18 @@ import (
 func guestsFlags(flags *flag.FlagSet) func(lab.T) {
 	rounds := 31
 	boundedVar(flags, &rounds, "rounds", 1, 300, strconv.Atoi, "how often to measure each contender")
+	offloads := flags.Bool("offloads", true, "let the guests leave checksums and segmentation to their link")
 	return func(t lab.T) {
 		if err := pinToOneCPU(); err != nil {
 			t.Fatalf("keep to one CPU: %v", err)
 		}
 		for _, wiring := range []lab.Wiring{lab.OnVeth, lab.OnTap} {
-			compareGuests(t, wiring, rounds)
+			compareGuests(t, wiring, *offloads, rounds)
 		}
 	}
 }
 
-func compareGuests(t lab.T, wiring lab.Wiring, rounds int) {
+func compareGuests(t lab.T, wiring lab.Wiring, offloads bool, rounds int) {
 	self, err := os.Executable()
 	if err != nil {
 		t.Fatalf("find this program: %v", err)
@@ -47,6 +48,9 @@ func compareGuests(t lab.T, wiring lab.Wiring, rounds int) {
 		node := l.NewMachine(fmt.Sprint("node", len(paths)))
 		guest := node.NewGuest("guest", wiring)
 		guest.Run("sh", "-c", "echo 0 >/proc/sys/net/ipv4/tcp_max_tw_buckets")
+		if !offloads {
+			guest.StopOffloading()
+		}
 		if wanted.Used() {
 			backends := []netip.AddrPort{backend}
 			steer(t, node, model.Route{VIP: vip, Kind: model.ServiceVIP, Node: backends, Pods: backends})
@@ -74,8 +78,8 @@ func compareGuests(t lab.T, wiring lab.Wiring, rounds int) {
 			paths[i].readings = append(paths[i].readings, result)
 		}
 	}
-	t.Logf("\nPlain TCP from a namespace on a %s, through a node that masquerades, all on one CPU, on Linux %s.",
-		wiring, strings.TrimSpace(server.Run("uname", "-r")))
+	t.Logf("\nPlain TCP from a namespace on a %s (offloads: %v), through a node that masquerades, all on one CPU, on Linux %s.",
+		wiring, offloads, strings.TrimSpace(server.Run("uname", "-r")))
 	t.Logf("Medians of %d interleaved rounds, ± half the interquartile range, and × direct.\n", rounds)
 	t.Logf("%s", datapathTable(paths))
 }

@@ -2,7 +2,7 @@
 //
 //	go run ./test/bench datapath [-rounds N]
 //	go run ./test/bench failover [-runs N] [-faults NAME,...] [-window DURATION] ...
-//	go run ./test/bench guests [-rounds N]
+//	go run ./test/bench guests [-rounds N] [-offloads=false]
 //	go run ./test/bench rescue [-connects N]
 package main
 

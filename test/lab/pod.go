@@ -19,15 +19,8 @@ type Pod struct {
 func (m *Machine) NewPod(name string) *Pod {
 	l := m.lab
 	l.t.Helper()
-	if len(m.pods) == 0 {
-		m.startPodNetwork()
-	}
-	p := &Pod{Host: Host{Name: name, lab: l, dir: l.unique(name), subnet: podNet, number: firstNumber + len(m.pods)}}
-	if p.number > lastNumber {
-		l.t.Fatalf("%s has no address left for pod %s", m, p)
-	}
+	p := m.reservePod(name)
 	p.ProcessCgroup = filepath.Join(m.Cgroup, p.dir)
-	m.pods = append(m.pods, p)
 	p.boot(m.ns)
 	l.check(p.ns.run(func() error { return routeVia(podNet, machineNet) }), "route %s through %s", p, m)
 	if m.routesServices {
