@@ -90,6 +90,14 @@ static __always_inline bool forward(struct frame f, struct packet *p, struct flo
 	return translate(f, p, DESTINATION, &flow->backend);
 }
 
+/* Whichever end of an evicted flow speaks is told that the other has gone. */
+static __always_inline int rebuff(struct frame f, struct packet *p, __u32 link, __u64 way_back)
+{
+	if ((p->flags & (ACK | RST)) != ACK || !turn_into_reset(f, p))
+		return TC_ACT_SHOT;
+	return bpf_redirect(link, way_back);
+}
+
 SEC("tc")
 int apivip_guest_rx(struct __sk_buff *skb)
 {
@@ -120,8 +128,7 @@ int apivip_guest_rx(struct __sk_buff *skb)
 		return NEXT;
 
 	if (flow->evicted && !(p.flags & RST))
-		return p.flags & ACK && turn_into_reset(f, &p) ? bpf_redirect(key.link, 0) :
-								 TC_ACT_SHOT;
+		return rebuff(f, &p, key.link, 0);
 	return forward(f, &p, flow) ? NEXT : TC_ACT_SHOT;
 }
 
@@ -187,6 +194,6 @@ int apivip_guest_tx(struct __sk_buff *skb)
 	}
 	follow(flow, &flow->server, &flow->client, &p);
 	if (flow->evicted)
-		return TC_ACT_SHOT;
+		return rebuff(f, &p, key.link, BPF_F_INGRESS);
 	return translate(f, &p, SOURCE, &key.server) ? NEXT : TC_ACT_SHOT;
 }

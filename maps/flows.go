@@ -30,7 +30,7 @@ const (
 	Open    Phase = "open"
 	Closing Phase = "closing" // both ends have sent a FIN
 	Closed  Phase = "closed"  // and have had it acknowledged, or one has sent a RST
-	Evicted Phase = "evicted" // the kernel answers the guest with a RST
+	Evicted Phase = "evicted" // the kernel answers both ends with a RST
 )
 
 // Side is what one end of a flow has sent.
@@ -149,8 +149,8 @@ func (f *Flows) Refresh(flow *Flow) (bool, error) {
 	return true, nil
 }
 
-// Evict stops a guest's flow: nothing more reaches either end, and whatever the
-// guest sends is answered with a RST. In all else it is Refresh.
+// Evict stops a guest's flow: nothing more reaches either end, and whatever
+// either sends is answered with a RST. In all else it is Refresh.
 func (f *Flows) Evict(flow *Flow) (bool, error) {
 	now, clockErr := kernelTime()
 	value, err := f.current(flow)

@@ -21,7 +21,7 @@ import (
 // A guest's socket is out of reach, but its flow has the numbers. The flow is
 // stopped first, so they stay true. Then each end gets a RST: the server by way of
 // the node's own stack, as the guest's would have come, and the guest straight on
-// its link. If a guest misses that, the kernel answers its next packet with another.
+// its link. If either misses that, the kernel answers its next packet with another.
 //
 // All of it happens in the calling thread's network namespace.
 

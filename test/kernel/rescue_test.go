@@ -6,6 +6,7 @@ import (
 	"net"
 	"net/netip"
 	"slices"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -209,10 +210,18 @@ func TestRescueOnASlowLink(t *testing.T) {
 	for name, late := range map[string]netip.AddrPort{"SYN-ACK": far[0], "refusal": slow.AddrPort(lab.IPv4, 7001)} {
 		w.step("a late "+name+" does not disturb the winner", func() {
 			w.serve(late, w.v4[0])
+			w.node.Run("nft", "add table ip heard; delete table ip heard; add table ip heard; "+
+				"add set ip heard answers { type inet_service; flags dynamic; }; "+
+				"add chain ip heard in { type filter hook prerouting priority raw; }; "+
+				"add rule ip heard in iifname eth0 tcp flags & (syn | rst) != 0 update @answers { tcp dport counter }")
 			dialer := w.dialRescued(&pod.Host, service4, late)
 			defer dialer.Close()
 			w.Consistently(500*time.Millisecond, func() error { return equal("its end", dialer.Dials()[0].End, lab.Pending) })
 			w.wantFlowing(dialer, 1)
+			heard, once := w.node.Run("nft", "list set ip heard answers"), fmt.Sprint(dialer.Dials()[0].Local.Port(), " counter packets 1 ")
+			if !strings.Contains(heard, once) {
+				w.t.Fatalf("the node should have heard the winner alone, as %q:\n%s", once, heard)
+			}
 		})
 	}
 }

@@ -249,13 +249,13 @@ func (b *bench) evicted(vip netip.AddrPort) {
 
 	data.payload, data.tcpOptions = []byte("anyone there?"), 3
 	b.want(b.xdp, data.frame(), data.frame())
-	reset := data.answer(rst)
-	reset.ack = 0
-	if verdict, got := b.run(b.rx, data.frame()); verdict != tcRedirect || !bytes.Equal(got, reset.frame()) {
-		b.t.Fatalf("returned %d\n got %x\nwant %x", verdict, got, reset.frame())
+	for program, s := range map[*ebpf.Program]segment{b.rx: data, b.tx: data.answer(ack).at(flow.Backend)} {
+		reset := s.answer(rst)
+		reset.ack = 0
+		if verdict, got := b.run(program, s.frame()); verdict != tcRedirect || !bytes.Equal(got, reset.frame()) {
+			b.t.Fatalf("%s returned %d\n got %x\nwant %x", program, verdict, got, reset.frame())
+		}
 	}
-	verdict, _ := b.run(b.tx, data.answer(ack).at(flow.Backend).frame())
-	b.must(equal("the verdict on the backend's data", verdict, tcDrop))
 
 	first.seq += 1000
 	b.shakeHands(first)
