@@ -33,6 +33,11 @@
 #define USUAL_SYN_RETRIES 6
 #define EXTRA_SYN_RETRIES 3
 
+/* Left in skb->cb[4] of a packet that is redirected, and so comes by again. Its new
+ * endpoints may be those that another flow began with.
+ */
+#define REDIRECTED 0xa91f1b5c
+
 #define LOOPBACK 1 /* its index in every namespace */
 #define ON_THE_WAY_OUT 0
 
@@ -120,6 +125,12 @@ static __always_inline void begin(struct bpf_sock_ops *ops, struct tcp_sock *tcp
 		.from_node = tag->from_node,
 	};
 
+	/* The kernel asks again at each timeout, to know when to give up. */
+	if (opening != tag->send_base) {
+		if (bpf_map_lookup_elem(&apivip_attempts, &tag->send_base))
+			ops->reply = first_timeout;
+		return;
+	}
 	if (!exit_to(&tag->backend) || !has_untried(&a) ||
 	    bpf_map_update_elem(&apivip_attempts, &opening, &a, BPF_ANY))
 		return;
@@ -165,7 +176,7 @@ int apivip_rescue(struct bpf_sock_ops *ops)
 }
 
 /* Adds a backend to the race, if one is left that this link can reach. */
-static __always_inline bool widen(struct attempt *a)
+static __always_inline bool widen(struct attempt *a, __u32 opening)
 {
 	struct vip *vip = bpf_map_lookup_elem(&apivip_vips, &a->vip);
 	struct rotor at_random = { .last_slot = NO_SLOT };
@@ -186,7 +197,7 @@ static __always_inline bool widen(struct attempt *a)
 		return false;
 	same_port.server = try.backend;
 	flow = bpf_map_lookup_elem(&apivip_flows, &same_port);
-	if (flow && is_live(flow))
+	if ((flow && is_live(flow)) || !vacate(same_port, opening))
 		return false;
 	*try_at(a, a->count) = try;
 	a->turn = a->count++;
@@ -208,7 +219,7 @@ static __always_inline struct endpoint *on_syn(struct packet *p, __u32 link)
 	a->last_syn = now;
 	a->link = link;
 	a->client = p->from;
-	if (!first && !widen(a))
+	if (!first && !widen(a, p->seq))
 		a->turn = (a->turn + 1) % a->count;
 	return a->turn ? &try_at(a, a->turn)->backend : NULL;
 }
@@ -221,6 +232,10 @@ static __always_inline int to_backend(struct __sk_buff *skb, __u32 link)
 	struct packet p = {};
 	struct flow *flow;
 
+	if (link == ON_THE_WAY_OUT && skb->cb[4] == REDIRECTED) {
+		skb->cb[4] = 0;
+		return NEXT;
+	}
 	if (!parse(f, &p))
 		return NEXT;
 	key.client = p.from;
@@ -246,6 +261,7 @@ static __always_inline int to_backend(struct __sk_buff *skb, __u32 link)
 	if (link != ON_THE_WAY_OUT)
 		return NEXT;
 	/* It was routed and framed for the first backend. */
+	skb->cb[4] = REDIRECTED;
 	return bpf_redirect_neigh(exit_to(backend) ?: skb->ifindex, NULL, 0, 0);
 }
 

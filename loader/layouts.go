@@ -92,6 +92,7 @@ func Inspect(dir string) (*maps.Maps, error) {
 		bpf.ApivipMapApivipVips:   &raw.ApivipVips,
 		bpf.ApivipMapApivipTags:   &raw.ApivipTags,
 		bpf.ApivipMapApivipCounts: &raw.ApivipCounts,
+		bpf.ApivipMapApivipNode:   &raw.ApivipNode,
 	} {
 		var err error
 		if *target, err = ebpf.LoadPinnedMap(filepath.Join(mapsDir(dir), name), nil); err != nil {

@@ -129,6 +129,13 @@ func (h hook) attachToInterface(index int, pin string) error {
 	return fresh.Pin(pin)
 }
 
+// HasTCX reports whether programs go on an interface without a qdisc.
+func HasTCX() bool {
+	const loopback = 1
+	_, err := link.QueryPrograms(link.QueryOptions{Target: loopback, Attach: ebpf.AttachTCXIngress})
+	return err == nil
+}
+
 // attachXDP uses a link, which never displaces another program.
 func (h hook) attachXDP(index int) (link.Link, error) {
 	device, err := netlink.LinkByIndex(index)
@@ -152,7 +159,7 @@ func (h hook) overtaken(index int) bool {
 		return false // XDP has no order
 	}
 	for _, attached := range result.Programs {
-		if name := programName(attached.ID); name == h.name || !strings.HasPrefix(name, prefix) {
+		if name := programName(attached.ID); name == h.name || name != "" && !strings.HasPrefix(name, prefix) {
 			return name != h.name
 		}
 	}

@@ -26,7 +26,7 @@ type Phase string
 
 // The phases.
 const (
-	Opening Phase = "opening" // its SYN has had no answer
+	Opening Phase = "opening" // its handshake is not over
 	Open    Phase = "open"
 	Closing Phase = "closing" // both ends have sent a FIN
 	Closed  Phase = "closed"  // and have had it acknowledged, or one has sent a RST
@@ -122,7 +122,7 @@ func phaseOf(flow *bpf.PacketFlow) Phase {
 		return Closed
 	case finished:
 		return Closing
-	case flow.Answered:
+	case flow.Answered && (flow.Client.Next != flow.Opening+1 || flow.Client.Acked != flow.Server.Next-1):
 		return Open
 	}
 	return Opening

@@ -43,6 +43,16 @@ func (m *Maps) SetNode(own Namespace, steerPodsFor time.Duration) error {
 	return nil
 }
 
+// LeavePods lets the dials of pods and guests pass through from now on.
+func (m *Maps) LeavePods() error {
+	var node bpf.ApivipNode
+	err := m.raw.ApivipNode.Lookup(only, &node)
+	if node.PodsUntil = 0; err == nil {
+		err = m.raw.ApivipNode.Put(only, node)
+	}
+	return err
+}
+
 // kernelTime reads the clock that the programs go by.
 func kernelTime() (time.Duration, error) {
 	var now unix.Timespec

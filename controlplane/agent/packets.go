@@ -59,7 +59,7 @@ func (p *packets) collect() {
 	if p.agent.config.Load().Settings.Mode != model.Observe {
 		p.agent.warnings.Warn("flows-uncollected", p.path.Collect(0), "it is tried again by itself; restart the agent if this lasts")
 	}
-	if p.failed {
+	if p.failed || p.path.Waiting() {
 		p.recheck()
 	}
 }

@@ -23,28 +23,36 @@ var lingers = map[maps.Phase]time.Duration{
 //
 // It also cuts those that have been stranded. The node routes a rescued flow's
 // packets to the first backend before we turn them round, and so holds them back
-// once that one no longer answers ARP.
+// once that one no longer answers ARP. It must be so at two calls in a row.
 func (p *Path) Collect(ahead time.Duration) error {
 	if err := p.open(false); p.packets == nil {
 		return err
 	}
 	flows, err := p.packets.Flows().All()
 	var (
-		stranded   []maps.Flow
-		unresolved = map[netip.Addr]bool{}
+		stranded []maps.Flow
+		before   = p.unresolved
 	)
+	p.unresolved = map[netip.Addr]bool{}
+	unresolved := func(addr netip.Addr) bool {
+		if _, known := p.unresolved[addr]; !known {
+			p.unresolved[addr] = isUnresolved(addr)
+		}
+		return p.unresolved[addr]
+	}
 	for i := range flows {
 		flow := &flows[i]
 		if linger, ends := lingers[flow.Phase]; ends && flow.Idle+ahead > linger {
 			err = errors.Join(err, p.packets.Flows().Remove(flow))
-		} else if first := flow.Dialled.Addr(); flow.Link == 0 && flow.Live() {
-			if _, known := unresolved[first]; !known {
-				unresolved[first] = isUnresolved(first)
-			}
-			if unresolved[first] {
-				stranded = append(stranded, *flow)
-			}
+		} else if first := flow.Dialled.Addr(); flow.Link == 0 && flow.Live() && unresolved(first) && before[first] && answers(flow) {
+			stranded = append(stranded, *flow)
 		}
 	}
-	return errors.Join(err, p.drop(stranded))
+	if len(stranded) > 0 {
+		err = errors.Join(err, p.Cut(stranded)) // which closes them, if it works
+	}
+	return err
 }
+
+// answers is the witness: were this node cut off, no backend would answer ARP.
+func answers(flow *maps.Flow) bool { return !isUnresolved(flow.Backend.Addr()) }

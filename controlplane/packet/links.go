@@ -7,6 +7,7 @@ import (
 	"net"
 	"path"
 	"slices"
+	"time"
 
 	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netlink/nl"
@@ -46,6 +47,31 @@ func assignRoles(wanted model.PacketPath, links []netlink.Link, exits maps.Exits
 	}
 	return roles, errors.Join(errs...)
 }
+
+// podSetUp is how long a CNI may be at work on a new link.
+const podSetUp = 5 * time.Second
+
+// spareNewPods keeps our qdisc off their links for a while, where there is no TCX.
+// The bandwidth plugin would fail to add its own, and the pod with it.
+func (p *Path) spareNewPods(links []netlink.Link, roles map[int]loader.Role) {
+	before := p.appeared
+	p.appeared, p.waiting = map[int]time.Time{}, false
+	for _, link := range links {
+		index := link.Attrs().Index
+		appeared, known := before[index]
+		if !known && before != nil {
+			appeared = time.Now()
+		}
+		p.appeared[index] = appeared
+		if roles[index]&loader.FacesPod != 0 && time.Since(appeared) < podSetUp && !loader.HasTCX() {
+			roles[index] &^= loader.FacesPod
+			p.waiting = true
+		}
+	}
+}
+
+// Waiting reports whether the last Apply left something for later.
+func (p *Path) Waiting() bool { return p.waiting }
 
 func matches(patterns []string, name string) bool {
 	return slices.ContainsFunc(patterns, func(pattern string) bool {

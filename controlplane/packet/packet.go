@@ -5,7 +5,9 @@ package packet
 import (
 	"errors"
 	"fmt"
+	"net/netip"
 	"slices"
+	"time"
 
 	"github.com/vishvananda/netlink"
 
@@ -21,7 +23,10 @@ type Path struct {
 	// Cut resets flows that can no longer be translated. Else they would hang.
 	Cut func([]maps.Flow) error
 
-	packets *loader.Packets // nil while nothing is pinned
+	packets    *loader.Packets     // nil while nothing is pinned
+	appeared   map[int]time.Time   // each link; nil before the first look
+	waiting    bool                // for a link to be old enough
+	unresolved map[netip.Addr]bool // at the last Collect
 }
 
 // Apply makes the kernel do as wanted, on the interfaces that are there now and
@@ -38,10 +43,6 @@ func (p *Path) Apply(wanted model.PacketPath, cgroups []string) error {
 	if err != nil { // and half a list would take roles away
 		return fmt.Errorf("list the interfaces: %w", err)
 	}
-	flows, err := p.packets.Flows().All()
-	if err != nil {
-		return err
-	}
 
 	var exits maps.Exits
 	if wanted.Rescue {
@@ -52,17 +53,19 @@ func (p *Path) Apply(wanted model.PacketPath, cgroups []string) error {
 		cgroups = nil
 	}
 	roles, rolesErr := assignRoles(wanted, links, exits)
+	p.spareNewPods(links, roles)
 	errs := []error{err, rolesErr}
 
 	// A rescue starts only where there is an exit, so those go first and come last.
 	if !wanted.Rescue {
 		errs = append(errs, p.packets.Flows().SetExits(nil), p.packets.Rescue())
 	}
-	errs = append(errs, p.drop(slices.DeleteFunc(flows, func(f maps.Flow) bool { return served(&f, roles, wanted.Rescue) })))
+	// Twice, as a client that is cut dials again at once, while the programs are still there.
+	errs = append(errs, p.dropUnserved(roles, wanted.Rescue), p.packets.Wire(roles), p.dropUnserved(roles, wanted.Rescue))
 	if !wanted.Used() {
 		return errors.Join(append(errs, p.packets.Remove(), p.Close())...)
 	}
-	errs = append(errs, p.packets.Wire(roles), p.packets.Flows().SetExits(exits))
+	errs = append(errs, p.packets.Flows().SetExits(exits))
 	if len(cgroups) > 0 {
 		errs = append(errs, p.packets.Rescue(cgroups...))
 	}
@@ -88,9 +91,10 @@ func served(flow *maps.Flow, roles map[int]loader.Role, rescue bool) bool {
 	return rescue
 }
 
-func (p *Path) drop(flows []maps.Flow) error {
-	if len(flows) == 0 {
-		return nil
+func (p *Path) dropUnserved(roles map[int]loader.Role, rescue bool) error {
+	flows, err := p.packets.Flows().All()
+	if flows = slices.DeleteFunc(flows, func(f maps.Flow) bool { return served(&f, roles, rescue) }); len(flows) == 0 {
+		return err
 	}
 	errs := []error{p.Cut(flows)}
 	for i := range flows {

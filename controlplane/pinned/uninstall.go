@@ -48,7 +48,7 @@ func (n Node) release(bpffs string) {
 	if n.Cgroup == "" {
 		n.Cgroup, _ = loader.LookForCgroup()
 	}
-	_ = table.SetExits(nil) // so that no new rescue begins
+	_, _ = table.SetExits(nil), m.LeavePods() // so that a client that dials again gets no new flow
 	flows, _ := table.All()
 	_ = reset.Node{Maps: m, Cgroup: n.Cgroup, Pins: bpffs}.Release(flows)
 }

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
 
 	"github.com/apivip/apivip/controlplane/model"
 	"github.com/apivip/apivip/test/lab"
@@ -119,10 +120,40 @@ func TestRescue(t *testing.T) {
 			w.t.Fatalf("the agent's dial ended in %v", err)
 		}
 	})
+	w.step("waits no longer than usual when all are silent", func() {
+		w.node.PartitionPort(silent+100, other)
+		w.serve(other.AddrPort(lab.IPv4, silent), other.AddrPort(lab.IPv4, silent+100))
+		fd := w.socketOf(0)
+		w.must(syscall.SetNonblock(fd, true))
+		w.must(equal("the connect", connect(fd, service4), error(syscall.EINPROGRESS)))
+		w.Eventually(soon, func() error {
+			info, err := unix.GetsockoptTCPInfo(fd, syscall.IPPROTO_TCP, syscall.TCP_INFO)
+			w.must(err)
+			return equal("several SYNs were sent again", info.Retransmits >= 3, true)
+		})
+		retries, err := syscall.GetsockoptInt(fd, syscall.IPPROTO_TCP, syscall.TCP_SYNCNT)
+		w.must(errors.Join(err, equal("SYN retries", retries, 6+3)))
+		w.serve(bad, good)
+	})
 	w.step("ends in a refusal when the table is full", func() {
 		defer w.fillTable()()
 		w.wantOutcome(pod.StartDialer().DialWith(lab.DialOptions{To: service4, Count: 2, Timeout: soon}).Failed(), lab.Refused)
 		w.must(equal("counted as lost", w.tallies().RescuesLost > 0, true))
+	})
+	w.step("keeps apart two flows from one port", func() {
+		first := w.dialRescued(&w.node.Host, service4, bad)
+		defer first.Close()
+		const sysctls = "cd /proc/sys/net/ipv4; echo %d >tcp_max_tw_buckets; echo %d %d >ip_local_port_range"
+		port := first.Dials()[0].Local.Port()
+		w.node.Run("sh", "-ec", fmt.Sprintf(sysctls, 0, port, port))
+		defer w.node.Run("sh", "-ec", fmt.Sprintf(sysctls, 1024, 32768, 60999))
+
+		w.serve(good, w.v4[1])
+		second := w.dialRescued(&w.node.Host, service4, good) // where the first already is
+		defer second.Close()
+		w.wantFlowing(first, 1)
+		w.wantFlowing(second, 1)
+		w.serve(bad, good)
 	})
 	w.step("cuts a flow whose first backend no longer answers ARP", func() {
 		dialer := w.dialRescued(&w.node.Host, service4, bad)
