@@ -132,7 +132,7 @@ func TestRescue(t *testing.T) {
 			return equal("several SYNs were sent again", info.Retransmits >= 3, true)
 		})
 		retries, err := syscall.GetsockoptInt(fd, syscall.IPPROTO_TCP, syscall.TCP_SYNCNT)
-		w.must(errors.Join(err, equal("SYN retries", retries, 6+3)))
+		w.must(errors.Join(err, equal("SYN retries", retries, 6+3), syscall.Shutdown(fd, syscall.SHUT_RDWR)))
 		w.serve(bad, good)
 	})
 	w.step("ends in a refusal when the table is full", func() {
