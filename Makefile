@@ -30,11 +30,12 @@ test-unit: ## the tests that need no root; they take seconds
 
 # The core has no goroutine, and its simulation would take minutes.
 test-race: ## the same, with the race detector
-	go test -race $$(go list $(UNIT) | grep -v /decide)
+	go test -race -trimpath $$(go list $(UNIT) | grep -v /decide)
 
 # One package at a time, and a few labs, or they would starve each other. -v shows progress.
+# The race detector is in the agents.
 test-lab: root ## the tests on the real kernel, etcd and kube-apiserver; RUN=regexp picks some
-	go test -race -count=1 -p 1 -parallel 3 -v -timeout 40m -run '$(RUN)' $(LAB)
+	APIVIP_LAB_RACE=1 $(STATIC) go test -count=1 -p 1 -parallel 3 -v -timeout 40m -run '$(RUN)' $(LAB)
 
 bench: root ## the data path, beside a direct connection, nginx and HAProxy; then guests, and rescue
 	$(STATIC) go run ./test/bench datapath

@@ -62,7 +62,7 @@ func Serve(ctx context.Context, stateDir string, forget Forgetter) error {
 	for {
 		conn, err := listener.Accept()
 		if ctx.Err() != nil {
-			return nil //nolint:nilerr // that closed the listener
+			return nil // that closed the listener
 		}
 		if err != nil {
 			return err

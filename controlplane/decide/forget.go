@@ -59,11 +59,9 @@ func (c *Core) objection(order model.Forget) string {
 	for _, p := range c.all() {
 		for _, b := range p.where(meant(order)) {
 			found = true
-			naming := slices.DeleteFunc(slices.Clone(b.sources), func(s model.Source) bool {
-				return withAPIServer && p.pool.Extra() && p.pool.Service == "" // it goes with the apiserver
-			})
-			if len(naming) > 0 {
-				return fmt.Sprintf("%s would come straight back, as these sources name it: %v; take it out of those first", b.address, naming)
+			goesWithAPIServer := withAPIServer && p.pool.Extra() && p.pool.Service == ""
+			if len(b.sources) > 0 && !goesWithAPIServer {
+				return fmt.Sprintf("%s would come straight back, as these sources name it: %v; take it out of those first", b.address, b.sources)
 			}
 			asGood := func(o *backend) bool {
 				return !meant(order)(o) && o.ipv4() == b.ipv4() && o.tier() <= max(b.tier(), tierSpare)

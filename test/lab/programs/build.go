@@ -8,7 +8,6 @@ import (
 	"os/exec"
 	"path"
 	"path/filepath"
-	"runtime/debug"
 	"slices"
 	"strconv"
 	"strings"
@@ -28,10 +27,9 @@ var Checkout = sync.OnceValues(func() (string, error) {
 	return strings.TrimSpace(string(output)), nil
 })
 
-// Apivip builds the product, with the race detector if this process has it.
+// Apivip builds the product, with the race detector if $APIVIP_LAB_RACE is set.
 func Apivip() (string, error) {
-	info, ok := debug.ReadBuildInfo()
-	if ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+	if os.Getenv("APIVIP_LAB_RACE") != "" {
 		return Build("cmd/apivip", "-race")
 	}
 	return Build("cmd/apivip")
@@ -58,14 +56,13 @@ func Build(pkg string, flags ...string) (string, error) {
 	})
 }
 
-// Go prepares a go command that builds in a directory. Unless it is for the race
-// detector, it builds as the Makefile does, and so finds the dependencies compiled.
+// Go prepares a go command that builds in a directory. It builds as the Makefile
+// does, and so finds the dependencies compiled.
 func Go(verb, dir string, args ...string) *exec.Cmd {
-	if slices.Contains(args, "-race") {
-		return exec.Command("go", append([]string{verb, "-C", dir}, args...)...)
-	}
 	cmd := exec.Command("go", append([]string{verb, "-C", dir, "-trimpath"}, args...)...)
-	cmd.Env = append(os.Environ(), "CGO_ENABLED=0")
+	if cmd.Env = append(os.Environ(), "CGO_ENABLED=0"); slices.Contains(args, "-race") {
+		cmd.Env = append(cmd.Env, "CGO_ENABLED=1")
+	}
 	return cmd
 }
 
