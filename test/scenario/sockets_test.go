@@ -166,6 +166,7 @@ func TestNeighbour(t *testing.T) {
 	agent := other.StartAgent(c.agent.Options)
 	c.waitUnready(agent, `held exclusively by program "neighbour"`)
 	c.must(equal("programs on the hook", other.ProgramsOnConnect(), 1))
+	other.Dial(c.Backends()[0], 1)
 	c.must(equal("it still runs", holder.Seen() > 0, true))
 
 	holder.Detach()
