@@ -53,6 +53,19 @@ func meant(order model.Forget) func(*backend) bool {
 	}
 }
 
+// obey also takes the backends out of the identity Leases' last word. Those outlive
+// their servers by an hour, and the operator knows better.
+func (c *poolCore) obey(order model.Forget) {
+	const identity = model.SourceIdentity
+	for _, b := range c.where(meant(order)) {
+		c.voices.addresses[identity] = slices.DeleteFunc(slices.Clone(c.voices.addresses[identity]), func(a netip.AddrPort) bool { return a == b.address })
+		c.voices.machines[identity] = slices.DeleteFunc(slices.Clone(c.voices.machines[identity]), func(m model.Machine) bool {
+			return slices.Contains(m.Addresses, b.address.Addr())
+		})
+	}
+	c.drop(meant(order), "the operator asked for it")
+}
+
 // objection says why an order to forget should not be obeyed, or nothing.
 func (c *Core) objection(order model.Forget) string {
 	withAPIServer, found := c.apiservers.some(meant(order)), false
@@ -60,8 +73,9 @@ func (c *Core) objection(order model.Forget) string {
 		for _, b := range p.where(meant(order)) {
 			found = true
 			goesWithAPIServer := withAPIServer && p.pool.Extra() && p.pool.Service == ""
-			if len(b.sources) > 0 && !goesWithAPIServer {
-				return fmt.Sprintf("%s would come straight back, as these sources name it: %v; take it out of those first", b.address, b.sources)
+			naming := slices.DeleteFunc(slices.Clone(b.sources), func(s model.Source) bool { return s == model.SourceIdentity })
+			if len(naming) > 0 && !goesWithAPIServer {
+				return fmt.Sprintf("%s would come straight back, as these sources name it: %v; take it out of those first", b.address, naming)
 			}
 			asGood := func(o *backend) bool {
 				return !meant(order)(o) && o.ipv4() == b.ipv4() && o.tier() <= max(b.tier(), tierSpare)

@@ -138,7 +138,7 @@ func (c *poolCore) take(event model.Event) {
 	case model.Counted:
 		c.budget.nodes = e.Nodes
 	case model.Forget:
-		c.drop(meant(e), "the operator asked for it")
+		c.obey(e)
 	case model.Hinted:
 		c.hinted(e)
 	case model.Probed:

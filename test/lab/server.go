@@ -67,7 +67,7 @@ func (s *Server) startAPIServer() *Process {
 	}
 	etcdClient := s.writeFile("etcd-client.pem", cp.etcdCA.Issue(pki.Subject{Name: "kube-apiserver-etcd-client"}).PEM())
 
-	return s.Start(s.lab.program(programs.Kubernetes("kube-apiserver")), slices.Concat([]string{
+	cmd := s.Command(s.lab.program(programs.Kubernetes("kube-apiserver")), slices.Concat([]string{
 		"--advertise-address=" + s.Backend().Addr().String(),
 		fmt.Sprint("--secure-port=", APIServerPort),
 		"--service-cluster-ip-range=" + strings.Join(services, ","),
@@ -85,6 +85,8 @@ func (s *Server) startAPIServer() *Process {
 		"--etcd-certfile=" + etcdClient,
 		"--etcd-keyfile=" + etcdClient,
 	}, cp.options.APIServerFlags)...)
+	cmd.Env = append(cmd.Env, "GOGC=400") // which takes a third off its boot
+	return s.StartCommand(cmd)
 }
 
 func (s *Server) register() {

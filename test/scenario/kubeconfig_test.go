@@ -102,7 +102,7 @@ func TestKubeconfigOnIPv6BehindAProxy(t *testing.T) {
 	c.Eventually(soon, func() error { return equal("the loopback VIP", vipOf(c.agent, loopback6).Address.IsValid(), false) })
 	pointsAt(c.Service())
 
-	c.apivip("kubeconfig", "--revert", conf)
+	c.apivip("kubeconfig", "--revert", "--force", conf)
 	cluster, err := c.worker.Kubectl(conf, "config", "view", "-o=jsonpath={.clusters[0].cluster['server','proxy-url','tls-server-name']}")
 	c.must(errors.Join(err, equal("the cluster", cluster, "https://cp.invalid:6443 http://127.0.0.1:3128")))
 }

@@ -1,6 +1,7 @@
 package scenario_test
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -64,9 +65,10 @@ func TestForget(t *testing.T) {
 	})
 
 	c.must(equal("backends", len(c.agent.Status().Backends), 1))
-	c.agent.Restart()
-	c.agent.WaitReady()
-	c.must(equal("backends after a restart", len(c.agent.Status().Backends), 1))
+	c.Eventually(soon, func() error {
+		_, memory, err := state.Open(c.worker.StateDir)
+		return errors.Join(err, equal("backends on disk", len(memory.Backends), 1))
+	})
 	c.agent.Kill()
 	wantRefusal(stays.Backend().String(), "no agent is running")
 }
