@@ -193,7 +193,7 @@ int apivip_guest_tx(struct __sk_buff *skb)
 		}
 	}
 	follow(flow, &flow->server, &flow->client, &p);
-	if (flow->evicted)
+	if (flow->evicted && !(p.flags & RST))
 		return rebuff(f, &p, key.link, BPF_F_INGRESS);
 	return translate(f, &p, SOURCE, &key.server) ? NEXT : TC_ACT_SHOT;
 }

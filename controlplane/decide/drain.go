@@ -84,6 +84,7 @@ func (c *poolCore) refugesFrom(from *backend) []*backend {
 // The deadline is short of the end, and differs from node to node.
 func (c *poolCore) pacedEviction(b *backend, refuges []*backend) model.Eviction {
 	if !c.calm() {
+		b.refugeSought = 0 // a read from before may have been discarded
 		return model.Eviction{}
 	}
 	b.refugeSought = cmp.Or(b.refugeSought, c.now)

@@ -102,7 +102,7 @@ func (c *poolCore) lessStrays(ch choice) choice {
 // with the cable pulled too. An apiserver elsewhere shows that the cable is in.
 func (c *poolCore) borrowWitness(event model.Event) {
 	e, ok := event.(model.Probed)
-	if !ok || !c.pool.TCP || e.Probe.Pool.Extra() || e.Result != model.Passed {
+	if !ok || !c.pool.TCP || e.Probe.Pool.Extra() || e.Probe.Check == model.Loss || e.Result != model.Passed {
 		return
 	}
 	elsewhere := slices.ContainsFunc(c.machines, func(m *backend) bool {

@@ -73,7 +73,7 @@ func (c *Core) objection(order model.Forget) string {
 		for _, b := range p.where(meant(order)) {
 			found = true
 			goesWithAPIServer := withAPIServer && p.pool.Extra() && p.pool.Service == ""
-			naming := slices.DeleteFunc(slices.Clone(b.sources), func(s model.Source) bool { return s == model.SourceIdentity })
+			naming := slices.DeleteFunc(slices.Clone(b.sources), func(s model.Source) bool { return s == model.SourceIdentity && !b.passing() })
 			if len(naming) > 0 && !goesWithAPIServer {
 				return fmt.Sprintf("%s would come straight back, as these sources name it: %v; take it out of those first", b.address, naming)
 			}

@@ -65,7 +65,9 @@ func (f *file) owner() owner {
 	return anyone
 }
 
-func (f *file) bootstraps() bool { return strings.HasPrefix(filepath.Base(f.Path), "bootstrap-kube") }
+func (f *file) bootstraps() bool {
+	return strings.HasPrefix(filepath.Base(f.Path), "bootstrap-kube") || strings.HasPrefix(filepath.Base(f.target), "bootstrap-kube")
+}
 
 // subject is empty without a certificate. One that cannot be read fails the check of the VIP.
 func (f *file) subject() pkix.Name {

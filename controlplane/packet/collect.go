@@ -48,10 +48,13 @@ func (p *Path) Collect(ahead time.Duration) error {
 			stranded = append(stranded, *flow)
 		}
 	}
-	if len(stranded) > 0 {
-		err = errors.Join(err, p.Cut(stranded)) // which closes them, if it works
+	if len(stranded) == 0 {
+		return err
 	}
-	return err
+	if cutErr := p.Cut(stranded); cutErr != nil { // they stay, for another try
+		return errors.Join(err, cutErr)
+	}
+	return errors.Join(err, p.remove(stranded))
 }
 
 // answers is the witness: were this node cut off, no backend would answer ARP.

@@ -96,7 +96,11 @@ func (p *Path) dropUnserved(roles map[int]loader.Role, rescue bool) error {
 	if flows = slices.DeleteFunc(flows, func(f maps.Flow) bool { return served(&f, roles, rescue) }); len(flows) == 0 {
 		return err
 	}
-	errs := []error{p.Cut(flows)}
+	return errors.Join(p.Cut(flows), p.remove(flows))
+}
+
+func (p *Path) remove(flows []maps.Flow) error {
+	var errs []error
 	for i := range flows {
 		errs = append(errs, p.packets.Flows().Remove(&flows[i]))
 	}

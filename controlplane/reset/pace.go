@@ -1,6 +1,7 @@
 package reset
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"math/rand/v2"
@@ -19,9 +20,12 @@ const (
 	// and so only that many at one time.
 	maxFollowed = 32
 	turnLasts   = 3 * followFor
+	maxShots    = 10
 	// For a connect that has yet to finish.
 	lookAgainAfter = 100 * time.Millisecond
 )
+
+var errUnheard = errors.New("the socket ignores resets")
 
 // Pace is Reset for a backend that still works. It comes to each socket at a random
 // moment within spread, and cuts it when it next seems to have no request
@@ -109,6 +113,9 @@ func (p *pacer) cutWhenQuiet(ctx context.Context, post *post, s socket) bool {
 			return false
 		}
 	}
+	if errors.Is(err, errUnheard) {
+		<-ctx.Done() // the deadline has other means
+	}
 	return cut
 }
 
@@ -134,21 +141,23 @@ func openPost(to netip.Addr) (*post, error) {
 // follow cuts a socket if it is quiet within that time.
 func (p *post) follow(ctx context.Context, s *socket, turn time.Duration) (cut bool, err error) {
 	var beat rhythm
-	for began, shot := time.Now(), false; ; {
-		if err = p.refresh(s); shot && errors.Is(err, errGone) {
+	for began, shots := time.Now(), 0; ; time.Sleep(glanceEvery) {
+		if err = p.refresh(s); shots > 0 && errors.Is(err, errGone) {
 			s.resetServer(p.wire)
 			return true, nil
 		}
-		if err != nil || !shot && time.Since(began) > turn+glanceEvery {
-			return false, err
-		}
-		// The client first: every moment is one in which it could begin a request.
-		// If data has come meanwhile this misses, and no harm is done.
-		if shot = beat.quiet(time.Now(), &s.info) && ctx.Err() == nil; shot {
+		switch {
+		case err != nil || ctx.Err() != nil:
+			return false, cmp.Or(err, ctx.Err())
+		case shots == maxShots:
+			return false, errUnheard
+		case beat.quiet(time.Now(), &s.info):
+			// The client first: every moment is one in which it could begin a request.
+			// If data has come meanwhile this misses, and no harm is done.
 			s.resetClient(p.wire)
-		}
-		if time.Sleep(glanceEvery); !shot && ctx.Err() != nil {
-			return false, ctx.Err()
+			shots++
+		case time.Since(began) >= turn:
+			return false, nil
 		}
 	}
 }

@@ -59,6 +59,11 @@ func (w *wired) wantRescue(from *lab.Host, vip, bad, good netip.AddrPort) {
 	w.wantFlowing(dialer, 1)
 	w.evict(good, 1)
 	w.wantReset(dialer, 1)
+	if bad.Addr() == w.node.Addr(lab.IPv4) && from == &w.node.Host {
+		// If a stream outruns the RST for its server, this kernel sends no other.
+		w.echoes[good].Close()
+		w.listen(good)
+	}
 	w.wantOpen(good, 0)
 }
 

@@ -256,6 +256,7 @@ func (b *bench) evicted(vip netip.AddrPort) {
 			b.t.Fatalf("%s returned %d\n got %x\nwant %x", program, verdict, got, reset.frame())
 		}
 	}
+	b.pass(data.answer(rst)) // as ours must, where the VIP is the backend's own address
 
 	first.seq += 1000
 	b.shakeHands(first)
