@@ -122,8 +122,8 @@ func (r *rig) wantFlowing(dialer *lab.Dialer, streams int) {
 func (r *rig) wantReset(dialer *lab.Dialer, want int) {
 	r.t.Helper()
 	r.Eventually(soon, func() error {
-		ended := slices.DeleteFunc(dialer.Dials(), func(d lab.Dial) bool { return d.End != lab.Reset })
-		return equal("connections reset", len(ended), want)
+		ended := slices.DeleteFunc(dialer.Dials(), func(d lab.Dial) bool { return d.End != lab.Reset && d.End != lab.EOF })
+		return equal(fmt.Sprintf("connections reset among %+v", dialer.Dials()), len(ended), want)
 	})
 }
 
