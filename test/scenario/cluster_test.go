@@ -73,6 +73,14 @@ func (c *cluster) waitInUse(agent *lab.Agent, backends ...netip.AddrPort) {
 	c.Eventually(soon, func() error { return sameSet(vipOf(agent, c.Service()).Backends, backends) })
 }
 
+// waitInUseByPods waits until they get every server. They follow the EndpointSlice,
+// which may lack some for the first 10 s.
+func (c *cluster) waitInUseByPods() {
+	c.t.Helper()
+	c.WaitListed(c.Servers...)
+	c.Eventually(soon, func() error { return sameSet(vipOf(c.agent, c.Service()).PodBackends, c.Backends()) })
+}
+
 func vipOf(agent *lab.Agent, address netip.AddrPort) status.VIP {
 	for _, vip := range agent.Status().VIPs {
 		if vip.Address == address {

@@ -14,7 +14,9 @@ import (
 // startLoad puts a client on each server, and one more on the victim from a pod.
 func (c *cluster) startLoad(victim *lab.Server) lab.Clients {
 	c.t.Helper()
-	clients := append(c.startClients(c.worker), c.StartClients(c.worker.NewPod("pod"), c.load(), 1, victim)...)
+	clients := c.startClients(c.worker)
+	c.waitInUseByPods()
+	clients = append(clients, c.StartClients(c.worker.NewPod("pod"), c.load(), 1, victim)...)
 	c.ageWatches(clients)
 	return clients
 }
@@ -169,8 +171,7 @@ func TestBusy(t *testing.T) {
 	echo := victim.StartEcho(victim.AddrPort(lab.IPv4, 7))
 	busy.Run("nft", fmt.Sprintf("add table ip own; add chain ip own out { type nat hook output priority -100; }; "+
 		"add rule ip own out ip daddr %s tcp dport %d dnat to %s", victim.Backend().Addr(), victim.Backend().Port(), echo.Address))
-	c.WaitListed(c.Servers...)
-	c.Eventually(soon, func() error { return sameSet(vipOf(c.agent, c.Service()).PodBackends, c.Backends()) })
+	c.waitInUseByPods()
 	clients := c.startLoad(victim)
 	dialer := busy.StartDialer()
 	dialer.DialWith(lab.DialOptions{To: c.Service(), Count: 3, Stream: true})

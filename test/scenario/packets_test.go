@@ -29,7 +29,7 @@ func TestGuests(t *testing.T) {
 	c.startHeartbeats()
 	guest := c.worker.NewGuest("guest", lab.OnVeth)
 	c.waitPinned("v*/interfaces/*/apivip_xdp", 1)
-	c.Eventually(soon, func() error { return sameSet(vipOf(c.agent, c.Service()).PodBackends, c.Backends()) })
+	c.waitInUseByPods()
 	clients := c.startClients(guest)
 	for _, backend := range c.Backends() {
 		c.Eventually(soon, func() error { return equal("connections", c.agent.Backend(backend).Connections, 1) })
@@ -83,7 +83,7 @@ func TestRescue(t *testing.T) {
 	c.waitPinned("v*/maps/apivip_flows", 0)
 	c.agent.SetConfig(configOf("rescue: {enabled: true}"))
 	c.waitPinned("v*/links/*/apivip_rescue", 1)
-	c.Eventually(soon, func() error { return sameSet(vipOf(c.agent, c.Service()).PodBackends, c.Backends()) })
+	c.waitInUseByPods()
 	c.waitSaved(c.Backends()...)
 	dead, live := c.Servers[0], c.Servers[1]
 
