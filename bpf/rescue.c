@@ -27,6 +27,8 @@
 #define MAX_TRIES 4
 /* From then on a refusal is passed on, though other backends are still silent. */
 #define HOPE_LASTS (2 * SECOND)
+/* When a VIP's only backend refuses, the agent may have others to fall back on. */
+#define AGENT_ANSWERS_WITHIN (250 * MILLISECOND)
 /* A SYN that is seen again sooner is the same one, on another link. */
 #define SYN_SPACING (50 * MILLISECOND)
 /* A tenth of the usual timeout needs three more doublings to last as long. */
@@ -131,7 +133,7 @@ static __always_inline void begin(struct bpf_sock_ops *ops, struct tcp_sock *tcp
 			ops->reply = first_timeout;
 		return;
 	}
-	if (!exit_to(&tag->backend) || !has_untried(&a) ||
+	if (!exit_to(&tag->backend) ||
 	    bpf_map_update_elem(&apivip_attempts, &opening, &a, BPF_ANY))
 		return;
 	retries += EXTRA_SYN_RETRIES;
@@ -292,12 +294,13 @@ static __always_inline enum verdict on_accepted(struct attempt *a, __u32 index, 
 
 static __always_inline enum verdict on_refused(struct attempt *a, __u32 index, struct packet *p)
 {
-	bool hope = has_untried(a);
+	__u64 age = bpf_ktime_get_ns() - a->began;
+	bool hope = has_untried(a) || (a->count == 1 && age < AGENT_ANSWERS_WITHIN);
 
 	try_at(a, index)->failed = true;
 	for (__u32 i = 0; i < MAX_TRIES; i++)
 		hope |= i < a->count && !a->tries[i].failed;
-	if (!hope || bpf_ktime_get_ns() - a->began > HOPE_LASTS) {
+	if (!hope || age > HOPE_LASTS) {
 		a->over = true;
 		return index ? TRANSLATE : LEAVE;
 	}

@@ -160,6 +160,13 @@ func TestRescue(t *testing.T) {
 		w.wantFlowing(second, 1)
 		w.serve(bad, good)
 	})
+	w.step("gives the agent a moment when the only backend refuses", func() {
+		w.serve(bad)
+		hidden := w.tallies().RefusalsHidden
+		w.wantOutcome(pod.Dial(service4, 1), lab.Refused)
+		w.must(equal("it was hidden at first", w.tallies().RefusalsHidden > hidden, true))
+		w.serve(bad, good)
+	})
 	w.step("cuts a flow whose first backend no longer answers ARP", func() {
 		dialer := w.dialRescued(&w.node.Host, service4, bad)
 		defer dialer.Close()
