@@ -152,7 +152,8 @@ func TestSilent(t *testing.T) {
 	idleAgent.Thaw()
 	c.Eventually(soon, func() error {
 		for _, dial := range dialer.Dials() {
-			if dial.Outcome == lab.Reset || dial.End == lab.Reset && dial.Peer == victim.Backend() {
+			// The reset may come before the dialer has looked at its peer.
+			if dial.Outcome == lab.Reset || dial.End == lab.Reset && (dial.Peer == victim.Backend() || !dial.Peer.IsValid()) {
 				return nil
 			}
 		}
