@@ -21,7 +21,7 @@ const (
 // does not end the agent: it stays up to say why it is not ready.
 type hooks struct {
 	agent    *agent
-	again    chan struct{}
+	again    bell
 	watching sync.Once   // for new cgroups
 	filled   atomic.Bool // the maps can carry the traffic alone
 
@@ -31,16 +31,10 @@ type hooks struct {
 }
 
 func newHooks(a *agent) *hooks {
-	return &hooks{agent: a, again: make(chan struct{}, 1), problem: errors.New("starting")}
+	return &hooks{agent: a, again: newBell(), problem: errors.New("starting")}
 }
 
-// recheck never blocks.
-func (h *hooks) recheck() {
-	select {
-	case h.again <- struct{}{}:
-	default:
-	}
-}
+func (h *hooks) recheck() { h.again.ring() }
 
 func (h *hooks) state() (cgroup string, problem error) {
 	h.mu.Lock()

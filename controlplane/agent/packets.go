@@ -14,7 +14,7 @@ import (
 // without it, so its faults are warnings, and leave the agent ready.
 type packets struct {
 	agent    *agent
-	again    mailbox[struct{}]
+	again    bell
 	watching sync.Once // the interfaces
 
 	mu      sync.Mutex // guards what follows
@@ -24,19 +24,13 @@ type packets struct {
 }
 
 func newPackets(a *agent) *packets {
-	return &packets{agent: a, again: newMailbox[struct{}](), path: packet.Path{
+	return &packets{agent: a, again: newBell(), path: packet.Path{
 		Pins: a.pins,
 		Cut:  func(flows []maps.Flow) error { return a.sockets().Release(flows) },
 	}}
 }
 
-// recheck never blocks.
-func (p *packets) recheck() {
-	select {
-	case p.again <- struct{}{}:
-	default:
-	}
-}
+func (p *packets) recheck() { p.again.ring() }
 
 func (p *packets) keep(ctx context.Context) {
 	ticker := time.NewTicker(packet.CollectEvery)

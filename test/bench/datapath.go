@@ -19,7 +19,7 @@ import (
 // path is one way to the server.
 type path struct {
 	name     string
-	from     *lab.Machine
+	from     *lab.Host
 	address  netip.AddrPort
 	readings []reading
 }
@@ -31,10 +31,6 @@ func datapathFlags(flags *flag.FlagSet) func(lab.T) {
 }
 
 func compareDatapaths(t lab.T, rounds int) {
-	self, err := os.Executable()
-	if err != nil {
-		t.Fatalf("find this program: %v", err)
-	}
 	// Waking another CPU takes longer than a whole round trip, and varies more.
 	// On one CPU the figures show the work that each path takes.
 	if err := pinToOneCPU(); err != nil {
@@ -54,13 +50,27 @@ func compareDatapaths(t lab.T, rounds int) {
 	viaNginx := plain.StartNginx(netip.MustParseAddrPort("127.0.0.1:8001"), backends)
 	viaHAProxy := plain.StartHAProxy(netip.MustParseAddrPort("127.0.0.1:8002"), backends, lab.HAProxyUnchecked)
 	paths := []*path{
-		{name: "direct", from: plain, address: backends[0]},
-		{name: "direct, past the hooks", from: hooked, address: backends[0]},
-		{name: "apivip", from: hooked, address: lab.Loopback4},
-		{name: "nginx", from: plain, address: viaNginx.Address},
-		{name: "HAProxy", from: plain, address: viaHAProxy.Address},
+		{name: "direct", from: &plain.Host, address: backends[0]},
+		{name: "direct, past the hooks", from: &hooked.Host, address: backends[0]},
+		{name: "apivip", from: &hooked.Host, address: lab.Loopback4},
+		{name: "nginx", from: &plain.Host, address: viaNginx.Address},
+		{name: "HAProxy", from: &plain.Host, address: viaHAProxy.Address},
 	}
 
+	takeTurns(t, paths, rounds)
+
+	t.Logf("\nPlain TCP to one echo server across veth, all on one CPU, on Linux %s.",
+		strings.TrimSpace(plain.Run("uname", "-r")))
+	t.Logf("Medians of %d interleaved rounds, ± half the interquartile range, and × direct.\n", rounds)
+	t.Logf("%s", datapathTable(paths))
+}
+
+// takeTurns takes a reading of each path in each round.
+func takeTurns(t lab.T, paths []*path, rounds int) {
+	self, err := os.Executable()
+	if err != nil {
+		t.Fatalf("find this program: %v", err)
+	}
 	for round := range rounds {
 		fmt.Fprintf(os.Stderr, "round %d of %d\n", round+1, rounds)
 		for turn := range paths {
@@ -73,11 +83,6 @@ func compareDatapaths(t lab.T, rounds int) {
 			p.readings = append(p.readings, result)
 		}
 	}
-
-	t.Logf("\nPlain TCP to one echo server across veth, all on one CPU, on Linux %s.",
-		strings.TrimSpace(plain.Run("uname", "-r")))
-	t.Logf("Medians of %d interleaved rounds, ± half the interquartile range, and × direct.\n", rounds)
-	t.Logf("%s", datapathTable(paths))
 }
 
 // steer attaches apivip's programs to a machine and gives them a route, as the

@@ -1,12 +1,10 @@
 package main
 
 import (
-	"encoding/json"
 	"errors"
 	"flag"
 	"fmt"
 	"net/netip"
-	"os"
 	"strconv"
 	"strings"
 
@@ -31,18 +29,11 @@ func guestsFlags(flags *flag.FlagSet) func(lab.T) {
 }
 
 func compareGuests(t lab.T, wiring lab.Wiring, offloads bool, rounds int) {
-	self, err := os.Executable()
-	if err != nil {
-		t.Fatalf("find this program: %v", err)
-	}
 	l := lab.New(t)
 	server := l.NewMachine("server")
 	backend, vip := server.StartEcho(server.AddrPort(lab.IPv4, 7)).Address, lab.ServiceAddress(lab.IPv4)
 
-	var (
-		paths  []*path
-		guests []*lab.Guest
-	)
+	var paths []*path
 	add := func(name string, wanted model.PacketPath, to netip.AddrPort) {
 		// A node to each, so that none has a fuller conntrack table than another.
 		node := l.NewMachine(fmt.Sprint("node", len(paths)))
@@ -56,7 +47,7 @@ func compareGuests(t lab.T, wiring lab.Wiring, offloads bool, rounds int) {
 			steer(t, node, model.Route{VIP: vip, Kind: model.ServiceVIP, Node: backends, Pods: backends})
 			wire(t, node, wanted)
 		}
-		paths, guests = append(paths, &path{name: name, address: to}), append(guests, guest)
+		paths = append(paths, &path{name: name, from: &guest.Host, address: to})
 	}
 	links := []string{lab.GuestLinks}
 	add("direct", model.PacketPath{}, backend)
@@ -67,17 +58,7 @@ func compareGuests(t lab.T, wiring lab.Wiring, offloads bool, rounds int) {
 	add("not for a VIP, past XDP", model.PacketPath{Interfaces: links, XDP: true}, backend)
 	add("not for a VIP, past rescue", model.PacketPath{Rescue: true}, backend)
 
-	for round := range rounds {
-		fmt.Fprintf(os.Stderr, "%s: round %d of %d\n", wiring, round+1, rounds)
-		for turn := range paths {
-			i := (round + turn) % len(paths) // none is always first
-			var result reading
-			if err := json.Unmarshal([]byte(guests[i].Run(self, meterCommand, paths[i].address.String())), &result); err != nil {
-				t.Fatalf("read the result for %s: %v", paths[i].name, err)
-			}
-			paths[i].readings = append(paths[i].readings, result)
-		}
-	}
+	takeTurns(t, paths, rounds)
 	t.Logf("\nPlain TCP from a namespace on a %s (offloads: %v), through a node that masquerades, all on one CPU, on Linux %s.",
 		wiring, offloads, strings.TrimSpace(server.Run("uname", "-r")))
 	t.Logf("Medians of %d interleaved rounds, ± half the interquartile range, and × direct.\n", rounds)
