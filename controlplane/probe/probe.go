@@ -3,6 +3,7 @@
 package probe
 
 import (
+	"cmp"
 	"context"
 	"io"
 	"net/http"
@@ -86,7 +87,8 @@ func (p *Prober) get(ctx context.Context, probe model.Probe) (model.Result, stri
 	}
 	defer response.Body.Close()
 	body, err := io.ReadAll(io.LimitReader(response.Body, maxBody))
-	if err != nil {
+	// Giving up on HTTP/1.1 closes the connection, and a server that hung may then still end its answer.
+	if err = cmp.Or(err, ctx.Err()); err != nil {
 		return classifyError(err, probe)
 	}
 	return classifyResponse(response.StatusCode, string(body), probe.Check)
