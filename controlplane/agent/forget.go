@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/apivip/apivip/controlplane/control"
-	"github.com/apivip/apivip/controlplane/kube"
 	"github.com/apivip/apivip/controlplane/model"
+	"github.com/apivip/apivip/controlplane/pause"
 )
 
 const listenRetry = 5 * time.Second
@@ -24,7 +24,7 @@ func (a *agent) takeOrders(ctx context.Context) {
 	for ctx.Err() == nil {
 		if err := control.Serve(ctx, a.StateDir, a.forget); err != nil {
 			a.Log.Debug("cannot take orders", "error", err)
-			kube.Sleep(ctx, listenRetry)
+			pause.For(ctx, listenRetry)
 		}
 	}
 }

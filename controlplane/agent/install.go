@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/apivip/apivip/controlplane/boot"
-	"github.com/apivip/apivip/controlplane/kube"
 	"github.com/apivip/apivip/controlplane/model"
+	"github.com/apivip/apivip/controlplane/pause"
 )
 
 const (
@@ -39,13 +39,13 @@ func (a *agent) installRestore(ctx context.Context) {
 			a.Log.Info("the VIPs will be restored at boot", "binary", boot.Binary, "unit", boot.Unit)
 			return
 		}
-		kube.Sleep(ctx, installRetry)
+		pause.For(ctx, installRetry)
 	}
 }
 
 // waitProven waits until working has held for this long without a break.
 func waitProven(ctx context.Context, working func() bool, proof time.Duration) {
-	for lastUnwell := time.Now(); ctx.Err() == nil; kube.Sleep(ctx, time.Second/4) {
+	for lastUnwell := time.Now(); ctx.Err() == nil; pause.For(ctx, time.Second/4) {
 		if !working() {
 			lastUnwell = time.Now()
 		} else if time.Since(lastUnwell) >= proof {

@@ -23,6 +23,7 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/apivip/apivip/controlplane/kube"
+	"github.com/apivip/apivip/controlplane/pause"
 )
 
 const (
@@ -62,14 +63,14 @@ func Run(ctx context.Context, api *kube.API, timing Timing, log *slog.Logger) {
 		if m, s := h.mostUrgent(); s != nil {
 			h.take(ctx, m, s)
 		} else {
-			kube.Sleep(ctx, lookEvery)
+			pause.For(ctx, lookEvery)
 		}
 	}
 	following.Wait()
 }
 
 func (h *hook) follow(ctx context.Context) {
-	for retry := firstRetry; ctx.Err() == nil; kube.Sleep(ctx, retry) {
+	for retry := firstRetry; ctx.Err() == nil; pause.For(ctx, retry) {
 		if !h.swept.Swap(true) {
 			if _, err := release(ctx, h.api, "!"+controlPlaneLabel); err != nil {
 				h.swept.Store(false)

@@ -16,6 +16,7 @@ import (
 
 	"github.com/apivip/apivip/controlplane/kube"
 	"github.com/apivip/apivip/controlplane/model"
+	"github.com/apivip/apivip/controlplane/pause"
 )
 
 const (
@@ -86,13 +87,13 @@ func (w *Writer) keep(ctx context.Context, report model.Report) {
 		}
 		w.warn("heartbeat-unwritten", err, remedy)
 
-		pause := model.HeartbeatPeriod
+		wait := model.HeartbeatPeriod
 		if err != nil {
-			pause, retry = retry, min(2*retry, lastRetry)
+			wait, retry = retry, min(2*retry, lastRetry)
 		} else {
 			retry = firstRetry
 		}
-		kube.Sleep(ctx, pause)
+		pause.For(ctx, wait)
 	}
 }
 

@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/apivip/apivip/controlplane/pause"
 )
 
 const (
@@ -36,7 +38,7 @@ func (n Node) Pace(ctx context.Context, target Target, spread time.Duration, dea
 	p := pacer{node: n, target: target, room: make(chan struct{}, maxFollowed)}
 	var sockets sync.WaitGroup
 	sockets.Go(func() {
-		for spread := spread; p.pass(patience, spread) && sleep(patience, lookAgainAfter); {
+		for spread := spread; p.pass(patience, spread) && pause.For(patience, lookAgainAfter); {
 			spread = 0
 		}
 	})
@@ -90,7 +92,7 @@ func (p *pacer) empty(ctx context.Context, post *post, sockets []socket, spread 
 			continue
 		}
 		all.Go(func() {
-			if sleep(ctx, rand.N(spread+1)) && p.cutWhenQuiet(ctx, post, s) {
+			if pause.For(ctx, rand.N(spread+1)) && p.cutWhenQuiet(ctx, post, s) {
 				p.mu.Lock()
 				defer p.mu.Unlock()
 				p.cuts = append(p.cuts, Cut{PID: s.tag.PID, Command: s.tag.Command, Method: WhenQuiet})
@@ -165,13 +167,4 @@ func (p *post) follow(ctx context.Context, s *socket, turn time.Duration) (cut b
 func (p *post) close() {
 	p.wire.close()
 	p.inspector.close()
-}
-
-// sleep reports whether the time passed before ctx ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-	case <-time.After(d):
-	}
-	return ctx.Err() == nil
 }

@@ -6,8 +6,8 @@ import (
 	"net/netip"
 	"time"
 
-	"github.com/apivip/apivip/controlplane/kube"
 	"github.com/apivip/apivip/controlplane/model"
+	"github.com/apivip/apivip/controlplane/pause"
 )
 
 const locateEvery = 30 * time.Second
@@ -25,6 +25,6 @@ func Locate(ctx context.Context, send func(model.Event)) {
 			}
 			send(event)
 		}
-		kube.Sleep(ctx, locateEvery)
+		pause.For(ctx, locateEvery)
 	}
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/apivip/apivip/controlplane/kube"
 	"github.com/apivip/apivip/controlplane/model"
+	"github.com/apivip/apivip/controlplane/pause"
 )
 
 const (
@@ -65,22 +66,22 @@ func (c Cluster) size(ctx context.Context) {
 	report := Reporter(c.Warn, "source-size", "the number of Nodes, which sets this agent's share of requests")
 	retry := recountRetry
 	for ctx.Err() == nil {
-		pause := recountEvery/2 + rand.N(recountEvery)
+		wait := recountEvery/2 + rand.N(recountEvery)
 		c.Lane.Use(ctx, func(ctx context.Context, client *kube.Client) {
 			var page corev1.NodeList
 			err := client.Get().AbsPath(nodesPath).Param("limit", "1").Timeout(kube.RequestTimeout).MaxRetries(0).Do(ctx).Into(&page)
 			if err == nil {
 				c.Send(model.Counted{Nodes: max(1, len(page.Items)+int(ptr.Deref(page.RemainingItemCount, 0)))})
 			} else {
-				pause, retry = retry, min(2*retry, recountEvery)
+				wait, retry = retry, min(2*retry, recountEvery)
 			}
 			if ctx.Err() == nil {
 				report(err)
 			} else {
-				pause = 0 // the lane moved
+				wait = 0 // the lane moved
 			}
 		})
-		kube.Sleep(ctx, pause)
+		pause.For(ctx, wait)
 		c.Lane.Pause(ctx, 0)
 	}
 }

@@ -11,8 +11,8 @@ import (
 	"time"
 
 	"github.com/apivip/apivip/controlplane/config"
-	"github.com/apivip/apivip/controlplane/kube"
 	"github.com/apivip/apivip/controlplane/model"
+	"github.com/apivip/apivip/controlplane/pause"
 )
 
 const (
@@ -74,11 +74,11 @@ func (s Seeds) follow(ctx context.Context, seed config.Seed, handle func([]netip
 			return
 		}
 		handle(answer, err)
-		pause := resolveEvery
+		wait := resolveEvery
 		if err != nil {
-			pause, retry = retry, min(2*retry, resolveEvery)
+			wait, retry = retry, min(2*retry, resolveEvery)
 		}
-		kube.Sleep(ctx, pause)
+		pause.For(ctx, wait)
 	}
 }
 
