@@ -16,7 +16,6 @@ type budget struct {
 	shares int     // the pools that send requests
 	phase  float64 // of the turns, as a fraction of the gap
 	used   model.Instant
-	wanted model.Instant // since when a quorum read waits for a turn
 }
 
 // all returns what a time for each agent adds up to.
@@ -54,24 +53,13 @@ func (b *budget) spread() time.Duration {
 }
 
 // takeTurn reports whether a request that is due at that time may go now.
+//
+// A turn that nothing waited for is gone. News can make a probe long overdue, at
+// every agent in the same instant, and each has an unused turn behind it.
 func (c *poolCore) takeTurn(due model.Instant) bool {
-	if !c.reached(c.budget.turn(due)) {
+	if !c.reached(c.budget.turn(max(due, min(c.wake, c.now)))) {
 		return false
 	}
 	c.budget.used = c.now
-	return true
-}
-
-// takeNextTurn is for a request that has no time of its own, and is asked for at
-// each step until it gets one.
-func (c *poolCore) takeNextTurn() bool {
-	b := &c.budget
-	if b.wanted == 0 || c.now.Sub(b.turn(b.wanted)) > stall { // or else it was given up
-		b.wanted = c.now
-	}
-	if !c.takeTurn(b.wanted) {
-		return false
-	}
-	b.wanted = 0
 	return true
 }

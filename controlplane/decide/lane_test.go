@@ -18,6 +18,9 @@ type lane struct {
 	waiting bool
 }
 
+// The first has three sources, and both have the heartbeats.
+var watchesOnLane = [2]int{4, 1}
+
 func (n *node) usable(address netip.AddrPort) bool {
 	s := n.w.server(address)
 	return n.reaches(s) && n.w.works(s) && !n.w.credentialsBad
@@ -29,10 +32,22 @@ func (n *node) moveLanes(watches model.Watches) {
 			delay := n.w.hop()
 			if l.via.IsValid() {
 				delay += n.w.upTo(watches.Spread)
+				n.restartWatches(i, watches.Spread)
 			}
 			*l = lane{via: via, waiting: true}
 			n.later(delay, func() { n.resume(i, via) })
 		}
+	}
+}
+
+// restartWatches counts a list and a watch for each that is not about to restart already.
+func (n *node) restartWatches(i int, spread time.Duration) {
+	for ; n.restarting[i] < watchesOnLane[i]; n.restarting[i]++ {
+		n.later(n.w.upTo(spread), func() {
+			n.restarting[i]--
+			n.w.request()
+			n.w.request()
+		})
 	}
 }
 

@@ -39,12 +39,13 @@ type node struct {
 
 // life is one run of an agent.
 type life struct {
-	core    *decide.Core
-	plan    model.Plan
-	tickAt  model.Instant
-	lanes   [2]lane
-	written model.Report
-	record  record
+	core       *decide.Core
+	plan       model.Plan
+	tickAt     model.Instant
+	lanes      [2]lane
+	restarting [2]int // watches, on each lane
+	written    model.Report
+	record     record
 }
 
 func (w *world) addNode(name string, beside *server) *node {
@@ -181,7 +182,7 @@ func (n *node) hintSilence(servers ...*server) {
 
 func (n *node) probe(p model.Probe) {
 	if p.Asks() == model.Readyz || p.Asks() == model.Quorum {
-		n.w.requests[int(time.Duration(n.w.now)/time.Second)]++
+		n.w.request()
 	}
 	finish := func(after time.Duration, result model.Result) {
 		took := n.w.now.Add(after).Sub(p.Began)

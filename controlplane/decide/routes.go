@@ -15,6 +15,7 @@ const (
 	tierActive     tier = iota
 	tierSpare           // healthy, but on standby or draining
 	tierRecovering      // passes again, though not yet for long enough
+	tierAnswering       // fails /readyz, as all do without their KMS, but takes connections
 	tierKnownGood       // once served, and is not removed
 	tierRemoved         // once served
 	tierNever
@@ -32,6 +33,8 @@ func (b *backend) tier() tier {
 		return tierSpare
 	case b.passes > 0:
 		return tierRecovering
+	case !b.unreachable():
+		return tierAnswering
 	}
 	return tierKnownGood
 }

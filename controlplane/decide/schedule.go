@@ -120,7 +120,7 @@ func (c *poolCore) readyzPeriod(b *backend) time.Duration {
 		reachable := len(c.where(func(b *backend) bool { return !b.unreachable() }))
 		period := max(healthyPeriod, c.budget.round(reachable))
 		if b.vouched != 0 && c.now.Sub(b.vouched) < vouchingLasts {
-			period *= vouchedSlowdown
+			period = max(period, min(period*vouchedSlowdown, longestVouched))
 		}
 		return period
 	case b.gravest().row != 0 && c.some((*backend).passing):

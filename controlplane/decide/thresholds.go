@@ -67,11 +67,12 @@ const (
 )
 
 // The request budget. All agents together send at most 500 requests a second:
-// these two shares, and what is left for heartbeats and for renewing watches.
+// these two shares on average, and what is left for their peaks, for heartbeats
+// and for renewing watches.
 const (
-	probesPerSecond        = 350
+	probesPerSecond        = 300
 	watchRestartsPerSecond = 100
-	// A list and a watch for each of an agent's six watches.
+	// A list and a watch for each of an agent's five watches, and its two polls.
 	requestsPerRestart = 12
 	// Assumed by an agent that may not count the Nodes.
 	assumedNodes = 100
@@ -92,7 +93,9 @@ const (
 const (
 	// While a backend's own agent vouches for it, others probe it this much less.
 	vouchedSlowdown = 5
-	vouchingLasts   = model.HeartbeatPeriod * 5 / 2
+	// An apiserver closes a connection that has had no request for 90 s.
+	longestVouched = time.Minute
+	vouchingLasts  = model.HeartbeatPeriod * 5 / 2
 	// What piled up on a watch while this process stood still is not live.
 	deafAfterStall = time.Second
 	// For this long a lagging watch may still deliver an author's former self.

@@ -106,7 +106,7 @@ func (c *poolCore) seekWitness(against *backend, urgent bool) {
 		if b.lastRead != 0 && (failed || !urgent) && !c.reached(b.lastRead.Add(witnessSpacing)) {
 			continue
 		}
-		if !urgent && !c.takeNextTurn() {
+		if !urgent && !c.takeTurn(0) {
 			return
 		}
 		room--

@@ -35,7 +35,7 @@ type world struct {
 	loss           float64       // of dials
 	lag            time.Duration // the most by which a watch is late
 
-	requests map[int]int // probes that are requests, by second
+	requests map[int]int // of all agents, by second
 }
 
 // fault is what is wrong with one server, and with it alone.
@@ -167,6 +167,8 @@ func (w *world) announce() {
 		n.sync()
 	}
 }
+
+func (w *world) request() { w.requests[int(time.Duration(w.now)/time.Second)]++ }
 
 func (w *world) hop() time.Duration { return time.Millisecond + w.upTo(4*time.Millisecond) }
 

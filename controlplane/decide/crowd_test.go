@@ -1,0 +1,112 @@
+package decide_test
+
+import (
+	"flag"
+	"fmt"
+	"maps"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/apivip/apivip/controlplane/model"
+)
+
+var crowdSize = flag.Int("crowd", 400, "how many workers the crowd's tests simulate")
+
+// crowd is a world of three servers and many workers.
+type crowd struct {
+	*world
+	a, b, c *server
+	workers []*node
+	round   time.Duration // in which each worker probes each server
+}
+
+func eachCrowd(t *testing.T, test func(*testing.T, crowd)) {
+	t.Parallel()
+	for name, heartbeats := range map[string]bool{"with heartbeats": true, "without": false} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			w := newWorld(t, 1)
+			w.size = *crowdSize
+			c := crowd{world: w, a: w.join("a"), b: w.join("b"), c: w.join("c"), round: time.Duration(w.size) * 4 * time.Second / 300}
+			for _, s := range w.servers {
+				if heartbeats {
+					w.addNode("the agent on "+s.name, s).start()
+				}
+			}
+			for i := range w.size {
+				c.workers = append(c.workers, w.addNode(fmt.Sprint("worker ", i), nil))
+				w.after(w.upTo(c.round), c.workers[i].start)
+			}
+			w.run(c.round + 6*time.Second)
+			clear(w.requests)
+			test(t, c)
+
+			busiest := slices.Max(slices.Collect(maps.Values(w.requests)))
+			t.Logf("%d agents sent at most %d requests in a second", w.size, busiest)
+			if busiest > 500 || busiest < 200 {
+				t.Errorf("got %d requests in the busiest second, want from 200 to 500", busiest)
+			}
+		})
+	}
+}
+
+// However many agents there are, and whatever they all see at once, they stay
+// within 500 requests a second.
+func TestCrowdKeepsItsBudget(t *testing.T) {
+	eachCrowd(t, func(t *testing.T, w crowd) {
+		removed := w.now
+		var last time.Duration
+		for _, n := range w.workers {
+			n.observe = func(plan model.Plan) {
+				if len(plan.Evictions) > 0 {
+					last = w.now.Sub(removed)
+				}
+			}
+		}
+		w.set(w.a, memberRemoved)
+		w.run(2*w.round + 15*time.Second)
+		if wrong := w.misjudgement(); wrong != "" {
+			t.Fatal(wrong)
+		}
+		t.Logf("the last agent evicted after %s", last.Round(10*time.Millisecond))
+
+		w.set(w.a, none)
+		w.b.busyUntil = w.now.Add(10 * time.Second)
+		w.set(w.c, killed)
+		w.run(10 * time.Second)
+	})
+}
+
+// One server hangs under its load. The clients that leave it bring work to the
+// other two, which must not be evicted in their turn.
+func TestCrowdMakesNoCascade(t *testing.T) {
+	eachCrowd(t, func(t *testing.T, w crowd) {
+		// A server does nothing else while it takes in a worker's clients. If all
+		// come at once, each survivor hangs for 20 s, which is long enough to be evicted.
+		intake := 2 * time.Minute / time.Duration(w.size)
+		var backlog time.Duration
+		evictions := map[*server]int{}
+		for i, n := range w.workers {
+			on := w.servers[i%len(w.servers)]
+			n.observe = func(plan model.Plan) {
+				for _, order := range plan.Evictions {
+					if evictions[w.server(order.Backend)]++; order.Backend == on.address {
+						on = w.server(pick(w.world, plan.Routes[0].Node))
+						on.busyUntil = max(on.busyUntil, w.now).Add(intake)
+						backlog = max(backlog, on.busyUntil.Sub(w.now))
+					}
+				}
+			}
+		}
+		overload := 2*w.round + time.Minute
+		w.a.busyUntil = w.now.Add(overload)
+		w.run(overload + 75*time.Second)
+
+		t.Logf("evictions: %d of a, %d of b, %d of c; the longest backlog was %s",
+			evictions[w.a], evictions[w.b], evictions[w.c], backlog.Round(10*time.Millisecond))
+		if evictions[w.a] < w.size || evictions[w.b]+evictions[w.c] > 0 {
+			t.Errorf("want every worker to leave a, and none to leave another")
+		}
+	})
+}
