@@ -84,7 +84,7 @@ func readAPI(ctx context.Context, client *kube.Client) api {
 	}
 
 	a.heartbeats, a.errs[theHeartbeats] = heartbeat.List(ctx, client)
-	a.errs[theNodes] = get("/api/v1/nodes").Param("limit", "1").Do(ctx).Error()
+	a.errs[theNodes] = get(kube.NodesPath).Param("limit", "1").Do(ctx).Error()
 	a.errs[theIdentities] = get("/apis/coordination.k8s.io/v1/namespaces/kube-system/leases").Param("limit", "1").Do(ctx).Error()
 	return a
 }

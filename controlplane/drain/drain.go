@@ -19,11 +19,6 @@ import (
 	"github.com/apivip/apivip/controlplane/model"
 )
 
-const (
-	nodesPath         = "/api/v1/nodes"
-	controlPlaneLabel = "node-role.kubernetes.io/control-plane"
-)
-
 // ErrLastBackend says that a Node's clients would have nowhere to go.
 var ErrLastBackend = errors.New("no other apiserver is healthy")
 
@@ -47,8 +42,8 @@ func Start(ctx context.Context, api *kube.API, name string, force bool) (*Drain,
 	if err != nil {
 		return nil, err
 	}
-	if _, ok := node.Labels[controlPlaneLabel]; !ok {
-		return nil, fmt.Errorf("%s is no control-plane Node: it lacks the label %s", node.Name, controlPlaneLabel)
+	if _, ok := node.Labels[kube.ControlPlaneLabel]; !ok {
+		return nil, fmt.Errorf("%s is no control-plane Node: it lacks the label %s", node.Name, kube.ControlPlaneLabel)
 	}
 	d := &Drain{Node: node.Name, Already: drainedByUs(node), api: api, uid: node.UID, force: force}
 	if err := d.findSuccessors(ctx); err != nil {
@@ -128,7 +123,7 @@ func drainedByUs(node *corev1.Node) bool {
 
 func listNodes(ctx context.Context, api *kube.API) ([]corev1.Node, error) {
 	var nodes corev1.NodeList
-	err := api.Get().AbsPath(nodesPath).Param("labelSelector", controlPlaneLabel).Timeout(kube.RequestTimeout).Do(ctx).Into(&nodes)
+	err := api.Get().AbsPath(kube.NodesPath).Param("labelSelector", kube.ControlPlaneLabel).Timeout(kube.RequestTimeout).Do(ctx).Into(&nodes)
 	if err != nil {
 		return nil, fmt.Errorf("list the control-plane Nodes: %w", err)
 	}
@@ -152,7 +147,7 @@ func getNode(ctx context.Context, api *kube.API, name string) (*corev1.Node, err
 
 func readNode(ctx context.Context, api *kube.API, name string) (*corev1.Node, error) {
 	node := &corev1.Node{}
-	if err := api.Get().AbsPath(nodesPath, name).Timeout(kube.RequestTimeout).Do(ctx).Into(node); err != nil {
+	if err := api.Get().AbsPath(kube.NodesPath, name).Timeout(kube.RequestTimeout).Do(ctx).Into(node); err != nil {
 		return nil, fmt.Errorf("read the Node %s: %w", name, err)
 	}
 	return node, nil
@@ -173,7 +168,7 @@ func annotate(ctx context.Context, api *kube.API, node *corev1.Node, value *stri
 		return nil, err
 	}
 	patched := &corev1.Node{}
-	err = api.Patch(types.MergePatchType).AbsPath(nodesPath, node.Name).Param("fieldManager", "apivip").
+	err = api.Patch(types.MergePatchType).AbsPath(kube.NodesPath, node.Name).Param("fieldManager", "apivip").
 		Body(body).Timeout(kube.RequestTimeout).Do(ctx).Into(patched)
 	if err == nil {
 		return patched, nil

@@ -29,7 +29,7 @@ var (
 
 func readyNode(name string, address netip.Addr) corev1.Node {
 	return corev1.Node{
-		ObjectMeta: metav1.ObjectMeta{Name: name, UID: "first", Labels: map[string]string{controlPlaneLabel: ""}},
+		ObjectMeta: metav1.ObjectMeta{Name: name, UID: "first", Labels: map[string]string{kube.ControlPlaneLabel: ""}},
 		Status: corev1.NodeStatus{
 			Addresses:  []corev1.NodeAddress{{Type: corev1.NodeInternalIP, Address: address.String()}},
 			Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}},

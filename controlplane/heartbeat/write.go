@@ -154,7 +154,7 @@ func (w *Writer) apply(ctx context.Context, report model.Report) error {
 // findOwner keeps the UID of a Node that is gone, so that its Lease goes too.
 func (w *Writer) findOwner(ctx context.Context, name string) {
 	var node corev1.Node
-	if w.client.Get().AbsPath("/api/v1/nodes", name).MaxRetries(0).Do(ctx).Into(&node) == nil {
+	if w.client.Get().AbsPath(kube.NodesPath, name).MaxRetries(0).Do(ctx).Into(&node) == nil {
 		w.owner = node.UID
 	}
 }

@@ -13,6 +13,13 @@ import (
 	"k8s.io/client-go/rest"
 )
 
+const (
+	// NodesPath is where the API keeps the Nodes.
+	NodesPath = "/api/v1/nodes"
+	// ControlPlaneLabel marks a Node with an apiserver. An etcd-only Node of k3s or RKE2 lacks it.
+	ControlPlaneLabel = "node-role.kubernetes.io/control-plane"
+)
+
 // codecs knows only the API groups in use. The generated clientset would link
 // all of them, into an agent that runs on every node.
 var codecs = func() runtime.NegotiatedSerializer {

@@ -5,8 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math/rand/v2"
 	"net/netip"
 	"slices"
+	"strconv"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -23,8 +25,10 @@ const (
 
 	firstRetry = 500 * time.Millisecond
 	lastRetry  = 30 * time.Second
-	// A watch that the server ends sooner than this was not ended for its age.
-	shortWatch = time.Minute
+	// A watch asks to be ended after from one to two of these.
+	watchLife = 30 * time.Minute
+	// What failed after running for this long is tried again as if for the first time.
+	settled = time.Minute
 )
 
 // Selection is some objects of one kind.
@@ -34,6 +38,9 @@ type Selection struct {
 	// Current asks for a list that is up to date, and not the cheaper one from
 	// the cache. After a stale list, a watch delivers old changes as if they were live.
 	Current bool
+	// Poll, if set, is the least time between lists, and there is no watch. It is for
+	// objects that are often written and seldom change: each watcher adds to every write's cost.
+	Poll time.Duration
 }
 
 // Object is a pointer to an API type.
@@ -63,23 +70,27 @@ func Follow[T Object](ctx context.Context, lane *Lane, s Selection, handle func(
 	retry := firstRetry
 	for ctx.Err() == nil {
 		began := time.Now()
+		var err error
 		moved := lane.Use(ctx, func(ctx context.Context, client *Client) {
 			f := follower[T]{client: client, selection: s, handle: handle}
-			err := f.list(ctx)
-			if err == nil {
+			if err = f.list(ctx); err == nil {
 				report(nil)
 			}
-			for err == nil {
+			for err == nil && s.Poll == 0 {
 				err = f.watch(ctx)
 			}
-			if ctx.Err() == nil && !errors.Is(err, errEnded) {
+			if err != nil && ctx.Err() == nil && !errors.Is(err, errEnded) {
 				report(err)
 			}
 		})
-		if moved || time.Since(began) > shortWatch {
+		switch {
+		case moved || time.Since(began) > settled:
 			retry = firstRetry
 			lane.Pause(ctx, 0)
-		} else {
+		case err == nil:
+			retry = firstRetry
+			lane.Pause(ctx, s.Poll)
+		default:
 			lane.Pause(ctx, retry)
 			retry = min(2*retry, lastRetry)
 		}
@@ -135,11 +146,13 @@ func (f *follower[T]) list(ctx context.Context) error {
 	return nil
 }
 
-// watch returns nil when the server ended the watch for its age, which it does
-// after 30 to 60 minutes.
+// watch returns nil when the server ended the watch for its age. One that ends
+// sooner looks just the same, but may have been cut by a restart of the server's
+// cache, which all agents see at once and which may take the versions back.
 func (f *follower[T]) watch(ctx context.Context) error {
-	began := time.Now()
-	watcher, err := f.request(f.version).Param("watch", "true").Param("allowWatchBookmarks", "true").Watch(ctx)
+	began, life := time.Now(), watchLife+rand.N(watchLife)
+	watcher, err := f.request(f.version).Param("watch", "true").Param("allowWatchBookmarks", "true").
+		Param("timeoutSeconds", strconv.Itoa(int(life.Seconds()))).Watch(ctx)
 	if err != nil {
 		return err
 	}
@@ -168,7 +181,7 @@ func (f *follower[T]) watch(ctx context.Context) error {
 			f.send(Update[T]{})
 		}
 	}
-	if ctx.Err() != nil || time.Since(began) < shortWatch {
+	if ctx.Err() != nil || time.Since(began) < life-time.Minute {
 		return errEnded
 	}
 	return nil

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/netip"
+	"regexp"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -93,25 +94,29 @@ func TestFollowTellsEventsFromLists(t *testing.T) {
 
 func TestFollowRequests(t *testing.T) {
 	for name, c := range map[string]struct {
-		selection   kube.Selection
-		list, watch string
+		selection     kube.Selection
+		first, second string
 	}{
 		"from the cache": {
 			kube.Selection{Labels: "a"},
-			"labelSelector=a&resourceVersion=0&timeout=20s", "allowWatchBookmarks=true&labelSelector=a&resourceVersion=7&watch=true",
+			"labelSelector=a&resourceVersion=0&timeout=20s", "allowWatchBookmarks=true&labelSelector=a&resourceVersion=7&timeoutSeconds=N&watch=true",
+		},
+		"polled": {
+			kube.Selection{Poll: time.Millisecond},
+			"resourceVersion=0&timeout=20s", "resourceVersion=0&timeout=20s",
 		},
 		"current": {
 			kube.Selection{Fields: "b", Current: true},
-			"fieldSelector=b&resourceVersion=&timeout=20s", "allowWatchBookmarks=true&fieldSelector=b&resourceVersion=7&watch=true",
+			"fieldSelector=b&resourceVersion=&timeout=20s", "allowWatchBookmarks=true&fieldSelector=b&resourceVersion=7&timeoutSeconds=N&watch=true",
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			queries := make(chan string, 100)
 			follow(t, c.selection).moveTo(func(w http.ResponseWriter, r *http.Request) {
-				queries <- r.URL.RawQuery
+				queries <- regexp.MustCompile(`Seconds=\d{4}`).ReplaceAllString(r.URL.RawQuery, "Seconds=N")
 				fakeapi.Collection(fakeapi.List("v1", "Node"), nil)(w, r)
 			})
-			for _, want := range []string{c.list, c.watch} {
+			for _, want := range []string{c.first, c.second} {
 				if got := fakeapi.Next(t, queries); got != want {
 					t.Errorf("asked for %s, want %s", got, want)
 				}

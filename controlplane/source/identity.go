@@ -4,6 +4,7 @@ import (
 	"context"
 	"net/netip"
 	"slices"
+	"strings"
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
@@ -19,30 +20,32 @@ const (
 	identityLabel         = "apiserver.kubernetes.io/identity=kube-apiserver"
 	peerAddressAnnotation = "kubernetes.io/peer-advertise-address"
 
+	// A watch would tell every agent of every renewal, and its watchers would add to
+	// the cost of each leader election's writes in that namespace.
+	identitiesEvery = 10 * time.Second
+
 	// A hostname is not always a Node's name, so many look-ups never succeed.
 	lookAgainAfter = 30 * time.Minute
 )
 
 // identities follows the Lease that each apiserver keeps. That finds a server
 // which is in no EndpointSlice and whose Node has no role.
-func (c Cluster) identities(ctx context.Context) {
+func (c Cluster) identities(ctx context.Context) { c.pollIdentities(ctx, identitiesEvery) }
+
+func (c Cluster) pollIdentities(ctx context.Context, every time.Duration) {
 	var (
 		lastAddresses []netip.AddrPort
 		lastHosts     []string
 		lookedUp      time.Time
 	)
-	selection := kube.Selection{Path: "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases", Labels: identityLabel}
+	selection := kube.Selection{Path: "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases", Labels: identityLabel, Poll: every}
 	kube.Follow(ctx, c.Lane, selection, func(u kube.Update[*coordinationv1.Lease]) {
-		// Nearly every update is a renewal, which changes neither.
 		addresses, hosts := readIdentities(u.All)
 		if !slices.Equal(addresses, lastAddresses) {
 			lastAddresses = addresses
 			c.Send(model.Nominated{Source: model.SourceIdentity, Backends: addresses})
 		}
 		if !slices.Equal(hosts, lastHosts) || time.Since(lookedUp) > lookAgainAfter {
-			if !lookedUp.IsZero() {
-				c.Lane.Pause(ctx, 0) // every agent sees this change in the same instant
-			}
 			if machines, ok := c.lookUp(ctx, hosts); ok {
 				lastHosts, lookedUp = hosts, time.Now()
 				c.Send(model.Machines{Source: model.SourceIdentity, Nodes: machines})
@@ -55,7 +58,7 @@ func (c Cluster) identities(ctx context.Context) {
 // of those that give none.
 func readIdentities(leases []*coordinationv1.Lease) (addresses []netip.AddrPort, hosts []string) {
 	for _, lease := range leases {
-		host := lease.Labels[corev1.LabelHostname]
+		host := strings.ToLower(lease.Labels[corev1.LabelHostname]) // as kubelet names its Node
 		if a, err := netip.ParseAddrPort(lease.Annotations[peerAddressAnnotation]); err == nil {
 			addresses = append(addresses, netip.AddrPortFrom(a.Addr().Unmap(), a.Port()))
 		} else if len(validation.IsDNS1123Subdomain(host)) == 0 && len(hosts) < model.MaxBackends {
@@ -70,7 +73,7 @@ func (c Cluster) lookUp(ctx context.Context, hosts []string) (machines []model.M
 	c.Lane.Use(ctx, func(ctx context.Context, client *kube.Client) {
 		for _, host := range hosts {
 			var node corev1.Node
-			err := client.Get().AbsPath(nodesPath, host).Param("resourceVersion", "0").
+			err := client.Get().AbsPath(kube.NodesPath, host).Param("resourceVersion", "0").
 				Timeout(kube.RequestTimeout).MaxRetries(0).Do(ctx).Into(&node)
 			if err == nil {
 				machines = append(machines, machineOf(&node))

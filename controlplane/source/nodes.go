@@ -16,16 +16,12 @@ import (
 )
 
 const (
-	nodesPath = "/api/v1/nodes"
-	// An etcd-only Node of k3s or RKE2 has the etcd role, and not this one.
-	controlPlaneLabel = "node-role.kubernetes.io/control-plane"
-
 	recountEvery = 10 * time.Minute
 	recountRetry = 5 * time.Second
 )
 
 func (c Cluster) nodes(ctx context.Context) {
-	selection := kube.Selection{Path: nodesPath, Labels: controlPlaneLabel}
+	selection := kube.Selection{Path: kube.NodesPath, Labels: kube.ControlPlaneLabel}
 	kube.Follow(ctx, c.Lane, selection, func(u kube.Update[*corev1.Node]) {
 		event := model.Machines{Source: model.SourceNode}
 		// The Node of a machine that is gone may linger, while a new one has its address.
@@ -69,7 +65,7 @@ func (c Cluster) size(ctx context.Context) {
 		wait := recountEvery/2 + rand.N(recountEvery)
 		c.Lane.Use(ctx, func(ctx context.Context, client *kube.Client) {
 			var page corev1.NodeList
-			err := client.Get().AbsPath(nodesPath).Param("limit", "1").Timeout(kube.RequestTimeout).MaxRetries(0).Do(ctx).Into(&page)
+			err := client.Get().AbsPath(kube.NodesPath).Param("limit", "1").Timeout(kube.RequestTimeout).MaxRetries(0).Do(ctx).Into(&page)
 			if err == nil {
 				c.Send(model.Counted{Nodes: max(1, len(page.Items)+int(ptr.Deref(page.RemainingItemCount, 0)))})
 			} else {

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/apivip/apivip/controlplane/kube"
 	"github.com/apivip/apivip/controlplane/model"
@@ -193,29 +194,29 @@ func leaseList(items ...string) string {
 	return fakeapi.List("coordination.k8s.io/v1", "Lease", items...)
 }
 
+func identitiesAtOnce(c Cluster, ctx context.Context) { c.pollIdentities(ctx, time.Millisecond) } //nolint:revive // the shape of a method
+
 func TestIdentities(t *testing.T) {
-	events := make(chan string, 2)
-	h := listen(t, Cluster.identities, api{
-		getLeases: fakeapi.Collection(leaseList(
-			lease("a", "unused", "192.0.2.1:6443"), lease("b", "cp", ""), lease("c", "no-such-node", ""), lease("d", "../secrets", ""),
-		), events),
+	var lists atomic.Int32
+	h := listen(t, identitiesAtOnce, api{
+		getLeases: func(w http.ResponseWriter, r *http.Request) {
+			leases := []string{lease("b", "CP", ""), lease("c", "no-such-node", ""), lease("d", "../secrets", "")}
+			if lists.Add(1) <= 3 { // the same again is no news
+				leases = append(leases, lease("a", "unused", "192.0.2.1:6443"))
+			}
+			object(leaseList(leases...))(w, r)
+		},
 		"/api/v1/nodes/cp":     object(node("", "InternalIP=192.0.2.2")),
 		"/api/v1/nodes/unused": failure(http.StatusInternalServerError),
 		"/api/v1/secrets":      failure(http.StatusInternalServerError),
 	})
-	h.expect("Nominated{identity [192.0.2.1:6443]}", "Machines{identity [{cp [192.0.2.2] }]}")
-
-	events <- fakeapi.Event("MODIFIED", lease("b", "cp", "")) // a renewal, which is no news
-	events <- fakeapi.Event("DELETED", lease("a", "unused", "192.0.2.1:6443"))
-	h.expect("Nominated{identity []}")
+	h.expect("Nominated{identity [192.0.2.1:6443]}", "Machines{identity [{cp [192.0.2.2] }]}", "Nominated{identity []}")
 }
 
 func TestFailedLookUpIsNotAnEmptyAnswer(t *testing.T) {
 	var mended atomic.Bool
-	events := make(chan string, 1)
-	events <- fakeapi.Event("MODIFIED", lease("b", "cp", ""))
-	listen(t, Cluster.identities, api{
-		getLeases: fakeapi.Collection(leaseList(lease("b", "cp", "")), events),
+	listen(t, identitiesAtOnce, api{
+		getLeases: object(leaseList(lease("b", "cp", ""))),
 		"/api/v1/nodes/cp": func(w http.ResponseWriter, r *http.Request) {
 			if mended.Swap(true) {
 				object(node("", "InternalIP=192.0.2.2"))(w, r)
