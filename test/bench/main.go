@@ -2,8 +2,10 @@
 //
 //	go run ./test/bench datapath [-rounds N]
 //	go run ./test/bench failover [-runs N] [-faults NAME,...] [-window DURATION] ...
+//	go run ./test/bench footprint [-window DURATION] [-nodes N]
 //	go run ./test/bench guests [-rounds N] [-offloads=false]
 //	go run ./test/bench rescue [-connects N]
+//	go run ./test/bench scale [-agents N] [-runs N]
 package main
 
 import (
@@ -19,18 +21,22 @@ const usage = `usage: bench BENCHMARK [flags]
 
   datapath   connect latency, round trip and throughput over plain TCP
   failover   what client-go sees while a real control plane fails
+  footprint  the memory and CPU of an idle agent, and the time that restore takes
   guests     the same as datapath, for a guest behind TC or XDP
   rescue     connects from fresh processes while apiservers are killed
+  scale      what 100 agents cost the control plane, and how soon the last one evicts
 
 bench BENCHMARK -h lists the flags.
 `
 
 // Each declares its flags, and returns what to run once they are parsed.
 var benchmarks = map[string]func(*flag.FlagSet) func(lab.T){
-	"datapath": datapathFlags,
-	"failover": failoverFlags,
-	"guests":   guestsFlags,
-	"rescue":   rescueFlags,
+	"datapath":  datapathFlags,
+	"failover":  failoverFlags,
+	"footprint": footprintFlags,
+	"guests":    guestsFlags,
+	"rescue":    rescueFlags,
+	"scale":     scaleFlags,
 }
 
 func main() {
