@@ -56,7 +56,7 @@ metadata:
   labels:
     app.kubernetes.io/name: apivip
 rules:
-  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list, watch]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list]}
 ---
 # Source: apivip/templates/roles.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -78,8 +78,9 @@ metadata:
   labels:
     app.kubernetes.io/name: apivip
 rules:
-  # A server-side apply is a patch, and the first one is a create too.
-  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create, patch]}
+  # A server-side apply is a patch, and the first one is a create too. Nothing is deleted,
+  # but OwnerReferencesPermissionEnforcement asks for that right of one who sets an owner.
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create, patch, delete]}
 
 ---
 # Source: apivip/templates/roles.yaml

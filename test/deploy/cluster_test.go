@@ -32,7 +32,9 @@ type cluster struct {
 func newCluster(t *testing.T) *cluster {
 	t.Helper()
 	c := &cluster{Lab: lab.New(t), t: t}
-	c.ControlPlane = c.StartControlPlane(lab.ControlPlaneOptions{Servers: 1})
+	c.ControlPlane = c.StartControlPlane(lab.ControlPlaneOptions{
+		Servers: 1, APIServerFlags: []string{"--enable-admission-plugins=OwnerReferencesPermissionEnforcement"},
+	})
 	c.server, c.worker = c.Servers[0], c.NewMachine("worker")
 	c.RegisterNode(c.worker, nil)
 

@@ -34,7 +34,7 @@ func TestDaemonSet(t *testing.T) {
 	c.checkReads(reader)
 	c.checkCannotWrite(reader, byRBAC)
 	c.wantRefused("a worker writes its own heartbeat", c.applyLease(reader, c.worker.Name), byRBAC)
-	c.check(c.applyLease(other, "other"))
+	c.checkWrites(other, "other")
 	c.checkCannotWrite(other, byPolicy)
 	c.checkCannotWrite(c.tokenKubeconfig(controlPlane, nil), byPolicy)
 
@@ -76,7 +76,7 @@ func TestSystemdRoles(t *testing.T) {
 	c.checkReads(own)
 	c.checkCannotWrite(kubelet, byRBAC)
 	c.checkCannotWrite(as("system:node:"+c.server.Name, "system:nodes"), byRBAC)
-	c.check(c.applyLease(other, "other"))
+	c.checkWrites(other, "other")
 	c.checkCannotWrite(other, byPolicy)
 	c.checkCannotWrite(as("misnamed", "apivip:control-plane"), byPolicy)
 }

@@ -71,6 +71,15 @@ func (c *cluster) checkReads(kubeconfig string) {
 	c.wantRefused("list other Leases", err, byRBAC)
 }
 
+// checkWrites makes a Lease and then gives it an owner, as an agent does whose first news is bad.
+func (c *cluster) checkWrites(kubeconfig, name string) {
+	c.t.Helper()
+	c.check(c.applyLease(kubeconfig, name))
+	owned := `{"metadata": {"ownerReferences": [{"apiVersion": "v1", "kind": "Node", "name": "n", "uid": "u"}]}}`
+	_, err := c.client(kubeconfig).CoordinationV1().Leases(lab.Namespace).Patch(c.t.Context(), name, types.MergePatchType, []byte(owned), metav1.PatchOptions{})
+	c.check(err)
+}
+
 // checkCannotWrite tries every way to change the server's heartbeat, and to make a new one.
 func (c *cluster) checkCannotWrite(kubeconfig, by string) {
 	c.t.Helper()
@@ -83,6 +92,6 @@ func (c *cluster) checkCannotWrite(kubeconfig, by string) {
 	c.wantRefused("create", err, by)
 	_, err = leases.Update(ctx, &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: name}}, metav1.UpdateOptions{})
 	c.wantRefused("update", err, byRBAC)
-	c.wantRefused("delete", leases.Delete(ctx, name, metav1.DeleteOptions{}), byRBAC)
+	c.wantRefused("delete", leases.Delete(ctx, name, metav1.DeleteOptions{}), by)
 	c.wantRefused("delete all", leases.DeleteCollection(ctx, metav1.DeleteOptions{}, metav1.ListOptions{}), byRBAC)
 }

@@ -45,14 +45,15 @@ rules:
   - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}
 
 {{- include "apivip.grant" (dict "root" . "name" "read-identities" "namespace" "kube-system" "subjects" $all) }}
-  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list, watch]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list]}
 
 {{- include "apivip.grant" (dict "root" . "name" "read-heartbeats" "namespace" "apivip-system" "subjects" $all) }}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list, watch]}
 
 {{- include "apivip.grant" (dict "root" . "name" "write-heartbeats" "namespace" "apivip-system" "subjects" $writers) }}
-  # A server-side apply is a patch, and the first one is a create too.
-  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create, patch]}
+  # A server-side apply is a patch, and the first one is a create too. Nothing is deleted,
+  # but OwnerReferencesPermissionEnforcement asks for that right of one who sets an owner.
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create, patch, delete]}
 
 {{- /* One for each namespace with a Service behind an extra VIP. */}}
 {{- $namespaces := list }}
