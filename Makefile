@@ -9,7 +9,7 @@ GOLANGCI         := $(CACHE)/golangci-lint-$(GOLANGCI_VERSION)/bin/golangci-lint
 # As the product is built, so that the dependencies are compiled once. The race detector needs its own copy.
 STATIC := CGO_ENABLED=0 GOFLAGS='$(GOFLAGS) -trimpath'
 BUILD := $(STATIC) go build -ldflags '-s -w -X main.version=$(VERSION)'
-UNIT  := ./cmd/... ./controlplane/... ./loader/... ./maps/... ./test/structure/...
+UNIT  := ./cmd/... ./controlplane/... ./loader/... ./maps/... ./test/bench/... ./test/structure/...
 LAB   := ./test/kernel/... ./test/lab/... ./test/deploy/... ./test/scenario/...
 
 .PHONY: build help demo test test-unit test-race test-lab bench bench-failover lint generate check-generated root
@@ -37,13 +37,14 @@ test-race: ## the same, with the race detector
 test-lab: root ## the tests on the real kernel, etcd and kube-apiserver; RUN=regexp picks some
 	APIVIP_LAB_RACE=1 $(STATIC) go test -count=1 -p 1 -parallel 3 -v -timeout 40m -run '$(RUN)' $(LAB)
 
-bench: root ## the data path, beside a direct connection, nginx and HAProxy; then guests, and rescue
+bench: root ## the data path and API work, beside a direct connection, kube-proxy, nginx and HAProxy; and more
 	$(STATIC) go run ./test/bench datapath
+	$(STATIC) go run ./test/bench api
 	$(STATIC) go run ./test/bench guests
 	$(STATIC) go run ./test/bench rescue
 
-bench-failover: root ## what clients see in each fault, beside kube-proxy, nginx and HAProxy
-	$(STATIC) go run ./test/bench failover
+bench-failover: root ## what clients see in each fault, beside kube-proxy, nginx and HAProxy; draws docs/failover.svg
+	$(STATIC) go run ./test/bench failover -chart docs/failover.svg -gaps docs/failover.json
 
 lint: $(GOLANGCI) ## go vet and golangci-lint
 	$(STATIC) go vet ./...

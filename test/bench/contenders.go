@@ -39,6 +39,11 @@ func newWorker(l *lab.Lab, c contender) *lab.Machine {
 	return l.NewMachineAt("worker-"+name, netip.AddrFrom4([4]byte{192, 0, 2, byte(101 + c)}))
 }
 
+func removeWorker(m *lab.Machine) {
+	m.Reboot() // with the link still up, so that the apiservers see the connections end
+	m.Destroy()
+}
+
 // startWorkers gives apivip the harder start: its own watches begin on the
 // victim, while kube-proxy follows the API through a server that is spared.
 func startWorkers(l *lab.Lab, cp *lab.ControlPlane, victim, spared *lab.Server) *workers {
@@ -63,7 +68,6 @@ func (w *workers) remove() {
 		agent.Kill()
 	}
 	for _, m := range w.machines {
-		m.Reboot() // with the link still up, so that the apiservers see the connections end
-		m.Destroy()
+		removeWorker(m)
 	}
 }

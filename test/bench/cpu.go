@@ -8,10 +8,20 @@ import (
 	"strconv"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/apivip/apivip/test/lab"
 )
 
-// pinToOneCPU holds for this process and all that it starts from now on.
-func pinToOneCPU() error {
+// pinToOneCPU holds for this process and all that it starts from now on. Waking
+// another CPU takes longer than a whole round trip, and varies more. On one CPU
+// the figures show the work that each path takes.
+func pinToOneCPU(t lab.T) {
+	if err := moveThreadsToOneCPU(); err != nil {
+		t.Fatalf("keep to one CPU: %v", err)
+	}
+}
+
+func moveThreadsToOneCPU() error {
 	var allowed, one unix.CPUSet
 	if err := unix.SchedGetaffinity(0, &allowed); err != nil {
 		return err

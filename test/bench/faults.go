@@ -33,14 +33,17 @@ type fault struct {
 	targets []target
 }
 
+// watched is the time from the fault until the clients' figures are read.
+func (f fault) watched() time.Duration { return f.lasts + f.window }
+
 var faults = []fault{
 	{
-		name: "follower", title: "follower's member removed", strands: true, window: hangWindow,
+		name: "follower", title: "etcd follower removed", strands: true, window: hangWindow,
 		strike: removeMember, mend: rejoin,
 		targets: []target{resetWithin(300 * time.Millisecond), gapWithinShareOfTuned(0.4), none(failedGets), none(relists)},
 	},
 	{
-		name: "leader", title: "leader's member removed", onLeader: true, strands: true, window: hangWindow,
+		name: "leader", title: "etcd leader removed", onLeader: true, strands: true, window: hangWindow,
 		strike: removeMember, mend: rejoin,
 		targets: []target{aheadOfEveryPeer, none(failedGets), none(relists)},
 	},
@@ -51,18 +54,18 @@ var faults = []fault{
 		targets: []target{gapWithinShareOfTuned(0.6), none(failedGets), none(relists)},
 	},
 	{
-		name: "sigkill", title: "SIGKILL", window: exitWindow,
+		name: "sigkill", title: "SIGKILL to an apiserver", window: exitWindow,
 		strike: signalAPIServer(syscall.SIGKILL), mend: restartAPIServer,
 		targets: []target{noMoreFailuresThanAnyPeer},
 	},
 	{
-		name: "sigterm", title: "SIGTERM", window: exitWindow,
+		name: "sigterm", title: "SIGTERM to an apiserver", window: exitWindow,
 		strike: signalAPIServer(syscall.SIGTERM), mend: restartAPIServer,
 		targets: []target{noMoreFailuresThanAnyPeer},
 	},
 	{
 		// The servers come back at different speeds, which is when a wrong reset is likeliest.
-		name: "quorum", title: fmt.Sprintf("quorum lost for %v", quorumLoss), lasts: quorumLoss, window: 10 * time.Second,
+		name: "quorum", title: fmt.Sprintf("etcd quorum lost for %v s", quorumLoss.Seconds()), lasts: quorumLoss, window: 10 * time.Second,
 		strike:  freezeEtcd,
 		targets: []target{noReset, none(redials), none(relists)},
 	},

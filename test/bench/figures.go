@@ -1,10 +1,6 @@
 package main
 
-import (
-	"fmt"
-	"slices"
-	"strconv"
-)
+import "slices"
 
 // figure is a count, or a time in seconds.
 type figure struct {
@@ -13,14 +9,6 @@ type figure struct {
 }
 
 func count(n int) figure { return figure{value: float64(n)} }
-
-// unit writes a value.
-type unit func(float64) string
-
-func number(value float64) string       { return strconv.FormatFloat(value, 'f', -1, 64) }
-func seconds(value float64) string      { return fmt.Sprintf("%.2f s", value) }
-func milliseconds(value float64) string { return fmt.Sprintf("%.0f ms", 1000*value) }
-func percent(value float64) string      { return fmt.Sprintf("%.0f%%", 100*value) }
 
 func (f figure) in(u unit) string {
 	if f.open {
@@ -34,27 +22,35 @@ type spread struct{ median, worst figure }
 
 func (s spread) in(u unit) string { return s.median.in(u) + " / " + s.worst.in(u) }
 
-// series is all the runs of one fault.
-type series struct {
-	fault fault
-	runs  []run
-}
-
-func (s series) spreadOf(read func(run) figure) (result spread) {
+func spreadOver(figures []figure) (result spread) {
 	var values []float64
-	for _, r := range s.runs {
-		values = append(values, read(r).value)
+	for _, f := range figures {
+		values = append(values, f.value)
 	}
 	slices.Sort(values)
 	result.median.value, result.worst.value = quantile(values, 0.5), slices.Max(values)
-	for _, r := range s.runs {
-		if f := read(r); f.open {
+	for _, f := range figures {
+		if f.open {
 			result.worst.open = true
 			// One above the middle could grow for ever and not move the median.
 			result.median.open = result.median.open || f.value <= values[len(values)/2]
 		}
 	}
 	return result
+}
+
+// series is all the runs of one fault.
+type series struct {
+	fault fault
+	runs  []run
+}
+
+func (s series) spreadOf(read func(run) figure) spread {
+	var figures []figure
+	for _, r := range s.runs {
+		figures = append(figures, read(r))
+	}
+	return spreadOver(figures)
 }
 
 func (s series) of(c contender, col column) spread {

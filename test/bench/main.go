@@ -1,11 +1,5 @@
 // Bench measures apivip beside what people use in its place. It needs root.
-//
-//	go run ./test/bench datapath [-rounds N]
-//	go run ./test/bench failover [-runs N] [-faults NAME,...] [-window DURATION] ...
-//	go run ./test/bench footprint [-window DURATION] [-nodes N]
-//	go run ./test/bench guests [-rounds N] [-offloads=false]
-//	go run ./test/bench rescue [-connects N]
-//	go run ./test/bench scale [-agents N] [-runs N]
+// `go run ./test/bench` lists the benchmarks.
 package main
 
 import (
@@ -14,15 +8,19 @@ import (
 	"fmt"
 	"os"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/apivip/apivip/test/lab"
 )
 
 const usage = `usage: bench BENCHMARK [flags]
 
-  datapath   connect latency, round trip and throughput over plain TCP
+  api        GETs, a large LIST and watch latency, with client-go and a real apiserver
+  datapath   connects, round trips, throughput and CPU over plain TCP, and what each hook takes
   failover   what client-go sees while a real control plane fails
   footprint  the memory and CPU of an idle agent, and the time that restore takes
-  guests     the same as datapath, for a guest behind TC or XDP
+  guests     connects, round trips and throughput for a guest behind TC or XDP
+  redraw     the chart of failover, from the gaps that a run saved; needs no root
   rescue     connects from fresh processes while apiservers are killed
   scale      what 100 agents cost the control plane, and how soon the last one evicts
 
@@ -31,17 +29,19 @@ bench BENCHMARK -h lists the flags.
 
 // Each declares its flags, and returns what to run once they are parsed.
 var benchmarks = map[string]func(*flag.FlagSet) func(lab.T){
+	"api":       apiFlags,
 	"datapath":  datapathFlags,
 	"failover":  failoverFlags,
 	"footprint": footprintFlags,
 	"guests":    guestsFlags,
+	"redraw":    redrawFlags,
 	"rescue":    rescueFlags,
 	"scale":     scaleFlags,
 }
 
 func main() {
-	if len(os.Args) == 3 && os.Args[1] == meterCommand {
-		meter(os.Args[2])
+	if len(os.Args) > 2 && meters[os.Args[1]] != nil {
+		runMeter(os.Args[1], os.Args[2:])
 		return
 	}
 	if len(os.Args) < 2 || benchmarks[os.Args[1]] == nil {
@@ -71,4 +71,10 @@ func boundedVar[V cmp.Ordered](flags *flag.FlagSet, value *V, name string, least
 		}
 		return err
 	})
+}
+
+func kernelRelease() string {
+	var name unix.Utsname
+	_ = unix.Uname(&name) // it fails only for a bad pointer
+	return unix.ByteSliceToString(name.Release[:])
 }

@@ -1,104 +1,72 @@
 package main
 
 import (
-	"encoding/json"
-	"errors"
-	"io"
 	"log"
-	"net"
 	"os"
 	"time"
+
+	"github.com/apivip/apivip/test/lab"
+	"github.com/apivip/apivip/test/lab/protocol"
 )
 
-// meterCommand makes this program the client of one round. The hooks go by
-// cgroup, so that has to be a process on the lab's machine.
-const meterCommand = "meter"
+// A meter is this program as the client of one path. The hooks go by cgroup, so
+// that has to be a process on the lab's machine.
+type meter map[task]func() (time.Duration, error)
 
-const (
-	connects   = 500
-	roundTrips = 2000
-	bulkBytes  = 64 << 20
-	meterLimit = time.Minute
-)
+// task is one turn's work. It is short, so that the turns of a round find the
+// machine in the same mood.
+type task string
 
-// reading is one round's result for one path to an echo server.
-type reading struct {
-	Connect   time.Duration // median, until a first byte has come back
-	RoundTrip time.Duration // median, of one byte
-	Bulk      time.Duration // to have bulkBytes echoed
+// meters has the commands that make this program a meter.
+var meters = map[string]func(args []string) (meter, error){
+	echoMeterCommand: newEchoMeter,
+	apiMeterCommand:  newAPIMeter,
 }
 
-func meter(address string) {
-	time.AfterFunc(meterLimit, func() { log.Fatalf("a round through %s took over %v", address, meterLimit) })
-	result, err := measure(address)
-	if err == nil {
-		err = json.NewEncoder(os.Stdout).Encode(result)
+// runMeter times a task whenever it is asked to. The lab shows its log after a failure.
+func runMeter(command string, args []string) {
+	m, err := meters[command](args)
+	if err != nil {
+		log.Fatal(err)
 	}
+	err = protocol.Serve(func(work task) time.Duration {
+		took, err := m[work]()
+		if err != nil {
+			log.Fatalf("%s: %v", work, err)
+		}
+		return took
+	})
 	if err != nil {
 		log.Fatal(err)
 	}
 }
 
-func measure(address string) (result reading, err error) {
-	var times []time.Duration
-	for range connects {
-		start := time.Now()
-		conn, err := net.Dial("tcp", address)
-		if err != nil {
-			return result, err
-		}
-		err = ping(conn)
-		times = append(times, time.Since(start))
-		if err := errors.Join(err, conn.Close()); err != nil {
-			return result, err
-		}
-	}
-	result.Connect = quantile(times, 0.5)
-
-	conn, err := net.Dial("tcp", address)
+func startMeter(t lab.T, on *lab.Host, args []string) lab.Remote {
+	self, err := os.Executable()
 	if err != nil {
-		return result, err
+		t.Fatalf("find this program: %v", err)
 	}
-	defer conn.Close()
-	times = nil
-	for range roundTrips {
-		start := time.Now()
-		if err := ping(conn); err != nil {
-			return result, err
-		}
-		times = append(times, time.Since(start))
-	}
-	result.RoundTrip = quantile(times, 0.5)
-
-	start := time.Now()
-	err = pump(conn)
-	result.Bulk = time.Since(start)
-	return result, err
+	return on.StartRemote(on.Command(self, args...))
 }
 
-func ping(conn net.Conn) error {
-	var one [1]byte
-	if _, err := conn.Write(one[:]); err != nil {
-		return err
-	}
-	_, err := io.ReadFull(conn, one[:])
-	return err
-}
-
-// pump sends bulkBytes while it reads them back.
-func pump(conn net.Conn) error {
-	inChunks := func(move func([]byte) (int, error)) error {
-		chunk := make([]byte, 256<<10)
-		for left := bulkBytes; left > 0; {
-			n, err := move(chunk[:min(left, len(chunk))])
-			if err != nil {
-				return err
+// medianOf repeats a step. The median leaves out the first, which finds the
+// CPU's caches filled by another path.
+func medianOf(n int, step func() (time.Duration, error)) func() (time.Duration, error) {
+	return func() (_ time.Duration, err error) {
+		times := make([]time.Duration, n)
+		for i := range times {
+			if times[i], err = step(); err != nil {
+				return 0, err
 			}
-			left -= n
 		}
-		return nil
+		return quantile(times, 0.5), nil
 	}
-	sent := make(chan error, 1)
-	go func() { sent <- inChunks(conn.Write) }()
-	return errors.Join(inChunks(conn.Read), <-sent)
+}
+
+func timed(step func() error) func() (time.Duration, error) {
+	return func() (time.Duration, error) {
+		start := time.Now()
+		err := step()
+		return time.Since(start), err
+	}
 }

@@ -35,18 +35,24 @@ func (r run) report() string {
 	for _, e := range r.evictions {
 		fmt.Fprintf(&text, "\n  It evicted %s (%s): %s", e.Backend, e.Force, e.Reason)
 	}
-	problems := r.seen[apivip].Errors
-	for _, problem := range slices.Sorted(maps.Keys(problems)) {
-		fmt.Fprintf(&text, "\n  Its clients saw, %d times: %s", problems[problem], problem)
-	}
+	text.WriteString(r.seen[apivip].problems())
 	fmt.Fprintf(&text, "\n  Before the fault, %.0f GETs a second took %.2f CPUs on the control plane and %.2f on the workers.",
 		r.getsPerSecond, r.busy.controlPlane, r.busy.workers)
 	return text.String()
 }
 
+// problems starts a line for each error.
+func (o outcome) problems() string {
+	var text strings.Builder
+	for _, problem := range slices.Sorted(maps.Keys(o.Errors)) {
+		fmt.Fprintf(&text, "\n  Its clients saw, %d times: %s", o.Errors[problem], problem)
+	}
+	return text.String()
+}
+
 func (s series) report() string {
 	var text strings.Builder
-	watched := s.fault.lasts + s.fault.window
+	watched := s.fault.watched()
 	fmt.Fprintf(&text, "%s, in a window of %v from the fault\n", s.fault.title, watched)
 	text.WriteString(contendersTable(func(c contender, col column) string { return s.of(c, col).in(col.unit) }))
 	fmt.Fprintf(&text, "  Sockets that apivip reset: %s.", s.socketsReset().in(number))

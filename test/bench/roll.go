@@ -2,7 +2,6 @@ package main
 
 import (
 	"fmt"
-	"maps"
 	"net/netip"
 	"slices"
 	"strings"
@@ -117,8 +116,7 @@ func (r *rig) roll(c contender) outcome {
 	if o.stop != nil {
 		o.stop()
 	}
-	m.Reboot()
-	m.Destroy()
+	removeWorker(m)
 	return seen
 }
 
@@ -129,10 +127,8 @@ func (r *rig) compareRolls(began time.Time) series {
 		for c := range contenders {
 			r.t.Logf("\n%s, under %s: run %d of %d, at %v", done.fault.title, c, i+1, r.settings.rolls, time.Since(began).Round(time.Second))
 			seen := r.roll(c)
-			r.t.Logf("  %d writes and %d failed, %d GETs and %d failed, %d relists.", seen.Writes, seen.FailedWrites, seen.Gets, seen.FailedGets, seen.Relists)
-			for _, problem := range slices.Sorted(maps.Keys(seen.Errors)) {
-				r.t.Logf("  Its clients saw, %d times: %s", seen.Errors[problem], problem)
-			}
+			r.t.Logf("  %d writes and %d failed, %d GETs and %d failed, %d relists.%s",
+				seen.Writes, seen.FailedWrites, seen.Gets, seen.FailedGets, seen.Relists, seen.problems())
 			result.seen[c] = seen
 		}
 		done.runs = append(done.runs, result)

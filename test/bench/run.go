@@ -88,7 +88,7 @@ func (r *rig) try(f fault) (result run, err error) {
 	all.Reset()
 
 	struck := f.strike(cp, victim)
-	time.Sleep(time.Until(struck.Add(f.lasts + f.window)))
+	time.Sleep(time.Until(struck.Add(f.watched())))
 
 	for c, group := range clients {
 		result.seen[c] = outcomeOf(group)

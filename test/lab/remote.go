@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"os"
+	"os/exec"
 	"sync"
 	"time"
 
@@ -20,13 +21,24 @@ type remote struct {
 	answers   *os.File
 }
 
+// Remote is a program of the caller's own that answers with protocol.Serve.
+type Remote struct{ *remote }
+
+// Ask puts a question and waits for the answer.
+func (r Remote) Ask(question, answer any) { r.ask(question, answer) }
+
 func (h *Host) startRemote(name string) *remote {
+	h.lab.t.Helper()
+	return h.StartRemote(h.Command(h.lab.program(programs.Build("test/lab/cmd/" + name)))).remote
+}
+
+// StartRemote is StartCommand for a program that takes questions.
+func (h *Host) StartRemote(cmd *exec.Cmd) Remote {
 	l := h.lab
 	l.t.Helper()
-	cmd := h.Command(l.program(programs.Build("test/lab/cmd/" + name)))
 	stdin, questions, inErr := os.Pipe()
 	answers, stdout, outErr := os.Pipe()
-	l.check(errors.Join(inErr, outErr), "make pipes to %s", name)
+	l.check(errors.Join(inErr, outErr), "make pipes to %s", cmd.Path)
 	defer stdin.Close()
 	defer stdout.Close()
 	cmd.Stdin, cmd.Stdout = stdin, stdout
@@ -37,7 +49,7 @@ func (h *Host) startRemote(name string) *remote {
 		questions.Close()
 		answers.Close()
 	}()
-	return r
+	return Remote{r}
 }
 
 func (r *remote) ask(question, answer any) {

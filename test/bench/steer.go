@@ -1,0 +1,42 @@
+package main
+
+import (
+	"errors"
+
+	"github.com/apivip/apivip/controlplane/datapath"
+	"github.com/apivip/apivip/controlplane/model"
+	"github.com/apivip/apivip/controlplane/packet"
+	"github.com/apivip/apivip/loader"
+	"github.com/apivip/apivip/test/lab"
+)
+
+// steer attaches apivip's programs to a machine and gives them routes, as the
+// agent would. The agent carries no traffic, and admits only apiservers.
+func steer(t lab.T, m *lab.Machine, routes ...model.Route) {
+	withPins(t, m, "set up the VIPs", func(pins *loader.Pins) error {
+		kernel, err := datapath.New(pins.Maps())
+		if err != nil {
+			return err
+		}
+		return errors.Join(kernel.Apply(routes), pins.Attach(m.Cgroup))
+	})
+}
+
+// wire does the same for the packet path.
+func wire(t lab.T, m *lab.Machine, wanted model.PacketPath) {
+	withPins(t, m, "set up the packet path", func(pins *loader.Pins) error {
+		kernel := packet.Path{Pins: pins}
+		return errors.Join(kernel.Apply(wanted, []string{m.Cgroup}), kernel.Close())
+	})
+}
+
+func withPins(t lab.T, m *lab.Machine, purpose string, use func(*loader.Pins) error) {
+	pins, err := loader.Open(m.BPFFS)
+	if err != nil {
+		t.Fatalf("load the programs: %v", err)
+	}
+	defer pins.Close()
+	if m.Do(func() { err = use(pins) }); err != nil {
+		t.Fatalf("%s of %s: %v", purpose, m, err)
+	}
+}
