@@ -2,6 +2,7 @@ package status
 
 import (
 	"net/http"
+	"runtime"
 	"strconv"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -64,6 +65,8 @@ func NewMetrics(report func() Report, counts func() (maps.Counts, error)) *Metri
 	m.registry.MustRegister(
 		scraper{report, counts},
 		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{Namespace: "apivip"}),
+		prometheus.NewGaugeFunc(prometheus.GaugeOpts{Name: "apivip_process_goroutines", Help: "Goroutines."},
+			func() float64 { return float64(runtime.NumGoroutine()) }),
 	)
 	return m
 }
