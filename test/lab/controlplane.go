@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"os"
 	"path/filepath"
 	"slices"
 	"sync"
@@ -147,6 +148,11 @@ func (cp *ControlPlane) Decommission(s *Server) {
 func (cp *ControlPlane) unlist(m *Machine) {
 	cp.mu.Lock()
 	defer cp.mu.Unlock()
+	for _, s := range cp.Servers {
+		if s.Machine == m {
+			_ = os.RemoveAll(s.etcdData) // it is held in memory, and goes with the lab at the latest
+		}
+	}
 	cp.Servers = slices.DeleteFunc(slices.Clone(cp.Servers), func(s *Server) bool { return s.Machine == m })
 }
 

@@ -61,6 +61,7 @@
 //	            Server.APIServer, Server.Etcd and Agent are daemons
 //	the network Machine.Unplug and Plug; Partition, PartitionPort and Heal; SetLoss
 //	a machine   Machine.WipePins, Reboot and Destroy; Lab.NewMachineAt; Pod.Delete
+//	its disk    Machine.LimitDisk, then FillDisk and FreeDisk
 //	etcd        Server.RemoveMember; ControlPlane.MoveLeader, Snapshot and Restore
 //	the set     ControlPlane.AddServer and Decommission
 //	credentials Server.Withdraw and Reinstate; ControlPlane.RotateCA, RetireOldCAs

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"net/netip"
 	"path/filepath"
+	"slices"
 
 	"github.com/vishvananda/netlink"
 )
@@ -73,7 +74,10 @@ func (m *Machine) reservePod(name string) *Pod {
 	if len(m.pods) == 0 {
 		m.startPodNetwork()
 	}
-	p := &Pod{Host: Host{Name: name, lab: l, dir: l.unique(name), subnet: podNet, number: firstNumber + len(m.pods)}}
+	p := &Pod{Host: Host{Name: name, lab: l, dir: l.unique(name), subnet: podNet, number: firstNumber}}
+	for slices.ContainsFunc(m.pods, func(other *Pod) bool { return !other.deleted && other.number == p.number }) {
+		p.number++
+	}
 	if p.number > lastNumber {
 		l.t.Fatalf("%s has no address left for %s", m, p)
 	}

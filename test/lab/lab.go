@@ -1,6 +1,7 @@
 package lab
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -72,6 +73,21 @@ func (l *Lab) postMortem() string {
 	}
 	slices.Reverse(tails)
 	return strings.Join(slices.Concat(tails, []string{"--- what happened"}, l.journal), "\n")
+}
+
+// SaveLogs copies the journal, and every log that is not empty, to a directory.
+func (l *Lab) SaveLogs(dir string) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	errs := []error{os.MkdirAll(dir, 0o755), os.WriteFile(filepath.Join(dir, "journal"), []byte(strings.Join(l.journal, "\n")), 0o600)}
+	for _, p := range l.processes {
+		log, err := os.ReadFile(p.logFile)
+		if len(log) > 0 {
+			err = os.WriteFile(filepath.Join(dir, p.host.Name+"."+filepath.Base(p.logFile)), log, 0o600)
+		}
+		errs = append(errs, err)
+	}
+	return errors.Join(errs...)
 }
 
 // Notef adds a line to the journal that is printed after a failure, and returns

@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"github.com/cilium/ebpf/link"
 	"github.com/vishvananda/netlink"
@@ -24,6 +25,7 @@ type Machine struct {
 	HostRoot string
 
 	pods           []*Pod
+	podCgroup      string // relative to Cgroup
 	routesServices bool
 }
 
@@ -129,7 +131,7 @@ func (m *Machine) killProcesses() {
 	processes := l.processes
 	l.mu.Unlock()
 	for _, p := range processes {
-		if filepath.Dir(p.host.ProcessCgroup) == m.Cgroup {
+		if strings.HasPrefix(p.host.ProcessCgroup, m.Cgroup+"/") {
 			<-p.exited
 		}
 	}

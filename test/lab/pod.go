@@ -3,6 +3,7 @@ package lab
 import (
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 
 	"github.com/vishvananda/netlink"
@@ -20,13 +21,21 @@ func (m *Machine) NewPod(name string) *Pod {
 	l := m.lab
 	l.t.Helper()
 	p := m.reservePod(name)
-	p.ProcessCgroup = filepath.Join(m.Cgroup, p.dir)
+	p.ProcessCgroup = filepath.Join(m.Cgroup, m.podCgroup, p.dir)
 	p.boot(m.ns)
 	l.check(p.ns.run(func() error { return routeVia(podNet, machineNet) }), "route %s through %s", p, m)
 	if m.routesServices {
 		p.routeServices()
 	}
 	return p
+}
+
+// NestPods puts later pods below one cgroup, as kubelet does, and not right below
+// the machine's.
+func (m *Machine) NestPods() {
+	m.lab.t.Helper()
+	m.podCgroup = "kubepods"
+	m.lab.check(os.Mkdir(filepath.Join(m.Cgroup, m.podCgroup), 0o755), "make a cgroup for the pods of %s", m)
 }
 
 func (m *Machine) startPodNetwork() {

@@ -40,7 +40,7 @@ func TestGuests(t *testing.T) {
 	c.waitSaved(c.Backends()...)
 	c.agent.Kill()
 	c.must(equal("failed dials", fmt.Sprint(guest.Dial(c.Service(), 3).Failed()), "[]"))
-	c.agent.Options.Binary = c.buildNextRelease()
+	c.agent.Options.Binary = c.nextRelease()
 	c.agent.Start()
 	c.waitPinned(fmt.Sprint("v", maps.Layout), 0)
 	c.waitPinned("v*/interfaces/*/apivip_xdp", 1)

@@ -1,8 +1,6 @@
 package scenario_test
 
 import (
-	"bytes"
-	"encoding/json"
 	"fmt"
 	"math/rand/v2"
 	"os"
@@ -16,34 +14,10 @@ import (
 	"github.com/apivip/apivip/test/lab/programs"
 )
 
-// buildNextRelease builds apivip as it would be after a change to the map of VIPs:
-// with the next layout, and that map under a new name.
-func (c *cluster) buildNextRelease() string {
+func (c *cluster) nextRelease() string {
 	c.t.Helper()
-	checkout, err := programs.Checkout()
+	binary, err := programs.NextRelease()
 	c.must(err)
-	replace := map[string]string{}
-	for file, edit := range map[string][2]string{
-		"maps/maps.go":        {fmt.Sprint("Layout = ", maps.Layout), fmt.Sprint("Layout = ", maps.Layout+1)},
-		"bpf/apivip_bpfel.go": {"apivip_vips", "apivip_vip2"},
-		"bpf/apivip_bpfel.o":  {"apivip_vips", "apivip_vip2"},
-		"bpf/packet_bpfel.go": {"apivip_vips", "apivip_vip2"},
-		"bpf/packet_bpfel.o":  {"apivip_vips", "apivip_vip2"},
-	} {
-		path := filepath.Join(checkout, file)
-		content, err := os.ReadFile(path)
-		c.must(err)
-		c.must(equal(file+" has "+edit[0], bytes.Contains(content, []byte(edit[0])), true))
-		replace[path] = c.WriteFile(filepath.Base(file), bytes.ReplaceAll(content, []byte(edit[0]), []byte(edit[1])))
-	}
-	overlay, err := json.Marshal(map[string]map[string]string{"Replace": replace})
-	c.must(err)
-
-	binary := filepath.Join(c.t.TempDir(), "apivip")
-	build := programs.Go("build", checkout, "-overlay", c.WriteFile("overlay.json", overlay), "-o", binary, "./cmd/apivip")
-	if output, err := build.CombinedOutput(); err != nil {
-		c.t.Fatalf("build the next release: %v\n%s", err, output)
-	}
 	return binary
 }
 
@@ -74,7 +48,7 @@ func (c *cluster) keepDialling() (stop func() lab.Dials) {
 
 func TestUpgradeAndRollback(t *testing.T) {
 	c := newCluster(t, lab.ControlPlaneOptions{Servers: 2})
-	releases := map[int]string{maps.Layout: "", maps.Layout + 1: c.buildNextRelease()}
+	releases := map[int]string{maps.Layout: "", maps.Layout + 1: c.nextRelease()}
 	c.startAgent(lab.AgentOptions{})
 	c.waitSaved(c.Backends()...)
 	clients := c.startClients(c.worker)

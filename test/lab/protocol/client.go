@@ -43,9 +43,10 @@ type ClientStats struct {
 	Relists    int // lists that an informer got after its first
 	Events     int // changes that informers saw
 	// BrokenAt is when the connection that carried the GETs last ended, and
-	// BrokenBy is how.
-	BrokenAt time.Time
-	BrokenBy Outcome
+	// BrokenBy is how. BrokenPeer was at its other end.
+	BrokenAt   time.Time
+	BrokenBy   Outcome
+	BrokenPeer netip.AddrPort
 
 	// The rest is not reset.
 
@@ -77,7 +78,7 @@ func (s ClientStats) Add(other ClientStats) ClientStats {
 			sum.Errors[text] += count
 		}
 		if part.BrokenAt.After(sum.BrokenAt) {
-			sum.BrokenAt, sum.BrokenBy = part.BrokenAt, part.BrokenBy
+			sum.BrokenAt, sum.BrokenBy, sum.BrokenPeer = part.BrokenAt, part.BrokenBy, part.BrokenPeer
 		}
 	}
 	return sum

@@ -31,6 +31,8 @@ type Dial struct {
 	Local    netip.AddrPort
 	PeerName netip.AddrPort // what getpeername says
 	Peer     netip.AddrPort // where the packets go; never IPv4-mapped
+	// Unrouted is for a dial that was Unreachable before it sent a packet.
+	Unrouted bool
 
 	// For a connection that is held:
 	End      Outcome // Pending while it is open

@@ -136,7 +136,7 @@ func (c *connection) note(err error) {
 		maps.DeleteFunc(t.connections, func(_ string, open *connection) bool { return open == c })
 		if t.current == c {
 			t.current, s.Peer, s.Server = nil, netip.AddrPort{}, ""
-			s.BrokenAt, s.BrokenBy = time.Now(), protocol.OutcomeOf(err)
+			s.BrokenAt, s.BrokenBy, s.BrokenPeer = time.Now(), protocol.OutcomeOf(err), c.peer
 		}
 	})
 }

@@ -76,6 +76,7 @@ func (d *dialer) dial(i int, options protocol.DialOptions) {
 	start := time.Now()
 	socket, err := connect(options.To, options.UDP, start.Add(cmp.Or(options.Timeout, 3*time.Second)))
 	result := protocol.Dial{Outcome: protocol.OutcomeOf(err), Took: time.Since(start)}
+	result.Unrouted = result.Outcome == protocol.Unreachable && errors.As(err, new(unsentError))
 	if err == nil {
 		result.Local, result.PeerName = names(socket)
 		if result.Peer, err = realpeer.Of(socket); err != nil {

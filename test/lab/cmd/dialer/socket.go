@@ -9,6 +9,11 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// unsentError is one from the call of connect itself.
+type unsentError struct{ error }
+
+func (e unsentError) Unwrap() error { return e.error }
+
 // connect does without package net, which would turn an IPv4-mapped address
 // into IPv4 and might dial twice.
 func connect(to netip.AddrPort, udp bool, deadline time.Time) (*os.File, error) {
@@ -23,7 +28,7 @@ func connect(to netip.AddrPort, udp bool, deadline time.Time) (*os.File, error) 
 	}
 	if err := unix.Connect(fd, address); err != nil && !errors.Is(err, unix.EINPROGRESS) {
 		unix.Close(fd)
-		return nil, err
+		return nil, unsentError{err}
 	}
 	socket := os.NewFile(uintptr(fd), to.String())
 	if err := errors.Join(socket.SetDeadline(deadline), await(socket), socket.SetDeadline(time.Time{})); err != nil {
