@@ -1,0 +1,108 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/cilium/ebpf"
+)
+
+// usage is what the steady worker's agent holds.
+type usage struct {
+	// Without the pages of its binary, which come and go with the page cache.
+	memoryKB    int
+	goroutines  int
+	descriptors int
+	pins        int
+	entries     int // in its hash maps
+	// An LRU map is allocated whole, and keeps each process's entry until it needs
+	// the room. So these are shown, and not judged.
+	lruEntries int
+}
+
+// leeway is for a heap that has warmed up, and for requests that are in flight.
+var leeway = usage{memoryKB: 8 << 10, goroutines: 10, descriptors: 4}
+
+func (u usage) String() string {
+	return fmt.Sprintf("%.1f MB, %d goroutines, %d descriptors, %d pins, %d map entries and %d in LRU maps",
+		float64(u.memoryKB)/1024, u.goroutines, u.descriptors, u.pins, u.entries, u.lruEntries)
+}
+
+func (u usage) grownFrom(first usage) error {
+	var errs []error
+	for name, of := range map[string]func(usage) int{
+		"kB of memory": func(u usage) int { return u.memoryKB },
+		"goroutines":   func(u usage) int { return u.goroutines },
+		"descriptors":  func(u usage) int { return u.descriptors },
+		"pins":         func(u usage) int { return u.pins },
+		"map entries":  func(u usage) int { return u.entries },
+	} {
+		if of(u) > of(first)+of(leeway) {
+			errs = append(errs, fmt.Errorf("from %d to %d %s", of(first), of(u), name))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// checkFlat waits, since what is let go is not gone at once.
+func (s *soak) checkFlat(first usage) {
+	var last usage
+	err := await(restWithin, func() error {
+		last = s.measure()
+		return last.grownFrom(first)
+	})
+	s.score.measured(last)
+	if err != nil {
+		s.score.violated(flatness, "%s has grown\n%v", s.steady().agent, err)
+	}
+}
+
+func (s *soak) measure() (u usage) {
+	w := s.steady()
+	u.goroutines = int(w.agent.Metric("apivip_process_goroutines"))
+	u.descriptors = int(w.agent.Metric("apivip_process_open_fds"))
+
+	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", w.agent.Pid()))
+	s.must(err)
+	_, anonymous, _ := strings.Cut(string(status), "RssAnon:")
+	_, err = fmt.Sscan(anonymous, &u.memoryKB)
+	s.must(err)
+
+	// A pin may go between the listing and the look.
+	s.must(await(restWithin, func() error {
+		u.pins, u.entries, u.lruEntries = 0, 0, 0
+		return filepath.WalkDir(w.BPFFS, func(path string, entry fs.DirEntry, err error) error {
+			if err != nil || entry.IsDir() {
+				return err
+			}
+			if u.pins++; filepath.Base(filepath.Dir(path)) != "maps" {
+				return nil
+			}
+			return u.countEntries(path)
+		})
+	}))
+	return u
+}
+
+func (u *usage) countEntries(pin string) error {
+	m, err := ebpf.LoadPinnedMap(pin, &ebpf.LoadPinOptions{ReadOnly: true})
+	if err != nil {
+		return err
+	}
+	defer m.Close()
+	// Arrays have one size, and the kernel frees a socket's tag with the socket.
+	count := map[ebpf.MapType]*int{ebpf.Hash: &u.entries, ebpf.LRUHash: &u.lruEntries}[m.Type()]
+	if count == nil {
+		return nil
+	}
+	var key, value []byte
+	entries := m.Iterate()
+	for entries.Next(&key, &value) {
+		*count++
+	}
+	return entries.Err()
+}

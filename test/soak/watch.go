@@ -1,0 +1,117 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/apivip/apivip/test/lab"
+)
+
+const watchEvery = 500 * time.Millisecond
+
+// A post is a client-go process that uses a VIP, and the canaries beside it.
+type post struct {
+	worker *worker
+	host   *lab.Host
+	vip    netip.AddrPort
+	client *lab.Client
+	born   time.Time
+
+	last     lab.ClientStats
+	wait     wait
+	canaries []flock
+}
+
+func (p *post) String() string { return fmt.Sprintf("a client of %s on %s", p.vip, p.host) }
+
+func (p *post) lastKnownWell() time.Time {
+	if p.last.LastSuccess.IsZero() {
+		return p.born
+	}
+	return p.last.LastSuccess
+}
+
+// watch runs the checks that hold at all times.
+type watch struct {
+	stop  func()
+	judge func(*post, flock)
+
+	mu    sync.Mutex // guards posts, and all in them
+	posts []*post
+}
+
+func startWatch(s *soak) *watch {
+	w, memories := &watch{judge: s.judgeFlock}, map[*worker]*memory{}
+	for _, worker := range s.workers {
+		memories[worker] = new(memory)
+	}
+	stop := repeat(s.t, watchEvery, func() {
+		for worker, memory := range memories {
+			s.checkMemory(worker, memory)
+		}
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		for _, p := range w.posts {
+			stats := p.client.Reset()
+			s.score.requested(stats)
+			s.checkRecovery(p, stats)
+			s.checkConnection(p, stats)
+			s.checkCanaries(p)
+			p.last = stats
+		}
+	})
+	w.stop = func() {
+		stop()
+		w.dismiss(func(*post) bool { return true })
+	}
+	return w
+}
+
+// startLoad starts the clients that a worker always has.
+func (s *soak) startLoad(w *worker) {
+	s.startPost(w, &w.Host, lab.Loopback4)
+	s.startPost(w, &w.Host, s.cp.Service())
+	s.startPost(w, &w.pod.Host, s.cp.Service())
+}
+
+func (s *soak) startPost(w *worker, host *lab.Host, vip netip.AddrPort) {
+	now := time.Now()
+	p := &post{worker: w, host: host, vip: vip, born: now, wait: wait{since: now, looked: now}}
+	p.client = s.cp.StartClient(host, lab.ClientOptions{
+		Kubeconfig: s.cp.Kubeconfig(vip), GetsPerSecond: 4, WritesPerSecond: 1, PrivateWrites: true, Informers: 1, Lifetime: 2 * longestRun,
+	})
+	s.watch.mu.Lock()
+	defer s.watch.mu.Unlock()
+	s.watch.posts = append(s.watch.posts, p)
+}
+
+// dismiss takes a last look at the posts whose processes are about to be killed.
+func (w *watch) dismiss(doomed func(*post) bool) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, p := range w.posts {
+		for _, f := range p.canaries {
+			if doomed(p) {
+				w.judge(p, f)
+			}
+		}
+	}
+	w.posts = slices.DeleteFunc(w.posts, doomed)
+}
+
+// served returns an error while a client that is owed an answer has had none since then.
+func (w *watch) served(since time.Time) error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	var errs []error
+	for _, p := range w.posts {
+		if p.last.LastSuccess.Before(since) && !p.wait.hopeless && !p.wait.reported {
+			errs = append(errs, fmt.Errorf("%s is waiting", p))
+		}
+	}
+	return errors.Join(errs...)
+}
