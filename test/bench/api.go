@@ -5,6 +5,7 @@ import (
 	"flag"
 	"fmt"
 	"net/netip"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -19,16 +20,16 @@ var (
 		{fmt.Sprintf("LIST of %d MB", listObjects*listObjectBytes/1_000_000), listTask, milliseconds, timeTaken},
 		{"write to watch event", watchTask, microseconds, timeTaken},
 	}
-	apiRounds = rounds{getTask: 25, listTask: 3, watchTask: 15}
+	apiRounds = rounds{getTask: 40, listTask: 3, watchTask: 40}
 )
 
 func apiFlags(flags *flag.FlagSet) func(lab.T) {
-	batches := 15
-	batchesVar(flags, &batches)
-	return func(t lab.T) { compareAPIWork(t, batches) }
+	period := 90 * time.Second
+	periodVar(flags, &period)
+	return func(t lab.T) { compareAPIWork(t, period) }
 }
 
-func compareAPIWork(t lab.T, batches int) {
+func compareAPIWork(t lab.T, period time.Duration) {
 	pinToOneCPU(t)
 	l := lab.New(t)
 	cp := l.StartControlPlane(lab.ControlPlaneOptions{Servers: 1})
@@ -58,7 +59,7 @@ func compareAPIWork(t lab.T, batches int) {
 	}
 	paths := append([]*path{direct, again, viaVIP}, viaPeers...)
 
-	takeTurns(t, paths, batches, apiRounds)
+	takeTurns(t, paths, period, apiRounds)
 
 	t.Logf("\nClient-go to one kube-apiserver across veth, uncompressed, all on one CPU, on Linux %s.", kernelRelease())
 	t.Logf("%s", pathsReport(paths, apiMeasures...))

@@ -23,8 +23,7 @@ const (
 	listTask  task = "LIST"
 	watchTask task = "watch"
 
-	getsPerTurn   = 7
-	eventsPerTurn = 3
+	getsPerTurn = 3
 
 	// The LIST is of this namespace, which holds nothing else.
 	listNamespace   = "listed"
@@ -61,7 +60,7 @@ func newAPIMeter(args []string) (meter, error) {
 	return meter{
 		getTask:   medianOf(getsPerTurn, timed(m.get)),
 		listTask:  m.list,
-		watchTask: medianOf(eventsPerTurn, m.awaitChange),
+		watchTask: m.awaitChange,
 	}, nil
 }
 

@@ -3,6 +3,7 @@ package main
 import (
 	"flag"
 	"net/netip"
+	"time"
 
 	"github.com/apivip/apivip/controlplane/model"
 	"github.com/apivip/apivip/test/lab"
@@ -16,16 +17,16 @@ var (
 	throughput  = measure{"bulk, each way", bulkTask, megabytesPerSecond, func(r reading) float64 { return bulkBytes / r.took.Seconds() }}
 	cpuPerGB    = measure{"node CPU per GB", bulkTask, milliseconds, func(r reading) float64 { return r.nodeCPU.Seconds() * 1e9 / bulkBytes }}
 
-	echoRounds = rounds{connectTask: 25, roundTripTask: 25, bulkTask: 8}
+	echoRounds = rounds{connectTask: 100, roundTripTask: 100, bulkTask: 25}
 )
 
 func datapathFlags(flags *flag.FlagSet) func(lab.T) {
-	batches := 30
-	batchesVar(flags, &batches)
-	return func(t lab.T) { compareDatapaths(t, batches) }
+	period := 70 * time.Second
+	periodVar(flags, &period)
+	return func(t lab.T) { compareDatapaths(t, period) }
 }
 
-func compareDatapaths(t lab.T, batches int) {
+func compareDatapaths(t lab.T, period time.Duration) {
 	l := lab.New(t)
 	server := l.NewMachine("server")
 	backend := server.StartEcho(server.AddrPort(lab.IPv4, echoPort)).Address
@@ -51,7 +52,7 @@ func compareDatapaths(t lab.T, batches int) {
 	})
 	paths := []*path{direct, again, notVIP, viaVIP, viaKubeProxy, viaNginx, viaHAProxy}
 
-	takeTurns(t, paths, batches, echoRounds)
+	takeTurns(t, paths, period, echoRounds)
 
 	t.Logf("\nPlain TCP to one echo server across veth, all on one CPU, on Linux %s.", kernelRelease())
 	t.Logf("%s", pathsReport(paths, connectTime, roundTrip, throughput, cpuPerGB))

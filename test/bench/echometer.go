@@ -15,9 +15,9 @@ const (
 	roundTripTask task = "round trip"
 	bulkTask      task = "bulk"
 
-	connectsPerTurn   = 11
-	roundTripsPerTurn = 31
-	bulkBytes         = 8 << 20
+	connectsPerTurn   = 3
+	roundTripsPerTurn = 5
+	bulkBytes         = 2 << 20
 )
 
 func echoMeterArgs(server netip.AddrPort) []string {

@@ -4,24 +4,25 @@ import (
 	"flag"
 	"fmt"
 	"net/netip"
+	"time"
 
 	"github.com/apivip/apivip/controlplane/model"
 	"github.com/apivip/apivip/test/lab"
 )
 
 func guestsFlags(flags *flag.FlagSet) func(lab.T) {
-	batches := 20
-	batchesVar(flags, &batches)
+	period := 45 * time.Second
+	periodVar(flags, &period)
 	offloads := flags.Bool("offloads", true, "let the guests leave checksums and segmentation to their link")
 	return func(t lab.T) {
 		pinToOneCPU(t)
 		for _, wiring := range []lab.Wiring{lab.OnVeth, lab.OnTap} {
-			compareGuests(t, wiring, *offloads, batches)
+			compareGuests(t, wiring, *offloads, period)
 		}
 	}
 }
 
-func compareGuests(t lab.T, wiring lab.Wiring, offloads bool, batches int) {
+func compareGuests(t lab.T, wiring lab.Wiring, offloads bool, period time.Duration) {
 	l := lab.New(t)
 	server := l.NewMachine("server")
 	backend, vip := server.StartEcho(server.AddrPort(lab.IPv4, echoPort)).Address, lab.ServiceAddress(lab.IPv4)
@@ -50,7 +51,7 @@ func compareGuests(t lab.T, wiring lab.Wiring, offloads bool, batches int) {
 	add("not for a VIP, past XDP", model.PacketPath{Interfaces: links, XDP: true}, backend)
 	add("not for a VIP, past rescue", model.PacketPath{Rescue: true}, backend)
 
-	takeTurns(t, paths, batches, echoRounds)
+	takeTurns(t, paths, period, echoRounds)
 	t.Logf("\nPlain TCP from a namespace on a %s (offloads: %v), through a node that masquerades, all on one CPU, on Linux %s.",
 		wiring, offloads, kernelRelease())
 	t.Logf("%s", pathsReport(paths, connectTime, roundTrip, throughput))

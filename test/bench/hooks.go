@@ -16,7 +16,7 @@ import (
 	"github.com/apivip/apivip/test/lab"
 )
 
-const hookTurns = 200
+const hookTurns = 1000
 
 // hookCost is what a program took in one turn.
 type hookCost struct{ runs, nanoseconds float64 }

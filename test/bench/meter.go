@@ -49,8 +49,8 @@ func startMeter(t lab.T, on *lab.Host, args []string) lab.Remote {
 	return on.StartRemote(on.Command(self, args...))
 }
 
-// medianOf repeats a step. The median leaves out the first, which finds the
-// CPU's caches filled by another path.
+// medianOf repeats a step. The first is often slow, as it finds the CPU's
+// caches filled by another path.
 func medianOf(n int, step func() (time.Duration, error)) func() (time.Duration, error) {
 	return func() (_ time.Duration, err error) {
 		times := make([]time.Duration, n)

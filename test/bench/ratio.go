@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"strconv"
+	"strings"
 )
 
 // With fewer, even the least and the greatest do not hold the median 95 times in 100.
@@ -60,9 +62,10 @@ func (m measure) quickest(paths ...*path) *path {
 
 // pathsReport compares each path with the first.
 func pathsReport(paths []*path, measures ...measure) string {
-	titles := []string{""}
+	var counts []string
+	titles, batches := []string{""}, paths[0].batches
 	for _, m := range measures {
-		titles = append(titles, m.title, "")
+		titles, counts = append(titles, m.title, ""), append(counts, strconv.Itoa(len(batches)*len(batches[0][m.task])))
 	}
 	rows := [][]string{titles}
 	for _, p := range paths {
@@ -76,7 +79,7 @@ func pathsReport(paths []*path, measures ...measure) string {
 		}
 		rows = append(rows, cells)
 	}
-	return fmt.Sprintf("Medians of the rounds of %d batches, ± half the interquartile range.\n", len(paths[0].batches)) +
+	return fmt.Sprintf("Medians of %s rounds in %d batches, ± half the interquartile range.\n", strings.Join(counts, ", "), len(batches)) +
 		fmt.Sprintf("Then the median ratio to %s in the same round, ± its 95%% confidence interval.\n\n", paths[0].name) +
 		table(rows)
 }

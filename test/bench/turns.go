@@ -7,12 +7,9 @@ package main
 
 import (
 	"flag"
-	"fmt"
 	"maps"
 	"math/rand/v2"
-	"os"
 	"slices"
-	"strconv"
 	"time"
 
 	"github.com/apivip/apivip/test/lab"
@@ -45,16 +42,15 @@ func newPath(l *lab.Lab, name, machine string) *path {
 // skipTimeWait keeps connect from slowing down as the ports fill up.
 func skipTimeWait(h *lab.Host) { h.Run("sh", "-c", "echo 0 >/proc/sys/net/ipv4/tcp_max_tw_buckets") }
 
-func batchesVar(flags *flag.FlagSet, batches *int) {
-	boundedVar(flags, batches, "batches", fewestBatches, 200, strconv.Atoi, "how many batches of rounds to run; more cut the noise")
+func periodVar(flags *flag.FlagSet, period *time.Duration) {
+	boundedVar(flags, period, "time", time.Second, 30*time.Minute, time.ParseDuration, "how long to take turns; four times as long halves the noise")
 }
 
-func takeTurns(t lab.T, paths []*path, batches int, plan rounds) {
-	for i := range batches {
-		fmt.Fprintf(os.Stderr, "\rbatch %d of %d", i+1, batches)
+func takeTurns(t lab.T, paths []*path, period time.Duration, plan rounds) {
+	t.Logf("Taking turns for %v, or until %d batches are done ...", period, fewestBatches)
+	for began, done := time.Now(), 0; done < fewestBatches || time.Since(began) < period; done++ {
 		runBatch(t, paths, plan)
 	}
-	fmt.Fprintln(os.Stderr)
 }
 
 func runBatch(t lab.T, paths []*path, plan rounds) {
