@@ -7,7 +7,9 @@ GOLANGCI_VERSION := 2.12.2
 GOLANGCI         := $(CACHE)/golangci-lint-$(GOLANGCI_VERSION)/bin/golangci-lint
 
 # As the product is built, so that the dependencies are compiled once. The race detector needs its own copy.
-STATIC := CGO_ENABLED=0 GOFLAGS='$(GOFLAGS) -trimpath'
+# gRPC's tracing would bring in text/template, and then the linker must keep every method: 5 MB.
+FLAGS := -trimpath -tags=grpcnotrace
+STATIC := CGO_ENABLED=0 GOFLAGS='$(GOFLAGS) $(FLAGS)'
 BUILD := $(STATIC) go build -ldflags '-s -w -X main.version=$(VERSION)'
 UNIT  := ./cmd/... ./controlplane/... ./loader/... ./maps/... ./test/bench/... ./test/structure/...
 LAB   := ./test/kernel/... ./test/lab/... ./test/deploy/... ./test/scenario/...
@@ -30,7 +32,7 @@ test-unit: ## the tests that need no root; they take seconds
 
 # The core has no goroutine, and its simulation would take minutes.
 test-race: ## the same, with the race detector
-	go test -race -trimpath $$(go list $(UNIT) | grep -v /decide)
+	go test -race $(FLAGS) $$(go list $(UNIT) | grep -v /decide)
 
 # One package at a time, and a few labs, or they would starve each other. -v shows progress.
 # The race detector is in the agents.

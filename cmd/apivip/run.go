@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"log/slog"
 	"os"
+	"runtime"
+	"runtime/debug"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -34,6 +36,7 @@ The VIPs go on working when it stops: only "apivip uninstall" removes them.`,
 			options.Log = slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: level}))
 			// What client-go would log, the agent says in its own warnings.
 			klog.SetSlogLogger(slog.New(slog.DiscardHandler))
+			keepSmall()
 			return agent.Run(cmd.Context(), options)
 		},
 	}
@@ -49,6 +52,17 @@ The VIPs go on working when it stops: only "apivip uninstall" removes them.`,
 	placeFlags(cmd, &options.StateDir, &options.BPFFS, &options.Cgroup)
 	listenFlag(cmd, &options.Listen)
 	return cmd
+}
+
+// keepSmall sets the runtime up for a process that mostly waits, unless the
+// environment does. By default it would keep a cache and a thread for each core.
+func keepSmall() {
+	if os.Getenv("GOMAXPROCS") == "" {
+		runtime.GOMAXPROCS(min(2, runtime.GOMAXPROCS(0)))
+	}
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(50)
+	}
 }
 
 // hostname is the name that kubelet would give this Node.

@@ -3,6 +3,7 @@ package agent
 import (
 	"context"
 	"errors"
+	"runtime/debug"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -80,7 +81,8 @@ func (h *hooks) check(ctx context.Context, where config.Attach) error {
 	}
 
 	if _, before := h.state(); err == nil && before != nil {
-		a.connections() // to warn now if they cannot be seen, and not at the first eviction
+		a.connections()      // to warn now if they cannot be seen, and not at the first eviction
+		debug.FreeOSMemory() // loading the programs takes more than all that follows
 	}
 
 	h.mu.Lock()
