@@ -38,6 +38,7 @@ type fleet struct {
 type burden struct {
 	requests, cpu        float64 // a second, and in cores
 	watches, connections float64 // at its end
+	servers              float64
 }
 
 // scaleRun is one removal, and the rest before it.
@@ -54,7 +55,7 @@ func measureScale(t lab.T, agents, runs int) {
 		f.machines = append(f.machines, l.NewMachine(fmt.Sprint("worker-", i)))
 		f.cp.RegisterNode(f.machines[i], nil)
 	}
-	alone := f.bear(func() {})
+	alone := f.bear(f.cp.Servers, func() {})
 	kubeconfig := f.cp.KubeconfigWith(lab.KubeconfigOptions{ServiceAccount: "worker"})
 	for _, m := range f.machines {
 		f.agents = append(f.agents, m.StartAgent(lab.AgentOptions{Kubeconfig: kubeconfig}))
@@ -72,7 +73,7 @@ func measureScale(t lab.T, agents, runs int) {
 		}
 		rows = append(rows,
 			f.row(setting+", at rest", results, alone, func(r scaleRun) burden { return r.rest }),
-			f.row(setting+", in a removal", results, alone, func(r scaleRun) burden { return r.removal }))
+			f.row(setting+", in a removal, on the survivors", results, alone, func(r scaleRun) burden { return r.removal }))
 		resets = append(resets, []string{
 			setting,
 			medianAndWorst(results, "%.2f", func(r scaleRun) float64 { return quantile(r.resets, 0.5) }) + " s",
@@ -86,7 +87,10 @@ func measureScale(t lab.T, agents, runs int) {
 
 func (f fleet) row(name string, results []scaleRun, alone burden, of func(scaleRun) burden) []string {
 	each := func(format string, read func(burden) float64) string {
-		return medianAndWorst(results, format, func(r scaleRun) float64 { return (read(of(r)) - read(alone)) / float64(len(f.agents)) })
+		return medianAndWorst(results, format, func(r scaleRun) float64 {
+			added := read(of(r)) - read(alone)*of(r).servers/alone.servers
+			return added / float64(len(f.agents))
+		})
 	}
 	return []string{
 		name,
@@ -108,7 +112,7 @@ func (f fleet) run(heartbeats bool) (result scaleRun) {
 			agent.WaitHeartbeats(cp.Backends()...)
 		}
 	}
-	result.rest = f.bear(func() {})
+	result.rest = f.bear(cp.Servers, func() {})
 
 	victim := cp.Followers()[0]
 	var dialers []*lab.Dialer
@@ -119,8 +123,9 @@ func (f fleet) run(heartbeats bool) (result scaleRun) {
 		d.DialWith(lab.DialOptions{To: lab.Loopback4, Count: len(cp.Servers), Hold: true})
 	}
 	var removed time.Time
-	result.removal = f.bear(func() { removed = victim.RemoveMember() })
-	result.removal.connections -= float64(len(dialers) * (len(cp.Servers) - 1))
+	survivors := slices.DeleteFunc(slices.Clone(cp.Servers), func(s *lab.Server) bool { return s == victim }) // its /metrics hangs
+	result.removal = f.bear(survivors, func() { removed = victim.RemoveMember() })
+	result.removal.connections -= float64(len(dialers) * len(survivors))
 	for i, d := range dialers {
 		result.resets = append(result.resets, f.resetOf(f.machines[i], d.Dials(), victim).Sub(removed).Seconds())
 		d.Close()
@@ -143,21 +148,22 @@ func (f fleet) resetOf(m *lab.Machine, dials lab.Dials, victim *lab.Server) time
 }
 
 // bear measures a window that begins with an event.
-func (f fleet) bear(event func()) (b burden) {
-	requestsBefore, _ := f.requestsAndWatches()
-	began, cpuBefore := time.Now(), f.cpu()
+func (f fleet) bear(servers []*lab.Server, event func()) burden {
+	b := burden{servers: float64(len(servers))}
+	requestsBefore, _ := f.requestsAndWatches(servers)
+	began, cpuBefore := time.Now(), f.cpu(servers)
 	event()
 	time.Sleep(time.Until(began.Add(scaleWindow)))
-	b.cpu = (f.cpu() - cpuBefore) / time.Since(began).Seconds()
-	b.requests, b.watches = f.requestsAndWatches()
+	b.cpu = (f.cpu(servers) - cpuBefore) / time.Since(began).Seconds()
+	b.requests, b.watches = f.requestsAndWatches(servers)
 	b.requests, b.connections = (b.requests-requestsBefore)/time.Since(began).Seconds(), f.connections()
 	return b
 }
 
 // requestsAndWatches goes by the apiservers' own metrics. Only the workers come
 // under these two flow schemas: all others here are exempt, as administrators.
-func (f fleet) requestsAndWatches() (requests, watches float64) {
-	for _, s := range f.cp.Servers {
+func (f fleet) requestsAndWatches(servers []*lab.Server) (requests, watches float64) {
+	for _, s := range servers {
 		text, err := s.Admin().CoreV1().RESTClient().Get().AbsPath("/metrics").DoRaw(context.Background())
 		if err != nil {
 			f.t.Fatalf("read the metrics of %s: %v", s, err)
@@ -178,8 +184,8 @@ func (f fleet) requestsAndWatches() (requests, watches float64) {
 }
 
 // cpu is the seconds that the apiservers have used, without etcd.
-func (f fleet) cpu() (seconds float64) {
-	for _, s := range f.cp.Servers {
+func (f fleet) cpu(servers []*lab.Server) (seconds float64) {
+	for _, s := range servers {
 		stat, err := procOf(f.t, s.APIServer.Process).Stat()
 		if err != nil {
 			f.t.Fatalf("read the CPU time of %s: %v", s.APIServer, err)

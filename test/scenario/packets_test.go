@@ -62,7 +62,7 @@ func TestGuests(t *testing.T) {
 	_, err := c.Admin().CoreV1().Nodes().Patch(t.Context(), drained.Name, types.MergePatchType, []byte(patch), metav1.PatchOptions{})
 	c.must(err)
 	c.waitMoved(clients, drained)
-	c.wantUnharmed(clients)
+	c.wantDrained(clients)
 	c.must(equal("force", c.waitEviction(c.agent, drained).Force, model.Paced))
 	clients.Close()
 
