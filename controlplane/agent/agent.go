@@ -71,7 +71,7 @@ type agent struct {
 	etcd     *etcd.Member // these two are nil without --heartbeat
 	writer   *heartbeat.Writer
 	toSave   mailbox[model.Memory]
-	census   recent[reset.Counts]
+	census   recent[reset.Census]
 	direct   recent[[]reset.Direct]
 
 	tasks     sync.WaitGroup

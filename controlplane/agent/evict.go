@@ -30,13 +30,7 @@ func (a *agent) pace(ctx context.Context, plan *model.Plan) {
 }
 
 func (a *agent) startEviction(ctx context.Context, order model.Eviction, routes []model.Route) {
-	target, routed := reset.Target{Backend: order.Backend}, a.synced
-	ours := a.config.Load().Settings.ExtraVIPsOf(order.Pool)
-	for _, route := range routes {
-		if order.Pool.Extra() && !slices.Contains(ours, route.VIP) || !order.Pool.Extra() && route.Pool != 0 {
-			target.Spare = append(target.Spare, route.VIP)
-		}
-	}
+	target, routed := reset.Target{Backend: order.Backend, Spare: a.config.Load().Settings.VIPsNotOf(order.Pool, routes)}, a.synced
 	a.tasks.Go(func() { a.evict(ctx, order, target, routed) })
 }
 

@@ -53,7 +53,8 @@ func (a *agent) checkUnused(vips []netip.AddrPort) error {
 	if kubeconfig := (boot.Host{Root: a.HostRoot}).KubeletNeeds(vips); kubeconfig != "" {
 		return fmt.Errorf("the config removes the VIP that %s names", kubeconfig)
 	}
-	users, err := a.sockets().Users(func(vip netip.AddrPort) bool { return slices.Contains(vips, vip) })
+	census, err := a.sockets().Census()
+	users := census.Users(func(vip netip.AddrPort) bool { return slices.Contains(vips, vip) })
 	if len(users) > 0 {
 		return fmt.Errorf("the config removes the VIP %s, which %s is using", users[0].VIP, users[0])
 	}

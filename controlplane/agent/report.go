@@ -80,8 +80,8 @@ func (a *agent) ready() error {
 }
 
 func (a *agent) report() status.Report {
-	connections := a.connections()
-	plan := a.latest.Load()
+	census := a.connections()
+	plan, settings := a.latest.Load(), a.config.Load().Settings
 	report := status.Report{
 		Version:   a.Version,
 		Node:      a.NodeName,
@@ -94,24 +94,19 @@ func (a *agent) report() status.Report {
 	if err := a.ready(); err != nil {
 		report.Ready, report.Reason = false, err.Error()
 	}
-	var otherVIPs, apiservers []netip.AddrPort
-	for _, vip := range a.config.Load().Settings.PooledVIPs {
-		otherVIPs = append(otherVIPs, vip.Address)
+	for _, vip := range settings.PooledVIPs {
 		for _, b := range plan.Extras {
 			if b.Pool == vip.Pool {
-				count := connections[reset.Path{VIP: vip.Address, Backend: b.Address}]
+				count := census.Counts[reset.Path{VIP: vip.Address, Backend: b.Address}]
 				report.ExtraBackends = append(report.ExtraBackends, status.ExtraBackend{VIP: vip.Address, Backend: a.describe(b, count)})
 			}
 		}
 	}
+	otherVIPs := settings.VIPsNotOf(model.Pool{}, plan.Routes)
 	for _, b := range plan.Backends {
-		report.Backends = append(report.Backends, a.describe(b, connections.Of(reset.Target{Backend: b.Address, Spare: otherVIPs})))
-		apiservers = append(apiservers, b.Address)
+		report.Backends = append(report.Backends, a.describe(b, census.Counts.Of(reset.Target{Backend: b.Address, Spare: otherVIPs})))
 	}
-	report.Bypassing = status.BypassersOf(a.direct.get(directLasts, func() []reset.Direct {
-		direct, _ := a.sockets().Direct(apiservers) // the census has the same faults, and tells of them
-		return direct
-	}))
+	report.Bypassing = status.BypassersOf(a.direct.get(directLasts, census.Direct))
 	return report
 }
 
@@ -139,11 +134,15 @@ func (r *recent[T]) get(lasts time.Duration, take func() T) T {
 	return r.value
 }
 
-func (a *agent) connections() reset.Counts {
-	return a.census.get(censusLasts, func() reset.Counts {
-		counts, err := a.sockets().Connections()
+func (a *agent) connections() reset.Census {
+	return a.census.get(censusLasts, func() reset.Census {
+		var apiservers []netip.AddrPort
+		for _, b := range a.latest.Load().Backends {
+			apiservers = append(apiservers, b.Address)
+		}
+		census, err := a.sockets().Census(apiservers...)
 		a.warnings.Warn("sockets-unreadable", err, "run the agent privileged and with hostPID, on a kernel with sock_diag")
-		return counts
+		return census
 	})
 }
 

@@ -24,15 +24,13 @@ func surveySockets(ctx context.Context, f *facts) sockets {
 		backends = append(backends, a.address)
 	}
 	s, err := within(ctx, stepLimit, func(context.Context) (s sockets, err error) {
-		s.direct, err = node.Direct(backends)
-		if node.Maps == nil {
-			return s, err
-		}
-		users, usersErr := node.Users(func(netip.AddrPort) bool { return true })
+		census, err := node.Census(backends...)
+		s.direct = census.Direct()
+		users := census.Users(func(netip.AddrPort) bool { return true })
 		if i := slices.IndexFunc(users, func(u reset.User) bool { return u.Command == "kube-proxy" }); i >= 0 {
 			s.kubeProxyVIP = users[i].VIP
 		}
-		return s, errors.Join(err, usersErr)
+		return s, err
 	})
 	s.err = err
 	return s

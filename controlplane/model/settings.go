@@ -84,3 +84,14 @@ func (s Settings) ExtraVIPsOf(pool Pool) []netip.AddrPort {
 	}
 	return vips
 }
+
+// VIPsNotOf returns those of the routes that lead to any pool but this one.
+func (s Settings) VIPsNotOf(pool Pool, routes []Route) (others []netip.AddrPort) {
+	ours := s.ExtraVIPsOf(pool)
+	for _, route := range routes {
+		if pool.Extra() && !slices.Contains(ours, route.VIP) || !pool.Extra() && route.Pool != 0 {
+			others = append(others, route.VIP)
+		}
+	}
+	return others
+}

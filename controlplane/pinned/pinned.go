@@ -38,8 +38,6 @@ func (n Node) Report() (status.Report, error) {
 		n.Cgroup, _ = loader.LookForCgroup() // without one, pods' sockets go uncounted
 	}
 	// What follows only adds detail, and is best given as far as it goes.
-	sockets := reset.Node{Maps: m, Cgroup: n.Cgroup, Pins: n.BPFFS}
-	connections, _ := sockets.Connections()
 	cfg, _ := reload.Stored(n.StateDir)
 	_, memory, _ := state.Open(n.StateDir)
 
@@ -48,24 +46,30 @@ func (n Node) Report() (status.Report, error) {
 		Reason: "no agent answers, and this is what the kernel holds",
 		VIPs:   status.VIPsOf(routes),
 	}
-	var routed, otherVIPs, apiservers []netip.AddrPort
+	var routed, apiservers []netip.AddrPort
 	for _, route := range routes {
 		if route.Pool == 0 {
 			routed = append(routed, route.Node...)
 			continue
 		}
-		otherVIPs = append(otherVIPs, route.VIP)
 		for _, b := range backendsOf(route.Node, nil) {
-			b.Connections = connections[reset.Path{VIP: route.VIP, Backend: b.Address}]
 			report.ExtraBackends = append(report.ExtraBackends, status.ExtraBackend{VIP: route.VIP, Backend: b})
 		}
 	}
-	for _, b := range backendsOf(routed, memory.Backends) {
-		b.Connections = connections.Of(reset.Target{Backend: b.Address, Spare: otherVIPs})
-		report.Backends, apiservers = append(report.Backends, b), append(apiservers, b.Address)
+	report.Backends = backendsOf(routed, memory.Backends)
+	for _, b := range report.Backends {
+		apiservers = append(apiservers, b.Address)
 	}
-	direct, _ := sockets.Direct(apiservers)
-	report.Bypassing = status.BypassersOf(direct)
+
+	census, _ := reset.Node{Maps: m, Cgroup: n.Cgroup, Pins: n.BPFFS}.Census(apiservers...)
+	otherVIPs := cfg.Settings.VIPsNotOf(model.Pool{}, routes)
+	for i, b := range report.Backends {
+		report.Backends[i].Connections = census.Counts.Of(reset.Target{Backend: b.Address, Spare: otherVIPs})
+	}
+	for i, b := range report.ExtraBackends {
+		report.ExtraBackends[i].Connections = census.Counts[reset.Path{VIP: b.VIP, Backend: b.Address}]
+	}
+	report.Bypassing = status.BypassersOf(census.Direct())
 	return report, nil
 }
 

@@ -62,9 +62,9 @@ func checkDependents(host boot.Host, bpffs, stateDir string) error {
 	m, err := loader.Inspect(bpffs)
 	if err == nil {
 		defer m.Close()
-		var users []reset.User
-		users, err = reset.Node{Maps: m}.Users(func(vip netip.AddrPort) bool { return vip.Addr().IsLoopback() })
-		for _, user := range users {
+		var census reset.Census
+		census, err = reset.Node{Maps: m}.Census()
+		for _, user := range census.Users(func(vip netip.AddrPort) bool { return vip.Addr().IsLoopback() }) {
 			dependents = append(dependents, user.String())
 		}
 	}

@@ -7,9 +7,6 @@ import (
 	"os"
 	"slices"
 	"strings"
-	"sync"
-
-	"golang.org/x/sys/unix"
 )
 
 // Direct is a process that is connected straight to a backend. Nothing will move
@@ -21,26 +18,12 @@ type Direct struct {
 	Sockets int
 }
 
-// Direct finds the processes that reached any of the backends through no VIP. It
+// Direct finds the processes that reached the census's backends through no VIP. It
 // leaves out this process and the agent, and those on the backend's own machine:
 // a control plane's components are meant to keep to the apiserver beside them.
-// Maps may be nil. With an error it still returns those that it found.
-func (n Node) Direct(backends []netip.AddrPort) ([]Direct, error) {
-	var (
-		mu      sync.Mutex // guards sockets
-		sockets []socket
-	)
-	err := n.everywhere(func() error {
-		found, err := listSockets(n.Maps, func(s *socket) bool {
-			return s.State == unix.BPF_TCP_ESTABLISHED && !s.known && slices.Contains(backends, s.remote) && s.local.Addr() != s.remote.Addr()
-		})
-		mu.Lock()
-		defer mu.Unlock()
-		sockets = append(sockets, found...)
-		return err
-	})
-
-	owners, counts := n.owners(sockets), map[Direct]int{}
+func (c Census) Direct() []Direct {
+	sockets := c.direct
+	owners, counts := c.node.owners(sockets), map[Direct]int{}
 	for i := range sockets {
 		if pid, open := owners[sockets[i].Inode]; open && pid != os.Getpid() {
 			counts[Direct{PID: pid, Backend: sockets[i].remote}]++
@@ -53,7 +36,7 @@ func (n Node) Direct(backends []netip.AddrPort) ([]Direct, error) {
 		direct = append(direct, d)
 	}
 	slices.SortFunc(direct, func(a, b Direct) int { return cmp.Or(a.PID-b.PID, a.Backend.Compare(b.Backend)) })
-	return direct, err
+	return direct
 }
 
 // owners finds a process for each socket's inode. Only its descriptors tell, and a

@@ -1,20 +1,10 @@
 package reset
 
 import (
-	"context"
-	"encoding/binary"
 	"errors"
-	"fmt"
-	"math/rand/v2"
-	"net/netip"
 	"os"
 	"slices"
-	"sync"
-	"time"
 
-	"golang.org/x/sys/unix"
-
-	"github.com/apivip/apivip/controlplane/pause"
 	"github.com/apivip/apivip/loader"
 	"github.com/apivip/apivip/maps"
 )
@@ -53,8 +43,6 @@ func (g guests) close() {
 		g.table.Close()
 	}
 }
-
-func (t Target) hasFlow(f *maps.Flow) bool { return t.takes(Path{f.Dialled, f.Backend}) }
 
 func (n Node) countGuests(counts Counts) error {
 	g, err := n.findGuests(func(*maps.Flow) bool { return true })
@@ -101,120 +89,4 @@ func (g guests) cut(flow *maps.Flow, send senders) (bool, error) {
 		send.toGuest(flow, segment{from: flow.Dialled, to: flow.Client, seq: seq, flags: flagRST})
 	}
 	return true, nil
-}
-
-// paceGuests is Pace up to its deadline, which ends ctx. Reset then tells of errors.
-func (n Node) paceGuests(ctx context.Context, target Target, spread time.Duration) (cuts []Cut) {
-	g, _ := n.findGuests(target.hasFlow)
-	defer g.close()
-	if len(g.flows) == 0 {
-		return nil
-	}
-	send, _ := openSenders()
-	defer send.close()
-	var (
-		all  sync.WaitGroup
-		room = make(chan struct{}, maxFollowed)
-		mu   sync.Mutex // guards cuts
-	)
-	for i := range g.flows {
-		all.Go(func() {
-			flow := &g.flows[i]
-			if !pause.For(ctx, rand.N(spread+1)) {
-				return
-			}
-			// In turns, as for sockets. An idle one needs none.
-			for quiet := g.follow(ctx, flow, 0); !quiet; {
-				if ctx.Err() != nil || !flow.Live() {
-					return
-				}
-				room <- struct{}{}
-				quiet = g.follow(ctx, flow, turnLasts)
-				<-room
-			}
-			if cut, _ := g.cut(flow, send); cut {
-				mu.Lock()
-				defer mu.Unlock()
-				cuts = append(cuts, cutOf(flow, WhenQuiet))
-			}
-		})
-	}
-	all.Wait()
-	return cuts
-}
-
-// follow reports whether a quiet moment has come within the time, and returns at it.
-func (g guests) follow(ctx context.Context, flow *maps.Flow, within time.Duration) bool {
-	var beat rhythm
-	for end := time.Now().Add(within); ctx.Err() == nil && flow.Live(); pause.For(ctx, glanceEvery) {
-		if there, _ := g.table.Refresh(flow); !there {
-			flow.Phase = maps.Closed
-		}
-		if quiet := flow.Phase == maps.Open && beat.quiet(time.Now(), infoOf(flow)); quiet || time.Now().After(end) {
-			return quiet
-		}
-	}
-	return false
-}
-
-// infoOf is what the guest's kernel would say of the flow, as far as a rhythm asks.
-func infoOf(flow *maps.Flow) *unix.TCPInfo {
-	info := &unix.TCPInfo{
-		Bytes_sent:     uint64(flow.FromClient.Next),
-		Bytes_received: uint64(flow.FromServer.Next),
-		Last_data_sent: uint32(flow.FromClient.Silent.Milliseconds()),
-		Last_data_recv: uint32(flow.FromServer.Silent.Milliseconds()),
-		Unacked:        flow.FromClient.Next - flow.FromServer.Acked,
-	}
-	if info.Last_ack_recv = info.Last_data_recv; flow.FromClient.Silent < flow.FromServer.Silent && info.Last_ack_recv > 0 {
-		info.Last_ack_recv-- // which is how a rhythm tells who spoke last within one millisecond
-	}
-	return info
-}
-
-// senders work from any thread. Each is -1 if it could not be opened.
-type senders struct {
-	v4, v6 wire
-	frames int
-}
-
-func openSenders() (senders, error) {
-	s := senders{-1, -1, -1}
-	if v6, err := openWire(netip.IPv6Unspecified()); err == nil { // a node may have no IPv6
-		s.v6 = v6
-	}
-	v4, err := openWire(netip.IPv4Unspecified())
-	if err != nil {
-		return s, err
-	}
-	s.v4 = v4
-	if s.frames, err = unix.Socket(unix.AF_PACKET, unix.SOCK_RAW|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0); err != nil {
-		return s, fmt.Errorf("open a packet socket: %w", err)
-	}
-	return s, nil
-}
-
-func (s senders) close() {
-	s.v4.close()
-	s.v6.close()
-	unix.Close(s.frames)
-}
-
-func (s senders) toServer(seg segment) {
-	if seg.to.Addr().Is4() {
-		s.v4.send(seg)
-	} else {
-		s.v6.send(seg)
-	}
-}
-
-func (s senders) toGuest(flow *maps.Flow, seg segment) {
-	order, packet, kind := binary.BigEndian, seg.packet(), uint16(unix.ETH_P_IPV6)
-	if seg.to.Addr().Is4() { // here no kernel fills in the header
-		kind = unix.ETH_P_IP
-		order.PutUint16(packet[2:], uint16(len(packet)))
-		order.PutUint16(packet[10:], checksum(packet[:len(packet)-tcpHeaderSize]))
-	}
-	frame := slices.Concat(flow.Framing, order.AppendUint16(nil, kind), packet)
-	_ = unix.Sendto(s.frames, frame, 0, &unix.SockaddrLinklayer{Ifindex: flow.Link}) // it may be lost in any case
 }

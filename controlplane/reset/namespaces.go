@@ -94,6 +94,12 @@ func (n *namespace) visit(f func() error) error {
 		if err != nil {
 			continue
 		}
+		// A process may have moved since it was found. The agent does, whenever its
+		// main thread is on such a visit.
+		if stat := (unix.Stat_t{}); unix.Fstat(int(handle), &stat) != nil || stat.Ino != n.inode {
+			handle.Close()
+			continue
+		}
 		// A goroutine of its own, which takes its thread down with it if that
 		// cannot be brought back.
 		result := make(chan error)

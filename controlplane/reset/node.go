@@ -9,8 +9,9 @@ import (
 	"github.com/apivip/apivip/maps"
 )
 
-// visitors bounds the threads that are in pods' namespaces at one time.
-const visitors = 16
+// visitors bounds the threads that are in pods' namespaces at one time. None
+// waits for anything there.
+const visitors = 4
 
 // Node is the sockets of the processes under one cgroup.
 type Node struct {

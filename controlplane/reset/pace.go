@@ -5,13 +5,10 @@ import (
 	"context"
 	"errors"
 	"math/rand/v2"
-	"net/netip"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/apivip/apivip/controlplane/pause"
 )
@@ -35,81 +32,75 @@ var errUnheard = errors.New("the socket ignores resets")
 func (n Node) Pace(ctx context.Context, target Target, spread time.Duration, deadline time.Time) ([]Cut, error) {
 	patience, cancel := context.WithDeadline(ctx, deadline)
 	defer cancel()
-	p := pacer{node: n, target: target, room: make(chan struct{}, maxFollowed)}
-	var sockets sync.WaitGroup
-	sockets.Go(func() {
-		for spread := spread; p.pass(patience, spread) && pause.For(patience, lookAgainAfter); {
-			spread = 0
-		}
-	})
+	var (
+		p       = pacer{node: n, target: target, room: make(chan struct{}, maxFollowed)}
+		cuts    []Cut
+		sockets sync.WaitGroup
+	)
+	sockets.Go(func() { cuts = p.run(patience, spread) })
 	guests := n.paceGuests(patience, target, spread)
 	sockets.Wait()
-	p.cuts = append(p.cuts, guests...)
-	if ctx.Err() != nil {
-		return p.cuts, nil
+	if cuts = append(cuts, guests...); ctx.Err() != nil {
+		return cuts, nil
 	}
 	rest, err := n.Reset(target) // which also tells what kept a pass from its work
-	return append(p.cuts, rest...), err
+	return append(cuts, rest...), err
 }
 
 type pacer struct {
 	node   Node
 	target Target
 	room   chan struct{}
-	found  atomic.Bool // by this pass
-
-	mu   sync.Mutex // guards cuts
-	cuts []Cut
 }
 
-// pass deals with the sockets that there are now, and reports whether there were any.
-func (p *pacer) pass(ctx context.Context, spread time.Duration) bool {
-	var all sync.WaitGroup
-	p.found.Store(false)
-	_ = p.node.everywhere(func() error {
-		sockets, err := taggedSockets(p.node.Maps)
-		sockets = slices.DeleteFunc(sockets, func(s socket) bool { return !p.target.has(&s) || s.tag.Multipath })
-		if len(sockets) == 0 {
-			return err
+// run makes passes over the node, until one finds no socket.
+func (p *pacer) run(ctx context.Context, spread time.Duration) (cuts []Cut) {
+	for {
+		var found atomic.Bool
+		some, _ := p.node.eachPost(p.target, func(post *post, sockets []socket) ([]Cut, error) {
+			sockets = slices.DeleteFunc(sockets, func(s socket) bool { return s.tag.Multipath })
+			if len(sockets) == 0 || post.wireErr != nil {
+				return nil, post.wireErr
+			}
+			found.Store(true)
+			return p.empty(ctx, post, sockets, spread), nil
+		})
+		if cuts, spread = append(cuts, some...), 0; !found.Load() || !pause.For(ctx, lookAgainAfter) {
+			return cuts
 		}
-		// Its descriptors work from any thread, so no thread has to stay.
-		post, err := openPost(p.target.Backend.Addr())
-		if err == nil {
-			p.found.Store(true)
-			all.Go(func() { p.empty(ctx, post, sockets, spread) })
-		}
-		return err
-	})
-	all.Wait()
-	return p.found.Load()
+	}
 }
 
-func (p *pacer) empty(ctx context.Context, post *post, sockets []socket, spread time.Duration) {
-	defer post.close()
-	var all sync.WaitGroup
-	for _, s := range sockets {
-		if s.State == unix.BPF_TCP_SYN_SENT {
+func (p *pacer) empty(ctx context.Context, post *post, sockets []socket, spread time.Duration) (cuts []Cut) {
+	var (
+		all sync.WaitGroup
+		mu  sync.Mutex // guards cuts
+	)
+	for i := range sockets {
+		s := &sockets[i]
+		if s.connecting() {
 			continue
 		}
 		all.Go(func() {
 			if pause.For(ctx, rand.N(spread+1)) && p.cutWhenQuiet(ctx, post, s) {
-				p.mu.Lock()
-				defer p.mu.Unlock()
-				p.cuts = append(p.cuts, Cut{PID: s.tag.PID, Command: s.tag.Command, Method: WhenQuiet})
+				mu.Lock()
+				defer mu.Unlock()
+				cuts = append(cuts, s.cut(WhenQuiet))
 			}
 		})
 	}
 	all.Wait()
+	return cuts
 }
 
 // cutWhenQuiet follows a socket in turns, so that one which is never quiet does not
 // keep the others waiting. An idle one needs no turn.
-func (p *pacer) cutWhenQuiet(ctx context.Context, post *post, s socket) bool {
-	cut, err := post.follow(ctx, &s, 0)
+func (p *pacer) cutWhenQuiet(ctx context.Context, post *post, s *socket) bool {
+	cut, err := post.follow(ctx, s, 0)
 	for !cut && err == nil {
 		select {
 		case p.room <- struct{}{}:
-			cut, err = post.follow(ctx, &s, turnLasts)
+			cut, err = post.follow(ctx, s, turnLasts)
 			<-p.room
 		case <-ctx.Done():
 			return false
@@ -119,25 +110,6 @@ func (p *pacer) cutWhenQuiet(ctx context.Context, post *post, s socket) bool {
 		<-ctx.Done() // the deadline has other means
 	}
 	return cut
-}
-
-// A post is a foothold in one network namespace.
-type post struct {
-	wire wire
-	*inspector
-}
-
-func openPost(to netip.Addr) (*post, error) {
-	wire, err := openWire(to)
-	if err != nil {
-		return nil, err
-	}
-	diag, err := openInspector()
-	if err != nil {
-		wire.close()
-		return nil, err
-	}
-	return &post{wire: wire, inspector: diag}, nil
 }
 
 // follow cuts a socket if it is quiet within that time.
@@ -162,9 +134,4 @@ func (p *post) follow(ctx context.Context, s *socket, turn time.Duration) (cut b
 			return false, nil
 		}
 	}
-}
-
-func (p *post) close() {
-	p.wire.close()
-	p.inspector.close()
 }

@@ -4,13 +4,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net/netip"
+	gomaps "maps"
 	"slices"
 	"sync"
 	"time"
-
-	"github.com/vishvananda/netlink/nl"
-	"golang.org/x/sys/unix"
 
 	"github.com/apivip/apivip/loader"
 	"github.com/apivip/apivip/maps"
@@ -52,24 +49,7 @@ type Cut struct {
 	Method  Method
 }
 
-// Target is the connections that reached a backend through a VIP.
-type Target struct {
-	Backend netip.AddrPort
-	Spare   []netip.AddrPort // but for these VIPs: another pool may have the same backend
-
-	rescuedFrom netip.AddrPort // if valid, only those
-}
-
-// has goes by the tag, as a rescued socket still believes in its first backend.
-func (t Target) has(s *socket) bool {
-	return t.takes(Path{s.tag.VIP, s.tag.Backend}) && (!t.rescuedFrom.IsValid() || s.remote == t.rescuedFrom)
-}
-
-func (t Target) takes(path Path) bool {
-	return path.Backend == t.Backend && !slices.Contains(t.Spare, path.VIP)
-}
-
-// Reset cuts those connections, and no other. With an error it still returns what it did.
+// Reset cuts a target's connections, and no other. With an error it still returns what it did.
 func (n Node) Reset(target Target) (cuts []Cut, err error) {
 	var sockets sync.WaitGroup
 	sockets.Go(func() { cuts, err = n.resetSockets(target) })
@@ -82,23 +62,14 @@ func (n Node) Reset(target Target) (cuts []Cut, err error) {
 }
 
 func (n Node) resetSockets(target Target) ([]Cut, error) {
-	var (
-		mu   sync.Mutex // guards cuts
-		cuts []Cut
-	)
 	var filter io.Closer
 	hush := sync.OnceFunc(func() {
 		filter, _ = loader.Hush(n.Maps, n.Cgroup, target.Backend) // without it, the rounds may still succeed
 	})
-	err := n.everywhere(func() error {
-		s := sweep{maps: n.Maps, target: target, hush: hush, cuts: map[[2]uint32]Cut{}}
-		err := s.run()
-		mu.Lock()
-		defer mu.Unlock()
-		for _, cut := range s.cuts {
-			cuts = append(cuts, cut)
-		}
-		return err
+	cuts, err := n.eachPost(target, func(p *post, sockets []socket) ([]Cut, error) {
+		s := sweep{post: p, maps: n.Maps, target: target, hush: hush, cuts: map[[2]uint32]Cut{}}
+		err := s.run(sockets)
+		return slices.Collect(gomaps.Values(s.cuts)), err
 	})
 	if filter != nil {
 		filter.Close()
@@ -106,103 +77,80 @@ func (n Node) resetSockets(target Target) ([]Cut, error) {
 	return cuts, err
 }
 
-// sweep is an eviction's work in the calling thread's namespace.
+// sweep is an eviction's work in one namespace.
 type sweep struct {
+	*post
 	maps   *maps.Maps
 	target Target
 	hush   func()
+	left   []socket          // still to be cut
 	cuts   map[[2]uint32]Cut // by socket cookie
 }
 
-func (s *sweep) run() error {
-	left, err := s.look()
-	if err != nil || len(left) == 0 {
-		return err
+func (s *sweep) run(sockets []socket) error {
+	if s.take(sockets); s.wireErr != nil {
+		return errors.Join(s.wireErr, s.destroyLeft())
 	}
-	wire, err := openWire(s.target.Backend.Addr())
-	if err != nil {
-		return errors.Join(err, s.destroy(left))
-	}
-	defer wire.close()
-
 	for round := range rounds {
-		for i := range left {
-			left[i].resetServer(wire)
-		}
+		s.withEach(func(socket *socket) { socket.resetServer(s.wire) })
 		time.Sleep(firstPause << round)
-		if left, err = s.look(); err != nil {
-			return err
-		}
-		for i := range left {
-			left[i].resetServer(wire) // the last chance, if the first one missed
-			left[i].resetClient(wire)
-		}
-		if left, err = s.look(); err != nil || len(left) == 0 {
-			return err
+		s.withEach(func(socket *socket) {
+			socket.resetServer(s.wire) // the last chance, if the first one missed
+			socket.resetClient(s.wire)
+		})
+		if s.withEach(func(*socket) {}); len(s.left) == 0 {
+			return nil
 		}
 		s.hush()
+		if slices.ContainsFunc(s.left, func(socket socket) bool { return socket.connecting() }) { // its tag may have changed
+			sockets, err := s.socketsOf(s.maps, s.target)
+			if err != nil {
+				return err
+			}
+			s.take(sockets)
+		}
 	}
-	return s.destroy(left)
+	return s.destroyLeft()
 }
 
-// look returns the sockets that are still to be cut, as they stand now.
-func (s *sweep) look() ([]socket, error) {
-	sockets, err := taggedSockets(s.maps)
-	return slices.DeleteFunc(sockets, func(socket socket) bool {
-		if !s.target.has(&socket) {
-			return true
-		}
+func (s *sweep) take(sockets []socket) {
+	s.left = slices.DeleteFunc(sockets, func(socket socket) bool {
+		method := ByReset
 		if socket.tag.Multipath {
-			s.note(&socket, SkippedMultipath)
-			return true
+			method = SkippedMultipath
 		}
-		s.note(&socket, ByReset)
-		return false
-	}), err
+		s.note(&socket, method)
+		return method != ByReset
+	})
 }
 
-func (s *sweep) note(socket *socket, method Method) {
-	s.cuts[socket.ID.Cookie] = Cut{PID: socket.tag.PID, Command: socket.tag.Command, Method: method}
+// withEach drops the sockets that have gone, and calls f for the others, each at
+// the moment when its numbers have been read.
+func (s *sweep) withEach(f func(*socket)) {
+	left := s.left[:0]
+	for i := range s.left {
+		err := s.refresh(&s.left[i])
+		if err == nil {
+			f(&s.left[i])
+		}
+		if !errors.Is(err, errGone) {
+			left = append(left, s.left[i])
+		}
+	}
+	s.left = left
 }
 
-func (s *sweep) destroy(sockets []socket) error {
-	var failure error
-	for i := range sockets {
-		socket := &sockets[i]
-		request := newRequest(nl.SOCK_DESTROY, unix.NLM_F_ACK, diagRequest{Family: socket.Family, Protocol: unix.IPPROTO_TCP, ID: socket.ID})
-		switch _, err := request.Execute(unix.NETLINK_SOCK_DIAG, 0); {
+func (s *sweep) note(socket *socket, method Method) { s.cuts[socket.ID.Cookie] = socket.cut(method) }
+
+func (s *sweep) destroyLeft() (failure error) {
+	for i := range s.left {
+		switch err := s.destroy(&s.left[i]); {
 		case err == nil:
-			s.note(socket, Destroyed)
-		case !errors.Is(err, unix.ENOENT) && !errors.Is(err, unix.ESTALE): // or it has just gone
-			s.note(socket, Survived)
+			s.note(&s.left[i], Destroyed)
+		case !errors.Is(err, errGone):
+			s.note(&s.left[i], Survived)
 			failure = fmt.Errorf("a socket ignores resets, and SOCK_DESTROY fails: %w", err)
 		}
 	}
 	return failure
-}
-
-func (s *socket) resetServer(w wire) {
-	// The server expects some number from the last that it acknowledged to the
-	// last that we sent, and nearly always one of the two.
-	acknowledged := s.tag.SendBase + uint32(s.info.Bytes_acked)
-	sent := s.tag.SendBase + 1 + uint32(s.info.Bytes_sent-s.info.Bytes_retrans)
-	for _, seq := range slices.Compact([]uint32{sent, acknowledged}) {
-		w.send(segment{from: s.local, to: s.remote, seq: seq, flags: flagRST})
-	}
-}
-
-func (s *socket) resetClient(w wire) {
-	seq := s.tag.ReceiveBase + uint32(s.info.Bytes_received)
-	if s.State == unix.BPF_TCP_SYN_SENT {
-		// A RST now would read as a refusal, which client-go does not retry. So
-		// the handshake is finished first.
-		w.send(segment{from: s.remote, to: s.local, seq: 0, ack: s.tag.SendBase + 1, flags: flagSYN | flagACK})
-		seq = 1
-	}
-	from := s.remote
-	if s.tag.Backend.Addr() == s.local.Addr() {
-		// If it was rescued to this very node, conntrack has seen its replies under this name.
-		from = s.tag.Backend
-	}
-	w.send(segment{from: from, to: s.local, seq: seq, flags: flagRST})
 }

@@ -61,18 +61,27 @@ func checksum(parts ...[]byte) uint16 {
 	return ^uint16(sum)
 }
 
+// sendRoom is for segments that wait in a link's queue. The usual room holds a few
+// hundred, and once those to a dead server fill it, none goes to a client either.
+const sendRoom = 32 << 20
+
 // wire sends segments, from any address, in the namespace that it was opened in.
+// One that could not be opened sends nothing.
 type wire int
 
 func openWire(to netip.Addr) (wire, error) {
-	family := unix.AF_INET6
 	if to.Is4() {
-		family = unix.AF_INET
+		return openRaw(unix.AF_INET, unix.IPPROTO_RAW)
 	}
-	fd, err := unix.Socket(family, unix.SOCK_RAW|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, unix.IPPROTO_RAW)
+	return openRaw(unix.AF_INET6, unix.IPPROTO_RAW)
+}
+
+func openRaw(family, protocol int) (wire, error) {
+	fd, err := unix.Socket(family, unix.SOCK_RAW|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, protocol)
 	if err != nil {
-		return 0, fmt.Errorf("open a raw socket: %w", err)
+		return -1, fmt.Errorf("open a raw socket: %w", err)
 	}
+	_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_SNDBUFFORCE, sendRoom) // the usual will do for most
 	return wire(fd), nil
 }
 

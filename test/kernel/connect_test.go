@@ -192,11 +192,11 @@ func TestConnectionsAreCountedInEveryNamespace(t *testing.T) {
 	dialer.DialWith(lab.DialOptions{To: lab.Mapped(service4), Count: 3, Hold: true})
 	dialer.DialWith(lab.DialOptions{To: service6, Count: 3, Hold: true})
 
-	counts, err := r.sockets().Connections()
+	census, err := r.sockets().Census()
 	r.must(err)
 	for i := range r.v4 {
-		r.must(equal("IPv4 sockets", counts.Of(reset.Target{Backend: r.v4[i]}), 2))
-		r.must(equal("IPv6 sockets", counts.Of(reset.Target{Backend: r.v6[i]}), 1))
+		r.must(equal("IPv4 sockets", census.Counts.Of(reset.Target{Backend: r.v4[i]}), 2))
+		r.must(equal("IPv6 sockets", census.Counts.Of(reset.Target{Backend: r.v6[i]}), 1))
 	}
 }
 

@@ -97,8 +97,8 @@ func (w *wired) evict(backend netip.AddrPort, want int) {
 func (w *wired) wantOpen(backend netip.AddrPort, want int) {
 	w.t.Helper()
 	w.Eventually(soon, func() error {
-		counts, err := w.everything().Connections()
-		return errors.Join(err, equal("counted to "+backend.String(), counts.Of(reset.Target{Backend: backend}), want),
+		census, err := w.everything().Census()
+		return errors.Join(err, equal("counted to "+backend.String(), census.Counts.Of(reset.Target{Backend: backend}), want),
 			equal("open at "+backend.String(), w.echoes[backend].Open(), want))
 	})
 }

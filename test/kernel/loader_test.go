@@ -142,7 +142,7 @@ func TestNoDescriptorLeaks(t *testing.T) {
 	for range 3 {
 		r.close()
 		r.install()
-		_, err := r.sockets().Connections()
+		_, err := r.sockets().Census()
 		r.must(err)
 	}
 	r.must(equal("open descriptors", open(), before))

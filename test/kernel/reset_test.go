@@ -80,6 +80,20 @@ func TestResetNeedsNoServer(t *testing.T) {
 	r.wantEnds(dialer, r.v4[0], lab.Reset, lab.EOF)
 }
 
+// Packets that wait in a queue take up their sender's room. Here they wait for ARP.
+func TestResetsThatQueueForTheServerDoNotHoldUpTheClients(t *testing.T) {
+	const sockets = 600
+	r := newRig(t)
+	r.route(r.v4[:1], nil)
+	dialer := r.node.StartDialer()
+	r.wantOutcome(dialer.DialWith(lab.DialOptions{To: service4, Count: sockets, Hold: true, NoPeer: true, Timeout: soon}), lab.OK)
+	r.server.Destroy()
+	r.node.Run("sh", "-ec", "echo 4000000 >/proc/sys/net/ipv4/neigh/eth0/unres_qlen_bytes; ip neighbour flush all")
+
+	r.wantCuts(r.v4[0], sockets, reset.ByReset)
+	r.wantReset(dialer, sockets)
+}
+
 func TestResetEndsAPendingConnectWithoutARefusal(t *testing.T) {
 	r := newRig(t)
 	r.route(r.v4[:1], r.v6[:1])
@@ -88,9 +102,9 @@ func TestResetEndsAPendingConnectWithoutARefusal(t *testing.T) {
 		dialer := r.node.NewPod("pod").StartDialer()
 		dialer.DialWith(lab.DialOptions{To: vip, Background: true, Hold: true, Timeout: time.Minute})
 		r.Eventually(soon, func() error {
-			counts, err := r.sockets().Connections()
+			census, err := r.sockets().Census()
 			r.must(err)
-			return equal("pending connects", counts.Of(reset.Target{Backend: backend}), 1)
+			return equal("pending connects", census.Counts.Of(reset.Target{Backend: backend}), 1)
 		})
 
 		r.wantCuts(backend, 1, reset.ByReset)
