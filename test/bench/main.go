@@ -22,6 +22,7 @@ const usage = `usage: bench BENCHMARK [flags]
   guests     connects, round trips and throughput for a guest behind TC or XDP
   redraw     the chart of failover, from the gaps that a run saved; needs no root
   rescue     connects from fresh processes while apiservers are killed
+  resets     the eviction of 5,000 sockets in 250 pods, and of a tenth of that
   scale      what 100 agents cost the control plane, and how soon the last one evicts
 
 bench BENCHMARK -h lists the flags.
@@ -36,6 +37,7 @@ var benchmarks = map[string]func(*flag.FlagSet) func(lab.T){
 	"guests":    guestsFlags,
 	"redraw":    redrawFlags,
 	"rescue":    rescueFlags,
+	"resets":    resetsFlags,
 	"scale":     scaleFlags,
 }
 

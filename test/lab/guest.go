@@ -76,10 +76,12 @@ func (m *Machine) reservePod(name string) *Pod {
 	}
 	p := &Pod{Host: Host{Name: name, lab: l, dir: l.unique(name), subnet: podNet, number: firstNumber}}
 	for slices.ContainsFunc(m.pods, func(other *Pod) bool { return !other.deleted && other.number == p.number }) {
-		p.number++
-	}
-	if p.number > lastNumber {
-		l.t.Fatalf("%s has no address left for %s", m, p)
+		if p.number++; p.number > lastNumber { // then come those below the first
+			p.number = gatewayNumber + 1
+		}
+		if p.number == firstNumber {
+			l.t.Fatalf("%s has no address left for %s", m, p)
+		}
 	}
 	m.pods = append(m.pods, p)
 	return p

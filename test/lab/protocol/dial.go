@@ -17,6 +17,7 @@ type DialOptions struct {
 	Hold       bool // keep the connections open, and note how they end
 	Stream     bool // Hold, and keep sending to a server that echoes
 	UDP        bool // a dial is OK once a datagram has been echoed
+	NoPeer     bool // leave Peer out: to find it takes a walk over all sockets
 }
 
 // DialerQuestion asks for more dials or, if it names none, for all so far.

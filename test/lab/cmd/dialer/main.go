@@ -79,8 +79,10 @@ func (d *dialer) dial(i int, options protocol.DialOptions) {
 	result.Unrouted = result.Outcome == protocol.Unreachable && errors.As(err, new(unsentError))
 	if err == nil {
 		result.Local, result.PeerName = names(socket)
-		if result.Peer, err = realpeer.Of(socket); err != nil {
-			log.Printf("find the real peer of dial %d: %v", i, err)
+		if !options.NoPeer {
+			if result.Peer, err = realpeer.Of(socket); err != nil {
+				log.Printf("find the real peer of dial %d: %v", i, err)
+			}
 		}
 		if options.Hold || options.Stream {
 			result.End = protocol.Pending

@@ -1,0 +1,212 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"net"
+	"net/netip"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/apivip/apivip/controlplane/model"
+	"github.com/apivip/apivip/controlplane/reset"
+	"github.com/apivip/apivip/loader"
+	"github.com/apivip/apivip/test/lab"
+)
+
+const (
+	socketsPerPod = 20
+	// endsWithin is for the ends of a connection to hear of its reset.
+	endsWithin = 20 * time.Second
+	// idleAfter is the age from which a drain does not follow a silent socket first.
+	idleAfter = 3 * time.Second
+)
+
+func resetsFlags(flags *flag.FlagSet) func(lab.T) {
+	rounds, pods := 7, 250
+	boundedVar(flags, &rounds, "rounds", 1, 50, strconv.Atoi, "how often to measure each node")
+	boundedVar(flags, &pods, "pods", 10, 250, strconv.Atoi, "on the larger node; the smaller has a tenth")
+	drain := flags.Bool("drain", false, "cut each socket when it is quiet, as a drain with no window would")
+	return func(t lab.T) {
+		l := lab.New(t)
+		nodes := []*crowdedNode{newCrowdedNode(t, l, pods/10), newCrowdedNode(t, l, pods)}
+		for range rounds {
+			for _, node := range nodes {
+				node.evictions = append(node.evictions, node.evict(*drain))
+			}
+		}
+		t.Logf("\nIdle connections from pods through a VIP to one backend, on Linux %s.", strings.TrimSpace(nodes[0].machine.Run("uname", "-r")))
+		t.Logf("The clock starts with the order to reset, before any pod has been found. It stops when the agent's code has")
+		t.Logf("seen each socket gone, and when the last client has read its error. Every server's end is checked to be reset too.")
+		t.Logf("Medians of %d interleaved rounds, ± half the interquartile range.\n", rounds)
+		t.Logf("%s", resetsTable(nodes))
+	}
+}
+
+// crowdedNode is a node full of pods, with a backend of its own.
+type crowdedNode struct {
+	t         lab.T
+	lab       *lab.Lab
+	machine   *lab.Machine
+	sockets   reset.Node
+	dialers   []*lab.Dialer // one to a pod
+	backend   *net.TCPListener
+	evictions []eviction
+}
+
+// eviction is what one round took.
+type eviction struct {
+	count, reset cost
+	lastClient   time.Duration
+}
+
+// cost has the CPU time of this process, in which nothing else runs. That includes
+// the kernel's work on each RST, at both ends.
+type cost struct{ wall, cpu time.Duration }
+
+func newCrowdedNode(t lab.T, l *lab.Lab, pods int) *crowdedNode {
+	n := &crowdedNode{t: t, lab: l, machine: l.NewMachine(fmt.Sprint("node", pods))}
+	server := l.NewMachine(fmt.Sprint("server", pods))
+	backends := []netip.AddrPort{server.AddrPort(lab.IPv4, 6443)}
+	var err error
+	server.Do(func() { n.backend, err = net.ListenTCP("tcp", net.TCPAddrFromAddrPort(backends[0])) })
+	n.check(err, "listen")
+	t.Cleanup(func() { n.backend.Close() })
+
+	steer(t, n.machine, model.Route{VIP: lab.ServiceAddress(lab.IPv4), Kind: model.ServiceVIP, Node: backends, Pods: backends})
+	maps, err := loader.Inspect(n.machine.BPFFS)
+	n.check(err, "open the maps")
+	t.Cleanup(func() { maps.Close() })
+	n.sockets = reset.Node{Maps: maps, Cgroup: n.machine.Cgroup}
+	for i := range pods {
+		n.dialers = append(n.dialers, n.machine.NewPod(fmt.Sprint("pod", i)).StartDialer())
+	}
+	return n
+}
+
+func (n *crowdedNode) size() int { return len(n.dialers) * socketsPerPod }
+
+// connect returns the server's ends.
+func (n *crowdedNode) connect() (ends []net.Conn) {
+	options := lab.DialOptions{To: lab.ServiceAddress(lab.IPv4), Count: socketsPerPod, Timeout: endsWithin, Hold: true, NoPeer: true}
+	for _, dialer := range n.dialers {
+		if failed := dialer.DialWith(options).Failed(); len(failed) > 0 {
+			n.t.Fatalf("dials failed: %+v", failed)
+		}
+		n.check(n.backend.SetDeadline(time.Now().Add(endsWithin)), "set a deadline")
+		for range socketsPerPod {
+			end, err := n.backend.Accept()
+			n.check(err, "accept")
+			ends = append(ends, end)
+		}
+	}
+	return ends
+}
+
+func (n *crowdedNode) evict(drain bool) (e eviction) {
+	serverEnds := n.connect()
+	target := reset.Target{Backend: n.backend.Addr().(*net.TCPAddr).AddrPort()}
+
+	e.count = n.measure("count the sockets", func() (int, error) {
+		census, err := n.sockets.Census()
+		return census.Counts.Of(target), err
+	})
+	method, cut := reset.ByReset, n.sockets.Reset
+	if drain {
+		time.Sleep(idleAfter)
+		method, cut = reset.WhenQuiet, func(target reset.Target) ([]reset.Cut, error) {
+			return n.sockets.Pace(context.Background(), target, 0, time.Now().Add(endsWithin))
+		}
+	}
+	began := time.Now()
+	e.reset = n.measure("reset the sockets", func() (int, error) {
+		cuts, err := cut(target)
+		return len(slices.DeleteFunc(cuts, func(c reset.Cut) bool { return c.Method != method })), err
+	})
+	e.lastClient = n.awaitClients().Sub(began)
+
+	for _, end := range serverEnds {
+		n.check(end.SetDeadline(time.Now().Add(endsWithin)), "set a deadline")
+		if _, err := end.Read(make([]byte, 1)); !errors.Is(err, syscall.ECONNRESET) {
+			n.t.Fatalf("the server's end was not reset: %v", err)
+		}
+		end.Close()
+	}
+	return e
+}
+
+// measure fails unless the job came to every socket.
+func (n *crowdedNode) measure(what string, job func() (sockets int, err error)) (c cost) {
+	n.machine.Do(func() {
+		began, before := time.Now(), n.cpuTime()
+		sockets, err := job()
+		c = cost{time.Since(began), n.cpuTime() - before}
+		if n.check(err, what); sockets != n.size() {
+			n.t.Fatalf("%s: came to %d of %d", what, sockets, n.size())
+		}
+	})
+	return c
+}
+
+// awaitClients returns when the last of them read ECONNRESET or EOF.
+func (n *crowdedNode) awaitClients() (last time.Time) {
+	for _, dialer := range n.dialers {
+		n.lab.Eventually(endsWithin, func() error {
+			for _, dial := range dialer.Dials() {
+				if dial.End != lab.Reset && dial.End != lab.EOF {
+					return fmt.Errorf("the connection from %s stands at %q", dial.Local, dial.End)
+				}
+				if dial.EndedAt.After(last) {
+					last = dial.EndedAt
+				}
+			}
+			return nil
+		})
+	}
+	return last
+}
+
+func (n *crowdedNode) cpuTime() time.Duration {
+	var usage syscall.Rusage
+	n.check(os.NewSyscallError("getrusage", syscall.Getrusage(syscall.RUSAGE_SELF, &usage)), "read the CPU time")
+	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
+}
+
+func (n *crowdedNode) check(err error, what string) {
+	if err != nil {
+		n.t.Fatalf("%s: %v", what, err)
+	}
+}
+
+// resetsTable ends in the growth from the first node to the last.
+func resetsTable(nodes []*crowdedNode) string {
+	rows := [][]string{{""}}
+	for _, n := range nodes {
+		rows[0] = append(rows[0], fmt.Sprintf("%d sockets in %d pods", n.size(), len(n.dialers)))
+	}
+	rows[0] = append(rows[0], "growth")
+	for _, line := range []struct {
+		title string
+		read  func(eviction) time.Duration
+	}{
+		{"until the reset is done", func(e eviction) time.Duration { return e.reset.wall }},
+		{"until the last client knows", func(e eviction) time.Duration { return e.lastClient }},
+		{"CPU for the reset", func(e eviction) time.Duration { return e.reset.cpu }},
+		{"a count, as for status", func(e eviction) time.Duration { return e.count.wall }},
+		{"CPU for the count", func(e eviction) time.Duration { return e.count.cpu }},
+	} {
+		cells, medians := []string{line.title}, []float64{}
+		for _, n := range nodes {
+			s := summarize(n.evictions, func(e eviction) float64 { return line.read(e).Seconds() })
+			cells, medians = append(cells, milliseconds(s.median)+" ± "+percent(s.spread)), append(medians, s.median)
+		}
+		rows = append(rows, append(cells, fmt.Sprintf("%.1f ×", medians[len(medians)-1]/medians[0])))
+	}
+	return table(rows)
+}
