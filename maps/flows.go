@@ -178,10 +178,3 @@ func (f *Flows) Remove(flow *Flow) error {
 	}
 	return nil
 }
-
-func unlessMissing(err error) error {
-	if errors.Is(err, ebpf.ErrKeyNotExist) {
-		return nil
-	}
-	return err
-}

@@ -3,8 +3,11 @@
 package maps
 
 import (
+	"errors"
 	"net/netip"
 	"sync"
+
+	"github.com/cilium/ebpf"
 
 	"github.com/apivip/apivip/bpf"
 )
@@ -50,4 +53,11 @@ func decodeEndpoint(e bpf.ApivipEndpoint) netip.AddrPort {
 		return netip.AddrPort{}
 	}
 	return netip.AddrPortFrom(netip.AddrFrom16(e.Addr).Unmap(), e.Port)
+}
+
+func unlessMissing(err error) error {
+	if errors.Is(err, ebpf.ErrKeyNotExist) {
+		return nil
+	}
+	return err
 }

@@ -52,12 +52,3 @@ func (m *Maps) LeavePods() error {
 	}
 	return err
 }
-
-// kernelTime reads the clock that the programs go by.
-func kernelTime() (time.Duration, error) {
-	var now unix.Timespec
-	if err := unix.ClockGettime(unix.CLOCK_MONOTONIC, &now); err != nil {
-		return 0, fmt.Errorf("read the kernel's clock: %w", err)
-	}
-	return time.Duration(now.Nano()), nil
-}

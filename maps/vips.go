@@ -3,6 +3,7 @@ package maps
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"net/netip"
 	"slices"
 
@@ -103,37 +104,32 @@ func encodeVIP(v *VIP) (*bpf.ApivipVip, error) {
 
 // DeleteVIP makes an address an ordinary one again.
 func (m *Maps) DeleteVIP(address netip.AddrPort) error {
-	err := m.raw.ApivipVips.Delete(encodeEndpoint(address))
-	if err != nil && !errors.Is(err, ebpf.ErrKeyNotExist) {
+	if err := unlessMissing(m.raw.ApivipVips.Delete(encodeEndpoint(address))); err != nil {
 		return fmt.Errorf("delete VIP %s: %w", address, err)
 	}
 	return nil
 }
 
-// VIPs returns every VIP, sorted by address.
+// VIPs returns every VIP, sorted by address. The ebpf package's iterator will not
+// do: it reads without the lock, and repeats keys or gives up if one is deleted.
 func (m *Maps) VIPs() ([]*VIP, error) {
 	var (
-		vips  []*VIP
+		found = map[bpf.ApivipEndpoint]*VIP{}
 		key   bpf.ApivipEndpoint
 		value bpf.ApivipVip
 	)
-	entries := m.raw.ApivipVips.Iterate()
-	for entries.Next(&key, &value) {
-		// The iterator reads without the lock.
-		err := m.raw.ApivipVips.LookupWithFlags(key, &value, ebpf.LookupLock)
-		if errors.Is(err, ebpf.ErrKeyNotExist) {
-			continue
-		}
-		if err != nil {
+	err := m.raw.ApivipVips.NextKey(nil, &key)
+	for ; err == nil; err = m.raw.ApivipVips.NextKey(key, &key) {
+		if err := m.raw.ApivipVips.LookupWithFlags(key, &value, ebpf.LookupLock); err == nil {
+			found[key] = decodeVIP(key, &value)
+		} else if unlessMissing(err) != nil {
 			return nil, fmt.Errorf("read VIP %s: %w", decodeEndpoint(key), err)
 		}
-		vips = append(vips, decodeVIP(key, &value))
 	}
-	if err := entries.Err(); err != nil {
+	if unlessMissing(err) != nil {
 		return nil, fmt.Errorf("read VIPs: %w", err)
 	}
-	slices.SortFunc(vips, func(a, b *VIP) int { return a.Address.Compare(b.Address) })
-	return vips, nil
+	return slices.SortedFunc(maps.Values(found), func(a, b *VIP) int { return a.Address.Compare(b.Address) }), nil
 }
 
 func decodeVIP(key bpf.ApivipEndpoint, value *bpf.ApivipVip) *VIP {

@@ -1,0 +1,71 @@
+package loader
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/cilium/ebpf"
+
+	"github.com/apivip/apivip/bpf"
+	"github.com/apivip/apivip/maps"
+)
+
+// pinByName has a spec's maps adopted from their pins, or made and pinned. Those
+// without our prefix hold a program's constants, and go with it.
+func pinByName(spec *ebpf.CollectionSpec) {
+	for name, m := range spec.Maps {
+		if strings.HasPrefix(name, prefix) {
+			m.Pinning = ebpf.PinByName
+		}
+	}
+}
+
+func pinnedIn(dir string) *ebpf.CollectionOptions {
+	return &ebpf.CollectionOptions{Maps: ebpf.MapOptions{PinPath: mapsDir(dir)}}
+}
+
+// Inspect opens the pinned maps for reading, with no lock, and changes nothing.
+// The error is os.ErrNotExist if there are none.
+func Inspect(dir string) (*maps.Maps, error) {
+	if _, err := os.Stat(mapsDir(dir)); errors.Is(err, os.ErrNotExist) && len(otherLayouts(dir)) > 0 {
+		return nil, fmt.Errorf("the pins in %s are another release's: use its binary", dir)
+	}
+	var raw bpf.ApivipMaps
+	if err := openPinned(dir, map[string]**ebpf.Map{
+		bpf.ApivipMapApivipVips:   &raw.ApivipVips,
+		bpf.ApivipMapApivipTags:   &raw.ApivipTags,
+		bpf.ApivipMapApivipCounts: &raw.ApivipCounts,
+		bpf.ApivipMapApivipNode:   &raw.ApivipNode,
+	}); err != nil {
+		raw.Close()
+		return nil, err
+	}
+	return maps.New(raw), nil
+}
+
+// InspectFlows is Inspect for the packet path's maps.
+func InspectFlows(dir string) (*maps.Flows, error) {
+	var raw bpf.PacketMaps
+	if err := openPinned(dir, map[string]**ebpf.Map{
+		bpf.PacketMapApivipFlows:   &raw.ApivipFlows,
+		bpf.PacketMapApivipReplies: &raw.ApivipReplies,
+		bpf.PacketMapApivipTallies: &raw.ApivipTallies,
+		bpf.PacketMapApivipExits:   &raw.ApivipExits,
+	}); err != nil {
+		raw.Close()
+		return nil, err
+	}
+	return maps.NewFlows(raw), nil
+}
+
+func openPinned(dir string, targets map[string]**ebpf.Map) (err error) {
+	for name, target := range targets {
+		if *target, err = ebpf.LoadPinnedMap(filepath.Join(mapsDir(dir), name), nil); err != nil {
+			return fmt.Errorf("open %s in %s: %w", name, mapsDir(dir), err)
+		}
+	}
+	return nil
+}
