@@ -122,6 +122,21 @@ static __always_inline struct flow *flow_of_reply(struct flow_key *key)
 	return flow && same_endpoint(&flow->backend, &backend) ? flow : NULL;
 }
 
+/* These two give the key a packet's endpoints, and return its flow if it has one. */
+static __always_inline struct flow *flow_from_client(struct packet *p, struct flow_key *key)
+{
+	key->client = p->from;
+	key->server = p->to;
+	return bpf_map_lookup_elem(&apivip_flows, key);
+}
+
+static __always_inline struct flow *flow_to_client(struct packet *p, struct flow_key *key)
+{
+	key->client = p->to;
+	key->server = p->from;
+	return flow_of_reply(key);
+}
+
 static __always_inline void forget(struct flow_key *key, struct flow *flow)
 {
 	struct flow_key reply = *key;

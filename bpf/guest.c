@@ -108,9 +108,7 @@ int apivip_guest_rx(struct __sk_buff *skb)
 
 	if (!parse(f, &p))
 		return NEXT;
-	key.client = p.from;
-	key.server = p.to;
-	flow = bpf_map_lookup_elem(&apivip_flows, &key);
+	flow = flow_from_client(&p, &key);
 
 	if (p.flags == SYN && !(flow && flow->opening == p.seq && is_live(flow))) {
 		/* A SYN that was not answered goes elsewhere the next time. */
@@ -143,9 +141,7 @@ int apivip_xdp(struct xdp_md *xdp)
 
 	if (!parse(f, &p) || p.flags & SYN)
 		return XDP_PASS;
-	key.client = p.from;
-	key.server = p.to;
-	flow = bpf_map_lookup_elem(&apivip_flows, &key);
+	flow = flow_from_client(&p, &key);
 	if (!flow || flow->evicted)
 		return XDP_PASS;
 
@@ -173,9 +169,7 @@ int apivip_guest_tx(struct __sk_buff *skb)
 
 	if (!parse(f, &p))
 		return NEXT;
-	key.client = p.to;
-	key.server = p.from;
-	flow = flow_of_reply(&key);
+	flow = flow_to_client(&p, &key);
 	if (!flow)
 		return NEXT;
 

@@ -240,9 +240,7 @@ static __always_inline int to_backend(struct __sk_buff *skb, __u32 link)
 	}
 	if (!parse(f, &p))
 		return NEXT;
-	key.client = p.from;
-	key.server = p.to;
-	flow = bpf_map_lookup_elem(&apivip_flows, &key);
+	flow = flow_from_client(&p, &key);
 
 	if (p.flags == SYN && !(flow && flow->opening == p.seq)) {
 		if (flow)
@@ -346,9 +344,7 @@ static __always_inline int to_client(struct __sk_buff *skb, __u32 link)
 
 	if (!parse(f, &p))
 		return NEXT;
-	key.client = p.to;
-	key.server = p.from;
-	flow = flow_of_reply(&key);
+	flow = flow_to_client(&p, &key);
 	if (flow) {
 		follow(flow, &flow->server, &flow->client, &p);
 		verdict = TRANSLATE;
