@@ -50,7 +50,7 @@ func WatchChildren(ctx context.Context, cgroup string, changed func()) error {
 // overridableAbove returns a cgroup above this one whose program on the hook a
 // link here would switch off, or nothing.
 func overridableAbove(cgroup string, point ebpf.AttachType) string {
-	for dir := filepath.Dir(cgroup); onFileSystem(dir, unix.CGROUP2_SUPER_MAGIC); dir = filepath.Dir(dir) {
+	for _, dir := range Above(cgroup) {
 		if attachFlags(dir, point)&unix.BPF_F_ALLOW_OVERRIDE != 0 {
 			return dir
 		}

@@ -33,7 +33,7 @@ var required = []feature{
 	{"namespace cookies in BPF", "Linux 5.7", tryHelper(ebpf.CGroupSockAddr, asm.FnGetNetnsCookie)},
 	{"TCP socket fields in sockops", "Linux 5.10", tryHelper(ebpf.SockOps, asm.FnSkcToTcpSock)},
 	{"SO_NETNS_COOKIE", "Linux 5.14", func() error { _, err := maps.CurrentNamespace(); return err }},
-	{"kernel type information", "CONFIG_DEBUG_INFO_BTF", func() error { _, err := btf.LoadKernelSpec(); return err }},
+	{"kernel type information", "CONFIG_DEBUG_INFO_BTF", tryKernelTypes},
 }
 
 // CheckKernel tries every feature that the programs need, and names each one
@@ -71,4 +71,14 @@ func tryHook(kind ebpf.ProgramType, hook ebpf.AttachType) func() error {
 
 func tryHelper(kind ebpf.ProgramType, helper asm.BuiltinFunc) func() error {
 	return func() error { return features.HaveProgramHelper(kind, helper) }
+}
+
+// tryKernelTypes reads them only if they are not in their usual place. That takes
+// as long as all the rest of loading, which reads them again.
+func tryKernelTypes() error {
+	_, err := os.Stat("/sys/kernel/btf/vmlinux")
+	if err != nil {
+		_, err = btf.LoadKernelSpec()
+	}
+	return err
 }

@@ -9,9 +9,6 @@ import (
 	"strings"
 
 	"github.com/cilium/ebpf"
-
-	"github.com/apivip/apivip/bpf"
-	"github.com/apivip/apivip/maps"
 )
 
 // Going from one layout to another, forwards or back:
@@ -76,32 +73,4 @@ func (p *Pins) Retire() error {
 		errs = append(errs, removeLayout(other))
 	}
 	return errors.Join(errs...)
-}
-
-// Inspect opens the pinned maps for reading, with no lock, and changes nothing.
-// The error is os.ErrNotExist if there are none.
-func Inspect(dir string) (*maps.Maps, error) {
-	if _, err := os.Stat(mapsDir(dir)); errors.Is(err, os.ErrNotExist) && len(otherLayouts(dir)) > 0 {
-		return nil, fmt.Errorf("the pins in %s are another release's: use its binary", dir)
-	}
-	var (
-		raw    bpf.ApivipMaps
-		opened []*ebpf.Map
-	)
-	for name, target := range map[string]**ebpf.Map{
-		bpf.ApivipMapApivipVips:   &raw.ApivipVips,
-		bpf.ApivipMapApivipTags:   &raw.ApivipTags,
-		bpf.ApivipMapApivipCounts: &raw.ApivipCounts,
-		bpf.ApivipMapApivipNode:   &raw.ApivipNode,
-	} {
-		var err error
-		if *target, err = ebpf.LoadPinnedMap(filepath.Join(mapsDir(dir), name), nil); err != nil {
-			for _, m := range opened {
-				m.Close()
-			}
-			return nil, fmt.Errorf("open %s in %s: %w", name, mapsDir(dir), err)
-		}
-		opened = append(opened, *target)
-	}
-	return maps.New(raw), nil
 }

@@ -18,7 +18,6 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/cilium/ebpf"
 	"golang.org/x/sys/unix"
 
 	"github.com/apivip/apivip/bpf"
@@ -73,8 +72,7 @@ func mapsDir(dir string) string   { return filepath.Join(layoutDir(dir), "maps")
 func linksDir(dir string) string  { return filepath.Join(layoutDir(dir), "links") }
 
 func load(dir string) (*bpf.ApivipObjects, error) {
-	pinPath := mapsDir(dir)
-	if err := os.MkdirAll(pinPath, 0o700); err != nil {
+	if err := os.MkdirAll(mapsDir(dir), 0o700); err != nil {
 		return nil, err
 	}
 	spec, err := bpf.LoadApivip()
@@ -84,13 +82,10 @@ func load(dir string) (*bpf.ApivipObjects, error) {
 	if err := shareMaps(dir, spec); err != nil {
 		return nil, err
 	}
-	for _, m := range spec.Maps {
-		m.Pinning = ebpf.PinByName
-	}
+	pinByName(spec)
 	var objects bpf.ApivipObjects
-	err = spec.LoadAndAssign(&objects, &ebpf.CollectionOptions{Maps: ebpf.MapOptions{PinPath: pinPath}})
-	if err != nil {
-		return nil, fmt.Errorf("load the programs, with maps in %s: %w", pinPath, err)
+	if err := spec.LoadAndAssign(&objects, pinnedIn(dir)); err != nil {
+		return nil, fmt.Errorf("load the programs, with maps in %s: %w", mapsDir(dir), err)
 	}
 	return &objects, nil
 }

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"strings"
 	"time"
 
 	"github.com/cilium/ebpf"
@@ -49,14 +48,10 @@ func (p *Pins) OpenPackets() (*Packets, error) {
 		return nil, err
 	}
 	var raw bpf.PacketMaps
-	if err := spec.LoadAndAssign(&raw, p.pinned()); err != nil {
+	if err := spec.LoadAndAssign(&raw, pinnedIn(p.dir)); err != nil {
 		return nil, fmt.Errorf("load the packet path's maps in %s: %w", mapsDir(p.dir), err)
 	}
 	return &Packets{pins: p, flows: maps.NewFlows(raw), programs: map[string]*ebpf.Program{}}, nil
-}
-
-func (p *Pins) pinned() *ebpf.CollectionOptions {
-	return &ebpf.CollectionOptions{Maps: ebpf.MapOptions{PinPath: mapsDir(p.dir)}}
 }
 
 func packetSpec() (*ebpf.CollectionSpec, error) {
@@ -64,11 +59,7 @@ func packetSpec() (*ebpf.CollectionSpec, error) {
 	if err != nil {
 		return nil, err
 	}
-	for name, m := range spec.Maps {
-		if strings.HasPrefix(name, prefix) {
-			m.Pinning = ebpf.PinByName
-		}
-	}
+	pinByName(spec)
 	// The coarse clock advances once a jiffy, which tells CONFIG_HZ.
 	var jiffy unix.Timespec
 	if err := unix.ClockGetres(unix.CLOCK_MONOTONIC_COARSE, &jiffy); err != nil {
@@ -90,7 +81,7 @@ func (p *Packets) Program(name string) (*ebpf.Program, error) {
 		return nil, fmt.Errorf("there is no program %s", name)
 	}
 	spec.Programs = map[string]*ebpf.ProgramSpec{name: spec.Programs[name]}
-	loaded, err := ebpf.NewCollectionWithOptions(spec, *p.pins.pinned())
+	loaded, err := ebpf.NewCollectionWithOptions(spec, *pinnedIn(p.pins.dir))
 	if err != nil {
 		return nil, fmt.Errorf("load %s: %w", name, err)
 	}
@@ -138,23 +129,4 @@ func (p *Packets) Close() error {
 		errs = append(errs, program.Close())
 	}
 	return errors.Join(errs...)
-}
-
-// InspectFlows opens the packet path's pinned maps, with no lock. The error is
-// os.ErrNotExist if there are none.
-func InspectFlows(dir string) (*maps.Flows, error) {
-	var raw bpf.PacketMaps
-	for name, target := range map[string]**ebpf.Map{
-		bpf.PacketMapApivipFlows:   &raw.ApivipFlows,
-		bpf.PacketMapApivipReplies: &raw.ApivipReplies,
-		bpf.PacketMapApivipTallies: &raw.ApivipTallies,
-		bpf.PacketMapApivipExits:   &raw.ApivipExits,
-	} {
-		var err error
-		if *target, err = ebpf.LoadPinnedMap(filepath.Join(mapsDir(dir), name), nil); err != nil {
-			raw.Close()
-			return nil, fmt.Errorf("open %s in %s: %w", name, mapsDir(dir), err)
-		}
-	}
-	return maps.NewFlows(raw), nil
 }

@@ -18,6 +18,9 @@ import (
 	"github.com/apivip/apivip/bpf"
 )
 
+// Loopback is the index of that interface, in every network namespace.
+const Loopback = 1
+
 // Role is a set of the packet path's jobs on one interface.
 type Role uint8
 
@@ -131,8 +134,7 @@ func (h hook) attachToInterface(index int, pin string) error {
 
 // HasTCX reports whether programs go on an interface without a qdisc.
 func HasTCX() bool {
-	const loopback = 1
-	_, err := link.QueryPrograms(link.QueryOptions{Target: loopback, Attach: ebpf.AttachTCXIngress})
+	_, err := link.QueryPrograms(link.QueryOptions{Target: Loopback, Attach: ebpf.AttachTCXIngress})
 	return err == nil
 }
 
