@@ -21,10 +21,12 @@ type packets struct {
 	path    packet.Path
 	cgroups []string // those of the socket hooks, once they are attached
 	failed  bool
+	chores  *time.Ticker
+	resting bool // with the ticker stopped
 }
 
 func newPackets(a *agent) *packets {
-	return &packets{agent: a, again: newBell(), path: packet.Path{
+	return &packets{agent: a, again: newBell(), chores: time.NewTicker(packet.CollectEvery), path: packet.Path{
 		Pins: a.pins,
 		Cut:  func(flows []maps.Flow) error { return a.sockets().Release(flows) },
 	}}
@@ -33,15 +35,13 @@ func newPackets(a *agent) *packets {
 func (p *packets) recheck() { p.again.ring() }
 
 func (p *packets) keep(ctx context.Context) {
-	ticker := time.NewTicker(packet.CollectEvery)
-	defer ticker.Stop()
 	for {
 		select {
 		case <-ctx.Done():
 			return
 		case <-p.again:
 			p.apply(ctx, nil)
-		case <-ticker.C:
+		case <-p.chores.C:
 			p.collect()
 		}
 	}
@@ -53,9 +53,21 @@ func (p *packets) collect() {
 	if p.agent.config.Load().Settings.Mode != model.Observe {
 		p.agent.warnings.Warn("flows-uncollected", p.path.Collect(0), "it is tried again by itself; restart the agent if this lasts")
 	}
-	if p.failed || p.path.Waiting() {
+	if p.failed || p.path.Outdated() {
 		p.recheck()
 	}
+	p.restIfOff()
+}
+
+// restIfOff keeps a node without the packet path from waking for it.
+func (p *packets) restIfOff() {
+	off := !p.failed && !p.path.On()
+	if off {
+		p.chores.Stop()
+	} else if p.resting {
+		p.chores.Reset(packet.CollectEvery)
+	}
+	p.resting = off
 }
 
 // apply takes the cgroups of the socket hooks, or nil for the same as before.
@@ -79,5 +91,6 @@ func (p *packets) apply(ctx context.Context, cgroups []string) {
 	}
 	err := p.path.Apply(cfg.PacketPath, p.cgroups)
 	p.failed = err != nil
+	p.restIfOff()
 	a.warnings.Warn("packet-path", err, "see docs/packet-path.md; it is tried again by itself, and the socket hooks work meanwhile")
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
+	"github.com/apivip/apivip/loader"
 	"github.com/apivip/apivip/maps"
 )
 
@@ -22,20 +23,25 @@ func (p *Path) findExits(links []netlink.Link) (maps.Exits, error) {
 	if err = errors.Join(err, vipsErr); err != nil {
 		return nil, err
 	}
-	var backends []netip.AddrPort
-	if len(before) <= maps.MaxExits/2 {
-		backends = slices.Collect(gomaps.Keys(before))
-	}
+	var current []netip.AddrPort
 	for _, vip := range vips {
-		backends = append(backends, vip.Backends(vip.Node|vip.Pods)...)
+		current = append(current, vip.Backends(vip.Node|vip.Pods)...)
+	}
+	backends := slices.Clone(current)
+	if len(before) <= maps.MaxExits/2 {
+		backends = slices.AppendSeq(backends, gomaps.Keys(before))
 	}
 	slices.SortFunc(backends, netip.AddrPort.Compare)
 
 	exits := maps.Exits{}
 	for _, backend := range slices.Compact(backends) {
 		index := before[backend] // for as long as there is no route
-		if route, ok := routeTo(backend.Addr()); ok {
+		route, ok := routeTo(backend.Addr())
+		if ok {
 			index = route.LinkIndex
+		}
+		if slices.Contains(current, backend) {
+			p.routed[backend.Addr()] = route.LinkIndex
 		}
 		i := slices.IndexFunc(links, func(link netlink.Link) bool { return link.Attrs().Index == index })
 		switch {
@@ -49,8 +55,17 @@ func (p *Path) findExits(links []netlink.Link) (maps.Exits, error) {
 	return exits, err
 }
 
-// loopbackIndex is the same in every namespace.
-const loopbackIndex = 1
+// routesMoved reports whether the way to a backend is no longer what findExits found.
+// Asking costs the same on any node, where a subscription would bring every change
+// of a large routing table, and none of a rule or a next hop.
+func (p *Path) routesMoved() bool {
+	for addr, index := range p.routed {
+		if route, _ := routeTo(addr); route.LinkIndex != index {
+			return true
+		}
+	}
+	return false
+}
 
 func routeTo(addr netip.Addr) (netlink.Route, bool) {
 	routes, err := netlink.RouteGet(addr.AsSlice())
@@ -58,7 +73,7 @@ func routeTo(addr netip.Addr) (netlink.Route, bool) {
 		return netlink.Route{}, false
 	}
 	if routes[0].Type == unix.RTN_LOCAL {
-		routes[0].LinkIndex = loopbackIndex
+		routes[0].LinkIndex = loader.Loopback
 	}
 	return routes[0], true
 }

@@ -70,9 +70,6 @@ func (p *Path) spareNewPods(links []netlink.Link, roles map[int]loader.Role) {
 	}
 }
 
-// Waiting reports whether the last Apply left something for later.
-func (p *Path) Waiting() bool { return p.waiting }
-
 func matches(patterns []string, name string) bool {
 	return slices.ContainsFunc(patterns, func(pattern string) bool {
 		matched, _ := path.Match(pattern, name) // the config has refused a bad one

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
-	"slices"
 	"time"
 
 	"github.com/vishvananda/netlink"
@@ -27,6 +26,8 @@ type Path struct {
 	appeared   map[int]time.Time   // each link; nil before the first look
 	waiting    bool                // for a link to be old enough
 	unresolved map[netip.Addr]bool // at the last Collect
+	routed     map[netip.Addr]int  // the link to each backend at the last Apply, or zero
+	serving    *service            // takes in every flow in the table; nil if that is not known
 }
 
 // Apply makes the kernel do as wanted, on the interfaces that are there now and
@@ -45,6 +46,7 @@ func (p *Path) Apply(wanted model.PacketPath, cgroups []string) error {
 	}
 
 	var exits maps.Exits
+	p.routed = map[netip.Addr]int{}
 	if wanted.Rescue {
 		if exits, err = p.findExits(links); exits == nil {
 			return err
@@ -60,8 +62,7 @@ func (p *Path) Apply(wanted model.PacketPath, cgroups []string) error {
 	if !wanted.Rescue {
 		errs = append(errs, p.packets.Flows().SetExits(nil), p.packets.Rescue())
 	}
-	// Twice, as a client that is cut dials again at once, while the programs are still there.
-	errs = append(errs, p.dropUnserved(roles, wanted.Rescue), p.packets.Wire(roles), p.dropUnserved(roles, wanted.Rescue))
+	errs = append(errs, p.serve(service{roles, wanted.Rescue}))
 	if !wanted.Used() {
 		return errors.Join(append(errs, p.packets.Remove(), p.Close())...)
 	}
@@ -72,31 +73,18 @@ func (p *Path) Apply(wanted model.PacketPath, cgroups []string) error {
 	return errors.Join(errs...)
 }
 
+// On reports whether there are flows to Collect, as the last call found.
+func (p *Path) On() bool { return p.packets != nil }
+
+// Outdated reports whether Apply has work that no change of a link will announce.
+func (p *Path) Outdated() bool { return p.On() && (p.waiting || p.routesMoved()) }
+
 // open adopts what is pinned, and makes it if asked to.
 func (p *Path) open(create bool) (err error) {
 	if p.packets == nil && (create || p.Pins.HasPackets()) {
 		p.packets, err = p.Pins.OpenPackets()
 	}
 	return err
-}
-
-// served reports whether a flow's packets will still meet the programs.
-func served(flow *maps.Flow, roles map[int]loader.Role, rescue bool) bool {
-	switch {
-	case !flow.Rescued:
-		return roles[flow.Link]&loader.FacesGuest != 0
-	case flow.Link != 0:
-		return roles[flow.Link]&loader.FacesPod != 0
-	}
-	return rescue
-}
-
-func (p *Path) dropUnserved(roles map[int]loader.Role, rescue bool) error {
-	flows, err := p.packets.Flows().All()
-	if flows = slices.DeleteFunc(flows, func(f maps.Flow) bool { return served(&f, roles, rescue) }); len(flows) == 0 {
-		return err
-	}
-	return errors.Join(p.Cut(flows), p.remove(flows))
 }
 
 func (p *Path) remove(flows []maps.Flow) error {
@@ -112,6 +100,6 @@ func (p *Path) Close() error {
 	if p.packets == nil {
 		return nil
 	}
-	defer func() { p.packets = nil }()
+	defer func() { p.packets, p.serving = nil, nil }()
 	return p.packets.Close()
 }

@@ -224,6 +224,23 @@ func TestRescueOnANodeThatIsABackend(t *testing.T) {
 	}
 }
 
+func TestRescueFollowsARouteToAnotherLink(t *testing.T) {
+	w := newWired(t)
+	outdated := func() (outdated bool) {
+		w.node.Do(func() { outdated = w.packets.Outdated() })
+		return outdated
+	}
+	w.node.Run("sh", "-ec", "ip link add other0 type veth peer name other1; ip link set other0 up; ip link set other1 up")
+	w.serve(w.v4[0])
+	w.must(equal("outdated at rest", outdated(), false))
+
+	w.node.Run("ip", "route", "add", w.v4[0].Addr().String(), "dev", "other0")
+	w.must(equal("outdated by the new route", outdated(), true))
+	w.apply(withRescue)
+	w.must(equal("outdated still", outdated(), false))
+	w.must(equal("programs on the new link", len(w.programsOn("other0")), 2))
+}
+
 func TestRescueOnASlowLink(t *testing.T) {
 	w := newWired(t)
 	slow := w.NewMachine("slow")
