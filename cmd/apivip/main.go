@@ -36,7 +36,7 @@ func rootCommand() *cobra.Command {
 		Use:   "apivip",
 		Short: "One address for the Kubernetes apiserver that keeps working",
 		Long: `apivip gives every process on a node one address for the Kubernetes apiserver.
-The kernel picks a healthy apiserver inside connect(), and an agent keeps the list true.`,
+The kernel picks a healthy apiserver inside connect(), and an agent keeps the list current.`,
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}

@@ -22,7 +22,7 @@ func runCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "run",
 		Short: "Run the agent",
-		Long: `Run the agent, which finds and probes the apiservers and keeps the VIPs true.
+		Long: `Run the agent, which finds and probes the apiservers and keeps the VIPs current.
 The VIPs go on working when it stops: only "apivip uninstall" removes them.`,
 		Example: "  apivip run --kubeconfig /etc/kubernetes/apivip.conf",
 		Args:    cobra.NoArgs,

@@ -88,7 +88,7 @@ func (a *agent) moveLanes(watches model.Watches) {
 func (a *agent) applyRoutes(plan *model.Plan) {
 	var stale error
 	if plan.Mode == model.Observe && len(a.applied) > 0 {
-		stale = errors.New("the VIPs from before still steer dials, and in mode observe nothing keeps them true")
+		stale = errors.New("the VIPs from before still steer dials, and in mode observe nothing updates their backends")
 	}
 	a.warnings.Warn("stale-vips", stale, "use mode steer, or run `apivip uninstall`")
 	if plan.Mode == model.Observe {

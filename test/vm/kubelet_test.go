@@ -43,7 +43,7 @@ func TestKubelet(t *testing.T) {
 	checks.Run(t, c)
 }
 
-// sandboxImage stands in for the pause image, which cannot be pulled.
+// sandboxImage stands in for the pause image, as the lab has no route out.
 func sandboxImage(t *testing.T) string {
 	t.Helper()
 	sandbox := image.Image{
