@@ -30,8 +30,8 @@ var clockOffset = sync.OnceValues(func() (time.Duration, error) {
 	if err != nil {
 		return 0, err
 	}
-	var seconds, nanoseconds time.Duration
+	var offset unix.Timespec
 	_, line, _ := strings.Cut(string(offsets), "monotonic")
-	_, err = fmt.Sscan(line, &seconds, &nanoseconds)
-	return seconds*time.Second + nanoseconds, err
+	_, err = fmt.Sscan(line, &offset.Sec, &offset.Nsec)
+	return time.Duration(offset.Nano()), err
 })
