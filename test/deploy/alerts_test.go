@@ -1,15 +1,10 @@
 package deploy_test
 
 import (
-	"os"
 	"regexp"
 	"slices"
 	"strings"
 	"testing"
-
-	"sigs.k8s.io/yaml"
-
-	"github.com/apivip/apivip/test/lab/programs"
 )
 
 const (
@@ -25,32 +20,6 @@ type rule struct {
 }
 
 type ruleGroups struct{ Groups []struct{ Rules []rule } }
-
-func fromDebian(t *testing.T, pkg, file string) string {
-	t.Helper()
-	path, err := programs.FromDebian(pkg, file)
-	if err != nil {
-		t.Fatal(err)
-	}
-	return path
-}
-
-func readFile(t *testing.T, path string) string {
-	t.Helper()
-	content, err := os.ReadFile(path)
-	if err != nil {
-		t.Fatal(err)
-	}
-	return string(content)
-}
-
-func decode[T any](t *testing.T, text string) (value T) {
-	t.Helper()
-	if err := yaml.Unmarshal([]byte(text), &value); err != nil {
-		t.Fatalf("%v in:\n%s", err, text)
-	}
-	return value
-}
 
 func alerts(t *testing.T) []rule {
 	t.Helper()

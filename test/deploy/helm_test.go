@@ -1,20 +1,14 @@
-// Package deploy_test checks what is shipped: the chart, the manifests, the
-// roles, the units and the image. What needs a kubelet is left to the VM tests.
 package deploy_test
 
 import (
 	"bufio"
-	"bytes"
 	"errors"
-	"fmt"
 	"io"
-	"os/exec"
 	"slices"
 	"strings"
 	"sync"
 	"testing"
 
-	"github.com/google/go-cmp/cmp"
 	appsv1 "k8s.io/api/apps/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/serializer"
@@ -41,17 +35,6 @@ func helm(t *testing.T) string {
 		t.Fatal(err)
 	}
 	return path
-}
-
-func output(program string, args ...string) (string, error) {
-	var stderr bytes.Buffer
-	cmd := exec.Command(program, args...)
-	cmd.Stderr = &stderr
-	stdout, err := cmd.Output()
-	if err != nil {
-		return "", fmt.Errorf("%v: %w\n%s%s", cmd, err, stdout, &stderr)
-	}
-	return string(stdout), nil
 }
 
 // render runs `helm template`, and fails on a field that Kubernetes does not have.
@@ -93,11 +76,4 @@ func daemonSet(t *testing.T, objects []runtime.Object, name string) *appsv1.Daem
 		t.Fatalf("there is no DaemonSet %s", name)
 	}
 	return sets[i]
-}
-
-func equal[T any](t *testing.T, what string, got, want T) {
-	t.Helper()
-	if diff := cmp.Diff(want, got); diff != "" {
-		t.Errorf("%s (-want +got):\n%s", what, diff)
-	}
 }

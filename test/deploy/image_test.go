@@ -21,13 +21,6 @@ import (
 	"github.com/apivip/apivip/test/image"
 )
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func TestImage(t *testing.T) {
 	built, path, err := image.Build(t.TempDir())
 	must(t, err)

@@ -37,13 +37,6 @@ func (c *clusterAPI) request(verb string, name ...string) *rest.Request {
 		AbsPath("/apis/cluster.x-k8s.io", c.version, "namespaces/default/machines").Suffix(name...)
 }
 
-func (c *clusterAPI) kubectl(args ...string) string {
-	c.t.Helper()
-	out, err := c.worker.Kubectl(c.Kubeconfig(c.server.Backend()), args...)
-	c.must(err)
-	return out
-}
-
 func (c *clusterAPI) patch(body string, name ...string) {
 	c.t.Helper()
 	c.must(c.request("PATCH", name...).SetHeader("Content-Type", string(types.MergePatchType)).Body([]byte(body)).Do(c.t.Context()).Error())
@@ -117,9 +110,9 @@ func (c *clusterAPI) reconcileDeletion(name string) (waiting error) {
 // command line, as its user and with its account's token.
 func (c *clusterAPI) installHook() func(flags ...string) *lab.Process {
 	c.t.Helper()
-	c.kubectl("apply", "--warnings-as-errors", "-f", "../../deploy/capi-hook.yaml") // a pod that is not "restricted" is a warning
+	c.kubectl(c.server, "apply", "--warnings-as-errors", "-f", "../../deploy/capi-hook.yaml") // a pod that is not "restricted" is a warning
 	var deployment appsv1.Deployment
-	c.must(json.Unmarshal([]byte(c.kubectl("get", "deployment/apivip-capi-hook", "-n", "apivip-capi", "-o", "json")), &deployment))
+	c.must(json.Unmarshal([]byte(c.kubectl(c.server, "get", "deployment/apivip-capi-hook", "-n", "apivip-capi", "-o", "json")), &deployment))
 	pod := deployment.Spec.Template.Spec
 	c.must(equal("the pod's user", *pod.SecurityContext.RunAsUser, unprivilegedID))
 	issued, err := c.server.Admin().CoreV1().ServiceAccounts(deployment.Namespace).
@@ -144,7 +137,7 @@ func (c *clusterAPI) installMachines(version string) {
 			"    served: true\n    storage: true\n", "    served: false\n    storage: false\n",
 		).Replace(string(text))))
 	}
-	c.kubectl("apply", "--server-side", "-f", path)
+	c.kubectl(c.server, "apply", "--server-side", "-f", path)
 }
 
 // Cluster API replaces a control-plane machine. Its own controllers do not run.

@@ -24,8 +24,8 @@ import (
 const soon = 30 * time.Second
 
 var (
-	loopback4 = netip.MustParseAddrPort("127.0.0.1:7445")
-	loopback6 = netip.MustParseAddrPort("[::1]:7445")
+	loopback4 = lab.Loopback4
+	loopback6 = lab.Loopback6
 )
 
 // cluster is a control plane and one worker.
@@ -42,6 +42,11 @@ type cluster struct {
 func newCluster(t *testing.T, options lab.ControlPlaneOptions) *cluster {
 	t.Helper()
 	t.Parallel()
+	return newClusterAlone(t, options)
+}
+
+func newClusterAlone(t *testing.T, options lab.ControlPlaneOptions) *cluster {
+	t.Helper()
 	c := &cluster{Lab: lab.New(t), t: t}
 	c.ControlPlane = c.StartControlPlane(options)
 	c.worker = c.NewMachine("worker")
@@ -131,7 +136,7 @@ func (c *cluster) wantUnharmed(clients lab.Clients) lab.ClientStats {
 
 // wantDrained is wantUnharmed for a drain on a machine that several labs share. A
 // starved server may be cut between a response's headers and its body, and
-// client-go does not retry that GET. TestRollLosesNothing has the machine to itself.
+// client-go does not retry that GET.
 func (c *cluster) wantDrained(clients lab.Clients) {
 	c.t.Helper()
 	clients.WaitWorking()

@@ -12,16 +12,6 @@ import (
 	"github.com/apivip/apivip/test/lab"
 )
 
-func (c *cluster) waitNoWarnings(agent *lab.Agent) {
-	c.t.Helper()
-	c.Eventually(soon, func() error { return equal("warnings", fmt.Sprint(agent.Status().Warnings), "[]") })
-}
-
-func (c *cluster) waitDial(to netip.AddrPort, want lab.Outcome) {
-	c.t.Helper()
-	c.Eventually(soon, func() error { return equal("a dial to "+to.String(), c.worker.Dial(to, 1)[0].Outcome, want) })
-}
-
 func TestConfigChanges(t *testing.T) {
 	c := newCluster(t, lab.ControlPlaneOptions{Servers: 1})
 	c.startAgent(lab.AgentOptions{Config: configOf()})

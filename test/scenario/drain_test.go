@@ -3,127 +3,24 @@ package scenario_test
 import (
 	"fmt"
 	"os"
-	"path/filepath"
-	"strings"
-	"syscall"
 	"testing"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/tools/clientcmd"
-	"k8s.io/client-go/tools/clientcmd/api"
 
 	"github.com/apivip/apivip/controlplane/model"
 	"github.com/apivip/apivip/test/lab"
-	"github.com/apivip/apivip/test/lab/programs"
 )
 
 var controlPlaneRole = map[string]string{"node-role.kubernetes.io/control-plane": ""}
-
-// publishConfig puts a config where the chart does, and returns it.
-func (c *cluster) publishConfig(lines ...string) string {
-	c.t.Helper()
-	object := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "apivip"}, Data: map[string]string{"config.yaml": configOf(lines...)}}
-	_, err := c.Admin().CoreV1().ConfigMaps(lab.Namespace).Create(c.t.Context(), object, metav1.CreateOptions{})
-	c.must(err)
-	return configOf(lines...)
-}
-
-func (c *cluster) annotateNode(name, key, value string) {
-	c.t.Helper()
-	patch := fmt.Appendf(nil, `{"metadata": {"annotations": {%q: %q}}}`, key, value)
-	_, err := c.Admin().CoreV1().Nodes().Patch(c.t.Context(), name, types.MergePatchType, patch, metav1.PatchOptions{})
-	c.must(err)
-}
 
 func (c *cluster) drainedBy(s *lab.Server) string {
 	c.t.Helper()
 	node, err := c.Admin().CoreV1().Nodes().Get(c.t.Context(), s.Name, metav1.GetOptions{})
 	c.must(err)
 	return model.DrainedBy(node.Annotations)
-}
-
-// unprivileged runs apivip on a machine as a user who owns nothing but a home.
-type unprivileged struct {
-	c      *cluster
-	on     *lab.Machine
-	binary string
-	home   string
-}
-
-const unprivilegedID = 65532
-
-func (c *cluster) newUnprivileged(on *lab.Machine) unprivileged {
-	c.t.Helper()
-	built, err := programs.Apivip()
-	c.must(err)
-	content, err := os.ReadFile(built)
-	c.must(err)
-	u := unprivileged{c: c, on: on}
-	u.binary = u.write("apivip", content)
-	u.home = filepath.Dir(u.binary)
-	return u
-}
-
-func (u unprivileged) write(name string, content []byte) string {
-	u.c.t.Helper()
-	// A program that starts meanwhile would keep the file open for writing, and so from running.
-	syscall.ForkLock.RLock()
-	defer syscall.ForkLock.RUnlock()
-	path := u.c.WriteFile(filepath.Join("home", name), content)
-	u.c.must(os.Chown(path, unprivilegedID, unprivilegedID))
-	u.c.must(os.Chmod(path, 0o700))
-	return path
-}
-
-// writeKubeconfig makes ~/.kube/config. Its current context has a token from an
-// exec plugin, and the context "stranger" has none.
-func (u unprivileged) writeKubeconfig(server *lab.Server, token string) {
-	u.c.t.Helper()
-	const version = "client.authentication.k8s.io/v1"
-	ca, err := os.ReadFile(u.c.CAFile)
-	u.c.must(err)
-	credential := fmt.Sprintf(`{"apiVersion": %q, "kind": "ExecCredential", "status": {"token": %q}}`, version, strings.TrimSpace(token))
-	content, err := clientcmd.Write(api.Config{
-		Clusters: map[string]*api.Cluster{"lab": {Server: "https://" + server.Backend().String(), CertificateAuthorityData: ca}},
-		AuthInfos: map[string]*api.AuthInfo{
-			"plugin":   {Exec: &api.ExecConfig{APIVersion: version, Command: "echo", Args: []string{credential}, InteractiveMode: api.NeverExecInteractiveMode}},
-			"stranger": {Token: "none"},
-		},
-		Contexts:       map[string]*api.Context{"lab": {Cluster: "lab", AuthInfo: "plugin"}, "stranger": {Cluster: "lab", AuthInfo: "stranger"}},
-		CurrentContext: "lab",
-	})
-	u.c.must(err)
-	u.write(".kube/config", content)
-}
-
-func (u unprivileged) start(args ...string) *lab.Process {
-	u.c.t.Helper()
-	cmd := u.on.Command(u.binary, args...)
-	cmd.Dir, cmd.Env = "/", append(cmd.Env, "HOME="+u.home)
-	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: unprivilegedID, Gid: unprivilegedID}}
-	return u.on.StartCommand(cmd)
-}
-
-// wantExit waits for a command, which must succeed or fail, and say these things.
-func (c *cluster) wantExit(p *lab.Process, succeeds bool, says ...string) {
-	c.t.Helper()
-	if err := p.Wait(); (err == nil) != succeeds {
-		c.t.Fatalf("exit: %v, after:\n%s", err, p.Log())
-	}
-	for _, text := range says {
-		if !strings.Contains(p.Log(), text) {
-			c.t.Fatalf("no %q in:\n%s", text, p.Log())
-		}
-	}
-}
-
-func (c *cluster) waitSaid(p *lab.Process, text string) {
-	c.t.Helper()
-	c.Eventually(soon, func() error { return equal("has said "+text, strings.Contains(p.Log(), text), true) })
 }
 
 // The rights that docs/drain.md names.
@@ -148,8 +45,7 @@ func TestDrainCommand(t *testing.T) {
 
 	me := c.newUnprivileged(c.NewMachine("laptop"))
 	c.wantExit(me.start("drain", a.Name), false, "no cluster is configured")
-	_, err := c.worker.Kubectl(c.Kubeconfig(b.Backend()), "create", "-f", c.WriteFile("drainer.yaml", []byte(drainerRights)))
-	c.must(err)
+	c.kubectl(b, "create", "-f", c.WriteFile("drainer.yaml", []byte(drainerRights)))
 	token, err := os.ReadFile(c.KubeconfigWith(lab.KubeconfigOptions{ServiceAccount: "drainer", ClusterRole: "drainer"}) + ".token")
 	c.must(err)
 	me.writeKubeconfig(b, string(token))

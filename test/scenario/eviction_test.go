@@ -21,13 +21,6 @@ func (c *cluster) startLoad(victim *lab.Server) lab.Clients {
 	return clients
 }
 
-// ageWatches waits until they are old enough to resume. A watch that ends within
-// a second, with no event, makes client-go list again, whatever ended it.
-func (c *cluster) ageWatches(clients lab.Clients) {
-	c.t.Helper()
-	c.Consistently(1500*time.Millisecond, func() error { return equal("failed GETs", clients.Stats().FailedGets, 0) })
-}
-
 // wantEvicted asserts what every eviction must give: the victim's clients move
 // unharmed, the others stay where they are, and there is a record.
 func (c *cluster) wantEvicted(clients, stuck lab.Clients, victim *lab.Server, force model.Force, fault time.Time) {

@@ -1,7 +1,6 @@
 package scenario_test
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -11,9 +10,6 @@ import (
 	"strings"
 	"testing"
 	"time"
-
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/apivip/apivip/controlplane/model"
 	"github.com/apivip/apivip/controlplane/status"
@@ -30,19 +26,6 @@ var (
 
 func startSupervisor(s *lab.Server) *lab.Echo {
 	return s.StartEcho(s.AddrPort(lab.IPv4, supervisorPort))
-}
-
-func leadsTo(agent *lab.Agent, vip netip.AddrPort, backends ...netip.AddrPort) error {
-	if err := sameSet(vipOf(agent, vip).Backends, backends); err != nil {
-		return fmt.Errorf("%s: %w", vip, err)
-	}
-	return nil
-}
-
-// waitLeadsTo waits until a VIP of the worker has these backends and no others.
-func (c *cluster) waitLeadsTo(vip netip.AddrPort, backends ...netip.AddrPort) {
-	c.t.Helper()
-	c.Eventually(soon, func() error { return leadsTo(c.agent, vip, backends...) })
 }
 
 // waitSpread is waitLeadsTo, and then sees the kernel do it.
@@ -184,17 +167,11 @@ func TestAPairOfPortsFailsOverIndependently(t *testing.T) {
 	c.waitInUse(c.agent, c.Backends()...)
 
 	t.Log("a drain of its Node moves both ports")
-	setDrain := func(value string) {
-		t.Helper()
-		patch := fmt.Appendf(nil, `{"metadata": {"annotations": {%q: %s}}}`, model.DrainAnnotation, value)
-		_, err := c.Admin().CoreV1().Nodes().Patch(context.Background(), a.Name, types.MergePatchType, patch, metav1.PatchOptions{})
-		c.must(err)
-	}
-	setDrain(`"true"`)
+	c.annotateNode(a.Name, model.DrainAnnotation, "true")
 	c.waitSpread(loopback4, b.Backend())
 	c.waitSpread(supervisorVIP, supervisorB)
 	c.Eventually(soon, func() error { return wasReset(holder, supervisorA) })
-	setDrain("null")
+	c.annotateNode(a.Name, model.DrainAnnotation, "false")
 	c.waitInUse(c.agent, c.Backends()...)
 
 	t.Log("its apiserver exits")
@@ -207,7 +184,7 @@ func TestAPairOfPortsFailsOverIndependently(t *testing.T) {
 // outside the namespace default.
 func (c *cluster) agentKubeconfig(account string) string {
 	c.t.Helper()
-	c.kubectl("create", "clusterrole", account, "--verb=get,list,watch", "--resource=nodes,services,endpoints,leases")
+	c.kubectl(c.Servers[0], "create", "clusterrole", account, "--verb=get,list,watch", "--resource=nodes,services,endpoints,leases")
 	c.letReadSlices("default", account)
 	return c.KubeconfigWith(lab.KubeconfigOptions{ServiceAccount: account, ClusterRole: account})
 }
@@ -215,16 +192,9 @@ func (c *cluster) agentKubeconfig(account string) string {
 // letReadSlices runs the commands in docs/extra-vips.md.
 func (c *cluster) letReadSlices(namespace, account string) {
 	c.t.Helper()
-	c.kubectl("-n", namespace, "create", "role", "apivip-read-slices", "--verb=list,watch", "--resource=endpointslices")
-	c.kubectl("-n", namespace, "create", "rolebinding", "apivip-read-slices", "--role=apivip-read-slices",
+	c.kubectl(c.Servers[0], "-n", namespace, "create", "role", "apivip-read-slices", "--verb=list,watch", "--resource=endpointslices")
+	c.kubectl(c.Servers[0], "-n", namespace, "create", "rolebinding", "apivip-read-slices", "--role=apivip-read-slices",
 		"--serviceaccount="+lab.Namespace+":"+account)
-}
-
-func (c *cluster) kubectl(args ...string) {
-	c.t.Helper()
-	server := c.Servers[0]
-	_, err := server.Kubectl(c.Kubeconfig(server.Backend()), args...)
-	c.must(err)
 }
 
 func TestEachExtraVIPKeepsItsLastKnownGood(t *testing.T) {

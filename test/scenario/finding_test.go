@@ -14,7 +14,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/apivip/apivip/controlplane/model"
 	"github.com/apivip/apivip/test/lab"
@@ -154,20 +153,6 @@ func TestColdStart(t *testing.T) {
 	c.wantBackWithin(5*time.Second, client, c.Servers[2])
 }
 
-// waitSaved waits until the worker's state file has these and the Service address.
-func (c *cluster) waitSaved(backends ...netip.AddrPort) {
-	c.t.Helper()
-	c.Eventually(soon, func() error {
-		content, err := os.ReadFile(filepath.Join(c.worker.StateDir, "state.json"))
-		for _, address := range append(backends, c.Service()) {
-			if err == nil && !strings.Contains(string(content), address.String()) {
-				err = fmt.Errorf("the state file lacks %s:\n%s", address, content)
-			}
-		}
-		return err
-	})
-}
-
 func TestReplaced(t *testing.T) {
 	c := newCluster(t, lab.ControlPlaneOptions{})
 	old := slices.Clone(c.Servers)
@@ -273,24 +258,18 @@ func TestAnotherClustersServer(t *testing.T) {
 func TestDrainAnnotation(t *testing.T) {
 	c := newCluster(t, lab.ControlPlaneOptions{Servers: 2})
 	c.startAgent(lab.AgentOptions{})
-	annotate := func(value string) {
-		patch := fmt.Appendf(nil, `{"metadata": {"annotations": {"apivip.io/drain": %q}}}`, value)
-		_, err := c.Admin().CoreV1().Nodes().Patch(t.Context(), c.Servers[0].Name, types.MergePatchType, patch, metav1.PatchOptions{})
-		c.must(err)
-	}
 
-	annotate("true")
+	c.annotateNode(c.Servers[0].Name, model.DrainAnnotation, "true")
 	c.agent.WaitState(model.Draining, c.Servers[0].Backend())
 	c.wantSpread(c.worker.Dial(c.Service(), 4), c.Servers[1].Backend())
 
-	annotate("false")
+	c.annotateNode(c.Servers[0].Name, model.DrainAnnotation, "false")
 	c.waitInUse(c.agent, c.Backends()...)
 }
 
 func TestBadState(t *testing.T) {
 	c := newCluster(t, lab.ControlPlaneOptions{Servers: 1})
-	c.must(unix.Mount("small", c.worker.StateDir, "tmpfs", 0, "size=64k"))
-	t.Cleanup(func() { c.must(unix.Unmount(c.worker.StateDir, unix.MNT_DETACH)) })
+	c.worker.LimitDisk()
 	path := func(name string) string { return filepath.Join(c.worker.StateDir, name) }
 	c.startAgent(lab.AgentOptions{})
 	c.waitSaved(c.Backends()...)
@@ -310,12 +289,12 @@ func TestBadState(t *testing.T) {
 	c.worker.Reboot()
 	c.must(os.Truncate(path("state.json"), 0))
 	c.must(os.Truncate(path("state.previous.json"), 0))
-	c.must(equal("the disk is full", os.WriteFile(path("filler"), make([]byte, 1<<20), 0o600) != nil, true))
+	c.worker.FillDisk()
 	c.startAgent(lab.AgentOptions{Kubeconfig: seeded})
 	c.waitWarning(c.agent, "state-unreadable", "it is empty")
 	c.waitWarning(c.agent, "state-unwritable", "no space left")
 	c.wantSpread(c.worker.Dial(c.Service(), 1), c.Backends()...)
 
-	c.must(os.Remove(path("filler")))
+	c.worker.FreeDisk()
 	c.waitSaved(c.Backends()...)
 }

@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"errors"
 	"io/fs"
-	"net/netip"
 	"os"
 	"path/filepath"
 	"strings"
@@ -21,20 +20,6 @@ import (
 func (c *cluster) onHost(name string) string {
 	content, _ := os.ReadFile(filepath.Join(c.worker.HostRoot, name))
 	return string(content)
-}
-
-// pointKubeletAt gives the worker a kubelet's kubeconfig, and returns its path.
-func (c *cluster) pointKubeletAt(server netip.AddrPort) string {
-	path := filepath.Join(c.worker.HostRoot, "etc/kubernetes/kubelet.conf")
-	c.must(errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), os.Link(c.Kubeconfig(server), path)))
-	return path
-}
-
-func (c *cluster) wantRefusal(text string, args ...string) {
-	c.t.Helper()
-	if _, err := c.worker.Apivip(args...); err == nil || !strings.Contains(err.Error(), text) {
-		c.t.Fatalf("apivip %v gives %v, want %q", args, err, text)
-	}
 }
 
 func TestRebootAndRemoval(t *testing.T) {

@@ -44,15 +44,9 @@ func TestForget(t *testing.T) {
 	c := newCluster(t, lab.ControlPlaneOptions{Servers: 2})
 	c.startAgent(lab.AgentOptions{})
 	stays, goes := c.Servers[0], c.Servers[1]
-	wantRefusal := func(address, text string) {
-		t.Helper()
-		if _, err := c.worker.Apivip("forget", address); err == nil || !strings.Contains(err.Error(), text) {
-			t.Fatalf("forget %s: got %v, want %q", address, err, text)
-		}
-	}
-	wantRefusal(goes.Backend().String(), "would come straight back")
-	wantRefusal("192.0.2.99", "no backend has that address")
-	wantRefusal("cp-b", "not an IP address")
+	c.wantRefusal("would come straight back", "forget", goes.Backend().String())
+	c.wantRefusal("no backend has that address", "forget", "192.0.2.99")
+	c.wantRefusal("not an IP address", "forget", "cp-b")
 
 	t.Log("another user is refused, whatever the file's mode")
 	c.wantOnlyRootToGiveOrders(goes)
@@ -70,7 +64,7 @@ func TestForget(t *testing.T) {
 		return errors.Join(err, equal("backends on disk", len(memory.Backends), 1))
 	})
 	c.agent.Kill()
-	wantRefusal(stays.Backend().String(), "no agent is running")
+	c.wantRefusal("no agent is running", "forget", stays.Backend().String())
 }
 
 func (c *cluster) wantOnlyRootToGiveOrders(about *lab.Server) {

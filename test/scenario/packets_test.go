@@ -6,9 +6,6 @@ import (
 	"path/filepath"
 	"testing"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
-
 	"github.com/apivip/apivip/controlplane/model"
 	"github.com/apivip/apivip/maps"
 	"github.com/apivip/apivip/test/lab"
@@ -58,9 +55,7 @@ func TestGuests(t *testing.T) {
 
 	t.Log("another is drained")
 	c.ageWatches(clients)
-	patch := fmt.Sprintf(`{"metadata":{"annotations":{%q:"true"}}}`, model.DrainAnnotation)
-	_, err := c.Admin().CoreV1().Nodes().Patch(t.Context(), drained.Name, types.MergePatchType, []byte(patch), metav1.PatchOptions{})
-	c.must(err)
+	c.annotateNode(drained.Name, model.DrainAnnotation, "true")
 	c.waitMoved(clients, drained)
 	c.wantDrained(clients)
 	c.must(equal("force", c.waitEviction(c.agent, drained).Force, model.Paced))

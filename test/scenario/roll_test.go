@@ -9,13 +9,10 @@ import (
 	"github.com/apivip/apivip/test/lab"
 )
 
-// All three control-plane machines are replaced, and no client notices.
-func TestRollLosesNothing(t *testing.T) {
+// All three control-plane machines are replaced under load.
+func TestRoll(t *testing.T) {
 	const window = 8 * time.Second
-	// Not newCluster: this one runs alone, as a starved client has no pause between requests.
-	c := &cluster{Lab: lab.New(t), t: t}
-	c.ControlPlane = c.StartControlPlane(lab.ControlPlaneOptions{})
-	c.worker = c.NewMachine("worker")
+	c := newClusterAlone(t, lab.ControlPlaneOptions{}) // a starved client has no pause between requests
 	c.StartHeartbeats()
 	c.startAgent(lab.AgentOptions{Config: c.publishConfig(fmt.Sprint("drainWindow: ", window))})
 	load := c.load()
