@@ -2,12 +2,9 @@ package main
 
 import (
 	"errors"
-	"fmt"
-	"log/slog"
 	"os"
 
 	"github.com/spf13/cobra"
-	"k8s.io/klog/v2"
 
 	"github.com/apivip/apivip/controlplane/doctor"
 )
@@ -15,7 +12,7 @@ import (
 func doctorCommand() *cobra.Command {
 	var (
 		options doctor.Options
-		output  string
+		output  format
 	)
 	cmd := &cobra.Command{
 		Use:   "doctor",
@@ -27,22 +24,17 @@ works before the install and in an outage. It exits with 1 if a finding is an er
   kubectl -n apivip-system exec POD -- /apivip doctor`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			if output != "table" && output != "json" {
-				return fmt.Errorf("--output %q is not known; use table or json", output)
-			}
 			options.InPod = os.Getenv("KUBERNETES_SERVICE_HOST") != ""
 			if options.InPod && !cmd.Flags().Changed("host-root") {
 				options.HostRoot = "/proc/1/root"
 			}
-			// What client-go would log is in the findings.
-			klog.SetSlogLogger(slog.New(slog.DiscardHandler))
 			report, err := doctor.Run(cmd.Context(), options)
 			if err != nil {
 				return err
 			}
 			report.Version, report.Node = buildVersion(), hostname()
 			write := report.WriteTable
-			if output == "json" {
+			if output == asJSON {
 				write = report.WriteJSON
 			}
 			if err := write(cmd.OutOrStdout()); err != nil || report.Result != doctor.Error {
@@ -52,7 +44,7 @@ works before the install and in an outage. It exits with 1 if a finding is an er
 		},
 	}
 	flags := cmd.Flags()
-	flags.StringVarP(&output, "output", "o", "table", "the `FORMAT`: table or json")
+	outputFlag(cmd, &output)
 	flags.StringVar(&options.Config, "config", "", "the config `FILE` to judge by (default: the last one in force)")
 	flags.StringVar(&options.Kubeconfig, "kubeconfig", "", "the `FILE` with the agent's credentials (default: the pod's, the systemd unit's or kubelet's)")
 	hostRootFlag(cmd, &options.HostRoot)

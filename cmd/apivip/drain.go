@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -17,10 +18,7 @@ import (
 	"github.com/apivip/apivip/controlplane/status"
 )
 
-const (
-	longestWindow     = time.Hour
-	completionTimeout = 2 * time.Second
-)
+const completionTimeout = 2 * time.Second
 
 type drainOptions struct {
 	operator
@@ -60,8 +58,8 @@ Pods stay where they are: that is "kubectl drain".`,
 }
 
 func checkWindow(window time.Duration) error {
-	if window <= 0 || window > longestWindow {
-		return fmt.Errorf("--window is %v; it must be above zero, and %v at most", window, longestWindow)
+	if window <= 0 || window > model.LongestDrainWindow {
+		return fmt.Errorf("--window is %v; it must be above zero, and %v at most", window, model.LongestDrainWindow)
 	}
 	return nil
 }
@@ -88,10 +86,8 @@ func (o *drainOptions) run(ctx context.Context, node string, out, errOut io.Writ
 	fmt.Fprintln(out, status.Printable(fmt.Sprintf("%s %s. %s", d.Node, state, successors)))
 
 	settings, err := drain.Configured(ctx, api)
-	if o.window == 0 {
-		if o.window = settings.DrainWindow; err != nil {
-			fmt.Fprintf(errOut, "apivip: taking the window to be %v: %s\n", o.window, status.Printable(err.Error()))
-		}
+	if o.window = cmp.Or(o.window, settings.DrainWindow); err != nil {
+		fmt.Fprintf(errOut, "apivip: taking the window to be %v and the mode %s: %s\n", o.window, settings.Mode, status.Printable(err.Error()))
 	}
 	if settings.Mode != model.Evict && o.wait && !o.force {
 		return fmt.Errorf("the agents are in mode %s, and will move no open connection; --force waits all the same", settings.Mode)

@@ -49,6 +49,29 @@ func takes(count int, what string) cobra.PositionalArgs {
 	}
 }
 
+// format is a flag that says how to write a report.
+type format string
+
+const (
+	asTable format = "table"
+	asJSON  format = "json"
+)
+
+func outputFlag(cmd *cobra.Command, target *format) {
+	*target = asTable
+	cmd.Flags().VarP(target, "output", "o", "the `FORMAT`: table or json")
+}
+
+func (f *format) String() string { return string(*f) }
+func (f *format) Type() string   { return "FORMAT" }
+
+func (f *format) Set(text string) error {
+	if *f = format(text); *f != asTable && *f != asJSON {
+		return errors.New("use table or json")
+	}
+	return nil
+}
+
 // directory is a flag that holds a clean, absolute path.
 type directory string
 

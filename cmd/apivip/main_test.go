@@ -85,7 +85,7 @@ func TestErrors(t *testing.T) {
 		`unknown command "chekc"`:                            {"config", "chekc"},
 		`unknown command "now"`:                              {"version", "now"},
 		"unknown flag: --wach; see `apivip status --help`":   {"status", "--listen", agent, "--wach"},
-		`--output "yaml" is not known; use table or json`:    {"status", "--listen", agent, "-o", "yaml"},
+		`"yaml" for "-o, --output" flag: use table or json`:  {"status", "--listen", agent, "-o", "yaml"},
 		"no agent answers on 127.0.0.1:":                     {"status", "--listen", serve(t, hangUp)},
 		"is no agent: it answers with status 404":            {"status", "--listen", serve(t, http.NotFound)},
 		"is no agent: invalid character":                     {"status", "--listen", website},

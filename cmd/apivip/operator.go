@@ -2,11 +2,9 @@ package main
 
 import (
 	"errors"
-	"log/slog"
 
 	"github.com/spf13/cobra"
 	"k8s.io/client-go/tools/clientcmd"
-	"k8s.io/klog/v2"
 
 	"github.com/apivip/apivip/controlplane/kube"
 )
@@ -20,8 +18,6 @@ func (o *operator) flags(cmd *cobra.Command) {
 }
 
 func (o *operator) api() (*kube.API, error) {
-	// What client-go would log also comes back as an error.
-	klog.SetSlogLogger(slog.New(slog.DiscardHandler))
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
 	rules.ExplicitPath, rules.MigrationRules = o.kubeconfig, nil
 	config, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{CurrentContext: o.context}).ClientConfig()

@@ -9,7 +9,6 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
-	"k8s.io/klog/v2"
 
 	"github.com/apivip/apivip/controlplane/agent"
 )
@@ -34,8 +33,6 @@ The VIPs go on working when it stops: only "apivip uninstall" removes them.`,
 				level = slog.LevelDebug
 			}
 			options.Log = slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: level}))
-			// What client-go would log, the agent says in its own warnings.
-			klog.SetSlogLogger(slog.New(slog.DiscardHandler))
 			keepSmall()
 			return agent.Run(cmd.Context(), options)
 		},

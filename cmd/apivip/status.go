@@ -25,7 +25,7 @@ const (
 type statusOptions struct {
 	node   pinned.Node
 	listen string
-	output string
+	output format
 	watch  bool
 }
 
@@ -37,9 +37,6 @@ func statusCommand() *cobra.Command {
 		Long:  "Show this node's backends and VIPs, as the agent sees them or, if none runs, as the kernel holds them.",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			if o.output != "table" && o.output != "json" {
-				return fmt.Errorf("--output %q is not known; use table or json", o.output)
-			}
 			if o.watch {
 				return o.follow(cmd.Context(), cmd.OutOrStdout(), cmd.ErrOrStderr())
 			}
@@ -50,7 +47,7 @@ func statusCommand() *cobra.Command {
 			return o.write(cmd.OutOrStdout(), report)
 		},
 	}
-	cmd.Flags().StringVarP(&o.output, "output", "o", "table", "the `FORMAT`: table or json")
+	outputFlag(cmd, &o.output)
 	cmd.Flags().BoolVarP(&o.watch, "watch", "w", false, "go on showing each change; with -o json, one line for each")
 	listenFlag(cmd, &o.listen)
 	placeFlags(cmd, &o.node.StateDir, &o.node.BPFFS, &o.node.Cgroup)
@@ -77,7 +74,7 @@ func (o statusOptions) fetch(ctx context.Context) (status.Report, error) {
 
 func (o statusOptions) write(w io.Writer, report status.Report) error {
 	switch {
-	case o.output == "table":
+	case o.output == asTable:
 		return report.WriteTable(w, time.Now())
 	case o.watch:
 		return report.WriteJSON(w, "")
@@ -89,7 +86,7 @@ func (o statusOptions) write(w io.Writer, report status.Report) error {
 // waits out an agent that restarts.
 func (o statusOptions) follow(ctx context.Context, out, errOut io.Writer) error {
 	file, _ := out.(*os.File)
-	redraw := o.output == "table" && file != nil && term.IsTerminal(int(file.Fd()))
+	redraw := o.output == asTable && file != nil && term.IsTerminal(int(file.Fd()))
 
 	var last string
 	for {
@@ -112,7 +109,7 @@ func (o statusOptions) follow(ctx context.Context, out, errOut io.Writer) error 
 		case err != nil:
 			fmt.Fprint(errOut, &current)
 		default:
-			if !redraw && last != "" && o.output == "table" {
+			if !redraw && last != "" && o.output == asTable {
 				fmt.Fprintln(out)
 			}
 			if err := o.write(out, report); err != nil {

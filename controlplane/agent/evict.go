@@ -55,6 +55,7 @@ func (a *agent) evict(ctx context.Context, order model.Eviction, target reset.Ta
 		return // called off before it did anything
 	}
 
+	hidden := errors.Is(err, reset.ErrHidden) // which no retry would mend
 	record := status.Record(began, order, cuts, err)
 	a.history.Add(record)
 	a.metrics.Evicted(order, cuts)
@@ -64,10 +65,14 @@ func (a *agent) evict(ctx context.Context, order model.Eviction, target reset.Ta
 		log.Warn("would evict, in mode evict")
 	} else {
 		log.Warn("evicted", "sockets", record.Sockets, "processes", fmt.Sprint(record.Processes), "took", time.Since(began).Round(time.Millisecond))
-		a.warnings.Warn("eviction-failed", err, "it is tried again by itself; restart the processes that stay stuck")
+		remedy := "it is tried again by itself"
+		if hidden {
+			remedy = "run the agent with hostPID"
+		}
+		a.warnings.Warn("eviction-failed", err, remedy+"; restart the processes that stay stuck")
 		a.warnOfMultipath(cuts)
 	}
-	a.send(model.Evicted{Eviction: order, Sockets: record.Sockets, Failed: err != nil && !errors.Is(err, reset.ErrHidden)})
+	a.send(model.Evicted{Eviction: order, Sockets: record.Sockets, Failed: err != nil && !hidden})
 }
 
 func (a *agent) warnOfMultipath(cuts []reset.Cut) {

@@ -13,12 +13,6 @@ import (
 
 const listenRetry = 5 * time.Second
 
-// A question is an event whose sender waits for the plan that follows from it.
-type question struct {
-	event  model.Event
-	answer chan model.Plan
-}
-
 // takeOrders tries again and again, as a full disk has no room even for a socket.
 func (a *agent) takeOrders(ctx context.Context) {
 	for ctx.Err() == nil {

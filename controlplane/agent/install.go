@@ -2,7 +2,6 @@ package agent
 
 import (
 	"context"
-	"slices"
 	"time"
 
 	"github.com/apivip/apivip/controlplane/boot"
@@ -58,8 +57,4 @@ func waitProven(ctx context.Context, working func() bool, proof time.Duration) {
 func (a *agent) working() bool {
 	plan := a.latest.Load()
 	return plan.Mode != model.Observe && a.ready() == nil && hasActive(plan)
-}
-
-func hasActive(plan *model.Plan) bool {
-	return slices.ContainsFunc(plan.Backends, func(b model.Backend) bool { return b.State == model.Active })
 }

@@ -150,3 +150,9 @@ func (a *agent) passOnWarnings(before, now []model.Warning) {
 		a.warnings.Warn(w.Code, errors.New(w.Message), w.Remedy)
 	}
 }
+
+// A question is an event whose sender waits for the plan that follows from it.
+type question struct {
+	event  model.Event
+	answer chan model.Plan
+}

@@ -67,7 +67,7 @@ func (h Host) Install(binary, stateDir string, flags []string) error {
 	if err := h.installBinary(binary); err != nil {
 		return fmt.Errorf("install %s: %w", Binary, err)
 	}
-	if _, err := os.Stat(h.path(systemdRuns)); err != nil {
+	if err := h.BySystemd(); err != nil {
 		return fmt.Errorf("the host was not booted by systemd: %w", err)
 	}
 	old, err := disk.Read(h.path(Unit))

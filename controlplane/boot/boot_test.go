@@ -95,3 +95,14 @@ func TestKubeletOfEachInstallerIsSeen(t *testing.T) {
 		}
 	}
 }
+
+func TestKubeletIsSeenBehindALinkOfTheHost(t *testing.T) {
+	host := Host{Root: t.TempDir()}
+	must(t, os.MkdirAll(host.path("/etc"), 0o755))
+	must(t, os.MkdirAll(host.path("/data/kubernetes"), 0o755))
+	must(t, os.Symlink("/data/kubernetes", host.path("/etc/kubernetes")))
+	must(t, os.WriteFile(host.path("/data/kubernetes/kubelet.conf"), []byte(`clusters: [{name: ours, cluster: {server: "https://127.0.0.1:7445"}}]`), 0o600))
+	if got := host.KubeletNeeds([]netip.AddrPort{netip.MustParseAddrPort("127.0.0.1:7445")}); got != "/etc/kubernetes/kubelet.conf" {
+		t.Errorf("got %q", got)
+	}
+}

@@ -38,7 +38,7 @@ func (h Host) RestoresAtBoot() error {
 	if unit == "" {
 		return ErrNoUnit
 	}
-	content, _ := disk.Read(h.follow(unit)) // one that cannot be read runs nothing
+	content, _ := disk.ReadIn(h.Root, unit) // one that cannot be read runs nothing
 	command := restoreCommand.FindSubmatch(content)
 	switch {
 	case command == nil:
@@ -47,20 +47,20 @@ func (h Host) RestoresAtBoot() error {
 		return fmt.Errorf("%s is not enabled", name)
 	}
 	// systemd looks for a bare name by itself.
-	if program := string(command[1]); filepath.IsAbs(program) {
-		if info, err := os.Stat(h.follow(program)); err != nil || info.Mode()&0o111 == 0 {
-			return fmt.Errorf("%s runs %s, which is missing or no program", name, program)
-		}
+	if program := string(command[1]); filepath.IsAbs(program) && !h.canRun(program) {
+		return fmt.Errorf("%s runs %s, which is missing or no program", name, program)
 	}
 	return nil
 }
 
-// follow returns where a file of the host is seen. A link's target is the host's too.
-func (h Host) follow(name string) string {
-	if target, err := os.Readlink(filepath.Join(h.Root, name)); err == nil && filepath.IsAbs(target) {
-		name = target
+func (h Host) canRun(program string) bool {
+	f, err := disk.OpenIn(h.Root, program)
+	if err != nil {
+		return false
 	}
-	return filepath.Join(h.Root, name)
+	defer f.Close()
+	info, err := f.Stat()
+	return err == nil && info.Mode()&0o111 != 0
 }
 
 // BySystemd fails with os.ErrNotExist if the host was booted by something else.

@@ -23,7 +23,7 @@ var KubeletKubeconfigs = []string{
 // socket to show for it.
 func (h Host) KubeletNeeds(vips []netip.AddrPort) (kubeconfig string) {
 	for _, name := range KubeletKubeconfigs {
-		content, err := disk.Read(h.path(name))
+		content, err := disk.ReadIn(h.Root, name)
 		if err != nil {
 			continue
 		}

@@ -72,8 +72,9 @@ func Run(ctx context.Context, api *kube.API, timing Timing, log *slog.Logger) {
 func (h *hook) follow(ctx context.Context) {
 	for retry := firstRetry; ctx.Err() == nil; pause.For(ctx, retry) {
 		if !h.swept.Swap(true) {
-			if _, err := release(ctx, h.api, "!"+controlPlaneLabel); err != nil {
+			if _, err := release(ctx, h.api, "!"+controlPlaneLabel); err != nil && ctx.Err() == nil {
 				h.swept.Store(false)
+				h.log.Warn("cannot remove hooks from Machines that are not of a control plane", "error", err)
 			}
 		}
 		machines, err := list(ctx, h.api, controlPlaneLabel)

@@ -5,6 +5,7 @@ package config
 import (
 	"cmp"
 	"fmt"
+	"math"
 	"net/netip"
 	"slices"
 	"time"
@@ -111,8 +112,8 @@ func (c *Config) read(root value) {
 		"apiVersion":  func(v value) { oneOf(v, APIVersion) },
 		"kind":        func(v value) { oneOf(v, Kind) },
 		"mode":        func(v value) { s.Mode = oneOf(v, model.Evict, model.Steer, model.Observe) },
-		"forgetAfter": func(v value) { s.ForgetAfter = v.duration(time.Second) },
-		"drainWindow": func(v value) { s.DrainWindow = v.duration(time.Second) },
+		"forgetAfter": func(v value) { s.ForgetAfter = v.duration(math.MaxInt64) },
+		"drainWindow": func(v value) { s.DrainWindow = v.duration(model.LongestDrainWindow) },
 		"seeds": func(v value) {
 			v.items(model.MaxBackends, func(v value) { c.Seeds = append(c.Seeds, v.seed()) })
 		},

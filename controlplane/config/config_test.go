@@ -146,6 +146,7 @@ var mistakes = []struct {
 	{"loopback: {port: 65536}", 3, "not a port", "1 to 65535"},
 	{"forgetAfter: 1d", 3, "not a duration", "24h"},
 	{"forgetAfter: 0s", 3, "at least 1s", "24h"},
+	{"drainWindow: 61m", 3, "over the limit of 1h", "30s"},
 	{"seeds: 192.0.2.1:6443", 3, "not a list", "[a, b]"},
 	{"seeds:\n- a:1\n- 192.0.2.1", 5, `seeds[1]: "192.0.2.1" is not a host and a port`, "192.0.2.11:6443"},
 	{"seeds: [192.0.2.256:1]", 3, "neither an IP address nor a DNS name", "write"},

@@ -117,11 +117,14 @@ func (v value) address() netip.AddrPort {
 	})
 }
 
-func (v value) duration(least time.Duration) time.Duration {
+func (v value) duration(most time.Duration) time.Duration {
 	return scalar(v, "write it as 30s, 10m or 24h", func(text string) (time.Duration, error) {
 		d, err := time.ParseDuration(text)
-		if err != nil || d < least {
-			return 0, fmt.Errorf("is not a duration of at least %s", least)
+		if err != nil || d < time.Second {
+			return 0, errors.New("is not a duration of at least 1s")
+		}
+		if d > most {
+			return 0, fmt.Errorf("is over the limit of %s", most)
 		}
 		return d, nil
 	})

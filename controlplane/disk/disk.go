@@ -14,8 +14,9 @@ import (
 const MaxSize = 1 << 20
 
 // Read returns a file's content. It stops as soon as that passes MaxSize.
-func Read(path string) ([]byte, error) {
-	f, err := os.Open(path)
+func Read(path string) ([]byte, error) { return readAndClose(os.Open(path)) }
+
+func readAndClose(f *os.File, err error) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
@@ -25,7 +26,7 @@ func Read(path string) ([]byte, error) {
 		return nil, err
 	}
 	if len(content) > MaxSize {
-		return nil, fmt.Errorf("%s is larger than the limit of 1 MiB; is it the right file?", path)
+		return nil, fmt.Errorf("%s is larger than the limit of 1 MiB; is it the right file?", f.Name())
 	}
 	return content, nil
 }

@@ -11,10 +11,10 @@ import (
 	discoveryv1 "k8s.io/api/discovery/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/rest"
-	"k8s.io/utils/ptr"
 
 	"github.com/apivip/apivip/controlplane/heartbeat"
 	"github.com/apivip/apivip/controlplane/kube"
+	"github.com/apivip/apivip/controlplane/source"
 )
 
 // What the agent reads.
@@ -57,46 +57,24 @@ func readAPI(ctx context.Context, client *kube.Client) api {
 
 	var service corev1.Service
 	a.errs[theService] = get("/api/v1/namespaces/default/services/kubernetes").Do(ctx).Into(&service)
-	for _, port := range service.Spec.Ports[:min(1, len(service.Spec.Ports))] {
-		a.service = joined(service.Spec.ClusterIPs, port.Port)
-	}
+	a.service = source.ServiceAddresses(&service)
 
 	var list discoveryv1.EndpointSliceList
 	a.errs[theSlices] = get("/apis/discovery.k8s.io/v1/namespaces/default/endpointslices").
 		Param("labelSelector", discoveryv1.LabelServiceName+"=kubernetes").Do(ctx).Into(&list)
 	for _, slice := range list.Items {
-		for _, endpoint := range slice.Endpoints {
-			if len(slice.Ports) > 0 && ptr.Deref(endpoint.Conditions.Ready, true) {
-				a.listed = append(a.listed, joined(endpoint.Addresses, ptr.Deref(slice.Ports[0].Port, 0))...)
-			}
-		}
+		a.listed = append(a.listed, source.SliceAddresses(&slice)...)
 	}
 	if len(a.listed) == 0 {
 		var endpoints corev1.Endpoints                                                      //nolint:staticcheck // deprecated, but a kubelet may read it
 		_ = get("/api/v1/namespaces/default/endpoints/kubernetes").Do(ctx).Into(&endpoints) // an empty list tells of that
-		for _, subset := range endpoints.Subsets {
-			for _, address := range subset.Addresses {
-				if len(subset.Ports) > 0 {
-					a.listed = append(a.listed, joined([]string{address.IP}, subset.Ports[0].Port)...)
-				}
-			}
-		}
+		a.listed = source.EndpointsAddresses(&endpoints)
 	}
 
 	a.heartbeats, a.errs[theHeartbeats] = heartbeat.List(ctx, client)
 	a.errs[theNodes] = get(kube.NodesPath).Param("limit", "1").Do(ctx).Error()
 	a.errs[theIdentities] = get("/apis/coordination.k8s.io/v1/namespaces/kube-system/leases").Param("limit", "1").Do(ctx).Error()
 	return a
-}
-
-func joined(ips []string, port int32) []netip.AddrPort {
-	var addresses []netip.AddrPort
-	for _, text := range ips {
-		if ip, err := netip.ParseAddr(text); err == nil && port > 0 && port < 1<<16 {
-			addresses = append(addresses, netip.AddrPortFrom(ip.Unmap(), uint16(port)))
-		}
-	}
-	return addresses
 }
 
 // failures returns what may not be read, and the first error of another kind.

@@ -192,18 +192,3 @@ func checkExtras(f *facts, v *verdict) {
 		v.say("%d of %d behind extra VIPs take a connection", up, len(f.cluster.extras))
 	}
 }
-
-// trouble completes a sentence that starts with the address.
-func (a answer) trouble() string {
-	switch {
-	case a.result == model.Refused:
-		return "refuses connections"
-	case a.result == model.Unanswered && strings.HasSuffix(a.detail, "timeout"):
-		return "is silent"
-	case a.result == model.Unanswered:
-		return "cannot be reached (" + a.detail[strings.LastIndex(a.detail, ": ")+2:] + ")"
-	case a.badCertificate():
-		return "shows a bad certificate"
-	}
-	return "is not ready (" + a.detail + ")"
-}

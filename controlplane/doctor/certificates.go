@@ -1,7 +1,6 @@
 package doctor
 
 import (
-	"crypto/tls"
 	"crypto/x509"
 	"errors"
 	"fmt"
@@ -13,10 +12,6 @@ import (
 )
 
 const reissue = "add it to the apiserver's certificate (certSANs for kubeadm, tls-san for k3s and RKE2)"
-
-func (a answer) badCertificate() bool {
-	return errors.As(a.certificateErr, new(*tls.CertificateVerificationError))
-}
 
 // expiry warns in the last twentieth of a certificate's life. kubelet has
 // renewed its own by then, however short that life is.

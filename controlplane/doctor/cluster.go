@@ -2,9 +2,6 @@ package doctor
 
 import (
 	"context"
-	"crypto/x509"
-	"fmt"
-	"net"
 	"net/netip"
 	"slices"
 	"sync"
@@ -13,7 +10,6 @@ import (
 	"github.com/apivip/apivip/controlplane/datapath"
 	"github.com/apivip/apivip/controlplane/kube"
 	"github.com/apivip/apivip/controlplane/model"
-	"github.com/apivip/apivip/controlplane/probe"
 )
 
 // cluster is the control plane, as this node can reach it.
@@ -29,18 +25,6 @@ type cluster struct {
 	unresolved []unresolved
 	api        api
 }
-
-// answer is what came of one probe.
-type answer struct {
-	address netip.AddrPort
-	result  model.Result
-	detail  string
-
-	certificate    *x509.Certificate // only if it is the cluster's
-	certificateErr error
-}
-
-func (a answer) passed() bool { return a.result == model.Passed }
 
 type unresolved struct {
 	seed config.Seed
@@ -173,9 +157,7 @@ func (f *facts) isVIP(address netip.AddrPort) bool {
 func (f *facts) knownBackends() []netip.AddrPort {
 	var known []netip.AddrPort
 	for _, remembered := range f.memory.Backends {
-		if !remembered.Pool.Extra() {
-			known = append(known, remembered.Address)
-		}
+		known = append(known, remembered.Address)
 	}
 	for _, route := range f.routes {
 		if route.Pool == 0 {
@@ -208,58 +190,4 @@ func (f *facts) extraBackends() []netip.AddrPort {
 
 func distinct(addresses []netip.AddrPort) []netip.AddrPort {
 	return slices.Compact(slices.SortedFunc(slices.Values(addresses), netip.AddrPort.Compare))
-}
-
-func resolve(ctx context.Context, seeds []config.Seed) (names map[string][]netip.Addr, failed []unresolved) {
-	ctx, cancel := context.WithTimeout(ctx, quickLimit)
-	defer cancel()
-	var (
-		all  sync.WaitGroup
-		ips  = make([][]netip.Addr, len(seeds))
-		errs = make([]error, len(seeds))
-	)
-	for i, seed := range seeds {
-		if !seedAddress(seed).IsValid() {
-			all.Go(func() { ips[i], errs[i] = net.DefaultResolver.LookupNetIP(ctx, "ip", seed.Host) })
-		}
-	}
-	all.Wait()
-	names = map[string][]netip.Addr{}
-	for i, seed := range seeds {
-		if names[seed.Host] = ips[i]; errs[i] != nil {
-			failed = append(failed, unresolved{seed, errs[i]})
-		}
-	}
-	return names, failed
-}
-
-// probeAll asks for /readyz, or only dials if there are no credentials.
-func probeAll(ctx context.Context, dialer kube.Dialer, addresses []netip.AddrPort) []answer {
-	prober := probe.New(dialer, func(model.Event) {})
-	defer prober.Keep(nil)
-	addresses = distinct(addresses)
-	answers := make([]answer, len(addresses))
-
-	var all sync.WaitGroup
-	for i, address := range addresses {
-		a := &answers[i]
-		a.address = address
-		question := model.Probe{Backend: address, Check: model.Dial, Timeout: quickLimit}
-		if dialer.Credentials != nil {
-			question.Check, question.Timeout = model.Readyz, stepLimit
-			all.Go(func() {
-				a.certificate, a.certificateErr = within(ctx, stepLimit, func(ctx context.Context) (*x509.Certificate, error) {
-					return dialer.Certificate(ctx, address)
-				})
-			})
-		}
-		all.Go(func() {
-			probed, err := within(ctx, question.Timeout, func(ctx context.Context) (model.Probed, error) { return prober.Run(ctx, question), nil })
-			if a.result, a.detail = probed.Result, probed.Detail; err != nil {
-				a.result, a.detail = model.Inconclusive, fmt.Sprintf("%v from the credential plugin", err)
-			}
-		})
-	}
-	all.Wait()
-	return answers
 }

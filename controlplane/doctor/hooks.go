@@ -7,6 +7,7 @@ import (
 	"os"
 	"slices"
 
+	"github.com/apivip/apivip/controlplane/boot"
 	"github.com/apivip/apivip/controlplane/config"
 	"github.com/apivip/apivip/controlplane/datapath"
 	"github.com/apivip/apivip/controlplane/model"
@@ -139,7 +140,7 @@ func checkHooks(f *facts, v *verdict) {
 	case f.kubeletVIP().IsValid():
 		v.say("no VIP is in the kernel")
 		v.find(Error, vipMissing, "", fmt.Sprintf("%s names %s, and the kernel has no VIP", f.identity.kubelet.path, f.kubeletVIP()),
-			"run `/opt/apivip/apivip restore`; if that has nothing to restore, point the file at an apiserver and restart kubelet")
+			"run `"+boot.Binary+" restore`; if that has nothing to restore, point the file at an apiserver and restart kubelet")
 	case blocked:
 		v.say("held by another program")
 	default:

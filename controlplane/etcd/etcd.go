@@ -35,12 +35,12 @@ type Member struct {
 	warn model.Warner
 
 	identity atomic.Pointer[identity]
+	dialErr  atomic.Pointer[error]
 
 	mu          sync.Mutex // guards the rest, and is held during a health check
 	configured  config.Etcd
 	client      *grpc.ClientConn
 	tls         *tls.Config // of client
-	dialErr     atomic.Pointer[error]
 	plain       *http.Transport
 	clientTried time.Time // zero unless the health port has to do
 }

@@ -20,7 +20,7 @@ func Watch(ctx context.Context, lane *kube.Lane, send func(model.Event), report 
 			send(event)
 		}
 		report(err)
-	}, report)
+	}, kube.Failures(report))
 }
 
 // eventsOf returns what follows from an update, and what could not be read.

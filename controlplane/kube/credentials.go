@@ -3,9 +3,7 @@
 package kube
 
 import (
-	"bytes"
 	"crypto/tls"
-	"encoding/base64"
 	"errors"
 	"fmt"
 	"strings"
@@ -13,11 +11,7 @@ import (
 	"time"
 
 	"k8s.io/client-go/rest"
-	"k8s.io/client-go/tools/clientcmd"
-	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 	"k8s.io/client-go/transport"
-
-	"github.com/apivip/apivip/controlplane/disk"
 )
 
 // ServerName is in the certificate of every apiserver, whatever its address.
@@ -133,58 +127,4 @@ func loadInCluster() (*rest.Config, error) {
 		return nil, fmt.Errorf("read the pod's service account: %w", err)
 	}
 	return config, nil
-}
-
-func loadKubeconfig(path string) (*rest.Config, error) {
-	content, err := disk.Read(path)
-	if err != nil {
-		return nil, fmt.Errorf("read the kubeconfig: %w", err)
-	}
-	if bytes.Contains(content, []byte("-data: DATA+OMITTED")) {
-		return nil, fmt.Errorf("%s has DATA+OMITTED in place of a certificate: export it with `kubectl config view --raw`", path)
-	}
-	file, err := clientcmd.Load(content)
-	if errors.As(err, new(base64.CorruptInputError)) {
-		return nil, fmt.Errorf("%s: %w: a key that ends in -data takes the output of `base64 -w0 FILE`", path, err)
-	}
-	if err != nil {
-		return nil, fmt.Errorf("%s is not a kubeconfig: %w", path, err)
-	}
-	if err := checkContext(file); err != nil {
-		return nil, fmt.Errorf("%s %w", path, err)
-	}
-	// The files that it names are relative to it.
-	for _, cluster := range file.Clusters {
-		cluster.LocationOfOrigin = path
-	}
-	for _, user := range file.AuthInfos {
-		user.LocationOfOrigin = path
-	}
-	if err := clientcmd.ResolveLocalPaths(file); err != nil {
-		return nil, fmt.Errorf("%s: %w", path, err)
-	}
-	config, err := clientcmd.NewNonInteractiveClientConfig(*file, file.CurrentContext, &clientcmd.ConfigOverrides{}, nil).ClientConfig()
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", path, err)
-	}
-	return config, nil
-}
-
-// checkContext finds the names that lead nowhere. client-go would go on as an
-// anonymous user, or advise an environment variable that apivip does not read.
-func checkContext(file *clientcmdapi.Config) error {
-	current := file.Contexts[file.CurrentContext]
-	switch {
-	case len(file.Clusters) == 0:
-		return errors.New("is empty or has no clusters: is it the right file?")
-	case file.CurrentContext == "":
-		return errors.New("has no current-context: choose one with `kubectl config use-context`")
-	case current == nil:
-		return fmt.Errorf("has no context %q: choose one with `kubectl config use-context`", file.CurrentContext)
-	case file.Clusters[current.Cluster] == nil:
-		return fmt.Errorf("has no cluster %q: add it, or correct the context %q", current.Cluster, file.CurrentContext)
-	case file.AuthInfos[current.AuthInfo] == nil:
-		return fmt.Errorf("has no user %q: add it, or correct the context %q", current.AuthInfo, file.CurrentContext)
-	}
-	return nil
 }

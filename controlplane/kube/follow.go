@@ -97,6 +97,16 @@ func Follow[T Object](ctx context.Context, lane *Lane, s Selection, handle func(
 	}
 }
 
+// Failures is for a caller of Follow whose handler reports on what it was given.
+// A successful list must not take that back.
+func Failures(report func(error)) func(error) {
+	return func(err error) {
+		if err != nil {
+			report(err)
+		}
+	}
+}
+
 // errEnded says that a watch cannot go on, through nobody's fault.
 var errEnded = errors.New("the watch ended")
 

@@ -4,24 +4,19 @@ import (
 	"context"
 	"crypto/tls"
 	"crypto/x509"
-	"fmt"
 	"net/netip"
 	"time"
 
 	"k8s.io/client-go/rest"
-	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 )
 
 // CredentialsOf is LoadCredentials for a kubeconfig that the caller has read.
 // The origin names it in errors.
 func CredentialsOf(file *clientcmdapi.Config, origin string) (*Credentials, error) {
-	if err := checkContext(file); err != nil {
-		return nil, fmt.Errorf("%s %w", origin, err)
-	}
-	config, err := clientcmd.NewNonInteractiveClientConfig(*file, file.CurrentContext, &clientcmd.ConfigOverrides{}, nil).ClientConfig()
+	config, err := restConfigOf(file, origin)
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", origin, err)
+		return nil, err
 	}
 	c := &Credentials{
 		origin: origin,

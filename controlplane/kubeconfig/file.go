@@ -9,6 +9,8 @@ import (
 	"path/filepath"
 	"syscall"
 
+	"github.com/apivip/apivip/controlplane/kube"
+
 	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/client-go/tools/clientcmd/api"
 
@@ -73,28 +75,15 @@ func (f *file) load(content []byte) error {
 	if len(config.Clusters) == 0 {
 		return errors.New("it has no clusters: is it a kubeconfig?")
 	}
-	// The files that it names are relative to it, and not to a link's target.
-	for _, cluster := range config.Clusters {
-		cluster.LocationOfOrigin = f.Path
-	}
-	for _, user := range config.AuthInfos {
-		user.LocationOfOrigin = f.Path
-	}
 	f.content, f.config, f.Changed = content, config, !bytes.Equal(content, f.old)
-	return clientcmd.ResolveLocalPaths(config)
+	return kube.ResolvePaths(config, f.Path)
 }
 
 func (f *file) currentCluster() (name string, err error) {
-	current := f.config.Contexts[f.config.CurrentContext]
-	switch {
-	case f.config.CurrentContext == "":
-		return "", errors.New("it has no current-context: choose one with `kubectl config use-context`")
-	case current == nil:
-		return "", fmt.Errorf("it has no context %q: choose one with `kubectl config use-context`", f.config.CurrentContext)
-	case f.config.Clusters[current.Cluster] == nil:
-		return "", fmt.Errorf("it has no cluster %q: add it, or correct the context %q", current.Cluster, f.config.CurrentContext)
+	if name, err = kube.CurrentCluster(f.config); err != nil {
+		return "", fmt.Errorf("it %w", err)
 	}
-	return current.Cluster, nil
+	return name, nil
 }
 
 // user returns that of the current context, which must exist.

@@ -8,6 +8,9 @@ import (
 // DrainWindow is the default time in which all clients leave a draining backend.
 const DrainWindow = 15 * time.Second
 
+// LongestDrainWindow is the limit of that time.
+const LongestDrainWindow = time.Hour
+
 // The annotations that drain a Node, when set to "true".
 const (
 	DrainAnnotation = "apivip.io/drain"

@@ -20,8 +20,7 @@ func (c Cluster) service(ctx context.Context) {
 	selection := kube.Selection{Path: "/api/v1/namespaces/default/services", Fields: namedKubernetes}
 	kube.Follow(ctx, c.Lane, selection, func(u kube.Update[*corev1.Service]) {
 		for _, service := range u.All {
-			port := httpsPort(service.Spec.Ports, func(p corev1.ServicePort) (string, int32) { return p.Name, p.Port })
-			c.Send(model.ServiceFound{Addresses: withPort(service.Spec.ClusterIPs, port)})
+			c.Send(model.ServiceFound{Addresses: ServiceAddresses(service)})
 		}
 	}, Reporter(c.Warn, "source-service", "the Service default/kubernetes"))
 }
@@ -43,7 +42,7 @@ func (c Cluster) endpoints(ctx context.Context) {
 	report := Reporter(c.Warn, "source-endpointslice", "the kubernetes EndpointSlice")
 	kube.Follow(ctx, c.Lane, slicesOf("default", "kubernetes"), func(u kube.Update[*discoveryv1.EndpointSlice]) {
 		if fallBack(len(u.All) == 0); len(u.All) > 0 {
-			c.Send(model.Nominated{Source: model.SourceEndpoints, Backends: sliceAddresses(u.All)})
+			c.Send(model.Nominated{Source: model.SourceEndpoints, Backends: SliceAddresses(u.All...)})
 		}
 	}, func(err error) {
 		if report(err); apierrors.IsForbidden(err) || apierrors.IsNotFound(err) {
@@ -65,20 +64,32 @@ func (c Cluster) legacyEndpoints(ctx context.Context) {
 	selection := kube.Selection{Path: "/api/v1/namespaces/default/endpoints", Fields: namedKubernetes}
 	//nolint:staticcheck // deprecated, and used only where its successor is missing
 	kube.Follow(ctx, c.Lane, selection, func(u kube.Update[*corev1.Endpoints]) {
-		var backends []netip.AddrPort
-		for _, endpoints := range u.All {
-			for _, subset := range endpoints.Subsets {
-				port := httpsPort(subset.Ports, func(p corev1.EndpointPort) (string, int32) { return p.Name, p.Port })
-				for _, address := range subset.Addresses {
-					backends = append(backends, withPort([]string{address.IP}, port)...)
-				}
-			}
-		}
-		c.Send(model.Nominated{Source: model.SourceEndpoints, Backends: backends})
+		c.Send(model.Nominated{Source: model.SourceEndpoints, Backends: EndpointsAddresses(u.All...)})
 	}, report)
 }
 
-func sliceAddresses(slices []*discoveryv1.EndpointSlice) []netip.AddrPort {
+// ServiceAddresses returns where the apiservers' Service is dialled.
+func ServiceAddresses(service *corev1.Service) []netip.AddrPort {
+	port := httpsPort(service.Spec.Ports, func(p corev1.ServicePort) (string, int32) { return p.Name, p.Port })
+	return withPort(service.Spec.ClusterIPs, port)
+}
+
+// EndpointsAddresses returns the apiservers that are ready.
+func EndpointsAddresses(all ...*corev1.Endpoints) []netip.AddrPort { //nolint:staticcheck // as above
+	var backends []netip.AddrPort
+	for _, endpoints := range all {
+		for _, subset := range endpoints.Subsets {
+			port := httpsPort(subset.Ports, func(p corev1.EndpointPort) (string, int32) { return p.Name, p.Port })
+			for _, address := range subset.Addresses {
+				backends = append(backends, withPort([]string{address.IP}, port)...)
+			}
+		}
+	}
+	return backends
+}
+
+// SliceAddresses returns the apiservers that are ready.
+func SliceAddresses(slices ...*discoveryv1.EndpointSlice) []netip.AddrPort {
 	var backends []netip.AddrPort
 	for _, slice := range slices {
 		port := httpsPort(slice.Ports, func(p discoveryv1.EndpointPort) (string, int32) {

@@ -21,11 +21,7 @@ func (c Cluster) FollowService(ctx context.Context, pool model.Pool, report func
 		event, err := nominate(pool, u.All)
 		c.Send(event)
 		report(err)
-	}, func(err error) {
-		if err != nil { // a success is for the list itself to tell
-			report(err)
-		}
-	})
+	}, kube.Failures(report))
 }
 
 func nominate(pool model.Pool, slices []*discoveryv1.EndpointSlice) (event model.Nominated, err error) {

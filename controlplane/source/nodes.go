@@ -67,6 +67,7 @@ func (c Cluster) size(ctx context.Context) {
 			var page corev1.NodeList
 			err := client.Get().AbsPath(kube.NodesPath).Param("limit", "1").Timeout(kube.RequestTimeout).MaxRetries(0).Do(ctx).Into(&page)
 			if err == nil {
+				retry = recountRetry
 				c.Send(model.Counted{Nodes: max(1, len(page.Items)+int(ptr.Deref(page.RemainingItemCount, 0)))})
 			} else {
 				wait, retry = retry, min(2*retry, recountEvery)

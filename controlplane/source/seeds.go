@@ -77,6 +77,8 @@ func (s Seeds) follow(ctx context.Context, seed config.Seed, handle func([]netip
 		wait := resolveEvery
 		if err != nil {
 			wait, retry = retry, min(2*retry, resolveEvery)
+		} else {
+			retry = resolveRetry
 		}
 		pause.For(ctx, wait)
 	}

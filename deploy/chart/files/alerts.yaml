@@ -18,7 +18,7 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: The agent on {{ $labels.instance }} does not answer. Its VIPs go on, but nothing keeps them true.
+          summary: The agent on {{ $labels.instance }} does not answer. Its VIPs go on, but nothing updates their backends.
           remedy: Read the agent's log, and run `apivip doctor` on the node. If it is well, open its metrics port to Prometheus.
           runbook: docs/troubleshooting.md#the-doctors-codes
 

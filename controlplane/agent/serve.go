@@ -1,0 +1,77 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/apivip/apivip/controlplane/model"
+	"github.com/apivip/apivip/controlplane/status"
+)
+
+const (
+	// The loop wakes at least once a second, so this is a loop that is stuck.
+	stuckAfter  = 30 * time.Second
+	httpTimeout = 10 * time.Second
+)
+
+func (a *agent) serve(ctx context.Context) error {
+	routes := status.Routes{Healthy: a.healthy, Ready: a.ready, Report: a.report, Metrics: a.metrics.Handler()}
+	return errors.Join(
+		a.listen(ctx, "--listen", a.Listen, routes.Handler()),
+		a.listen(ctx, "--metrics-listen", a.MetricsListen, routes.MetricsHandler()),
+	)
+}
+
+func (a *agent) listen(ctx context.Context, flag, address string, handler http.Handler) error {
+	if address == "" {
+		return nil
+	}
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
+	if err != nil {
+		return fmt.Errorf("%s: %w", flag, err)
+	}
+	server := &http.Server{
+		Handler:      handler,
+		ReadTimeout:  httpTimeout,
+		WriteTimeout: httpTimeout,
+		IdleTimeout:  2 * time.Minute,
+		ErrorLog:     slog.NewLogLogger(a.Log.Handler(), slog.LevelWarn),
+	}
+	a.tasks.Go(func() {
+		defer context.AfterFunc(ctx, func() { server.Close() })()
+		if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+			a.Log.Error("cannot serve HTTP", "address", address, "error", err)
+		}
+	})
+	return nil
+}
+
+func (a *agent) healthy() error {
+	if late := a.now().Sub(a.latest.Load().Wake); late > stuckAfter {
+		return fmt.Errorf("the agent's loop has not run for %s", late.Round(time.Second))
+	}
+	return nil
+}
+
+func (a *agent) ready() error {
+	plan := a.latest.Load()
+	if plan.Mode != model.Observe {
+		_, problem := a.hooks.state()
+		return problem
+	}
+	// Nothing is translated in this mode, so having something to observe must do.
+	if !hasActive(plan) {
+		return errors.New("no backend is active")
+	}
+	return nil
+}
+
+func hasActive(plan *model.Plan) bool {
+	return slices.ContainsFunc(plan.Backends, func(b model.Backend) bool { return b.State == model.Active })
+}
