@@ -132,10 +132,17 @@ func TestNoDescriptorLeaks(t *testing.T) {
 	r := newRig(t)
 	r.node.NewPod("pod").StartDialer().Dials()       // a process, so that its namespace is entered
 	defer debug.SetGCPercent(debug.SetGCPercent(-1)) // finalizers would hide a leak
-	open := func() int {
-		entries, err := os.ReadDir("/proc/self/fd")
+	// By what they lead to, as a finalizer that is already due may close an earlier test's.
+	open := func() map[string]int {
+		links, err := filepath.Glob("/proc/self/fd/*")
 		r.must(err)
-		return len(entries)
+		targets := map[string]int{}
+		for _, link := range links {
+			if target, err := os.Readlink(link); err == nil {
+				targets[target]++
+			}
+		}
+		return targets
 	}
 
 	before := open()
@@ -145,5 +152,9 @@ func TestNoDescriptorLeaks(t *testing.T) {
 		_, err := r.sockets().Census()
 		r.must(err)
 	}
-	r.must(equal("open descriptors", open(), before))
+	for target, count := range open() {
+		if count > before[target] {
+			t.Errorf("%d descriptors lead to %s, where there were %d", count, target, before[target])
+		}
+	}
 }
