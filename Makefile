@@ -14,7 +14,7 @@ BUILD := $(STATIC) go build -ldflags '-s -w -X main.version=$(VERSION)'
 UNIT  := ./cmd/... ./controlplane/... ./loader/... ./maps/... ./test/bench/... ./test/structure/...
 LAB   := ./test/kernel/... ./test/lab/... ./test/deploy/... ./test/scenario/...
 
-.PHONY: build help demo test test-unit test-race test-lab bench bench-failover lint generate check-generated root
+.PHONY: build help demo test test-unit test-race test-lab bench bench-failover bench-scale lint generate check-generated root
 
 build: ## build bin/apivip; needs only Go
 	$(BUILD) -o bin/apivip ./cmd/apivip
@@ -48,6 +48,11 @@ bench: root ## the data path and API work, beside a direct connection, kube-prox
 
 bench-failover: root ## what clients see in each fault, beside kube-proxy, nginx and HAProxy; draws docs/failover.svg
 	$(STATIC) go run ./test/bench failover -chart docs/failover.svg -gaps docs/failover.json
+
+bench-scale: root ## an idle agent's footprint; 100 real agents; 5,000 simulated ones
+	$(STATIC) go run ./test/bench footprint
+	$(STATIC) go run ./test/bench scale
+	$(STATIC) go test -count=1 -v -timeout 30m ./controlplane/decide -run Crowd -crowd 5000
 
 lint: $(GOLANGCI) ## go vet and golangci-lint
 	$(STATIC) go vet ./...

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/prometheus/procfs"
+	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
 	"github.com/apivip/apivip/controlplane/model"
@@ -196,17 +196,16 @@ func (f fleet) cpu(servers []*lab.Server) (seconds float64) {
 }
 
 func (f fleet) connections() (count float64) {
-	for _, agent := range f.agents {
-		view, err := procfs.NewFS(fmt.Sprint("/proc/", agent.Pid()))
-		var sockets procfs.NetTCP
-		if err == nil {
-			sockets, err = view.NetTCP()
-		}
-		if err != nil {
-			f.t.Fatalf("list the sockets of %s: %v", agent, err)
+	for _, m := range f.machines {
+		var (
+			sockets []*netlink.Socket
+			err     error
+		)
+		if m.Do(func() { sockets, err = netlink.SocketDiagTCP(unix.AF_INET) }); err != nil {
+			f.t.Fatalf("list the sockets of %s: %v", m, err)
 		}
 		for _, socket := range sockets {
-			if socket.RemPort == lab.APIServerPort && socket.St == unix.BPF_TCP_ESTABLISHED {
+			if socket.ID.DestinationPort == lab.APIServerPort && socket.State == netlink.TCP_ESTABLISHED {
 				count++
 			}
 		}
