@@ -1,6 +1,7 @@
 package decide
 
 import (
+	"cmp"
 	"net/netip"
 	"slices"
 	"time"
@@ -23,6 +24,7 @@ type author struct {
 	reads       trial
 	readNow     bool
 	witnessTook time.Duration
+	slowWitness model.Instant // when one was passed over in this trial
 }
 
 func (c *poolCore) isLocal(b *backend) bool { return c.author != nil && c.author.local == b.address }
@@ -147,12 +149,28 @@ func (a *author) readTimeout() time.Duration {
 	case a.reads.proven || said: // at leisure, or a slow apiserver could never clear itself
 		return witnessTimeout
 	case !a.etcd.gone:
-		return readTimeoutEtcdFailing
+		return max(readTimeoutEtcdFailing, 2*a.witnessTook)
 	case !a.reads.open():
 		return firstReadTimeout
 	}
 	return max(leastReadTimeout, min(2*a.witnessTook, mostReadTimeout))
 }
+
+// hear offers the trial a witness. Where all servers are slow, the local one must
+// get more time than the witness took. But a slow read may also have sat out an
+// election, so it counts only when one that began after it is slow too.
+func (a *author) hear(witness netip.AddrPort, e model.Probed, now model.Instant) {
+	if a.reads.needsWitness() && !a.etcd.gone && 2*e.Took > readTimeoutEtcdFailing {
+		if a.slowWitness = cmp.Or(a.slowWitness, now); e.Probe.Began < a.slowWitness {
+			return
+		}
+	}
+	if a.reads.hear(witness, e.Probe.Began, now) {
+		a.witnessTook = e.Took
+	}
+}
+
+func (a *author) endTrial() { a.reads, a.witnessTook, a.slowWitness = trial{}, 0, 0 }
 
 func (a *author) readLocally(e model.Probed, now model.Instant) {
 	if !a.etcd.suspect() {
@@ -160,7 +178,7 @@ func (a *author) readLocally(e model.Probed, now model.Instant) {
 	}
 	switch e.Result {
 	case model.Passed:
-		a.reads, a.witnessTook = trial{}, 0
+		a.endTrial()
 		a.etcd.independent = e.Probe.Began.Sub(a.etcd.downSince) >= independentAfter
 	case model.Hung, model.Failed, model.Refused:
 		a.reads.fail(e.Probe.Began, now)

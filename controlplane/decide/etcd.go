@@ -72,7 +72,7 @@ func (c *poolCore) etcdChecked(e model.Probed) {
 	case c.spoilt(e) || e.Result == model.Inconclusive:
 	case e.Result == model.Passed:
 		l.seen, l.downSince, l.gone, l.absent, l.independent = true, 0, false, false, false
-		a.reads, a.witnessTook = trial{}, 0
+		a.endTrial()
 	case l.seen:
 		gone := e.Result == model.Refused
 		// A read that is out has the long timeout, so the news calls for another.

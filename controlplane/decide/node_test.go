@@ -229,6 +229,9 @@ func (n *node) quiet(backend netip.AddrPort) time.Duration {
 // answer returns what a probe gets at this moment, or nothing if it has to wait.
 func (n *node) answer(p model.Probe, stale bool) model.Result {
 	w := n.w
+	if p.Asks() != model.Dial && p.Check != model.Loss && w.now.Sub(p.Began) < w.crawl {
+		return ""
+	}
 	if p.Check.OfEtcd() {
 		return n.answerEtcd(p.Check)
 	}

@@ -182,6 +182,8 @@ func (p *player) disturb(command string, args []string) {
 		for _, s := range p.named(args[1:]) {
 			s.busyUntil = p.now.Add(p.duration(args[0]))
 		}
+	case "crawl":
+		p.crawl = p.duration(args[0])
 	case "swamp":
 		p.swamp(p.named(args[1:])[0], p.duration(args[0]))
 	case "lose-quorum": // for a time; the servers named then need so much longer

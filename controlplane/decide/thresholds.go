@@ -144,8 +144,8 @@ const (
 	membershipUrgency = 3 * time.Second
 
 	// How long the local apiserver gets for a quorum read. It gets two tries, with
-	// a witness between. With the local etcd gone, the first only starts the trial,
-	// and the second gets twice what the witness took, within these bounds.
+	// a witness between, and the second gets twice what the witness took. With the
+	// local etcd gone, the first only starts the trial, and the second has these bounds.
 	readTimeoutEtcdFailing = 600 * time.Millisecond
 	firstReadTimeout       = 30 * time.Millisecond
 	leastReadTimeout       = 90 * time.Millisecond

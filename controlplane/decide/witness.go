@@ -149,8 +149,8 @@ func (c *poolCore) sawQuorum(witness *backend, e model.Probed) {
 	}
 
 	for _, b := range c.where(func(b *backend) bool { return !sameMachine(b, witness) }) {
-		if c.isLocal(b) && c.author.reads.hear(witness.address, e.Probe.Began, c.now) {
-			c.author.witnessTook = e.Took
+		if c.isLocal(b) {
+			c.author.hear(witness.address, e, c.now)
 		}
 		if b.trouble.hear(witness.address, e.Probe.Began, c.now) {
 			b.probeNow(c.now)

@@ -31,6 +31,7 @@ type world struct {
 	leases         map[string]model.Report
 	wasDrained     map[netip.Addr]bool
 	noQuorumUntil  model.Instant
+	crawl          time.Duration // what every request takes, to an apiserver or to etcd
 	credentialsBad bool
 	loss           float64       // of dials
 	lag            time.Duration // the most by which a watch is late
