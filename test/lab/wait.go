@@ -3,7 +3,11 @@ package lab
 import "time"
 
 // patience bounds the lab's own waits. They take far less on an idle machine.
-const patience = 90 * time.Second
+var patience = 90 * time.Second
+
+// SetPatience changes that bound, for a program that has much to lose by one slow
+// boot. Call it before New.
+func SetPatience(d time.Duration) { patience = d }
 
 // Eventually waits until check returns nil, and returns how long that took. It
 // fails with the last error if that takes longer than within.

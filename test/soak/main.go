@@ -28,8 +28,12 @@ import (
 	"github.com/apivip/apivip/test/lab"
 )
 
-// longestRun is as long as the lab's addresses last.
-const longestRun = 8 * time.Hour
+const (
+	// As long as the lab's addresses last.
+	longestRun = 8 * time.Hour
+	// For etcd and the apiservers, whose speed is not on trial.
+	patience = 5 * time.Minute
+)
 
 type soak struct {
 	*cluster
@@ -49,6 +53,7 @@ func main() {
 		flag.Usage()
 		os.Exit(2)
 	}
+	lab.SetPatience(patience)
 	lab.Main(func(t lab.T) {
 		l := lab.New(t)
 		if *logs != "" {
