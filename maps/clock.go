@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"os"
 	"strings"
-	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -21,17 +21,23 @@ func kernelTime() (time.Duration, error) {
 	return time.Duration(now.Nano()) - offset, nil
 }
 
+var knownOffset atomic.Pointer[time.Duration]
+
 // clockOffset is what a time namespace adds to this process's clock, and not to the programs'.
-var clockOffset = sync.OnceValues(func() (time.Duration, error) {
+func clockOffset() (time.Duration, error) {
+	if known := knownOffset.Load(); known != nil {
+		return *known, nil
+	}
 	offsets, err := os.ReadFile("/proc/self/timens_offsets")
-	if errors.Is(err, os.ErrNotExist) {
-		return 0, nil // the kernel has no such namespaces
-	}
-	if err != nil {
-		return 0, err
-	}
 	var offset unix.Timespec
-	_, line, _ := strings.Cut(string(offsets), "monotonic")
-	_, err = fmt.Sscan(line, &offset.Sec, &offset.Nsec)
+	if errors.Is(err, os.ErrNotExist) {
+		err = nil // the kernel has no such namespaces
+	} else if err == nil {
+		_, line, _ := strings.Cut(string(offsets), "monotonic")
+		_, err = fmt.Sscan(line, &offset.Sec, &offset.Nsec)
+	}
+	if err == nil {
+		knownOffset.Store(new(time.Duration(offset.Nano())))
+	}
 	return time.Duration(offset.Nano()), err
-})
+}

@@ -32,6 +32,9 @@ func (b *budget) gap() time.Duration {
 // stays free for a probe that cannot wait.
 func (b *budget) round(backends int) time.Duration { return time.Duration(backends+1) * b.gap() }
 
+// pause is the time from a probe's end until the next is due, a round after it began.
+func (b *budget) pause(backends int) time.Duration { return b.round(backends) - b.gap()/2 }
+
 // jitter is the time over which all agents spread a soft eviction.
 func (b *budget) jitter() time.Duration { return max(leastJitter, b.all(jitterPerAgent)) }
 

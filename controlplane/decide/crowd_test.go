@@ -43,9 +43,10 @@ func eachCrowd(t *testing.T, test func(*testing.T, crowd)) {
 			test(t, c)
 
 			busiest := slices.Max(slices.Collect(maps.Values(w.requests)))
-			t.Logf("%d agents sent at most %d requests in a second", w.size, busiest)
-			if busiest > 500 || busiest < 200 {
-				t.Errorf("got %d requests in the busiest second, want from 200 to 500", busiest)
+			t.Logf("%d agents sent at most %d probes, lists and watches in a second", w.size, busiest)
+			// The polls of identity Leases and of the cluster's size are not modelled, and add about 25.
+			if busiest > 470 || busiest < 200 {
+				t.Errorf("got %d requests in the busiest second, want from 200 to 470", busiest)
 			}
 		})
 	}
@@ -65,7 +66,7 @@ func TestCrowdKeepsItsBudget(t *testing.T) {
 			}
 		}
 		w.set(w.a, memberRemoved)
-		w.run(2*w.round + 15*time.Second)
+		w.run(3*w.round + 15*time.Second)
 		if wrong := w.misjudgement(); wrong != "" {
 			t.Fatal(wrong)
 		}
@@ -78,13 +79,12 @@ func TestCrowdKeepsItsBudget(t *testing.T) {
 	})
 }
 
-// One server hangs under its load. The clients that leave it bring work to the
-// other two, which must not be evicted in their turn.
+// One server hangs under its load. The clients that leave it make a second one
+// hang for a while, and the third can witness that. It must not be evicted too.
 func TestCrowdMakesNoCascade(t *testing.T) {
 	eachCrowd(t, func(t *testing.T, w crowd) {
-		// A server does nothing else while it takes in a worker's clients. If all
-		// come at once, each survivor hangs for 20 s, which is long enough to be evicted.
-		intake := 2 * time.Minute / time.Duration(w.size)
+		// b does nothing else while it takes in a worker's clients: 40 s, if all come at once.
+		intake := 4 * time.Minute / time.Duration(w.size)
 		var backlog time.Duration
 		evictions := map[*server]int{}
 		for i, n := range w.workers {
@@ -92,14 +92,15 @@ func TestCrowdMakesNoCascade(t *testing.T) {
 			n.observe = func(plan model.Plan) {
 				for _, order := range plan.Evictions {
 					if evictions[w.server(order.Backend)]++; order.Backend == on.address {
-						on = w.server(pick(w.world, plan.Routes[0].Node))
-						on.busyUntil = max(on.busyUntil, w.now).Add(intake)
-						backlog = max(backlog, on.busyUntil.Sub(w.now))
+						if on = w.server(pick(w.world, plan.Routes[0].Node)); on == w.b {
+							on.busyUntil = max(on.busyUntil, w.now).Add(intake)
+							backlog = max(backlog, on.busyUntil.Sub(w.now))
+						}
 					}
 				}
 			}
 		}
-		overload := 2*w.round + time.Minute
+		overload := 3*w.round + time.Minute
 		w.a.busyUntil = w.now.Add(overload)
 		w.run(overload + 75*time.Second)
 

@@ -118,7 +118,7 @@ func (c *poolCore) readyzPeriod(b *backend) time.Duration {
 		return localPeriod
 	case b.healthy() && !b.trouble.open():
 		reachable := len(c.where(func(b *backend) bool { return !b.unreachable() }))
-		period := max(healthyPeriod, c.budget.round(reachable))
+		period := max(healthyPeriod, c.budget.pause(reachable))
 		if b.vouched != 0 && c.now.Sub(b.vouched) < vouchingLasts {
 			period = max(period, min(period*vouchedSlowdown, longestVouched))
 		}

@@ -42,6 +42,7 @@ type idler struct {
 
 	// Over the last window. Memory is the most that was seen, in MB.
 	resident, anonymous, cpu float64
+	peak                     float64 // since its start
 }
 
 func measureFootprint(t lab.T, window time.Duration, nodes int) {
@@ -59,7 +60,7 @@ func measureFootprint(t lab.T, window time.Duration, nodes int) {
 	nginx.process = nginx.machine.StartNginx(listen, cp.Backends()).Process
 	haproxy.process = haproxy.machine.StartHAProxy(listen, cp.Backends(), lab.HAProxyTuned).Process
 
-	rows := [][]string{{"", "resident, MB", "of that anonymous", "CPU, % of a core"}}
+	rows := [][]string{{"", "resident, MB", "of that anonymous", "peak since the start", "CPU, % of a core"}}
 	watch := func(setting string, peers ...*idler) {
 		for _, a := range agents {
 			a.agent.WaitReady()
@@ -105,6 +106,7 @@ func watchIdlers(t lab.T, window time.Duration, idlers []*idler) {
 				t.Fatalf("read the memory of %s: %v", i.process, err)
 			}
 			i.resident, i.anonymous = max(i.resident, float64(memory.VmRSS)/1e6), max(i.anonymous, float64(memory.RssAnon)/1e6)
+			i.peak = float64(memory.VmHWM) / 1e6
 		}
 	}
 	for _, i := range idlers {
@@ -125,6 +127,7 @@ func idlersRow(name string, idlers ...*idler) []string {
 		name,
 		medianAndWorst(idlers, "%.1f", func(i *idler) float64 { return i.resident }),
 		medianAndWorst(idlers, "%.1f", func(i *idler) float64 { return i.anonymous }),
+		medianAndWorst(idlers, "%.1f", func(i *idler) float64 { return i.peak }),
 		medianAndWorst(idlers, "%.2f", func(i *idler) float64 { return i.cpu }),
 	}
 }

@@ -8,6 +8,8 @@ import (
 	"net"
 	"net/netip"
 	"os"
+	"runtime"
+	"runtime/debug"
 	"slices"
 	"strconv"
 	"strings"
@@ -34,6 +36,8 @@ func resetsFlags(flags *flag.FlagSet) func(lab.T) {
 	boundedVar(flags, &pods, "pods", 10, 250, strconv.Atoi, "on the larger node; the smaller has a tenth")
 	drain := flags.Bool("drain", false, "cut each socket when it is quiet, as a drain with no window would")
 	return func(t lab.T) {
+		runtime.GOMAXPROCS(2) // as in the agent
+		debug.SetGCPercent(50)
 		l := lab.New(t)
 		nodes := []*crowdedNode{newCrowdedNode(t, l, pods/10), newCrowdedNode(t, l, pods)}
 		for range rounds {

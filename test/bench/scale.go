@@ -55,7 +55,7 @@ func measureScale(t lab.T, agents, runs int) {
 		f.machines = append(f.machines, l.NewMachine(fmt.Sprint("worker-", i)))
 		f.cp.RegisterNode(f.machines[i], nil)
 	}
-	alone := f.bear(f.cp.Servers, func() {})
+	alone := f.atRest()
 	kubeconfig := f.cp.KubeconfigWith(lab.KubeconfigOptions{ServiceAccount: "worker"})
 	for _, m := range f.machines {
 		f.agents = append(f.agents, m.StartAgent(lab.AgentOptions{Kubeconfig: kubeconfig}))
@@ -112,7 +112,7 @@ func (f fleet) run(heartbeats bool) (result scaleRun) {
 			agent.WaitHeartbeats(cp.Backends()...)
 		}
 	}
-	result.rest = f.bear(cp.Servers, func() {})
+	result.rest = f.atRest()
 
 	victim := cp.Followers()[0]
 	var dialers []*lab.Dialer
@@ -147,6 +147,11 @@ func (f fleet) resetOf(m *lab.Machine, dials lab.Dials, victim *lab.Server) time
 	return ended[0].EndedAt
 }
 
+func (f fleet) atRest() burden {
+	time.Sleep(scaleWindow) // for a new apiserver to warm up, and for watches that moved to start again
+	return f.bear(f.cp.Servers, func() {})
+}
+
 // bear measures a window that begins with an event.
 func (f fleet) bear(servers []*lab.Server, event func()) burden {
 	b := burden{servers: float64(len(servers))}
@@ -156,7 +161,7 @@ func (f fleet) bear(servers []*lab.Server, event func()) burden {
 	time.Sleep(time.Until(began.Add(scaleWindow)))
 	b.cpu = (f.cpu(servers) - cpuBefore) / time.Since(began).Seconds()
 	b.requests, b.watches = f.requestsAndWatches(servers)
-	b.requests, b.connections = (b.requests-requestsBefore)/time.Since(began).Seconds(), f.connections()
+	b.requests, b.connections = (b.requests-requestsBefore)/time.Since(began).Seconds(), f.connections(servers)
 	return b
 }
 
@@ -195,7 +200,7 @@ func (f fleet) cpu(servers []*lab.Server) (seconds float64) {
 	return seconds
 }
 
-func (f fleet) connections() (count float64) {
+func (f fleet) connections(servers []*lab.Server) (count float64) {
 	for _, m := range f.machines {
 		var (
 			sockets []*netlink.Socket
@@ -205,7 +210,8 @@ func (f fleet) connections() (count float64) {
 			f.t.Fatalf("list the sockets of %s: %v", m, err)
 		}
 		for _, socket := range sockets {
-			if socket.ID.DestinationPort == lab.APIServerPort && socket.State == netlink.TCP_ESTABLISHED {
+			leadsTo := func(s *lab.Server) bool { return socket.ID.Destination.Equal(s.Addr(lab.IPv4).AsSlice()) }
+			if socket.State == netlink.TCP_ESTABLISHED && slices.ContainsFunc(servers, leadsTo) {
 				count++
 			}
 		}

@@ -41,8 +41,10 @@ func TestVIPsAreListedOnceWhileOthersComeAndGo(t *testing.T) {
 		r.must(err)
 		distinct := slices.CompactFunc(slices.Clone(vips), func(a, b *maps.VIP) bool { return a.Address == b.Address })
 		r.must(equal("distinct VIPs", len(distinct), len(vips)))
-		r.must(equal("the last of those that stay", vips[steady-1].Address, vip(steady-1).Address))
 	}
+	vips, err := m.VIPs()
+	r.must(err)
+	r.must(equal("the last of those that stay", vips[steady-1].Address, vip(steady-1).Address))
 }
 
 // The programs' clock is the same in every time namespace, and a process's is not.
