@@ -51,6 +51,11 @@ func (c *poolCore) publish() {
 		r.Sequence++
 		a.changed = c.now
 	}
+	// An accusation that a shared failure kept from being written must not arrive
+	// just as that ends, when the others have forgotten it or never saw it.
+	if a.report.Health == model.Unready && a.report.Cause != model.CauseStopping && !c.calm() {
+		return
+	}
 	c.plan.Heartbeat = model.Heartbeat{Report: a.report, Via: c.couriers(local)}
 }
 

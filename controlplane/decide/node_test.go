@@ -126,9 +126,10 @@ func (n *node) carryOut(plan model.Plan) {
 		n.probe(p)
 	}
 	n.moveLanes(plan.Watches)
-	if report := plan.Heartbeat.Report; report.Sequence != 0 && report != n.written {
-		n.written = report
-		n.write(report)
+	if report := plan.Heartbeat.Report; report != n.written {
+		if n.written = report; report.Sequence != 0 {
+			n.write(report)
+		}
 	}
 
 	if wake := plan.Wake; n.tickAt <= n.w.now || wake < n.tickAt {
