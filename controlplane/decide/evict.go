@@ -77,11 +77,9 @@ func (c *poolCore) sentence(b *backend) (model.Eviction, bool) {
 	order := model.Eviction{Pool: c.pool, Backend: b.address, Force: model.Hard, Reason: charge.reason}
 	if b.observed.row == silent && b.silence.proven {
 		// While none works and others hang, it may only be the most overloaded of them.
-		if c.shared.since != 0 && c.some(func(o *backend) bool { return o.last == model.Hung }) {
-			return order, false
-		}
+		overload := c.shared.since != 0 && c.some(func(o *backend) bool { return o.last == model.Hung })
 		order.Reason, order.Witness = b.observed.reason, b.silence.witness
-		return order, true
+		return order, !overload && !b.unconfirmed
 	}
 
 	// A grave charge makes an eviction hard only while its evidence is fresh. Later

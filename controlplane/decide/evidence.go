@@ -32,6 +32,7 @@ type evidence struct {
 	silence        trial // of dials
 	retransmitted  bool  // since the last dial that was answered
 	answeringSince model.Instant
+	unconfirmed    bool // charged with silence, and no other has answered since
 	roundTrip      time.Duration
 
 	testimony testimony     // the live report behind the reported charge

@@ -65,7 +65,11 @@ func (c *poolCore) answered(b *backend, e model.Probed) {
 
 func (c *poolCore) witnessSilence(witness *backend, e model.Probed) {
 	for _, b := range c.backends {
-		if !sameMachine(witness, b) && b.silence.hear(witness.address, e.Probe.Began, c.now) {
+		if sameMachine(witness, b) {
+			continue
+		}
+		b.unconfirmed = b.unconfirmed && e.Probe.Began < b.charged
+		if b.silence.hear(witness.address, e.Probe.Began, c.now) {
 			b.dialPrompted = c.now
 		}
 	}
@@ -74,7 +78,9 @@ func (c *poolCore) witnessSilence(witness *backend, e model.Probed) {
 // witnessSilenceLocally is for when only the apiserver on this machine answers.
 // If it has a quorum, this machine is not cut off. A dial cannot show that.
 func (c *poolCore) witnessSilenceLocally() {
-	if c.aloneHere() && c.some(func(b *backend) bool { return b.last == model.Unanswered && b.silence.needsWitness() }) {
+	if c.aloneHere() && c.some(func(b *backend) bool {
+		return b.last == model.Unanswered && (b.silence.needsWitness() || b.unconfirmed)
+	}) {
 		c.seekWitness(nil, false)
 	}
 }
@@ -93,14 +99,16 @@ func (c *poolCore) unanswered(b *backend, e model.Probed) {
 		b.silence, b.burst, b.lastAnswer = trial{}, 0, c.now
 		return
 	}
+	for _, other := range c.where(func(o *backend) bool { return o != b && o.unconfirmed && e.Probe.Began >= o.charged }) {
+		other.unconfirmed = false
+		other.silence.dismissWitness()
+	}
 	b.silence.fail(e.Probe.Began, c.now)
 	if b.silence.failures == 1 {
 		if b.burst == 0 {
 			b.dialPrompted = c.now
 		}
-		for _, other := range c.where(func(o *backend) bool { return o != b && o.burst == 0 && !o.unreachable() }) {
-			other.dialPrompted = c.now
-		}
+		c.dialOthers(b)
 	}
 	if b.silence.failures < dialsForSilence || e.Quiet != 0 && e.Quiet < keepaliveMissed {
 		return
@@ -112,6 +120,16 @@ func (c *poolCore) unanswered(b *backend, e model.Probed) {
 	if b.silence.proven && b.observed.row != silent {
 		reason := fmt.Sprintf("silent: %d dials got no answer, while %s answered", b.silence.failures, b.silence.witness)
 		b.accuse(&b.observed, charge{silent, reason}, c.now)
+		// A swamped server's held connection may fall silent only because our own link
+		// has gone since the witness answered.
+		b.unconfirmed = !c.pool.TCP
+		c.dialOthers(b)
+	}
+}
+
+func (c *poolCore) dialOthers(b *backend) {
+	for _, other := range c.where(func(o *backend) bool { return o != b && o.burst == 0 && !o.unreachable() }) {
+		other.dialPrompted = c.now
 	}
 }
 
