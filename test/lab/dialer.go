@@ -28,7 +28,6 @@ const (
 	EOF         = protocol.EOF
 	Reset       = protocol.Reset
 	Aborted     = protocol.Aborted
-	Closed      = protocol.Closed
 )
 
 // Dialer is a process that makes plain dials on request, and no others.

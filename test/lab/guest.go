@@ -2,9 +2,7 @@ package lab
 
 import (
 	"errors"
-	"net/netip"
 	"path/filepath"
-	"slices"
 
 	"github.com/vishvananda/netlink"
 )
@@ -51,38 +49,4 @@ func (m *Machine) NewGuest(name string, wiring Wiring) *Guest {
 	l.check(g.ns.run(func() error { return errors.Join(awaitLink(uplinkName), routeVia(podNet, machineNet)) }), "route %s through %s", g, m)
 	g.routeServices()
 	return g
-}
-
-// NewTap adds a port for a virtual machine, on the bridge of the machine's pods.
-// The gateway is the first address of the Tap's prefix.
-func (m *Machine) NewTap(name string) Tap {
-	l := m.lab
-	l.t.Helper()
-	holder := m.reservePod(name)
-	holder.ns, holder.deleted = l.newNamespaces(), true
-	return Tap{
-		File:         l.offloadingTap(m.ns, l.unique("guest")),
-		HardwareAddr: podNet.hardwareAddr(holder.number),
-		Address:      netip.PrefixFrom(holder.Addr(IPv4), podNet[IPv4].Bits()),
-	}
-}
-
-// reservePod takes an address among the machine's pods.
-func (m *Machine) reservePod(name string) *Pod {
-	l := m.lab
-	l.t.Helper()
-	if len(m.pods) == 0 {
-		m.startPodNetwork()
-	}
-	p := &Pod{Host: Host{Name: name, lab: l, dir: l.unique(name), subnet: podNet, number: firstNumber}}
-	for slices.ContainsFunc(m.pods, func(other *Pod) bool { return !other.deleted && other.number == p.number }) {
-		if p.number++; p.number > lastNumber { // then come those below the first
-			p.number = gatewayNumber + 1
-		}
-		if p.number == firstNumber {
-			l.t.Fatalf("%s has no address left for %s", m, p)
-		}
-	}
-	m.pods = append(m.pods, p)
-	return p
 }

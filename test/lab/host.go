@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -113,4 +114,28 @@ func (h *Host) path(name string) string { return filepath.Join(h.lab.workspace.d
 func (h *Host) writeFile(name string, content []byte) string {
 	h.lab.t.Helper()
 	return h.lab.WriteFile(filepath.Join(h.dir, name), content)
+}
+
+// StopOffloading makes the host finish checksums and segment by itself, as it sends.
+// Until then, a wrong checksum passes between two hosts of the lab unnoticed.
+func (h *Host) StopOffloading() {
+	h.lab.t.Helper()
+	h.lab.check(h.ns.run(func() error {
+		fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
+		if err != nil {
+			return err
+		}
+		defer unix.Close(fd)
+		value := struct{ command, on uint32 }{command: unix.ETHTOOL_STXCSUM}
+		request := struct {
+			name [unix.IFNAMSIZ]byte
+			data unsafe.Pointer
+			_    [16]byte
+		}{data: unsafe.Pointer(&value)}
+		copy(request.name[:], uplinkName)
+		if _, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(fd), unix.SIOCETHTOOL, uintptr(unsafe.Pointer(&request))); errno != 0 {
+			return errno
+		}
+		return nil
+	}), "switch off the offloads of %s", h)
 }

@@ -136,3 +136,17 @@ func (m *Machine) killProcesses() {
 		}
 	}
 }
+
+// DetachHooks takes apivip's links off their hooks, and leaves all pins.
+func (m *Machine) DetachHooks() {
+	l := m.lab
+	l.t.Helper()
+	pins, err := filepath.Glob(filepath.Join(m.BPFFS, "v*/links/*/*"))
+	l.check(err, "find the links of %s", m)
+	for _, pin := range pins {
+		pinned, err := link.LoadPinnedLink(pin, nil)
+		l.check(err, "open %s", pin)
+		l.check(pinned.Detach(), "detach %s", pin)
+		pinned.Close()
+	}
+}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/vishvananda/netlink"
 )
@@ -67,4 +68,24 @@ func (p *Pod) Delete() {
 	p.ns.close()
 	p.deleted = true
 	p.lab.Notef("%s: deleted", p)
+}
+
+// reservePod takes an address among the machine's pods.
+func (m *Machine) reservePod(name string) *Pod {
+	l := m.lab
+	l.t.Helper()
+	if len(m.pods) == 0 {
+		m.startPodNetwork()
+	}
+	p := &Pod{Host: Host{Name: name, lab: l, dir: l.unique(name), subnet: podNet, number: firstNumber}}
+	for slices.ContainsFunc(m.pods, func(other *Pod) bool { return !other.deleted && other.number == p.number }) {
+		if p.number++; p.number > lastNumber { // then come those below the first
+			p.number = gatewayNumber + 1
+		}
+		if p.number == firstNumber {
+			l.t.Fatalf("%s has no address left for %s", m, p)
+		}
+	}
+	m.pods = append(m.pods, p)
+	return p
 }

@@ -3,7 +3,6 @@ package lab
 import (
 	"encoding/binary"
 	"net/netip"
-	"path/filepath"
 
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/asm"
@@ -34,18 +33,4 @@ func (m *Machine) AttachRewriter(name string, from, to netip.Addr) (detach func(
 	l.check(err, "attach %s to %s", name, m)
 	l.t.Cleanup(func() { attached.Close() })
 	return func() { l.check(attached.Detach(), "detach %s from %s", name, m) }
-}
-
-// DetachHooks takes apivip's links off their hooks, and leaves all pins.
-func (m *Machine) DetachHooks() {
-	l := m.lab
-	l.t.Helper()
-	pins, err := filepath.Glob(filepath.Join(m.BPFFS, "v*/links/*/*"))
-	l.check(err, "find the links of %s", m)
-	for _, pin := range pins {
-		pinned, err := link.LoadPinnedLink(pin, nil)
-		l.check(err, "open %s", pin)
-		l.check(pinned.Detach(), "detach %s", pin)
-		pinned.Close()
-	}
 }

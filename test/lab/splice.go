@@ -5,10 +5,8 @@ import (
 	"os"
 	"slices"
 	"time"
-	"unsafe"
 
 	"github.com/vishvananda/netlink"
-	"golang.org/x/sys/unix"
 )
 
 // SetRoundTrip makes the machine's link that slow, for good. It does without
@@ -43,29 +41,6 @@ func (h *Host) splice(bridge *namespaces, name string, delay time.Duration) {
 	l.check(h.ns.run(func() error { return awaitLink(uplinkName) }), "wait for the link of %s", h)
 }
 
-// offloadingTap joins a tap to a namespace's bridge. Each frame has a virtio header.
-func (l *Lab) offloadingTap(bridge *namespaces, name string) *os.File {
-	l.t.Helper()
-	tap := &netlink.Tuntap{
-		LinkAttrs: netlink.NewLinkAttrs(), Mode: netlink.TUNTAP_MODE_TAP,
-		Flags: netlink.TUNTAP_NO_PI | netlink.TUNTAP_VNET_HDR, Queues: 1, NonPersist: true,
-	}
-	tap.Name = name
-	l.check(bridge.run(func() error { return netlink.LinkAdd(tap) }), "make the tap %s", name)
-	file := tap.Fds[0]
-	l.t.Cleanup(func() { file.Close() })
-
-	raw, err := file.SyscallConn()
-	l.check(err, "reach the tap %s", name)
-	closed := raw.Control(func(fd uintptr) {
-		err = unix.IoctlSetInt(int(fd), unix.TUNSETOFFLOAD, unix.TUN_F_CSUM|unix.TUN_F_TSO4|unix.TUN_F_TSO6)
-	})
-	l.check(errors.Join(closed, err, bridge.run(func() error {
-		return errors.Join(netlink.LinkSetMaster(tap, named(bridgeName)), netlink.LinkSetUp(tap))
-	})), "join %s to the bridge", name)
-	return file
-}
-
 // carry ends when the taps are closed.
 func carry(from, to *os.File, delay time.Duration) {
 	type parcel struct {
@@ -91,28 +66,4 @@ func carry(from, to *os.File, delay time.Duration) {
 			underWay <- parcel{slices.Clone(buffer[:n]), time.Now().Add(delay)}
 		}
 	}
-}
-
-// StopOffloading makes the host finish checksums and segment by itself, as it sends.
-// Until then, a wrong checksum passes between two hosts of the lab unnoticed.
-func (h *Host) StopOffloading() {
-	h.lab.t.Helper()
-	h.lab.check(h.ns.run(func() error {
-		fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
-		if err != nil {
-			return err
-		}
-		defer unix.Close(fd)
-		value := struct{ command, on uint32 }{command: unix.ETHTOOL_STXCSUM}
-		request := struct {
-			name [unix.IFNAMSIZ]byte
-			data unsafe.Pointer
-			_    [16]byte
-		}{data: unsafe.Pointer(&value)}
-		copy(request.name[:], uplinkName)
-		if _, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(fd), unix.SIOCETHTOOL, uintptr(unsafe.Pointer(&request))); errno != 0 {
-			return errno
-		}
-		return nil
-	}), "switch off the offloads of %s", h)
 }

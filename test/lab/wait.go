@@ -9,13 +9,11 @@ var patience = 90 * time.Second
 // boot. Call it before New.
 func SetPatience(d time.Duration) { patience = d }
 
-// Eventually waits until check returns nil, and returns how long that took. It
-// fails with the last error if that takes longer than within.
-func (l *Lab) Eventually(within time.Duration, check func() error) time.Duration {
+// Eventually waits until check returns nil. It fails with the last error if that
+// takes longer than within.
+func (l *Lab) Eventually(within time.Duration, check func() error) {
 	l.t.Helper()
-	start := time.Now()
 	l.check(poll(within, check), "still after %v", within)
-	return time.Since(start)
 }
 
 // Consistently fails unless check returns nil throughout the period.

@@ -15,7 +15,6 @@ import (
 
 	"github.com/apivip/apivip/controlplane/doctor"
 	"github.com/apivip/apivip/test/lab"
-	"github.com/apivip/apivip/test/lab/programs"
 )
 
 // A node that has no apivip, no credentials and no cluster, but has neighbours.
@@ -224,13 +223,7 @@ func (c *cluster) examineWithoutSeeds(token string) {
 	m.Run("nft", "delete", "table", "ip", "kube-proxy")
 	p.examine().has(append(rest, "warning first-boot-stuck")...).says("Is there a kube-proxy?")
 
-	binary, err := programs.Kubernetes("kube-proxy")
-	c.must(err)
-	nft, err := programs.System("nft")
-	c.must(err)
-	cmd := m.Command(binary, "--kubeconfig="+c.Kubeconfig(loopback4), "--proxy-mode=nftables", "--conntrack-max-per-core=0")
-	cmd.Env = append(cmd.Env, "PATH="+filepath.Dir(nft))
-	m.StartCommand(cmd)
+	m.StartKubeProxyWith(c.Kubeconfig(loopback4))
 	c.Eventually(soon, func() error {
 		return equal("kube-proxy is connected", agent.Metric("apivip_backend_connections") > 0, true)
 	})

@@ -89,35 +89,6 @@ func keep(binary string) (string, error) {
 	return own, os.Link(binary, own)
 }
 
-// Etcd builds the etcd server, at the version that test/tools names.
-func Etcd() (string, error) { return buildTool("etcd", "go.etcd.io/etcd/server/v3") }
-
-// Etcdutl builds the program that restores etcd's snapshots.
-func Etcdutl() (string, error) { return buildTool("etcdutl", "go.etcd.io/etcd/etcdutl/v3") }
-
-func buildTool(name, pkg string) (string, error) {
-	checkout, err := Checkout()
-	if err != nil {
-		return "", err
-	}
-	tools := filepath.Join(checkout, "test", "tools")
-	versions, err := os.ReadFile(filepath.Join(tools, "go.mod"))
-	if err != nil {
-		return "", err
-	}
-	return once(name+"-"+digest(versions), func(dir string) (string, error) {
-		binary := filepath.Join(dir, name)
-		if exists(binary) {
-			return binary, nil
-		}
-		cmd := Go("build", tools, "-o", binary+".partial", pkg)
-		if err := run("building "+name+", which takes a few minutes the first time", cmd); err != nil {
-			return "", err
-		}
-		return binary, os.Rename(binary+".partial", binary)
-	})
-}
-
 func digest(content []byte) string {
 	sum := sha256.Sum256(content)
 	return fmt.Sprintf("%x", sum[:4])
