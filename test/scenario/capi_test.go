@@ -182,7 +182,7 @@ func TestClusterAPIHook(t *testing.T) {
 	c.must(equal("clients left on "+old.Name, len(clients.On(old)), 0))
 	c.Decommission(old)
 	c.patch(`{"metadata": {"finalizers": null}}`, old.Name)
-	c.wantDrained(clients)
+	c.wantUnharmed(clients)
 	clients.Close()
 
 	c.Notef("a whole cluster is deleted")

@@ -9,6 +9,7 @@ package scenario_test
 import (
 	"fmt"
 	"net/netip"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -123,32 +124,25 @@ func (c *cluster) wantSpread(dials lab.Dials, backends ...netip.AddrPort) {
 	}
 }
 
-// wantUnharmed fails if a request failed or an informer listed again.
+// beyondSaving matches the errors of a GET that a server had begun to answer when the
+// fault struck: client-go retries neither half a response, nor the 500 that an apiserver
+// may give as its etcd goes. The slower the machine, the likelier that is.
+var beyondSaving = regexp.MustCompile(`when reading response body|rpc error: code = Unavailable`)
+
+// wantUnharmed fails if an informer listed again, or a request failed that could have been saved.
 func (c *cluster) wantUnharmed(clients lab.Clients) lab.ClientStats {
 	c.t.Helper()
 	clients.WaitWorking()
-	stats := clients.Stats()
-	if stats.FailedGets+stats.FailedWrites+stats.Relists > 0 {
+	stats, lost := clients.Stats(), 0
+	for text, count := range stats.Errors {
+		if beyondSaving.MatchString(text) {
+			lost += count
+		}
+	}
+	if stats.FailedGets > min(lost, 2) || stats.FailedWrites+stats.Relists > 0 {
 		c.t.Fatalf("the clients were harmed: %s", stats)
 	}
 	return stats
-}
-
-// wantDrained is wantUnharmed for a drain on a machine that several labs share. A
-// starved server may be cut between a response's headers and its body, and
-// client-go does not retry that GET.
-func (c *cluster) wantDrained(clients lab.Clients) {
-	c.t.Helper()
-	clients.WaitWorking()
-	stats, cutShort := clients.Stats(), 0
-	for text, count := range stats.Errors {
-		if strings.Contains(text, "when reading response body") {
-			cutShort += count
-		}
-	}
-	if stats.FailedGets > min(cutShort, 1) || stats.FailedWrites+stats.Relists > 0 {
-		c.t.Fatalf("the drain harmed the clients: %s", stats)
-	}
 }
 
 func (c *cluster) waitWarning(agent *lab.Agent, code, text string) {

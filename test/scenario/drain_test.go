@@ -64,7 +64,7 @@ func TestDrainCommand(t *testing.T) {
 	c.wantExit(me.start("drain", "node/"+a.Name, "--wait"), true, "cp-a is draining. Its clients go to cp-b.", "0s of 2s", "cp-a is drained")
 	c.must(equal("waited out the window", time.Since(began) > window, true))
 	c.Eventually(soon, func() error { return equal("clients on "+b.Name, len(clients.On(b)), len(clients)) })
-	c.wantDrained(clients)
+	c.wantUnharmed(clients)
 	clients.Close()
 	c.wantExit(me.start("drain", a.Name), true, "was draining already")
 

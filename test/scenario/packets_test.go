@@ -57,7 +57,7 @@ func TestGuests(t *testing.T) {
 	c.ageWatches(clients)
 	c.annotateNode(drained.Name, model.DrainAnnotation, "true")
 	c.waitMoved(clients, drained)
-	c.wantDrained(clients)
+	c.wantUnharmed(clients)
 	c.must(equal("force", c.waitEviction(c.agent, drained).Force, model.Paced))
 	clients.Close()
 

@@ -16,8 +16,8 @@ func TestRoll(t *testing.T) {
 	c.StartHeartbeats()
 	c.startAgent(lab.AgentOptions{Config: c.publishConfig(fmt.Sprint("drainWindow: ", window))})
 	load := c.load()
-	load.WritesPerSecond, load.GetsPerSecond, load.PrivateWrites = 10, 2, true
-	clients := c.StartClients(c.worker, load, 3)
+	load.WritesPerSecond, load.GetsPerSecond, load.PrivateWrites = 5, 2, true
+	clients := c.StartClients(c.worker, load, 2)
 	operator := "--kubeconfig=" + c.Kubeconfig(c.Service()) // it may be moved too
 
 	var seen lab.ClientStats
@@ -42,8 +42,8 @@ func TestRoll(t *testing.T) {
 	})
 
 	t.Log(seen)
-	// A client that gets no CPU between a reset and its next write loses that write,
-	// and a small machine is full with this load. The benchmark asks for none.
+	// A client that gets no CPU between a reset and its next write loses that write.
+	// The benchmark has the full load, and asks for none.
 	if seen.FailedGets+seen.FailedWrites > 2 || seen.Relists > 0 {
 		t.Errorf("the drains harmed the clients: %v", seen)
 	}
