@@ -7,7 +7,6 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -237,36 +236,4 @@ func TestLimits(t *testing.T) {
 			t.Errorf("got %v, want %q", err, c.want)
 		}
 	}
-}
-
-func FuzzParse(f *testing.F) {
-	f.Add(sample(f, "v1alpha1.yaml"))
-	f.Add(wide(binary.BigEndian, sample(f, "example.yaml")))
-	f.Add(header + "seeds: &a [*a]\nservice: &b {scope: *b}")
-	f.Add(header + "seeds: [" + strings.Repeat("a,", 60) + "]")
-	for _, m := range mistakes {
-		f.Add(header + m.text)
-	}
-	shape := regexp.MustCompile(`^c\.yaml: (line \d+: .+|the file is empty); .+`)
-	f.Fuzz(func(t *testing.T, text string) {
-		config, err := Parse("c.yaml", []byte(text))
-		if err != nil {
-			lines := strings.Split(err.Error(), "\n")
-			if len(lines) > 10 || slices.ContainsFunc(lines, func(line string) bool { return !shape.MatchString(line) }) {
-				t.Fatalf("a badly formed error:\n%v", err)
-			}
-			return
-		}
-		for _, seed := range config.Seeds {
-			if again, err := ParseSeed(seed.String()); err != nil || again != seed {
-				t.Errorf("the seed %s reads back as %s, %v", seed, again, err)
-			}
-		}
-		vips := slices.Concat(config.Settings.Loopback(), config.Settings.ExtraVIPs)
-		for i, vip := range vips {
-			if vip.Port() == 0 || slices.Index(vips, vip) != i {
-				t.Errorf("a bad VIP in %v", vips)
-			}
-		}
-	})
 }

@@ -45,7 +45,7 @@ func explain(content []byte, err error) error {
 	case strings.HasPrefix(problem, "control characters"):
 		remedy = "remove them, and save the file as UTF-8"
 	}
-	return fmt.Errorf("line %d: %s; %s", i+1, problem, remedy)
+	return fmt.Errorf("line %d: %.200s; %s", i+1, problem, remedy)
 }
 
 // fromUTF16 converts what Windows PowerShell writes, and leaves all else alone.

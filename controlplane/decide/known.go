@@ -86,7 +86,7 @@ func (c *poolCore) admitToKnown(address netip.AddrPort, discovered bool) *backen
 	switch {
 	case known:
 		return c.backends[i]
-	case !dialable(address) || !c.mayServe(address, discovered):
+	case !model.Dialable(address) || !c.mayServe(address, discovered):
 		return nil
 	case len(c.backends) >= maxKnown:
 		c.voices.overflow++
@@ -101,11 +101,6 @@ func (c *poolCore) admitToKnown(address netip.AddrPort, discovered bool) *backen
 // cluster itself says so: many have the first apiserver's address as their endpoint.
 func (c *poolCore) mayServe(address netip.AddrPort, discovered bool) bool {
 	return !c.isVIP(address) || discovered && slices.Contains(c.settings.ExtraVIPsOf(c.pool), address)
-}
-
-func dialable(a netip.AddrPort) bool {
-	ip := a.Addr()
-	return ip.IsValid() && a.Port() != 0 && !ip.IsUnspecified() && !ip.IsMulticast() && ip.Zone() == ""
 }
 
 // nameMachine names one address of a Node in each family: the one at which its

@@ -75,7 +75,7 @@ func decode(lease *coordinationv1.Lease) (model.Report, error) {
 		Incarnation: notes[incarnationKey],
 	}
 	address, err := netip.ParseAddrPort(notes[addressKey])
-	if err != nil || address.Port() == 0 {
+	if err != nil || !model.Dialable(address) {
 		return bad(addressKey)
 	}
 	r.Address = netip.AddrPortFrom(address.Addr().Unmap(), address.Port())

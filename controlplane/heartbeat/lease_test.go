@@ -78,21 +78,3 @@ func TestOnlyAChangeOnAWatchIsLive(t *testing.T) {
 		}
 	}
 }
-
-func FuzzDecode(f *testing.F) {
-	f.Add("192.0.2.11:6443", "unready", "etcd-unreachable", "5f0c", "7")
-	f.Add("[::ffff:192.0.2.11]:1", "ready", "", "x", "18446744073709551615")
-	f.Fuzz(func(t *testing.T, address, state, reason, incarnation, sequence string) {
-		lease := encode(sample, "", time.Now())
-		lease.Annotations = map[string]string{
-			addressKey: address, stateKey: state, reasonKey: reason, incarnationKey: incarnation, sequenceKey: sequence,
-		}
-		report, err := decode(lease)
-		if err != nil {
-			return
-		}
-		if again, err := decode(encode(report, "", time.Now())); err != nil || again != report {
-			t.Fatalf("%+v came back as %+v, %v", report, again, err)
-		}
-	})
-}

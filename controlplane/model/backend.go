@@ -92,3 +92,9 @@ type Warning struct {
 
 // A Warner raises the warning with this code, or clears it when err is nil.
 type Warner func(code string, err error, remedy string)
+
+// Dialable reports whether an address could be a backend's or a VIP's.
+func Dialable(a netip.AddrPort) bool {
+	ip := a.Addr()
+	return ip.IsValid() && a.Port() != 0 && !ip.IsUnspecified() && !ip.IsMulticast() && ip.Zone() == ""
+}

@@ -113,8 +113,8 @@ func (doc *document) check() error {
 		addresses = append(addresses, b.Address)
 	}
 	for _, a := range addresses {
-		if !a.IsValid() || a.Port() == 0 {
-			return errors.New("an entry has no address")
+		if !model.Dialable(a) {
+			return errors.New("an entry has no address that can be dialled")
 		}
 	}
 	return nil

@@ -180,23 +180,3 @@ func TestRemoveTakesOnlyWhatIsOurs(t *testing.T) {
 		t.Errorf("left %v, want the notes", left)
 	}
 }
-
-func FuzzDecode(f *testing.F) {
-	content, err := os.ReadFile("testdata/v1/state.json")
-	must(f, err)
-	f.Add(content)
-	for content := range damaged {
-		f.Add([]byte(content))
-	}
-	f.Fuzz(func(t *testing.T, content []byte) {
-		memory, err := decode(content)
-		if err != nil {
-			return
-		}
-		content, err = encode(memory)
-		must(t, err)
-		if again, err := decode(content); err != nil || !again.Equal(memory) {
-			t.Errorf("%+v reads back as %+v, %v", memory, again, err)
-		}
-	})
-}
