@@ -11,10 +11,10 @@ GOLANGCI         := $(CACHE)/golangci-lint-$(GOLANGCI_VERSION)/bin/golangci-lint
 FLAGS := -trimpath -tags=grpcnotrace
 STATIC := CGO_ENABLED=0 GOFLAGS='$(GOFLAGS) $(FLAGS)'
 BUILD := $(STATIC) go build -ldflags '-s -w -X main.version=$(VERSION)'
-UNIT  := ./cmd/... ./controlplane/... ./loader/... ./maps/... ./test/bench/... ./test/structure/...
+UNIT  := ./cmd/... ./controlplane/... ./loader/... ./maps/... ./test/bench/... ./test/soak/... ./test/structure/...
 LAB   := ./test/kernel/... ./test/lab/... ./test/deploy/... ./test/scenario/...
 
-.PHONY: build help demo test test-unit test-race test-lab bench bench-failover bench-scale lint generate check-generated root
+.PHONY: build help demo test test-unit test-race test-lab test-soak soak fuzz bench bench-failover bench-scale lint generate check-generated root
 
 build: ## build bin/apivip; needs only Go
 	$(BUILD) -o bin/apivip ./cmd/apivip
@@ -25,7 +25,7 @@ help: ## list the targets
 demo: root ## break a real control plane, and watch the clients go on
 	$(STATIC) go run ./test/demo
 
-test: root test-unit test-race test-lab ## all tests
+test: root test-unit test-race test-lab test-soak ## all tests
 
 test-unit: ## the tests that need no root; they take seconds
 	$(STATIC) go test $(UNIT)
@@ -38,6 +38,20 @@ test-race: ## the same, with the race detector
 # The race detector is in the agents.
 test-lab: root ## the tests on the real kernel, etcd and kube-apiserver; RUN=regexp picks some
 	APIVIP_LAB_RACE=1 $(STATIC) go test -count=1 -p 1 -parallel 3 -v -timeout 40m -run '$(RUN)' $(LAB)
+
+# Without the race detector, whose memory would pass for a leak. This seed meets many kinds of fault early.
+test-soak: root ## the short form of soak
+	$(STATIC) go run ./test/soak -seed 33 -duration 75s -forgiving
+
+soak: root ## random faults under load; SEED=1, DURATION=30m, and LOGS=dir to keep the logs
+	$(STATIC) go run ./test/soak -seed $(or $(SEED),1) -duration $(or $(DURATION),30m) -logs '$(LOGS)'
+
+fuzz: ## fuzz the readers of config, state and heartbeats, each target for FUZZTIME=45s
+	set -e; for package in config state heartbeat; do \
+		for target in $$(sed -n 's/^func \(Fuzz[A-Za-z]*\).*/\1/p' controlplane/$$package/fuzz_test.go); do \
+			$(STATIC) go test ./controlplane/$$package -run '^$$' -fuzz "^$$target\$$" -fuzztime $(or $(FUZZTIME),45s) -fuzzminimizetime 2s -parallel 1; \
+		done; \
+	done
 
 bench: root ## the data path and API work, beside a direct connection, kube-proxy, nginx and HAProxy; and more
 	$(STATIC) go run ./test/bench datapath

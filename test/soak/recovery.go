@@ -32,7 +32,7 @@ func (s *soak) checkRecovery(p *post, stats lab.ClientStats) {
 	if stats.LastSuccess.After(p.last.LastSuccess) {
 		if !p.wait.hopeless {
 			// The gap runs from the last look, when the stats were reset.
-			s.score.recovered(p.wait.looked.Sub(p.wait.since)+stats.LongestGap, s.boundOf(p, now))
+			s.score.recovered(p.wait.looked.Sub(p.wait.since)+stats.LongestGap, p.wait.owed, s.boundOf(p, now))
 		}
 		p.wait = wait{since: stats.LastSuccess}
 	}

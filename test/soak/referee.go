@@ -22,13 +22,15 @@ const (
 // server that the soak left alone is unwell all the same: in an election, after
 // a lost quorum, or on a machine that is short of CPU.
 type referee struct {
+	forgiving bool // whether to be slow is to lag, whatever the others do
+
 	mu     sync.Mutex // guards the rest
 	brisk  []netip.AddrPort
 	lagged map[netip.AddrPort][]time.Time // when it was slow, and another was not
 }
 
-func startReferee(t lab.T, c *cluster) *referee {
-	r := &referee{lagged: map[netip.AddrPort][]time.Time{}}
+func startReferee(t lab.T, c *cluster, forgiving bool) *referee {
+	r := &referee{forgiving: forgiving, lagged: map[netip.AddrPort][]time.Time{}}
 	repeat(t, time.Second, func() { r.look(c.servers()) })
 	return r
 }
@@ -52,7 +54,7 @@ func (r *referee) look(servers []*lab.Server) {
 		switch {
 		case took[i] < slowRead:
 			r.brisk = append(r.brisk, s.Backend())
-		case took[i]-slices.Min(took) >= slowRead:
+		case r.forgiving || took[i]-slices.Min(took) >= slowRead:
 			r.lagged[s.Backend()] = append(r.lagged[s.Backend()], began)
 		}
 	}

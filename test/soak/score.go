@@ -51,12 +51,12 @@ type score struct {
 }
 
 type gap struct {
-	length time.Duration
-	round  string
+	length, owed time.Duration
+	round        string
 }
 
 func newScore(t lab.T, seed uint64) *score {
-	return &score{t: t, seed: seed, began: time.Now(), faults: map[string]int{}, worst: map[time.Duration]gap{}, violations: map[promise]int{}}
+	return &score{t: t, seed: seed, began: time.Now(), round: "the start", faults: map[string]int{}, worst: map[time.Duration]gap{}, violations: map[promise]int{}}
 }
 
 func (s *score) update(change func()) {
@@ -93,10 +93,10 @@ func (s *score) requested(stats lab.ClientStats) {
 	s.update(func() { s.requests = s.requests.Add(stats) })
 }
 
-func (s *score) recovered(after, bound time.Duration) {
+func (s *score) recovered(after, owed, bound time.Duration) {
 	s.update(func() {
 		if after > s.worst[bound].length {
-			s.worst[bound] = gap{after, s.round}
+			s.worst[bound] = gap{after, owed, s.round}
 		}
 	})
 }
@@ -136,7 +136,9 @@ func (s *score) summarise() {
 	r := s.requests
 	line("requests", "%d GETs and %d failed, %d writes and %d failed, %d dials, %d relists", r.Gets, r.FailedGets, r.Writes, r.FailedWrites, r.Dials, r.Relists)
 	for _, bound := range []time.Duration{plainBound, slowBound} {
-		line("recovery", "worst %.1f s of %.0f s allowed, by %s", s.worst[bound].length.Seconds(), bound.Seconds(), s.worst[bound].round)
+		worst := s.worst[bound]
+		line("recovery", "worst %.1f s (%.1f s with a brisk backend to be had, of %.0f s allowed), by %s",
+			worst.length.Seconds(), worst.owed.Seconds(), bound.Seconds(), worst.round)
 	}
 	line("resets", "%d on broken backends, %d on lagging ones, %d on healthy ones; %d canaries held", s.resets[ofBroken], s.resets[ofLagging], s.resets[ofHealthy], s.canaries)
 	if n := len(s.usage); n > 0 {
