@@ -79,11 +79,11 @@ func (s *soak) startLoad(w *worker) {
 }
 
 func (s *soak) startPost(w *worker, host *lab.Host, vip netip.AddrPort) {
-	now := time.Now()
-	p := &post{worker: w, host: host, vip: vip, born: now, wait: wait{since: now, looked: now}}
-	p.client = s.cp.StartClient(host, lab.ClientOptions{
+	client := s.cp.StartClient(host, lab.ClientOptions{
 		Kubeconfig: s.cp.Kubeconfig(vip), GetsPerSecond: 4, WritesPerSecond: 1, PrivateWrites: true, Informers: 1, Lifetime: 2 * longestRun,
 	})
+	now := time.Now()
+	p := &post{worker: w, host: host, vip: vip, client: client, born: now, wait: wait{since: now, looked: now}}
 	s.watch.mu.Lock()
 	defer s.watch.mu.Unlock()
 	s.watch.posts = append(s.watch.posts, p)
