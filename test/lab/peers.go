@@ -4,6 +4,7 @@ import (
 	"context"
 	"net/netip"
 	"path/filepath"
+	"strings"
 	"time"
 
 	"github.com/apivip/apivip/test/lab/programs"
@@ -41,6 +42,9 @@ func (m *Machine) StartKubeProxyWith(kubeconfig string) *Process {
 		"--proxy-mode=nftables",
 		"--conntrack-max-per-core=0", // that limit belongs to the real machine
 	)
+	if strings.HasPrefix(programs.KubernetesVersion(), "1.30.") {
+		cmd.Args = append(cmd.Args, "--feature-gates=NFTablesProxyMode=true")
+	}
 	cmd.Env = append(cmd.Env, "PATH="+filepath.Dir(l.program(programs.System("nft"))))
 	return m.StartCommand(cmd)
 }

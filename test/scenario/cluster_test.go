@@ -125,9 +125,9 @@ func (c *cluster) wantSpread(dials lab.Dials, backends ...netip.AddrPort) {
 }
 
 // beyondSaving matches the errors of a GET that a server had begun to answer when the
-// fault struck: client-go retries neither half a response, nor the 500 that an apiserver
-// may give as its etcd goes. The slower the machine, the likelier that is.
-var beyondSaving = regexp.MustCompile(`when reading response body|rpc error: code = Unavailable`)
+// fault struck: client-go retries neither half a response, nor the 500 that an older
+// apiserver gives as its etcd goes. Each client has one GET in flight at most.
+var beyondSaving = regexp.MustCompile(`when reading response body|rpc error: code = Unavailable|leader changed`)
 
 // wantUnharmed fails if an informer listed again, or a request failed that could have been saved.
 func (c *cluster) wantUnharmed(clients lab.Clients) lab.ClientStats {
@@ -139,7 +139,7 @@ func (c *cluster) wantUnharmed(clients lab.Clients) lab.ClientStats {
 			lost += count
 		}
 	}
-	if stats.FailedGets > min(lost, 2) || stats.FailedWrites+stats.Relists > 0 {
+	if stats.FailedGets > min(lost, len(clients)) || stats.FailedWrites+stats.Relists > 0 {
 		c.t.Fatalf("the clients were harmed: %s", stats)
 	}
 	return stats

@@ -81,7 +81,8 @@ func TestKubeconfigMovesKubeletOffOneServer(t *testing.T) {
 	_, err := c.worker.Kubectl(conf, "config", "set-context", "--current", "--namespace=default")
 	c.must(err)
 	c.must(equal("reverted", c.apivip("kubeconfig", "--revert", "--force", conf), fmt.Sprintf("%s now points at https://%s\n", conf, a.Backend())))
-	c.must(equal("the file", strings.Replace(state(), "    namespace: default\n", "", 1), original))
+	kubectls := strings.NewReplacer("    namespace: default\n", "", "preferences: {}\n", "") // the latter from an older one
+	c.must(equal("the file", kubectls.Replace(state()), original))
 }
 
 func TestKubeconfigOnIPv6BehindAProxy(t *testing.T) {
