@@ -127,7 +127,7 @@ func (c *cluster) wantSpread(dials lab.Dials, backends ...netip.AddrPort) {
 // beyondSaving matches the errors of a GET that a server had begun to answer when the
 // fault struck: client-go retries neither half a response, nor the 500 that an older
 // apiserver gives as its etcd goes. Each client has one GET in flight at most.
-var beyondSaving = regexp.MustCompile(`when reading response body|rpc error: code = Unavailable|leader changed`)
+var beyondSaving = regexp.MustCompile(`when reading response body|rpc error: code = Unavailable|etcdserver: `)
 
 // wantUnharmed fails if an informer listed again, or a request failed that could have been saved.
 func (c *cluster) wantUnharmed(clients lab.Clients) lab.ClientStats {

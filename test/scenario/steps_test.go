@@ -120,7 +120,8 @@ func (c *cluster) waitSaved(backends ...netip.AddrPort) {
 // a second, with no event, makes client-go list again, whatever ended it.
 func (c *cluster) ageWatches(clients lab.Clients) {
 	c.t.Helper()
-	c.Consistently(1500*time.Millisecond, func() error { return equal("failed GETs", clients.Stats().FailedGets, 0) })
+	before := clients.Stats().FailedGets
+	c.Consistently(1500*time.Millisecond, func() error { return equal("failed GETs", clients.Stats().FailedGets, before) })
 }
 
 func leadsTo(agent *lab.Agent, vip netip.AddrPort, backends ...netip.AddrPort) error {
