@@ -96,7 +96,8 @@ func (c *poolCore) findLocal() *backend {
 		i = max(0, slices.IndexFunc(here, c.isLocal))
 	}
 	if a.local != here[i].address {
-		a.local, a.reads = here[i].address, trial{}
+		a.local = here[i].address
+		a.endTrial()
 	}
 	return here[i]
 }

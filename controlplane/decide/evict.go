@@ -77,7 +77,8 @@ func (c *poolCore) sentence(b *backend) (model.Eviction, bool) {
 	order := model.Eviction{Pool: c.pool, Backend: b.address, Force: model.Hard, Reason: charge.reason}
 	if b.observed.row == silent && b.silence.proven {
 		// While none works and others hang, it may only be the most overloaded of them.
-		overload := c.shared.since != 0 && c.some(func(o *backend) bool { return o.last == model.Hung })
+		overload := c.shared.since != 0 && !c.some((*backend).passing) &&
+			c.some(func(o *backend) bool { return o.last == model.Hung })
 		order.Reason, order.Witness = b.observed.reason, b.silence.witness
 		return order, !overload && !b.unconfirmed
 	}

@@ -56,7 +56,7 @@ func (c *poolCore) answered(b *backend, e model.Probed) {
 	if b.silence.open() {
 		b.answeringSince = c.now
 	}
-	b.silence, b.burst, b.lastAnswer = trial{}, 0, c.now
+	b.silence, b.burst, b.lastAnswer, b.unconfirmed = trial{}, 0, c.now, false
 	// One on this machine answers with the cable pulled too.
 	if !c.isHere(b) && (b.answeringSince == 0 || c.now.Sub(b.answeringSince) >= linkSettles) {
 		c.witnessSilence(b, e)
@@ -142,7 +142,7 @@ func (c *poolCore) orderDials(b *backend) {
 		due = b.lastDial.Add(max(dialSpacing, b.roundTrip))
 	case b.unreachable() || b.silence.open():
 		due = b.lastDial.Add(c.budget.dialPause(c.absentPeriod(b)))
-	case !c.isHere(b) && c.some(func(o *backend) bool { return o.silence.needsWitness() && !sameMachine(o, b) }):
+	case !c.isHere(b) && c.some(func(o *backend) bool { return (o.silence.needsWitness() || o.unconfirmed) && !sameMachine(o, b) }):
 		due = b.lastDial.Add(c.budget.dialPause(urgentPeriod))
 	default:
 		return

@@ -62,6 +62,7 @@ func (c *poolCore) dismissWitnesses() {
 	}
 	if c.author != nil {
 		c.author.reads.dismissWitness()
+		c.author.slowWitness = 0
 	}
 }
 

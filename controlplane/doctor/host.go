@@ -10,8 +10,7 @@ import (
 // host is where the node's file system is seen: /, or /proc/1/root from a pod.
 type host string
 
-func (h host) open(name string) (*os.File, error) { return disk.OpenIn(string(h), name) }
-func (h host) read(name string) ([]byte, error)   { return disk.ReadIn(string(h), name) }
+func (h host) read(name string) ([]byte, error) { return disk.ReadIn(string(h), name) }
 
 // locate returns the path to one of apivip's directories. The agent's pod has
 // them mounted; any other pod finds them among the host's files.

@@ -242,9 +242,12 @@ type creator[Object any] interface {
 // create makes an object, unless one of that name exists.
 func create[Object metav1.Object](cp *ControlPlane, client creator[Object], object Object) {
 	cp.lab.t.Helper()
-	if _, err := client.Create(context.Background(), object, metav1.CreateOptions{}); !apierrors.IsAlreadyExists(err) {
-		cp.lab.check(err, "create %T %s", object, object.GetName())
-	}
+	cp.lab.check(poll(patience, func() error { // an election fails a write
+		if _, err := client.Create(context.Background(), object, metav1.CreateOptions{}); !apierrors.IsAlreadyExists(err) {
+			return err
+		}
+		return nil
+	}), "create %T %s", object, object.GetName())
 }
 
 func (cp *ControlPlane) writeFile(name string, content []byte) string {

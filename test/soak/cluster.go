@@ -52,6 +52,8 @@ func startCluster(t lab.T, l *lab.Lab) *cluster {
 	var err error
 	c.nextRelease, err = programs.NextRelease()
 	c.must(err)
+	_, err = programs.Build("test/lab/cmd/dialer") // now, and not while a bound runs
+	c.must(err)
 	c.cp = l.StartControlPlane(lab.ControlPlaneOptions{})
 	for i, agent := range c.cp.StartHeartbeats() {
 		c.seats[i] = seat{c.cp.Servers[i], agent}

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"net/netip"
 	"slices"
 	"sync"
@@ -16,6 +17,8 @@ const (
 	refereeTimeout = 2 * time.Second
 	// A read that takes longer than this, or this much longer than another, is slow.
 	slowRead = time.Second
+	// The agent beside a server whose etcd has stalled gives a read 600 ms.
+	sluggishRead = 300 * time.Millisecond
 )
 
 // The referee reads from all apiservers at once, past apivip. It tells when a
@@ -27,6 +30,7 @@ type referee struct {
 	mu     sync.Mutex // guards the rest
 	brisk  []netip.AddrPort
 	lagged map[netip.AddrPort][]time.Time // when it was slow, and another was not
+	looked time.Time                      // when the last look that has ended began
 }
 
 func startReferee(t lab.T, c *cluster, forgiving bool) *referee {
@@ -49,12 +53,12 @@ func (r *referee) look(servers []*lab.Server) {
 
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.brisk = nil
+	r.brisk, r.looked = nil, began
 	for i, s := range servers {
-		switch {
-		case took[i] < slowRead:
+		if took[i] < slowRead {
 			r.brisk = append(r.brisk, s.Backend())
-		case r.forgiving || took[i]-slices.Min(took) >= slowRead:
+		}
+		if r.forgiving && took[i] >= sluggishRead || took[i]-slices.Min(took) >= slowRead {
 			r.lagged[s.Backend()] = append(r.lagged[s.Backend()], began)
 		}
 	}
@@ -74,8 +78,17 @@ func (r *referee) anyBrisk(backends []netip.AddrPort) bool {
 	return slices.ContainsFunc(backends, func(b netip.AddrPort) bool { return slices.Contains(r.brisk, b) })
 }
 
-// sawLag reports whether a backend fell behind another in a period.
+// sawLag reports whether a backend fell behind another in a period. It waits for
+// the look that was under way at its end.
 func (r *referee) sawLag(backend netip.AddrPort, from, until time.Time) bool {
+	_ = await(3*refereeTimeout, func() error { // or else the referee has stopped
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		if r.looked.Before(until) {
+			return errors.New("it is still looking")
+		}
+		return nil
+	})
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return slices.ContainsFunc(r.lagged[backend], func(at time.Time) bool { return at.After(from) && at.Before(until) })

@@ -17,7 +17,7 @@ const (
 	// One round in ten outlasts the slowest eviction but that of a stopping server,
 	// so that one that should not come has time to.
 	longStand  = 25 * time.Second
-	restWithin = 90 * time.Second
+	restWithin = 3 * time.Minute
 )
 
 // A deck deals every kind of fault once before it deals any again.

@@ -112,8 +112,8 @@ func (s *score) measured(u usage) {
 // checkCoverage fails a run whose checks had nothing to look at.
 func (s *score) checkCoverage() {
 	s.update(func() {
-		if s.canaries == 0 || s.requests.Gets == 0 {
-			s.t.Errorf("%d canaries were held, and %d GETs answered", s.canaries, s.requests.Gets)
+		if s.canaries == 0 || s.requests.Gets == 0 || s.resets[ofBroken] == 0 {
+			s.t.Errorf("%d canaries were held, %d GETs answered and %d resets seen", s.canaries, s.requests.Gets, s.resets[ofBroken])
 		}
 	})
 }
