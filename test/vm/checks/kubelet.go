@@ -50,8 +50,11 @@ func (r *trial) renewed() (time.Time, error) {
 
 func (r *trial) awaitRenewal(what string) {
 	r.t.Helper()
-	before, err := r.renewed()
-	r.must(err)
+	var before time.Time
+	r.await("kubelet to have a Lease", func() (err error) { // a new one takes up to 10 s over it
+		before, err = r.renewed()
+		return err
+	})
 	r.await(what, func() error {
 		latest, err := r.renewed()
 		if err == nil && latest.Equal(before) {
