@@ -75,12 +75,13 @@ func (c *poolCore) witnessSilence(witness *backend, e model.Probed) {
 	}
 }
 
+// awaitsAnother reports whether the case for its silence needs another backend to answer.
+func (e *evidence) awaitsAnother() bool { return e.silence.needsWitness() || e.unconfirmed }
+
 // witnessSilenceLocally is for when only the apiserver on this machine answers.
 // If it has a quorum, this machine is not cut off. A dial cannot show that.
 func (c *poolCore) witnessSilenceLocally() {
-	if c.aloneHere() && c.some(func(b *backend) bool {
-		return b.last == model.Unanswered && (b.silence.needsWitness() || b.unconfirmed)
-	}) {
+	if c.aloneHere() && c.some(func(b *backend) bool { return b.last == model.Unanswered && b.awaitsAnother() }) {
 		c.seekWitness(nil, false)
 	}
 }
@@ -142,7 +143,7 @@ func (c *poolCore) orderDials(b *backend) {
 		due = b.lastDial.Add(max(dialSpacing, b.roundTrip))
 	case b.unreachable() || b.silence.open():
 		due = b.lastDial.Add(c.budget.dialPause(c.absentPeriod(b)))
-	case !c.isHere(b) && c.some(func(o *backend) bool { return (o.silence.needsWitness() || o.unconfirmed) && !sameMachine(o, b) }):
+	case !c.isHere(b) && c.some(func(o *backend) bool { return o.awaitsAnother() && !sameMachine(o, b) }):
 		due = b.lastDial.Add(c.budget.dialPause(urgentPeriod))
 	default:
 		return
