@@ -13,6 +13,15 @@ import (
 	"github.com/cilium/ebpf"
 )
 
+type ApivipBaseline struct {
+	_          structs.HostLayout
+	RootCgroup uint64
+	Ipv4Hooks  uint32
+	Ipv6Hooks  uint32
+	PidLevel   uint32
+	Zero       uint32
+}
+
 type ApivipCounts struct {
 	_           structs.HostLayout
 	Steered     uint64
@@ -62,6 +71,26 @@ type ApivipNode struct {
 	PodsUntil   uint64
 }
 
+type ApivipPassage struct {
+	_            structs.HostLayout
+	WaitingSince uint64
+	ClosedUntil  uint64
+	Pause        uint64
+	BlockedUntil uint64
+	Failures     uint32
+	Tgid         uint32
+	Comm         [16]uint8
+	Proven       bool
+	Zero         [7]uint8
+}
+
+type ApivipPassageKey struct {
+	_     structs.HostLayout
+	Vip   ApivipEndpoint
+	Zero  uint32
+	Netns uint64
+}
+
 type ApivipRotor struct {
 	_           structs.HostLayout
 	FailedUntil uint64
@@ -73,6 +102,15 @@ type ApivipRotorKey struct {
 	_    structs.HostLayout
 	Vip  ApivipEndpoint
 	Tgid uint32
+}
+
+type ApivipSpared struct {
+	_              structs.HostLayout
+	OwnNetfilter   uint64
+	Nested         uint64
+	SteeringFailed uint64
+	Listener       uint64
+	Spare          [12]uint64
 }
 
 type ApivipTag struct {
@@ -101,6 +139,16 @@ const (
 	ApivipTagStateTAG_ESTABLISHED ApivipTagState = 4
 )
 
+type ApivipTerms struct {
+	_        structs.HostLayout
+	Works    bool
+	Needed   bool
+	Shadows  bool
+	EveryPod bool
+	Healthy  bool
+	Zero     [3]uint8
+}
+
 type ApivipVip struct {
 	_    structs.HostLayout
 	Lock struct {
@@ -128,17 +176,26 @@ const (
 //
 // Used for safe lookups in a Collection or CollectionSpec.
 const (
+	ApivipMapApivipBaseline  = "apivip_baseline"
 	ApivipMapApivipCounts    = "apivip_counts"
 	ApivipMapApivipEvents    = "apivip_events"
 	ApivipMapApivipMarks     = "apivip_marks"
 	ApivipMapApivipNode      = "apivip_node"
+	ApivipMapApivipPassages  = "apivip_passages"
+	ApivipMapApivipPassed    = "apivip_passed"
+	ApivipMapApivipPodmarks  = "apivip_podmarks"
 	ApivipMapApivipRotors    = "apivip_rotors"
+	ApivipMapApivipSpared    = "apivip_spared"
 	ApivipMapApivipTags      = "apivip_tags"
+	ApivipMapApivipTerms     = "apivip_terms"
 	ApivipMapApivipVips      = "apivip_vips"
 	ApivipProgApivipConnect4 = "apivip_connect4"
 	ApivipProgApivipConnect6 = "apivip_connect6"
+	ApivipProgApivipMeasure  = "apivip_measure"
 	ApivipProgApivipPeer4    = "apivip_peer4"
 	ApivipProgApivipPeer6    = "apivip_peer6"
+	ApivipProgApivipRoot4    = "apivip_root4"
+	ApivipProgApivipRoot6    = "apivip_root6"
 	ApivipProgApivipSockops  = "apivip_sockops"
 )
 
@@ -186,8 +243,11 @@ type ApivipSpecs struct {
 type ApivipProgramSpecs struct {
 	ApivipConnect4 *ebpf.ProgramSpec `ebpf:"apivip_connect4"`
 	ApivipConnect6 *ebpf.ProgramSpec `ebpf:"apivip_connect6"`
+	ApivipMeasure  *ebpf.ProgramSpec `ebpf:"apivip_measure"`
 	ApivipPeer4    *ebpf.ProgramSpec `ebpf:"apivip_peer4"`
 	ApivipPeer6    *ebpf.ProgramSpec `ebpf:"apivip_peer6"`
+	ApivipRoot4    *ebpf.ProgramSpec `ebpf:"apivip_root4"`
+	ApivipRoot6    *ebpf.ProgramSpec `ebpf:"apivip_root6"`
 	ApivipSockops  *ebpf.ProgramSpec `ebpf:"apivip_sockops"`
 }
 
@@ -195,13 +255,19 @@ type ApivipProgramSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type ApivipMapSpecs struct {
-	ApivipCounts *ebpf.MapSpec `ebpf:"apivip_counts"`
-	ApivipEvents *ebpf.MapSpec `ebpf:"apivip_events"`
-	ApivipMarks  *ebpf.MapSpec `ebpf:"apivip_marks"`
-	ApivipNode   *ebpf.MapSpec `ebpf:"apivip_node"`
-	ApivipRotors *ebpf.MapSpec `ebpf:"apivip_rotors"`
-	ApivipTags   *ebpf.MapSpec `ebpf:"apivip_tags"`
-	ApivipVips   *ebpf.MapSpec `ebpf:"apivip_vips"`
+	ApivipBaseline *ebpf.MapSpec `ebpf:"apivip_baseline"`
+	ApivipCounts   *ebpf.MapSpec `ebpf:"apivip_counts"`
+	ApivipEvents   *ebpf.MapSpec `ebpf:"apivip_events"`
+	ApivipMarks    *ebpf.MapSpec `ebpf:"apivip_marks"`
+	ApivipNode     *ebpf.MapSpec `ebpf:"apivip_node"`
+	ApivipPassages *ebpf.MapSpec `ebpf:"apivip_passages"`
+	ApivipPassed   *ebpf.MapSpec `ebpf:"apivip_passed"`
+	ApivipPodmarks *ebpf.MapSpec `ebpf:"apivip_podmarks"`
+	ApivipRotors   *ebpf.MapSpec `ebpf:"apivip_rotors"`
+	ApivipSpared   *ebpf.MapSpec `ebpf:"apivip_spared"`
+	ApivipTags     *ebpf.MapSpec `ebpf:"apivip_tags"`
+	ApivipTerms    *ebpf.MapSpec `ebpf:"apivip_terms"`
+	ApivipVips     *ebpf.MapSpec `ebpf:"apivip_vips"`
 }
 
 // ApivipVariableSpecs contains global variables before they are loaded into the kernel.
@@ -230,23 +296,35 @@ func (o *ApivipObjects) Close() error {
 //
 // It can be passed to LoadApivipObjects or ebpf.CollectionSpec.LoadAndAssign.
 type ApivipMaps struct {
-	ApivipCounts *ebpf.Map `ebpf:"apivip_counts"`
-	ApivipEvents *ebpf.Map `ebpf:"apivip_events"`
-	ApivipMarks  *ebpf.Map `ebpf:"apivip_marks"`
-	ApivipNode   *ebpf.Map `ebpf:"apivip_node"`
-	ApivipRotors *ebpf.Map `ebpf:"apivip_rotors"`
-	ApivipTags   *ebpf.Map `ebpf:"apivip_tags"`
-	ApivipVips   *ebpf.Map `ebpf:"apivip_vips"`
+	ApivipBaseline *ebpf.Map `ebpf:"apivip_baseline"`
+	ApivipCounts   *ebpf.Map `ebpf:"apivip_counts"`
+	ApivipEvents   *ebpf.Map `ebpf:"apivip_events"`
+	ApivipMarks    *ebpf.Map `ebpf:"apivip_marks"`
+	ApivipNode     *ebpf.Map `ebpf:"apivip_node"`
+	ApivipPassages *ebpf.Map `ebpf:"apivip_passages"`
+	ApivipPassed   *ebpf.Map `ebpf:"apivip_passed"`
+	ApivipPodmarks *ebpf.Map `ebpf:"apivip_podmarks"`
+	ApivipRotors   *ebpf.Map `ebpf:"apivip_rotors"`
+	ApivipSpared   *ebpf.Map `ebpf:"apivip_spared"`
+	ApivipTags     *ebpf.Map `ebpf:"apivip_tags"`
+	ApivipTerms    *ebpf.Map `ebpf:"apivip_terms"`
+	ApivipVips     *ebpf.Map `ebpf:"apivip_vips"`
 }
 
 func (m *ApivipMaps) Close() error {
 	return _ApivipClose(
+		m.ApivipBaseline,
 		m.ApivipCounts,
 		m.ApivipEvents,
 		m.ApivipMarks,
 		m.ApivipNode,
+		m.ApivipPassages,
+		m.ApivipPassed,
+		m.ApivipPodmarks,
 		m.ApivipRotors,
+		m.ApivipSpared,
 		m.ApivipTags,
+		m.ApivipTerms,
 		m.ApivipVips,
 	)
 }
@@ -263,8 +341,11 @@ type ApivipVariables struct {
 type ApivipPrograms struct {
 	ApivipConnect4 *ebpf.Program `ebpf:"apivip_connect4"`
 	ApivipConnect6 *ebpf.Program `ebpf:"apivip_connect6"`
+	ApivipMeasure  *ebpf.Program `ebpf:"apivip_measure"`
 	ApivipPeer4    *ebpf.Program `ebpf:"apivip_peer4"`
 	ApivipPeer6    *ebpf.Program `ebpf:"apivip_peer6"`
+	ApivipRoot4    *ebpf.Program `ebpf:"apivip_root4"`
+	ApivipRoot6    *ebpf.Program `ebpf:"apivip_root6"`
 	ApivipSockops  *ebpf.Program `ebpf:"apivip_sockops"`
 }
 
@@ -272,8 +353,11 @@ func (p *ApivipPrograms) Close() error {
 	return _ApivipClose(
 		p.ApivipConnect4,
 		p.ApivipConnect6,
+		p.ApivipMeasure,
 		p.ApivipPeer4,
 		p.ApivipPeer6,
+		p.ApivipRoot4,
+		p.ApivipRoot6,
 		p.ApivipSockops,
 	)
 }

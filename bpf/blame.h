@@ -40,13 +40,23 @@ static __always_inline void skip_for(struct endpoint *vip, __u32 tgid, __u32 slo
 	rotor->failed_until = bpf_ktime_get_ns() + SKIP_LASTS;
 }
 
-static __always_inline void mark_for_all(__u32 pool, __u32 slot)
+static __always_inline void set_mark(struct marks *marks, __u32 slot)
 {
-	struct marks *marks = bpf_map_lookup_elem(&apivip_marks, &pool);
 	__u64 until = bpf_ktime_get_ns() + MARK_LASTS;
 
 	if (!marks)
 		return;
 	marks->until[slot % MAX_BACKENDS] = until;
 	marks->latest = until;
+}
+
+static __always_inline void mark_for_pods(__u32 pool, __u32 slot)
+{
+	set_mark(marks_for(false, pool), slot);
+}
+
+static __always_inline void mark_for_all(__u32 pool, __u32 slot)
+{
+	set_mark(marks_for(true, pool), slot);
+	mark_for_pods(pool, slot);
 }

@@ -7,6 +7,7 @@
 #include "endpoint.h"
 
 #define NO_SLOT MAX_BACKENDS
+#define MARK_OUTLASTS_AGENT (60 * SECOND)
 
 static __always_inline __u64 slot_bit(__u32 slot)
 {
@@ -41,19 +42,30 @@ static __always_inline __u64 avoiding(__u64 set, __u64 suspects)
 	return set & ~suspects ?: set;
 }
 
-static __always_inline __u64 marked_slots(__u32 pool, __u64 now)
+/* A mark bridges the time until the agent has looked at the backend. So it ages
+ * only up to the agent's last renewal, or with no agent, a minute late.
+ */
+static __always_inline __u64 marked_slots(bool from_node, __u32 pool, __u64 now)
 {
-	struct marks *marks = bpf_map_lookup_elem(&apivip_marks, &pool);
+	struct marks *marks = marks_for(from_node, pool);
+	struct node *node = this_node();
 	__u64 marked = 0;
+	__s64 unseen;
 
-	if (!marks || marks->latest <= now)
+	if (!marks || !node)
+		return 0;
+	unseen = now + LEASE - node->pods_until;
+	if (unseen > 0)
+		now -= unseen < MARK_OUTLASTS_AGENT ? unseen : MARK_OUTLASTS_AGENT;
+	if (!marks->latest || (__s64)(marks->latest - now) <= 0)
 		return 0;
 
 	for (__u32 slot = 0; slot < MAX_BACKENDS; slot++) {
 		/* The sign bit and not a comparison: with a branch per slot the
 		 * verifier would walk 2^64 paths.
 		 */
-		__u64 left = now - marks->until[slot];
+		__u64 until = marks->until[slot];
+		__u64 left = (now - until) & -until; /* zero is no mark, also just after boot */
 
 		barrier_var(left);
 		marked |= (left >> 63) << slot;
@@ -94,7 +106,7 @@ static __always_inline __u64 candidates(struct vip *vip, struct wish wish)
 static __always_inline __u32 choose(struct vip *vip, struct wish wish, struct rotor *rotor,
 				    __u64 now, struct endpoint *backend)
 {
-	__u64 marked = marked_slots(vip->pool, now);
+	__u64 marked = marked_slots(wish.from_node, vip->pool, now);
 	__u64 failed = now < rotor->failed_until ? slot_bit(rotor->failed_slot) : 0;
 	__u32 turn = bpf_get_prandom_u32();
 	__u32 slot = NO_SLOT;

@@ -4,117 +4,258 @@
 
 /* connect(): a dial to a VIP goes to a backend, and its socket gets a tag.
  *
- * No path denies the call. Whatever is missing, the address stays as the
- * caller gave it and a counter says why.
+ * No path denies the call. Whatever is missing, and wherever steering could do
+ * harm, the address stays as the caller gave it and a counter says why.
  */
 
 #include <linux/in.h>
 
 #include "choose.h"
 #include "endpoint.h"
+#include "passage.h"
+#include "plain.h"
 
-/* Whether the VIP applies to a dial from outside the node's own namespace. */
-static __always_inline bool serves_pods(struct vip *vip, struct node *node, __u64 now)
+enum outcome {
+	STEERED,
+	NOT_VIP,
+	BYPASSED,
+	NO_BACKEND,
+	OUT_OF_SCOPE,
+	ORPHANED,
+	NO_MEMORY,
+	OWN_NETFILTER,
+	NESTED,
+	STEERING_FAILED,
+	LISTENER,
+	DONE_BEFORE, /* by another copy of this hook */
+};
+
+/* One connect() to a VIP. */
+struct dial {
+	struct passage_key key; /* the VIP, and the socket's network namespace */
+	struct terms terms;
+	__u64 now;
+	bool from_node;
+};
+
+static __always_inline bool has_listener(struct bpf_sock_addr *ctx, struct endpoint *address)
 {
-	if (!vip->pod_slots && vip->node_slots) {
-		count(out_of_scope);
-		return false;
+	struct bpf_sock_tuple tuple;
+	struct bpf_sock *listener;
+
+	__builtin_memset(&tuple, 0, sizeof(tuple));
+	if (family_of(address) == IPV4) {
+		tuple.ipv4.daddr = words(address)[3];
+		tuple.ipv4.dport = bpf_htons(address->port);
+		listener = bpf_sk_lookup_tcp(ctx, &tuple, sizeof(tuple.ipv4), BPF_F_CURRENT_NETNS, 0);
+	} else {
+		tuple.ipv6.daddr[3] = words(address)[3];
+		tuple.ipv6.dport = bpf_htons(address->port);
+		listener = bpf_sk_lookup_tcp(ctx, &tuple, sizeof(tuple.ipv6), BPF_F_CURRENT_NETNS, 0);
 	}
-	if (now >= node->pods_until) {
-		count(orphaned);
+	if (!listener)
 		return false;
-	}
+	bpf_sk_release(listener);
 	return true;
 }
 
-static __always_inline void steer(struct bpf_sock_addr *ctx, enum family family,
-				  struct endpoint *address, struct vip *vip)
+/* Whether a dial has a better chance with the address itself than with a list that
+ * nobody keeps. kubelet stays with the list until that fails it: what answers at
+ * the address may be a balancer with no backend left, and only kubelet can bring
+ * the agent back.
+ */
+static __always_inline bool outlived(struct dial *dial, struct vip *vip)
 {
-	struct rotor_key key = { .vip = *address, .tgid = bpf_get_current_pid_tgid() >> 32 };
-	struct node *node = this_node();
-	__u64 now = bpf_ktime_get_ns();
+	__u64 backends = dial->from_node ? vip->node_slots : vip->pod_slots;
+	__u64 failed;
+
+	if (dial->terms.works && !(dial->from_node && dial->terms.needed))
+		return true;
+	failed = backends & marked_slots(dial->from_node, vip->pool, dial->now);
+	return failed && (dial->terms.works || failed == backends);
+}
+
+/* Returns the reason to leave a dial alone, or STEERED if there is none. */
+static __always_inline enum outcome objection(struct bpf_sock_addr *ctx, struct dial *dial,
+					      struct vip *vip, struct node *node)
+{
+	struct endpoint *address = &dial->key.vip;
+
+	if (!(vip->node_slots | vip->pod_slots))
+		return NO_BACKEND;
+	if (!dial->from_node) {
+		if (!vip->pod_slots)
+			return OUT_OF_SCOPE;
+		if (!dial->terms.every_pod) {
+			struct net *net = network_of(ctx->sk);
+
+			if (has_own_netfilter(net, family_of(address)))
+				return OWN_NETFILTER;
+			if (is_nested(net))
+				return NESTED;
+		}
+		if (pass_blocked_pod(ctx->sk, &dial->key, dial->now))
+			return STEERING_FAILED;
+	}
+	if (is_loopback(address))
+		return !dial->terms.shadows && has_listener(ctx, address) ? LISTENER : STEERED;
+	if (dial->now < node->pods_until || !outlived(dial, vip))
+		return STEERED;
+	if (!dial->from_node)
+		dial->key.netns = ALL_PODS;
+	return pass(ctx->sk, &dial->key, dial->now) ? ORPHANED : STEERED;
+}
+
+static __always_inline enum outcome steer(struct bpf_sock_addr *ctx, enum family family,
+					  struct dial *dial, struct vip *vip)
+{
+	struct rotor_key key = { .vip = dial->key.vip, .tgid = bpf_get_current_pid_tgid() >> 32 };
+	struct rotor *rotor = rotor_of(&key);
 	struct endpoint backend = {};
-	struct rotor *rotor;
 	struct tag *tag;
-	bool from_node;
 	__u32 slot;
 
-	if (!node)
-		return;
-	from_node = bpf_get_netns_cookie(ctx) == node->netns_cookie;
-	if (!from_node && !serves_pods(vip, node, now))
-		return;
-
-	rotor = rotor_of(&key);
-	if (!rotor) {
-		count(no_memory);
-		return;
-	}
-	slot = choose(vip, (struct wish){ from_node, EITHER }, rotor, now, &backend);
-	if (slot == NO_SLOT) {
-		count(no_backend);
-		return;
-	}
+	if (!rotor)
+		return NO_MEMORY;
+	slot = choose(vip, (struct wish){ dial->from_node, EITHER }, rotor, dial->now, &backend);
+	if (slot == NO_SLOT)
+		return NO_BACKEND;
 	write_address(ctx, family, &backend);
 
 	/* Without a tag the connection still works. It only cannot be moved. */
 	tag = bpf_sk_storage_get(&apivip_tags, ctx->sk, NULL, BPF_SK_STORAGE_GET_F_CREATE);
-	if (!tag) {
-		count(no_memory);
-		return;
-	}
+	if (!tag)
+		return NO_MEMORY;
+	tag->quiet_until = dial->now;
 	tag->state = TAG_STEERED;
-	tag->vip = *address;
+	tag->vip = key.vip;
 	tag->backend = backend;
 	tag->tgid = key.tgid;
 	tag->pool = vip->pool;
 	tag->slot = slot;
-	tag->from_node = from_node;
+	tag->from_node = dial->from_node;
 	bpf_get_current_comm(tag->comm, sizeof(tag->comm));
-	count(steered);
+	return STEERED;
 }
 
-static __always_inline int on_connect(struct bpf_sock_addr *ctx, enum family family)
+static __always_inline enum outcome on_connect(struct bpf_sock_addr *ctx, enum family family)
 {
-	struct endpoint address;
-	struct tag *tag;
+	struct dial dial = { .key.vip = read_address(ctx, family) };
+	struct tag *tag = bpf_sk_storage_get(&apivip_tags, ctx->sk, NULL, 0);
+	enum outcome outcome;
+	struct node *node;
 	struct vip *vip;
 
-	if (ctx->protocol != IPPROTO_TCP)
-		return PROCEED;
-	address = read_address(ctx, family);
-
-	tag = bpf_sk_storage_get(&apivip_tags, ctx->sk, NULL, 0);
 	if (tag) {
-		if (tag->state == TAG_BYPASS) {
-			count(bypassed);
-			return PROCEED;
-		}
-		/* Two copies of this hook run during an upgrade, and the other
-		 * one has just done the work.
-		 */
-		if (tag->state == TAG_STEERED && same_endpoint(&tag->backend, &address))
-			return PROCEED;
+		if (tag->state == TAG_BYPASS)
+			return BYPASSED;
+		if (tag->state == TAG_STEERED && same_endpoint(&tag->backend, &dial.key.vip))
+			return DONE_BEFORE;
 		/* The socket is being reused, and the tag tells of its past. */
 		bpf_sk_storage_delete(&apivip_tags, ctx->sk);
 	}
 
-	vip = bpf_map_lookup_elem(&apivip_vips, &address);
-	if (vip)
-		steer(ctx, family, &address, vip);
-	else
+	vip = bpf_map_lookup_elem(&apivip_vips, &dial.key.vip);
+	node = this_node();
+	if (!vip || !node)
+		return NOT_VIP;
+	if (was_passed(ctx->sk, &dial.key.vip))
+		return DONE_BEFORE;
+
+	dial.key.netns = bpf_get_netns_cookie(ctx);
+	dial.from_node = dial.key.netns == node->netns_cookie;
+	dial.terms = terms_of(&dial.key.vip);
+	dial.now = bpf_ktime_get_ns();
+	outcome = objection(ctx, &dial, vip, node);
+	return outcome == STEERED ? steer(ctx, family, &dial, vip) : outcome;
+}
+
+static __always_inline void record(enum outcome outcome)
+{
+	switch (outcome) {
+	case STEERED:
+		count(steered);
+		break;
+	case NOT_VIP:
 		count(not_vip);
+		break;
+	case BYPASSED:
+		count(bypassed);
+		break;
+	case NO_BACKEND:
+		count(no_backend);
+		break;
+	case OUT_OF_SCOPE:
+		count(out_of_scope);
+		break;
+	case ORPHANED:
+		count(orphaned);
+		break;
+	case NO_MEMORY:
+		count(no_memory);
+		break;
+	case OWN_NETFILTER:
+		count_in(apivip_spared, own_netfilter);
+		break;
+	case NESTED:
+		count_in(apivip_spared, nested);
+		break;
+	case STEERING_FAILED:
+		count_in(apivip_spared, steering_failed);
+		break;
+	case LISTENER:
+		count_in(apivip_spared, listener);
+		break;
+	case DONE_BEFORE:
+		break;
+	}
+}
+
+/* With attach: auto, a dial meets the hook on a child of the root cgroup, and
+ * then on the root. There it is a backstop, for processes in the root itself
+ * and in a child that is too new to have been hooked. It must not count the others again.
+ */
+static __always_inline bool counts_at_root(enum outcome outcome)
+{
+	struct baseline *baseline;
+
+	if (outcome == STEERED || outcome == ORPHANED || outcome == STEERING_FAILED)
+		return true;
+	baseline = this_baseline();
+	return baseline && baseline->root_cgroup == bpf_get_current_cgroup_id();
+}
+
+static __always_inline int hook(struct bpf_sock_addr *ctx, enum family family, bool backstop)
+{
+	if (ctx->protocol == IPPROTO_TCP) {
+		enum outcome outcome = on_connect(ctx, family);
+
+		if (outcome != DONE_BEFORE && (!backstop || counts_at_root(outcome)))
+			record(outcome);
+	}
 	return PROCEED;
 }
 
 SEC("cgroup/connect4")
 int apivip_connect4(struct bpf_sock_addr *ctx)
 {
-	return on_connect(ctx, IPV4);
+	return hook(ctx, IPV4, false);
 }
 
 SEC("cgroup/connect6")
 int apivip_connect6(struct bpf_sock_addr *ctx)
 {
-	return on_connect(ctx, IPV6);
+	return hook(ctx, IPV6, false);
+}
+
+SEC("cgroup/connect4")
+int apivip_root4(struct bpf_sock_addr *ctx)
+{
+	return hook(ctx, IPV4, true);
+}
+
+SEC("cgroup/connect6")
+int apivip_root6(struct bpf_sock_addr *ctx)
+{
+	return hook(ctx, IPV6, true);
 }

@@ -64,3 +64,10 @@ static __always_inline void write_address(struct bpf_sock_addr *ctx, enum family
 	}
 	ctx->user_port = bpf_htons(e->port);
 }
+
+static __always_inline bool is_loopback(struct endpoint *e)
+{
+	if (family_of(e) == IPV4)
+		return e->addr[12] == 127;
+	return !(words(e)[0] | words(e)[1] | words(e)[2] | (words(e)[3] ^ bpf_htonl(1)));
+}

@@ -16,15 +16,18 @@ import (
 //
 // Used for safe lookups in a Collection or CollectionSpec.
 const (
-	HushMapApivipCounts = "apivip_counts"
-	HushMapApivipEvents = "apivip_events"
-	HushMapApivipMarks  = "apivip_marks"
-	HushMapApivipNode   = "apivip_node"
-	HushMapApivipRotors = "apivip_rotors"
-	HushMapApivipTags   = "apivip_tags"
-	HushMapApivipVips   = "apivip_vips"
-	HushProgApivipHush  = "apivip_hush"
-	HushVarHushed       = "hushed"
+	HushMapApivipCounts   = "apivip_counts"
+	HushMapApivipEvents   = "apivip_events"
+	HushMapApivipMarks    = "apivip_marks"
+	HushMapApivipNode     = "apivip_node"
+	HushMapApivipPodmarks = "apivip_podmarks"
+	HushMapApivipRotors   = "apivip_rotors"
+	HushMapApivipSpared   = "apivip_spared"
+	HushMapApivipTags     = "apivip_tags"
+	HushMapApivipTerms    = "apivip_terms"
+	HushMapApivipVips     = "apivip_vips"
+	HushProgApivipHush    = "apivip_hush"
+	HushVarHushed         = "hushed"
 )
 
 // LoadHush returns the embedded CollectionSpec for Hush.
@@ -76,13 +79,16 @@ type HushProgramSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type HushMapSpecs struct {
-	ApivipCounts *ebpf.MapSpec `ebpf:"apivip_counts"`
-	ApivipEvents *ebpf.MapSpec `ebpf:"apivip_events"`
-	ApivipMarks  *ebpf.MapSpec `ebpf:"apivip_marks"`
-	ApivipNode   *ebpf.MapSpec `ebpf:"apivip_node"`
-	ApivipRotors *ebpf.MapSpec `ebpf:"apivip_rotors"`
-	ApivipTags   *ebpf.MapSpec `ebpf:"apivip_tags"`
-	ApivipVips   *ebpf.MapSpec `ebpf:"apivip_vips"`
+	ApivipCounts   *ebpf.MapSpec `ebpf:"apivip_counts"`
+	ApivipEvents   *ebpf.MapSpec `ebpf:"apivip_events"`
+	ApivipMarks    *ebpf.MapSpec `ebpf:"apivip_marks"`
+	ApivipNode     *ebpf.MapSpec `ebpf:"apivip_node"`
+	ApivipPodmarks *ebpf.MapSpec `ebpf:"apivip_podmarks"`
+	ApivipRotors   *ebpf.MapSpec `ebpf:"apivip_rotors"`
+	ApivipSpared   *ebpf.MapSpec `ebpf:"apivip_spared"`
+	ApivipTags     *ebpf.MapSpec `ebpf:"apivip_tags"`
+	ApivipTerms    *ebpf.MapSpec `ebpf:"apivip_terms"`
+	ApivipVips     *ebpf.MapSpec `ebpf:"apivip_vips"`
 }
 
 // HushVariableSpecs contains global variables before they are loaded into the kernel.
@@ -112,13 +118,16 @@ func (o *HushObjects) Close() error {
 //
 // It can be passed to LoadHushObjects or ebpf.CollectionSpec.LoadAndAssign.
 type HushMaps struct {
-	ApivipCounts *ebpf.Map `ebpf:"apivip_counts"`
-	ApivipEvents *ebpf.Map `ebpf:"apivip_events"`
-	ApivipMarks  *ebpf.Map `ebpf:"apivip_marks"`
-	ApivipNode   *ebpf.Map `ebpf:"apivip_node"`
-	ApivipRotors *ebpf.Map `ebpf:"apivip_rotors"`
-	ApivipTags   *ebpf.Map `ebpf:"apivip_tags"`
-	ApivipVips   *ebpf.Map `ebpf:"apivip_vips"`
+	ApivipCounts   *ebpf.Map `ebpf:"apivip_counts"`
+	ApivipEvents   *ebpf.Map `ebpf:"apivip_events"`
+	ApivipMarks    *ebpf.Map `ebpf:"apivip_marks"`
+	ApivipNode     *ebpf.Map `ebpf:"apivip_node"`
+	ApivipPodmarks *ebpf.Map `ebpf:"apivip_podmarks"`
+	ApivipRotors   *ebpf.Map `ebpf:"apivip_rotors"`
+	ApivipSpared   *ebpf.Map `ebpf:"apivip_spared"`
+	ApivipTags     *ebpf.Map `ebpf:"apivip_tags"`
+	ApivipTerms    *ebpf.Map `ebpf:"apivip_terms"`
+	ApivipVips     *ebpf.Map `ebpf:"apivip_vips"`
 }
 
 func (m *HushMaps) Close() error {
@@ -127,8 +136,11 @@ func (m *HushMaps) Close() error {
 		m.ApivipEvents,
 		m.ApivipMarks,
 		m.ApivipNode,
+		m.ApivipPodmarks,
 		m.ApivipRotors,
+		m.ApivipSpared,
 		m.ApivipTags,
+		m.ApivipTerms,
 		m.ApivipVips,
 	)
 }

@@ -8,7 +8,49 @@
 
 #include <bpf/bpf_core_read.h>
 
+#define NETFILTER_HOOKS 5
+
+struct nf_hook_entries {
+	__u16 num_hook_entries;
+} __attribute__((preserve_access_index));
+
+struct netns_nf {
+	struct nf_hook_entries *hooks_ipv4[NETFILTER_HOOKS];
+	struct nf_hook_entries *hooks_ipv6[NETFILTER_HOOKS];
+} __attribute__((preserve_access_index));
+
+struct net {
+	struct netns_nf nf;
+} __attribute__((preserve_access_index));
+
+struct pid {
+	unsigned int level;
+} __attribute__((preserve_access_index));
+
+struct pid_namespace {
+	struct task_struct *child_reaper;
+} __attribute__((preserve_access_index));
+
+struct nsproxy {
+	struct pid_namespace *pid_ns_for_children;
+	struct net *net_ns;
+} __attribute__((preserve_access_index));
+
+struct task_struct {
+	struct pid *thread_pid;
+	struct nsproxy *nsproxy;
+} __attribute__((preserve_access_index));
+
+typedef struct {
+	struct net *net;
+} __attribute__((preserve_access_index)) possible_net_t;
+
+struct sock_common {
+	possible_net_t skc_net;
+} __attribute__((preserve_access_index));
+
 struct sock {
+	struct sock_common __sk_common;
 	int sk_err;
 } __attribute__((preserve_access_index));
 

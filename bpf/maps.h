@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: (GPL-2.0-only OR BSD-2-Clause) */
 
-/* The maps. They are pinned and outlive every agent, so a change to any
- * struct here is a new layout version: see maps.Layout.
+/* The maps. They are pinned and outlive every agent, so a change to a struct
+ * that was released is a new layout version: see maps.Layout.
  */
 
 #pragma once
@@ -53,9 +53,31 @@ struct {
 	__type(value, struct vip);
 } apivip_vips SEC(".maps");
 
+/* What the agent knows of a VIP besides its backends. */
+struct terms {
+	bool works;	/* the address answered without us, through kube-proxy perhaps */
+	bool needed;	/* kubelet dials it */
+	bool shadows;	/* it is steered although a program listens there */
+	bool every_pod; /* and not plain ones alone */
+	bool healthy;	/* all its backends pass their probes */
+	__u8 zero[3];
+};
+
+struct {
+	__uint(type, BPF_MAP_TYPE_HASH);
+	__uint(max_entries, MAX_VIPS);
+	__type(key, struct endpoint);
+	__type(value, struct terms);
+} apivip_terms SEC(".maps");
+
+/* The agent renews its lease every second. Once that has run out, the lists of
+ * backends are unkept.
+ */
+#define LEASE (10 * SECOND)
+
 struct node {
 	__u64 netns_cookie;
-	__u64 pods_until; /* a running agent keeps this in the future */
+	__u64 pods_until; /* the end of the lease */
 };
 
 struct {
@@ -65,7 +87,9 @@ struct {
 	__type(value, struct node);
 } apivip_node SEC(".maps");
 
-/* Until when each slot of a pool is passed over, having refused a dial. */
+/* Until when each slot of a pool is passed over, having failed a dial. A pod may
+ * have been stopped by a network policy, so pods' failures count for pods alone.
+ */
 struct marks {
 	__u64 latest; /* spares most dials the walk over the slots */
 	__u64 until[MAX_BACKENDS];
@@ -76,7 +100,7 @@ struct {
 	__uint(max_entries, MAX_VIPS);
 	__type(key, __u32);
 	__type(value, struct marks);
-} apivip_marks SEC(".maps");
+} apivip_marks SEC(".maps"), apivip_podmarks SEC(".maps");
 
 struct rotor_key {
 	struct endpoint vip;
@@ -131,7 +155,7 @@ struct {
 	__type(value, struct tag);
 } apivip_tags SEC(".maps");
 
-/* Each TCP connect adds to exactly one of the first group. */
+/* Each TCP connect adds to one of the first group, or to one of struct spared. */
 struct counts {
 	__u64 steered;
 	__u64 not_vip;
@@ -157,6 +181,22 @@ struct {
 	__type(key, __u32);
 	__type(value, struct counts);
 } apivip_counts SEC(".maps");
+
+/* Dials to a VIP that were left alone, as steering them would do harm. */
+struct spared {
+	__u64 own_netfilter;
+	__u64 nested;
+	__u64 steering_failed;
+	__u64 listener;
+	__u64 spare[12];
+};
+
+struct {
+	__uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
+	__uint(max_entries, 1);
+	__type(key, __u32);
+	__type(value, struct spared);
+} apivip_spared SEC(".maps");
 
 /* Atomic, because a softirq can run one hook in the middle of another. */
 #define count_in(map, counter)                                                 \
@@ -190,4 +230,17 @@ static __always_inline struct node *this_node(void)
 	__u32 key = 0;
 
 	return bpf_map_lookup_elem(&apivip_node, &key);
+}
+
+static __always_inline struct terms terms_of(struct endpoint *vip)
+{
+	struct terms *terms = bpf_map_lookup_elem(&apivip_terms, vip);
+
+	return terms ? *terms : (struct terms){};
+}
+
+static __always_inline struct marks *marks_for(bool from_node, __u32 pool)
+{
+	return from_node ? bpf_map_lookup_elem(&apivip_marks, &pool) :
+			   bpf_map_lookup_elem(&apivip_podmarks, &pool);
 }

@@ -83,10 +83,13 @@ const (
 	PacketMapApivipFlows    = "apivip_flows"
 	PacketMapApivipMarks    = "apivip_marks"
 	PacketMapApivipNode     = "apivip_node"
+	PacketMapApivipPodmarks = "apivip_podmarks"
 	PacketMapApivipReplies  = "apivip_replies"
 	PacketMapApivipRotors   = "apivip_rotors"
+	PacketMapApivipSpared   = "apivip_spared"
 	PacketMapApivipTags     = "apivip_tags"
 	PacketMapApivipTallies  = "apivip_tallies"
+	PacketMapApivipTerms    = "apivip_terms"
 	PacketMapApivipVips     = "apivip_vips"
 	PacketProgApivipExitRx  = "apivip_exit_rx"
 	PacketProgApivipExitTx  = "apivip_exit_tx"
@@ -163,10 +166,13 @@ type PacketMapSpecs struct {
 	ApivipFlows    *ebpf.MapSpec `ebpf:"apivip_flows"`
 	ApivipMarks    *ebpf.MapSpec `ebpf:"apivip_marks"`
 	ApivipNode     *ebpf.MapSpec `ebpf:"apivip_node"`
+	ApivipPodmarks *ebpf.MapSpec `ebpf:"apivip_podmarks"`
 	ApivipReplies  *ebpf.MapSpec `ebpf:"apivip_replies"`
 	ApivipRotors   *ebpf.MapSpec `ebpf:"apivip_rotors"`
+	ApivipSpared   *ebpf.MapSpec `ebpf:"apivip_spared"`
 	ApivipTags     *ebpf.MapSpec `ebpf:"apivip_tags"`
 	ApivipTallies  *ebpf.MapSpec `ebpf:"apivip_tallies"`
+	ApivipTerms    *ebpf.MapSpec `ebpf:"apivip_terms"`
 	ApivipVips     *ebpf.MapSpec `ebpf:"apivip_vips"`
 }
 
@@ -205,10 +211,13 @@ type PacketMaps struct {
 	ApivipFlows    *ebpf.Map `ebpf:"apivip_flows"`
 	ApivipMarks    *ebpf.Map `ebpf:"apivip_marks"`
 	ApivipNode     *ebpf.Map `ebpf:"apivip_node"`
+	ApivipPodmarks *ebpf.Map `ebpf:"apivip_podmarks"`
 	ApivipReplies  *ebpf.Map `ebpf:"apivip_replies"`
 	ApivipRotors   *ebpf.Map `ebpf:"apivip_rotors"`
+	ApivipSpared   *ebpf.Map `ebpf:"apivip_spared"`
 	ApivipTags     *ebpf.Map `ebpf:"apivip_tags"`
 	ApivipTallies  *ebpf.Map `ebpf:"apivip_tallies"`
+	ApivipTerms    *ebpf.Map `ebpf:"apivip_terms"`
 	ApivipVips     *ebpf.Map `ebpf:"apivip_vips"`
 }
 
@@ -222,10 +231,13 @@ func (m *PacketMaps) Close() error {
 		m.ApivipFlows,
 		m.ApivipMarks,
 		m.ApivipNode,
+		m.ApivipPodmarks,
 		m.ApivipReplies,
 		m.ApivipRotors,
+		m.ApivipSpared,
 		m.ApivipTags,
 		m.ApivipTallies,
+		m.ApivipTerms,
 		m.ApivipVips,
 	)
 }

@@ -6,16 +6,16 @@
  *
  *   STEERED --SYN sent--> CONNECTING --answered--> ESTABLISHED
  *
- * A failure on the way makes that process skip the backend for a while. A
- * refusal in the node's own namespace makes every process skip it, with or
- * without an agent. The agent hears of refusals and retransmissions, and takes
- * each only as a reason to look for itself.
+ * A failure on the way makes that process skip the backend for a while, and marks
+ * it for the others, with or without an agent. The agent hears of refusals and
+ * retransmissions, and takes each only as a reason to look for itself.
  */
 
 #include <asm-generic/errno.h>
 
 #include "blame.h"
 #include "kernel.h"
+#include "passage.h"
 
 static __always_inline void on_syn(struct bpf_sock_ops *ops, struct tcp_sock *tcp, struct tag *tag)
 {
@@ -40,24 +40,32 @@ static __always_inline void on_established(struct bpf_sock_ops *ops, struct tcp_
 	if (bpf_core_field_exists(tcp->is_mptcp))
 		tag->multipath = tcp->is_mptcp;
 	count(established);
+	if (!tag->from_node)
+		steering_worked(&tag->vip, bpf_get_netns_cookie(ops));
 }
 
 static __always_inline void on_connect_failed(struct bpf_sock_ops *ops, int error, struct tag *tag)
 {
+	bool given_up = !error && !ops->total_retrans;
+
+	/* Until the first retransmission, quiet_until is the time of the dial. */
+	if (!tag->from_node && (!given_up || bpf_ktime_get_ns() > tag->quiet_until + ANSWER_WITHIN))
+		steering_failed(tag, bpf_get_netns_cookie(ops));
+	if (given_up) {
+		count(abandoned);
+		return;
+	}
+
+	skip_for(&tag->vip, tag->tgid, tag->slot);
+	if (tag->from_node)
+		mark_for_all(tag->pool, tag->slot);
+	else
+		mark_for_pods(tag->pool, tag->slot);
 	if (error == ECONNREFUSED) {
 		count(refused);
-		skip_for(&tag->vip, tag->tgid, tag->slot);
-		/* A pod's own firewall can refuse too, so a pod speaks only
-		 * for itself.
-		 */
-		if (tag->from_node)
-			mark_for_all(tag->pool, tag->slot);
 		tell_agent(EVENT_REFUSED, &tag->backend);
-	} else if (error || ops->total_retrans) {
-		count(unanswered);
-		skip_for(&tag->vip, tag->tgid, tag->slot);
 	} else {
-		count(abandoned);
+		count(unanswered);
 	}
 }
 
@@ -86,8 +94,11 @@ int apivip_sockops(struct bpf_sock_ops *ops)
 	if (!sk)
 		return 1;
 	tag = bpf_sk_storage_get(&apivip_tags, sk, NULL, 0);
-	if (!tag)
+	if (!tag) {
+		if (ops->op == BPF_SOCK_OPS_ACTIVE_ESTABLISHED_CB)
+			passing_worked(sk);
 		return 1;
+	}
 	tcp = bpf_skc_to_tcp_sock(sk);
 	if (!tcp)
 		return 1;

@@ -17,39 +17,43 @@ import (
 )
 
 type hook struct {
-	name    string
-	point   ebpf.AttachType
-	program *ebpf.Program
+	name     string
+	point    ebpf.AttachType
+	program  *ebpf.Program
+	backstop bool // it is attached without a link
 }
 
 // hooks has the connect hooks last, so that no dial is translated before the
 // programs that follow it up are in place.
-func (p *Pins) hooks() []hook {
+func (p *Pins) hooks() []hook { return slices.Concat([]hook{p.sockops()}, p.peers(), p.connects()) }
+
+func (p *Pins) sockops() hook {
+	return hook{name: bpf.ApivipProgApivipSockops, point: ebpf.AttachCGroupSockOps, program: p.programs.ApivipSockops}
+}
+
+func (p *Pins) peers() []hook {
 	return []hook{
-		{bpf.ApivipProgApivipSockops, ebpf.AttachCGroupSockOps, p.programs.ApivipSockops},
-		{bpf.ApivipProgApivipPeer4, ebpf.AttachCgroupInet4GetPeername, p.programs.ApivipPeer4},
-		{bpf.ApivipProgApivipPeer6, ebpf.AttachCgroupInet6GetPeername, p.programs.ApivipPeer6},
-		{bpf.ApivipProgApivipConnect4, ebpf.AttachCGroupInet4Connect, p.programs.ApivipConnect4},
-		{bpf.ApivipProgApivipConnect6, ebpf.AttachCGroupInet6Connect, p.programs.ApivipConnect6},
+		{name: bpf.ApivipProgApivipPeer4, point: ebpf.AttachCgroupInet4GetPeername, program: p.programs.ApivipPeer4},
+		{name: bpf.ApivipProgApivipPeer6, point: ebpf.AttachCgroupInet6GetPeername, program: p.programs.ApivipPeer6},
 	}
 }
 
-// Attach makes this build's programs run for these cgroups and all below them.
-// Once they do, it drops our links on any other cgroup.
-func (p *Pins) Attach(cgroups ...string) error {
-	if len(cgroups) == 0 {
-		return errors.New("there is no cgroup to attach to")
+func (p *Pins) connects() []hook {
+	return []hook{
+		{name: bpf.ApivipProgApivipConnect4, point: ebpf.AttachCGroupInet4Connect, program: p.programs.ApivipConnect4},
+		{name: bpf.ApivipProgApivipConnect6, point: ebpf.AttachCGroupInet6Connect, program: p.programs.ApivipConnect6},
 	}
-	kept, err := p.attachAll(p.hooks(), cgroups)
-	if err != nil {
-		return err
+}
+
+func (p *Pins) backstops() []hook {
+	hooks := append(p.peers(),
+		hook{name: bpf.ApivipProgApivipRoot4, point: ebpf.AttachCGroupInet4Connect, program: p.programs.ApivipRoot4},
+		hook{name: bpf.ApivipProgApivipRoot6, point: ebpf.AttachCGroupInet6Connect, program: p.programs.ApivipRoot6},
+	)
+	for i := range hooks {
+		hooks[i].backstop = true
 	}
-	for _, dir := range numbered(linksDir(p.dir), "") {
-		if !slices.Contains(kept, dir) {
-			err = errors.Join(err, removePins(dir))
-		}
-	}
-	return err
+	return hooks
 }
 
 // attachAll returns the directories in which the cgroups' links are pinned.
@@ -76,14 +80,24 @@ func (p *Pins) attachTo(hooks []hook, dir string) (string, error) {
 		return "", err
 	}
 	for _, h := range hooks {
-		if err := h.attach(cgroup, filepath.Join(pins, h.name)); err != nil {
-			return "", fmt.Errorf("attach %s to %s: %w", h.name, dir, err)
+		attach := h.attachLink
+		if h.backstop {
+			attach = h.attachBackstop
+		}
+		if above := overridableAbove(dir, h.point); above != "" {
+			err = fmt.Errorf("that would switch off the program on %s, which is attached with BPF_F_ALLOW_OVERRIDE", above)
+		} else {
+			err = attach(cgroup, pins)
+		}
+		if err != nil {
+			return pins, fmt.Errorf("attach %s to %s: %w", h.name, dir, err)
 		}
 	}
 	return pins, nil
 }
 
-func (h hook) attach(cgroup *os.File, pin string) error {
+func (h hook) attachLink(cgroup *os.File, dir string) error {
+	pin := filepath.Join(dir, h.name)
 	err := h.update(pin)
 	switch {
 	case errors.Is(err, unix.ENOLINK): // someone detached it
@@ -94,22 +108,22 @@ func (h hook) attach(cgroup *os.File, pin string) error {
 		return err
 	}
 
-	if above := overridableAbove(cgroup.Name(), h.point); above != "" {
-		return fmt.Errorf("that would switch off the program on %s, which is attached with BPF_F_ALLOW_OVERRIDE", above)
-	}
-	// Otherwise a link never displaces another program, and no other can displace it.
+	// A link never displaces another program, and no other can displace it.
 	fresh, err := link.AttachRawLink(link.RawLinkOptions{Target: int(cgroup.Fd()), Program: h.program, Attach: h.point})
-	if errors.Is(err, unix.EPERM) {
-		if others := programsOn(cgroup, h.point); len(others) > 0 {
-			return fmt.Errorf("the hook is held exclusively by %s, which has to be attached with BPF_F_ALLOW_MULTI "+
-				"or as a link for others to run beside it", strings.Join(others, " or "))
-		}
-	}
 	if err != nil {
-		return err
+		return h.explain(cgroup, err)
 	}
 	defer fresh.Close()
 	return fresh.Pin(pin)
+}
+
+// explain names the program that is in the way of an attachment.
+func (h hook) explain(cgroup *os.File, err error) error {
+	if others := programsOn(cgroup, h.point); errors.Is(err, unix.EPERM) && len(others) > 0 {
+		return fmt.Errorf("the hook is held exclusively by %s, which has to be attached with BPF_F_ALLOW_MULTI "+
+			"or as a link for others to run beside it", strings.Join(others, " or "))
+	}
+	return err
 }
 
 func (h hook) update(pin string) error {
@@ -150,4 +164,16 @@ func programName(id ebpf.ProgramID) string {
 		return ""
 	}
 	return info.Name
+}
+
+// attachedTo returns the programs on a hook of this very cgroup.
+func attachedTo(cgroup *os.File, point ebpf.AttachType) (ids []ebpf.ProgramID, err error) {
+	result, err := link.QueryPrograms(link.QueryOptions{Target: int(cgroup.Fd()), Attach: point})
+	if err != nil {
+		return nil, err
+	}
+	for _, attached := range result.Programs {
+		ids = append(ids, attached.ID)
+	}
+	return ids, nil
 }

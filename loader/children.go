@@ -11,8 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Children returns the cgroups right below one. Programs on them run before any
-// on the parent, and leave its hooks free: Cilium needs one or the other.
+// Children returns the cgroups right below one.
 func Children(cgroup string) ([]string, error) {
 	entries, err := os.ReadDir(cgroup)
 	var children []string

@@ -32,6 +32,8 @@ var required = []feature{
 	{"ring buffers", "Linux 5.8", func() error { return features.HaveMapType(ebpf.RingBuf) }},
 	{"namespace cookies in BPF", "Linux 5.7", tryHelper(ebpf.CGroupSockAddr, asm.FnGetNetnsCookie)},
 	{"TCP socket fields in sockops", "Linux 5.10", tryHelper(ebpf.SockOps, asm.FnSkcToTcpSock)},
+	{"namespace cookies in sockops", "Linux 5.15", tryHelper(ebpf.SockOps, asm.FnGetNetnsCookie)},
+	{"task fields in connect hooks", "Linux 5.15", tryHelper(ebpf.CGroupSockAddr, asm.FnGetCurrentTaskBtf)},
 	{"SO_NETNS_COOKIE", "Linux 5.14", func() error { _, err := maps.CurrentNamespace(); return err }},
 	{"kernel type information", "CONFIG_DEBUG_INFO_BTF", tryKernelTypes},
 }

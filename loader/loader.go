@@ -36,6 +36,7 @@ type Pins struct {
 	lock     *os.File
 	maps     *maps.Maps
 	programs bpf.ApivipPrograms
+	measured bool // whether the programs know what a plain pod is
 }
 
 // Open checks the kernel, takes the lock on dir, adopts or makes the maps and

@@ -43,6 +43,14 @@ func Inspect(dir string) (*maps.Maps, error) {
 		raw.Close()
 		return nil, err
 	}
+	// The first release pinned neither of these.
+	if err := openPinned(dir, map[string]**ebpf.Map{
+		bpf.ApivipMapApivipTerms:  &raw.ApivipTerms,
+		bpf.ApivipMapApivipSpared: &raw.ApivipSpared,
+	}); err != nil && !errors.Is(err, os.ErrNotExist) {
+		raw.Close()
+		return nil, err
+	}
 	return maps.New(raw), nil
 }
 

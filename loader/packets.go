@@ -105,7 +105,7 @@ func (p *Packets) Rescue(cgroups ...string) error {
 	}
 	program, err := p.Program(bpf.PacketProgApivipRescue)
 	if err == nil {
-		_, err = p.pins.attachAll([]hook{{bpf.PacketProgApivipRescue, ebpf.AttachCGroupSockOps, program}}, cgroups)
+		_, err = p.pins.attachAll([]hook{{name: bpf.PacketProgApivipRescue, point: ebpf.AttachCGroupSockOps, program: program}}, cgroups)
 	}
 	return err
 }

@@ -119,6 +119,9 @@ func detach(pin string) error {
 	if filter, ok := filterOf(pin); ok {
 		return filter.remove()
 	}
+	if h, ok := backstopOf(pin); ok {
+		return h.detachBackstop(pin)
+	}
 	pinned, err := link.LoadPinnedLink(pin, nil)
 	if err != nil {
 		return nil // a map, which has nothing to detach

@@ -92,7 +92,7 @@ func (p *Packets) wire(index int, role Role, dir string) error {
 		if err != nil {
 			return err
 		}
-		if err := (hook{w.name, w.point, program}).attachToInterface(index, filepath.Join(dir, w.name)); err != nil {
+		if err := (hook{name: w.name, point: w.point, program: program}).attachToInterface(index, filepath.Join(dir, w.name)); err != nil {
 			return fmt.Errorf("attach %s: %w", w.name, err)
 		}
 	}

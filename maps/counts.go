@@ -16,8 +16,13 @@ const (
 	Bypassed   Outcome = "bypassed"     // the agent's own
 	NoBackend  Outcome = "no_backend"   // for a VIP that has none
 	OutOfScope Outcome = "out_of_scope" // a pod's, for a VIP of the node alone
-	Orphaned   Outcome = "orphaned"     // a pod's, long after the last agent
+	Orphaned   Outcome = "orphaned"     // no agent keeps the list, and the address may work without it
 	NoMemory   Outcome = "no_memory"    // the kernel had none for a rotor or a tag
+
+	OwnNetfilter   Outcome = "own_netfilter"   // from a pod with a mesh, a firewall or NAT of its own
+	Nested         Outcome = "nested"          // from a container or a network namespace within a pod
+	SteeringFailed Outcome = "steering_failed" // from a pod that cannot reach the backends
+	Listener       Outcome = "listener"        // for a loopback VIP at which a program listens
 )
 
 // Ending names how a steered dial ended.
@@ -40,8 +45,15 @@ type Counts struct {
 
 // Counts adds up the counters of all CPUs.
 func (m *Maps) Counts() (Counts, error) {
-	var perCPU []bpf.ApivipCounts
-	if err := m.raw.ApivipCounts.Lookup(only, &perCPU); err != nil {
+	var (
+		perCPU []bpf.ApivipCounts
+		spared []bpf.ApivipSpared
+	)
+	err := m.raw.ApivipCounts.Lookup(only, &perCPU)
+	if err == nil && m.raw.ApivipSpared != nil { // which the first release did not pin
+		err = m.raw.ApivipSpared.Lookup(only, &spared)
+	}
+	if err != nil {
 		return Counts{}, fmt.Errorf("read the counters: %w", err)
 	}
 	sum := Counts{Outcomes: map[Outcome]uint64{}, Endings: map[Ending]uint64{}}
@@ -59,6 +71,13 @@ func (m *Maps) Counts() (Counts, error) {
 		sum.Endings[Unanswered] += cpu.Unanswered
 		sum.Endings[Abandoned] += cpu.Abandoned
 		sum.EventsLost += cpu.EventsLost
+	}
+	for i := range spared {
+		cpu := &spared[i]
+		sum.Outcomes[OwnNetfilter] += cpu.OwnNetfilter
+		sum.Outcomes[Nested] += cpu.Nested
+		sum.Outcomes[SteeringFailed] += cpu.SteeringFailed
+		sum.Outcomes[Listener] += cpu.Listener
 	}
 	return sum, nil
 }

@@ -18,7 +18,7 @@ import (
 )
 
 // Pinned maps outlive the release that made them. So the files in testdata never
-// change: a new layout gets a new one, and a map that differs gets a new name.
+// change: further maps get a new file, and a map that differs gets a new name and layout.
 func TestLayoutIsAsReleased(t *testing.T) {
 	spec, err := bpf.LoadApivip()
 	if err != nil {
@@ -36,26 +36,27 @@ func TestLayoutIsAsReleased(t *testing.T) {
 		lines = append(lines, fmt.Sprintf("%s %s[%d] flags=%d key=%s value=%s\n", name, m.Type, m.MaxEntries, m.Flags, describe(m.Key), describe(m.Value)))
 	}
 
-	samples, _ := filepath.Glob("testdata/v*/layout.txt")
-	own := fmt.Sprintf("testdata/v%d/layout.txt", maps.Layout)
-	if !slices.Contains(samples, own) {
-		t.Fatalf("there is no %s; it would hold:\n%s", own, strings.Join(lines, ""))
-	}
+	samples, _ := filepath.Glob("testdata/v*/*.txt")
+	var own []string
 	for _, sample := range samples {
 		content, err := os.ReadFile(sample)
 		if err != nil {
 			t.Fatal(err)
 		}
-		released := slices.Collect(strings.Lines(string(content)))
-		if diff := cmp.Diff(released, lines); sample == own && diff != "" {
-			t.Errorf("the maps have changed within layout %d (-released +now):\n%s", maps.Layout, diff)
-		}
-		for _, old := range released {
+		for old := range strings.Lines(string(content)) {
+			if filepath.Dir(sample) == fmt.Sprintf("testdata/v%d", maps.Layout) {
+				own = append(own, old)
+			}
 			name, _, _ := strings.Cut(old, " ")
 			if spec.Maps[name] != nil && !slices.Contains(lines, old) {
 				t.Errorf("%s differs from the one in %s, and needs a new name", name, sample)
 			}
 		}
+	}
+	slices.Sort(own)
+	if diff := cmp.Diff(own, lines); diff != "" {
+		t.Errorf("the maps are not those of layout %d (-testdata +now):\n%s", maps.Layout, diff)
+		t.Logf("they are:\n%s", strings.Join(lines, ""))
 	}
 }
 

@@ -13,8 +13,8 @@ import (
 )
 
 // Layout is the version of the maps' layout, and part of their pinned path.
-// A change to a map or its structs in bpf/maps.h raises it, and gives that map a
-// new name: maps of one name are shared between layouts.
+// A change to a released map or its structs raises it, and gives that map a new
+// name: maps of one name are shared between layouts. A further map needs neither.
 const Layout = 1
 
 // Limits that the layout sets.

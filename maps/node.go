@@ -26,16 +26,20 @@ func CurrentNamespace() (Namespace, error) {
 	return Namespace(cookie), nil
 }
 
+// Lease is how long the programs count on an agent after its last renewal. It
+// is LEASE in bpf/maps.h.
+const Lease = 10 * time.Second
+
 // SetNode tells the programs which network namespace is the node's own, and
-// for how long from now they are to steer the dials of all others.
-func (m *Maps) SetNode(own Namespace, steerPodsFor time.Duration) error {
+// for how long from now an agent keeps the lists of backends.
+func (m *Maps) SetNode(own Namespace, lease time.Duration) error {
 	now, err := kernelTime()
 	if err != nil {
 		return err
 	}
 	node := bpf.ApivipNode{
 		NetnsCookie: uint64(own),
-		PodsUntil:   uint64(now + steerPodsFor),
+		PodsUntil:   uint64(now + lease),
 	}
 	if err := m.raw.ApivipNode.Put(only, node); err != nil {
 		return fmt.Errorf("set the node's namespace: %w", err)
@@ -51,4 +55,14 @@ func (m *Maps) LeavePods() error {
 		err = m.raw.ApivipNode.Put(only, node)
 	}
 	return err
+}
+
+// Kept reports whether an agent's lease is running.
+func (m *Maps) Kept() (bool, error) {
+	var node bpf.ApivipNode
+	now, err := kernelTime()
+	if err == nil {
+		err = m.raw.ApivipNode.Lookup(only, &node)
+	}
+	return now < time.Duration(node.PodsUntil), err
 }

@@ -45,6 +45,7 @@ type VIP struct {
 	Slots   Slots
 	Node    SlotSet // serve the node's own network namespace
 	Pods    SlotSet // serve every other one
+	Terms   Terms
 }
 
 // Backends returns the addresses in the given slots, sorted.
@@ -63,6 +64,9 @@ func (v *VIP) Backends(set SlotSet) []netip.AddrPort {
 // backends or all of the new.
 func (m *Maps) SetVIP(v *VIP) error {
 	value, err := encodeVIP(v)
+	if err == nil {
+		err = m.setTerms(v.Address, v.Terms)
+	}
 	if err == nil {
 		err = m.raw.ApivipVips.Update(encodeEndpoint(v.Address), value, ebpf.UpdateLock)
 	}
@@ -104,7 +108,8 @@ func encodeVIP(v *VIP) (*bpf.ApivipVip, error) {
 
 // DeleteVIP makes an address an ordinary one again.
 func (m *Maps) DeleteVIP(address netip.AddrPort) error {
-	if err := unlessMissing(m.raw.ApivipVips.Delete(encodeEndpoint(address))); err != nil {
+	key := encodeEndpoint(address)
+	if err := errors.Join(unlessMissing(m.raw.ApivipVips.Delete(key)), unlessMissing(m.raw.ApivipTerms.Delete(key))); err != nil {
 		return fmt.Errorf("delete VIP %s: %w", address, err)
 	}
 	return nil
@@ -120,9 +125,12 @@ func (m *Maps) VIPs() ([]*VIP, error) {
 	)
 	err := m.raw.ApivipVips.NextKey(nil, &key)
 	for ; err == nil; err = m.raw.ApivipVips.NextKey(key, &key) {
-		if err := m.raw.ApivipVips.LookupWithFlags(key, &value, ebpf.LookupLock); err == nil {
+		err := m.raw.ApivipVips.LookupWithFlags(key, &value, ebpf.LookupLock)
+		if err == nil {
 			found[key] = decodeVIP(key, &value)
-		} else if unlessMissing(err) != nil {
+			found[key].Terms, err = m.terms(key)
+		}
+		if unlessMissing(err) != nil {
 			return nil, fmt.Errorf("read VIP %s: %w", decodeEndpoint(key), err)
 		}
 	}

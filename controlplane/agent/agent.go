@@ -66,6 +66,8 @@ type agent struct {
 	datapath *datapath.Datapath
 	hooks    *hooks
 	packets  *packets
+	survey   *survey
+	newVIPs  bell // for the survey
 	prober   *probe.Prober
 	lanes    [2]*kube.Lane
 	etcd     *etcd.Member // these two are nil without --heartbeat
@@ -83,7 +85,8 @@ type agent struct {
 	core    *decide.Core
 	pacing  map[model.Eviction]context.CancelFunc
 	applied []model.Route
-	synced  bool // whether the kernel holds what applied says
+	renewed time.Time // the lease
+	synced  bool      // whether the kernel holds what applied says
 
 	config atomic.Pointer[config.Config] // the one in force
 	latest atomic.Pointer[model.Plan]    // the last one carried out
@@ -97,6 +100,7 @@ func Run(ctx context.Context, options Options) error {
 		Options:   options,
 		born:      time.Now(),
 		warnings:  status.NewWarnings(options.Log),
+		newVIPs:   newBell(),
 		toSave:    newMailbox[model.Memory](),
 		events:    make(chan model.Event, 256),
 		questions: make(chan question),
@@ -168,10 +172,18 @@ func (a *agent) start(ctx context.Context, cfg config.Config, credentials *kube.
 		return err
 	}
 
+	a.startHeartbeats(ctx, cfg.Etcd, dialer)
+
+	// The first routes come before the hooks, and spare what other programs hold.
+	a.survey = newSurvey(a, memory)
+	plan := a.core.Step(a.now(), a.survey.first(ctx))
+	a.carryOut(ctx, &plan)
+
+	a.tasks.Go(func() { a.survey.keep(ctx) })
+	a.tasks.Go(func() { a.survey.keepProbing(ctx) })
 	a.tasks.Go(func() { a.cluster().Run(ctx) })
 	a.tasks.Go(func() { a.takeOrders(ctx) })
 	a.tasks.Go(func() { source.Locate(ctx, a.send) })
-	a.startHeartbeats(ctx, cfg.Etcd, dialer)
 	a.tasks.Go(func() { a.hooks.keep(ctx) })
 	a.tasks.Go(func() { a.packets.keep(ctx) })
 	a.tasks.Go(func() { a.save(ctx, store, damage != nil) })

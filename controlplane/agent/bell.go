@@ -1,5 +1,10 @@
 package agent
 
+import (
+	"context"
+	"time"
+)
+
 // A bell wakes one goroutine, once for any number of rings.
 type bell chan struct{}
 
@@ -10,5 +15,14 @@ func (b bell) ring() {
 	select {
 	case b <- struct{}{}:
 	default:
+	}
+}
+
+// wait returns at the next ring, after that time, or when ctx ends.
+func (b bell) wait(ctx context.Context, most time.Duration) {
+	select {
+	case <-ctx.Done():
+	case <-b:
+	case <-time.After(most):
 	}
 }

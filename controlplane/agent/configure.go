@@ -27,6 +27,8 @@ func (a *agent) followConfig(ctx context.Context, keeper *reload.Keeper, credent
 	services.follow(ctx, first.Settings.Pools())
 	keeper.Follow(ctx, first, func(cfg config.Config) {
 		old := a.config.Swap(&cfg)
+		a.survey.look()
+		a.newVIPs.ring()
 		a.send(model.Configured{Settings: cfg.Settings})
 		if !slices.Equal(cfg.Seeds, old.Seeds) {
 			stopSeeds()

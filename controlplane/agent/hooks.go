@@ -44,17 +44,12 @@ func (h *hooks) state() (cgroup string, problem error) {
 }
 
 func (h *hooks) keep(ctx context.Context) {
-	for {
+	for ctx.Err() == nil {
 		pause := verifyEvery
 		if cfg := h.agent.config.Load(); cfg.Settings.Mode != model.Observe && h.check(ctx, cfg.Attach) != nil {
 			pause = verifyRetry
 		}
-		select {
-		case <-ctx.Done():
-			return
-		case <-h.again:
-		case <-time.After(pause):
-		}
+		h.again.wait(ctx, pause)
 	}
 }
 
@@ -65,14 +60,13 @@ func (h *hooks) check(ctx context.Context, where config.Attach) error {
 	if err == nil {
 		a.packets.apply(ctx, targets) // before the last release's is retired
 	}
-	err = errors.Join(err, a.datapath.Renew())
 	if err == nil && h.filled.Load() {
 		err = a.pins.Retire()
 	}
 	if err == nil {
 		err = a.datapath.Verify()
 	}
-	if where == config.AttachChildren && cgroup != "" {
+	if where != config.AttachRoot && cgroup != "" {
 		h.watching.Do(func() {
 			a.tasks.Go(func() {
 				a.warnings.Warn("cgroups-unwatched", loader.WatchChildren(ctx, cgroup, h.recheck), "restart the agent; until then it finds new cgroups late")
@@ -98,18 +92,19 @@ func (h *hooks) check(ctx context.Context, where config.Attach) error {
 }
 
 // attach returns the cgroup above the node's processes, even with an error, and
-// those that it attached to.
+// those on which sockets are followed.
 func (p Places) attach(pins *loader.Pins, where config.Attach) (cgroup string, targets []string, err error) {
-	if cgroup = p.Cgroup; cgroup == "" {
-		if cgroup, err = loader.FindCgroup(); err != nil {
-			return "", nil, err
-		}
+	if cgroup, err = p.root(); err != nil {
+		return "", nil, err
 	}
-	targets = []string{cgroup}
-	if where == config.AttachChildren {
-		if targets, err = loader.Children(cgroup); err != nil {
-			return cgroup, nil, err
-		}
+	targets, err = pins.Attach(cgroup, loader.Placement(where))
+	return cgroup, targets, err
+}
+
+// root returns the cgroup above the node's processes.
+func (p Places) root() (string, error) {
+	if p.Cgroup != "" {
+		return p.Cgroup, nil
 	}
-	return cgroup, targets, pins.Attach(targets...)
+	return loader.FindCgroup()
 }

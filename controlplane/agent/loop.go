@@ -37,6 +37,7 @@ func (a *agent) loop(ctx context.Context) {
 }
 
 func (a *agent) carryOut(ctx context.Context, plan *model.Plan) {
+	a.renew()
 	a.applyRoutes(plan)
 
 	for _, order := range plan.Evictions {
@@ -54,6 +55,9 @@ func (a *agent) carryOut(ctx context.Context, plan *model.Plan) {
 	before := a.latest.Swap(plan)
 	if !plan.Memory.Equal(before.Memory) {
 		a.toSave.put(plan.Memory)
+	}
+	if !slices.Equal(plan.Memory.Service, before.Memory.Service) {
+		a.newVIPs.ring()
 	}
 	if len(plan.Changes) > 0 {
 		a.prober.Keep(slices.Concat(plan.Backends, plan.Extras))
@@ -82,6 +86,16 @@ func (a *agent) moveLanes(watches model.Watches) {
 	for i, lane := range a.lanes {
 		lane.Move(watches.Via[i], watches.Spread)
 	}
+}
+
+// renew keeps the lease, in mode observe too: there the VIPs are to stay as they
+// are. The loop wakes every second, and the lease ends if it gets stuck.
+func (a *agent) renew() {
+	if time.Since(a.renewed) < time.Second/2 {
+		return
+	}
+	a.renewed = time.Now()
+	a.warnings.Warn("kernel-lease", a.datapath.Renew(), "restart the agent; until then dials may pass through to kube-proxy")
 }
 
 // applyRoutes tries again with every plan for as long as it fails.

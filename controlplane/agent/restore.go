@@ -3,8 +3,11 @@ package agent
 import (
 	"errors"
 	"log/slog"
+	"os"
+	"path/filepath"
 	"time"
 
+	"github.com/apivip/apivip/controlplane/config"
 	"github.com/apivip/apivip/controlplane/datapath"
 	"github.com/apivip/apivip/controlplane/decide"
 	"github.com/apivip/apivip/controlplane/model"
@@ -54,8 +57,14 @@ func Restore(places Places, log *slog.Logger) error {
 
 	now := model.Instant(time.Second)
 	plan := decide.New(decide.Start{Now: now, Settings: cfg.Settings, Memory: memory, Adopted: adopted}).Step(now, model.Tick{})
-	if err := path.Apply(plan.Routes); err != nil {
+	// No agent may ever come, so until one does, the list counts as unkept.
+	if err := errors.Join(path.Apply(plan.Routes), path.Lapse()); err != nil {
 		return err
+	}
+	if cfg.Attach != config.AttachRoot {
+		if err := places.makeCgroup(memory.KubeletCgroup); err != nil {
+			log.Warn("cannot make kubelet's cgroup ahead of it", "error", err)
+		}
 	}
 	cgroup, targets, err := places.attach(pins, cfg.Attach)
 	if err != nil {
@@ -73,4 +82,14 @@ func Restore(places Places, log *slog.Logger) error {
 		log.Info("restored", "vip", route.VIP, "backends", route.Node)
 	}
 	return nil
+}
+
+// makeCgroup makes a child of the root, so that it can be hooked before its
+// processes start. systemd and kubelet take one that is there already.
+func (p Places) makeCgroup(name string) error {
+	root, err := p.root()
+	if err != nil || name == "" {
+		return err
+	}
+	return os.MkdirAll(filepath.Join(root, name), 0o755)
 }

@@ -42,14 +42,14 @@ type Attach string
 
 // The places.
 const (
+	AttachAuto     Attach = "auto"
 	AttachRoot     Attach = "root"
-	AttachChildren Attach = "children" // of the root, for life beside Cilium
+	AttachChildren Attach = "children" // of the root
 )
 
 // Allow lifts the refusal of a change that is likely a mistake.
 type Allow struct {
-	RemovingBusyVIPs   bool
-	ShadowingListeners bool
+	RemovingBusyVIPs bool
 }
 
 // Etcd says how to reach the member on this machine. The zero value means that
@@ -61,7 +61,7 @@ type Etcd struct {
 
 // Default returns the configuration of an agent that has no file.
 func Default() Config {
-	return Config{Attach: AttachRoot, Settings: model.Settings{
+	return Config{Attach: AttachAuto, Settings: model.Settings{
 		Mode:         model.Evict,
 		Service:      true,
 		ServiceScope: model.ScopeAll,
@@ -119,16 +119,16 @@ func (c *Config) read(root value) {
 		},
 		"service": section(keys{
 			"enabled": func(v value) { s.Service = v.boolean() },
-			"scope":   func(v value) { s.ServiceScope = oneOf(v, model.ScopeAll, model.ScopeHost) },
+			"scope":   func(v value) { s.ServiceScope = oneOf(v, model.ScopeAll, model.ScopeEveryPod, model.ScopeHost) },
 		}),
 		"loopback": section(keys{
 			"enabled": func(v value) { loopback = v.boolean() },
 			"port":    func(v value) { s.LoopbackPort = v.port() },
 		}),
-		"attach": func(v value) { c.Attach = oneOf(v, AttachRoot, AttachChildren) },
+		"attach": func(v value) { c.Attach = oneOf(v, AttachAuto, AttachRoot, AttachChildren) },
 		"allow": section(keys{
 			"removingBusyVIPs":   func(v value) { c.Allow.RemovingBusyVIPs = v.boolean() },
-			"shadowingListeners": func(v value) { c.Allow.ShadowingListeners = v.boolean() },
+			"shadowingListeners": func(v value) { s.ShadowListeners = v.boolean() },
 		}),
 		"extraVIPs": func(v value) { extraVIPs = v },
 		"etcd":      c.Etcd.read,

@@ -56,7 +56,7 @@ func TestV1alpha1StaysReadable(t *testing.T) {
 	same(t, Config{
 		PacketPath: model.PacketPath{Interfaces: []string{"tap*"}},
 		Attach:     AttachChildren,
-		Allow:      Allow{RemovingBusyVIPs: true, ShadowingListeners: true},
+		Allow:      Allow{RemovingBusyVIPs: true},
 		Settings: model.Settings{
 			Mode: model.Steer, Service: true, ServiceScope: model.ScopeHost, LoopbackPort: 7443, ForgetAfter: 12 * time.Hour,
 			ExtraVIPs: []netip.AddrPort{netip.MustParseAddrPort("192.0.2.100:6443")},

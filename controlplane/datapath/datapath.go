@@ -9,15 +9,10 @@ import (
 	"net/netip"
 	"slices"
 	"syscall"
-	"time"
 
 	"github.com/apivip/apivip/controlplane/model"
 	"github.com/apivip/apivip/maps"
 )
-
-// OrphanAfter is how long pods' dials are steered after the last Renew. From
-// then on they pass through to kube-proxy, so that forgotten pins do no harm.
-const OrphanAfter = 10 * time.Minute
 
 var kinds = map[model.VIPKind]maps.Kind{
 	model.ServiceVIP:  maps.Service,
@@ -59,7 +54,7 @@ func Routes(m *maps.Maps) ([]model.Route, error) {
 	}
 	var routes []model.Route
 	for _, vip := range vips {
-		route := model.Route{VIP: vip.Address, Pool: int(vip.Pool), Node: vip.Backends(vip.Node), Pods: vip.Backends(vip.Pods)}
+		route := model.Route{VIP: vip.Address, Pool: int(vip.Pool), Node: vip.Backends(vip.Node), Pods: vip.Backends(vip.Pods), Terms: model.Terms(vip.Terms)}
 		for kind, stored := range kinds {
 			if stored == vip.Kind {
 				route.Kind = kind
@@ -104,13 +99,17 @@ func (d *Datapath) Apply(routes []model.Route) error {
 			Slots:   slots,
 			Node:    setOf(&slots, route.Node),
 			Pods:    setOf(&slots, route.Pods),
+			Terms:   maps.Terms(route.Terms),
 		}))
 	}
 	return errors.Join(errs...)
 }
 
 // Renew tells the kernel that an agent is looking after it.
-func (d *Datapath) Renew() error { return d.maps.SetNode(d.own, OrphanAfter) }
+func (d *Datapath) Renew() error { return d.maps.SetNode(d.own, maps.Lease) }
+
+// Lapse tells the kernel that none is.
+func (d *Datapath) Lapse() error { return d.maps.SetNode(d.own, 0) }
 
 // Bypass is a net.Dialer.Control that takes the dial past our own hook.
 func (d *Datapath) Bypass(_, address string, conn syscall.RawConn) error {

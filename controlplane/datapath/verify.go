@@ -10,6 +10,9 @@ import (
 	"github.com/apivip/apivip/controlplane/model"
 )
 
+// ErrNothingToTry says that no VIP is steered.
+var ErrNothingToTry = errors.New("no VIP has a backend yet")
+
 // Verify dials each VIP that has a backend, as any client would, and fails
 // unless the hook translated every dial. Loaded and attached is not enough: the
 // cgroup may be the wrong one, or another program may get there first.
@@ -18,9 +21,13 @@ func (d *Datapath) Verify() error {
 	if err != nil {
 		return err
 	}
+	kept, err := d.maps.Kept()
+	if err != nil {
+		return err
+	}
 	tried := 0
 	for _, route := range routes {
-		if len(route.Node) == 0 {
+		if len(route.Node) == 0 || route.Works && !kept { // which passes through, and is meant to
 			continue
 		}
 		err := d.verify(route)
@@ -33,7 +40,7 @@ func (d *Datapath) Verify() error {
 		tried++
 	}
 	if tried == 0 {
-		return errors.New("no VIP has a backend yet")
+		return ErrNothingToTry
 	}
 	return nil
 }

@@ -32,11 +32,12 @@ type Core struct {
 	random     *rand.Rand
 	apiservers *poolCore
 	extras     []*poolCore
+	vips       vips
 }
 
 // New returns a core that knows only what it is given. Send it a Tick to begin.
 func New(start Start) *Core {
-	c := &Core{random: rand.New(rand.NewPCG(start.Seed, 0))}
+	c := &Core{random: rand.New(rand.NewPCG(start.Seed, 0)), vips: newVIPs(start)}
 	c.apiservers = newPoolCore(model.Pool{}, start, c.random)
 	if start.Incarnation != "" {
 		c.apiservers.author = &author{report: model.Report{Node: start.Node, Incarnation: start.Incarnation}}
@@ -74,6 +75,8 @@ func (c *Core) Step(now model.Instant, event model.Event) model.Plan {
 	switch e := event.(type) {
 	case model.Configured:
 		c.arrange(Start{Now: now, Settings: e.Settings, Node: c.apiservers.node})
+	case model.Surveyed:
+		c.vips.surveyed(e)
 	case model.Forget:
 		if refusal = c.objection(e); refusal != "" {
 			event = model.Tick{}
@@ -85,6 +88,7 @@ func (c *Core) Step(now model.Instant, event model.Event) model.Plan {
 		extra.learnFrom(c.apiservers)
 		merge(&plan, extra.step(now, event))
 	}
+	c.vips.apply(&plan, c.apiservers.settings)
 	plan.Refusal = refusal
 	return plan
 }

@@ -63,9 +63,9 @@ func (c *poolCore) route() {
 	}
 	ipv4 := c.lessStrays(best(c.where((*backend).ipv4)))
 	ipv6 := c.lessStrays(best(c.where(func(b *backend) bool { return !b.ipv4() })))
-	if served := c.where(func(b *backend) bool { return b.served }); c.staleCA(served) {
-		ipv4.backends = filter(served, (*backend).ipv4)
-		ipv6.backends = filter(served, func(b *backend) bool { return !b.ipv4() })
+	if suspects := c.staleCA(); len(suspects) > 0 {
+		ipv4.backends = filter(suspects, (*backend).ipv4)
+		ipv6.backends = filter(suspects, func(b *backend) bool { return !b.ipv4() })
 	}
 	c.fit(&ipv4, &ipv6)
 
@@ -76,6 +76,7 @@ func (c *poolCore) route() {
 			chosen = ipv4
 		}
 		route.Node = addresses(chosen.backends)
+		route.Healthy = !slices.ContainsFunc(chosen.backends, func(b *backend) bool { return !b.passing() })
 		if c.forPods(route) {
 			route.Pods = addresses(chosen.forPods())
 		}
@@ -83,20 +84,25 @@ func (c *poolCore) route() {
 	}
 }
 
-// staleCA reports whether all of several machines have turned foreign. That is a
-// shared failure, and most likely our own: the cluster's CA has moved on. Clients
-// verify for themselves, so they are left to try.
-func (c *poolCore) staleCA(served []*backend) bool {
-	several := slices.ContainsFunc(served, func(b *backend) bool { return !sameMachine(b, served[0]) })
-	if !several || best(served).tier != tierNever {
-		return false
+// staleCA returns what to put in the map when the only backends that answer have
+// turned foreign, and the cluster listed them when it was last heard. The fault is
+// most likely our own: the cluster's CA has moved on. Clients verify for themselves,
+// so they are left to try.
+func (c *poolCore) staleCA() []*backend {
+	served := c.where(func(b *backend) bool { return b.served })
+	anyListed := slices.ContainsFunc(served, func(b *backend) bool { return b.listed })
+	trusted := filter(served, func(b *backend) bool { return b.tier() < tierKnownGood && !b.unreachable() })
+	rejected := filter(served, func(b *backend) bool { return b.tier() == tierNever && (b.listed || !anyListed) })
+	if c.pool.TCP || len(rejected) == 0 || slices.ContainsFunc(trusted, func(b *backend) bool { return b.last != "" }) {
+		return nil
 	}
 	c.plan.Warnings = append(c.plan.Warnings, model.Warning{
 		Code:    "ca-rejects-all",
-		Message: "no backend's certificate is from the agent's CA, so all that once served stay in the map",
+		Message: "no backend that answers has a certificate from the agent's CA, so those that served before stay in the map",
 		Remedy:  "give the agent the cluster's current CA; it reads the file again by itself",
 	})
-	return true
+	// Until they have been probed, as after a reboot, the others may be alive.
+	return filter(served, func(b *backend) bool { return slices.Contains(rejected, b) || slices.Contains(trusted, b) })
 }
 
 // fit cuts the choices down to what the map holds, the longer one first.
@@ -146,7 +152,7 @@ func (c *poolCore) isVIP(address netip.AddrPort) bool {
 
 func (c *poolCore) forPods(route model.Route) bool {
 	if route.Kind == model.ServiceVIP {
-		return c.settings.ServiceScope == model.ScopeAll
+		return c.settings.ServiceScope != model.ScopeHost
 	}
 	return !route.VIP.Addr().IsLoopback()
 }

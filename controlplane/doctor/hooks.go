@@ -15,7 +15,7 @@ import (
 )
 
 // errUntried says that a dial from this process would prove nothing.
-var errUntried = errors.New("no dial was tried, as this process is outside the hooks")
+var errUntried = errors.New("no dial was tried, as none from this process would be steered")
 
 // hooks is the cgroup above the node's processes, and what is attached around it.
 type hooks struct {
@@ -87,7 +87,10 @@ func tryVIPs(f *facts) error {
 	if err != nil {
 		return err
 	}
-	return path.Verify()
+	if err := path.Verify(); !errors.Is(err, datapath.ErrNothingToTry) {
+		return err
+	}
+	return errUntried
 }
 
 func checkCgroup(f *facts, v *verdict) {
@@ -178,7 +181,7 @@ func checkOccupants(f *facts, v *verdict) (blocked bool) {
 	}
 	if len(sharing) > 0 {
 		v.find(Note, hookShared, "", "other programs see each dial too: "+some(sharing),
-			"none, unless one rewrites a VIP before apivip sees it: then set attach: children")
+			"none, unless one rewrites a VIP before apivip sees it: then use attach: auto")
 	}
 	return blocked
 }
@@ -203,7 +206,7 @@ func checkAttached(f *facts, v *verdict) {
 	case err != nil:
 		v.say("attached, to no effect")
 		v.find(Error, vipUntranslated, "", err.Error(),
-			"set attach: children, so that apivip sees a dial first; and run the doctor in the node's own network namespace")
+			"use attach: auto, so that apivip sees a dial first; and run the doctor in the node's own network namespace")
 	default:
 		v.say("attached, and a dial to each VIP is translated")
 	}

@@ -121,7 +121,7 @@ func checkAgent(f *facts, v *verdict) {
 	case f.installed():
 		v.say("none answers")
 		v.find(Error, agentDown, "",
-			fmt.Sprintf("%v. Nothing takes a bad backend out of the VIPs, and pods leave them after %.0f minutes", f.agentErr, datapath.OrphanAfter.Minutes()),
+			fmt.Sprintf("%v. Nothing moves connections off a bad backend, and dials go through kube-proxy where there is one", f.agentErr),
 			"start it, or pass the --listen that it has. Its log says why it stopped: "+logs)
 	case f.stateHidden() || f.pinsErr != nil:
 		v.skip("none answers, and it is not known whether one should")

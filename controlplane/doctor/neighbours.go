@@ -27,11 +27,11 @@ func checkCilium(f *facts, v *verdict) {
 	switch {
 	case f.stateHidden():
 		v.skip("found; the config " + needsRoot)
-	case f.config.Attach == config.AttachChildren:
-		v.say("found, and attach: children keeps out of its way")
+	case f.config.Attach != config.AttachRoot:
+		v.say("found, and attach: %s keeps out of its way", f.config.Attach)
 	default:
 		v.say("found, with attach: root")
-		v.find(Warning, ciliumOnRoot, "", risk, "set attach: children in the config")
+		v.find(Warning, ciliumOnRoot, "", risk, "take attach: root out of the config")
 	}
 }
 
@@ -49,13 +49,13 @@ func checkMesh(f *facts, v *verdict) {
 		f.processes.sayNone(v)
 	case f.stateHidden():
 		v.skip("%s; the config "+needsRoot, count(len(sidecars), "sidecar"))
-	case !settings.Service || settings.ServiceScope == model.ScopeHost:
-		v.say("%s, and pods' dials to the Service address are left alone", count(len(sidecars), "sidecar"))
+	case !settings.Service || settings.ServiceScope != model.ScopeEveryPod:
+		v.say("%s, and their pods' dials to the Service address are left alone", count(len(sidecars), "sidecar"))
 	default:
 		v.say("%s", count(len(sidecars), "sidecar"))
 		v.find(Warning, sidecarMesh, "",
 			"a sidecar sees a backend's address in place of the Service address, so the mesh's rules for that stop matching: "+some(sidecars),
-			"set service.scope: host in the config")
+			"take service.scope: everyPod out of the config")
 	}
 }
 

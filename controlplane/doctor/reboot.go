@@ -39,6 +39,9 @@ func (f *facts) kubeletAddresses() []netip.AddrPort {
 // any other address than ours on loopback is still someone else's to serve.
 func (f *facts) kubeletVIP() netip.AddrPort {
 	for _, server := range f.kubeletAddresses() {
+		if slices.ContainsFunc(f.memory.VIPs, func(k model.KnownVIP) bool { return k.Address == server && k.Held }) && !f.config.Settings.ShadowListeners {
+			continue // it is another program's
+		}
 		if slices.Contains(f.config.Settings.Loopback(), server) || f.isVIP(server) && (f.memory.Steered || f.hasVIPs()) || f.abandoned(server) {
 			return server
 		}

@@ -81,6 +81,17 @@ type Route struct {
 	Pool int              // the kernel's number for it; zero for the apiservers
 	Node []netip.AddrPort // for the node's own network namespace
 	Pods []netip.AddrPort // for every other one
+	Terms
+	Waits string // why it has no backends, where it stands aside for another program
+}
+
+// Terms say when the kernel steers a dial to a VIP, and when it leaves it alone.
+type Terms struct {
+	Works    bool // the address answers without apivip, so that will do when no agent runs
+	Needed   bool // kubelet dials it
+	Shadows  bool // it is steered although a program listens there
+	EveryPod bool // and not plain ones alone
+	Healthy  bool // its backends pass their probes, so a failed dial is the pod's own
 }
 
 // Warning is something that an operator should mend.

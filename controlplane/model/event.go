@@ -43,6 +43,21 @@ type ServiceFound struct{ Addresses []netip.AddrPort }
 // request budget.
 type Counted struct{ Nodes int }
 
+// Surveyed tells what the address of each VIP is without apivip.
+type Surveyed struct {
+	VIPs          []SeenVIP
+	KubeletCgroup string
+}
+
+// SeenVIP is one of them.
+type SeenVIP struct {
+	Address netip.AddrPort
+	Here    bool // the address is one of this machine's
+	Listens bool // and a program listens there
+	Works   bool // a dial past our hook connects
+	Kubelet bool // kubelet's kubeconfig names it
+}
+
 // Forget is the operator's order to drop a backend before its time. With no port,
 // it is for all at that address.
 type Forget struct{ Backend netip.AddrPort }
@@ -84,3 +99,4 @@ func (Counted) event()      {}
 func (Forget) event()       {}
 func (Hinted) event()       {}
 func (Probed) event()       {}
+func (Surveyed) event()     {}

@@ -53,6 +53,17 @@ type Memory struct {
 	Nodes    int          // zero where unknown
 	Backends []Remembered // the apiservers
 	Extras   []Remembered // those of the other pools
+	VIPs     []KnownVIP
+	// KubeletCgroup is the child of the root cgroup that kubelet was last seen in.
+	KubeletCgroup string
+}
+
+// KnownVIP is what a VIP's address is without apivip.
+type KnownVIP struct {
+	Address netip.AddrPort
+	Works   bool // something answers there
+	Needed  bool // kubelet dials it
+	Held    bool // by a program on this machine, which comes first
 }
 
 // Remembered is a backend that once served: one of the last-known-good.
@@ -70,12 +81,12 @@ type Remembered struct {
 
 // Equal reports whether two memories are the same.
 func (m Memory) Equal(other Memory) bool {
-	return m.Steered == other.Steered && m.Nodes == other.Nodes &&
+	return m.Steered == other.Steered && m.Nodes == other.Nodes && m.KubeletCgroup == other.KubeletCgroup && slices.Equal(m.VIPs, other.VIPs) &&
 		slices.Equal(m.Service, other.Service) && slices.Equal(m.Backends, other.Backends) && slices.Equal(m.Extras, other.Extras)
 }
 
 // Equal reports whether two routes are the same.
 func (r Route) Equal(other Route) bool {
-	return r.VIP == other.VIP && r.Kind == other.Kind && r.Pool == other.Pool &&
+	return r.VIP == other.VIP && r.Kind == other.Kind && r.Pool == other.Pool && r.Terms == other.Terms &&
 		slices.Equal(r.Node, other.Node) && slices.Equal(r.Pods, other.Pods)
 }

@@ -21,8 +21,9 @@ type Scope string
 
 // The scopes.
 const (
-	ScopeAll  Scope = "all"  // the node's and its pods'
-	ScopeHost Scope = "host" // the node's own only
+	ScopeAll      Scope = "all"      // the node's and its plain pods'
+	ScopeEveryPod Scope = "everyPod" // those with a mesh, a firewall or a cluster of their own too
+	ScopeHost     Scope = "host"     // the node's own only
 )
 
 // Settings is the part of the configuration that bears on decisions.
@@ -35,6 +36,8 @@ type Settings struct {
 	PooledVIPs   []PooledVIP      // and for anything else
 	ForgetAfter  time.Duration
 	DrainWindow  time.Duration
+	// ShadowListeners keeps a VIP at an address that a program on the node holds.
+	ShadowListeners bool
 }
 
 // Loopback returns the loopback VIPs.

@@ -1,21 +1,15 @@
 package reset
 
 import (
-	"net"
 	"net/netip"
-	"slices"
 
+	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 )
 
-// Listens reports whether a dial to this address would, but for a VIP, reach a
-// listener in the calling thread's network namespace.
-func Listens(address netip.AddrPort) (bool, error) {
-	local, err := isLocal(address.Addr())
-	if !local {
-		return false, err
-	}
-	listens := false
+// Listens reports whether a dial to one of this machine's addresses would, but for
+// a VIP, reach a listener in the calling thread's network namespace.
+func Listens(address netip.AddrPort) (listens bool, err error) {
 	err = dumpHere(nil, 1<<unix.BPF_TCP_LISTEN, func(s *socket) {
 		// A listener on :: takes IPv4 too, unless it has asked not to.
 		wildcard := s.local.Addr().IsUnspecified() && (s.Family == unix.AF_INET6 || address.Addr().Is4())
@@ -24,10 +18,12 @@ func Listens(address netip.AddrPort) (bool, error) {
 	return listens, err
 }
 
-func isLocal(ip netip.Addr) (bool, error) {
-	addresses, err := net.InterfaceAddrs()
-	return ip.IsLoopback() || slices.ContainsFunc(addresses, func(a net.Addr) bool {
-		prefix, err := netip.ParsePrefix(a.String())
-		return err == nil && prefix.Addr() == ip
-	}), err
+// IsLocal reports whether an address is this machine's. It asks for the route, as
+// with kube-proxy in IPVS mode there is an address for each Service to list.
+func IsLocal(ip netip.Addr) bool {
+	if ip.IsLoopback() {
+		return true
+	}
+	routes, _ := netlink.RouteGet(ip.AsSlice()) // there may be none
+	return len(routes) > 0 && routes[0].Type == unix.RTN_LOCAL
 }

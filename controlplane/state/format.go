@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/apivip/apivip/controlplane/model"
@@ -18,12 +19,21 @@ const Version = 1
 var errNewer = errors.New("a newer apivip wrote it")
 
 type document struct {
-	Version  int              `json:"version"`
-	Service  []netip.AddrPort `json:"service"`
-	Steered  bool             `json:"steered,omitempty"`
-	Nodes    int              `json:"nodes,omitempty"`
-	Backends []backend        `json:"backends"`
-	Extras   []backend        `json:"extraBackends,omitempty"`
+	Version       int              `json:"version"`
+	Service       []netip.AddrPort `json:"service"`
+	Steered       bool             `json:"steered,omitempty"`
+	Nodes         int              `json:"nodes,omitempty"`
+	Backends      []backend        `json:"backends"`
+	Extras        []backend        `json:"extraBackends,omitempty"`
+	VIPs          []vip            `json:"vips,omitempty"`
+	KubeletCgroup string           `json:"kubeletCgroup,omitempty"`
+}
+
+type vip struct {
+	Address netip.AddrPort `json:"address"`
+	Works   bool           `json:"works,omitempty"`
+	Needed  bool           `json:"needed,omitempty"`
+	Held    bool           `json:"held,omitempty"`
 }
 
 type pool struct {
@@ -45,10 +55,14 @@ type backend struct {
 }
 
 func encode(memory model.Memory) ([]byte, error) {
-	content, err := json.MarshalIndent(document{
+	doc := document{
 		Version: Version, Service: memory.Service, Steered: memory.Steered, Nodes: memory.Nodes,
-		Backends: encodeBackends(memory.Backends), Extras: encodeBackends(memory.Extras),
-	}, "", "  ")
+		Backends: encodeBackends(memory.Backends), Extras: encodeBackends(memory.Extras), KubeletCgroup: memory.KubeletCgroup,
+	}
+	for _, known := range memory.VIPs {
+		doc.VIPs = append(doc.VIPs, vip(known))
+	}
+	content, err := json.MarshalIndent(doc, "", "  ")
 	return append(content, '\n'), err
 }
 
@@ -82,10 +96,14 @@ func decode(content []byte) (model.Memory, error) {
 		return model.Memory{}, fmt.Errorf("it is damaged: %w", err)
 	}
 
-	return model.Memory{
+	memory := model.Memory{
 		Service: doc.Service, Steered: doc.Steered, Nodes: doc.Nodes,
-		Backends: decodeBackends(doc.Backends), Extras: decodeBackends(doc.Extras),
-	}, nil
+		Backends: decodeBackends(doc.Backends), Extras: decodeBackends(doc.Extras), KubeletCgroup: doc.KubeletCgroup,
+	}
+	for _, stored := range doc.VIPs {
+		memory.VIPs = append(memory.VIPs, model.KnownVIP(stored))
+	}
+	return memory, nil
 }
 
 func decodeBackends(backends []backend) (remembered []model.Remembered) {
@@ -108,7 +126,13 @@ func (doc *document) check() error {
 	if slices.ContainsFunc(doc.Extras, func(b backend) bool { return b.Pool.Port == 0 }) {
 		return errors.New("an extra backend has no pool")
 	}
+	if doc.KubeletCgroup == ".." || strings.Contains(doc.KubeletCgroup, "/") {
+		return errors.New("kubelet's cgroup is not a child of the root")
+	}
 	addresses := append([]netip.AddrPort(nil), doc.Service...)
+	for _, v := range doc.VIPs {
+		addresses = append(addresses, v.Address)
+	}
 	for _, b := range slices.Concat(doc.Backends, doc.Extras) {
 		addresses = append(addresses, b.Address)
 	}

@@ -27,6 +27,7 @@ type Report struct {
 	Backends      []Backend       `json:"backends"`
 	ExtraBackends []ExtraBackend  `json:"extraBackends"`
 	Bypassing     []Bypasser      `json:"bypassing"`
+	LeftAlone     []LeftAlone     `json:"leftAlone"`
 	Evictions     []Eviction      `json:"evictions"` // the latest, oldest first
 	Warnings      []model.Warning `json:"warnings"`
 }
@@ -37,6 +38,7 @@ type VIP struct {
 	Kind        model.VIPKind    `json:"kind"`
 	Backends    []netip.AddrPort `json:"backends"`
 	PodBackends []netip.AddrPort `json:"podBackends"`
+	Waiting     string           `json:"waiting,omitempty"` // why it stands aside
 }
 
 // Backend is one apiserver address.
@@ -76,7 +78,7 @@ func BypassersOf(direct []reset.Direct) (bypassers []Bypasser) {
 func VIPsOf(routes []model.Route) []VIP {
 	var vips []VIP
 	for _, route := range routes {
-		vips = append(vips, VIP{Address: route.VIP, Kind: route.Kind, Backends: route.Node, PodBackends: route.Pods})
+		vips = append(vips, VIP{Address: route.VIP, Kind: route.Kind, Backends: route.Node, PodBackends: route.Pods, Waiting: route.Waits})
 	}
 	return vips
 }
@@ -90,7 +92,7 @@ func (r Report) WriteJSON(w io.Writer, indent string) error {
 	for i := range r.Backends {
 		r.Backends[i].Sources = list(r.Backends[i].Sources)
 	}
-	r.ExtraBackends, r.Bypassing = list(r.ExtraBackends), list(r.Bypassing)
+	r.ExtraBackends, r.Bypassing, r.LeftAlone = list(r.ExtraBackends), list(r.Bypassing), list(r.LeftAlone)
 	for i := range r.ExtraBackends {
 		r.ExtraBackends[i].Sources = list(r.ExtraBackends[i].Sources)
 	}

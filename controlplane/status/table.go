@@ -34,6 +34,7 @@ func (r Report) WriteTable(w io.Writer, now time.Time) error {
 	}
 	t.vips(r.VIPs)
 	t.bypassers(r.Bypassing)
+	t.leftAlone(r.LeftAlone)
 	t.evictions(r.Evictions)
 	for _, warning := range r.Warnings {
 		t.heading(fmt.Sprintf("Warning (%s): %s", warning.Code, warning.Message))
@@ -74,7 +75,20 @@ func (t table) vips(vips []VIP) {
 		if len(vip.PodBackends) > 0 && pods == join(vip.Backends) {
 			pods = "the same"
 		}
-		t.row(vip.Address.String(), string(vip.Kind), join(vip.Backends), pods)
+		node := join(vip.Backends)
+		if vip.Waiting != "" {
+			node = "waiting: " + vip.Waiting
+		}
+		t.row(vip.Address.String(), string(vip.Kind), node, pods)
+	}
+}
+
+func (t table) leftAlone(reasons []LeftAlone) {
+	if len(reasons) > 0 {
+		t.heading("LEFT ALONE", "DIALS", "BECAUSE")
+	}
+	for _, r := range reasons {
+		t.row(string(r.Reason), strconv.FormatUint(r.Dials, 10), r.Meaning)
 	}
 }
 

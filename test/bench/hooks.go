@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/cilium/ebpf"
@@ -102,7 +103,8 @@ func attachedPrograms(t lab.T, node *lab.Machine) map[string]*ebpf.Program {
 			t.Fatalf("find the program of %s: %v", pin, err)
 		}
 		t.Cleanup(func() { program.Close() })
-		programs[filepath.Base(pin)] = program
+		name, _, _ := strings.Cut(filepath.Base(pin), "_backstop")
+		programs[name] = program
 	}
 	return programs
 }
@@ -110,7 +112,7 @@ func attachedPrograms(t lab.T, node *lab.Machine) map[string]*ebpf.Program {
 func programOf(pin string) (*ebpf.Program, error) {
 	pinned, err := link.LoadPinnedLink(pin, nil)
 	if err != nil {
-		return nil, err
+		return ebpf.LoadPinnedProgram(pin, nil) // a backstop has no link
 	}
 	defer pinned.Close()
 	info, err := pinned.Info()

@@ -2,11 +2,13 @@ package main
 
 import (
 	"errors"
+	"time"
 
 	"github.com/apivip/apivip/controlplane/datapath"
 	"github.com/apivip/apivip/controlplane/model"
 	"github.com/apivip/apivip/controlplane/packet"
 	"github.com/apivip/apivip/loader"
+	"github.com/apivip/apivip/maps"
 	"github.com/apivip/apivip/test/lab"
 )
 
@@ -18,7 +20,10 @@ func steer(t lab.T, m *lab.Machine, routes ...model.Route) {
 		if err != nil {
 			return err
 		}
-		return errors.Join(kernel.Apply(routes), pins.Attach(m.Cgroup))
+		own, ownErr := maps.CurrentNamespace()
+		_, err = pins.Attach(m.Cgroup, loader.Auto)
+		// One long lease stands in for the agent's renewals.
+		return errors.Join(err, ownErr, kernel.Apply(routes), pins.Maps().SetNode(own, 24*time.Hour))
 	})
 }
 

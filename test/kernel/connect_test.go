@@ -165,25 +165,6 @@ func TestPods(t *testing.T) {
 	r.wantSpread(r.node.Dial(service4, 6), r.v4...)
 }
 
-func TestOrphanedPinsLetPodsThrough(t *testing.T) {
-	r := newRig(t)
-	pod := r.node.NewPod("pod")
-	var (
-		own maps.Namespace
-		err error
-	)
-	r.node.Do(func() { own, err = maps.CurrentNamespace() })
-	r.must(err)
-	r.must(r.pins.Maps().SetNode(own, 0))
-
-	r.wantOutcome(pod.Dial(service4, 1), lab.Unreachable) // the lab has no kube-proxy
-	r.must(equal("orphaned", r.counts().Outcomes[maps.Orphaned], 1))
-	r.wantSpread(r.node.Dial(service4, 3), r.v4...)
-
-	r.must(r.path.Renew())
-	r.wantSpread(pod.Dial(service4, 3), r.v4...)
-}
-
 func TestConnectionsAreCountedInEveryNamespace(t *testing.T) {
 	r := newRig(t)
 	r.node.StartDialer().DialWith(lab.DialOptions{To: loopback4, Count: 3, Hold: true})

@@ -20,9 +20,11 @@ func TestARefusalSteersEveryProcessForAWhile(t *testing.T) {
 	r.wantSpread(second.Dial(loopback4, 4), r.v4[1:]...)
 	r.must(equal("refusals counted", r.counts().Endings[maps.Refused], 1))
 
-	// Nobody clears the mark.
+	t.Log("the mark outlasts its second while no agent has looked")
 	r.listen(r.v4[0])
-	r.Eventually(soon, func() error { return equal("backends reached", len(second.Dial(loopback4, 3).ByPeer()), 3) })
+	r.Consistently(1500*time.Millisecond, func() error { return equal("backends reached", len(second.Dial(loopback4, 3).ByPeer()), 2) })
+	r.must(r.path.Renew())
+	r.wantSpread(second.Dial(loopback4, 3), r.v4...)
 }
 
 func TestMarksNeverEmptyTheSet(t *testing.T) {
@@ -42,17 +44,17 @@ func TestRefusalsDoNotUpsetTheRotation(t *testing.T) {
 	r := newRig(t)
 	r.echoes[r.v4[0]].Close()
 	r.echoes[r.v4[2]].Close()
-	pod := r.node.NewPod("pod") // where no mark helps
+	pod := r.node.NewPod("pod")
 	for range 30 {
 		r.must(equal("three dials found it", pod.Dial(service4, 3).ByPeer()[r.v4[1]] > 0, true))
 	}
 }
 
-func TestAPodsRefusalIsItsOwn(t *testing.T) {
+func TestAPodsRefusalDoesNotCountForTheNode(t *testing.T) {
 	r := newRig(t)
 	pod := r.node.NewPod("pod")
-	pod.Run("nft", "add table ip own; add chain ip own out { type filter hook output priority 0; }; "+
-		"add rule ip own out tcp dport 6001 reject with tcp reset")
+	r.node.Run("nft", "add table ip allowed; add chain ip allowed pods { type filter hook forward priority 0; }; "+
+		"add rule ip allowed pods tcp dport 6001 reject with tcp reset")
 	inPod, onNode := pod.StartDialer(), r.node.StartDialer()
 
 	r.must(equal("refused dials", len(inPod.Dial(service4, 9).Failed()), 1))

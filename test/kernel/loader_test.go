@@ -25,7 +25,7 @@ func TestPinsOutliveTheirLoaderAndAreAdopted(t *testing.T) {
 	dials = append(dials, dialer.Dial(service4, 1)...)
 
 	r.open()
-	r.must(r.pins.Attach(r.node.Cgroup))
+	r.attach()
 	r.wantSpread(append(dials, dialer.Dial(service4, 1)...), r.v4...)
 	r.must(equal("steered, over both lives", r.counts().Outcomes[maps.Steered], 3))
 	r.must(equal("programs on the hook", r.node.ProgramsOnConnect(), 1))
@@ -49,13 +49,13 @@ func TestADetachedLinkIsMadeAgain(t *testing.T) {
 	r.node.Run("bpftool", "link", "detach", "pinned", pins[0])
 	r.wantOutcome(r.node.Dial(service4, 1), lab.Unreachable)
 
-	r.must(r.pins.Attach(r.node.Cgroup))
+	r.attach()
 	r.wantSpread(r.node.Dial(service4, 3), r.v4...)
 }
 
 func TestMovingToAnotherCgroupLeavesTheFirst(t *testing.T) {
 	r := newRig(t)
-	r.must(r.pins.Attach(r.node.ProcessCgroup))
+	r.must(r.attachTo(r.node.ProcessCgroup))
 	r.must(equal("programs on the first", r.node.ProgramsOnConnect(), 0))
 	r.wantSpread(r.node.Dial(service4, 3), r.v4...)
 }
@@ -119,7 +119,7 @@ func TestWrongDirectoriesAreNamed(t *testing.T) {
 
 	for want, err := range map[string]error{
 		"would hide the files":           openErr,
-		"not on a cgroup v2 file system": r.pins.Attach(full),
+		"not on a cgroup v2 file system": r.attachTo(full),
 	} {
 		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)

@@ -49,7 +49,7 @@ func TestVIPsAreListedOnceWhileOthersComeAndGo(t *testing.T) {
 
 // The programs' clock is the same in every time namespace, and a process's is not.
 func TestOrphanedPinsInATimeNamespace(t *testing.T) {
-	const inner = "TestOrphanedPinsLetPodsThrough"
+	const inner = "TestAnUnkeptListGivesWayToAnAddressThatWorks"
 	output, err := exec.CommandContext(t.Context(), "unshare", "--time", "--monotonic=86400", "--fork", "--kill-child",
 		os.Args[0], "-test.v", "-test.run=^"+inner+"$").CombinedOutput()
 	if err != nil || !strings.Contains(string(output), "--- PASS: "+inner) {

@@ -35,14 +35,15 @@ type rig struct {
 	echoes       map[netip.AddrPort]*lab.Echo
 	v4, v6       []netip.AddrPort
 
-	pins *loader.Pins
-	path *datapath.Datapath
+	placement loader.Placement
+	pins      *loader.Pins
+	path      *datapath.Datapath
 }
 
 // newBareRig has nothing loaded yet.
 func newBareRig(t *testing.T) *rig {
 	t.Helper()
-	r := &rig{Lab: lab.New(t), t: t, echoes: map[netip.AddrPort]*lab.Echo{}}
+	r := &rig{Lab: lab.New(t), t: t, placement: loader.OnRoot, echoes: map[netip.AddrPort]*lab.Echo{}}
 	r.node, r.server = r.NewMachine("node"), r.NewMachine("server")
 	for port := uint16(6001); port <= 6003; port++ {
 		r.v4 = append(r.v4, r.listen(r.server.AddrPort(lab.IPv4, port)))
@@ -67,8 +68,18 @@ func (r *rig) listen(address netip.AddrPort) netip.AddrPort {
 func (r *rig) install() {
 	r.t.Helper()
 	r.open()
-	r.must(r.pins.Attach(r.node.Cgroup))
+	r.attach()
 	r.route(r.v4, r.v6)
+}
+
+func (r *rig) attach() {
+	r.t.Helper()
+	r.must(r.attachTo(r.node.Cgroup))
+}
+
+func (r *rig) attachTo(cgroup string) error {
+	_, err := r.pins.Attach(cgroup, r.placement)
+	return err
 }
 
 func (r *rig) open() {
@@ -99,6 +110,16 @@ func routes(v4, v6 []netip.AddrPort) []model.Route {
 func (r *rig) route(v4, v6 []netip.AddrPort) {
 	r.t.Helper()
 	r.must(r.path.Apply(routes(v4, v6)))
+}
+
+// routeWith gives the usual routes these terms.
+func (r *rig) routeWith(terms model.Terms) {
+	r.t.Helper()
+	all := routes(r.v4, r.v6)
+	for i := range all {
+		all[i].Terms = terms
+	}
+	r.must(r.path.Apply(all))
 }
 
 func (r *rig) counts() maps.Counts {

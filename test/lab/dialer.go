@@ -2,7 +2,9 @@ package lab
 
 import (
 	"net/netip"
+	"slices"
 
+	"github.com/apivip/apivip/test/lab/programs"
 	"github.com/apivip/apivip/test/lab/protocol"
 )
 
@@ -37,6 +39,13 @@ type Dialer struct{ *remote }
 func (h *Host) StartDialer() *Dialer {
 	h.lab.t.Helper()
 	return &Dialer{h.startRemote("dialer")}
+}
+
+// StartDialerIn starts one behind a command line, such as {"unshare", "--pid", "--fork"}.
+func (h *Host) StartDialerIn(wrapper ...string) *Dialer {
+	h.lab.t.Helper()
+	args := append(slices.Clone(wrapper[1:]), h.lab.program(programs.Build("test/lab/cmd/dialer")))
+	return &Dialer{h.StartRemote(h.Command(wrapper[0], args...)).remote}
 }
 
 // Dial is Dialer.Dial from a new process, which then ends.

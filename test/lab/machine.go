@@ -94,6 +94,7 @@ func (m *Machine) WipePins() {
 		return pinned.Detach() // unpinning alone takes effect at some later time
 	})
 	m.lab.check(ignoreMissing(err), "detach the links of %s", m)
+	m.detachBackstops()
 	m.lab.check(os.RemoveAll(m.BPFFS), "remove the pins of %s", m)
 	m.lab.Notef("%s: pins wiped", m)
 }
@@ -131,7 +132,7 @@ func (m *Machine) killProcesses() {
 	processes := l.processes
 	l.mu.Unlock()
 	for _, p := range processes {
-		if strings.HasPrefix(p.host.ProcessCgroup, m.Cgroup+"/") {
+		if strings.HasPrefix(p.host.ProcessCgroup+"/", m.Cgroup+"/") {
 			<-p.exited
 		}
 	}
@@ -145,8 +146,11 @@ func (m *Machine) DetachHooks() {
 	l.check(err, "find the links of %s", m)
 	for _, pin := range pins {
 		pinned, err := link.LoadPinnedLink(pin, nil)
-		l.check(err, "open %s", pin)
+		if err != nil {
+			continue // the record of a backstop
+		}
 		l.check(pinned.Detach(), "detach %s", pin)
 		pinned.Close()
 	}
+	m.detachBackstops()
 }

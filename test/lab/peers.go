@@ -23,13 +23,7 @@ func (m *Machine) StartKubeProxy(through *Server) *Peer {
 	l, cp := m.lab, through.cp
 	l.t.Helper()
 	cp.RegisterNode(m, nil)
-	m.routesServices = true
-	m.routeServices()
-	for _, pod := range m.pods {
-		if !pod.deleted {
-			pod.routeServices()
-		}
-	}
+	m.routeServicesForAll()
 	return m.awaitPeer(m.StartKubeProxyWith(cp.Kubeconfig(through.Backend())), cp.Service())
 }
 
@@ -61,4 +55,18 @@ func (m *Machine) awaitPeer(p *Process, address netip.AddrPort) *Peer {
 		return err
 	})
 	return &Peer{Process: p, Address: address}
+}
+
+func (m *Machine) routeServicesForAll() {
+	m.lab.t.Helper()
+	if m.routesServices {
+		return
+	}
+	m.routesServices = true
+	m.routeServices()
+	for _, pod := range m.pods {
+		if !pod.deleted {
+			pod.routeServices()
+		}
+	}
 }

@@ -15,12 +15,14 @@ var debianPackages = map[string][]string{
 	"nft":     {"nftables"},
 	"nginx":   {"nginx-light", "libnginx-mod-stream"},
 
+	"iptables-legacy":    {"iptables"},
+	"ip6tables-legacy":   {"iptables"},
 	"mkfs.ext4":          {"e2fsprogs"},
 	"qemu-system-x86_64": {"qemu-system-x86"},
 }
 
 // System finds a program of the operating system. It installs bpftool, haproxy,
-// nft, nginx, mkfs.ext4 and QEMU where they are missing and there is apt-get.
+// nft, nginx, iptables, mkfs.ext4 and QEMU where they are missing and there is apt-get.
 func System(name string) (string, error) {
 	path, err := lookPath(name)
 	packages, known := debianPackages[name]

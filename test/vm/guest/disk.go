@@ -24,7 +24,7 @@ const (
 
 var packages = []string{
 	"base-files", "base-passwd", "bpftool", "busybox-static", "containerd", "containernetworking-plugins",
-	"dash", "iproute2", "kmod", "mount", "nftables", "runc", "systemd", "util-linux",
+	"dash", "iproute2", "iptables", "kmod", "mount", "nftables", "runc", "systemd", "util-linux",
 }
 
 //go:embed root

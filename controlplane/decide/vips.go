@@ -1,0 +1,90 @@
+package decide
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"github.com/apivip/apivip/controlplane/model"
+)
+
+// vips is what is known of the VIPs' addresses themselves: who else serves them,
+// and whether kubelet needs them. It decides when a VIP stands aside.
+type vips struct {
+	known         []model.KnownVIP
+	inUse         []netip.AddrPort // those that the kernel has been steering
+	kubeletCgroup string
+}
+
+func newVIPs(start Start) vips {
+	v := vips{known: start.Memory.VIPs, kubeletCgroup: start.Memory.KubeletCgroup}
+	v.noteInUse(start.Adopted)
+	return v
+}
+
+func (v *vips) noteInUse(routes []model.Route) {
+	v.inUse = v.inUse[:0]
+	for _, route := range routes {
+		if len(route.Node) > 0 {
+			v.inUse = append(v.inUse, route.VIP)
+		}
+	}
+}
+
+func (v *vips) find(address netip.AddrPort) model.KnownVIP {
+	if i := slices.IndexFunc(v.known, func(k model.KnownVIP) bool { return k.Address == address }); i >= 0 {
+		return v.known[i]
+	}
+	return model.KnownVIP{Address: address}
+}
+
+// surveyed takes a look at every VIP, so it forgets the others.
+func (v *vips) surveyed(e model.Surveyed) {
+	var known []model.KnownVIP
+	for _, seen := range e.VIPs {
+		k := v.find(seen.Address)
+		k.Works, k.Needed = seen.Works, seen.Kubelet
+		if seen.Address.Addr().IsLoopback() {
+			// A program that comes later must not cut kubelet off.
+			k.Held = seen.Listens && (k.Held || !k.Needed || !slices.Contains(v.inUse, k.Address))
+		} else {
+			// keepalived and kube-vip check themselves through a floating address, and have
+			// to see it fail when the program behind it has stopped.
+			k.Held = seen.Here && (seen.Listens || k.Held)
+		}
+		known = append(known, k)
+	}
+	v.known, v.kubeletCgroup = known, e.KubeletCgroup
+}
+
+// apply gives a plan's routes their terms, and empties those that have to wait.
+func (v *vips) apply(plan *model.Plan, settings model.Settings) {
+	plan.Memory.VIPs, plan.Memory.KubeletCgroup = v.known, v.kubeletCgroup
+	var taken []netip.AddrPort
+	for i := range plan.Routes {
+		route := &plan.Routes[i]
+		k := v.find(route.VIP)
+		// kube-proxy in IPVS mode puts the Service address on every machine.
+		waits := k.Held && route.Kind != model.ServiceVIP && !settings.ShadowListeners
+		route.Works, route.Needed = k.Works, k.Needed
+		route.Shadows = settings.ShadowListeners || k.Needed && !waits
+		route.EveryPod = settings.ServiceScope == model.ScopeEveryPod
+		if !waits {
+			continue
+		}
+		route.Node, route.Pods, route.Waits = nil, nil, "this machine holds the address"
+		if route.VIP.Addr().IsLoopback() {
+			route.Waits, taken = "another program listens there", append(taken, route.VIP)
+		}
+	}
+	v.noteInUse(plan.Routes)
+
+	// That a floating address is somewhere is no fault, so it gives no warning.
+	if len(taken) > 0 {
+		plan.Warnings = append(plan.Warnings, model.Warning{
+			Code:    "vip-taken",
+			Message: fmt.Sprintf("another program listens on %v, so apivip leaves dials to that address alone", taken),
+			Remedy:  "choose another port in the config, or set loopback.enabled: false if that program leads to the apiserver, as KubePrism does",
+		})
+	}
+}
