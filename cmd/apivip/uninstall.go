@@ -10,9 +10,9 @@ import (
 
 func uninstallCommand() *cobra.Command {
 	var (
-		node  pinned.Node
-		root  string
-		force bool
+		node          pinned.Node
+		root          string
+		force, dryRun bool
 	)
 	cmd := &cobra.Command{
 		Use:   "uninstall",
@@ -23,14 +23,25 @@ Open connections go on, but those of guests and rescued ones, which are reset.
 New dials to a VIP are no longer steered.`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			if err := node.Uninstall(root, force); err != nil {
+			if !force {
+				if err := node.CheckRemoval(root); err != nil {
+					return fmt.Errorf("%w\nnothing was removed; --force goes ahead all the same", err)
+				}
+			}
+			if dryRun {
+				fmt.Fprintln(cmd.OutOrStdout(), "Nothing on this node depends on apivip.")
+				return nil
+			}
+			if err := node.Uninstall(root); err != nil {
 				return err
 			}
 			fmt.Fprintln(cmd.OutOrStdout(), "apivip is removed from this node.")
 			return nil
 		},
 	}
-	cmd.Flags().BoolVar(&force, "force", false, "go ahead even if the node's clients depend on the loopback VIP")
+	cmd.Flags().BoolVar(&force, "force", false, "go ahead even if the node's clients depend on a VIP")
+	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "only check that nothing depends on apivip; the agent may be running")
+	cmd.MarkFlagsMutuallyExclusive("force", "dry-run")
 	placeFlags(cmd, &node.StateDir, &node.BPFFS, &node.Cgroup)
 	hostRootFlag(cmd, &root)
 	return cmd

@@ -6,7 +6,6 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
-	"strings"
 
 	"github.com/apivip/apivip/controlplane/boot"
 	"github.com/apivip/apivip/controlplane/reload"
@@ -16,16 +15,9 @@ import (
 )
 
 // Uninstall removes all of apivip from a node whose file system is at root.
-// Unless forced, it refuses while kubelet depends on any VIP, or another of the
-// node's own clients on a loopback one: nothing else would answer them.
-func (n Node) Uninstall(root string, force bool) error {
+func (n Node) Uninstall(root string) error {
 	host := boot.Host{Root: root}
 	bpffs, stateDir := filepath.Join(root, n.BPFFS), filepath.Join(root, n.StateDir)
-	if !force {
-		if err := checkDependents(host, bpffs, stateDir); err != nil {
-			return fmt.Errorf("%w; point them at an apiserver first, or pass --force", err)
-		}
-	}
 	if err := loader.UninstallAfter(bpffs, func() { n.release(bpffs) }); err != nil {
 		return err
 	}
@@ -53,10 +45,15 @@ func (n Node) release(bpffs string) {
 	_ = reset.Node{Maps: m, Cgroup: n.Cgroup, Pins: bpffs}.Release(flows)
 }
 
-func checkDependents(host boot.Host, bpffs, stateDir string) error {
-	var dependents []string
+// CheckRemoval fails with a line for each thing that depends on apivip, and its
+// remedy. It changes nothing, and works beside an agent.
+func (n Node) CheckRemoval(root string) error {
+	host := boot.Host{Root: root}
+	bpffs, stateDir := filepath.Join(root, n.BPFFS), filepath.Join(root, n.StateDir)
+	var refusals []error
 	if kubeconfig := host.KubeletNeeds(reload.StoredVIPs(stateDir)); kubeconfig != "" {
-		dependents = append(dependents, kubeconfig)
+		refusals = append(refusals, fmt.Errorf("kubelet depends on a VIP; on the node, run: %s kubeconfig --revert %s && systemctl restart kubelet",
+			boot.Binary, kubeconfig))
 	}
 
 	m, err := loader.Inspect(bpffs)
@@ -65,14 +62,11 @@ func checkDependents(host boot.Host, bpffs, stateDir string) error {
 		var census reset.Census
 		census, err = reset.Node{Maps: m}.Census()
 		for _, user := range census.Users(func(vip netip.AddrPort) bool { return vip.Addr().IsLoopback() }) {
-			dependents = append(dependents, user.String())
+			refusals = append(refusals, fmt.Errorf("%s is connected through the VIP %s; point it at an apiserver, or stop it", user, user.VIP))
 		}
 	}
 	if err != nil && !errors.Is(err, os.ErrNotExist) {
 		return fmt.Errorf("cannot tell which clients depend on the loopback VIP: %w", err)
 	}
-	if len(dependents) > 0 {
-		return fmt.Errorf("these depend on the loopback VIP, or on another: %s", strings.Join(dependents, ", "))
-	}
-	return nil
+	return errors.Join(refusals...)
 }

@@ -55,10 +55,10 @@ func TestRebootAndRemoval(t *testing.T) {
 	}
 
 	t.Log("uninstall refuses while a client, or kubelet's file, depends on the loopback VIP")
-	c.wantRefusal("or on another: dial", "uninstall")
+	c.wantRefusal("is connected through the VIP "+loopback4.String(), "uninstall")
 	holder.Close()
 	c.pointKubeletAt(loopback4)
-	c.wantRefusal("or on another: /etc/kubernetes/kubelet.conf", "uninstall")
+	c.wantRefusal("kubeconfig --revert /etc/kubernetes/kubelet.conf", "uninstall")
 	c.wantSpread(c.worker.Dial(loopback4, 2), c.Backends()...)
 
 	c.apivip("uninstall", "--force")
