@@ -2,7 +2,6 @@ package main
 
 import (
 	"errors"
-	"os"
 
 	"github.com/spf13/cobra"
 
@@ -24,10 +23,7 @@ works before the install and in an outage. It exits with 1 if a finding is an er
   kubectl -n apivip-system exec POD -- /apivip doctor`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			options.InPod = os.Getenv("KUBERNETES_SERVICE_HOST") != ""
-			if options.InPod && !cmd.Flags().Changed("host-root") {
-				options.HostRoot = "/proc/1/root"
-			}
+			options.InPod = inPod()
 			report, err := doctor.Run(cmd.Context(), options)
 			if err != nil {
 				return err

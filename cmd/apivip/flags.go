@@ -3,10 +3,12 @@ package main
 import (
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 
 	"github.com/spf13/cobra"
 
+	"github.com/apivip/apivip/controlplane/pinned"
 	"github.com/apivip/apivip/controlplane/status"
 )
 
@@ -27,7 +29,19 @@ func placeFlags(cmd *cobra.Command, stateDir, bpffs, cgroup *string) {
 }
 
 func hostRootFlag(cmd *cobra.Command, target *string) {
-	directoryFlag(cmd, target, "host-root", "/", "where the host's files are seen; /proc/1/root in a pod")
+	root := "/"
+	if inPod() {
+		root = "/proc/1/root"
+	}
+	directoryFlag(cmd, target, "host-root", root, "where the host's files are seen; /proc/1/root in a pod")
+}
+
+func inPod() bool { return os.Getenv("KUBERNETES_SERVICE_HOST") != "" }
+
+// nodeFlags are for a command that looks for an existing installation.
+func nodeFlags(cmd *cobra.Command, node *pinned.Node) {
+	placeFlags(cmd, &node.StateDir, &node.BPFFS, &node.Cgroup)
+	hostRootFlag(cmd, &node.HostRoot)
 }
 
 func listenFlag(cmd *cobra.Command, target *string) {

@@ -8,10 +8,11 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/apivip/apivip/controlplane/control"
+	"github.com/apivip/apivip/controlplane/pinned"
 )
 
 func forgetCommand() *cobra.Command {
-	var stateDir string
+	var stateDir, hostRoot string
 	cmd := &cobra.Command{
 		Use:   "forget ADDRESS",
 		Short: "Have this node's agent drop a backend that is gone for good",
@@ -24,7 +25,7 @@ all at that address. It refuses one that a source still names, and the last one.
 			if err != nil {
 				return err
 			}
-			forgotten, err := control.Forget(cmd.Context(), stateDir, backend)
+			forgotten, err := control.Forget(cmd.Context(), pinned.Locate(hostRoot, stateDir), backend)
 			for _, address := range forgotten {
 				fmt.Fprintf(cmd.OutOrStdout(), "%s is forgotten.\n", address)
 			}
@@ -32,6 +33,7 @@ all at that address. It refuses one that a source still names, and the last one.
 		},
 	}
 	stateDirFlag(cmd, &stateDir)
+	hostRootFlag(cmd, &hostRoot)
 	return cmd
 }
 

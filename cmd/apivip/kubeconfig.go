@@ -36,6 +36,7 @@ where "apivip restore" is not set to run at boot.`,
 				if node.Report, err = agent.fetch(cmd.Context()); err != nil {
 					return fmt.Errorf("found no VIP on this node: %w", err)
 				}
+				node.Root, node.Kubelet = agent.node.HostRoot, agent.node.Kubelet()
 				results, err = kubeconfig.Point(cmd.Context(), node, paths, force)
 			}
 			for _, result := range results {
@@ -47,8 +48,7 @@ where "apivip restore" is not set to run at boot.`,
 	cmd.Flags().BoolVar(&revert, "revert", false, "put back the server that each file had")
 	cmd.Flags().BoolVar(&force, "force", false, "go ahead whoever's file it is, or revert to a server that does not answer")
 	listenFlag(cmd, &agent.listen)
-	placeFlags(cmd, &agent.node.StateDir, &agent.node.BPFFS, &agent.node.Cgroup)
-	hostRootFlag(cmd, &node.Root)
+	nodeFlags(cmd, &agent.node)
 	return cmd
 }
 

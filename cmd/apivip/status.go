@@ -50,7 +50,7 @@ func statusCommand() *cobra.Command {
 	outputFlag(cmd, &o.output)
 	cmd.Flags().BoolVarP(&o.watch, "watch", "w", false, "go on showing each change; with -o json, one line for each")
 	listenFlag(cmd, &o.listen)
-	placeFlags(cmd, &o.node.StateDir, &o.node.BPFFS, &o.node.Cgroup)
+	nodeFlags(cmd, &o.node)
 	return cmd
 }
 

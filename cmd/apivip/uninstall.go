@@ -11,7 +11,6 @@ import (
 func uninstallCommand() *cobra.Command {
 	var (
 		node          pinned.Node
-		root          string
 		force, dryRun bool
 	)
 	cmd := &cobra.Command{
@@ -20,19 +19,20 @@ func uninstallCommand() *cobra.Command {
 		Long: `Detach apivip's programs, and delete its maps, its state, and the boot unit and binary
 that the agent installed. Nothing else is touched. Stop the agent first.
 Open connections go on, but those of guests and rescued ones, which are reset.
-New dials to a VIP are no longer steered.`,
+New dials to a VIP are no longer steered.
+
+It refuses while kubelet, or a process that is connected, depends on a VIP at which
+nothing else answers. Give it the --state-dir, --bpffs and --cgroup that the agent had.`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			if !force {
-				if err := node.CheckRemoval(root); err != nil {
-					return fmt.Errorf("%w\nnothing was removed; --force goes ahead all the same", err)
-				}
-			}
 			if dryRun {
+				if err := node.CheckRemoval(cmd.Context()); err != nil {
+					return err
+				}
 				fmt.Fprintln(cmd.OutOrStdout(), "Nothing on this node depends on apivip.")
 				return nil
 			}
-			if err := node.Uninstall(root); err != nil {
+			if err := node.Uninstall(cmd.Context(), force); err != nil {
 				return err
 			}
 			fmt.Fprintln(cmd.OutOrStdout(), "apivip is removed from this node.")
@@ -42,8 +42,7 @@ New dials to a VIP are no longer steered.`,
 	cmd.Flags().BoolVar(&force, "force", false, "go ahead even if the node's clients depend on a VIP")
 	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "only check that nothing depends on apivip; the agent may be running")
 	cmd.MarkFlagsMutuallyExclusive("force", "dry-run")
-	placeFlags(cmd, &node.StateDir, &node.BPFFS, &node.Cgroup)
-	hostRootFlag(cmd, &root)
+	nodeFlags(cmd, &node)
 	return cmd
 }
 

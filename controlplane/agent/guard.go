@@ -1,15 +1,16 @@
 package agent
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
 
-	"github.com/apivip/apivip/controlplane/boot"
 	"github.com/apivip/apivip/controlplane/config"
 	"github.com/apivip/apivip/controlplane/datapath"
 	"github.com/apivip/apivip/controlplane/model"
+	"github.com/apivip/apivip/controlplane/pinned"
 	"github.com/apivip/apivip/controlplane/reload"
 	"github.com/apivip/apivip/controlplane/reset"
 	"github.com/apivip/apivip/controlplane/state"
@@ -50,8 +51,9 @@ func (a *agent) guard(cfg config.Config) error {
 }
 
 func (a *agent) checkUnused(vips []netip.AddrPort) error {
-	if kubeconfig := (boot.Host{Root: a.HostRoot}).KubeletNeeds(vips); kubeconfig != "" {
-		return fmt.Errorf("the config removes the VIP that %s names", kubeconfig)
+	node := pinned.Node{HostRoot: a.HostRoot, Cgroup: a.Cgroup}
+	if uses := node.Kubelet().Dials(context.Background(), vips); len(uses) > 0 {
+		return fmt.Errorf("the config removes the VIP %s, and %s", uses[0].VIP, uses[0])
 	}
 	census, err := a.sockets().Census()
 	users := census.Users(func(vip netip.AddrPort) bool { return slices.Contains(vips, vip) })

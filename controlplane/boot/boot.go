@@ -12,6 +12,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -133,15 +134,23 @@ func (h Host) enable() error {
 	return errors.Join(disk.SyncDir(dir), disk.SyncDir(filepath.Dir(dir)), disk.SyncDir(h.path(filepath.Dir(filepath.Dir(Binary)))))
 }
 
-// Remove takes away what Install put there.
-func (h Host) Remove() error {
+// Installed returns the paths of what Install has put there.
+func (h Host) Installed() (paths []string) {
 	names := []string{Binary, disk.Draft(Binary), disk.Draft(Unit)}
 	if unit, err := disk.Read(h.path(Unit)); err == nil && bytes.HasPrefix(unit, []byte(heading)) {
 		names = append([]string{unitLink, Unit}, names...)
 	}
-	var errs []error
 	for _, name := range names {
-		if err := os.Remove(h.path(name)); !errors.Is(err, fs.ErrNotExist) {
+		paths = append(paths, h.path(name))
+	}
+	return slices.DeleteFunc(paths, disk.Missing)
+}
+
+// Remove takes that away.
+func (h Host) Remove() error {
+	var errs []error
+	for _, path := range h.Installed() {
+		if err := os.Remove(path); !errors.Is(err, fs.ErrNotExist) {
 			errs = append(errs, err)
 		}
 	}

@@ -2,7 +2,6 @@ package boot
 
 import (
 	"io/fs"
-	"net/netip"
 	"os"
 	"path/filepath"
 	"slices"
@@ -79,30 +78,5 @@ func TestTheOperatorsOwnUnitStays(t *testing.T) {
 	must(t, host.Remove())
 	if unit, err := os.ReadFile(host.path(Unit)); string(unit) != "[Unit]\n" {
 		t.Errorf("the unit is now %q, %v", unit, err)
-	}
-}
-
-func TestKubeletOfEachInstallerIsSeen(t *testing.T) {
-	vips := []netip.AddrPort{netip.MustParseAddrPort("127.0.0.1:7445")}
-	for _, name := range []string{
-		"/etc/kubernetes/kubelet.conf", "/var/lib/rancher/k3s/agent/kubelet.kubeconfig", "/var/lib/rancher/rke2/agent/kubelet.kubeconfig",
-	} {
-		host := Host{Root: t.TempDir()}
-		must(t, os.MkdirAll(host.path(filepath.Dir(name)), 0o755))
-		must(t, os.WriteFile(host.path(name), []byte(`clusters: [{name: ours, cluster: {server: "https://127.0.0.1:7445"}}]`), 0o600))
-		if got := host.KubeletNeeds(vips); got != name {
-			t.Errorf("got %q, want %s", got, name)
-		}
-	}
-}
-
-func TestKubeletIsSeenBehindALinkOfTheHost(t *testing.T) {
-	host := Host{Root: t.TempDir()}
-	must(t, os.MkdirAll(host.path("/etc"), 0o755))
-	must(t, os.MkdirAll(host.path("/data/kubernetes"), 0o755))
-	must(t, os.Symlink("/data/kubernetes", host.path("/etc/kubernetes")))
-	must(t, os.WriteFile(host.path("/data/kubernetes/kubelet.conf"), []byte(`clusters: [{name: ours, cluster: {server: "https://127.0.0.1:7445"}}]`), 0o600))
-	if got := host.KubeletNeeds([]netip.AddrPort{netip.MustParseAddrPort("127.0.0.1:7445")}); got != "/etc/kubernetes/kubelet.conf" {
-		t.Errorf("got %q", got)
 	}
 }

@@ -64,3 +64,9 @@ func SyncDir(path string) error {
 
 // Draft returns the name under which Replace writes a file before it is whole.
 func Draft(path string) string { return path + ".draft" }
+
+// Missing reports whether a path is known to name nothing, not even a broken link.
+func Missing(path string) bool {
+	_, err := os.Lstat(path)
+	return errors.Is(err, fs.ErrNotExist)
+}

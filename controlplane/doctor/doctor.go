@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/apivip/apivip/controlplane/boot"
+	"github.com/apivip/apivip/controlplane/pinned"
 )
 
 // Time limits.
@@ -103,7 +104,7 @@ func survey(ctx context.Context, o Options) *facts {
 	if f.maps != nil {
 		defer f.maps.Close()
 	}
-	f.hooks = surveyHooks(o.Cgroup)
+	f.hooks = surveyHooks(pinned.Locate(o.HostRoot, o.Cgroup))
 	f.processes = surveyProcesses(ctx, f.hooks)
 	f.hooks.dialErr = tryVIPs(f)
 	f.boot = surveyBoot(boot.Host{Root: o.HostRoot})

@@ -3,17 +3,15 @@ package doctor
 import (
 	"context"
 	"crypto/x509"
-	"errors"
 	"fmt"
-	"io/fs"
 	"path/filepath"
 	"regexp"
 
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
-	"github.com/apivip/apivip/controlplane/boot"
 	"github.com/apivip/apivip/controlplane/kube"
+	"github.com/apivip/apivip/controlplane/pinned"
 )
 
 // agentFlagFiles hold the flags of an agent under systemd. The first overrides the second.
@@ -42,6 +40,7 @@ type unit struct {
 }
 
 type kubelet struct {
+	root       host   // its own, which may be a container's
 	path       string // empty if it has no kubeconfig
 	server     string
 	serverName string
@@ -50,7 +49,7 @@ type kubelet struct {
 
 // findIdentity prefers the credentials that the agent uses.
 func findIdentity(o Options, h host) identity {
-	id := identity{kubelet: findKubelet(h)}
+	id := identity{kubelet: findKubelet(h, o.Cgroup)}
 	if !o.InPod {
 		id.unit = findUnit(h)
 	}
@@ -66,7 +65,7 @@ func findIdentity(o Options, h host) identity {
 		id.credentials, id.err = h.credentials(id.unit.path)
 	case id.kubelet.path != "":
 		id.origin, id.borrowed = id.kubelet.path, true
-		id.credentials, id.err = h.credentials(id.kubelet.path)
+		id.credentials, id.err = id.kubelet.root.credentials(id.kubelet.path)
 	}
 	if id.credentials != nil {
 		id.server, id.certificate = id.credentials.Server(), id.credentials.Certificate()
@@ -101,21 +100,19 @@ func findUnit(h host) unit {
 	return unit{}
 }
 
-func findKubelet(h host) kubelet {
-	for _, path := range boot.KubeletKubeconfigs {
-		file, err := h.kubeconfig(path)
-		if errors.Is(err, fs.ErrNotExist) {
-			continue
-		}
-		k := kubelet{path: path, err: err}
-		if err == nil {
-			for _, cluster := range file.Clusters {
-				k.server, k.serverName = cluster.Server, cluster.TLSServerName
-			}
-		}
-		return k
+func findKubelet(h host, cgroup string) kubelet {
+	found := pinned.Node{HostRoot: string(h), Cgroup: cgroup}.Kubelet().Kubeconfigs
+	if len(found) == 0 {
+		return kubelet{}
 	}
-	return kubelet{}
+	k := kubelet{root: host(found[0].Root), path: found[0].Path}
+	file, err := k.root.kubeconfig(k.path)
+	if k.err = err; err == nil {
+		for _, cluster := range file.Clusters {
+			k.server, k.serverName = cluster.Server, cluster.TLSServerName
+		}
+	}
+	return k
 }
 
 // kubeconfig reads one, less all but its current context.

@@ -11,6 +11,7 @@ import (
 	"github.com/apivip/apivip/controlplane/config"
 	"github.com/apivip/apivip/controlplane/datapath"
 	"github.com/apivip/apivip/controlplane/model"
+	"github.com/apivip/apivip/controlplane/pinned"
 	"github.com/apivip/apivip/controlplane/reload"
 	"github.com/apivip/apivip/controlplane/state"
 	"github.com/apivip/apivip/controlplane/status"
@@ -38,10 +39,10 @@ type installation struct {
 
 func surveyInstallation(ctx context.Context, o Options) installation {
 	var in installation
-	in.readState(host(o.HostRoot).locate(o.StateDir), o)
+	in.readState(pinned.Locate(o.HostRoot, o.StateDir), o)
 
 	var err error
-	if in.maps, err = loader.Inspect(host(o.HostRoot).locate(o.BPFFS)); err == nil {
+	if in.maps, err = loader.Inspect(pinned.Locate(o.HostRoot, o.BPFFS)); err == nil {
 		in.routes, err = datapath.Routes(in.maps)
 	}
 	if !errors.Is(err, fs.ErrNotExist) {

@@ -36,6 +36,9 @@ func routeOf(cluster *api.Cluster) route {
 	return route{cluster.Server, cluster.TLSServerName, cluster.ProxyURL}
 }
 
+// CanRevert reports whether Revert has a former server for this cluster.
+func CanRevert(cluster *api.Cluster) bool { return cluster.Extensions[recordName] != nil }
+
 // recordOf returns nil for a cluster that has none.
 func recordOf(cluster *api.Cluster) (*record, error) {
 	extension, found := cluster.Extensions[recordName]

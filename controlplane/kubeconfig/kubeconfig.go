@@ -11,13 +11,15 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/apivip/apivip/controlplane/kubelet"
 	"github.com/apivip/apivip/controlplane/status"
 )
 
 // Node is the machine whose files are changed.
 type Node struct {
-	Report status.Report // from its agent, or its pins
-	Root   string        // where its file system is seen
+	Report  status.Report // from its agent, or its pins
+	Root    string        // where its file system is seen
+	Kubelet kubelet.Kubelet
 }
 
 // Result is how a file stands afterwards.
@@ -49,12 +51,11 @@ func (n Node) point(ctx context.Context, f *file, force bool) error {
 	if err := movable(f.config.Clusters[name]); err != nil {
 		return err
 	}
-	if !force {
-		if err := n.allows(f.owner()); err != nil {
-			return fmt.Errorf("%w; --force goes ahead all the same", err)
-		}
+	who, bootstrap := n.ownerOf(f)
+	if err := n.allows(who); err != nil && !force {
+		return fmt.Errorf(forcible, err)
 	}
-	vip, err := n.choose(f.config.Clusters[name].Server, f.bootstraps())
+	vip, err := n.choose(f.config.Clusters[name].Server, bootstrap)
 	if err != nil {
 		return err
 	}
@@ -63,8 +64,16 @@ func (n Node) point(ctx context.Context, f *file, force bool) error {
 		return err
 	}
 	// One process's dials reach every backend in turn, and with no agent some may be dead.
-	return f.check(ctx, len(vip.Backends), asItsUser)
+	if err := f.check(ctx, len(vip.Backends), asItsUser); err != nil || force || who != anyone {
+		return err
+	}
+	if err := n.allows(f.tokenOwner(ctx)); err != nil {
+		return fmt.Errorf(forcible, err)
+	}
+	return nil
 }
+
+const forcible = "%w; --force goes ahead all the same"
 
 func revert(ctx context.Context, f *file, force bool) error {
 	current, noCurrent := f.currentCluster()

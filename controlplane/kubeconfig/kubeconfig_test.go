@@ -18,6 +18,7 @@ import (
 	"testing"
 
 	"github.com/apivip/apivip/controlplane/boot"
+	"github.com/apivip/apivip/controlplane/kubelet"
 	"github.com/apivip/apivip/controlplane/model"
 	"github.com/apivip/apivip/controlplane/status"
 	"github.com/apivip/apivip/test/fakeapi"
@@ -196,7 +197,7 @@ func TestEachBackendGetsATry(t *testing.T) {
 	r.wantRefused(true, "status 500", path)
 	r.failures.Store(1)
 	check(t, r.point(false, path))
-	same(t, "the number of dials", r.front.Accepted.Load(), 4)
+	same(t, "the number of dials", r.front.Accepted.Load(), 5) // the last asks whose token it is
 }
 
 func TestAccessListIsKeptAndNotInherited(t *testing.T) {
@@ -281,14 +282,14 @@ func TestControlPlaneMachineKeepsItsOwnFiles(t *testing.T) {
 		check(t, r.point(true, path))
 	}
 	for name, who := range map[string]owner{
-		"kubelet.conf": kubelet, "kubelet/kubeconfig": kubelet, "kubelet.kubeconfig": kubelet,
+		"kubelet.conf": theKubelet, "kubelet/kubeconfig": theKubelet, "kubelet.kubeconfig": theKubelet,
 		"scheduler.conf": scheduler, "scheduler.kubeconfig": scheduler,
 		"controller-manager.conf": controllerManager, "controller.kubeconfig": controllerManager,
 		"admin.conf": administrator, "super-admin.conf": administrator, "k3s.yaml": administrator, "rke2.yaml": administrator,
 	} {
 		try(r.file(name), who)
 	}
-	try(r.fileOf("system:node:a", "system:nodes"), kubelet)
+	try(r.fileOf("system:node:a", "system:nodes"), theKubelet)
 	try(r.fileOf("system:kube-scheduler"), scheduler)
 	try(r.fileOf("system:kube-controller-manager"), controllerManager)
 	try(r.fileOf("kubernetes-admin", "kubeadm:cluster-admins"), administrator)
@@ -302,6 +303,29 @@ func TestControlPlaneMachineKeepsItsOwnFiles(t *testing.T) {
 		path := put(t, filepath.Join(r.Root, sign), "")
 		r.wantRefused(false, sign, link)
 		check(t, os.Remove(path))
+	}
+}
+
+func TestAFileIsKubeletsIfKubeletIsConfiguredWithIt(t *testing.T) {
+	for name, user := range map[string]string{
+		"token":      "token: " + fakeapi.Token,
+		"token file": "tokenFile: token",
+		"plugin":     "exec: {apiVersion: client.authentication.k8s.io/v1, command: /bin/false, interactiveMode: Never}",
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t)
+			r.dir = filepath.Join(r.Root, "srv")
+			put(t, filepath.Join(r.dir, "token"), fakeapi.Token)
+			path, first := put(t, filepath.Join(r.dir, "node"), r.text(r.ca, user)), r.file("first")
+			put(t, filepath.Join(r.Root, "etc/systemd/system/kubelet.service"), "ExecStart=kubelet --kubeconfig=/srv/node --bootstrap-kubeconfig=/srv/first")
+			r.Kubelet = kubelet.Find(r.Root, "")
+
+			r.wantRefused(false, "it is kubelet's", path)
+			r.wantRefused(true, "needs the Service VIP", first)
+			check(t, r.point(false, r.file("other")))
+			r.installRestore()
+			check(t, r.point(false, path))
+		})
 	}
 }
 

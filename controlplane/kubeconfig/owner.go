@@ -20,7 +20,7 @@ type owner string
 
 const (
 	anyone            owner = ""
-	kubelet           owner = "kubelet"
+	theKubelet        owner = "kubelet"
 	scheduler         owner = "scheduler"
 	controllerManager owner = "controller-manager"
 	administrator     owner = "administrator"
@@ -28,7 +28,7 @@ const (
 
 // fileNames are kubeadm's, and then k3s's and RKE2's.
 var fileNames = map[owner][]string{
-	kubelet:           {"kubelet.conf", "bootstrap-kubelet.conf", "kubelet/kubeconfig", "kubelet/bootstrap-kubeconfig", "kubelet.kubeconfig"},
+	theKubelet:        {"kubelet.conf", "bootstrap-kubelet.conf", "kubelet/kubeconfig", "kubelet/bootstrap-kubeconfig", "kubelet.kubeconfig"},
 	scheduler:         {"scheduler.conf", "scheduler.kubeconfig"},
 	controllerManager: {"controller-manager.conf", "controller.kubeconfig"},
 	administrator:     {"admin.conf", "super-admin.conf", "admin.kubeconfig", "k3s.yaml", "rke2.yaml"},
@@ -39,6 +39,17 @@ var apiserverFiles = []string{
 	"/etc/kubernetes/manifests/kube-apiserver.yaml",
 	"/var/lib/rancher/k3s/server/tls/serving-kube-apiserver.crt",
 	"/var/lib/rancher/rke2/server/tls/serving-kube-apiserver.crt",
+}
+
+// ownerOf goes by kubelet's own configuration, and else by what the file shows.
+func (n Node) ownerOf(f *file) (who owner, bootstrap bool) {
+	info, _ := os.Stat(f.target) // it has just been read
+	for _, kubeconfig := range n.Kubelet.Kubeconfigs {
+		if kubeconfig.Is(info) {
+			return theKubelet, kubeconfig.Bootstrap
+		}
+	}
+	return f.owner(), f.bootstraps()
 }
 
 // owner goes by the file's name, and else by its certificate. The name comes
@@ -52,14 +63,19 @@ func (f *file) owner() owner {
 			}
 		}
 	}
-	switch subject := f.subject(); {
-	case strings.HasPrefix(subject.CommonName, "system:node:"):
-		return kubelet
-	case subject.CommonName == "system:kube-scheduler":
+	subject := f.subject()
+	return ownerByUser(subject.CommonName, subject.Organization)
+}
+
+func ownerByUser(name string, groups []string) owner {
+	switch {
+	case strings.HasPrefix(name, "system:node:"), strings.HasPrefix(name, "system:bootstrap:"):
+		return theKubelet
+	case name == "system:kube-scheduler":
 		return scheduler
-	case subject.CommonName == "system:kube-controller-manager":
+	case name == "system:kube-controller-manager":
 		return controllerManager
-	case slices.Contains(subject.Organization, "system:masters"), slices.Contains(subject.Organization, "kubeadm:cluster-admins"):
+	case slices.Contains(groups, "system:masters"), slices.Contains(groups, "kubeadm:cluster-admins"):
 		return administrator
 	}
 	return anyone
@@ -92,11 +108,11 @@ func (n Node) allows(who owner) error {
 	switch {
 	case who == scheduler || who == controllerManager: // they run nowhere else
 		return fmt.Errorf("it is the %s's: %s", who, skew)
-	case who == kubelet && sign != "":
+	case who == theKubelet && sign != "":
 		return fmt.Errorf("it is kubelet's, on a control-plane machine (%s): %s", sign, skew)
 	case who == administrator && sign != "":
 		return fmt.Errorf("it is an administrator's, on a control-plane machine (%s): it is the way in when apivip is at fault", sign)
-	case who == kubelet:
+	case who == theKubelet:
 		if err := n.restoresAtBoot(); err != nil {
 			return fmt.Errorf("it is kubelet's, and `apivip restore` is not set to run at boot (%w): "+
 				"after a reboot kubelet would find no VIP", err)

@@ -20,11 +20,13 @@ type Node struct {
 	BPFFS    string
 	StateDir string
 	Cgroup   string // empty to look for it
+	HostRoot string
 }
 
 // Report tells what the kernel is doing by itself. The error is os.ErrNotExist
 // if nothing is pinned.
 func (n Node) Report() (status.Report, error) {
+	n = n.located()
 	m, err := loader.Inspect(n.BPFFS)
 	if err != nil {
 		return status.Report{}, err
@@ -33,9 +35,6 @@ func (n Node) Report() (status.Report, error) {
 	routes, err := datapath.Routes(m)
 	if err != nil {
 		return status.Report{}, err
-	}
-	if n.Cgroup == "" {
-		n.Cgroup, _ = loader.LookForCgroup() // without one, pods' sockets go uncounted
 	}
 	// What follows only adds detail, and is best given as far as it goes.
 	cfg, _ := reload.Stored(n.StateDir)

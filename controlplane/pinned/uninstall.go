@@ -1,72 +1,134 @@
 package pinned
 
 import (
+	"context"
 	"errors"
 	"fmt"
-	"net/netip"
 	"os"
-	"path/filepath"
+	"slices"
+	"strings"
 
 	"github.com/apivip/apivip/controlplane/boot"
-	"github.com/apivip/apivip/controlplane/reload"
+	"github.com/apivip/apivip/controlplane/disk"
 	"github.com/apivip/apivip/controlplane/reset"
 	"github.com/apivip/apivip/controlplane/state"
 	"github.com/apivip/apivip/loader"
 )
 
-// Uninstall removes all of apivip from a node whose file system is at root.
-func (n Node) Uninstall(root string) error {
-	host := boot.Host{Root: root}
-	bpffs, stateDir := filepath.Join(root, n.BPFFS), filepath.Join(root, n.StateDir)
-	if err := loader.UninstallAfter(bpffs, func() { n.release(bpffs) }); err != nil {
+// CheckRemoval fails if Uninstall would refuse. It changes nothing, and works
+// beside an agent.
+func (n Node) CheckRemoval(ctx context.Context) error { return n.located().check(ctx, false) }
+
+// Uninstall removes all of apivip from the node, and succeeds only if it then sees
+// nothing left. Unless forced, it refuses while a client of the node's own would be
+// cut off.
+func (n Node) Uninstall(ctx context.Context, force bool) error {
+	n = n.located()
+	if err := n.check(ctx, force); err != nil {
 		return err
 	}
-	return errors.Join(host.Remove(), state.Remove(stateDir))
+	if n.Cgroup == "" && loader.HasPins(n.BPFFS) { // the host mounts only cgroup v1
+		var err error
+		if n.Cgroup, err = loader.FindCgroup(); err != nil {
+			return fmt.Errorf("%w, or pass --cgroup", err)
+		}
+	}
+	after := n
+	if n.Cgroup != "" {
+		// Our own mount of it goes with the pins, and it is looked at after that.
+		cgroup, err := os.Open(n.Cgroup)
+		if err != nil {
+			return err
+		}
+		defer cgroup.Close()
+		after.Cgroup = fmt.Sprint("/proc/self/fd/", cgroup.Fd())
+	}
+
+	if err := loader.UninstallAfter(n.BPFFS, n.release); err != nil {
+		return err
+	}
+	if err := errors.Join(boot.Host{Root: n.HostRoot}.Remove(), state.Remove(n.StateDir)); err != nil {
+		return err
+	}
+	return after.checkGone()
+}
+
+func (n Node) check(ctx context.Context, force bool) error {
+	if err := n.checkFlags(); err != nil || force {
+		return err
+	}
+	err := n.checkDependents(ctx)
+	if disk.Missing(n.StateDir) && loader.HasPins(n.BPFFS) {
+		err = errors.Join(err, fmt.Errorf("apivip is installed, but %s does not exist: pass the --state-dir that the agent had", n.StateDir))
+	}
+	if err != nil {
+		return fmt.Errorf("%w\nnothing was removed; --force goes ahead all the same", err)
+	}
+	return nil
+}
+
+// checkFlags fails if they do not lead to the installation, so that no force would remove it.
+func (n Node) checkFlags() error {
+	if _, err := os.Stat(n.HostRoot); err != nil {
+		return fmt.Errorf("--host-root: %w", err)
+	}
+	programs, err := n.programs()
+	if err != nil {
+		return err
+	}
+	if slices.ContainsFunc(programs, func(p loader.Leftover) bool { return p.Linked }) && !loader.HasPins(n.BPFFS) {
+		return fmt.Errorf("apivip's programs are attached, but nothing is pinned in %s: "+
+			"pass the --bpffs that the agent had, and from a pod --host-root=/proc/1/root", n.BPFFS)
+	}
+	return nil
+}
+
+func (n Node) programs() ([]loader.Leftover, error) {
+	if n.Cgroup == "" {
+		return nil, nil
+	}
+	programs, err := loader.Leftovers(n.Cgroup)
+	if err != nil {
+		return nil, fmt.Errorf("%w; run as root, with the --cgroup that the agent had", err)
+	}
+	return programs, nil
 }
 
 // release cuts the connections that would hang without the packet path. What it
 // cannot reach must not keep apivip on the node.
-func (n Node) release(bpffs string) {
-	table, err := loader.InspectFlows(bpffs)
+func (n Node) release() {
+	table, err := loader.InspectFlows(n.BPFFS)
 	if err != nil {
 		return
 	}
 	defer table.Close()
-	m, err := loader.Inspect(bpffs)
+	m, err := loader.Inspect(n.BPFFS)
 	if err != nil {
 		return
 	}
 	defer m.Close()
-	if n.Cgroup == "" {
-		n.Cgroup, _ = loader.LookForCgroup()
-	}
 	_, _ = table.SetExits(nil), m.LeavePods() // so that a client that dials again gets no new flow
 	flows, _ := table.All()
-	_ = reset.Node{Maps: m, Cgroup: n.Cgroup, Pins: bpffs}.Release(flows)
+	_ = reset.Node{Maps: m, Cgroup: n.Cgroup, Pins: n.BPFFS}.Release(flows)
 }
 
-// CheckRemoval fails with a line for each thing that depends on apivip, and its
-// remedy. It changes nothing, and works beside an agent.
-func (n Node) CheckRemoval(root string) error {
-	host := boot.Host{Root: root}
-	bpffs, stateDir := filepath.Join(root, n.BPFFS), filepath.Join(root, n.StateDir)
-	var refusals []error
-	if kubeconfig := host.KubeletNeeds(reload.StoredVIPs(stateDir)); kubeconfig != "" {
-		refusals = append(refusals, fmt.Errorf("kubelet depends on a VIP; on the node, run: %s kubeconfig --revert %s && systemctl restart kubelet",
-			boot.Binary, kubeconfig))
+// checkGone looks again, because an agent may have started meanwhile, or a second
+// one may have had pins elsewhere.
+func (n Node) checkGone() error {
+	programs, err := n.programs()
+	if err != nil {
+		return err
 	}
-
-	m, err := loader.Inspect(bpffs)
-	if err == nil {
-		defer m.Close()
-		var census reset.Census
-		census, err = reset.Node{Maps: m}.Census()
-		for _, user := range census.Users(func(vip netip.AddrPort) bool { return vip.Addr().IsLoopback() }) {
-			refusals = append(refusals, fmt.Errorf("%s is connected through the VIP %s; point it at an apiserver, or stop it", user, user.VIP))
-		}
+	left := slices.Concat(boot.Host{Root: n.HostRoot}.Installed(), state.Files(n.StateDir))
+	if loader.HasPins(n.BPFFS) {
+		left = append(left, "pins in "+n.BPFFS)
 	}
-	if err != nil && !errors.Is(err, os.ErrNotExist) {
-		return fmt.Errorf("cannot tell which clients depend on the loopback VIP: %w", err)
+	for _, program := range programs {
+		left = append(left, "the program "+program.Name)
 	}
-	return errors.Join(refusals...)
+	if slices.Sort(left); len(left) > 0 {
+		return fmt.Errorf("these are still on the node: %s; stop every agent, and run this again with the flags of each",
+			strings.Join(slices.Compact(left), ", "))
+	}
+	return nil
 }

@@ -12,6 +12,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"syscall"
 
 	"github.com/apivip/apivip/controlplane/disk"
@@ -102,16 +103,21 @@ func (s *Store) Save(memory model.Memory) error {
 	return nil
 }
 
+// Files returns those of ours that are in the state directory.
+func Files(dir string) (paths []string) {
+	for _, name := range []string{currentFile, previousFile, newerFile, ConfigFile, ModeFile, SocketFile} {
+		paths = append(paths, filepath.Join(dir, name), disk.Draft(filepath.Join(dir, name)))
+	}
+	return slices.DeleteFunc(paths, disk.Missing)
+}
+
 // Remove deletes our files from the state directory, and the directory if that
 // empties it.
 func Remove(dir string) error {
 	var errs []error
-	for _, name := range []string{currentFile, previousFile, newerFile, ConfigFile, ModeFile, SocketFile} {
-		path := filepath.Join(dir, name)
-		for _, p := range []string{path, disk.Draft(path)} {
-			if err := os.Remove(p); !errors.Is(err, fs.ErrNotExist) {
-				errs = append(errs, err)
-			}
+	for _, path := range Files(dir) {
+		if err := os.Remove(path); !errors.Is(err, fs.ErrNotExist) {
+			errs = append(errs, err)
 		}
 	}
 	_ = syscall.Rmdir(dir) // fails just when it should stay; os.Remove would take a link or a file

@@ -75,6 +75,7 @@ func (s *Server) startAPIServer() *Process {
 		"--tls-private-key-file=" + s.path(servingFile),
 		"--client-ca-file=" + s.path(clientCAsFile),
 		"--authorization-mode=Node,RBAC",
+		"--enable-bootstrap-token-auth",
 		"--enable-admission-plugins=NodeRestriction",
 		"--allow-privileged",
 		"--service-account-issuer=https://kubernetes.default.svc.cluster.local",

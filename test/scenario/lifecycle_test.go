@@ -58,7 +58,7 @@ func TestRebootAndRemoval(t *testing.T) {
 	c.wantRefusal("is connected through the VIP "+loopback4.String(), "uninstall")
 	holder.Close()
 	c.pointKubeletAt(loopback4)
-	c.wantRefusal("kubeconfig --revert /etc/kubernetes/kubelet.conf", "uninstall")
+	c.wantRefusal("/etc/kubernetes/kubelet.conf names the VIP", "uninstall")
 	c.wantSpread(c.worker.Dial(loopback4, 2), c.Backends()...)
 
 	c.apivip("uninstall", "--force")

@@ -1,0 +1,55 @@
+// Package kubelet finds a node's kubelet, and tells which VIPs it depends on.
+//
+// It goes by kubelet's kubeconfigs, because a kubelet that is stopped, or between
+// two dials, has no socket to show. It asks kubelet's own flags where those are,
+// as every installer has its own names.
+package kubelet
+
+import "slices"
+
+// wellKnown are where kubeadm, others, k3s and RKE2 put kubelet's kubeconfig.
+// k3s has no kubelet process, and neither it nor RKE2 has a unit for one.
+var wellKnown = []string{
+	"/etc/kubernetes/kubelet.conf",
+	"/var/lib/kubelet/kubeconfig",
+	"/var/lib/rancher/k3s/agent/kubelet.kubeconfig",
+	"/var/lib/rancher/rke2/agent/kubelet.kubeconfig",
+}
+
+// Kubelet is what a node shows of its kubelet. It may be nothing.
+type Kubelet struct {
+	// Cgroup names the child of the node's cgroup that kubelet runs in. It is empty
+	// if none runs, or if it runs in the node's cgroup itself.
+	Cgroup string
+	// Kubeconfigs are those that exist, each once, the surest first.
+	Kubeconfigs []Kubeconfig
+}
+
+// Find looks at the processes under the node's cgroup, unless that is empty, and
+// at the files of the host whose root is seen at hostRoot. It uses no network.
+func Find(hostRoot, cgroup string) Kubelet {
+	var k Kubelet
+	for _, p := range processes(cgroup) {
+		k.Cgroup = p.cgroup
+		k.add(p.kubeconfigs(hostRoot))
+	}
+	told := slices.ContainsFunc(k.Kubeconfigs, func(c Kubeconfig) bool { return !c.Bootstrap })
+	// Even beside a kubelet that runs: they say what its next start will use.
+	for _, path := range unitFiles(hostRoot) {
+		k.add(readUnit(hostRoot, path).kubeconfigs())
+	}
+	if !told {
+		for _, path := range wellKnown {
+			k.add([]Kubeconfig{{Root: hostRoot, Path: path}})
+		}
+	}
+	return k
+}
+
+func (k *Kubelet) add(kubeconfigs []Kubeconfig) {
+	for _, c := range kubeconfigs {
+		if c.find() && !slices.ContainsFunc(k.Kubeconfigs, c.sameAs) {
+			k.Kubeconfigs = append(k.Kubeconfigs, c)
+		}
+	}
+}

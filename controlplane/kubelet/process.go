@@ -1,0 +1,77 @@
+package kubelet
+
+import (
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/apivip/apivip/loader"
+)
+
+// process is a kubelet that runs.
+type process struct {
+	dir    string // in /proc
+	cgroup string // the child of the node's that it is under
+}
+
+// processes returns the node's own kubelets. One in a pod, or in another network
+// namespace, belongs to a nested cluster.
+func processes(cgroup string) (found []process) {
+	if cgroup == "" {
+		return nil
+	}
+	// Cgroups and processes come and go during the walk, so errors are no news.
+	_ = fs.WalkDir(os.DirFS(cgroup), ".", func(path string, entry fs.DirEntry, err error) error {
+		if err != nil || !entry.IsDir() {
+			return nil //nolint:nilerr // as above
+		}
+		if strings.Contains(filepath.Base(path), "kubepods") { // kubelet's --cgroup-root may go in front
+			return fs.SkipDir
+		}
+		child, _, _ := strings.Cut(path, "/")
+		if child == "." {
+			child = ""
+		}
+		pids, _ := loader.Processes(filepath.Join(cgroup, path))
+		for _, pid := range pids {
+			if p := (process{dir: fmt.Sprint("/proc/", pid), cgroup: child}); p.read("comm") == "kubelet\n" && p.sharesOurNetwork() {
+				found = append(found, p)
+			}
+		}
+		return nil
+	})
+	return found
+}
+
+// read returns nothing for a process that has ended, and so does link.
+func (p process) read(name string) string {
+	content, _ := os.ReadFile(filepath.Join(p.dir, name))
+	return string(content)
+}
+
+func (p process) link(name string) string {
+	target, _ := os.Readlink(filepath.Join(p.dir, name))
+	return target
+}
+
+func (p process) sharesOurNetwork() bool {
+	ours, err := os.Readlink("/proc/thread-self/ns/net")
+	return err == nil && p.link("ns/net") == ours
+}
+
+func (p process) kubeconfigs(hostRoot string) []Kubeconfig {
+	root := filepath.Join(p.dir, "root")
+	if sameDirectory(root, hostRoot) {
+		root = hostRoot // which outlasts the process, and is where its credential plugin runs
+	}
+	dir := strings.TrimPrefix(p.link("cwd"), p.link("root")) // as it is called inside a chroot
+	return kubeconfigsIn(strings.Split(p.read("cmdline"), "\x00"), root, dir)
+}
+
+func sameDirectory(a, b string) bool {
+	first, _ := os.Stat(a) // nil is the same as nothing
+	second, _ := os.Stat(b)
+	return os.SameFile(first, second)
+}
