@@ -27,10 +27,13 @@ func (n Node) Uninstall(ctx context.Context, force bool) error {
 	if err := n.check(ctx, force); err != nil {
 		return err
 	}
-	if n.Cgroup == "" && loader.HasPins(n.BPFFS) { // the host mounts only cgroup v1
-		var err error
-		if n.Cgroup, err = loader.FindCgroup(); err != nil {
-			return fmt.Errorf("%w, or pass --cgroup", err)
+	if n.Cgroup == "" {
+		// A host with only cgroup v1 needs a mount of ours, and with no pins has no programs to look for.
+		_, err := loader.LookForCgroup()
+		if loader.HasPins(n.BPFFS) || errors.Is(err, loader.ErrPrivateCgroup) {
+			if n.Cgroup, err = loader.FindCgroup(); err != nil {
+				return fmt.Errorf("%w, or pass --cgroup", err)
+			}
 		}
 	}
 	after := n
