@@ -10,9 +10,8 @@ import (
 
 func uninstallCommand() *cobra.Command {
 	var (
-		node  pinned.Node
-		root  string
-		force bool
+		node          pinned.Node
+		force, dryRun bool
 	)
 	cmd := &cobra.Command{
 		Use:   "uninstall",
@@ -20,19 +19,30 @@ func uninstallCommand() *cobra.Command {
 		Long: `Detach apivip's programs, and delete its maps, its state, and the boot unit and binary
 that the agent installed. Nothing else is touched. Stop the agent first.
 Open connections go on, but those of guests and rescued ones, which are reset.
-New dials to a VIP are no longer steered.`,
+New dials to a VIP are no longer steered.
+
+It refuses while kubelet, or a process that is connected, depends on a VIP at which
+nothing else answers. Give it the --state-dir, --bpffs and --cgroup that the agent had.`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			if err := node.Uninstall(root, force); err != nil {
+			if dryRun {
+				if err := node.CheckRemoval(cmd.Context()); err != nil {
+					return err
+				}
+				fmt.Fprintln(cmd.OutOrStdout(), "Nothing on this node depends on apivip.")
+				return nil
+			}
+			if err := node.Uninstall(cmd.Context(), force); err != nil {
 				return err
 			}
 			fmt.Fprintln(cmd.OutOrStdout(), "apivip is removed from this node.")
 			return nil
 		},
 	}
-	cmd.Flags().BoolVar(&force, "force", false, "go ahead even if the node's clients depend on the loopback VIP")
-	placeFlags(cmd, &node.StateDir, &node.BPFFS, &node.Cgroup)
-	hostRootFlag(cmd, &root)
+	cmd.Flags().BoolVar(&force, "force", false, "go ahead even if the node's clients depend on a VIP")
+	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "only check that nothing depends on apivip; the agent may be running")
+	cmd.MarkFlagsMutuallyExclusive("force", "dry-run")
+	nodeFlags(cmd, &node)
 	return cmd
 }
 
