@@ -114,11 +114,46 @@ func (h hook) detachBackstop(record string) error {
 		return fmt.Errorf("find the cgroup that it is attached to: %v", err) //nolint:errorlint // this must not pass for a pin that has gone
 	}
 	defer unix.Close(cgroup)
-	err = link.RawDetachProgram(link.RawDetachProgramOptions{Target: cgroup, Program: program, Attach: h.point})
+	return h.detachFrom(cgroup, program)
+}
+
+// detachFrom leaves a program that a link holds, or that has been detached already.
+func (h hook) detachFrom(cgroup int, program *ebpf.Program) error {
+	err := link.RawDetachProgram(link.RawDetachProgramOptions{Target: cgroup, Program: program, Attach: h.point})
 	if errors.Is(err, unix.ENOENT) {
-		return nil // someone else has
+		return nil
 	}
 	return err
+}
+
+// DetachStrays takes off a cgroup the backstops of which dir has no record: its pins
+// were deleted by hand, or by a release that knew of no backstops.
+func DetachStrays(dir, root string) error {
+	cgroup, _, err := openCgroup(root)
+	if err != nil {
+		return err
+	}
+	defer cgroup.Close()
+	for _, h := range new(Pins).backstops() {
+		attached, err := attachedTo(cgroup, h.point)
+		if err != nil {
+			return err
+		}
+		for _, id := range attached {
+			records, _ := filepath.Glob(filepath.Join(dir, "v*/links/*", fmt.Sprint(h.name, backstopMark, id))) // none, then
+			if len(records) > 0 || programName(id) != h.name {
+				continue
+			}
+			program, err := ebpf.NewProgramFromID(id)
+			if err == nil {
+				err = errors.Join(h.detachFrom(int(cgroup.Fd()), program), program.Close())
+			}
+			if err != nil {
+				return fmt.Errorf("detach %s from %s: %w", h.name, root, err)
+			}
+		}
+	}
+	return nil
 }
 
 // openCgroupByID returns a descriptor. Any mount of cgroup v2 leads to all cgroups.

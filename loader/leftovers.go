@@ -66,7 +66,7 @@ func leftoversOn(dir string) (found []Leftover, err error) {
 		}
 		for _, attached := range result.Programs {
 			if name := programName(attached.ID); strings.HasPrefix(name, prefix) {
-				linked := slices.ContainsFunc(new(Pins).hooks(), func(h hook) bool { return strings.HasPrefix(h.name, name) })
+				linked := slices.ContainsFunc(append(new(Pins).connects(), new(Pins).sockops()), func(h hook) bool { return strings.HasPrefix(h.name, name) })
 				found = append(found, Leftover{Name: name, Linked: linked})
 			}
 		}

@@ -67,7 +67,7 @@ func (p *Pins) Attach(root string, placement Placement) (followed []string, err 
 	for _, dir := range numbered(linksDir(p.dir), "") {
 		err = errors.Join(err, removeUnwanted(dir, wanted[dir]))
 	}
-	return followed, err
+	return followed, errors.Join(err, DetachStrays(p.dir, root))
 }
 
 func removeUnwanted(dir string, wanted []hook) (err error) {

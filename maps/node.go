@@ -47,16 +47,6 @@ func (m *Maps) SetNode(own Namespace, lease time.Duration) error {
 	return nil
 }
 
-// LeavePods lets the dials of pods and guests pass through from now on.
-func (m *Maps) LeavePods() error {
-	var node bpf.ApivipNode
-	err := m.raw.ApivipNode.Lookup(only, &node)
-	if node.PodsUntil = 0; err == nil {
-		err = m.raw.ApivipNode.Put(only, node)
-	}
-	return err
-}
-
 // Kept reports whether an agent's lease is running.
 func (m *Maps) Kept() (bool, error) {
 	var node bpf.ApivipNode

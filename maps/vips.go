@@ -109,7 +109,11 @@ func encodeVIP(v *VIP) (*bpf.ApivipVip, error) {
 // DeleteVIP makes an address an ordinary one again.
 func (m *Maps) DeleteVIP(address netip.AddrPort) error {
 	key := encodeEndpoint(address)
-	if err := errors.Join(unlessMissing(m.raw.ApivipVips.Delete(key)), unlessMissing(m.raw.ApivipTerms.Delete(key))); err != nil {
+	err := unlessMissing(m.raw.ApivipVips.Delete(key))
+	if err == nil && m.raw.ApivipTerms != nil {
+		err = unlessMissing(m.raw.ApivipTerms.Delete(key))
+	}
+	if err != nil {
 		return fmt.Errorf("delete VIP %s: %w", address, err)
 	}
 	return nil

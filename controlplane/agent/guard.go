@@ -34,17 +34,17 @@ func (a *agent) guard(cfg config.Config) error {
 		}
 	}
 
+	for _, known := range memory.VIPs {
+		// Those who dial such an address have been reaching the program that holds it.
+		if known.Held && !slices.ContainsFunc(routes, func(r model.Route) bool { return r.VIP == known.Address && len(r.Node) > 0 }) {
+			current = without(current, []netip.AddrPort{known.Address})
+		}
+	}
+
 	wanted := cfg.Settings.VIPs(service)
 	if removed := without(current, wanted); len(removed) > 0 && !cfg.Allow.RemovingBusyVIPs {
 		if err := a.checkUnused(removed); err != nil {
 			return fmt.Errorf("%w; move its clients first, or set allow.removingBusyVIPs", err)
-		}
-	}
-	for _, vip := range without(wanted, current) {
-		// Where sockets cannot be listed, there is a warning of its own.
-		if listens, _ := reset.Listens(vip); listens && !cfg.Allow.ShadowingListeners {
-			return fmt.Errorf("the VIP %s would shadow a program that listens there; stop that, choose another address, "+
-				"or set allow.shadowingListeners", vip)
 		}
 	}
 	return nil

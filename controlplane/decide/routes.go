@@ -90,10 +90,9 @@ func (c *poolCore) route() {
 // so they are left to try.
 func (c *poolCore) staleCA() []*backend {
 	served := c.where(func(b *backend) bool { return b.served })
-	anyListed := slices.ContainsFunc(served, func(b *backend) bool { return b.listed })
 	trusted := filter(served, func(b *backend) bool { return b.tier() < tierKnownGood && !b.unreachable() })
-	rejected := filter(served, func(b *backend) bool { return b.tier() == tierNever && (b.listed || !anyListed) })
-	if c.pool.TCP || len(rejected) == 0 || slices.ContainsFunc(trusted, func(b *backend) bool { return b.last != "" }) {
+	rejected := filter(served, func(b *backend) bool { return b.tier() == tierNever && c.mayBeOurs(b) })
+	if len(rejected) == 0 || slices.ContainsFunc(trusted, func(b *backend) bool { return b.lastAnswer != 0 }) {
 		return nil
 	}
 	c.plan.Warnings = append(c.plan.Warnings, model.Warning{
@@ -103,6 +102,17 @@ func (c *poolCore) staleCA() []*backend {
 	})
 	// Until they have been probed, as after a reboot, the others may be alive.
 	return filter(served, func(b *backend) bool { return slices.Contains(rejected, b) || slices.Contains(trusted, b) })
+}
+
+// mayBeOurs is false for an address that the cluster had given up for others.
+func (c *poolCore) mayBeOurs(b *backend) bool {
+	among := c.backends
+	if c.pool.TCP { // which has only the apiservers to go by
+		among = c.machines
+	}
+	given := func(o *backend) bool { return o.address.Addr() == b.address.Addr() && o.listed }
+	others := func(o *backend) bool { return o.served && o.listed && o.foreign.row == 0 }
+	return slices.ContainsFunc(among, given) || !slices.ContainsFunc(among, others)
 }
 
 // fit cuts the choices down to what the map holds, the longer one first.

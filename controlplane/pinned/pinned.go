@@ -68,6 +68,8 @@ func (n Node) Report() (status.Report, error) {
 	for i, b := range report.ExtraBackends {
 		report.ExtraBackends[i].Connections = census.Counts[reset.Path{VIP: b.VIP, Backend: b.Address}]
 	}
+	counts, _ := m.Counts()
+	report.LeftAlone = status.LeftAloneOf(counts)
 	report.Bypassing = status.BypassersOf(census.Direct())
 	return report, nil
 }

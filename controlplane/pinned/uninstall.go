@@ -50,6 +50,11 @@ func (n Node) Uninstall(ctx context.Context, force bool) error {
 	if err := loader.UninstallAfter(n.BPFFS, n.release); err != nil {
 		return err
 	}
+	if after.Cgroup != "" {
+		if err := loader.DetachStrays(n.BPFFS, after.Cgroup); err != nil {
+			return err
+		}
+	}
 	if err := errors.Join(boot.Host{Root: n.HostRoot}.Remove(), state.Remove(n.StateDir)); err != nil {
 		return err
 	}
@@ -110,7 +115,12 @@ func (n Node) release() {
 		return
 	}
 	defer m.Close()
-	_, _ = table.SetExits(nil), m.LeavePods() // so that a client that dials again gets no new flow
+	// So that a client that dials again gets no new flow.
+	_ = table.SetExits(nil)
+	vips, _ := m.VIPs()
+	for _, vip := range vips {
+		_ = m.DeleteVIP(vip.Address)
+	}
 	flows, _ := table.All()
 	_ = reset.Node{Maps: m, Cgroup: n.Cgroup, Pins: n.BPFFS}.Release(flows)
 }

@@ -2,6 +2,7 @@ package kernel_test
 
 import (
 	"net/netip"
+	"os"
 	"testing"
 
 	"github.com/apivip/apivip/loader"
@@ -90,7 +91,15 @@ func TestBackstopsAreReplacedAndRemoved(t *testing.T) {
 		r.wantSpread(r.node.Dial(service4, 3), r.v4...)
 	}
 
+	t.Log("one whose pins were deleted by hand goes too")
+	r.close()
+	r.must(os.RemoveAll(r.node.BPFFS))
+	r.install()
+	r.must(equal("programs on the root", r.node.ProgramsOnConnect(), 1))
+
 	r.close()
 	r.must(loader.Uninstall(r.node.BPFFS))
-	r.must(equal("what bpftool finds", len(r.node.Run("sh", "-c", `bpftool cgroup tree "$0" | grep apivip_ || true`, r.node.Cgroup)), 0))
+	r.Eventually(soon, func() error { // links that are only unpinned go a little later
+		return equal("what bpftool finds", r.node.Run("sh", "-c", `bpftool cgroup tree "$0" | grep apivip_ || true`, r.node.Cgroup), "")
+	})
 }

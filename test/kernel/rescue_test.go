@@ -114,7 +114,10 @@ func TestRescue(t *testing.T) {
 		}))
 		w.apply(withRescue)
 		w.wantOutcome(pod.Dial(service4, 2), lab.Refused)
-		w.must(equal("refused of two", len(pod.Dial(service6, 2).Failed()), 1))
+		w.Eventually(soon, func() error { // once the mark of those refusals has gone
+			w.must(w.path.Renew())
+			return equal("refused of two", len(pod.Dial(service6, 2).Failed()), 1)
+		})
 	})
 	w.step("leaves the agent's own dials, and direct ones, to their fate", func() {
 		w.serve(bad, good)

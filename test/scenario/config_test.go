@@ -53,14 +53,14 @@ func TestConfigChanges(t *testing.T) {
 	c.waitNoWarnings(c.agent)
 	c.must(os.Remove(kubelet))
 
-	t.Log("or shadows a listener")
+	t.Log("a VIP at which a program listens waits")
 	taken := c.worker.StartEcho(netip.MustParseAddrPort("127.0.0.1:8080")).Address
 	shadowing := fmt.Sprintf("extraVIPs: [{address: %s}]", taken)
 	c.agent.SetConfig(configOf(shadowing))
-	c.waitWarning(c.agent, "config-rejected", "would shadow")
+	c.waitWarning(c.agent, "vip-taken", taken.String())
 	c.wantSpread(c.worker.Dial(taken, 1), taken)
 
-	t.Log("unless it says so")
+	t.Log("unless the config says otherwise")
 	c.agent.SetConfig(configOf(shadowing, "loopback: {enabled: false}", "allow: {removingBusyVIPs: true, shadowingListeners: true}"))
 	c.waitDial(loopback4, lab.Refused)
 	c.wantSpread(c.worker.Dial(taken, 1), c.Backends()...)

@@ -23,7 +23,7 @@ func TestDoctorOnABareNode(t *testing.T) {
 	l := lab.New(t)
 	p := newPatient(t, l, l.NewMachine("bare"))
 	const alone = "warning credentials-missing"
-	children, hostOnly := p.config("attach: children"), p.config("service: {scope: host}")
+	children, root := p.config("attach: children"), p.config("attach: root")
 
 	p.examine().has(alone).is(doctor.OK, "kernel", "agent", "cgroup", "hooks", "cilium", "mesh", "konnectivity").
 		is(doctor.Unchecked, "backends", "certificates", "heartbeats", "first-boot", "bypass")
@@ -50,11 +50,12 @@ func TestDoctorOnABareNode(t *testing.T) {
 
 	l.Notef("Cilium, with its socket load balancer and without")
 	detach := p.AttachRewriter("cil_sock4_connect", netip.MustParseAddr("192.0.2.99"), netip.MustParseAddr("192.0.2.98"))
-	p.examine().has(alone, "warning cilium").says("socket load balancer")
+	p.examine().has(alone)
+	p.examine(root).has(alone, "warning cilium").says("socket load balancer")
 	p.examine(children).has(alone)
 	detach()
 	cilium := p.impersonate("/usr/bin/cilium-agent")
-	p.examine().has(alone, "warning cilium").says("do not start")
+	p.examine(root).has(alone, "warning cilium").says("do not start")
 	cilium.Kill()
 
 	l.Notef("harmless processes: a gateway, an agent that goes on dialling, and one above the children")
@@ -66,8 +67,8 @@ func TestDoctorOnABareNode(t *testing.T) {
 
 	l.Notef("a mesh")
 	sidecar := p.impersonate("/usr/local/bin/pilot-agent", "proxy", "sidecar")
-	p.examine().has(alone, "warning sidecar-mesh").says(fmt.Sprintf("pilot-agent[%d]", sidecar.Pid()))
-	p.examine(hostOnly).has(alone)
+	p.examine(p.config("service: {scope: everyPod}")).has(alone, "warning sidecar-mesh").says(fmt.Sprintf("pilot-agent[%d]", sidecar.Pid()))
+	p.examine().has(alone)
 	sidecar.Kill()
 
 	l.Notef("Konnectivity")
@@ -171,11 +172,11 @@ func TestDoctorThroughANodesLife(t *testing.T) {
 	c.worker.Reboot()
 	p.examine().has("error agent-down", "error vip-missing")
 	detach := p.AttachRewriter("rewriter", c.Service().Addr(), netip.MustParseAddr("192.0.2.98"))
-	c.apivip("restore")
+	c.agent.Options.Config = configOf(seed, "attach: root")
 	c.agent.Start()
 	c.waitUnready(c.agent, "not translated")
-	p.examine().has("error agent-unready", "error vip-untranslated", "note hook-shared").says("set attach: children")
-	c.agent.SetConfig(configOf(seed, "attach: children"))
+	p.examine().has("error agent-unready", "error vip-untranslated", "note hook-shared").says("use attach: auto")
+	c.agent.SetConfig(configOf(seed))
 	c.agent.WaitReady()
 	p.examine().has("note hook-shared").is(doctor.OK, "hooks")
 	c.agent.Stop()

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -39,7 +40,8 @@ func (r *trial) install() {
 	r.wantReadableMap()
 }
 
-// wantLinks fails unless each program is on the root cgroup, held by a link.
+// wantLinks fails unless the programs are where attach: auto puts them: links hold
+// the connect hooks of kubelet and the pods, and none that Cilium would clear.
 func (r *trial) wantLinks() {
 	r.t.Helper()
 	type program struct {
@@ -49,14 +51,21 @@ func (r *trial) wantLinks() {
 	type link struct {
 		Program int `json:"prog_id"`
 	}
-	var attached []program
 	var links []link
-	r.must(json.Unmarshal([]byte(r.sh("bpftool --json cgroup show /sys/fs/cgroup")), &attached))
 	r.must(json.Unmarshal([]byte(r.sh("bpftool --json link show")), &links))
-	for _, hook := range []string{"connect4", "connect6", "peer4", "peer6", "sockops"} {
-		i := slices.IndexFunc(attached, func(p program) bool { return p.Name == "apivip_"+hook })
-		if i < 0 || !slices.Contains(links, link{attached[i].ID}) {
-			r.t.Fatalf("apivip_%s is not linked to the root cgroup: it has %v, and the links are %v", hook, attached, links)
+	pods := strings.TrimSpace(r.sh("cd /sys/fs/cgroup; ls -d kubepods*"))
+	for cgroup, linked := range map[string]map[string]bool{
+		"":             {"sockops": true, "root4": false, "root6": false, "peer4": false, "peer6": false},
+		"system.slice": {"connect4": true, "connect6": true},
+		pods:           {"connect4": true, "connect6": true},
+	} {
+		var attached []program
+		r.must(json.Unmarshal([]byte(r.sh("bpftool --json cgroup show /sys/fs/cgroup/"+cgroup)), &attached))
+		for hook, byLink := range linked {
+			i := slices.IndexFunc(attached, func(p program) bool { return p.Name == "apivip_"+hook })
+			if i < 0 || slices.Contains(links, link{attached[i].ID}) != byLink {
+				r.t.Fatalf("want apivip_%s on /%s (by a link: %v); it has %v, and the links are %v", hook, cgroup, byLink, attached, links)
+			}
 		}
 	}
 }
