@@ -3,8 +3,9 @@
 /* The flows that are translated packet by packet. As with maps.h, a change to
  * any struct here is a new layout version.
  *
- * Nothing is ever pushed out of the table. The programs note how a flow ends,
- * and the agent collects it. A SYN for the same endpoints takes its place.
+ * No live flow is ever pushed out of the table. The programs note how a flow ends,
+ * and the agent collects it. A SYN for the same endpoints takes its place, and so
+ * does one that is short of room: see quota.h.
  */
 
 #pragma once
@@ -87,6 +88,9 @@ struct tallies {
 	__u64 by_xdp; /* segments */
 	__u64 spare[23];
 };
+
+/* The spares that are in use. Naming them in the struct would change the layout. */
+enum spare_tally { TALLY_OVER_QUOTA };
 
 struct {
 	__uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
@@ -174,24 +178,6 @@ static __always_inline struct flow *draft(__u32 opening)
 	flow->opening = flow->server.acked = opening;
 	flow->client.next = opening + 1;
 	return flow;
-}
-
-enum admission { ADMITTED, CLASHED, TABLE_FULL };
-
-static __always_inline enum admission admit(struct flow_key *key, struct flow *flow)
-{
-	struct flow_key reply = *key;
-
-	reply.server = flow->backend;
-	if (!vacate(reply, flow->opening))
-		return CLASHED;
-	if (bpf_map_update_elem(&apivip_flows, key, flow, BPF_ANY))
-		return TABLE_FULL;
-	if (bpf_map_update_elem(&apivip_replies, &reply, &key->server, BPF_ANY)) {
-		bpf_map_delete_elem(&apivip_flows, key);
-		return TABLE_FULL;
-	}
-	return ADMITTED;
 }
 
 static __always_inline void note_answer(struct flow *flow, struct packet *p)

@@ -12,7 +12,7 @@
 
 #include "blame.h"
 #include "choose.h"
-#include "flows.h"
+#include "quota.h"
 #include "translate.h"
 
 /* A guest takes its turns as one process would, under a number that none has. */
@@ -73,6 +73,9 @@ static __always_inline bool open_flow(struct __sk_buff *skb, struct packet *p, s
 	case CLASHED: /* the guest sends it again, and it is another backend's turn */
 		tally(clashed);
 		return false;
+	case OVER_QUOTA:
+		tally(spare[TALLY_OVER_QUOTA]);
+		return true;
 	case TABLE_FULL:
 		tally(table_full);
 		return true;

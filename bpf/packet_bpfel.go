@@ -87,6 +87,7 @@ const (
 	PacketMapApivipRotors   = "apivip_rotors"
 	PacketMapApivipTags     = "apivip_tags"
 	PacketMapApivipTallies  = "apivip_tallies"
+	PacketMapApivipTickets  = "apivip_tickets"
 	PacketMapApivipVips     = "apivip_vips"
 	PacketProgApivipExitRx  = "apivip_exit_rx"
 	PacketProgApivipExitTx  = "apivip_exit_tx"
@@ -167,6 +168,7 @@ type PacketMapSpecs struct {
 	ApivipRotors   *ebpf.MapSpec `ebpf:"apivip_rotors"`
 	ApivipTags     *ebpf.MapSpec `ebpf:"apivip_tags"`
 	ApivipTallies  *ebpf.MapSpec `ebpf:"apivip_tallies"`
+	ApivipTickets  *ebpf.MapSpec `ebpf:"apivip_tickets"`
 	ApivipVips     *ebpf.MapSpec `ebpf:"apivip_vips"`
 }
 
@@ -209,6 +211,7 @@ type PacketMaps struct {
 	ApivipRotors   *ebpf.Map `ebpf:"apivip_rotors"`
 	ApivipTags     *ebpf.Map `ebpf:"apivip_tags"`
 	ApivipTallies  *ebpf.Map `ebpf:"apivip_tallies"`
+	ApivipTickets  *ebpf.Map `ebpf:"apivip_tickets"`
 	ApivipVips     *ebpf.Map `ebpf:"apivip_vips"`
 }
 
@@ -226,6 +229,7 @@ func (m *PacketMaps) Close() error {
 		m.ApivipRotors,
 		m.ApivipTags,
 		m.ApivipTallies,
+		m.ApivipTickets,
 		m.ApivipVips,
 	)
 }

@@ -20,8 +20,8 @@
 
 #include "blame.h"
 #include "choose.h"
-#include "flows.h"
 #include "kernel.h"
+#include "quota.h"
 #include "translate.h"
 
 #define MAX_TRIES 4
@@ -117,15 +117,7 @@ static __always_inline void begin(struct bpf_sock_ops *ops, struct tcp_sock *tcp
 {
 	int retries = ((struct inet_connection_sock *)tcp)->icsk_syn_retries ?: USUAL_SYN_RETRIES;
 	__u32 opening = tcp->write_seq;
-	struct attempt a = {
-		.began = bpf_ktime_get_ns(),
-		.tried = slot_bit(tag->slot),
-		.vip = tag->vip,
-		.tries = { { tag->backend, tag->slot } },
-		.count = 1,
-		.pool = tag->pool,
-		.from_node = tag->from_node,
-	};
+	struct attempt a;
 
 	/* The kernel asks again at each timeout, to know when to give up. */
 	if (opening != tag->send_base) {
@@ -133,8 +125,20 @@ static __always_inline void begin(struct bpf_sock_ops *ops, struct tcp_sock *tcp
 			ops->reply = first_timeout;
 		return;
 	}
-	if (!exit_to(&tag->backend) ||
-	    bpf_map_update_elem(&apivip_attempts, &opening, &a, BPF_ANY))
+	if (!exit_to(&tag->backend))
+		return;
+
+	/* An initializer leaves the padding unwritten, which older verifiers refuse. */
+	__builtin_memset(&a, 0, sizeof(a));
+	a.began = bpf_ktime_get_ns();
+	a.tried = slot_bit(tag->slot);
+	a.vip = tag->vip;
+	a.tries[0].backend = tag->backend;
+	a.tries[0].slot = tag->slot;
+	a.count = 1;
+	a.pool = tag->pool;
+	a.from_node = tag->from_node;
+	if (bpf_map_update_elem(&apivip_attempts, &opening, &a, BPF_ANY))
 		return;
 	retries += EXTRA_SYN_RETRIES;
 	bpf_setsockopt(ops, IPPROTO_TCP, TCP_SYNCNT, &retries, sizeof(retries));

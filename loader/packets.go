@@ -22,6 +22,7 @@ const firstTimeout = 100 * time.Millisecond
 var packetMaps = []string{
 	bpf.PacketMapApivipFlows, bpf.PacketMapApivipReplies, bpf.PacketMapApivipTallies,
 	bpf.PacketMapApivipExits, bpf.PacketMapApivipAttempts, bpf.PacketMapApivipDraft,
+	bpf.PacketMapApivipTickets,
 }
 
 // Packets is the packet path. Each of its programs is loaded when it is first
@@ -30,6 +31,7 @@ type Packets struct {
 	pins     *Pins
 	flows    *maps.Flows
 	programs map[string]*ebpf.Program
+	lacking  map[int]bool // the interfaces that the last Wire left without a TC program
 }
 
 // HasPackets reports whether the packet path's maps are pinned.

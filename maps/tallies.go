@@ -10,8 +10,12 @@ import (
 // and Orphaned with the connect hook.
 const (
 	TableFull Outcome = "table_full" // passed through
-	Clashed   Outcome = "clashed"    // dropped, as its port already leads to that backend
+	OverQuota Outcome = "over_quota" // passed through, as its link has its share of the table
+	Clashed   Outcome = "clashed"    // dropped, as another flow has its port to that backend, or was first to its ticket
 )
+
+// overQuota is TALLY_OVER_QUOTA, an index into the spare counters.
+const overQuota = 0
 
 // Tallies are the packet path's totals since its maps were made.
 type Tallies struct {
@@ -39,6 +43,7 @@ func (f *Flows) Tallies() (Tallies, error) {
 		sum.GuestSYNs[NoBackend] += cpu.NoBackend
 		sum.GuestSYNs[Orphaned] += cpu.Orphaned
 		sum.GuestSYNs[TableFull] += cpu.TableFull
+		sum.GuestSYNs[OverQuota] += cpu.Spare[overQuota]
 		sum.GuestSYNs[Clashed] += cpu.Clashed
 		sum.ByXDP += cpu.ByXdp
 		sum.Rescued += cpu.Rescued

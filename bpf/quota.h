@@ -1,0 +1,149 @@
+/* SPDX-License-Identifier: (GPL-2.0-only OR BSD-2-Clause) */
+
+/* Quotas in the table of flows.
+ *
+ * A new flow needs a ticket, and there are as many tickets as the table has
+ * places. Rescued flows have a range of their own. Of the rest, each guest's link
+ * can draw only its own hand, which a hash of its index deals (shuffle sharding).
+ * Two hands overlap little, so even many full ones leave room in every other.
+ *
+ * Nothing is counted, and nobody gives a ticket back. It names its flow, and is
+ * free once that has left the table, whoever removed it. So nothing can drift.
+ */
+
+#pragma once
+
+#include "flows.h"
+
+#define RESCUE_TICKETS (MAX_FLOWS / 4)
+#define GUEST_TICKETS (MAX_FLOWS - RESCUE_TICKETS)
+#define LINK_QUOTA 1024
+
+#define MAX_DRAWS 32
+/* The first draws spare a flow that has ended, as its last FIN may come again. */
+#define SPARING_DRAWS 8
+/* The longest that the agent would keep a flow that is not live. */
+#define ABANDONED_AFTER (300 * SECOND)
+
+struct ticket {
+	struct bpf_spin_lock lock;
+	__u32 issue; /* how often it has been taken */
+	struct flow_key holder;
+	__u32 opening; /* tells the holder from a later flow with its key */
+};
+
+struct {
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__uint(max_entries, MAX_FLOWS);
+	__type(key, __u32);
+	__type(value, struct ticket);
+} apivip_tickets SEC(".maps");
+
+/* Multiplicative hashing, twice, so that neighbours end up unrelated. */
+static __always_inline __u32 scatter(__u64 n)
+{
+	const __u64 golden_ratio = 0x9e3779b97f4a7c15;
+
+	n *= golden_ratio;
+	return (n ^ n >> 32) * golden_ratio >> 32;
+}
+
+/* A SYN that is sent again draws the same tickets, and so finds its own. */
+static __always_inline struct ticket *draw(struct flow_key *key, __u32 opening, __u32 turn)
+{
+	__u32 pick = scatter((__u64)opening << 32 | (__u32)key->client.port << 16 | turn);
+	__u32 index = scatter((__u64)key->link << 32 | pick % LINK_QUOTA) % GUEST_TICKETS;
+
+	if (key->rescued)
+		index = GUEST_TICKETS + pick % RESCUE_TICKETS;
+	return bpf_map_lookup_elem(&apivip_tickets, &index);
+}
+
+static __always_inline bool has_ended(struct flow *flow)
+{
+	if (!is_live(flow) && (__s64)(bpf_ktime_get_ns() - flow->seen) > (__s64)ABANDONED_AFTER)
+		return true;
+	if (flow->evicted) /* it still has to answer with a RST */
+		return false;
+	return flow->reset ||
+	       (flow->client.finished && flow->client.acked == flow->server.next &&
+		flow->server.finished && flow->server.acked == flow->client.next);
+}
+
+/* Returns a ticket that was free at that issue, or NULL. */
+static __always_inline struct ticket *find_ticket(struct flow_key *key, __u32 opening, __u32 *issue)
+{
+#pragma nounroll
+	for (__u32 turn = 0; turn < MAX_DRAWS; turn++) {
+		struct ticket *ticket = draw(key, opening, turn);
+		struct flow *holder;
+
+		if (!ticket)
+			break;
+		bpf_spin_lock(&ticket->lock);
+		*issue = ticket->issue;
+		bpf_spin_unlock(&ticket->lock);
+		if (!*issue)
+			return ticket;
+
+		holder = bpf_map_lookup_elem(&apivip_flows, &ticket->holder);
+		if (!holder || holder->opening != ticket->opening)
+			return ticket;
+		if (turn >= SPARING_DRAWS && has_ended(holder)) {
+			struct flow_key ended = ticket->holder;
+
+			/* Unless another CPU has put its own key there. */
+			if (bpf_map_lookup_elem(&apivip_flows, &ended) != holder)
+				continue;
+			forget(&ended, holder);
+			return ticket;
+		}
+	}
+	return NULL;
+}
+
+/* Fails if another CPU has taken it since. */
+static __always_inline bool take_ticket(struct ticket *ticket, __u32 issue, struct flow_key *key,
+					__u32 opening)
+{
+	bool still_free;
+
+	bpf_spin_lock(&ticket->lock);
+	still_free = ticket->issue == issue;
+	if (still_free) {
+		ticket->issue++;
+		ticket->holder = *key;
+		ticket->opening = opening;
+	}
+	bpf_spin_unlock(&ticket->lock);
+	return still_free;
+}
+
+enum admission { ADMITTED, CLASHED, OVER_QUOTA, TABLE_FULL };
+
+static __always_inline enum admission admit(struct flow_key *key, struct flow *flow)
+{
+	struct ticket *ticket;
+	struct flow_key reply;
+	__u32 issue = 0;
+
+	ticket = find_ticket(key, flow->opening, &issue);
+	if (!ticket)
+		return OVER_QUOTA;
+	reply = *key;
+	reply.server = flow->backend;
+	if (!vacate(reply, flow->opening))
+		return CLASHED;
+	if (bpf_map_update_elem(&apivip_flows, key, flow, BPF_ANY))
+		return TABLE_FULL;
+	/* Only now, as a ticket whose flow is not in the table is anyone's. */
+	if (!take_ticket(ticket, issue, key, flow->opening)) {
+		bpf_map_delete_elem(&apivip_flows, key);
+		return CLASHED;
+	}
+	if (bpf_map_update_elem(&apivip_replies, &reply, &key->server, BPF_ANY)) {
+		bpf_map_delete_elem(&apivip_flows, key);
+		return TABLE_FULL;
+	}
+	return ADMITTED;
+}
