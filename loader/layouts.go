@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/cilium/ebpf"
@@ -17,6 +18,8 @@ import (
 //     of open sockets come along this way.
 //  2. Attach puts the new programs beside the old. Either set alone would do.
 //  3. Once the new maps are filled, Retire removes the old links, then the old maps.
+//     On an interface where the new packet programs are not attached the old ones
+//     stay, and so do their maps, until a later Retire.
 //
 // No step takes away what traffic needs before the next has provided it, and each
 // can be repeated. So wherever the agent dies, either release can carry on.
@@ -65,12 +68,76 @@ func shareMap(from, to string, wanted *ebpf.MapSpec) error {
 	return ours.Pin(to)
 }
 
-// Retire removes what other layouts left. Call it once this one is attached and
-// its maps are filled.
-func (p *Pins) Retire() error {
+// HasOtherLayouts reports whether there is anything to Retire.
+func (p *Pins) HasOtherLayouts() bool { return len(otherLayouts(p.dir)) > 0 }
+
+// Retire removes what other layouts left, but for their programs on the interfaces
+// that still need them. Call it once this layout is attached and its maps are filled.
+func (p *Pins) Retire(needed func(index int) bool) error {
 	var errs []error
 	for _, other := range otherLayouts(p.dir) {
-		errs = append(errs, removeLayout(other))
+		errs = append(errs, p.retire(other, needed))
 	}
 	return errors.Join(errs...)
+}
+
+func (p *Pins) retire(layout string, needed func(index int) bool) error {
+	var kept bool
+	replaced := numbered(filepath.Join(layout, "links"), "")
+	for _, dir := range numbered(filepath.Join(layout, "interfaces"), "") {
+		index, _ := strconv.Atoi(filepath.Base(dir))
+		if pins, _ := os.ReadDir(dir); len(pins) > 0 && needed(index) {
+			kept = true
+		} else {
+			replaced = append(replaced, dir)
+		}
+	}
+	if !kept {
+		return removeLayout(layout)
+	}
+	for _, dir := range replaced {
+		if err := removePins(dir); err != nil {
+			return err
+		}
+	}
+	return p.dropVIPs(layout)
+}
+
+// vipsPrefix starts the name of the map of VIPs, and of no other, in every layout.
+const vipsPrefix = prefix + "vip"
+
+// dropVIPs empties another layout's map of VIPs, which nobody keeps true any more.
+// Its programs then translate the flows under way, and let new ones pass through.
+// A map that this layout shares is kept true, and stays as it is.
+func (p *Pins) dropVIPs(layout string) error {
+	pins, err := os.ReadDir(filepath.Join(layout, "maps"))
+	for _, pin := range pins {
+		if name := pin.Name(); strings.HasPrefix(name, vipsPrefix) {
+			if _, missing := os.Stat(filepath.Join(mapsDir(p.dir), name)); missing != nil {
+				err = errors.Join(err, emptyMap(filepath.Join(layout, "maps", name)))
+			}
+		}
+	}
+	if err != nil {
+		return fmt.Errorf("empty the VIPs in %s: %w", layout, err)
+	}
+	return nil
+}
+
+// emptyMap needs to know nothing of the keys or values.
+func emptyMap(pin string) error {
+	m, err := ebpf.LoadPinnedMap(pin, nil)
+	if err != nil {
+		return err
+	}
+	defer m.Close()
+	for {
+		key, err := m.NextKeyBytes(nil)
+		if key == nil {
+			return err
+		}
+		if err := m.Delete(key); err != nil {
+			return err
+		}
+	}
 }

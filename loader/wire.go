@@ -54,8 +54,14 @@ var wires = []struct {
 func (p *Packets) Wire(roles map[int]Role) error {
 	var errs []error
 	all := filepath.Join(layoutDir(p.pins.dir), "interfaces")
+	refused := map[string]error{}
+	p.lacking = map[int]bool{}
 	for index, role := range roles {
-		err := p.wire(index, role, filepath.Join(all, strconv.Itoa(index)))
+		dir := filepath.Join(all, strconv.Itoa(index))
+		err := p.wire(index, role&^WithXDP, dir, refused)
+		if p.lacking[index] = err != nil; err == nil { // XDP is only a short cut
+			err = p.wire(index, role&WithXDP, dir, refused)
+		}
 		if err == nil {
 			continue
 		}
@@ -80,7 +86,13 @@ func (p *Packets) Wire(roles map[int]Role) error {
 	return errors.Join(errs...)
 }
 
-func (p *Packets) wire(index int, role Role, dir string) error {
+// Lacks reports whether the last Wire failed to put a program on the interface
+// that its flows need.
+func (p *Packets) Lacks(index int) bool { return p.lacking[index] }
+
+// wire notes the programs that do not load, so that the verifier is not asked
+// again for each interface. What is attached in their place stays.
+func (p *Packets) wire(index int, role Role, dir string, refused map[string]error) error {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return err
 	}
@@ -88,8 +100,12 @@ func (p *Packets) wire(index int, role Role, dir string) error {
 		if role&w.role == 0 {
 			continue
 		}
+		if err := refused[w.name]; err != nil {
+			return err
+		}
 		program, err := p.Program(w.name)
 		if err != nil {
+			refused[w.name] = err
 			return err
 		}
 		if err := (hook{w.name, w.point, program}).attachToInterface(index, filepath.Join(dir, w.name)); err != nil {

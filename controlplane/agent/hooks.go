@@ -67,7 +67,7 @@ func (h *hooks) check(ctx context.Context, where config.Attach) error {
 	}
 	err = errors.Join(err, a.datapath.Renew())
 	if err == nil && h.filled.Load() {
-		err = a.pins.Retire()
+		err = a.packets.retire(ctx)
 	}
 	if err == nil {
 		err = a.datapath.Verify()

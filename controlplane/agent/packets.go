@@ -51,7 +51,7 @@ func (p *packets) collect() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.agent.config.Load().Settings.Mode != model.Observe {
-		p.agent.warnings.Warn("flows-uncollected", p.path.Collect(0), "it is tried again by itself; restart the agent if this lasts")
+		p.agent.warnings.Warn("flows-uncollected", p.path.Collect(0), "retrying; restart the agent if this lasts")
 	}
 	if p.failed || p.path.Outdated() {
 		p.recheck()
@@ -68,6 +68,18 @@ func (p *packets) restIfOff() {
 		p.chores.Reset(packet.CollectEvery)
 	}
 	p.resting = off
+}
+
+// retire removes what other layouts left, as far as this one has taken over. Call
+// it once the socket hooks are attached and the maps are filled.
+func (p *packets) retire(ctx context.Context) error {
+	if !p.agent.pins.HasOtherLayouts() {
+		return nil
+	}
+	p.apply(ctx, nil) // the last may have come before the backends, and so have missed their links
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.agent.pins.Retire(p.path.Unserved)
 }
 
 // apply takes the cgroups of the socket hooks, or nil for the same as before.
@@ -90,7 +102,10 @@ func (p *packets) apply(ctx context.Context, cgroups []string) {
 		})
 	}
 	err := p.path.Apply(cfg.PacketPath, p.cgroups)
+	if p.failed && err == nil {
+		a.hooks.recheck() // which retires what another layout has had to keep
+	}
 	p.failed = err != nil
 	p.restIfOff()
-	a.warnings.Warn("packet-path", err, "see docs/packet-path.md; it is tried again by itself, and the socket hooks work meanwhile")
+	a.warnings.Warn("packet-path", err, "retrying; the socket hooks work meanwhile, and so do connections that were translated before. If this came with an upgrade, roll it back")
 }

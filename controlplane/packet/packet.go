@@ -28,12 +28,14 @@ type Path struct {
 	unresolved map[netip.Addr]bool // at the last Collect
 	routed     map[netip.Addr]int  // the link to each backend at the last Apply, or zero
 	serving    *service            // takes in every flow in the table; nil if that is not known
+	settled    bool                // the last Apply found out which interfaces need programs
 }
 
 // Apply makes the kernel do as wanted, on the interfaces that are there now and
 // for the backends that the VIPs have now. The cgroups are those of the socket
 // hooks. It does what it can, and says what it could not.
 func (p *Path) Apply(wanted model.PacketPath, cgroups []string) error {
+	p.settled = !wanted.Used()
 	if err := p.open(wanted.Used()); p.packets == nil {
 		return err
 	}
@@ -63,6 +65,7 @@ func (p *Path) Apply(wanted model.PacketPath, cgroups []string) error {
 		errs = append(errs, p.packets.Flows().SetExits(nil), p.packets.Rescue())
 	}
 	errs = append(errs, p.serve(service{roles, wanted.Rescue}))
+	p.settled = true
 	if !wanted.Used() {
 		return errors.Join(append(errs, p.packets.Remove(), p.Close())...)
 	}
@@ -72,6 +75,10 @@ func (p *Path) Apply(wanted model.PacketPath, cgroups []string) error {
 	}
 	return errors.Join(errs...)
 }
+
+// Unserved reports whether the last Apply may have left an interface without the
+// programs that it should have. Another layout's must stay there.
+func (p *Path) Unserved(index int) bool { return !p.settled || p.On() && p.packets.Lacks(index) }
 
 // On reports whether there are flows to Collect, as the last call found.
 func (p *Path) On() bool { return p.packets != nil }

@@ -3,12 +3,16 @@ package scenario_test
 import (
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 	"testing"
+
+	"github.com/vishvananda/netlink"
 
 	"github.com/apivip/apivip/controlplane/model"
 	"github.com/apivip/apivip/maps"
 	"github.com/apivip/apivip/test/lab"
+	"github.com/apivip/apivip/test/lab/programs"
 )
 
 // waitPinned waits until that many of the worker's pins match.
@@ -70,6 +74,82 @@ func TestGuests(t *testing.T) {
 	c.apivip("uninstall")
 	c.Eventually(soon, func() error { return equal("its end", dialer.Dials()[0].End, lab.Reset) })
 	c.waitPinned("*", 0)
+}
+
+func TestAnUpgradeKeepsThePacketProgramsThatItCannotReplace(t *testing.T) {
+	c := newCluster(t, lab.ControlPlaneOptions{Servers: 1})
+	this, err := programs.Apivip()
+	c.must(err)
+	next := c.nextRelease()
+	refused := func(release string) string {
+		spoiled, err := programs.WithPacketsRefused(release, t.TempDir())
+		c.must(err)
+		return spoiled
+	}
+	start := func(release string) {
+		c.agent.Options.Binary = release
+		c.agent.Start()
+		c.agent.WaitReady()
+	}
+	old, upgraded := fmt.Sprint("v", maps.Layout), fmt.Sprint("v", maps.Layout+1)
+	const guestPins = "/interfaces/*/apivip_guest_*"
+
+	guest, other := c.worker.NewGuest("guest", lab.OnVeth), c.worker.NewGuest("other", lab.OnVeth)
+	c.startAgent(lab.AgentOptions{Config: configOf("packetPath: {interfaces: ['"+lab.GuestLinks+"']}", "rescue: {enabled: true}")})
+	c.waitPinned(old+guestPins, 4)
+	c.waitInUseByPods()
+	c.waitSaved(c.Backends()...)
+	clients := append(c.startClients(guest), c.startClients(other)...)
+	// The node has no kube-proxy, so a dial that passes through fails.
+	wantGuest := func(g *lab.Guest, steered bool) {
+		t.Helper()
+		c.Eventually(soon, func() error {
+			return equal("a new dial is steered", len(g.Dial(c.Service(), 1).Failed()) == 0, steered)
+		})
+		c.ageWatches(clients)
+		c.must(equal("redials", c.wantUnharmed(clients).Dials, 0))
+	}
+
+	t.Log("the kernel refuses the packet programs of a release with the same layout")
+	c.agent.Kill()
+	start(refused(this))
+	c.waitWarning(c.agent, "packet-path", "load apivip_guest_tx")
+	wantGuest(guest, true)
+
+	t.Log("and those of the next layout: the old ones stay, and use their old list of backends no more")
+	c.agent.Kill()
+	start(refused(next))
+	c.waitWarning(c.agent, "packet-path", "load apivip_guest_tx")
+	c.waitPinned(old+"/links/*", 0)
+	c.must(equal("programs on the connect hook", c.worker.ProgramsOnConnect(), 1))
+	c.waitPinned(old+guestPins, 4)
+	c.waitPinned(old+"/interfaces/*/apivip_exit_*", 2)
+	wantGuest(guest, false)
+
+	t.Log("it is rolled back")
+	c.agent.Kill()
+	start(this)
+	c.waitPinned(upgraded, 0)
+	wantGuest(guest, true)
+
+	t.Log("one link cannot be served, and it alone keeps the old programs")
+	c.agent.Kill()
+	var link netlink.Link
+	c.worker.Do(func() { link, err = netlink.LinkByName(guest.Link) })
+	c.must(err)
+	// A directory in the place of a pin stands in for whatever keeps a program off a link.
+	pins := filepath.Join(c.worker.BPFFS, upgraded, "interfaces", fmt.Sprint(link.Attrs().Index))
+	obstacle := filepath.Join(pins, "apivip_guest_rx")
+	c.must(os.MkdirAll(obstacle, 0o700))
+	start(next)
+	c.waitPinned(old+"/interfaces/*", 1)
+	c.waitPinned(old+guestPins, 2)
+	wantGuest(other, true)
+
+	t.Log("until it can")
+	c.must(os.Remove(obstacle))
+	c.waitPinned(old, 0)
+	wantGuest(guest, true)
 }
 
 func TestRescue(t *testing.T) {
