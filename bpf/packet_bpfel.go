@@ -90,6 +90,7 @@ const (
 	PacketMapApivipTags     = "apivip_tags"
 	PacketMapApivipTallies  = "apivip_tallies"
 	PacketMapApivipTerms    = "apivip_terms"
+	PacketMapApivipTickets  = "apivip_tickets"
 	PacketMapApivipVips     = "apivip_vips"
 	PacketProgApivipExitRx  = "apivip_exit_rx"
 	PacketProgApivipExitTx  = "apivip_exit_tx"
@@ -173,6 +174,7 @@ type PacketMapSpecs struct {
 	ApivipTags     *ebpf.MapSpec `ebpf:"apivip_tags"`
 	ApivipTallies  *ebpf.MapSpec `ebpf:"apivip_tallies"`
 	ApivipTerms    *ebpf.MapSpec `ebpf:"apivip_terms"`
+	ApivipTickets  *ebpf.MapSpec `ebpf:"apivip_tickets"`
 	ApivipVips     *ebpf.MapSpec `ebpf:"apivip_vips"`
 }
 
@@ -218,6 +220,7 @@ type PacketMaps struct {
 	ApivipTags     *ebpf.Map `ebpf:"apivip_tags"`
 	ApivipTallies  *ebpf.Map `ebpf:"apivip_tallies"`
 	ApivipTerms    *ebpf.Map `ebpf:"apivip_terms"`
+	ApivipTickets  *ebpf.Map `ebpf:"apivip_tickets"`
 	ApivipVips     *ebpf.Map `ebpf:"apivip_vips"`
 }
 
@@ -238,6 +241,7 @@ func (m *PacketMaps) Close() error {
 		m.ApivipTags,
 		m.ApivipTallies,
 		m.ApivipTerms,
+		m.ApivipTickets,
 		m.ApivipVips,
 	)
 }

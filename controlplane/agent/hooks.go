@@ -61,7 +61,7 @@ func (h *hooks) check(ctx context.Context, where config.Attach) error {
 		a.packets.apply(ctx, targets) // before the last release's is retired
 	}
 	if err == nil && h.filled.Load() {
-		err = a.pins.Retire()
+		err = a.packets.retire(ctx)
 	}
 	if err == nil {
 		err = a.datapath.Verify()

@@ -390,10 +390,12 @@ func TestAGuestsSYNs(t *testing.T) {
 	first := b.syn(service6)
 	b.must(equal("the same backend twice", backendFor(first) == backendFor(first), false)) //nolint:staticcheck // each call sends it
 
-	t.Log("pass through long after the last agent, while flows go on")
+	t.Log("pass through after the last agent if the address works without it, while flows go on")
 	b.route(b.v4[:1], b.v6[:1])
 	live := b.shakeHands(b.syn(service4))
-	b.must(b.pins.Maps().SetNode(0, 0))
+	b.must(b.path.Lapse())
+	b.shakeHands(b.syn(service4))
+	b.abandon(model.Terms{Works: true})
 	b.wantUntouched(b.syn(service4).frame())
 	b.must(equal("orphaned", b.syns(maps.Orphaned), 1))
 	b.pass(live)
