@@ -71,6 +71,7 @@ func (c *poolCore) assess(local *backend) (model.Health, model.Cause, bool) {
 	case a.etcd.suspect():
 		// Only the author sees a shared failure in full, so the pause is its job.
 		ripe := a.etcd.gone || c.sampleLoss(a.etcd.downSince) && !c.lossy() || c.reached(a.etcd.downSince.Add(hangsForEviction))
+		ripe = ripe && (!a.etcd.gone || c.removalRuledOut())
 		return model.Unready, model.CauseEtcd, saidWell && c.prove(&a.reads, local, true) && ripe && c.calm()
 	case local.observed.row == failing && local.trouble.open():
 		ripe := saidWell && c.reached(c.ripe(local, failing, false)) && c.calm()

@@ -8,6 +8,7 @@ type localEtcd struct {
 	downSince model.Instant // zero while it is healthy
 	gone      bool          // it refuses, as opposed to failing or hanging
 	absent    bool          // from a surviving member's list
+	asked     model.Instant // when the latest look at that list that has ended began
 	// independent says that the apiserver goes on without it.
 	independent bool
 
@@ -51,8 +52,20 @@ func (c *poolCore) orderEtcdChecks() {
 		if c.now.Sub(l.downSince) > membershipUrgency {
 			period = etcdSlowPeriod
 		}
+		if l.gone && l.asked < c.author.reads.witnessed {
+			period = 0
+		}
 		order(&l.membership, model.Probe{Check: model.EtcdMembership, Timeout: membershipTimeout}, l.membership.ended.Add(period))
 	}
+}
+
+// removalRuledOut reports whether the survivors have had their say on a member that
+// has gone. "Unready" must not overtake "removed", or the eviction would be a soft
+// one, and use up the ration. Only a look that began after the witness counts: by
+// its quorum read, a survivor has heard of any removal.
+func (c *poolCore) removalRuledOut() bool {
+	a := c.author
+	return a.etcd.asked >= a.reads.witnessed || c.reached(a.reads.witnessed.Add(membershipTimeout))
 }
 
 func (c *poolCore) etcdChecked(e model.Probed) {
@@ -62,7 +75,7 @@ func (c *poolCore) etcdChecked(e model.Probed) {
 	}
 	l := &a.etcd
 	if e.Probe.Check == model.EtcdMembership {
-		l.membership = recurring{ended: c.now}
+		l.membership, l.asked = recurring{ended: c.now}, e.Probe.Began
 		l.absent = l.absent || e.Result == model.Absent && l.downSince != 0
 		return
 	}

@@ -234,7 +234,7 @@ func (n *node) answer(p model.Probe, stale bool) model.Result {
 		return ""
 	}
 	if p.Check.OfEtcd() {
-		return n.answerEtcd(p.Check)
+		return n.answerEtcd(p.Check, p.Began)
 	}
 	s := w.server(p.Backend)
 	switch {
@@ -266,10 +266,12 @@ func (n *node) answer(p model.Probe, stale bool) model.Result {
 	return ""
 }
 
-func (n *node) answerEtcd(check model.Check) model.Result {
+func (n *node) answerEtcd(check model.Check, began model.Instant) model.Result {
 	switch s := n.beside; {
 	case check == model.EtcdMembership && n.noEtcdID:
 		return model.Inconclusive
+	case check == model.EtcdMembership && n.w.now.Sub(began) < n.w.listTakes:
+		return ""
 	case check == model.EtcdMembership && s.fault == memberRemoved:
 		return model.Absent
 	case check == model.EtcdMembership:

@@ -184,6 +184,8 @@ func (p *player) disturb(command string, args []string) {
 		}
 	case "crawl":
 		p.crawl = p.duration(args[0])
+	case "member-list-takes":
+		p.listTakes = p.duration(args[0])
 	case "swamp":
 		p.swamp(p.named(args[1:])[0], p.duration(args[0]))
 	case "lose-quorum": // for a time; the servers named then need so much longer

@@ -140,7 +140,7 @@ const (
 
 	// The other members hear of a removal at about the time that ours does.
 	membershipPeriod  = 50 * time.Millisecond
-	membershipTimeout = 500 * time.Millisecond
+	membershipTimeout = time.Second
 	membershipUrgency = 3 * time.Second
 
 	// How long the local apiserver gets for a quorum read. It gets two tries, with

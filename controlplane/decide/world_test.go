@@ -32,6 +32,7 @@ type world struct {
 	wasDrained     map[netip.Addr]bool
 	noQuorumUntil  model.Instant
 	crawl          time.Duration // what every request takes, to an apiserver or to etcd
+	listTakes      time.Duration // for a survivor to list the members of etcd
 	credentialsBad bool
 	loss           float64       // of dials
 	lag            time.Duration // the most by which a watch is late
