@@ -18,13 +18,14 @@ import (
 const (
 	HushMapApivipCounts = "apivip_counts"
 	HushMapApivipEvents = "apivip_events"
+	HushMapApivipHeld   = "apivip_held"
 	HushMapApivipMarks  = "apivip_marks"
 	HushMapApivipNode   = "apivip_node"
 	HushMapApivipRotors = "apivip_rotors"
 	HushMapApivipTags   = "apivip_tags"
 	HushMapApivipVips   = "apivip_vips"
 	HushProgApivipHush  = "apivip_hush"
-	HushVarHushed       = "hushed"
+	HushVarSignature    = "signature"
 )
 
 // LoadHush returns the embedded CollectionSpec for Hush.
@@ -78,6 +79,7 @@ type HushProgramSpecs struct {
 type HushMapSpecs struct {
 	ApivipCounts *ebpf.MapSpec `ebpf:"apivip_counts"`
 	ApivipEvents *ebpf.MapSpec `ebpf:"apivip_events"`
+	ApivipHeld   *ebpf.MapSpec `ebpf:"apivip_held"`
 	ApivipMarks  *ebpf.MapSpec `ebpf:"apivip_marks"`
 	ApivipNode   *ebpf.MapSpec `ebpf:"apivip_node"`
 	ApivipRotors *ebpf.MapSpec `ebpf:"apivip_rotors"`
@@ -89,7 +91,7 @@ type HushMapSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type HushVariableSpecs struct {
-	Hushed *ebpf.VariableSpec `ebpf:"hushed"`
+	Signature *ebpf.VariableSpec `ebpf:"signature"`
 }
 
 // HushObjects contains all objects after they have been loaded into the kernel.
@@ -114,6 +116,7 @@ func (o *HushObjects) Close() error {
 type HushMaps struct {
 	ApivipCounts *ebpf.Map `ebpf:"apivip_counts"`
 	ApivipEvents *ebpf.Map `ebpf:"apivip_events"`
+	ApivipHeld   *ebpf.Map `ebpf:"apivip_held"`
 	ApivipMarks  *ebpf.Map `ebpf:"apivip_marks"`
 	ApivipNode   *ebpf.Map `ebpf:"apivip_node"`
 	ApivipRotors *ebpf.Map `ebpf:"apivip_rotors"`
@@ -125,6 +128,7 @@ func (m *HushMaps) Close() error {
 	return _HushClose(
 		m.ApivipCounts,
 		m.ApivipEvents,
+		m.ApivipHeld,
 		m.ApivipMarks,
 		m.ApivipNode,
 		m.ApivipRotors,
@@ -137,7 +141,7 @@ func (m *HushMaps) Close() error {
 //
 // It can be passed to LoadHushObjects or ebpf.CollectionSpec.LoadAndAssign.
 type HushVariables struct {
-	Hushed *ebpf.Variable `ebpf:"hushed"`
+	Signature *ebpf.Variable `ebpf:"signature"`
 }
 
 // HushPrograms contains all programs after they have been loaded into the kernel.

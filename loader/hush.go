@@ -1,9 +1,8 @@
 package loader
 
 import (
+	"errors"
 	"fmt"
-	"io"
-	"net/netip"
 
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/link"
@@ -11,23 +10,30 @@ import (
 	"github.com/apivip/apivip/maps"
 )
 
-// Hush stops all data from a backend to the sockets that reached it through a
-// VIP, until it is closed. It is not pinned, so it cannot outlive the agent.
-func Hush(m *maps.Maps, dir string, backend netip.AddrPort) (io.Closer, error) {
+// Hush is the drop filter, attached. It is not pinned, so it cannot outlive the agent.
+type Hush struct {
+	*maps.Hush
+	link link.Link
+}
+
+// AttachHush puts a new filter before the sockets of a cgroup, until it is closed.
+func AttachHush(m *maps.Maps, dir string) (*Hush, error) {
 	cgroup, _, err := openCgroup(dir)
 	if err != nil {
 		return nil, err
 	}
 	defer cgroup.Close()
-	program, err := m.HushProgram(backend)
+	filter, err := m.LoadHush()
 	if err != nil {
 		return nil, err
 	}
-	defer program.Close()
-
-	filter, err := link.AttachRawLink(link.RawLinkOptions{Target: int(cgroup.Fd()), Program: program, Attach: ebpf.AttachCGroupInetIngress})
+	attached, err := link.AttachRawLink(link.RawLinkOptions{Target: int(cgroup.Fd()), Program: filter.Program, Attach: ebpf.AttachCGroupInetIngress})
 	if err != nil {
-		return nil, fmt.Errorf("attach a filter to %s: %w", dir, err)
+		filter.Close()
+		return nil, fmt.Errorf("attach the drop filter to %s: %w", dir, err)
 	}
-	return filter, nil
+	return &Hush{filter, attached}, nil
 }
+
+// Close detaches the filter, and so releases every socket.
+func (h *Hush) Close() error { return errors.Join(h.link.Close(), h.Hush.Close()) }

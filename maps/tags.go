@@ -16,6 +16,7 @@ import (
 type Tag struct {
 	VIP     netip.AddrPort
 	Backend netip.AddrPort
+	Pool    int    // as in the VIP: 0 is the apiservers
 	PID     int    // of the process that dialled, as the host numbers it
 	Command string // its name; any bytes that it chose
 
@@ -65,6 +66,7 @@ func DecodeTag(value []byte) (Tag, bool) {
 	return Tag{
 		VIP:         decodeEndpoint(raw.Vip),
 		Backend:     decodeEndpoint(raw.Backend),
+		Pool:        int(raw.Pool),
 		PID:         int(raw.Tgid),
 		Command:     unix.ByteSliceToString(raw.Comm[:]),
 		SendBase:    raw.SendBase,

@@ -113,7 +113,9 @@ func (d *diag) refresh(s *socket) error {
 	switch err := d.askAbout(s, nl.SOCK_DIAG_BY_FAMILY, 0, now.parse); {
 	case err != nil:
 		return err
-	case liveStates&(1<<now.State) == 0:
+	case (liveStates|closedStates)&(1<<now.State) == 0:
+		return errGone
+	case s.connecting() && now.closed():
 		return errGone
 	case s.connecting() && !now.connecting():
 		return errConnected

@@ -96,6 +96,9 @@ func (p *pacer) empty(ctx context.Context, post *post, sockets []socket, spread 
 // cutWhenQuiet follows a socket in turns, so that one which is never quiet does not
 // keep the others waiting. An idle one needs no turn.
 func (p *pacer) cutWhenQuiet(ctx context.Context, post *post, s *socket) bool {
+	if s.framed() {
+		post.filter.attach() // now, as the quiet moment would not wait for it
+	}
 	cut, err := post.follow(ctx, s, 0)
 	for !cut && err == nil {
 		select {
@@ -109,6 +112,11 @@ func (p *pacer) cutWhenQuiet(ctx context.Context, post *post, s *socket) bool {
 	if errors.Is(err, errUnheard) {
 		<-ctx.Done() // the deadline has other means
 	}
+	if cut && s.takesFIN() {
+		if deaf := post.awaitClose([]socket{*s}); len(deaf) > 0 {
+			_ = post.destroy(s) // if it survives, the last pass says so
+		}
+	}
 	return cut
 }
 
@@ -116,20 +124,28 @@ func (p *pacer) cutWhenQuiet(ctx context.Context, post *post, s *socket) bool {
 func (p *post) follow(ctx context.Context, s *socket, turn time.Duration) (cut bool, err error) {
 	var beat rhythm
 	for began, shots := time.Now(), 0; ; time.Sleep(glanceEvery) {
-		if err = p.refresh(s); shots > 0 && errors.Is(err, errGone) {
+		if err = p.refresh(s); shots > 0 && errors.Is(err, errGone) || s.takesFIN() && !s.established() {
 			s.resetServer(p.wire)
 			return true, nil
 		}
-		switch {
+		switch p.filter.release(s); {
 		case err != nil || ctx.Err() != nil:
 			return false, cmp.Or(err, ctx.Err())
+		case s.closed():
+			return false, errGone
 		case shots == maxShots:
 			return false, errUnheard
 		case beat.quiet(time.Now(), &s.info):
 			// The client first: every moment is one in which it could begin a request.
 			// If data has come meanwhile this misses, and no harm is done.
-			s.resetClient(p.wire)
-			shots++
+			if s.framed() {
+				p.filter.hold(s)
+			}
+			if shots++; s.takesFIN() {
+				s.finishClient(p.wire)
+			} else {
+				s.resetClient(p.wire)
+			}
 		case time.Since(began) >= turn:
 			return false, nil
 		}

@@ -12,7 +12,8 @@ import (
 type post struct {
 	*diag
 	wire    wire
-	wireErr error // why nothing can be sent
+	wireErr error   // why nothing can be sent
+	filter  *filter // shared by all namespaces
 }
 
 // eachPost calls work, all at once, for each namespace that has some of a target's
@@ -24,6 +25,8 @@ func (n Node) eachPost(target Target, work func(*post, []socket) ([]Cut, error))
 		cuts    []Cut
 		workErr error
 	)
+	shared := &filter{node: n}
+	defer shared.close()
 	err := n.everywhere(func() error {
 		d, err := openDiag()
 		if err != nil {
@@ -34,7 +37,7 @@ func (n Node) eachPost(target Target, work func(*post, []socket) ([]Cut, error))
 			d.close()
 			return err
 		}
-		p := &post{diag: d}
+		p := &post{diag: d, filter: shared}
 		p.wire, p.wireErr = openWire(target.Backend.Addr())
 		working.Go(func() {
 			defer p.close()

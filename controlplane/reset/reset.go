@@ -3,30 +3,34 @@ package reset
 import (
 	"errors"
 	"fmt"
-	"io"
 	gomaps "maps"
 	"slices"
 	"sync"
 	"time"
 
-	"github.com/apivip/apivip/loader"
 	"github.com/apivip/apivip/maps"
 )
 
 // How a connection is cut decides what its client does next. After SOCK_DESTROY
-// it reads ECONNABORTED, and every informer lists again. After a RST it reads
-// ECONNRESET, and they all resume. So we send what the server would have sent:
+// every informer lists again. After a RST they resume, unless a write is first to
+// meet it: then Go closes the connection with an error that nothing retries. After
+// a FIN writes still succeed, and the reader sees EOF. So:
 //
-//  1. a RST to the server, which frees its end and stops its data;
-//  2. after a pause for that data to land, a RST to the client, which the kernel
-//     takes only with the very sequence number that it expects next;
-//  3. a look at what is left. That is too busy for us to know its numbers, so a
-//     filter now holds it still, and it gets the same again.
+//  1. a filter holds the socket, and nothing more from the server reaches it;
+//  2. a RST to the server frees its end;
+//  3. after a pause for what is under way to land, the client gets a FIN, with the
+//     very sequence number that it expects next;
+//  4. once it has closed, or has had the time to, it gets a RST.
 //
-// A socket that outlasts all rounds, behind a firewall perhaps, is destroyed.
+// A client that could take a FIN for the end of a response gets the RST in its
+// place. So does one that is still connecting, or has let the first rounds pass. A
+// socket that outlasts all rounds, behind a firewall perhaps, is destroyed.
 const (
 	rounds     = 5
+	finRounds  = 2
 	firstPause = 5 * time.Millisecond // and doubled in each round
+	// A client that is reading needs only its next turn on a CPU.
+	closeWithin = time.Second
 )
 
 // Method is how a socket was dealt with.
@@ -34,7 +38,7 @@ type Method string
 
 // The methods.
 const (
-	ByReset   Method = "reset"
+	ByReset   Method = "reset" // by a FIN or a RST
 	WhenQuiet Method = "quiet" // reset, at a moment with no request outstanding
 	Destroyed Method = "destroyed"
 	// An MPTCP client hangs when its only subflow is reset, so that is left alone.
@@ -62,19 +66,11 @@ func (n Node) Reset(target Target) (cuts []Cut, err error) {
 }
 
 func (n Node) resetSockets(target Target) ([]Cut, error) {
-	var filter io.Closer
-	hush := sync.OnceFunc(func() {
-		filter, _ = loader.Hush(n.Maps, n.Cgroup, target.Backend) // without it, the rounds may still succeed
-	})
-	cuts, err := n.eachPost(target, func(p *post, sockets []socket) ([]Cut, error) {
-		s := sweep{post: p, maps: n.Maps, target: target, hush: hush, cuts: map[[2]uint32]Cut{}}
+	return n.eachPost(target, func(p *post, sockets []socket) ([]Cut, error) {
+		s := sweep{post: p, maps: n.Maps, target: target, cuts: map[uint64]Cut{}}
 		err := s.run(sockets)
 		return slices.Collect(gomaps.Values(s.cuts)), err
 	})
-	if filter != nil {
-		filter.Close()
-	}
-	return cuts, err
 }
 
 // sweep is an eviction's work in one namespace.
@@ -82,75 +78,128 @@ type sweep struct {
 	*post
 	maps   *maps.Maps
 	target Target
-	hush   func()
-	left   []socket          // still to be cut
-	cuts   map[[2]uint32]Cut // by socket cookie
+	cuts   map[uint64]Cut // by socket cookie
 }
 
 func (s *sweep) run(sockets []socket) error {
-	if s.take(sockets); s.wireErr != nil {
-		return errors.Join(s.wireErr, s.destroyLeft())
+	if sockets = s.take(sockets); s.wireErr != nil {
+		return errors.Join(s.wireErr, s.destroyAll(sockets))
 	}
-	for round := range rounds {
-		s.withEach(func(socket *socket) { socket.resetServer(s.wire) })
+	var finished []socket
+	for round := 0; round < rounds && len(sockets) > 0; round++ {
+		sockets = s.withEach(sockets, func(socket *socket) { socket.resetServer(s.wire) })
 		time.Sleep(firstPause << round)
-		s.withEach(func(socket *socket) {
+		gently := round < finRounds
+		sockets = s.withEach(sockets, func(socket *socket) {
 			socket.resetServer(s.wire) // the last chance, if the first one missed
-			socket.resetClient(s.wire)
-		})
-		if s.withEach(func(*socket) {}); len(s.left) == 0 {
-			return nil
-		}
-		s.hush()
-		if slices.ContainsFunc(s.left, func(socket socket) bool { return socket.connecting() }) { // its tag may have changed
-			sockets, err := s.socketsOf(s.maps, s.target)
-			if err != nil {
-				return err
+			if gently && socket.takesFIN() {
+				socket.finishClient(s.wire)
+			} else {
+				socket.resetClient(s.wire)
 			}
-			s.take(sockets)
+		})
+		sockets = slices.DeleteFunc(s.withEach(sockets, func(*socket) {}), func(socket socket) bool {
+			if gently && socket.takesFIN() && !socket.established() {
+				finished = append(finished, socket)
+				return true
+			}
+			return false
+		})
+		var err error
+		if sockets, err = s.followConnects(sockets); err != nil {
+			return err
 		}
 	}
-	return s.destroyLeft()
+	return errors.Join(s.destroyAll(sockets), s.destroyAll(s.awaitClose(finished)))
 }
 
-func (s *sweep) take(sockets []socket) {
-	s.left = slices.DeleteFunc(sockets, func(socket socket) bool {
-		method := ByReset
+// take notes the sockets, and holds and returns those that are to be cut.
+func (s *sweep) take(sockets []socket) (taken []socket) {
+	for i := range sockets {
+		socket := &sockets[i]
 		if socket.tag.Multipath {
-			method = SkippedMultipath
+			s.note(socket, SkippedMultipath)
+			continue
 		}
-		s.note(&socket, method)
-		return method != ByReset
-	})
-}
-
-// withEach drops the sockets that have gone, and calls f for the others, each at
-// the moment when its numbers have been read.
-func (s *sweep) withEach(f func(*socket)) {
-	left := s.left[:0]
-	for i := range s.left {
-		err := s.refresh(&s.left[i])
-		if err == nil {
-			f(&s.left[i])
+		if s.note(socket, ByReset); !socket.connecting() {
+			s.filter.hold(socket)
 		}
-		if !errors.Is(err, errGone) {
-			left = append(left, s.left[i])
-		}
+		taken = append(taken, *socket)
 	}
-	s.left = left
+	return taken
 }
 
-func (s *sweep) note(socket *socket, method Method) { s.cuts[socket.ID.Cookie] = socket.cut(method) }
+// followConnects lists those sockets again that were connecting, as the end of a
+// handshake changes the tag.
+func (s *sweep) followConnects(sockets []socket) ([]socket, error) {
+	connects := map[uint64]bool{}
+	sockets = slices.DeleteFunc(sockets, func(socket socket) bool {
+		if socket.connecting() {
+			connects[socket.cookie()] = true
+		}
+		return socket.connecting()
+	})
+	if len(connects) == 0 {
+		return sockets, nil
+	}
+	now, err := s.socketsOf(s.maps, s.target)
+	now = slices.DeleteFunc(now, func(socket socket) bool { return !connects[socket.cookie()] })
+	return append(sockets, s.take(now)...), err
+}
 
-func (s *sweep) destroyLeft() (failure error) {
-	for i := range s.left {
-		switch err := s.destroy(&s.left[i]); {
+func (s *sweep) note(socket *socket, method Method) { s.cuts[socket.cookie()] = socket.cut(method) }
+
+func (s *sweep) destroyAll(sockets []socket) (failure error) {
+	for i := range sockets {
+		switch err := s.destroy(&sockets[i]); {
+		case errors.Is(err, errGone) || sockets[i].closed(): // no client has felt it
 		case err == nil:
-			s.note(&s.left[i], Destroyed)
-		case !errors.Is(err, errGone):
-			s.note(&s.left[i], Survived)
+			s.note(&sockets[i], Destroyed)
+		default:
+			s.note(&sockets[i], Survived)
 			failure = fmt.Errorf("a socket ignores resets, and SOCK_DESTROY fails: %w", err)
 		}
 	}
 	return failure
+}
+
+// awaitClose resets each socket that has had a FIN once its client has closed it, or
+// has had the time to. Even a closed one needs that, or it would go on sending
+// its last requests, which a server that comes back might carry out. It returns
+// those that ignore it.
+func (p *post) awaitClose(sockets []socket) []socket {
+	reset := func(s *socket) {
+		s.resetClient(p.wire)
+		s.resetServer(p.wire) // if this misses, the server asks, and the kernel answers with a RST
+	}
+	for pause, end := firstPause, time.Now().Add(closeWithin); len(sockets) > 0 && time.Now().Before(end); pause *= 2 {
+		time.Sleep(min(pause, time.Until(end)))
+		sockets = p.withEach(sockets, func(s *socket) {
+			if s.closed() {
+				reset(s)
+			}
+		})
+		sockets = p.withEach(sockets, func(*socket) {})
+	}
+	for round := 0; round < rounds && len(sockets) > 0; round++ {
+		sockets = p.withEach(sockets, reset)
+		time.Sleep(firstPause << round)
+	}
+	return p.withEach(sockets, func(*socket) {})
+}
+
+// withEach returns the sockets that have not gone. It calls f for each, at the
+// moment when its numbers have been read.
+func (p *post) withEach(sockets []socket, f func(*socket)) []socket {
+	left := sockets[:0]
+	for i := range sockets {
+		err := p.refresh(&sockets[i])
+		if err == nil {
+			f(&sockets[i])
+		}
+		if !errors.Is(err, errGone) {
+			left = append(left, sockets[i])
+		}
+	}
+	return left
 }

@@ -10,6 +10,7 @@ import (
 
 // TCP flags.
 const (
+	flagFIN = 0x01
 	flagSYN = 0x02
 	flagRST = 0x04
 	flagACK = 0x10
@@ -25,6 +26,7 @@ type segment struct {
 	from, to netip.AddrPort
 	seq, ack uint32
 	flags    byte
+	urgent   uint16
 }
 
 // packet returns the segment with its IP header.
@@ -36,7 +38,8 @@ func (s segment) packet() []byte {
 	tcp = order.AppendUint16(tcp, s.to.Port())
 	tcp = order.AppendUint32(tcp, s.seq)
 	tcp = order.AppendUint32(tcp, s.ack)
-	tcp = append(tcp, tcpHeaderSize/4<<4, s.flags, 0, 0, 0, 0, 0, 0) // window, checksum, urgent pointer
+	tcp = append(tcp, tcpHeaderSize/4<<4, s.flags, 0, 0, 0, 0) // window, checksum
+	tcp = order.AppendUint16(tcp, s.urgent)
 	// Both families' pseudo-headers add up to the same.
 	order.PutUint16(tcp[16:], checksum(addresses, []byte{0, unix.IPPROTO_TCP, 0, tcpHeaderSize}, tcp))
 

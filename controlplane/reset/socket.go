@@ -23,6 +23,9 @@ type diagMessage struct {
 // liveStates are those in which a process may be waiting on the other end.
 const liveStates = 1<<unix.BPF_TCP_SYN_SENT | 1<<unix.BPF_TCP_ESTABLISHED | 1<<unix.BPF_TCP_CLOSE_WAIT
 
+// closedStates follow them, while the kernel may still have data to send.
+const closedStates = 1<<unix.BPF_TCP_FIN_WAIT1 | 1<<unix.BPF_TCP_CLOSING | 1<<unix.BPF_TCP_LAST_ACK
+
 // socket is a TCP socket.
 type socket struct {
 	diagMessage
@@ -30,11 +33,25 @@ type socket struct {
 	cgroup        uint64 // in which it was made
 	known         bool   // to the hooks: it came through a VIP, or is the agent's
 	steered       bool   // it came through a VIP, and has a tag
+	held          bool   // by the filter
 	tag           maps.Tag
 	info          unix.TCPInfo
 }
 
 func (s *socket) connecting() bool { return s.State == unix.BPF_TCP_SYN_SENT }
+
+func (s *socket) established() bool { return s.State == unix.BPF_TCP_ESTABLISHED }
+
+func (s *socket) closed() bool { return closedStates&(1<<s.State) != 0 }
+
+// framed reports whether its client can tell a cut response from a whole one with
+// no RST to say so. An apiserver's can, by TLS and HTTP. Other pools may speak anything.
+func (s *socket) framed() bool { return s.tag.Pool == 0 }
+
+// takesFIN reports whether it may be cut gently. Unless it is held, the server's RST would follow.
+func (s *socket) takesFIN() bool { return s.held && s.framed() }
+
+func (s *socket) cookie() uint64 { return uint64(s.ID.Cookie[1])<<32 | uint64(s.ID.Cookie[0]) }
 
 func (s *socket) path() Path { return Path{s.tag.VIP, s.tag.Backend} }
 
@@ -42,30 +59,41 @@ func (s *socket) cut(method Method) Cut {
 	return Cut{PID: s.tag.PID, Command: s.tag.Command, Method: method}
 }
 
+func (s *socket) acknowledged() uint32 { return s.tag.SendBase + uint32(s.info.Bytes_acked) }
+
+func (s *socket) expected() uint32 { return s.tag.ReceiveBase + uint32(s.info.Bytes_received) }
+
 func (s *socket) resetServer(w wire) {
 	// The server expects some number from the last that it acknowledged to the
 	// last that we sent, and nearly always one of the two.
-	acknowledged := s.tag.SendBase + uint32(s.info.Bytes_acked)
 	sent := s.tag.SendBase + 1 + uint32(s.info.Bytes_sent-s.info.Bytes_retrans)
-	for _, seq := range slices.Compact([]uint32{sent, acknowledged}) {
+	for _, seq := range slices.Compact([]uint32{sent, s.acknowledged()}) {
 		w.send(segment{from: s.local, to: s.remote, seq: seq, flags: flagRST})
 	}
 }
 
+func (s *socket) finishClient(w wire) {
+	s.toClient(w, segment{seq: s.expected(), ack: s.acknowledged(), flags: flagFIN | flagACK})
+}
+
 func (s *socket) resetClient(w wire) {
-	seq := s.tag.ReceiveBase + uint32(s.info.Bytes_received)
+	seq := s.expected()
 	if s.connecting() {
 		// A RST now would read as a refusal, which client-go does not retry. So
 		// the handshake is finished first.
 		w.send(segment{from: s.remote, to: s.local, seq: 0, ack: s.tag.SendBase + 1, flags: flagSYN | flagACK})
 		seq = 1
 	}
-	from := s.remote
+	s.toClient(w, segment{seq: seq, flags: flagRST})
+}
+
+func (s *socket) toClient(w wire, seg segment) {
+	seg.from, seg.to, seg.urgent = s.remote, s.local, maps.HushSignature
 	if s.tag.Backend.Addr() == s.local.Addr() {
 		// If it was rescued to this very node, conntrack has seen its replies under this name.
-		from = s.tag.Backend
+		seg.from = s.tag.Backend
 	}
-	w.send(segment{from: from, to: s.local, seq: seq, flags: flagRST})
+	w.send(seg)
 }
 
 // parse makes s the socket that a message of sock_diag tells of.

@@ -141,7 +141,7 @@ func (f fleet) run(heartbeats bool) (result scaleRun) {
 // resetOf returns when the connection to the victim was reset. No other may have ended.
 func (f fleet) resetOf(m *lab.Machine, dials lab.Dials, victim *lab.Server) time.Time {
 	ended := slices.DeleteFunc(slices.Clone(dials), func(d lab.Dial) bool { return d.End == lab.Pending })
-	if len(ended) != 1 || ended[0].Peer != victim.Backend() || ended[0].End != lab.Reset {
+	if len(ended) != 1 || ended[0].Peer != victim.Backend() || ended[0].End != lab.EOF {
 		f.t.Fatalf("%s after the removal of %s, the connections of %s are %+v", scaleWindow, victim, m, dials)
 	}
 	return ended[0].EndedAt

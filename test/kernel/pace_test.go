@@ -31,7 +31,7 @@ func TestPacingSpreadsItsCuts(t *testing.T) {
 
 		r.must(err)
 		r.must(equal("cut when quiet", methodsOf(cuts)[reset.WhenQuiet], 20))
-		r.wantEnds(dialer, backend, lab.Reset)
+		r.wantEnds(dialer, backend, lab.EOF)
 		r.Eventually(soon, func() error { return equal("open at the server", r.echoes[backend].Open(), 0) })
 		var ends []time.Time
 		for _, dial := range dialer.Dials() {
@@ -55,7 +55,7 @@ func TestPacingCutsTheRestAtTheDeadline(t *testing.T) {
 
 	r.must(err)
 	r.must(equal("cut regardless", methodsOf(cuts)[reset.ByReset], 1))
-	r.wantEnds(dialer, r.v4[0], lab.Reset, lab.EOF)
+	r.wantEnds(dialer, r.v4[0], lab.EOF)
 }
 
 func TestPacingCanBeCalledOff(t *testing.T) {
@@ -83,6 +83,6 @@ func TestAnEvictionSparesAnotherPoolsVIP(t *testing.T) {
 	_, err := r.sockets().Reset(reset.Target{Backend: r.v4[0], Spare: []netip.AddrPort{other}})
 
 	r.must(err)
-	r.wantEnds(ours, r.v4[0], lab.Reset, lab.EOF)
+	r.wantEnds(ours, r.v4[0], lab.EOF)
 	r.wantEnds(theirs, netip.AddrPort{})
 }

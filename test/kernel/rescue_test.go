@@ -180,7 +180,7 @@ func TestRescue(t *testing.T) {
 		})
 		w.Eventually(soon, func() (err error) {
 			w.node.Do(func() { err = w.packets.Collect(0) })
-			return errors.Join(err, equal("its end", dialer.Dials()[0].End, lab.Reset))
+			return errors.Join(err, equal("its end", dialer.Dials()[0].End, lab.EOF))
 		})
 	})
 

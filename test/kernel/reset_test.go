@@ -1,14 +1,21 @@
 package kernel_test
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"net/netip"
+	"os"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
+	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/link"
 	"golang.org/x/sys/unix"
 
+	"github.com/apivip/apivip/controlplane/model"
 	"github.com/apivip/apivip/controlplane/reset"
 	"github.com/apivip/apivip/test/lab"
 )
@@ -61,13 +68,93 @@ func TestResetCutsBothEnds(t *testing.T) {
 
 			r.wantCuts(backends[0], 4, reset.ByReset)
 
-			// If a writer is first to see the error, the reader gets EOF.
-			r.wantEnds(onNode, backends[0], lab.Reset, lab.EOF)
-			r.wantEnds(inPod, backends[0], lab.Reset, lab.EOF)
+			r.wantEnds(onNode, backends[0], lab.EOF)
+			r.wantEnds(inPod, backends[0], lab.EOF)
 			r.Eventually(soon, func() error { return equal("sockets at the server", r.echoes[backends[0]].Open(), 1) })
 			r.must(equal("the direct connection", direct.Dials()[0].End, lab.Pending))
 		})
 	}
+}
+
+// eachWayToCut runs a test for an eviction and for a drain. cut takes the first backend.
+func eachWayToCut(t *testing.T, test func(r *rig, cut func() error)) {
+	t.Helper()
+	for name, way := range map[string]func(reset.Node, reset.Target) ([]reset.Cut, error){
+		"at once": reset.Node.Reset,
+		"paced": func(n reset.Node, target reset.Target) ([]reset.Cut, error) {
+			return n.Pace(context.Background(), target, 0, time.Now().Add(soon))
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t)
+			r.route(r.v4[:1], nil)
+			test(r, func() error {
+				_, err := way(r.sockets(), reset.Target{Backend: r.v4[0]})
+				return err
+			})
+		})
+	}
+}
+
+func TestACutClientCanWriteUntilItHasHadTimeToClose(t *testing.T) {
+	eachWayToCut(t, func(r *rig, cut func() error) {
+		fd := r.socket()
+		r.must(connect(fd, service4))
+		r.must(unix.SetsockoptTimeval(fd, unix.SOL_SOCKET, unix.SO_RCVTIMEO, &unix.Timeval{Sec: int64(soon.Seconds())}))
+		write := func() error { return unix.Send(fd, []byte("request"), unix.MSG_NOSIGNAL) }
+		done := make(chan error, 1)
+
+		go func() { done <- cut() }()
+
+		size, err := 0, error(unix.EINTR)
+		for errors.Is(err, unix.EINTR) {
+			size, err = unix.Read(fd, make([]byte, 1))
+		}
+		r.must(err)
+		r.must(equal("bytes before the end", size, 0))
+		for range 10 { // time for the server's end to go, and for its RSTs to come
+			r.must(write())
+			time.Sleep(10 * time.Millisecond)
+		}
+		r.must(<-done)
+		r.must(equal("a write once the time is up", write(), error(unix.EPIPE)))
+		r.Eventually(soon, func() error { return equal("sockets at the server", r.echoes[r.v4[0]].Open(), 0) })
+	})
+}
+
+// A socket that was left to retransmit could deliver a request long after it had failed.
+func TestACutLeavesNoSocketAndNoFilter(t *testing.T) {
+	eachWayToCut(t, func(r *rig, cut func() error) {
+		pod := r.node.NewPod("pod")
+		dialer := pod.StartDialer()
+		dialer.DialWith(lab.DialOptions{To: service4, Count: 3, Hold: true})
+		r.server.Unplug()
+
+		r.must(cut())
+
+		r.wantEnds(dialer, r.v4[0], lab.EOF)
+		r.must(equal("the pod's sockets", strings.TrimSpace(pod.Run("ss", "-Htn")), ""))
+		cgroup, err := os.Open(r.node.Cgroup)
+		r.must(err)
+		defer cgroup.Close()
+		filters, err := link.QueryPrograms(link.QueryOptions{Target: int(cgroup.Fd()), Attach: ebpf.AttachCGroupInetIngress})
+		r.must(err)
+		r.must(equal("filters", len(filters.Programs), 0))
+	})
+}
+
+// Its protocol may have nothing but the end of the stream to end a response.
+func TestAnotherPoolsClientGetsNoFIN(t *testing.T) {
+	eachWayToCut(t, func(r *rig, cut func() error) {
+		other := netip.MustParseAddrPort("10.96.0.2:443")
+		r.must(r.path.Apply([]model.Route{{VIP: other, Kind: model.ExtraVIP, Pool: 1, Node: r.v4[:1]}}))
+		dialer := r.node.StartDialer()
+		dialer.DialWith(lab.DialOptions{To: other, Hold: true})
+
+		r.must(cut())
+
+		r.wantEnds(dialer, r.v4[0], lab.Reset)
+	})
 }
 
 func TestResetNeedsNoServer(t *testing.T) {
@@ -77,7 +164,7 @@ func TestResetNeedsNoServer(t *testing.T) {
 	r.server.Unplug()
 
 	r.wantCuts(r.v4[0], 1, reset.ByReset)
-	r.wantEnds(dialer, r.v4[0], lab.Reset, lab.EOF)
+	r.wantEnds(dialer, r.v4[0], lab.EOF)
 }
 
 // Packets that wait in a queue take up their sender's room. Here they wait for ARP.
@@ -125,10 +212,22 @@ func TestASocketBehindAFirewallIsDestroyed(t *testing.T) {
 	dialer := pod.StartDialer()
 	dialer.DialWith(lab.DialOptions{To: service4, Count: 3, Hold: true})
 	pod.Run("nft", "add table ip own; add chain ip own out { type filter hook output priority 0; }; "+
-		"add rule ip own out tcp flags rst drop")
+		"add rule ip own out tcp flags & (fin | rst) != 0 drop")
 
 	r.wantCuts(r.v4[0], 1, reset.Destroyed)
 	r.wantEnds(dialer, r.v4[0], lab.Aborted)
+}
+
+func TestAFirewallThatDropsFINsGetsItsClientARST(t *testing.T) {
+	r := newRig(t)
+	pod := r.node.NewPod("pod")
+	dialer := pod.StartDialer()
+	dialer.DialWith(lab.DialOptions{To: service4, Count: 3, Hold: true})
+	pod.Run("nft", "add table ip own; add chain ip own out { type filter hook output priority 0; }; "+
+		"add rule ip own out tcp flags fin drop")
+
+	r.wantCuts(r.v4[0], 1, reset.ByReset)
+	r.wantEnds(dialer, r.v4[0], lab.Reset)
 }
 
 func TestResetPassesAStrictFirewall(t *testing.T) {
@@ -145,8 +244,8 @@ func TestResetPassesAStrictFirewall(t *testing.T) {
 	inPod.DialWith(lab.DialOptions{To: service4, Count: 3, Stream: true})
 
 	r.wantCuts(r.v4[0], 2, reset.ByReset)
-	r.wantEnds(onNode, r.v4[0], lab.Reset)
-	r.wantEnds(inPod, r.v4[0], lab.Reset, lab.EOF)
+	r.wantEnds(onNode, r.v4[0], lab.EOF)
+	r.wantEnds(inPod, r.v4[0], lab.EOF)
 	r.Eventually(soon, func() error { return equal("sockets at the server", r.echoes[r.v4[0]].Open(), 0) })
 }
 

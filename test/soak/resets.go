@@ -11,8 +11,9 @@ const (
 	// An agent may act on what it saw this long ago.
 	aftermath = 10 * time.Second
 
-	// An apiserver closes a connection that says nothing after 32 s. Three flocks
-	// at a time keep one on a backend for 20 s after it has left the map.
+	// An apiserver closes a connection that says nothing for this long.
+	idleClose = 32 * time.Second
+	// Three flocks at a time keep one on a backend for 20 s after it has left the map.
 	flockEvery = 10 * time.Second
 	flocksHeld = 3
 )
@@ -44,7 +45,7 @@ func (s *soak) judgeFlock(p *post, f flock) {
 			continue
 		}
 		s.score.held()
-		if isReset(dial.End) {
+		if isReset(dial.End) && (dial.End != lab.EOF || dial.EndedAt.Sub(f.dialled) < idleClose) {
 			s.judgeReset(p, "a canary beside "+p.String(), dial.Peer, dial.EndedAt, dial.EndedAt)
 		}
 	}
@@ -58,7 +59,8 @@ func (s *soak) checkConnection(p *post, stats lab.ClientStats) {
 	}
 }
 
-func isReset(end lab.Outcome) bool { return end == lab.Reset || end == lab.Aborted }
+// isReset counts EOF too, as an eviction sends a FIN first.
+func isReset(end lab.Outcome) bool { return end == lab.EOF || end == lab.Reset || end == lab.Aborted }
 
 // judgeReset judges one that came at some time in a period.
 func (s *soak) judgeReset(p *post, who string, backend netip.AddrPort, from, until time.Time) {
