@@ -41,7 +41,7 @@ test-lab: root ## the tests on the real kernel, etcd and kube-apiserver; RUN=reg
 
 # Without the race detector, whose memory would pass for a leak. This seed meets many kinds of fault early.
 test-soak: root ## the short form of soak
-	$(STATIC) go run ./test/soak -seed 33 -duration 75s -forgiving
+	$(STATIC) go run ./test/soak -seed 33 -duration 75s
 
 soak: root ## random faults under load; SEED=1, DURATION=30m, and LOGS=dir to keep the logs
 	$(STATIC) go run ./test/soak -seed $(or $(SEED),1) -duration $(or $(DURATION),30m) -logs '$(LOGS)'

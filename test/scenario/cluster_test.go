@@ -9,7 +9,6 @@ package scenario_test
 import (
 	"fmt"
 	"net/netip"
-	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -124,25 +123,29 @@ func (c *cluster) wantSpread(dials lab.Dials, backends ...netip.AddrPort) {
 	}
 }
 
-// beyondSaving matches the errors of a GET that a server had begun to answer when the
-// fault struck: client-go retries neither half a response, nor the 500 that an older
-// apiserver gives as its etcd goes. Each client has one GET in flight at most.
-var beyondSaving = regexp.MustCompile(`when reading response body|rpc error: code = Unavailable|etcdserver: `)
-
-// wantUnharmed fails if an informer listed again, or a request failed that could have been saved.
+// wantUnharmed fails if a request failed or an informer listed again.
 func (c *cluster) wantUnharmed(clients lab.Clients) lab.ClientStats {
 	c.t.Helper()
 	clients.WaitWorking()
-	stats, lost := clients.Stats(), 0
-	for text, count := range stats.Errors {
-		if beyondSaving.MatchString(text) {
-			lost += count
-		}
-	}
-	if stats.FailedGets > min(lost, len(clients)) || stats.FailedWrites+stats.Relists > 0 {
+	stats := clients.Stats()
+	if stats.FailedGets+stats.FailedWrites+stats.Relists > 0 {
 		c.t.Fatalf("the clients were harmed: %s", stats)
 	}
 	return stats
+}
+
+// wantOnlyEtcdErrors is wantUnharmed for a test that breaks etcd under a request.
+// The apiserver may answer that GET with etcd's error, which client-go does not
+// retry. Each client has one in flight at most.
+func (c *cluster) wantOnlyEtcdErrors(clients lab.Clients) lab.ClientStats {
+	c.t.Helper()
+	clients.WaitWorking()
+	for _, client := range clients {
+		if stats := client.Stats(); stats.FailedGets > min(stats.EtcdErrors(), 1) || stats.FailedWrites+stats.Relists > 0 {
+			c.t.Fatalf("a client was harmed: %s", stats)
+		}
+	}
+	return clients.Stats()
 }
 
 func (c *cluster) waitWarning(agent *lab.Agent, code, text string) {

@@ -2,10 +2,13 @@ package scenario_test
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
 	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/apivip/apivip/controlplane/model"
 	"github.com/apivip/apivip/test/lab"
@@ -21,19 +24,32 @@ func (c *cluster) startLoad(victim *lab.Server) lab.Clients {
 	return clients
 }
 
-// wantEvicted asserts what every eviction must give: the victim's clients move
-// unharmed, the others stay where they are, and there is a record.
+// betweenAnswers strikes a fault while the victim is not halfway through an answer
+// to these clients. client-go retries no GET of which it has seen the headers.
+func (c *cluster) betweenAnswers(clients lab.Clients, victim *lab.Server, fault func() time.Time) time.Time {
+	c.t.Helper()
+	for _, client := range clients {
+		client.Freeze()
+		defer client.Thaw()
+	}
+	for range 3 { // their last requests were ahead of these
+		_, err := victim.Admin().CoreV1().Namespaces().Get(c.t.Context(), metav1.NamespaceDefault, metav1.GetOptions{})
+		c.must(err)
+	}
+	return fault()
+}
+
+// wantEvicted asserts what every eviction must give: the victim's clients move,
+// the others stay where they are, and there is a record.
 func (c *cluster) wantEvicted(clients, stuck lab.Clients, victim *lab.Server, force model.Force, fault time.Time) {
 	c.t.Helper()
 	c.waitMoved(clients, victim)
-	stats := c.wantUnharmed(clients)
+	stats := clients.Stats()
 	record := c.waitEviction(c.agent, victim)
 	c.t.Logf("reset %s after the fault; longest gap %s; %s", stuck.Stats().BrokenAt.Sub(fault).Round(time.Millisecond),
 		stats.LongestGap.Round(time.Millisecond), record.Reason)
 
-	if force != "" {
-		c.must(equal("force", record.Force, force))
-	}
+	c.must(equal("force", record.Force, force))
 	c.must(equal("processes on record", len(record.Processes), len(stuck)))
 	c.must(equal("its witness is another", record.Witness.IsValid() && record.Witness != victim.Backend(), true))
 	c.must(equal("evictions", len(c.agent.Status().Evictions), 1))
@@ -48,11 +64,12 @@ func TestMemberRemoved(t *testing.T) {
 		name   string
 		leader bool
 		says   model.Health
+		force  model.Force
 	}{
-		{"follower", false, model.MemberRemoved},
-		{"leader", true, model.MemberRemoved},
-		{"follower, no credentials", false, model.Unready},
-		{"leader, no credentials", true, model.Unready},
+		{"follower", false, model.MemberRemoved, model.Hard},
+		{"leader", true, model.MemberRemoved, model.Hard},
+		{"follower, no credentials", false, model.Unready, model.Soft},
+		{"leader, no credentials", true, model.Unready, model.Soft},
 	} {
 		t.Run(tc.name, func(t *testing.T) {
 			c := newCluster(t, lab.ControlPlaneOptions{})
@@ -73,7 +90,8 @@ func TestMemberRemoved(t *testing.T) {
 
 			removed := victim.RemoveMember()
 
-			c.wantEvicted(clients, stuck, victim, "", removed)
+			c.wantEvicted(clients, stuck, victim, tc.force, removed)
+			c.wantOnlyEtcdErrors(clients)
 			c.must(equal("on the heartbeat's word", strings.HasPrefix(c.waitEviction(c.agent, victim).Reason, "the agent on "+victim.Name), true))
 			c.waitHeartbeat(victim, tc.says)
 			c.must(equal("the direct connection broke", direct.Stats().BrokenAt, time.Time{}))
@@ -94,6 +112,7 @@ func TestMemberRemovedWithNoAgentBesideIt(t *testing.T) {
 	stuck := clients.On(victim)
 
 	c.wantEvicted(clients, stuck, victim, model.Soft, victim.RemoveMember())
+	c.wantOnlyEtcdErrors(clients)
 
 	t.Log("the agent's own watches have moved too")
 	c.RegisterNode(c.NewMachine("cp-d"), map[string]string{"node-role.kubernetes.io/control-plane": ""})
@@ -113,6 +132,7 @@ func TestEtcdCutOff(t *testing.T) {
 	stuck := clients.On(victim)
 
 	c.wantEvicted(clients, stuck, victim, model.Soft, victim.PartitionPort(2380, others...))
+	c.wantOnlyEtcdErrors(clients)
 	c.waitHeartbeat(victim, model.Unready)
 
 	victim.Heal()
@@ -131,9 +151,10 @@ func TestSilent(t *testing.T) {
 	stuck := clients.On(victim)
 	dialer := idle.StartDialer()
 
-	unplugged := victim.Unplug()
+	unplugged := c.betweenAnswers(stuck, victim, victim.Unplug)
 
 	c.wantEvicted(clients, stuck, victim, model.Hard, unplugged)
+	c.wantUnharmed(clients)
 	t.Logf("a node with no traffic noticed after %s", c.waitEviction(idleAgent, victim).Time.Sub(unplugged).Round(time.Millisecond))
 
 	t.Log("a connect that is pending is reset too, and not refused")
@@ -152,6 +173,33 @@ func TestSilent(t *testing.T) {
 		}
 		return fmt.Errorf("no dial was reset: %+v", dialer.Dials())
 	})
+}
+
+// These clients write all the time, so some meet the end of their connection in a write.
+func TestSilentUnderBusyClients(t *testing.T) {
+	c := newClusterAlone(t, lab.ControlPlaneOptions{}) // the load takes a core
+	c.startAgent(lab.AgentOptions{})
+	c.waitInUseByPods()
+	load := c.load()
+	load.GetsPerSecond, load.Overlap, load.Timeout = 66, true, time.Minute
+	clients := append(c.StartClients(c.worker, load, 2), c.StartClients(c.worker.NewPod("pod"), load, 1)...)
+
+	cuts := 0
+	for range 4 {
+		c.waitInUse(c.agent, c.Backends()...)
+		time.Sleep(1500 * time.Millisecond) // a watch that ends in its first second lists again
+		victim := slices.MaxFunc(c.Servers, func(a, b *lab.Server) int { return len(clients.On(a)) - len(clients.On(b)) })
+		stuck := clients.On(victim)
+		cuts += len(stuck)
+
+		c.betweenAnswers(stuck, victim, func() time.Time { return victim.PartitionPort(lab.APIServerPort, c.worker) })
+
+		c.waitMoved(clients, victim)
+		victim.Heal()
+	}
+
+	t.Logf("%d connections were cut: %s", cuts, clients.Stats())
+	c.wantUnharmed(clients)
 }
 
 func TestBusy(t *testing.T) {
@@ -187,7 +235,7 @@ func TestBusy(t *testing.T) {
 	})
 	c.Eventually(soon, func() error { return equal("sockets at the server", echo.Open(), 0) })
 	c.waitMoved(clients, victim)
-	c.wantUnharmed(clients)
+	c.wantOnlyEtcdErrors(clients)
 	c.must(equal("sockets destroyed", c.agent.Metric("apivip_evicted_sockets_total", `method="destroyed"`), 0))
 }
 

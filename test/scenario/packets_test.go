@@ -50,7 +50,8 @@ func TestGuests(t *testing.T) {
 	stuck := clients.On(victim)
 	victim.RemoveMember()
 	c.waitMoved(clients, victim)
-	c.must(equal("redials, which are those of its client", c.wantUnharmed(clients).Dials, stuck.Stats().Dials))
+	c.must(equal("redials, which are those of its client", c.wantOnlyEtcdErrors(clients).Dials, stuck.Stats().Dials))
+	clients.Reset()
 	c.must(equal("on record", fmt.Sprint(c.waitEviction(c.agent, victim).Processes), fmt.Sprintf("[guest %s]", guest.Addr(lab.IPv4))))
 
 	t.Log("another is drained")

@@ -42,9 +42,7 @@ func TestRoll(t *testing.T) {
 	})
 
 	t.Log(seen)
-	// A client that gets no CPU between a reset and its next write loses that write, and its watches.
-	// The benchmark has the full load, and asks for none.
-	if seen.FailedGets+seen.FailedWrites > 2 || seen.Relists > load.Informers*seen.FailedWrites {
+	if seen.FailedGets+seen.FailedWrites+seen.Relists > 0 {
 		t.Errorf("the drains harmed the clients: %v", seen)
 	}
 	if seen.Dials < len(clients) || seen.Writes < 10*len(clients) || seen.Events == 0 {

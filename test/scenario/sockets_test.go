@@ -88,9 +88,9 @@ func TestFamilies(t *testing.T) {
 			victim.RemoveMember()
 
 			c.waitMoved(clients, victim)
-			c.wantUnharmed(clients)
+			c.wantOnlyEtcdErrors(clients)
 			for _, dial := range mapped.Dials() {
-				c.must(equal("the mapped socket was reset", dial.End == lab.Reset, dial.Peer == victim.Backend()))
+				c.must(equal("the mapped socket was cut", dial.End == lab.EOF, dial.Peer == victim.Backend()))
 			}
 		})
 	}

@@ -1,7 +1,7 @@
 // Soak breaks a real cluster at random, for a long time and under load, and holds
 // apivip to its promises throughout. It needs root.
 //
-//	go run ./test/soak [-seed N] [-duration DURATION] [-logs DIR] [-forgiving]
+//	go run ./test/soak [-seed N] [-duration DURATION] [-logs DIR]
 //
 // It goes in rounds. Each strikes up to three faults, lets them stand, and mends
 // them. The seed fixes the faults, their victims and their order; how many rounds
@@ -48,7 +48,6 @@ func main() {
 	seed := flag.Uint64("seed", 1, "chooses the faults")
 	duration := flag.Duration("duration", 30*time.Minute, fmt.Sprint("no round starts later than this; at most ", longestRun))
 	logs := flag.String("logs", "", "a directory to keep every log in")
-	forgiving := flag.Bool("forgiving", false, "excuse a reset on a slow backend even if all were slow, for a machine that is short of CPU")
 	flag.Parse()
 	if flag.NArg() > 0 || *duration <= 0 || *duration > longestRun {
 		flag.Usage()
@@ -64,13 +63,13 @@ func main() {
 				}
 			})
 		}
-		run(t, l, *seed, *duration, *forgiving)
+		run(t, l, *seed, *duration)
 	})
 }
 
-func run(t lab.T, l *lab.Lab, seed uint64, duration time.Duration, forgiving bool) {
+func run(t lab.T, l *lab.Lab, seed uint64, duration time.Duration) {
 	s := &soak{cluster: startCluster(t, l), random: rand.New(rand.NewPCG(seed, 0)), ledger: new(ledger), score: newScore(t, seed)}
-	s.referee = startReferee(t, s.cluster, forgiving)
+	s.referee = startReferee(t, s.cluster)
 	s.watch = startWatch(s)
 	defer s.score.summarise()
 	for _, w := range s.workers {

@@ -17,24 +17,20 @@ const (
 	refereeTimeout = 2 * time.Second
 	// A read that takes longer than this, or this much longer than another, is slow.
 	slowRead = time.Second
-	// The agent beside a server whose etcd has stalled gives a read 600 ms.
-	sluggishRead = 300 * time.Millisecond
 )
 
 // The referee reads from all apiservers at once, past apivip. It tells when a
 // server that the soak left alone is unwell all the same: in an election, after
 // a lost quorum, or on a machine that is short of CPU.
 type referee struct {
-	forgiving bool // whether to be slow is to lag, whatever the others do
-
 	mu     sync.Mutex // guards the rest
 	brisk  []netip.AddrPort
 	lagged map[netip.AddrPort][]time.Time // when it was slow, and another was not
 	looked time.Time                      // when the last look that has ended began
 }
 
-func startReferee(t lab.T, c *cluster, forgiving bool) *referee {
-	r := &referee{forgiving: forgiving, lagged: map[netip.AddrPort][]time.Time{}}
+func startReferee(t lab.T, c *cluster) *referee {
+	r := &referee{lagged: map[netip.AddrPort][]time.Time{}}
 	repeat(t, time.Second, func() { r.look(c.servers()) })
 	return r
 }
@@ -58,7 +54,7 @@ func (r *referee) look(servers []*lab.Server) {
 		if took[i] < slowRead {
 			r.brisk = append(r.brisk, s.Backend())
 		}
-		if r.forgiving && took[i] >= sluggishRead || took[i]-slices.Min(took) >= slowRead {
+		if took[i]-slices.Min(took) >= slowRead {
 			r.lagged[s.Backend()] = append(r.lagged[s.Backend()], began)
 		}
 	}

@@ -89,8 +89,8 @@ func TestAGuestOnATap(t *testing.T) {
 	victim.RemoveMember()
 	waitWorking(0, victim.Name)
 	waitWorking(stats.Gets+8, victim.Name)
-	// The server may have begun to answer one GET, which client-go then does not retry.
-	if stats.FailedGets > 1 || stats.Relists > 0 {
+	// The server may answer the GET that is in flight with etcd's error, which client-go does not retry.
+	if stats.FailedGets > min(stats.EtcdErrors(), 1) || stats.Relists > 0 {
 		t.Fatalf("the client was harmed: %s", stats)
 	}
 

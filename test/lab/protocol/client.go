@@ -3,6 +3,7 @@ package protocol
 import (
 	"fmt"
 	"net/netip"
+	"strings"
 	"time"
 )
 
@@ -15,8 +16,10 @@ const (
 // ClientOptions describes the load of one client-go process. GETs go one after
 // the other, as do writes, so one that hangs holds up those behind it.
 type ClientOptions struct {
-	Kubeconfig      string
-	GetsPerSecond   int // default 10
+	Kubeconfig    string
+	GetsPerSecond int // default 10
+	// Overlap sends each GET on time, whether or not the one before has been answered.
+	Overlap         bool
 	WritesPerSecond int
 	// PrivateWrites go to an object of the client's own, which no informer sees.
 	// On the shared one, conflicts and events grow with the square of the clients.
@@ -82,6 +85,16 @@ func (s ClientStats) Add(other ClientStats) ClientStats {
 		}
 	}
 	return sum
+}
+
+// EtcdErrors counts the requests that an apiserver answered with an error of its etcd.
+func (s ClientStats) EtcdErrors() (requests int) {
+	for text, count := range s.Errors {
+		if strings.Contains(text, "rpc error: code = Unavailable") || strings.Contains(text, "etcdserver: ") {
+			requests += count
+		}
+	}
+	return requests
 }
 
 func (s ClientStats) String() string {

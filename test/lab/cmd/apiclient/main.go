@@ -63,13 +63,17 @@ func start(options protocol.ClientOptions, t *tally) error {
 	if options.PrivateWrites {
 		write = l.privateWriter(client.ConfigMaps(metav1.NamespacePublic))
 	}
+	get := l.get
+	if options.Overlap {
+		get = func() { go l.get() } // the timeout bounds their number
+	}
 	go func() {
 		l.get() // alone, so that the rest finds a connection to share
 		var synced []cache.InformerSynced
 		for range options.Informers {
 			synced = append(synced, l.inform())
 		}
-		go repeat(cmp.Or(options.GetsPerSecond, 10), l.get)
+		go repeat(cmp.Or(options.GetsPerSecond, 10), get)
 		if options.WritesPerSecond > 0 {
 			go repeat(options.WritesPerSecond, write)
 		}
