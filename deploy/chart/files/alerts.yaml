@@ -12,7 +12,7 @@ groups:
           remedy: Scrape the agents' metrics port as the job "apivip".
           runbook: docs/monitoring.md#scraping
 
-      # After ten minutes the node's pods are no longer steered.
+      # With no agent, no connection is moved.
       - alert: ApivipAgentDown
         expr: up{job="apivip"} == 0
         for: 5m
