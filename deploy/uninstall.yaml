@@ -45,11 +45,11 @@ spec:
             - --host-root=/proc/1/root
           securityContext:
             privileged: true
+          terminationMessagePolicy: FallbackToLogsOnError
           resources:
             requests:
               cpu: 10m
               memory: 64Mi
-          terminationMessagePolicy: FallbackToLogsOnError
       containers:
         - name: idle
           image: "localhost/apivip:0.1.0"

@@ -49,7 +49,7 @@ The kernel picks a healthy apiserver inside connect(), and an agent keeps the li
 	})
 	root.AddCommand(
 		runCommand(), restoreCommand(), statusCommand(), doctorCommand(), forgetCommand(),
-		drainCommand(), undrainCommand(), capiHookCommand(),
+		drainCommand(), undrainCommand(), capiHookCommand(), helmHookCommand(),
 		kubeconfigCommand(), configCommand(), uninstallCommand(), idleCommand(), versionCommand(),
 	)
 	return root

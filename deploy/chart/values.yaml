@@ -1,5 +1,5 @@
 # What to install.
-#   daemonset  the agents, their config and their roles
+#   daemonset  the agents, their config and their roles; `helm uninstall` cleans the nodes
 #   systemd    only the roles, for agents that systemd runs
 #   uninstall  only a DaemonSet that removes apivip from every node
 variant: daemonset
@@ -57,5 +57,6 @@ systemd:
   workerGroup: system:nodes
 
 uninstall:
-  # Go ahead although a node's clients depend on the loopback VIP.
+  # Clean a node although its kubelet or other clients depend on a VIP. `helm uninstall`
+  # takes no values, so set this with `helm upgrade` first.
   force: false

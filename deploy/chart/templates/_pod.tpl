@@ -1,4 +1,4 @@
-{{/* What the agents' pods share with the cleaner's. */}}
+{{/* What the agents' pods share with those that clean a node. */}}
 {{- define "apivip.pod" -}}
 priorityClassName: system-node-critical
 hostNetwork: true
@@ -11,6 +11,10 @@ tolerations:
   - operator: Exists
 nodeSelector:
   {{- merge (dict "kubernetes.io/os" "linux") .Values.nodeSelector | toYaml | nindent 2 }}
+{{- include "apivip.pullSecrets" . }}
+{{- end }}
+
+{{- define "apivip.pullSecrets" }}
 {{- with .Values.image.pullSecrets }}
 imagePullSecrets:
   {{- range . }}
@@ -22,6 +26,21 @@ imagePullSecrets:
 {{- define "apivip.image" -}}
 image: "{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
 imagePullPolicy: {{ .Values.image.pullPolicy }}
+{{- end }}
+
+{{/* The container that cleans a node. It mounts nothing, or kubelet would make the directories that it removes. */}}
+{{- define "apivip.uninstall" -}}
+name: uninstall
+{{ include "apivip.image" . }}
+args:
+  - uninstall
+  - --host-root=/proc/1/root
+  {{- if .Values.uninstall.force }}
+  - --force
+  {{- end }}
+securityContext:
+  privileged: true
+terminationMessagePolicy: FallbackToLogsOnError
 {{- end }}
 
 {{/* Prometheus dials a pod's address, which is the node's. */}}

@@ -25,19 +25,9 @@ spec:
       automountServiceAccountToken: false
       {{- include "apivip.pod" . | nindent 6 }}
       initContainers:
-        - name: uninstall
-          {{- include "apivip.image" . | nindent 10 }}
-          args:
-            - uninstall
-            - --host-root=/proc/1/root
-            {{- if .Values.uninstall.force }}
-            - --force
-            {{- end }}
-          securityContext:
-            privileged: true
+        - {{ include "apivip.uninstall" . | indent 10 | trim }}
           resources:
             {{- toYaml .Values.resources | nindent 12 }}
-          terminationMessagePolicy: FallbackToLogsOnError
       containers:
         - name: idle
           {{- include "apivip.image" . | nindent 10 }}

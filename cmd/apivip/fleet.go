@@ -1,0 +1,54 @@
+package main
+
+import (
+	"fmt"
+	"net"
+	"strconv"
+	"time"
+
+	"github.com/spf13/cobra"
+	"k8s.io/client-go/rest"
+
+	"github.com/apivip/apivip/controlplane/config"
+	"github.com/apivip/apivip/controlplane/fleet"
+)
+
+// helmHookCommand is the Job that `helm uninstall` runs. It is hidden because it
+// needs the other objects of that hook.
+func helmHookCommand() *cobra.Command {
+	var (
+		seeds    []string
+		patience time.Duration
+	)
+	cmd := &cobra.Command{
+		Use:    "helm-hook",
+		Short:  "Remove apivip from every node",
+		Hidden: true,
+		Args:   cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			service, err := rest.InClusterConfig()
+			if err != nil {
+				return fmt.Errorf("%w; this command is for `helm uninstall` to run", err)
+			}
+			service.UserAgent = "apivip/" + buildVersion()
+			client, err := fleet.Connect(cmd.Context(), service, seedAddresses(seeds))
+			if err != nil {
+				return fmt.Errorf("%w\nnothing was removed; run `helm uninstall` again once this node can reach the API", err)
+			}
+			return fleet.Uninstall(cmd.Context(), client, patience, cmd.OutOrStdout())
+		},
+	}
+	cmd.Flags().StringArrayVar(&seeds, "seed", nil, "an apiserver's `ADDRESS`, for when the Service address does not work")
+	cmd.Flags().DurationVar(&patience, "patience", fleet.DefaultPatience, "how long a node has for each step, a `DURATION`")
+	return cmd
+}
+
+// seedAddresses leaves out a bad seed, which must not keep a release from being uninstalled.
+func seedAddresses(seeds []string) (addresses []string) {
+	for _, text := range seeds {
+		if seed, err := config.ParseSeed(text); err == nil {
+			addresses = append(addresses, net.JoinHostPort(seed.Host, strconv.Itoa(int(seed.Port))))
+		}
+	}
+	return addresses
+}

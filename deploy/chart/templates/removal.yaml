@@ -1,0 +1,131 @@
+{{- /* The metadata of one of the hook's objects. Helm makes them in order of weight. */}}
+{{- define "apivip.removal" -}}
+name: apivip-removal
+{{- with .namespace }}
+namespace: {{ . }}
+{{- end }}
+labels:
+  {{- include "apivip.labels" . | nindent 2 }}
+annotations:
+  helm.sh/hook: pre-delete
+  helm.sh/hook-weight: {{ .weight | default 0 | quote }}
+  helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded,hook-failed
+{{- end }}
+
+{{- /* One role and its binding. A role without a namespace is a ClusterRole. */}}
+{{- define "apivip.removalGrant" }}
+{{- $kind := empty .namespace | ternary "ClusterRole" "Role" }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}Binding
+metadata:
+  {{- include "apivip.removal" . | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: apivip-removal}
+subjects:
+  - {kind: ServiceAccount, namespace: apivip-system, name: apivip-removal}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}
+metadata:
+  {{- include "apivip.removal" . | nindent 2 }}
+rules:
+{{- end }}
+
+{{- /*
+What `helm uninstall` runs first. `helm template` sees no cluster and so leaves it
+out: kubectl knows nothing of hooks, and would start the Job at once.
+*/}}
+{{- if and (eq .Values.variant "daemonset") (lookup "v1" "Namespace" "" "kube-system") }}
+{{- $here := dict "namespace" "apivip-system" }}
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "apivip.removal" $here | nindent 2 }}
+
+{{- include "apivip.removalGrant" dict }}
+  - {apiGroups: [""], resources: [nodes], verbs: [get, list]}
+
+{{- include "apivip.removalGrant" (dict "namespace" "default") }}
+  - {apiGroups: [discovery.k8s.io], resources: [endpointslices], resourceNames: [kubernetes], verbs: [get]}
+
+{{- include "apivip.removalGrant" $here }}
+  - {apiGroups: [""], resources: [podtemplates], resourceNames: [apivip-removal], verbs: [get]}
+  - {apiGroups: [""], resources: [pods], verbs: [create, list, delete]}
+  - {apiGroups: [apps], resources: [daemonsets], resourceNames: [apivip-control-plane, apivip-worker], verbs: [get, delete]}
+---
+# The Job runs this on each node, first with --dry-run. It requests no resources,
+# or kubelet would evict other pods from a full node to make room.
+apiVersion: v1
+kind: PodTemplate
+metadata:
+  {{- include "apivip.removal" $here | nindent 2 }}
+template:
+  metadata:
+    labels:
+      {{- include "apivip.labels" . | nindent 6 }}
+      app.kubernetes.io/component: removal
+  spec:
+    restartPolicy: Never
+    automountServiceAccountToken: false
+    {{- include "apivip.pod" . | nindent 4 }}
+    containers:
+      - {{ include "apivip.uninstall" . | indent 8 | trim }}
+---
+apiVersion: batch/v1
+kind: Job
+metadata:
+  {{- include "apivip.removal" (merge (dict "weight" 1) $here) | nindent 2 }}
+    helm.sh/hook-output-log-policy: hook-succeeded,hook-failed
+spec:
+  backoffLimit: 0
+  # If Helm is interrupted, a Job that could not start must not do so days later.
+  activeDeadlineSeconds: 1800
+  template:
+    metadata:
+      labels:
+        {{- include "apivip.labels" . | nindent 8 }}
+        app.kubernetes.io/component: removal
+    spec:
+      restartPolicy: Never
+      serviceAccountName: apivip-removal
+      priorityClassName: system-cluster-critical
+      # The pod network and cluster DNS may need the VIP that this removes.
+      hostNetwork: true
+      dnsPolicy: Default
+      enableServiceLinks: false
+      # By name, as tolerating every taint would let it be scheduled onto a dead node.
+      tolerations:
+        - {key: CriticalAddonsOnly, operator: Exists}
+        - {key: node-role.kubernetes.io/control-plane, operator: Exists}
+        - {key: node-role.kubernetes.io/master, operator: Exists}
+        - {key: node-role.kubernetes.io/etcd, operator: Exists}
+        - {key: node.kubernetes.io/network-unavailable, operator: Exists}
+      nodeSelector: {kubernetes.io/os: linux}
+      {{- with .Values.nodeSelector }}
+      # The agents' nodes have the image, but may all have other taints.
+      affinity:
+        nodeAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 100
+              preference:
+                matchExpressions:
+                  {{- range $key, $value := . }}
+                  - {key: {{ quote $key }}, operator: In, values: [{{ quote $value }}]}
+                  {{- end }}
+      {{- end }}
+      {{- include "apivip.pullSecrets" . | trim | nindent 6 }}
+      containers:
+        - name: removal
+          {{- include "apivip.image" . | nindent 10 }}
+          args:
+            - helm-hook
+            {{- range (.Values.config | default dict).seeds }}
+            - {{ print "--seed=" . | quote }}
+            {{- end }}
+          securityContext:
+            runAsUser: 65534
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}
+          terminationMessagePolicy: FallbackToLogsOnError
+{{- end }}
