@@ -33,7 +33,7 @@ func helmHookCommand() *cobra.Command {
 			service.UserAgent = "apivip/" + buildVersion()
 			client, err := fleet.Connect(cmd.Context(), service, seedAddresses(seeds))
 			if err != nil {
-				return fmt.Errorf("%w\nnothing was removed; run `helm uninstall` again once this node can reach the API", err)
+				return fmt.Errorf("%w\nno node was changed; run `helm uninstall` again once this node can reach the API", err)
 			}
 			return fleet.Uninstall(cmd.Context(), client, patience, cmd.OutOrStdout())
 		},

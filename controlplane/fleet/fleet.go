@@ -10,6 +10,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -44,16 +45,17 @@ type removal struct {
 func Uninstall(ctx context.Context, client *Client, patience time.Duration, log io.Writer) error {
 	r := &removal{client: client, patience: patience}
 	if err := r.check(ctx, log); err != nil {
-		return fmt.Errorf("%w\nnothing was removed; put that right and run `helm uninstall` again, or %s", err, wayBack)
+		return fmt.Errorf("%w\nno node was changed; %s", err, whatNext)
 	}
 	if err := r.remove(ctx, log); err != nil {
-		return fmt.Errorf("%w\nthe removal is not complete; put that right and run `helm uninstall` again, or %s", err, wayBack)
+		return fmt.Errorf("%w\nthe removal is not complete; %s", err, whatNext)
 	}
 	return nil
 }
 
 // Helm refuses to upgrade a release whose uninstall has failed.
-const wayBack = "keep apivip with `helm rollback` to the latest revision in `helm history`"
+const whatNext = "fix that and run `helm uninstall` again\n" +
+	"to keep apivip, or to set uninstall.force (the chart's --force), first `helm rollback` to the latest revision in `helm history`"
 
 func (r *removal) check(ctx context.Context, log io.Writer) error {
 	if err := r.client.get(ctx, templatePath, nil, &r.template); err != nil {
@@ -61,6 +63,9 @@ func (r *removal) check(ctx context.Context, log io.Writer) error {
 	}
 	if err := r.checkOwner(ctx); err != nil {
 		return err
+	}
+	if slices.Contains(r.template.Template.Spec.Containers[0].Args, "--force") {
+		return nil
 	}
 	fmt.Fprintln(log, "Checking that the nodes can do without apivip.")
 	_, err := r.runOnNodes(ctx, "--dry-run")

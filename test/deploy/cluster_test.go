@@ -62,11 +62,16 @@ func (c *cluster) kubectl(args ...string) {
 	c.check(err)
 }
 
-func (c *cluster) helm(args ...string) {
+func (c *cluster) helm(args ...string) string {
 	c.t.Helper()
-	c.worker.Run("env", append([]string{
+	return c.worker.Run("env", c.helmLine(args...)...)
+}
+
+// helmLine returns the arguments of env.
+func (c *cluster) helmLine(args ...string) []string {
+	return append([]string{
 		"HOME=" + c.t.TempDir(), helm(c.t), "--kubeconfig=" + c.Kubeconfig(c.server.Backend()), "--namespace=kube-system",
-	}, args...)...)
+	}, args...)
 }
 
 // podKubeconfig makes a DaemonSet's pod on a node, and returns a kubeconfig with

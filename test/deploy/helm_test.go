@@ -6,7 +6,6 @@ import (
 	"io"
 	"slices"
 	"strings"
-	"sync"
 	"testing"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -14,6 +13,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/serializer"
 	"k8s.io/apimachinery/pkg/util/yaml"
 	"k8s.io/client-go/kubernetes/scheme"
+
+	"github.com/apivip/apivip/test/lab/programs"
 )
 
 const (
@@ -21,16 +22,9 @@ const (
 	chart = root + "/deploy/chart"
 )
 
-// findHelm leaves the version and the way to get it to the Makefile.
-var findHelm = sync.OnceValues(func() (string, error) {
-	printed, err := output("make", "--silent", "--no-print-directory", "-C", root, "helm")
-	lines := strings.Split(strings.TrimSpace(printed), "\n")
-	return lines[len(lines)-1], err
-})
-
 func helm(t *testing.T) string {
 	t.Helper()
-	path, err := findHelm()
+	path, err := programs.Helm()
 	if err != nil {
 		t.Fatal(err)
 	}

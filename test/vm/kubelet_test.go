@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"slices"
 	"testing"
+	"time"
 
 	"k8s.io/client-go/kubernetes"
 
@@ -23,7 +24,9 @@ func TestKubelet(t *testing.T) {
 
 	t.Log("starting the control plane")
 	l := lab.New(t)
-	c := &cluster{t: t, cp: l.StartControlPlane(lab.ControlPlaneOptions{})}
+	c := &cluster{t: t, cp: l.StartControlPlane(lab.ControlPlaneOptions{
+		APIServerFlags: []string{"--kubelet-preferred-address-types=InternalIP"}, // the lab has no DNS
+	})}
 	c.last = c.cp.Servers[len(c.cp.Servers)-1]
 	c.kubeconfig = c.cp.Kubeconfig(c.last.Backend())
 	c.cp.StartHeartbeats()
@@ -98,6 +101,16 @@ func (c *cluster) API() kubernetes.Interface { return c.last.Admin() }
 
 func (c *cluster) Kubectl(args ...string) (string, error) {
 	return c.last.Kubectl(c.kubeconfig, append(args, "--request-timeout=1m")...)
+}
+
+func (c *cluster) Helm(args ...string) (string, error) {
+	cmd := c.last.Command(must(programs.Helm())(c.t), append(args, "--kubeconfig="+c.kubeconfig)...)
+	cmd.Env = append(cmd.Env, "HOME="+c.t.TempDir())
+	helm := c.last.StartCommand(cmd)
+	for helm.Running() { // it has a timeout of its own, which is longer than Wait's
+		time.Sleep(time.Second)
+	}
+	return helm.Log(), helm.Wait()
 }
 
 func (c *cluster) RemoveMember(s checks.Server) {

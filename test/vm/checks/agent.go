@@ -25,11 +25,13 @@ const (
 	pins        = "/sys/fs/bpf/apivip"
 )
 
-func (r *trial) manifest(name string) string {
+func (r *trial) manifest(name string) string { return "--filename=" + r.inDeploy(name) }
+
+func (r *trial) inDeploy(name string) string {
 	r.t.Helper()
 	checkout, err := programs.Checkout()
 	r.must(err)
-	return "--filename=" + filepath.Join(checkout, "deploy", name)
+	return filepath.Join(checkout, "deploy", name)
 }
 
 // configure writes the ConfigMap. Only the first server is ever a seed, so the

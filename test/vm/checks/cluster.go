@@ -1,6 +1,6 @@
 // Package checks installs the shipped manifest on a cluster with a real kubelet,
-// breaks the cluster, and removes apivip again. The QEMU, kind and Vagrant tests
-// differ only in the Cluster that they bring.
+// breaks the cluster, and removes apivip again. Then it installs and uninstalls the
+// chart. The QEMU, kind and Vagrant tests differ only in the Cluster that they bring.
 package checks
 
 import (
@@ -20,6 +20,8 @@ type Cluster interface {
 
 	API() kubernetes.Interface
 	Kubectl(args ...string) (string, error)
+	// Helm returns all that it printed, which includes the logs of hooks.
+	Helm(args ...string) (string, error)
 	// Run runs a script on the worker, as root with sh -e, and returns its standard output.
 	Run(script string) (string, error)
 

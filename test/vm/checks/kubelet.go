@@ -32,6 +32,7 @@ func (r *trial) pointKubelet(server netip.AddrPort) {
 	r.must(err)
 	for _, cluster := range config.Clusters {
 		cluster.Server, cluster.TLSServerName = "https://"+server.String(), "kubernetes"
+		cluster.Extensions = nil // or a later --revert would go back to the server before this one
 	}
 	text, err := clientcmd.Write(*config)
 	r.must(err)

@@ -41,6 +41,8 @@ func Run(t *testing.T, cluster Cluster) {
 		{"a rollout fails no request", r.rollOut},
 		{"the node comes back from a power cut, with its first apiserver dead", r.cutPower},
 		{"removal leaves nothing behind", r.uninstall},
+		{"helm uninstall changes nothing while kubelet depends on the VIP, and says why", r.helmRefuses},
+		{"after the remedy, helm uninstall leaves nothing behind", r.helmUninstalls},
 	} {
 		t.Logf("check %d: %s", i+1, check.claim)
 		began := time.Now()

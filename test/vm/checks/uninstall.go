@@ -20,21 +20,15 @@ const traces = `
 	grep -o '[^ ]*/bpf/apivip[^ ]*' /proc/mounts || true`
 
 func (r *trial) uninstall() {
-	service := r.service()
 	r.kubectl("delete", "--wait=false", r.manifest("apivip.yaml"))
 	r.awaitNoPods()
 
 	// With no agent the VIPs go on, and kubelet's must not be taken from under it.
-	r.wantReach(service, r.survivors()...)
+	r.wantReach(r.service(), r.survivors()...)
 	if output, err := r.Run(hostBinary + " uninstall"); err == nil || !strings.Contains(err.Error(), "kubelet") {
 		r.t.Fatalf("uninstall did not refuse for kubelet's sake: %v\n%s", err, output)
 	}
-	found := r.sh(traces)
-	for _, trace := range []string{"apivip_connect4", "apivip_vips", pins, "/var/lib/apivip", "/opt/apivip", restoreUnit} {
-		if !strings.Contains(found, trace) {
-			r.t.Fatalf("before the removal, %s is not among:\n%s", trace, found)
-		}
-	}
+	r.wantTraces()
 
 	r.pointKubelet(r.last.Address)
 	r.kubectl("apply", r.manifest("uninstall.yaml"))
@@ -48,11 +42,26 @@ func (r *trial) uninstall() {
 	})
 	r.kubectl("delete", "--wait=false", r.manifest("uninstall.yaml"))
 	r.awaitNoPods()
+	r.awaitClean()
+}
 
+func (r *trial) wantTraces() {
+	r.t.Helper()
+	found := r.sh(traces)
+	for _, trace := range []string{"apivip_connect4", "apivip_vips", pins, "/var/lib/apivip", "/opt/apivip", restoreUnit} {
+		if !strings.Contains(found, trace) {
+			r.t.Fatalf("before the removal, %s is not among:\n%s", trace, found)
+		}
+	}
+}
+
+// awaitClean waits until neither the worker nor the API has anything of apivip.
+func (r *trial) awaitClean() {
+	r.t.Helper()
 	// The kernel frees programs and maps a little later.
 	r.await("the worker to be clean", func() error { return equal("what is left", r.sh(traces), "") })
 	var dials protocol.Dials
-	r.ask(dialer, protocol.DialerQuestion{Dial: &protocol.DialOptions{To: service, Timeout: 3 * time.Second}}, &dials)
+	r.ask(dialer, protocol.DialerQuestion{Dial: &protocol.DialOptions{To: r.service(), Timeout: 3 * time.Second}}, &dials)
 	r.must(equal("dials to the Service address that failed", len(dials.Failed()), 1))
 	r.await("the manifest's objects to go", func() error {
 		left, err := r.Kubectl("get", "--ignore-not-found", "--output=name", r.manifest("apivip.yaml"))

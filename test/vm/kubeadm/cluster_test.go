@@ -93,6 +93,15 @@ func (c *cluster) Kubectl(args ...string) (string, error) {
 	return output(exec.Command(kubectl, append([]string{"--kubeconfig=" + c.kubeconfig}, args...)...))
 }
 
+func (c *cluster) Helm(args ...string) (string, error) {
+	helm, err := programs.Helm()
+	if err != nil {
+		return "", err
+	}
+	printed, err := exec.Command(helm, append(args, "--kubeconfig="+c.kubeconfig)...).CombinedOutput()
+	return string(printed), err
+}
+
 func (c *cluster) Run(script string) (string, error) {
 	return output(c.machines.shell(c.worker, script))
 }
