@@ -64,11 +64,12 @@ func (r *removal) check(ctx context.Context, log io.Writer) error {
 	if err := r.checkOwner(ctx); err != nil {
 		return err
 	}
-	if slices.Contains(r.template.Template.Spec.Containers[0].Args, "--force") {
-		return nil
+	nodes, err := r.readyNodes(ctx)
+	if forced := slices.Contains(r.template.Template.Spec.Containers[0].Args, "--force"); err != nil || forced {
+		return err
 	}
 	fmt.Fprintln(log, "Checking that the nodes can do without apivip.")
-	_, err := r.runOnNodes(ctx, "--dry-run")
+	_, err = r.runOn(ctx, nodes, "--dry-run")
 	return err
 }
 
@@ -77,8 +78,12 @@ func (r *removal) remove(ctx context.Context, log io.Writer) error {
 	if err := r.stopAgents(ctx); err != nil {
 		return err
 	}
+	nodes, err := r.readyNodes(ctx) // some may have joined or come back since the check
+	if err != nil {
+		return err
+	}
 	fmt.Fprintln(log, "Cleaning the nodes.")
-	cleaned, err := r.runOnNodes(ctx)
+	cleaned, err := r.runOn(ctx, nodes)
 	fmt.Fprintf(log, "apivip is removed from %s.\n", countNodes(cleaned))
 	if skipped := r.skipped(); len(skipped) > 0 {
 		fmt.Fprintf(log, "Skipped %s, not Ready: %s. Run `apivip uninstall` on any that comes back.\n", countNodes(len(skipped)), listNodes(skipped))

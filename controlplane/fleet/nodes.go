@@ -14,8 +14,8 @@ import (
 	"github.com/apivip/apivip/controlplane/kube"
 )
 
-// sortNodes returns the Ready nodes that the chart selects, and notes the others.
-func (r *removal) sortNodes(ctx context.Context) (ready []string, err error) {
+// readyNodes returns those among the nodes that the chart selects, and notes the others.
+func (r *removal) readyNodes(ctx context.Context) (ready []string, err error) {
 	r.notReady = map[string]bool{}
 	query := params{"labelSelector": labels.FormatLabels(r.template.Template.Spec.NodeSelector), "limit": strconv.Itoa(window)}
 	for {

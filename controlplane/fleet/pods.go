@@ -34,13 +34,9 @@ type task struct {
 	started time.Time
 }
 
-// runOnNodes runs `apivip uninstall` with more flags, and counts the nodes on which
+// runOn runs `apivip uninstall` with more flags, and counts the nodes on which
 // it succeeded. The error names those on which it did not, unless they are not Ready.
-func (r *removal) runOnNodes(ctx context.Context, flags ...string) (succeeded int, err error) {
-	nodes, err := r.sortNodes(ctx)
-	if err != nil {
-		return 0, err
-	}
+func (r *removal) runOn(ctx context.Context, nodes []string, flags ...string) (succeeded int, err error) {
 	current := &round{removal: r, id: rand.String(8), flags: flags, waiting: nodes, running: map[string]task{}, failures: failures{}}
 	err = current.run(ctx)
 	return current.succeeded, current.failures.join(err)

@@ -11,8 +11,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/clientcmd"
-
-	"github.com/apivip/apivip/controlplane/status"
 )
 
 const kubeletKubeconfig = "/etc/kubernetes/kubelet.conf"
@@ -22,7 +20,6 @@ func (r *trial) moveKubeletToVIP() {
 	r.t.Helper()
 	r.sh(hostBinary + " kubeconfig " + kubeletKubeconfig + " && systemctl restart kubelet")
 	r.awaitRenewal("kubelet to renew its Lease through the VIP")
-	r.awaitStatus("nothing to bypass the VIP", func(report status.Report) error { return equal("bypassing", fmt.Sprint(report.Bypassing), "[]") })
 }
 
 // pointKubelet restarts kubelet with another server, and waits until it works.

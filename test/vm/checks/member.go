@@ -22,6 +22,7 @@ func (r *trial) gatherOnFirst() {
 	r.drainSurvivors(`"true"`)
 	r.awaitInUse(r.first)
 	r.moveKubeletToVIP()
+	r.awaitStatus("nothing to bypass the VIP", func(report status.Report) error { return equal("bypassing", fmt.Sprint(report.Bypassing), "[]") })
 	r.startClientPod()
 	r.startLoad()
 	r.drainSurvivors("null")
