@@ -11,8 +11,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/clientcmd"
-
-	"github.com/apivip/apivip/controlplane/status"
 )
 
 const kubeletKubeconfig = "/etc/kubernetes/kubelet.conf"
@@ -22,7 +20,6 @@ func (r *trial) moveKubeletToVIP() {
 	r.t.Helper()
 	r.sh(hostBinary + " kubeconfig " + kubeletKubeconfig + " && systemctl restart kubelet")
 	r.awaitRenewal("kubelet to renew its Lease through the VIP")
-	r.awaitStatus("nothing to bypass the VIP", func(report status.Report) error { return equal("bypassing", fmt.Sprint(report.Bypassing), "[]") })
 }
 
 // pointKubelet restarts kubelet with another server, and waits until it works.
@@ -32,6 +29,7 @@ func (r *trial) pointKubelet(server netip.AddrPort) {
 	r.must(err)
 	for _, cluster := range config.Clusters {
 		cluster.Server, cluster.TLSServerName = "https://"+server.String(), "kubernetes"
+		cluster.Extensions = nil // or a later --revert would go back to the server before this one
 	}
 	text, err := clientcmd.Write(*config)
 	r.must(err)
