@@ -34,6 +34,9 @@ func (w *wired) dialRescued(from *lab.Host, vip, bad netip.AddrPort) *lab.Dialer
 	w.t.Helper()
 	var dialer *lab.Dialer
 	w.Eventually(soon, func() error {
+		if w.pins != nil {
+			w.must(w.path.Renew()) // or no mark would end
+		}
 		dialer = from.StartDialer()
 		dials := dialer.DialWith(lab.DialOptions{To: vip, Stream: true, Timeout: soon})
 		w.wantOutcome(dials, lab.OK)
@@ -145,8 +148,11 @@ func TestRescue(t *testing.T) {
 	})
 	w.step("ends in a refusal when the table is full", func() {
 		defer w.fillTable()()
-		w.wantOutcome(pod.StartDialer().DialWith(lab.DialOptions{To: service4, Count: 2, Timeout: soon}).Failed(), lab.Refused)
-		w.must(equal("counted as lost", w.tallies().RescuesLost > 0, true))
+		w.Eventually(soon, func() error {
+			w.must(w.path.Renew())
+			w.wantOutcome(pod.StartDialer().DialWith(lab.DialOptions{To: service4, Count: 2, Timeout: soon}).Failed(), lab.Refused)
+			return equal("counted as lost", w.tallies().RescuesLost > 0, true)
+		})
 	})
 	w.step("keeps apart two flows from one port", func() {
 		first := w.dialRescued(&w.node.Host, service4, bad)

@@ -399,7 +399,7 @@ func TestAGuestsSYNs(t *testing.T) {
 	b.wantUntouched(b.syn(service4).frame())
 	b.must(equal("orphaned", b.syns(maps.Orphaned), 1))
 	b.pass(live)
-	b.must(b.path.Renew())
+	b.route(b.v4[:1], b.v6[:1])
 
 	t.Log("pass through when the table is full, which pushes no flow out")
 	empty := b.fillTable()
