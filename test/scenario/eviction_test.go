@@ -177,12 +177,12 @@ func TestSilent(t *testing.T) {
 
 // These clients write all the time, so some meet the end of their connection in a write.
 func TestSilentUnderBusyClients(t *testing.T) {
-	c := newClusterAlone(t, lab.ControlPlaneOptions{}) // the load takes a core
+	c := newClusterAlone(t, lab.ControlPlaneOptions{}) // these clients do not slow down for a starved server
 	c.startAgent(lab.AgentOptions{})
 	c.waitInUseByPods()
 	load := c.load()
 	load.GetsPerSecond, load.Overlap, load.Timeout = 66, true, time.Minute
-	clients := append(c.StartClients(c.worker, load, 2), c.StartClients(c.worker.NewPod("pod"), load, 1)...)
+	clients := append(c.StartClients(c.worker, load, 1, c.Servers[:2]...), c.StartClients(c.worker.NewPod("pod"), load, 1, c.Servers[0])...)
 
 	cuts := 0
 	for range 4 {
