@@ -142,7 +142,7 @@ func (c *clusterAPI) installMachines(version string) {
 
 // Cluster API replaces a control-plane machine. Its own controllers do not run.
 func TestClusterAPIHook(t *testing.T) {
-	const window = 2 * time.Second
+	const window = 6 * time.Second // in less, the deadline may come before a quiet moment
 	c := &clusterAPI{cluster: newCluster(t, lab.ControlPlaneOptions{Servers: 2})}
 	c.server = c.Leader()
 	old := c.Followers()[0]

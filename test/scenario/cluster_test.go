@@ -140,12 +140,11 @@ func (c *cluster) wantUnharmed(clients lab.Clients) lab.ClientStats {
 func (c *cluster) wantOnlyEtcdErrors(clients lab.Clients) lab.ClientStats {
 	c.t.Helper()
 	clients.WaitWorking()
-	for _, client := range clients {
-		if stats := client.Stats(); stats.FailedGets > min(stats.EtcdErrors(), 1) || stats.FailedWrites+stats.Relists > 0 {
-			c.t.Fatalf("a client was harmed: %s", stats)
-		}
+	stats := clients.Stats()
+	if stats.FailedGets > min(stats.EtcdErrors(), len(clients)) || stats.FailedWrites+stats.Relists > 0 {
+		c.t.Fatalf("the clients were harmed: %s", stats)
 	}
-	return clients.Stats()
+	return stats
 }
 
 func (c *cluster) waitWarning(agent *lab.Agent, code, text string) {

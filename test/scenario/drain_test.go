@@ -37,7 +37,7 @@ rules:
 
 // An operator at a laptop drains, is refused, and changes their mind.
 func TestDrainCommand(t *testing.T) {
-	const window = 2 * time.Second
+	const window = 6 * time.Second // in less, the deadline may come before a quiet moment
 	c := newCluster(t, lab.ControlPlaneOptions{Servers: 2})
 	a, b := c.Servers[0], c.Servers[1]
 	c.RegisterNode(c.worker, nil)
@@ -61,7 +61,7 @@ func TestDrainCommand(t *testing.T) {
 	c.Notef("a drain, for the configured window")
 	clients := c.startClients(c.worker)
 	began := time.Now()
-	c.wantExit(me.start("drain", "node/"+a.Name, "--wait"), true, "cp-a is draining. Its clients go to cp-b.", "0s of 2s", "cp-a is drained")
+	c.wantExit(me.start("drain", "node/"+a.Name, "--wait"), true, "cp-a is draining. Its clients go to cp-b.", "0s of 6s", "cp-a is drained")
 	c.must(equal("waited out the window", time.Since(began) > window, true))
 	c.Eventually(soon, func() error { return equal("clients on "+b.Name, len(clients.On(b)), len(clients)) })
 	c.wantUnharmed(clients)
