@@ -19,13 +19,13 @@ const (
 // failures has nodes by what went wrong on them.
 type failures map[string][]string
 
-// add takes a reason as a node's `apivip uninstall` printed it, and makes it one line.
+// add takes a reason as a node's `apivip uninstall` printed it, and indents its further lines.
 func (f failures) add(reason string, nodes ...string) {
 	var lines []string
 	for line := range strings.Lines(reason) {
 		lines = append(lines, strings.TrimSpace(strings.TrimPrefix(line, "apivip:")))
 	}
-	reason = fmt.Sprintf("%.*s", maxReasonLength, strings.Join(lines, " "))
+	reason = fmt.Sprintf("%.*s", maxReasonLength, strings.Join(lines, "\n  "))
 	for _, node := range nodes {
 		f[reason] = append(f[reason], node)
 	}

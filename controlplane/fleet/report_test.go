@@ -11,7 +11,7 @@ func TestFailuresAreGrouped(t *testing.T) {
 	f.add("no space left", "c")
 	f.add("apivip: kubelet needs the VIP;\napivip: revert it\n", "b")
 	f.add("apivip: kubelet needs the VIP;\napivip: revert it\n", "a")
-	const want = "on a, b: kubelet needs the VIP; revert it\non c: no space left"
+	const want = "on a, b: kubelet needs the VIP;\n  revert it\non c: no space left"
 	if got := fmt.Sprint(f.join(nil)); got != want {
 		t.Errorf("got %q, want %q", got, want)
 	}

@@ -35,7 +35,7 @@ type kubelets struct {
 	patience  time.Duration       // the Job's
 
 	job    *lab.Process
-	jobPod types.UID
+	jobPod corev1.Pod
 	jobLog atomic.Value
 }
 
@@ -72,7 +72,7 @@ func (k *kubelets) addNode(name string, taints ...corev1.Taint) {
 	nodes := k.api.CoreV1().Nodes()
 	k.checkUnlessGone(nodes.Delete(k.t.Context(), name, metav1.DeleteOptions{}))
 	node, err := nodes.Create(k.t.Context(), &corev1.Node{
-		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{corev1.LabelOSStable: "linux"}},
+		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{corev1.LabelOSStable: "linux", "pool": "main"}},
 		Status: decode[corev1.NodeStatus](k.t, fmt.Sprintf(`
             conditions: [{type: Ready, status: "True"}]
             addresses: [{type: InternalIP, address: %s}]
@@ -132,7 +132,7 @@ func (k *kubelets) sync(pod *corev1.Pod) {
 		if err := k.uninstall(node, args); !k.silent[node] {
 			k.finish(pod, err)
 		}
-	case args[0] == "helm-hook" && pod.UID != k.jobPod:
+	case args[0] == "helm-hook" && pod.UID != k.jobPod.UID:
 		k.startJob(pod)
 	case args[0] == "helm-hook" && !k.job.Running():
 		k.jobLog.Store(k.job.Log())
@@ -153,7 +153,7 @@ func (k *kubelets) startJob(pod *corev1.Pod) {
 		pod.Spec.Containers[0].Args, []string{"--patience=" + k.patience.String()})...)
 	cmd.Env = append(cmd.Env, "TOKEN="+issued.Status.Token,
 		"KUBERNETES_SERVICE_HOST="+k.Service().Addr().String(), fmt.Sprint("KUBERNETES_SERVICE_PORT=", k.Service().Port()))
-	k.job, k.jobPod = k.worker.StartCommand(cmd), pod.UID
+	k.job, k.jobPod = k.worker.StartCommand(cmd), *pod
 }
 
 func (k *kubelets) finish(pod *corev1.Pod, failure error) {

@@ -68,6 +68,14 @@ func TestHelmUninstall(t *testing.T) {
 	k.awaitNone("--selector=app.kubernetes.io/component=removal")
 	k.awaitNone("--field-selector=metadata.name=apivip-removal")
 	equal(t, "the release", decode[struct{ Info struct{ Status string } }](t, k.helm("status", "apivip", "--output=json")).Info.Status, "uninstalling")
+	if _, err := k.worker.Try("env", k.helmLine("upgrade", "apivip", chart)...); !strings.Contains(fmt.Sprint(err), "no deployed releases") {
+		t.Errorf("the hook's advice takes an upgrade to be refused, but it gave %v", err)
+	}
+	if slices.ContainsFunc(k.jobPod.Spec.Tolerations, func(t corev1.Toleration) bool {
+		return (t.Key == "" || t.Key == corev1.TaintNodeUnreachable) && t.Effect != corev1.TaintEffectNoExecute
+	}) {
+		t.Errorf("the Job could be scheduled onto a dead node: it tolerates %v", k.jobPod.Spec.Tolerations)
+	}
 
 	t.Log("no node is cleaned while an agent on a Ready node has not stopped")
 	k.silent["dying"], hangs = false, "b"
@@ -115,7 +123,9 @@ func TestHelmUninstallOfManyNodes(t *testing.T) {
 		k.addNode(name)
 		want[name] = []string{checked, cleaned}
 	}
-	k.install()
+	k.addNode("unselected")
+	k.kubectl("label", "node", "unselected", "pool-")
+	k.install("--set=nodeSelector.pool=main,image.pullSecrets={login}")
 	k.awaitAgents(count)
 	stopped := map[string]bool{}
 	k.stopAgent = func(node string) bool {
@@ -131,6 +141,7 @@ func TestHelmUninstallOfManyNodes(t *testing.T) {
 
 	k.wantUninstall(true, "removed from 300 nodes")
 	equal(t, "what ran", k.ran, want)
+	equal(t, "the Job's pull secrets", k.jobPod.Spec.ImagePullSecrets, []corev1.LocalObjectReference{{Name: "login"}})
 }
 
 // kubectl knows nothing of hooks, and would start the Job along with the agents.
@@ -154,9 +165,9 @@ func TestRenderedChartRemovesNothing(t *testing.T) {
 
 func (k *kubelets) seed() string { return fmt.Sprintf("--set=config.seeds={%s}", k.server.Backend()) }
 
-func (k *kubelets) install() {
+func (k *kubelets) install(flags ...string) {
 	k.t.Helper()
-	k.helm("install", "apivip", chart, k.seed())
+	k.helm(append([]string{"install", "apivip", chart, k.seed()}, flags...)...)
 }
 
 // awaitAgents waits until so many agents' pods have a node, and returns them.
