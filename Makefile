@@ -47,7 +47,7 @@ soak: root ## random faults under load; SEED=1, DURATION=30m, and LOGS=dir to ke
 	$(STATIC) go run ./test/soak -seed $(or $(SEED),1) -duration $(or $(DURATION),30m) -logs '$(LOGS)'
 
 fuzz: ## fuzz the readers of config, state and heartbeats, each target for FUZZTIME=45s
-	set -e; for package in config state heartbeat; do \
+	set -e; for package in host/config host/state cluster/heartbeat; do \
 		for target in $$(sed -n 's/^func \(Fuzz[A-Za-z]*\).*/\1/p' controlplane/$$package/fuzz_test.go); do \
 			$(STATIC) go test ./controlplane/$$package -run '^$$' -fuzz "^$$target\$$" -fuzztime $(or $(FUZZTIME),45s) -fuzzminimizetime 2s -parallel 1; \
 		done; \

@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/apivip/apivip/controlplane/doctor"
+	"github.com/apivip/apivip/controlplane/ops/doctor"
 )
 
 func doctorCommand() *cobra.Command {

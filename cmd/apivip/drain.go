@@ -13,9 +13,9 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
-	"github.com/apivip/apivip/controlplane/drain"
+	"github.com/apivip/apivip/controlplane/api/status"
 	"github.com/apivip/apivip/controlplane/model"
-	"github.com/apivip/apivip/controlplane/status"
+	"github.com/apivip/apivip/controlplane/ops/drain"
 )
 
 const completionTimeout = 2 * time.Second

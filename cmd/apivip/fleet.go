@@ -9,8 +9,8 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/client-go/rest"
 
-	"github.com/apivip/apivip/controlplane/config"
-	"github.com/apivip/apivip/controlplane/fleet"
+	"github.com/apivip/apivip/controlplane/host/config"
+	"github.com/apivip/apivip/controlplane/ops/fleet"
 )
 
 // helmHookCommand is the Job that `helm uninstall` runs. It is hidden because it

@@ -7,8 +7,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/apivip/apivip/controlplane/control"
-	"github.com/apivip/apivip/controlplane/pinned"
+	"github.com/apivip/apivip/controlplane/api/control"
+	"github.com/apivip/apivip/controlplane/ops/pinned"
 )
 
 func forgetCommand() *cobra.Command {

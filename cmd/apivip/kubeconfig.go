@@ -6,8 +6,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/apivip/apivip/controlplane/kubeconfig"
-	"github.com/apivip/apivip/controlplane/status"
+	"github.com/apivip/apivip/controlplane/api/status"
+	"github.com/apivip/apivip/controlplane/ops/kubeconfig"
 )
 
 func kubeconfigCommand() *cobra.Command {

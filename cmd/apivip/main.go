@@ -15,7 +15,7 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/klog/v2"
 
-	"github.com/apivip/apivip/controlplane/status"
+	"github.com/apivip/apivip/controlplane/api/status"
 )
 
 // version is set by the Makefile.

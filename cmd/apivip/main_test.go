@@ -14,8 +14,8 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/apivip/apivip/controlplane/api/status"
 	"github.com/apivip/apivip/controlplane/model"
-	"github.com/apivip/apivip/controlplane/status"
 )
 
 func execute(ctx context.Context, args ...string) (out, errOut string, err error) {

@@ -6,7 +6,7 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/client-go/tools/clientcmd"
 
-	"github.com/apivip/apivip/controlplane/kube"
+	"github.com/apivip/apivip/controlplane/cluster/client"
 )
 
 // operator is whoever runs a command, with the credentials that kubectl would find.
@@ -17,7 +17,7 @@ func (o *operator) flags(cmd *cobra.Command) {
 	cmd.Flags().StringVar(&o.context, "context", "", "the `NAME` of a context in it (default: the current one)")
 }
 
-func (o *operator) api() (*kube.API, error) {
+func (o *operator) api() (*client.API, error) {
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
 	rules.ExplicitPath, rules.MigrationRules = o.kubeconfig, nil
 	config, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{CurrentContext: o.context}).ClientConfig()
@@ -28,5 +28,5 @@ func (o *operator) api() (*kube.API, error) {
 		return nil, err
 	}
 	config.UserAgent = "apivip/" + buildVersion()
-	return kube.NewAPI(config)
+	return client.NewAPI(config)
 }

@@ -12,8 +12,8 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
-	"github.com/apivip/apivip/controlplane/pinned"
-	"github.com/apivip/apivip/controlplane/status"
+	"github.com/apivip/apivip/controlplane/api/status"
+	"github.com/apivip/apivip/controlplane/ops/pinned"
 )
 
 const (

@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/apivip/apivip/controlplane/pinned"
+	"github.com/apivip/apivip/controlplane/ops/pinned"
 )
 
 func uninstallCommand() *cobra.Command {

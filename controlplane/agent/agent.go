@@ -14,20 +14,20 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/apivip/apivip/controlplane/config"
-	"github.com/apivip/apivip/controlplane/datapath"
+	"github.com/apivip/apivip/controlplane/api/status"
+	"github.com/apivip/apivip/controlplane/cluster/client"
+	"github.com/apivip/apivip/controlplane/cluster/discovery"
+	"github.com/apivip/apivip/controlplane/cluster/etcd"
+	"github.com/apivip/apivip/controlplane/cluster/heartbeat"
+	"github.com/apivip/apivip/controlplane/cluster/probe"
 	"github.com/apivip/apivip/controlplane/decide"
-	"github.com/apivip/apivip/controlplane/etcd"
-	"github.com/apivip/apivip/controlplane/heartbeat"
-	"github.com/apivip/apivip/controlplane/kube"
+	"github.com/apivip/apivip/controlplane/host/config"
+	"github.com/apivip/apivip/controlplane/host/reload"
+	"github.com/apivip/apivip/controlplane/host/state"
+	"github.com/apivip/apivip/controlplane/kernel/packets"
+	"github.com/apivip/apivip/controlplane/kernel/routes"
+	"github.com/apivip/apivip/controlplane/kernel/sockets"
 	"github.com/apivip/apivip/controlplane/model"
-	"github.com/apivip/apivip/controlplane/packet"
-	"github.com/apivip/apivip/controlplane/probe"
-	"github.com/apivip/apivip/controlplane/reload"
-	"github.com/apivip/apivip/controlplane/reset"
-	"github.com/apivip/apivip/controlplane/source"
-	"github.com/apivip/apivip/controlplane/state"
-	"github.com/apivip/apivip/controlplane/status"
 	"github.com/apivip/apivip/loader"
 	"github.com/apivip/apivip/maps"
 )
@@ -63,18 +63,18 @@ type agent struct {
 	history  status.History
 
 	pins     *loader.Pins
-	datapath *datapath.Datapath
+	datapath *routes.Datapath
 	hooks    *hooks
-	packets  *packets
+	packets  *packetPath
 	survey   *survey
 	newVIPs  bell // for the survey
 	prober   *probe.Prober
-	lanes    [2]*kube.Lane
+	lanes    [2]*client.Lane
 	etcd     *etcd.Member // these two are nil without --heartbeat
 	writer   *heartbeat.Writer
 	toSave   mailbox[model.Memory]
-	census   recent[reset.Census]
-	direct   recent[[]reset.Direct]
+	census   recent[sockets.Census]
+	direct   recent[[]sockets.Direct]
 
 	tasks     sync.WaitGroup
 	events    chan model.Event
@@ -113,7 +113,7 @@ func Run(ctx context.Context, options Options) error {
 	if err := keeper.Check(); err != nil {
 		return err
 	}
-	credentials, err := kube.LoadCredentials(a.Kubeconfig, func(err error) {
+	credentials, err := client.LoadCredentials(a.Kubeconfig, func(err error) {
 		a.warnings.Warn("credentials-unreadable", err, "mend the files; the last good credentials are in use")
 	})
 	if err != nil {
@@ -124,7 +124,7 @@ func Run(ctx context.Context, options Options) error {
 		return err
 	}
 	defer a.pins.Close()
-	a.packets = newPackets(a)
+	a.packets = newPacketPath(a)
 	defer a.packets.path.Close()
 	defer a.tasks.Wait()
 	defer cancel()
@@ -145,13 +145,13 @@ func Run(ctx context.Context, options Options) error {
 }
 
 // start builds the core and sets every adapter going.
-func (a *agent) start(ctx context.Context, cfg config.Config, credentials *kube.Credentials) error {
+func (a *agent) start(ctx context.Context, cfg config.Config, credentials *client.Credentials) error {
 	a.config.Store(&cfg)
 	var err error
-	if a.datapath, err = datapath.New(a.pins.Maps()); err != nil {
+	if a.datapath, err = routes.New(a.pins.Maps()); err != nil {
 		return err
 	}
-	if a.applied, err = datapath.Routes(a.pins.Maps()); err != nil {
+	if a.applied, err = routes.Routes(a.pins.Maps()); err != nil {
 		return err
 	}
 	store, memory, damage := state.Open(a.StateDir)
@@ -163,11 +163,11 @@ func (a *agent) start(ctx context.Context, cfg config.Config, credentials *kube.
 	a.core = decide.New(start)
 	a.latest.Store(&model.Plan{Mode: cfg.Settings.Mode, Memory: memory, Wake: a.now()})
 
-	dialer := kube.Dialer{Credentials: credentials, Bypass: a.datapath.Bypass}
+	dialer := client.Dialer{Credentials: credentials, Bypass: a.datapath.Bypass}
 	a.prober = probe.New(dialer, a.send)
-	a.lanes = [2]*kube.Lane{kube.NewLane(dialer), kube.NewLane(dialer)}
+	a.lanes = [2]*client.Lane{client.NewLane(dialer), client.NewLane(dialer)}
 	a.metrics = status.NewMetrics(a.report, a.pins.Maps().Counts)
-	a.metrics.AddPacketPath(func() (maps.Tallies, error) { return packet.Tallies(a.BPFFS) })
+	a.metrics.AddPacketPath(func() (maps.Tallies, error) { return packets.Tallies(a.BPFFS) })
 	if err := a.serve(ctx); err != nil {
 		return err
 	}
@@ -183,7 +183,7 @@ func (a *agent) start(ctx context.Context, cfg config.Config, credentials *kube.
 	a.tasks.Go(func() { a.survey.keepProbing(ctx) })
 	a.tasks.Go(func() { a.cluster().Run(ctx) })
 	a.tasks.Go(func() { a.takeOrders(ctx) })
-	a.tasks.Go(func() { source.Locate(ctx, a.send) })
+	a.tasks.Go(func() { discovery.Locate(ctx, a.send) })
 	a.tasks.Go(func() { a.hooks.keep(ctx) })
 	a.tasks.Go(func() { a.packets.keep(ctx) })
 	a.tasks.Go(func() { a.save(ctx, store, damage != nil) })
@@ -196,8 +196,8 @@ func (a *agent) start(ctx context.Context, cfg config.Config, credentials *kube.
 	return nil
 }
 
-func (a *agent) cluster() source.Cluster {
-	return source.Cluster{Lane: a.lanes[0], Send: a.send, Warn: a.warnings.Warn}
+func (a *agent) cluster() discovery.Cluster {
+	return discovery.Cluster{Lane: a.lanes[0], Send: a.send, Warn: a.warnings.Warn}
 }
 
 func (a *agent) send(event model.Event) {

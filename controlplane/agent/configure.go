@@ -6,19 +6,19 @@ import (
 	"net"
 	"slices"
 
-	"github.com/apivip/apivip/controlplane/config"
-	"github.com/apivip/apivip/controlplane/kube"
+	"github.com/apivip/apivip/controlplane/cluster/client"
+	"github.com/apivip/apivip/controlplane/cluster/discovery"
+	"github.com/apivip/apivip/controlplane/host/config"
+	"github.com/apivip/apivip/controlplane/host/reload"
 	"github.com/apivip/apivip/controlplane/model"
-	"github.com/apivip/apivip/controlplane/reload"
-	"github.com/apivip/apivip/controlplane/source"
 )
 
 // followConfig hands each new config to those whom it concerns.
-func (a *agent) followConfig(ctx context.Context, keeper *reload.Keeper, credentials *kube.Credentials) {
+func (a *agent) followConfig(ctx context.Context, keeper *reload.Keeper, credentials *client.Credentials) {
 	server := a.serverSeed(credentials)
 	followSeeds := func(seeds []config.Seed) (stop func()) {
-		resolver := source.Seeds{Resolve: net.DefaultResolver.LookupNetIP, Send: a.send, Warn: a.warnings.Warn}
-		return source.Background(ctx, func(ctx context.Context) { resolver.Run(ctx, slices.Concat(server, seeds)) })
+		resolver := discovery.Seeds{Resolve: net.DefaultResolver.LookupNetIP, Send: a.send, Warn: a.warnings.Warn}
+		return discovery.Background(ctx, func(ctx context.Context) { resolver.Run(ctx, slices.Concat(server, seeds)) })
 	}
 
 	first := *a.config.Load()
@@ -46,7 +46,7 @@ func (a *agent) followConfig(ctx context.Context, keeper *reload.Keeper, credent
 }
 
 // serverSeed returns the server that came with the credentials, if it can be a seed.
-func (a *agent) serverSeed(credentials *kube.Credentials) []config.Seed {
+func (a *agent) serverSeed(credentials *client.Credentials) []config.Seed {
 	server, err := config.ParseSeed(credentials.Server())
 	if err != nil {
 		a.warnings.Warn("seed-unusable", fmt.Errorf("the kubeconfig's server %q %w", credentials.Server(), err),

@@ -7,9 +7,9 @@ import (
 	"slices"
 	"time"
 
+	"github.com/apivip/apivip/controlplane/api/status"
+	"github.com/apivip/apivip/controlplane/kernel/sockets"
 	"github.com/apivip/apivip/controlplane/model"
-	"github.com/apivip/apivip/controlplane/reset"
-	"github.com/apivip/apivip/controlplane/status"
 )
 
 // pace starts the paced evictions that are new in a plan, and calls off those that it lacks.
@@ -30,16 +30,16 @@ func (a *agent) pace(ctx context.Context, plan *model.Plan) {
 }
 
 func (a *agent) startEviction(ctx context.Context, order model.Eviction, routes []model.Route) {
-	target, routed := reset.Target{Backend: order.Backend, Spare: a.config.Load().Settings.VIPsNotOf(order.Pool, routes)}, a.synced
+	target, routed := sockets.Target{Backend: order.Backend, Spare: a.config.Load().Settings.VIPsNotOf(order.Pool, routes)}, a.synced
 	a.tasks.Go(func() { a.evict(ctx, order, target, routed) })
 }
 
 // evict carries out one eviction and records it. Unless the kernel has the
 // routes, a client that is reset could dial the same backend again.
-func (a *agent) evict(ctx context.Context, order model.Eviction, target reset.Target, routed bool) {
+func (a *agent) evict(ctx context.Context, order model.Eviction, target sockets.Target, routed bool) {
 	var (
 		began = time.Now()
-		cuts  []reset.Cut
+		cuts  []sockets.Cut
 		err   error
 	)
 	switch {
@@ -55,7 +55,7 @@ func (a *agent) evict(ctx context.Context, order model.Eviction, target reset.Ta
 		return // called off before it did anything
 	}
 
-	hidden := errors.Is(err, reset.ErrHidden) // which no retry would mend
+	hidden := errors.Is(err, sockets.ErrHidden) // which no retry would mend
 	record := status.Record(began, order, cuts, err)
 	a.history.Add(record)
 	a.metrics.Evicted(order, cuts)
@@ -75,9 +75,9 @@ func (a *agent) evict(ctx context.Context, order model.Eviction, target reset.Ta
 	a.send(model.Evicted{Eviction: order, Sockets: record.Sockets, Failed: err != nil && !hidden})
 }
 
-func (a *agent) warnOfMultipath(cuts []reset.Cut) {
+func (a *agent) warnOfMultipath(cuts []sockets.Cut) {
 	var err error
-	if i := slices.IndexFunc(cuts, func(c reset.Cut) bool { return c.Method == reset.SkippedMultipath }); i >= 0 {
+	if i := slices.IndexFunc(cuts, func(c sockets.Cut) bool { return c.Method == sockets.SkippedMultipath }); i >= 0 {
 		err = fmt.Errorf("%s[%d] uses MPTCP, so the last eviction could not move it", cuts[i].Command, cuts[i].PID)
 	}
 	a.warnings.Warn("mptcp-client", err, "have it dial the apiserver with plain TCP")

@@ -6,7 +6,7 @@ import (
 	"net/netip"
 	"time"
 
-	"github.com/apivip/apivip/controlplane/control"
+	"github.com/apivip/apivip/controlplane/api/control"
 	"github.com/apivip/apivip/controlplane/model"
 	"github.com/apivip/apivip/controlplane/pause"
 )

@@ -7,20 +7,20 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/apivip/apivip/controlplane/config"
-	"github.com/apivip/apivip/controlplane/datapath"
+	"github.com/apivip/apivip/controlplane/host/config"
+	"github.com/apivip/apivip/controlplane/host/reload"
+	"github.com/apivip/apivip/controlplane/host/state"
+	"github.com/apivip/apivip/controlplane/kernel/routes"
+	"github.com/apivip/apivip/controlplane/kernel/sockets"
 	"github.com/apivip/apivip/controlplane/model"
-	"github.com/apivip/apivip/controlplane/pinned"
-	"github.com/apivip/apivip/controlplane/reload"
-	"github.com/apivip/apivip/controlplane/reset"
-	"github.com/apivip/apivip/controlplane/state"
+	"github.com/apivip/apivip/controlplane/ops/pinned"
 )
 
 // guard refuses a config that would take an address away from those who use it.
 // One edit reaches every node, and may cut off the kubelets that would fetch its
 // correction.
 func (a *agent) guard(cfg config.Config) error {
-	routes, err := datapath.Routes(a.pins.Maps())
+	routes, err := routes.Routes(a.pins.Maps())
 	if err != nil {
 		return err
 	}
@@ -60,7 +60,7 @@ func (a *agent) checkUnused(vips []netip.AddrPort) error {
 	if len(users) > 0 {
 		return fmt.Errorf("the config removes the VIP %s, which %s is using", users[0].VIP, users[0])
 	}
-	if err != nil && !errors.Is(err, reset.ErrHidden) {
+	if err != nil && !errors.Is(err, sockets.ErrHidden) {
 		return fmt.Errorf("the config removes the VIP %s, and it is not known who uses that: %w", vips[0], err)
 	}
 	return nil

@@ -3,18 +3,18 @@ package agent
 import (
 	"context"
 
-	"github.com/apivip/apivip/controlplane/config"
-	"github.com/apivip/apivip/controlplane/etcd"
-	"github.com/apivip/apivip/controlplane/heartbeat"
-	"github.com/apivip/apivip/controlplane/kube"
-	"github.com/apivip/apivip/controlplane/source"
+	"github.com/apivip/apivip/controlplane/cluster/client"
+	"github.com/apivip/apivip/controlplane/cluster/discovery"
+	"github.com/apivip/apivip/controlplane/cluster/etcd"
+	"github.com/apivip/apivip/controlplane/cluster/heartbeat"
+	"github.com/apivip/apivip/controlplane/host/config"
 )
 
 // startHeartbeats has every agent read them, by both lanes, and an author write one.
-func (a *agent) startHeartbeats(ctx context.Context, cfg config.Etcd, dialer kube.Dialer) {
+func (a *agent) startHeartbeats(ctx context.Context, cfg config.Etcd, dialer client.Dialer) {
 	for i, code := range []string{"source-heartbeats", "source-heartbeats-second"} {
 		a.tasks.Go(func() {
-			heartbeat.Watch(ctx, a.lanes[i], a.send, source.Reporter(a.warnings.Warn, code, "the heartbeats"))
+			heartbeat.Watch(ctx, a.lanes[i], a.send, discovery.Reporter(a.warnings.Warn, code, "the heartbeats"))
 		})
 	}
 	if !a.Heartbeat {

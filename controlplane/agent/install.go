@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/apivip/apivip/controlplane/boot"
+	"github.com/apivip/apivip/controlplane/host/boot"
 	"github.com/apivip/apivip/controlplane/model"
 	"github.com/apivip/apivip/controlplane/pause"
 )

@@ -5,36 +5,36 @@ import (
 	"sync"
 	"time"
 
+	"github.com/apivip/apivip/controlplane/kernel/packets"
 	"github.com/apivip/apivip/controlplane/model"
-	"github.com/apivip/apivip/controlplane/packet"
 	"github.com/apivip/apivip/maps"
 )
 
-// packets keeps the packet path as the config wants it. The socket hooks work
+// packetPath keeps the packet path as the config wants it. The socket hooks work
 // without it, so its faults are warnings, and leave the agent ready.
-type packets struct {
+type packetPath struct {
 	agent    *agent
 	again    bell
 	watching sync.Once // the interfaces
 
 	mu      sync.Mutex // guards what follows
-	path    packet.Path
+	path    packets.Path
 	cgroups []string // those of the socket hooks, once they are attached
 	failed  bool
 	chores  *time.Ticker
 	resting bool // with the ticker stopped
 }
 
-func newPackets(a *agent) *packets {
-	return &packets{agent: a, again: newBell(), chores: time.NewTicker(packet.CollectEvery), path: packet.Path{
+func newPacketPath(a *agent) *packetPath {
+	return &packetPath{agent: a, again: newBell(), chores: time.NewTicker(packets.CollectEvery), path: packets.Path{
 		Pins: a.pins,
 		Cut:  func(flows []maps.Flow) error { return a.sockets().Release(flows) },
 	}}
 }
 
-func (p *packets) recheck() { p.again.ring() }
+func (p *packetPath) recheck() { p.again.ring() }
 
-func (p *packets) keep(ctx context.Context) {
+func (p *packetPath) keep(ctx context.Context) {
 	for {
 		select {
 		case <-ctx.Done():
@@ -47,7 +47,7 @@ func (p *packets) keep(ctx context.Context) {
 	}
 }
 
-func (p *packets) collect() {
+func (p *packetPath) collect() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.agent.config.Load().Settings.Mode != model.Observe {
@@ -60,19 +60,19 @@ func (p *packets) collect() {
 }
 
 // restIfOff keeps a node without the packet path from waking for it.
-func (p *packets) restIfOff() {
+func (p *packetPath) restIfOff() {
 	off := !p.failed && !p.path.On()
 	if off {
 		p.chores.Stop()
 	} else if p.resting {
-		p.chores.Reset(packet.CollectEvery)
+		p.chores.Reset(packets.CollectEvery)
 	}
 	p.resting = off
 }
 
 // retire removes what other layouts left, as far as this one has taken over. Call
 // it once the socket hooks are attached and the maps are filled.
-func (p *packets) retire(ctx context.Context) error {
+func (p *packetPath) retire(ctx context.Context) error {
 	if !p.agent.pins.HasOtherLayouts() {
 		return nil
 	}
@@ -83,7 +83,7 @@ func (p *packets) retire(ctx context.Context) error {
 }
 
 // apply takes the cgroups of the socket hooks, or nil for the same as before.
-func (p *packets) apply(ctx context.Context, cgroups []string) {
+func (p *packetPath) apply(ctx context.Context, cgroups []string) {
 	a := p.agent
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -97,7 +97,7 @@ func (p *packets) apply(ctx context.Context, cgroups []string) {
 	if cfg.PacketPath.Used() {
 		p.watching.Do(func() {
 			a.tasks.Go(func() {
-				a.warnings.Warn("links-unwatched", packet.WatchLinks(ctx, p.recheck), "restart the agent; until then it finds new interfaces late")
+				a.warnings.Warn("links-unwatched", packets.WatchLinks(ctx, p.recheck), "restart the agent; until then it finds new interfaces late")
 			})
 		})
 	}

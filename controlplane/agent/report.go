@@ -1,9 +1,9 @@
 package agent
 
 import (
+	"github.com/apivip/apivip/controlplane/api/status"
+	"github.com/apivip/apivip/controlplane/kernel/sockets"
 	"github.com/apivip/apivip/controlplane/model"
-	"github.com/apivip/apivip/controlplane/reset"
-	"github.com/apivip/apivip/controlplane/status"
 )
 
 func (a *agent) report() status.Report {
@@ -26,14 +26,14 @@ func (a *agent) report() status.Report {
 	for _, vip := range settings.PooledVIPs {
 		for _, b := range plan.Extras {
 			if b.Pool == vip.Pool {
-				count := census.Counts[reset.Path{VIP: vip.Address, Backend: b.Address}]
+				count := census.Counts[sockets.Path{VIP: vip.Address, Backend: b.Address}]
 				report.ExtraBackends = append(report.ExtraBackends, status.ExtraBackend{VIP: vip.Address, Backend: a.describe(b, count)})
 			}
 		}
 	}
 	otherVIPs := settings.VIPsNotOf(model.Pool{}, plan.Routes)
 	for _, b := range plan.Backends {
-		report.Backends = append(report.Backends, a.describe(b, census.Counts.Of(reset.Target{Backend: b.Address, Spare: otherVIPs})))
+		report.Backends = append(report.Backends, a.describe(b, census.Counts.Of(sockets.Target{Backend: b.Address, Spare: otherVIPs})))
 	}
 	report.Bypassing = status.BypassersOf(a.direct.get(directLasts, census.Direct))
 	return report

@@ -7,14 +7,14 @@ import (
 	"path/filepath"
 	"time"
 
-	"github.com/apivip/apivip/controlplane/config"
-	"github.com/apivip/apivip/controlplane/datapath"
 	"github.com/apivip/apivip/controlplane/decide"
+	"github.com/apivip/apivip/controlplane/host/config"
+	"github.com/apivip/apivip/controlplane/host/reload"
+	"github.com/apivip/apivip/controlplane/host/state"
+	"github.com/apivip/apivip/controlplane/kernel/packets"
+	"github.com/apivip/apivip/controlplane/kernel/routes"
+	"github.com/apivip/apivip/controlplane/kernel/sockets"
 	"github.com/apivip/apivip/controlplane/model"
-	"github.com/apivip/apivip/controlplane/packet"
-	"github.com/apivip/apivip/controlplane/reload"
-	"github.com/apivip/apivip/controlplane/reset"
-	"github.com/apivip/apivip/controlplane/state"
 	"github.com/apivip/apivip/loader"
 )
 
@@ -46,11 +46,11 @@ func Restore(places Places, log *slog.Logger) error {
 		return err
 	}
 	defer pins.Close()
-	path, err := datapath.New(pins.Maps())
+	path, err := routes.New(pins.Maps())
 	if err != nil {
 		return err
 	}
-	adopted, err := datapath.Routes(pins.Maps())
+	adopted, err := routes.Routes(pins.Maps())
 	if err != nil {
 		return err
 	}
@@ -70,11 +70,11 @@ func Restore(places Places, log *slog.Logger) error {
 	if err != nil {
 		return err
 	}
-	packets := packet.Path{Pins: pins, Cut: reset.Node{Maps: pins.Maps(), Cgroup: cgroup, Pins: places.BPFFS}.Release}
-	defer packets.Close()
+	packetPath := packets.Path{Pins: pins, Cut: sockets.Node{Maps: pins.Maps(), Cgroup: cgroup, Pins: places.BPFFS}.Release}
+	defer packetPath.Close()
 	// A config that could not be read is no reason to take anything away.
 	if cfg.PacketPath.Used() {
-		if err := packets.Apply(cfg.PacketPath, targets); err != nil {
+		if err := packetPath.Apply(cfg.PacketPath, targets); err != nil {
 			log.Warn("the packet path is not whole, and the agent will try again", "error", err)
 		}
 	}

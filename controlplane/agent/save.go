@@ -4,8 +4,8 @@ import (
 	"context"
 	"time"
 
+	"github.com/apivip/apivip/controlplane/host/state"
 	"github.com/apivip/apivip/controlplane/model"
-	"github.com/apivip/apivip/controlplane/state"
 )
 
 const saveRetry = 2 * time.Second

@@ -10,8 +10,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/apivip/apivip/controlplane/api/status"
 	"github.com/apivip/apivip/controlplane/model"
-	"github.com/apivip/apivip/controlplane/status"
 )
 
 const (

@@ -8,20 +8,20 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/apivip/apivip/controlplane/cluster/discovery"
 	"github.com/apivip/apivip/controlplane/model"
-	"github.com/apivip/apivip/controlplane/source"
 )
 
 // services follows the Services behind extra VIPs, as configs come and go.
 type services struct {
-	cluster source.Cluster
+	cluster discovery.Cluster
 	stops   map[model.Pool]func()
 
 	mu       sync.Mutex // guards failures
 	failures map[model.Pool]error
 }
 
-func newServices(cluster source.Cluster) *services {
+func newServices(cluster discovery.Cluster) *services {
 	return &services{cluster: cluster, stops: map[model.Pool]func(){}, failures: map[model.Pool]error{}}
 }
 
@@ -36,7 +36,7 @@ func (s *services) follow(ctx context.Context, pools []model.Pool) {
 	}
 	for _, pool := range pools {
 		if pool.Service != "" && s.stops[pool] == nil {
-			s.stops[pool] = source.Background(ctx, func(ctx context.Context) {
+			s.stops[pool] = discovery.Background(ctx, func(ctx context.Context) {
 				s.cluster.FollowService(ctx, pool, func(err error) { s.report(pool, err) })
 			})
 		}

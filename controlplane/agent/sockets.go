@@ -6,7 +6,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/apivip/apivip/controlplane/reset"
+	"github.com/apivip/apivip/controlplane/kernel/sockets"
 	"github.com/apivip/apivip/loader"
 )
 
@@ -33,8 +33,8 @@ func (r *recent[T]) get(lasts time.Duration, take func() T) T {
 	return r.value
 }
 
-func (a *agent) connections() reset.Census {
-	return a.census.get(censusLasts, func() reset.Census {
+func (a *agent) connections() sockets.Census {
+	return a.census.get(censusLasts, func() sockets.Census {
 		var apiservers []netip.AddrPort
 		for _, b := range a.latest.Load().Backends {
 			apiservers = append(apiservers, b.Address)
@@ -45,10 +45,10 @@ func (a *agent) connections() reset.Census {
 	})
 }
 
-func (a *agent) sockets() reset.Node {
+func (a *agent) sockets() sockets.Node {
 	cgroup, _ := a.hooks.state()
 	if cgroup = cmp.Or(cgroup, a.Cgroup); cgroup == "" {
 		cgroup, _ = loader.LookForCgroup() // without one, no pod has come through our hooks
 	}
-	return reset.Node{Maps: a.pins.Maps(), Cgroup: cgroup, Pins: a.BPFFS}
+	return sockets.Node{Maps: a.pins.Maps(), Cgroup: cgroup, Pins: a.BPFFS}
 }

@@ -11,10 +11,10 @@ import (
 	"sync"
 	"time"
 
-	"github.com/apivip/apivip/controlplane/kubelet"
+	"github.com/apivip/apivip/controlplane/host/kubelet"
+	"github.com/apivip/apivip/controlplane/kernel/sockets"
 	"github.com/apivip/apivip/controlplane/model"
 	"github.com/apivip/apivip/controlplane/pause"
-	"github.com/apivip/apivip/controlplane/reset"
 )
 
 const (
@@ -65,8 +65,8 @@ func (s *survey) current() model.Surveyed {
 	event := model.Surveyed{KubeletCgroup: s.kubelet}
 	for _, vip := range s.vips() {
 		seen := model.SeenVIP{Address: vip, Works: s.works[vip], Kubelet: slices.Contains(s.needed, vip)}
-		if seen.Here = reset.IsLocal(vip.Addr()); seen.Here {
-			seen.Listens, _ = reset.Listens(vip) // where sockets cannot be listed, there is a warning of its own
+		if seen.Here = sockets.IsLocal(vip.Addr()); seen.Here {
+			seen.Listens, _ = sockets.Listens(vip) // where sockets cannot be listed, there is a warning of its own
 		}
 		event.VIPs = append(event.VIPs, seen)
 	}

@@ -9,8 +9,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/apivip/apivip/controlplane/kernel/packets"
 	"github.com/apivip/apivip/controlplane/model"
-	"github.com/apivip/apivip/controlplane/packet"
 	"github.com/apivip/apivip/test/lab"
 )
 
@@ -119,7 +119,7 @@ func connectThroughOutages(t lab.T, l *lab.Lab, cp *lab.ControlPlane, node *lab.
 
 func connectOnce(t lab.T, node *lab.Machine, from *lab.Host, vip netip.AddrPort) (dial lab.Dial, rescued bool) {
 	rescues := func() uint64 {
-		tallies, err := packet.Tallies(node.BPFFS)
+		tallies, err := packets.Tallies(node.BPFFS)
 		if err != nil {
 			t.Fatalf("count the rescues: %v", err)
 		}

@@ -16,8 +16,8 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/apivip/apivip/controlplane/kernel/sockets"
 	"github.com/apivip/apivip/controlplane/model"
-	"github.com/apivip/apivip/controlplane/reset"
 	"github.com/apivip/apivip/loader"
 	"github.com/apivip/apivip/test/lab"
 )
@@ -58,7 +58,7 @@ type crowdedNode struct {
 	t         lab.T
 	lab       *lab.Lab
 	machine   *lab.Machine
-	sockets   reset.Node
+	sockets   sockets.Node
 	dialers   []*lab.Dialer // one to a pod
 	backend   *net.TCPListener
 	evictions []eviction
@@ -87,7 +87,7 @@ func newCrowdedNode(t lab.T, l *lab.Lab, pods int) *crowdedNode {
 	maps, err := loader.Inspect(n.machine.BPFFS)
 	n.check(err, "open the maps")
 	t.Cleanup(func() { maps.Close() })
-	n.sockets = reset.Node{Maps: maps, Cgroup: n.machine.Cgroup}
+	n.sockets = sockets.Node{Maps: maps, Cgroup: n.machine.Cgroup}
 	for i := range pods {
 		n.dialers = append(n.dialers, n.machine.NewPod(fmt.Sprint("pod", i)).StartDialer())
 	}
@@ -115,23 +115,23 @@ func (n *crowdedNode) connect() (ends []net.Conn) {
 
 func (n *crowdedNode) evict(drain bool) (e eviction) {
 	serverEnds := n.connect()
-	target := reset.Target{Backend: n.backend.Addr().(*net.TCPAddr).AddrPort()}
+	target := sockets.Target{Backend: n.backend.Addr().(*net.TCPAddr).AddrPort()}
 
 	e.count = n.measure("count the sockets", func() (int, error) {
 		census, err := n.sockets.Census()
 		return census.Counts.Of(target), err
 	})
-	method, cut := reset.ByReset, n.sockets.Reset
+	method, cut := sockets.ByReset, n.sockets.Reset
 	if drain {
 		time.Sleep(idleAfter)
-		method, cut = reset.WhenQuiet, func(target reset.Target) ([]reset.Cut, error) {
+		method, cut = sockets.WhenQuiet, func(target sockets.Target) ([]sockets.Cut, error) {
 			return n.sockets.Pace(context.Background(), target, 0, time.Now().Add(endsWithin))
 		}
 	}
 	began := time.Now()
 	e.reset = n.measure("reset the sockets", func() (int, error) {
 		cuts, err := cut(target)
-		return len(slices.DeleteFunc(cuts, func(c reset.Cut) bool { return c.Method != method })), err
+		return len(slices.DeleteFunc(cuts, func(c sockets.Cut) bool { return c.Method != method })), err
 	})
 	e.lastClient = n.awaitClients().Sub(began)
 

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/apivip/apivip/controlplane/status"
+	"github.com/apivip/apivip/controlplane/api/status"
 	"github.com/apivip/apivip/test/lab"
 )
 

@@ -4,9 +4,9 @@ import (
 	"errors"
 	"time"
 
-	"github.com/apivip/apivip/controlplane/datapath"
+	"github.com/apivip/apivip/controlplane/kernel/packets"
+	"github.com/apivip/apivip/controlplane/kernel/routes"
 	"github.com/apivip/apivip/controlplane/model"
-	"github.com/apivip/apivip/controlplane/packet"
 	"github.com/apivip/apivip/loader"
 	"github.com/apivip/apivip/maps"
 	"github.com/apivip/apivip/test/lab"
@@ -14,23 +14,23 @@ import (
 
 // steer attaches apivip's programs to a machine and gives them routes, as the
 // agent would. The agent carries no traffic, and admits only apiservers.
-func steer(t lab.T, m *lab.Machine, routes ...model.Route) {
+func steer(t lab.T, m *lab.Machine, all ...model.Route) {
 	withPins(t, m, "set up the VIPs", func(pins *loader.Pins) error {
-		kernel, err := datapath.New(pins.Maps())
+		kernel, err := routes.New(pins.Maps())
 		if err != nil {
 			return err
 		}
 		own, ownErr := maps.CurrentNamespace()
 		_, err = pins.Attach(m.Cgroup, loader.Auto)
 		// One long lease stands in for the agent's renewals.
-		return errors.Join(err, ownErr, kernel.Apply(routes), pins.Maps().SetNode(own, 24*time.Hour))
+		return errors.Join(err, ownErr, kernel.Apply(all), pins.Maps().SetNode(own, 24*time.Hour))
 	})
 }
 
 // wire does the same for the packet path.
 func wire(t lab.T, m *lab.Machine, wanted model.PacketPath) {
 	withPins(t, m, "set up the packet path", func(pins *loader.Pins) error {
-		kernel := packet.Path{Pins: pins}
+		kernel := packets.Path{Pins: pins}
 		return errors.Join(kernel.Apply(wanted, []string{m.Cgroup}), kernel.Close())
 	})
 }

@@ -17,7 +17,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/apivip/apivip/controlplane/kube"
+	"github.com/apivip/apivip/controlplane/cluster/client"
 )
 
 // Token is the bearer token of Authority.Dialer.
@@ -77,13 +77,13 @@ func (a *Authority) ClientPEM(name string) string {
 }
 
 // Dialer returns a dialer that trusts this CA, and sends Token.
-func (a *Authority) Dialer() kube.Dialer {
+func (a *Authority) Dialer() client.Dialer {
 	path := filepath.Join(a.t.TempDir(), "kubeconfig")
 	content := Kubeconfig("certificate-authority-data: "+base64.StdEncoding.EncodeToString([]byte(a.PEM())), "token: "+Token)
 	must(a.t, os.WriteFile(path, []byte(content), 0o600))
-	credentials, err := kube.LoadCredentials(path, func(error) {})
+	credentials, err := client.LoadCredentials(path, func(error) {})
 	must(a.t, err)
-	return kube.Dialer{Credentials: credentials}
+	return client.Dialer{Credentials: credentials}
 }
 
 // Kubeconfig returns one whose cluster and user have these keys, which commas separate.

@@ -11,7 +11,7 @@ import (
 // An operator must be able to see what the kernel does, with no help from us.
 func TestBpftoolReadsItAll(t *testing.T) {
 	r := newRig(t)
-	r.must(r.path.Apply(routes(r.v4[:2], nil)[:1]))
+	r.must(r.path.Apply(usualRoutes(r.v4[:2], nil)[:1]))
 	r.node.Dial(service4, 2)
 
 	attached := r.node.Run("bpftool", "cgroup", "show", r.node.Cgroup)

@@ -8,8 +8,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/apivip/apivip/controlplane/kernel/sockets"
 	"github.com/apivip/apivip/controlplane/model"
-	"github.com/apivip/apivip/controlplane/reset"
 	"github.com/apivip/apivip/maps"
 	"github.com/apivip/apivip/test/lab"
 )
@@ -120,7 +120,7 @@ func TestLimits(t *testing.T) {
 
 	for want, err := range map[string]error{
 		"17 VIPs are more than the limit of 16":     r.path.Apply(many),
-		"65 backends are more than the limit of 64": r.path.Apply(routes(backends, nil)),
+		"65 backends are more than the limit of 64": r.path.Apply(usualRoutes(backends, nil)),
 		"16 VIPs already":                           r.pins.Maps().SetVIP(&maps.VIP{Address: loopback4}),
 		"an IPv4 socket cannot reach":               r.pins.Maps().SetVIP(&maps.VIP{Address: full[0].VIP, Slots: maps.Slots{r.v6[0]}, Node: 1}),
 	} {
@@ -176,10 +176,10 @@ func TestConnectionsAreCountedInEveryNamespace(t *testing.T) {
 	census, err := r.sockets().Census()
 	r.must(err)
 	for i := range r.v4 {
-		r.must(equal("IPv4 sockets", census.Counts.Of(reset.Target{Backend: r.v4[i]}), 2))
-		r.must(equal("IPv6 sockets", census.Counts.Of(reset.Target{Backend: r.v6[i]}), 1))
+		r.must(equal("IPv4 sockets", census.Counts.Of(sockets.Target{Backend: r.v4[i]}), 2))
+		r.must(equal("IPv6 sockets", census.Counts.Of(sockets.Target{Backend: r.v6[i]}), 1))
 	}
 }
 
 // sockets is the node as seen from outside, where its own namespace is one more.
-func (r *rig) sockets() reset.Node { return reset.Node{Maps: r.pins.Maps(), Cgroup: r.node.Cgroup} }
+func (r *rig) sockets() sockets.Node { return sockets.Node{Maps: r.pins.Maps(), Cgroup: r.node.Cgroup} }

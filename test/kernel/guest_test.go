@@ -18,9 +18,9 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
+	"github.com/apivip/apivip/controlplane/kernel/packets"
+	"github.com/apivip/apivip/controlplane/kernel/sockets"
 	"github.com/apivip/apivip/controlplane/model"
-	"github.com/apivip/apivip/controlplane/packet"
-	"github.com/apivip/apivip/controlplane/reset"
 	"github.com/apivip/apivip/loader"
 	"github.com/apivip/apivip/maps"
 	"github.com/apivip/apivip/test/lab"
@@ -36,7 +36,7 @@ var emulated = os.Getenv(programs.PrebuiltEnv) != ""
 // wired is a rig with a packet path.
 type wired struct {
 	*rig
-	packets *packet.Path
+	packets *packets.Path
 }
 
 func newWired(t *testing.T) *wired {
@@ -47,7 +47,7 @@ func newWired(t *testing.T) *wired {
 	return w
 }
 
-func (w *wired) adopt() { w.packets = &packet.Path{Pins: w.pins, Cut: w.everything().Release} }
+func (w *wired) adopt() { w.packets = &packets.Path{Pins: w.pins, Cut: w.everything().Release} }
 
 // step runs a part of a test. The parts share the programs, as a guest's verifier takes its time.
 func (r *rig) step(name string, body func()) {
@@ -57,7 +57,7 @@ func (r *rig) step(name string, body func()) {
 	body()
 }
 
-func (w *wired) everything() reset.Node {
+func (w *wired) everything() sockets.Node {
 	node := w.sockets()
 	node.Pins = w.node.BPFFS
 	return node
@@ -75,7 +75,7 @@ func (w *wired) apply(wanted model.PacketPath) {
 
 func (w *wired) tallies() maps.Tallies {
 	w.t.Helper()
-	tallies, err := packet.Tallies(w.node.BPFFS)
+	tallies, err := packets.Tallies(w.node.BPFFS)
 	w.must(err)
 	return tallies
 }
@@ -83,13 +83,13 @@ func (w *wired) tallies() maps.Tallies {
 func (w *wired) evict(backend netip.AddrPort, want int) {
 	w.t.Helper()
 	var (
-		cuts []reset.Cut
+		cuts []sockets.Cut
 		err  error
 	)
-	w.node.Do(func() { cuts, err = w.everything().Reset(reset.Target{Backend: backend}) })
+	w.node.Do(func() { cuts, err = w.everything().Reset(sockets.Target{Backend: backend}) })
 	w.must(errors.Join(err, equal("connections cut", len(cuts), want)))
 	for _, cut := range cuts {
-		w.must(equal("method", cut.Method, reset.ByReset))
+		w.must(equal("method", cut.Method, sockets.ByReset))
 	}
 }
 
@@ -98,7 +98,7 @@ func (w *wired) wantOpen(backend netip.AddrPort, want int) {
 	w.t.Helper()
 	w.Eventually(soon, func() error {
 		census, err := w.everything().Census()
-		return errors.Join(err, equal("counted to "+backend.String(), census.Counts.Of(reset.Target{Backend: backend}), want),
+		return errors.Join(err, equal("counted to "+backend.String(), census.Counts.Of(sockets.Target{Backend: backend}), want),
 			equal("open at "+backend.String(), w.echoes[backend].Open(), want))
 	})
 }
@@ -258,14 +258,14 @@ func (w *wired) drain(guest *lab.Guest) {
 	defer dialer.Close()
 	dialer.DialWith(lab.DialOptions{To: service4, Count: 2, Hold: true})
 	var (
-		cuts []reset.Cut
+		cuts []sockets.Cut
 		err  error
 	)
 	w.node.Do(func() {
-		cuts, err = w.everything().Pace(w.t.Context(), reset.Target{Backend: w.v4[0]}, 0, time.Now().Add(soon))
+		cuts, err = w.everything().Pace(w.t.Context(), sockets.Target{Backend: w.v4[0]}, 0, time.Now().Add(soon))
 	})
 	w.must(errors.Join(err, equal("connections cut", len(cuts), 1)))
-	w.must(equal("method", cuts[0].Method, reset.WhenQuiet))
+	w.must(equal("method", cuts[0].Method, sockets.WhenQuiet))
 	w.wantReset(dialer, 1)
 	w.wantOpen(w.v4[0], 0)
 	w.wantOpen(w.v4[1], 1)
@@ -376,7 +376,7 @@ func TestGuestsLinksAreFollowed(t *testing.T) {
 	ctx, stop := context.WithCancel(t.Context())
 	news, ended := make(chan struct{}, 1), make(chan error)
 	go w.node.Do(func() {
-		ended <- packet.WatchLinks(ctx, func() {
+		ended <- packets.WatchLinks(ctx, func() {
 			select {
 			case news <- struct{}{}:
 			default:

@@ -7,13 +7,13 @@ import (
 	"testing"
 	"time"
 
+	"github.com/apivip/apivip/controlplane/kernel/sockets"
 	"github.com/apivip/apivip/controlplane/model"
-	"github.com/apivip/apivip/controlplane/reset"
 	"github.com/apivip/apivip/test/lab"
 )
 
-func methodsOf(cuts []reset.Cut) map[reset.Method]int {
-	methods := map[reset.Method]int{}
+func methodsOf(cuts []sockets.Cut) map[sockets.Method]int {
+	methods := map[sockets.Method]int{}
 	for _, cut := range cuts {
 		methods[cut.Method]++
 	}
@@ -27,10 +27,10 @@ func TestPacingSpreadsItsCuts(t *testing.T) {
 		dialer := r.node.NewPod("pod").StartDialer()
 		dialer.DialWith(lab.DialOptions{To: vip, Count: 60, Hold: true})
 
-		cuts, err := r.sockets().Pace(t.Context(), reset.Target{Backend: backend}, spread, time.Now().Add(soon))
+		cuts, err := r.sockets().Pace(t.Context(), sockets.Target{Backend: backend}, spread, time.Now().Add(soon))
 
 		r.must(err)
-		r.must(equal("cut when quiet", methodsOf(cuts)[reset.WhenQuiet], 20))
+		r.must(equal("cut when quiet", methodsOf(cuts)[sockets.WhenQuiet], 20))
 		r.wantEnds(dialer, backend, lab.EOF)
 		r.Eventually(soon, func() error { return equal("open at the server", r.echoes[backend].Open(), 0) })
 		var ends []time.Time
@@ -51,10 +51,10 @@ func TestPacingCutsTheRestAtTheDeadline(t *testing.T) {
 	dialer := r.node.NewPod("pod").StartDialer()
 	dialer.DialWith(lab.DialOptions{To: service4, Count: 3, Stream: true})
 
-	cuts, err := r.sockets().Pace(t.Context(), reset.Target{Backend: r.v4[0]}, 0, time.Now().Add(500*time.Millisecond))
+	cuts, err := r.sockets().Pace(t.Context(), sockets.Target{Backend: r.v4[0]}, 0, time.Now().Add(500*time.Millisecond))
 
 	r.must(err)
-	r.must(equal("cut regardless", methodsOf(cuts)[reset.ByReset], 1))
+	r.must(equal("cut regardless", methodsOf(cuts)[sockets.ByReset], 1))
 	r.wantEnds(dialer, r.v4[0], lab.EOF)
 }
 
@@ -65,7 +65,7 @@ func TestPacingCanBeCalledOff(t *testing.T) {
 	ctx, callOff := context.WithTimeout(t.Context(), 200*time.Millisecond)
 	defer callOff()
 
-	cuts, err := r.sockets().Pace(ctx, reset.Target{Backend: r.v4[0]}, 1000*time.Hour, time.Now().Add(soon))
+	cuts, err := r.sockets().Pace(ctx, sockets.Target{Backend: r.v4[0]}, 1000*time.Hour, time.Now().Add(soon))
 
 	r.must(err)
 	r.must(equal("sockets cut", len(cuts), 0))
@@ -75,12 +75,12 @@ func TestPacingCanBeCalledOff(t *testing.T) {
 func TestAnEvictionSparesAnotherPoolsVIP(t *testing.T) {
 	r := newRig(t)
 	other := netip.MustParseAddrPort("10.96.0.2:443")
-	r.must(r.path.Apply(append(routes(r.v4[:1], r.v6), model.Route{VIP: other, Kind: model.ExtraVIP, Pool: 1, Node: r.v4, Pods: r.v4})))
+	r.must(r.path.Apply(append(usualRoutes(r.v4[:1], r.v6), model.Route{VIP: other, Kind: model.ExtraVIP, Pool: 1, Node: r.v4, Pods: r.v4})))
 	ours, theirs := r.node.NewPod("ours").StartDialer(), r.node.NewPod("theirs").StartDialer()
 	ours.DialWith(lab.DialOptions{To: service4, Hold: true})
 	r.wantSpread(theirs.DialWith(lab.DialOptions{To: other, Count: 3, Hold: true}), r.v4...)
 
-	_, err := r.sockets().Reset(reset.Target{Backend: r.v4[0], Spare: []netip.AddrPort{other}})
+	_, err := r.sockets().Reset(sockets.Target{Backend: r.v4[0], Spare: []netip.AddrPort{other}})
 
 	r.must(err)
 	r.wantEnds(ours, r.v4[0], lab.EOF)

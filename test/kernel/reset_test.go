@@ -15,15 +15,15 @@ import (
 	"github.com/cilium/ebpf/link"
 	"golang.org/x/sys/unix"
 
+	"github.com/apivip/apivip/controlplane/kernel/sockets"
 	"github.com/apivip/apivip/controlplane/model"
-	"github.com/apivip/apivip/controlplane/reset"
 	"github.com/apivip/apivip/test/lab"
 )
 
 // wantCuts resets a backend, and fails unless that many sockets went by that method.
-func (r *rig) wantCuts(backend netip.AddrPort, count int, method reset.Method) {
+func (r *rig) wantCuts(backend netip.AddrPort, count int, method sockets.Method) {
 	r.t.Helper()
-	cuts, err := r.sockets().Reset(reset.Target{Backend: backend})
+	cuts, err := r.sockets().Reset(sockets.Target{Backend: backend})
 	r.must(err)
 	r.must(equal("sockets cut", len(cuts), count))
 	for _, cut := range cuts {
@@ -66,7 +66,7 @@ func TestResetCutsBothEnds(t *testing.T) {
 			inPod.DialWith(options)
 			direct.DialWith(lab.DialOptions{To: backends[0], Hold: true})
 
-			r.wantCuts(backends[0], 4, reset.ByReset)
+			r.wantCuts(backends[0], 4, sockets.ByReset)
 
 			r.wantEnds(onNode, backends[0], lab.EOF)
 			r.wantEnds(inPod, backends[0], lab.EOF)
@@ -79,9 +79,9 @@ func TestResetCutsBothEnds(t *testing.T) {
 // eachWayToCut runs a test for an eviction and for a drain. cut takes the first backend.
 func eachWayToCut(t *testing.T, test func(r *rig, cut func() error)) {
 	t.Helper()
-	for name, way := range map[string]func(reset.Node, reset.Target) ([]reset.Cut, error){
-		"at once": reset.Node.Reset,
-		"paced": func(n reset.Node, target reset.Target) ([]reset.Cut, error) {
+	for name, way := range map[string]func(sockets.Node, sockets.Target) ([]sockets.Cut, error){
+		"at once": sockets.Node.Reset,
+		"paced": func(n sockets.Node, target sockets.Target) ([]sockets.Cut, error) {
 			return n.Pace(context.Background(), target, 0, time.Now().Add(soon))
 		},
 	} {
@@ -89,7 +89,7 @@ func eachWayToCut(t *testing.T, test func(r *rig, cut func() error)) {
 			r := newRig(t)
 			r.route(r.v4[:1], nil)
 			test(r, func() error {
-				_, err := way(r.sockets(), reset.Target{Backend: r.v4[0]})
+				_, err := way(r.sockets(), sockets.Target{Backend: r.v4[0]})
 				return err
 			})
 		})
@@ -163,22 +163,22 @@ func TestResetNeedsNoServer(t *testing.T) {
 	dialer.DialWith(lab.DialOptions{To: service4, Count: 3, Stream: true})
 	r.server.Unplug()
 
-	r.wantCuts(r.v4[0], 1, reset.ByReset)
+	r.wantCuts(r.v4[0], 1, sockets.ByReset)
 	r.wantEnds(dialer, r.v4[0], lab.EOF)
 }
 
 // Packets that wait in a queue take up their sender's room. Here they wait for ARP.
 func TestResetsThatQueueForTheServerDoNotHoldUpTheClients(t *testing.T) {
-	const sockets = 600
+	const count = 600
 	r := newRig(t)
 	r.route(r.v4[:1], nil)
 	dialer := r.node.StartDialer()
-	r.wantOutcome(dialer.DialWith(lab.DialOptions{To: service4, Count: sockets, Hold: true, NoPeer: true, Timeout: soon}), lab.OK)
+	r.wantOutcome(dialer.DialWith(lab.DialOptions{To: service4, Count: count, Hold: true, NoPeer: true, Timeout: soon}), lab.OK)
 	r.server.Destroy()
 	r.node.Run("sh", "-ec", "echo 4000000 >/proc/sys/net/ipv4/neigh/eth0/unres_qlen_bytes; ip neighbour flush all")
 
-	r.wantCuts(r.v4[0], sockets, reset.ByReset)
-	r.wantReset(dialer, sockets)
+	r.wantCuts(r.v4[0], count, sockets.ByReset)
+	r.wantReset(dialer, count)
 }
 
 func TestResetEndsAPendingConnectWithoutARefusal(t *testing.T) {
@@ -191,10 +191,10 @@ func TestResetEndsAPendingConnectWithoutARefusal(t *testing.T) {
 		r.Eventually(soon, func() error {
 			census, err := r.sockets().Census()
 			r.must(err)
-			return equal("pending connects", census.Counts.Of(reset.Target{Backend: backend}), 1)
+			return equal("pending connects", census.Counts.Of(sockets.Target{Backend: backend}), 1)
 		})
 
-		r.wantCuts(backend, 1, reset.ByReset)
+		r.wantCuts(backend, 1, sockets.ByReset)
 
 		r.Eventually(soon, func() error {
 			// The process may see the connect succeed before it sees the reset.
@@ -214,7 +214,7 @@ func TestASocketBehindAFirewallIsDestroyed(t *testing.T) {
 	pod.Run("nft", "add table ip own; add chain ip own out { type filter hook output priority 0; }; "+
 		"add rule ip own out tcp flags & (fin | rst) != 0 drop")
 
-	r.wantCuts(r.v4[0], 1, reset.Destroyed)
+	r.wantCuts(r.v4[0], 1, sockets.Destroyed)
 	r.wantEnds(dialer, r.v4[0], lab.Aborted)
 }
 
@@ -226,7 +226,7 @@ func TestAFirewallThatDropsFINsGetsItsClientARST(t *testing.T) {
 	pod.Run("nft", "add table ip own; add chain ip own out { type filter hook output priority 0; }; "+
 		"add rule ip own out tcp flags fin drop")
 
-	r.wantCuts(r.v4[0], 1, reset.ByReset)
+	r.wantCuts(r.v4[0], 1, sockets.ByReset)
 	r.wantEnds(dialer, r.v4[0], lab.Reset)
 }
 
@@ -244,7 +244,7 @@ func TestResetPassesAStrictFirewall(t *testing.T) {
 	onNode.DialWith(lab.DialOptions{To: service4, Count: 3, Hold: true})
 	inPod.DialWith(lab.DialOptions{To: service4, Count: 3, Stream: true})
 
-	r.wantCuts(r.v4[0], 2, reset.ByReset)
+	r.wantCuts(r.v4[0], 2, sockets.ByReset)
 	r.wantEnds(onNode, r.v4[0], lab.EOF)
 	r.wantEnds(inPod, r.v4[0], lab.EOF)
 	r.Eventually(soon, func() error { return equal("sockets at the server", r.echoes[r.v4[0]].Open(), 0) })
@@ -255,7 +255,7 @@ func TestAResetProcessRedialsElsewhere(t *testing.T) {
 	dialer := r.node.StartDialer()
 	// After a full turn, the next in line is the one that is reset.
 	first := dialer.DialWith(lab.DialOptions{To: service4, Count: 3, Hold: true})[0].Peer
-	r.wantCuts(first, 1, reset.ByReset)
+	r.wantCuts(first, 1, sockets.ByReset)
 
 	if again := dialer.Dial(service4, 1)[0].Peer; again == first {
 		t.Fatalf("the redial went to %s again", first)
@@ -266,5 +266,5 @@ func TestAMultipathClientIsLeftAloneAndNamed(t *testing.T) {
 	r := newRig(t)
 	r.route(r.v4[:1], nil)
 	r.must(connect(r.socketOf(unix.IPPROTO_MPTCP), service4))
-	r.wantCuts(r.v4[0], 1, reset.SkippedMultipath)
+	r.wantCuts(r.v4[0], 1, sockets.SkippedMultipath)
 }

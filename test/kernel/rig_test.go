@@ -9,7 +9,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/apivip/apivip/controlplane/datapath"
+	"github.com/apivip/apivip/controlplane/kernel/routes"
 	"github.com/apivip/apivip/controlplane/model"
 	"github.com/apivip/apivip/loader"
 	"github.com/apivip/apivip/maps"
@@ -37,7 +37,7 @@ type rig struct {
 
 	placement loader.Placement
 	pins      *loader.Pins
-	path      *datapath.Datapath
+	path      *routes.Datapath
 }
 
 // newBareRig has nothing loaded yet.
@@ -87,7 +87,7 @@ func (r *rig) open() {
 	var err error
 	r.pins, err = loader.Open(r.node.BPFFS)
 	r.must(err)
-	r.node.Do(func() { r.path, err = datapath.New(r.pins.Maps()) })
+	r.node.Do(func() { r.path, err = routes.New(r.pins.Maps()) })
 	r.must(err)
 }
 
@@ -98,7 +98,7 @@ func (r *rig) close() {
 	}
 }
 
-func routes(v4, v6 []netip.AddrPort) []model.Route {
+func usualRoutes(v4, v6 []netip.AddrPort) []model.Route {
 	return []model.Route{
 		{VIP: service4, Kind: model.ServiceVIP, Node: v4, Pods: v4},
 		{VIP: service6, Kind: model.ServiceVIP, Node: v6, Pods: v6},
@@ -109,13 +109,13 @@ func routes(v4, v6 []netip.AddrPort) []model.Route {
 
 func (r *rig) route(v4, v6 []netip.AddrPort) {
 	r.t.Helper()
-	r.must(r.path.Apply(routes(v4, v6)))
+	r.must(r.path.Apply(usualRoutes(v4, v6)))
 }
 
 // routeWith gives the usual routes these terms.
 func (r *rig) routeWith(terms model.Terms) {
 	r.t.Helper()
-	all := routes(r.v4, r.v6)
+	all := usualRoutes(r.v4, r.v6)
 	for i := range all {
 		all[i].Terms = terms
 	}

@@ -13,8 +13,8 @@ import (
 	"github.com/cilium/ebpf"
 	"golang.org/x/sys/unix"
 
+	"github.com/apivip/apivip/controlplane/kernel/packets"
 	"github.com/apivip/apivip/controlplane/model"
-	"github.com/apivip/apivip/controlplane/packet"
 	"github.com/apivip/apivip/loader"
 	"github.com/apivip/apivip/maps"
 )
@@ -266,7 +266,7 @@ func (b *bench) reuse(vip netip.AddrPort) {
 	first := b.syn(vip)
 	backend, second := b.backendOf(first), netip.AddrPortFrom(vip.Addr(), 444)
 	only := []netip.AddrPort{backend}
-	b.must(b.path.Apply(append(routes(b.v4[:1], b.v6[:1]), model.Route{VIP: second, Kind: model.ExtraVIP, Node: only, Pods: only})))
+	b.must(b.path.Apply(append(usualRoutes(b.v4[:1], b.v6[:1]), model.Route{VIP: second, Kind: model.ExtraVIP, Node: only, Pods: only})))
 
 	// Until it is answered, the flow does not take what may be another connection's.
 	stray := b.pass(first).answer(ack).at(backend)
@@ -365,8 +365,8 @@ func (b *bench) endings(vip netip.AddrPort) {
 	b.pass(open.answer(ack))
 }
 
-func (b *bench) collector() *packet.Path {
-	path := &packet.Path{Pins: b.pins}
+func (b *bench) collector() *packets.Path {
+	path := &packets.Path{Pins: b.pins}
 	b.t.Cleanup(func() { b.must(path.Close()) })
 	return path
 }

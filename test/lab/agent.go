@@ -12,8 +12,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/apivip/apivip/controlplane/api/status"
 	"github.com/apivip/apivip/controlplane/model"
-	"github.com/apivip/apivip/controlplane/status"
 	"github.com/apivip/apivip/test/lab/programs"
 )
 

@@ -10,8 +10,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/apivip/apivip/controlplane/api/status"
 	"github.com/apivip/apivip/controlplane/model"
-	"github.com/apivip/apivip/controlplane/status"
 	"github.com/apivip/apivip/maps"
 	"github.com/apivip/apivip/test/lab"
 )

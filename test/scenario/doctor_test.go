@@ -13,7 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/apivip/apivip/controlplane/doctor"
+	"github.com/apivip/apivip/controlplane/ops/doctor"
 	"github.com/apivip/apivip/test/lab"
 )
 

@@ -10,9 +10,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/apivip/apivip/controlplane/boot"
+	"github.com/apivip/apivip/controlplane/api/status"
+	"github.com/apivip/apivip/controlplane/host/boot"
 	"github.com/apivip/apivip/controlplane/model"
-	"github.com/apivip/apivip/controlplane/status"
 	"github.com/apivip/apivip/test/lab"
 )
 

@@ -9,8 +9,8 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/apivip/apivip/controlplane/state"
-	"github.com/apivip/apivip/controlplane/status"
+	"github.com/apivip/apivip/controlplane/api/status"
+	"github.com/apivip/apivip/controlplane/host/state"
 	"github.com/apivip/apivip/test/lab"
 	"github.com/apivip/apivip/test/lab/programs"
 )

@@ -12,7 +12,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/apivip/apivip/controlplane/doctor"
+	"github.com/apivip/apivip/controlplane/ops/doctor"
 	"github.com/apivip/apivip/test/lab"
 	"github.com/apivip/apivip/test/lab/programs"
 )

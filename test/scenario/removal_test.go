@@ -9,8 +9,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/apivip/apivip/controlplane/boot"
-	"github.com/apivip/apivip/controlplane/disk"
+	"github.com/apivip/apivip/controlplane/host/boot"
+	"github.com/apivip/apivip/controlplane/host/disk"
 	"github.com/apivip/apivip/test/lab"
 )
 

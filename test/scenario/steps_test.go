@@ -15,9 +15,9 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/apivip/apivip/controlplane/heartbeat"
+	"github.com/apivip/apivip/controlplane/api/status"
+	"github.com/apivip/apivip/controlplane/cluster/heartbeat"
 	"github.com/apivip/apivip/controlplane/model"
-	"github.com/apivip/apivip/controlplane/status"
 	"github.com/apivip/apivip/test/lab"
 )
 

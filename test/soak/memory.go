@@ -9,8 +9,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/apivip/apivip/controlplane/host/state"
 	"github.com/apivip/apivip/controlplane/model"
-	"github.com/apivip/apivip/controlplane/state"
 	"github.com/apivip/apivip/test/lab"
 )
 

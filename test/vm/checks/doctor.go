@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/apivip/apivip/controlplane/doctor"
+	"github.com/apivip/apivip/controlplane/ops/doctor"
 )
 
 // wantCleanBill runs the doctor with no flags, on the host and in the agent's pod.

@@ -1,0 +1,178 @@
+package status
+
+import (
+	"net/http"
+	"runtime"
+	"strconv"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/apivip/apivip/controlplane/kernel/sockets"
+	"github.com/apivip/apivip/controlplane/model"
+	"github.com/apivip/apivip/maps"
+)
+
+// Metric names are a promise to users' alerts, and docs/monitoring.md lists them.
+// No label holds free text from the cluster.
+var (
+	infoDesc             = describe("info", "The agent's version and mode; always 1.", "version", "mode")
+	readyDesc            = describe("ready", "Whether a dial through each VIP is translated.")
+	warningDesc          = describe("warning", "1 for each warning that stands.", "code")
+	stateDesc            = describe("backend_state", "1 for the state that a backend is in, 0 for the others.", "backend", "state")
+	connectionsDesc      = describe("backend_connections", "Sockets that reached a backend through a VIP.", "backend")
+	extraStateDesc       = describe("extra_backend_state", "1 for the state that an extra VIP's backend is in, 0 for the others.", "vip", "backend", "state")
+	extraConnectionsDesc = describe("extra_backend_connections", "Sockets that reached a backend through an extra VIP.", "vip", "backend")
+	bypassingDesc        = describe("bypassing_connections", "Sockets that are connected straight to an apiserver on another machine.", "command")
+	vipDesc              = describe("vip_backends", "Backends that a VIP leads to.", "vip", "scope")
+	dialsDesc            = describe("dials_total", "TCP dials, by what the connect hook did.", "outcome")
+	endingsDesc          = describe("steered_dials_total", "Dials through a VIP, by how they ended.", "result")
+	lostDesc             = describe("kernel_events_lost_total", "Hints for which the kernel's buffer had no room.")
+)
+
+func describe(name, help string, labels ...string) *prometheus.Desc {
+	return prometheus.NewDesc("apivip_"+name, help, labels, nil)
+}
+
+// Metrics counts what happens, and reads the rest when it is scraped.
+type Metrics struct {
+	registry  *prometheus.Registry
+	probes    *prometheus.CounterVec
+	changes   *prometheus.CounterVec
+	evictions *prometheus.CounterVec
+	sockets   *prometheus.CounterVec
+}
+
+// NewMetrics returns the metrics of an agent.
+func NewMetrics(report func() Report, counts func() (maps.Counts, error)) *Metrics {
+	m := &Metrics{registry: prometheus.NewRegistry()}
+	m.probes = m.counter("probes_total", "Probes, by check and result.", "check", "result")
+	m.changes = m.counter("backend_changes_total", "Changes of a backend's state, by the new state.", "state")
+	m.evictions = m.counter("evictions_total", "Evictions, those that the mode made dry runs included.", "force", "dry_run")
+	m.sockets = m.counter("evicted_sockets_total", "Sockets that an eviction came to, by what it did.", "method")
+	// A series must be there at zero for its first rise to show.
+	for _, force := range []model.Force{model.Hard, model.Soft, model.Paced} {
+		m.evictions.WithLabelValues(string(force), "false")
+		m.evictions.WithLabelValues(string(force), "true")
+	}
+	for _, method := range []sockets.Method{sockets.ByReset, sockets.WhenQuiet, sockets.Destroyed, sockets.SkippedMultipath, sockets.Survived} {
+		m.sockets.WithLabelValues(string(method))
+	}
+	for _, state := range model.States() {
+		m.changes.WithLabelValues(string(state))
+	}
+	m.registry.MustRegister(
+		scraper{report, counts},
+		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{Namespace: "apivip"}),
+		prometheus.NewGaugeFunc(prometheus.GaugeOpts{Name: "apivip_process_goroutines", Help: "Goroutines."},
+			func() float64 { return float64(runtime.NumGoroutine()) }),
+	)
+	return m
+}
+
+func (m *Metrics) counter(name, help string, labels ...string) *prometheus.CounterVec {
+	vec := prometheus.NewCounterVec(prometheus.CounterOpts{Namespace: "apivip", Name: name, Help: help}, labels)
+	m.registry.MustRegister(vec)
+	return vec
+}
+
+// Handler serves the metrics.
+func (m *Metrics) Handler() http.Handler {
+	return promhttp.HandlerFor(m.registry, promhttp.HandlerOpts{ErrorHandling: promhttp.ContinueOnError})
+}
+
+// Probed counts a probe.
+func (m *Metrics) Probed(e model.Probed) {
+	m.probes.WithLabelValues(string(e.Probe.Asks()), string(e.Result)).Inc()
+}
+
+// Changed counts a change of state.
+func (m *Metrics) Changed(change model.Change) {
+	if change.To != "" {
+		m.changes.WithLabelValues(string(change.To)).Inc()
+	}
+}
+
+// Evicted counts an eviction and its sockets.
+func (m *Metrics) Evicted(order model.Eviction, cuts []sockets.Cut) {
+	m.evictions.WithLabelValues(string(order.Force), strconv.FormatBool(order.DryRun)).Inc()
+	for _, cut := range cuts {
+		m.sockets.WithLabelValues(string(cut.Method)).Inc()
+	}
+}
+
+type scraper struct {
+	report func() Report
+	counts func() (maps.Counts, error)
+}
+
+func (scraper) Describe(chan<- *prometheus.Desc) {}
+
+func (s scraper) Collect(out chan<- prometheus.Metric) {
+	gauge := func(desc *prometheus.Desc, value int, labels ...string) {
+		out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, float64(value), labels...)
+	}
+	counter := func(desc *prometheus.Desc, value uint64, labels ...string) {
+		out <- prometheus.MustNewConstMetric(desc, prometheus.CounterValue, float64(value), labels...)
+	}
+
+	report := s.report()
+	gauge(infoDesc, 1, report.Version, string(report.Mode))
+	gauge(readyDesc, oneIf(report.Ready))
+	for _, warning := range report.Warnings {
+		gauge(warningDesc, 1, warning.Code)
+	}
+	for _, b := range report.Backends {
+		gauge(connectionsDesc, b.Connections, b.Address.String())
+		for _, state := range model.States() {
+			gauge(stateDesc, oneIf(b.State == state), b.Address.String(), string(state))
+		}
+	}
+	for _, b := range report.ExtraBackends {
+		gauge(extraConnectionsDesc, b.Connections, b.VIP.String(), b.Address.String())
+		for _, state := range model.States() {
+			gauge(extraStateDesc, oneIf(b.State == state), b.VIP.String(), b.Address.String(), string(state))
+		}
+	}
+	for command, sockets := range byCommand(report.Bypassing) {
+		gauge(bypassingDesc, sockets, command)
+	}
+	for _, vip := range report.VIPs {
+		gauge(vipDesc, len(vip.Backends), vip.Address.String(), "node")
+		gauge(vipDesc, len(vip.PodBackends), vip.Address.String(), "pods")
+	}
+
+	counts, err := s.counts()
+	if err != nil {
+		out <- prometheus.NewInvalidMetric(dialsDesc, err)
+		return
+	}
+	for outcome, n := range counts.Outcomes {
+		counter(dialsDesc, n, string(outcome))
+	}
+	for ending, n := range counts.Endings {
+		counter(endingsDesc, n, string(ending))
+	}
+	counter(lostDesc, counts.EventsLost)
+}
+
+// byCommand bounds the number of series, as any process may choose any name.
+func byCommand(bypassers []Bypasser) map[string]int {
+	sockets := map[string]int{}
+	for _, b := range bypassers {
+		command := Printable(b.Command)
+		if sockets[command] == 0 && len(sockets) >= maxProcesses {
+			command = "others"
+		}
+		sockets[command] += b.Sockets
+	}
+	return sockets
+}
+
+func oneIf(condition bool) int {
+	if condition {
+		return 1
+	}
+	return 0
+}

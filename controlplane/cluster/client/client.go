@@ -1,0 +1,60 @@
+package client
+
+import (
+	"net/http"
+	"net/netip"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/serializer"
+	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
+	"k8s.io/client-go/rest"
+)
+
+const (
+	// NodesPath is where the API keeps the Nodes.
+	NodesPath = "/api/v1/nodes"
+	// ControlPlaneLabel marks a Node with an apiserver. An etcd-only Node of k3s or RKE2 lacks it.
+	ControlPlaneLabel = "node-role.kubernetes.io/control-plane"
+)
+
+// codecs knows only the API groups in use. The generated clientset would link
+// all of them, into an agent that runs on every node.
+var codecs = func() runtime.NegotiatedSerializer {
+	scheme := runtime.NewScheme()
+	utilruntime.Must(corev1.AddToScheme(scheme))
+	utilruntime.Must(discoveryv1.AddToScheme(scheme))
+	utilruntime.Must(coordinationv1.AddToScheme(scheme))
+	return serializer.NewCodecFactory(scheme).WithoutConversion()
+}()
+
+// Client makes API requests to one backend. Give each an absolute path.
+type Client struct {
+	*rest.RESTClient
+	Backend   netip.AddrPort
+	transport *Transport
+}
+
+// Client returns a client of a backend. It connects on first use.
+func (d Dialer) Client(backend netip.AddrPort) (*Client, error) {
+	transport := d.Transport(backend, nil)
+	client, err := rest.RESTClientForConfigAndClient(&rest.Config{
+		Host:           "https://" + backend.String(),
+		QPS:            -1, // the core keeps the budget
+		WarningHandler: rest.NoWarnings{},
+		ContentConfig:  rest.ContentConfig{GroupVersion: &corev1.SchemeGroupVersion, NegotiatedSerializer: codecs},
+	}, &http.Client{
+		Transport: transport,
+		// The API never redirects, and a write would be repeated as a GET that succeeds.
+		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+	})
+	if err != nil {
+		return nil, err
+	}
+	return &Client{RESTClient: client, Backend: backend, transport: transport}, nil
+}
+
+// Close closes the connection, as soon as no request is on it.
+func (c *Client) Close() { c.transport.Close() }

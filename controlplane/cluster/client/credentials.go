@@ -1,0 +1,130 @@
+// Package client connects to one chosen apiserver at a time, with the cluster's
+// CA and the agent's credentials as they are on disk now.
+package client
+
+import (
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+	"time"
+
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/transport"
+)
+
+// ServerName is in the certificate of every apiserver, whatever its address.
+const ServerName = "kubernetes"
+
+// How old a reading of the files may be.
+const (
+	// A handshake is judged against the CA, so that must be the latest.
+	freshForHandshake = 100 * time.Millisecond
+	freshForRequest   = 30 * time.Second
+)
+
+// Credentials are a kubeconfig, or a pod's service account. They follow changes
+// to the files, and keep the last good reading while those are unreadable.
+type Credentials struct {
+	origin string // for errors
+	load   func() (*rest.Config, error)
+	report func(error)
+
+	mu      sync.Mutex // guards current and read
+	current *identity
+	read    time.Time
+}
+
+// identity is one reading of the files.
+type identity struct {
+	server    string
+	tls       *tls.Config
+	transport *transport.Config
+}
+
+// LoadCredentials reads a kubeconfig, or with an empty path the pod's service
+// account. The outcome of each later reading goes to report.
+func LoadCredentials(kubeconfig string, report func(error)) (*Credentials, error) {
+	c := &Credentials{origin: "the pod's service account", load: loadInCluster, report: report, read: time.Now()}
+	if kubeconfig != "" {
+		c.origin = kubeconfig
+		c.load = func() (*rest.Config, error) { return loadKubeconfig(kubeconfig) }
+	}
+	var err error
+	if c.current, err = c.readIdentity(); err != nil {
+		return nil, err
+	}
+	return c, nil
+}
+
+// Server returns the URL that the credentials came with.
+func (c *Credentials) Server() string { return c.identity(freshForRequest).server }
+
+func (c *Credentials) identity(fresh time.Duration) *identity {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if time.Since(c.read) > fresh {
+		latest, err := c.readIdentity()
+		if err == nil {
+			c.current = latest
+		}
+		c.read = time.Now()
+		c.report(err)
+	}
+	return c.current
+}
+
+func (c *Credentials) readIdentity() (*identity, error) {
+	config, err := c.load()
+	if err != nil {
+		return nil, err
+	}
+	id, err := newIdentity(config)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", c.origin, err)
+	}
+	return id, nil
+}
+
+func newIdentity(config *rest.Config) (*identity, error) {
+	config.UserAgent = "apivip"
+	config.ServerName = ServerName
+	config.NextProtos = []string{"h2", "http/1.1"}
+	// Read the files now, so that client-go starts no reloading of its own.
+	if err := rest.LoadTLSFiles(config); err != nil {
+		return nil, fmt.Errorf("read the credentials: %w", err)
+	}
+	config.CAFile, config.CertFile, config.KeyFile = "", "", ""
+	if len(config.CAData) == 0 {
+		return nil, errors.New("the credentials have no cluster CA, and apivip admits no server that it cannot verify: " +
+			"give the kubeconfig an https:// server and a certificate-authority, in place of insecure-skip-tls-verify")
+	}
+	// client-go falls back on this reading when the file is gone, and a header
+	// cannot hold the newline at its end.
+	config.BearerToken = strings.TrimSpace(config.BearerToken)
+	if config.BearerToken == "" && config.BearerTokenFile != "" {
+		return nil, fmt.Errorf("%s holds no token", config.BearerTokenFile)
+	}
+
+	var err error
+	id := &identity{server: config.Host}
+	if id.transport, err = config.TransportConfig(); err == nil {
+		id.tls, err = transport.TLSConfigFor(id.transport)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("use the credentials: %w", err)
+	}
+	return id, nil
+}
+
+func loadInCluster() (*rest.Config, error) {
+	config, err := rest.InClusterConfig()
+	if errors.Is(err, rest.ErrNotInCluster) {
+		return nil, errors.New("no credentials: pass --kubeconfig, or run in a pod")
+	}
+	if err != nil {
+		return nil, fmt.Errorf("read the pod's service account: %w", err)
+	}
+	return config, nil
+}

@@ -1,0 +1,214 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"net/netip"
+	"slices"
+	"strconv"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/rest"
+)
+
+const (
+	// RequestTimeout bounds a request that is not a watch.
+	RequestTimeout = 20 * time.Second
+
+	firstRetry = 500 * time.Millisecond
+	lastRetry  = 30 * time.Second
+	// A watch asks to be ended after from one to two of these.
+	watchLife = 30 * time.Minute
+	// What failed after running for this long is tried again as if for the first time.
+	settled = time.Minute
+)
+
+// Selection is some objects of one kind.
+type Selection struct {
+	Path           string
+	Labels, Fields string
+	// Current asks for a list that is up to date, and not the cheaper one from
+	// the cache. After a stale list, a watch delivers old changes as if they were live.
+	Current bool
+	// Poll, if set, is the least time between lists, and there is no watch. It is for
+	// objects that are often written and seldom change: each watcher adds to every write's cost.
+	Poll time.Duration
+}
+
+// Object is a pointer to an API type.
+type Object interface {
+	runtime.Object
+	metav1.Object
+}
+
+// Update is the state of a selection after a list, or after one event.
+type Update[T Object] struct {
+	All []T            // sorted by name
+	Via netip.AddrPort // the backend that told of it
+
+	// Live is true when an established watch has just delivered New, in place
+	// of Old. Old is nil for an object that is new.
+	Live     bool
+	Old, New T
+}
+
+// Follow lists and watches a selection until ctx ends, and starts over wherever
+// the lane moves. It tells report how each attempt went.
+//
+// An informer would not do. It hides whether a change came by list or by watch,
+// keeps to one server, and resumes from a resourceVersion, which after an etcd
+// restore means waiting for good.
+func Follow[T Object](ctx context.Context, lane *Lane, s Selection, handle func(Update[T]), report func(error)) {
+	retry := firstRetry
+	for ctx.Err() == nil {
+		began := time.Now()
+		var err error
+		moved := lane.Use(ctx, func(ctx context.Context, client *Client) {
+			f := follower[T]{client: client, selection: s, handle: handle}
+			if err = f.list(ctx); err == nil {
+				report(nil)
+			}
+			for err == nil && s.Poll == 0 {
+				err = f.watch(ctx)
+			}
+			if err != nil && ctx.Err() == nil && !errors.Is(err, errEnded) {
+				report(err)
+			}
+		})
+		switch {
+		case moved || time.Since(began) > settled:
+			retry = firstRetry
+			lane.Pause(ctx, 0)
+		case err == nil:
+			retry = firstRetry
+			lane.Pause(ctx, s.Poll)
+		default:
+			lane.Pause(ctx, retry)
+			retry = min(2*retry, lastRetry)
+		}
+	}
+}
+
+// Failures is for a caller of Follow whose handler reports on what it was given.
+// A successful list must not take that back.
+func Failures(report func(error)) func(error) {
+	return func(err error) {
+		if err != nil {
+			report(err)
+		}
+	}
+}
+
+// errEnded says that a watch cannot go on, through nobody's fault.
+var errEnded = errors.New("the watch ended")
+
+type follower[T Object] struct {
+	client    *Client
+	selection Selection
+	handle    func(Update[T])
+
+	objects map[string]T
+	version string
+}
+
+func (f *follower[T]) request(version string) *rest.Request {
+	request := f.client.Get().AbsPath(f.selection.Path).Param("resourceVersion", version).MaxRetries(0)
+	if f.selection.Labels != "" {
+		request.Param("labelSelector", f.selection.Labels)
+	}
+	if f.selection.Fields != "" {
+		request.Param("fieldSelector", f.selection.Fields)
+	}
+	return request
+}
+
+func (f *follower[T]) list(ctx context.Context) error {
+	version := "0"
+	if f.selection.Current {
+		version = ""
+	}
+	list, err := f.request(version).Timeout(RequestTimeout).Do(ctx).Get()
+	if err != nil {
+		return err
+	}
+	f.objects = map[string]T{}
+	if err := meta.EachListItem(list, func(item runtime.Object) error {
+		object, err := as[T](item)
+		if err == nil {
+			f.objects[object.GetName()] = object
+		}
+		return err
+	}); err != nil {
+		return err
+	}
+	if f.version, err = meta.NewAccessor().ResourceVersion(list); err != nil {
+		return err
+	}
+	f.send(Update[T]{})
+	return nil
+}
+
+// watch returns nil when the server ended the watch for its age. One that ends
+// sooner looks just the same, but may have been cut by a restart of the server's
+// cache, which all agents see at once and which may take the versions back.
+func (f *follower[T]) watch(ctx context.Context) error {
+	began, life := time.Now(), watchLife+rand.N(watchLife)
+	watcher, err := f.request(f.version).Param("watch", "true").Param("allowWatchBookmarks", "true").
+		Param("timeoutSeconds", strconv.Itoa(int(life.Seconds()))).Watch(ctx)
+	if err != nil {
+		return err
+	}
+	defer watcher.Stop()
+
+	for event := range watcher.ResultChan() {
+		if event.Type == watch.Error {
+			err := apierrors.FromObject(event.Object)
+			if apierrors.IsResourceExpired(err) || apierrors.IsGone(err) {
+				return errEnded
+			}
+			return err
+		}
+		object, err := as[T](event.Object)
+		if err != nil {
+			return err
+		}
+		f.version = object.GetResourceVersion()
+		switch name := object.GetName(); event.Type {
+		case watch.Added, watch.Modified:
+			old := f.objects[name]
+			f.objects[name] = object
+			f.send(Update[T]{Live: true, Old: old, New: object})
+		case watch.Deleted:
+			delete(f.objects, name)
+			f.send(Update[T]{})
+		}
+	}
+	if ctx.Err() != nil || time.Since(began) < life-time.Minute {
+		return errEnded
+	}
+	return nil
+}
+
+func (f *follower[T]) send(update Update[T]) {
+	update.Via = f.client.Backend
+	for _, name := range slices.Sorted(maps.Keys(f.objects)) {
+		update.All = append(update.All, f.objects[name])
+	}
+	f.handle(update)
+}
+
+func as[T Object](object runtime.Object) (T, error) {
+	typed, ok := object.(T)
+	if !ok {
+		return typed, fmt.Errorf("the server sent a %T in place of a %T", object, typed)
+	}
+	return typed, nil
+}

@@ -1,0 +1,53 @@
+package client
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"net/netip"
+	"time"
+
+	"k8s.io/client-go/rest"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+)
+
+// CredentialsOf is LoadCredentials for a kubeconfig that the caller has read.
+// The origin names it in errors.
+func CredentialsOf(file *clientcmdapi.Config, origin string) (*Credentials, error) {
+	config, err := restConfigOf(file, origin)
+	if err != nil {
+		return nil, err
+	}
+	c := &Credentials{
+		origin: origin,
+		load:   func() (*rest.Config, error) { return rest.CopyConfig(config), nil },
+		report: func(error) {},
+		read:   time.Now(),
+	}
+	if c.current, err = c.readIdentity(); err != nil {
+		return nil, err
+	}
+	return c, nil
+}
+
+// Certificate returns the client's, or nil if the credentials are of another kind.
+func (c *Credentials) Certificate() *x509.Certificate {
+	files := c.identity(freshForRequest).transport.TLS
+	pair, _ := tls.X509KeyPair(files.CertData, files.KeyData) // a bad pair was refused when it was read
+	return pair.Leaf
+}
+
+// Certificate returns the one that a backend shows, if it is the cluster's.
+func (d Dialer) Certificate(ctx context.Context, backend netip.AddrPort) (*x509.Certificate, error) {
+	dialCtx, cancel := context.WithTimeout(ctx, dialTimeout)
+	defer cancel()
+	conn, err := d.Dial(dialCtx, backend)
+	if err == nil {
+		conn, err = d.handshake(ctx, conn)
+	}
+	if err != nil {
+		return nil, err
+	}
+	defer conn.Close()
+	return conn.(*tls.Conn).ConnectionState().PeerCertificates[0], nil
+}

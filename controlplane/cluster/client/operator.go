@@ -1,0 +1,67 @@
+package client
+
+import (
+	"net/http"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/rest"
+)
+
+// API reaches a cluster as kubectl does, at whatever address and with whatever
+// credentials an operator has. Give each request an absolute path.
+type API struct {
+	*rest.RESTClient
+	clock *serverClock
+}
+
+// NewAPI returns a client of the server in config. It connects on first use.
+func NewAPI(config *rest.Config) (*API, error) {
+	clock := &serverClock{}
+	config = rest.CopyConfig(config)
+	config.QPS = -1 // its users make one request at a time
+	config.WarningHandler = rest.NoWarnings{}
+	config.ContentConfig = rest.ContentConfig{GroupVersion: &corev1.SchemeGroupVersion, NegotiatedSerializer: codecs}
+	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return dateReader{next, clock} })
+	client, err := rest.RESTClientFor(config)
+	if err != nil {
+		return nil, err
+	}
+	return &API{RESTClient: client, clock: clock}, nil
+}
+
+// Age returns how long ago an apiserver stamped a time. It goes by the Date of
+// the latest answer, so this machine's clock may be wrong by any amount. It is
+// good to a second, plus the skew between apiservers, and zero before any answer.
+func (a *API) Age(stamp time.Time) time.Duration {
+	a.clock.mu.Lock()
+	defer a.clock.mu.Unlock()
+	if a.clock.date.IsZero() {
+		return 0
+	}
+	return a.clock.date.Sub(stamp) + time.Since(a.clock.heard)
+}
+
+type serverClock struct {
+	mu          sync.Mutex // guards the rest
+	date, heard time.Time
+}
+
+type dateReader struct {
+	next  http.RoundTripper
+	clock *serverClock
+}
+
+func (r dateReader) RoundTrip(request *http.Request) (*http.Response, error) {
+	response, err := r.next.RoundTrip(request)
+	if err != nil {
+		return nil, err
+	}
+	if date, err := http.ParseTime(response.Header.Get("Date")); err == nil {
+		r.clock.mu.Lock()
+		defer r.clock.mu.Unlock()
+		r.clock.date, r.clock.heard = date, time.Now()
+	}
+	return response, nil
+}

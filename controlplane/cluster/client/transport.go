@@ -1,0 +1,144 @@
+package client
+
+import (
+	"context"
+	"crypto/tls"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/netip"
+	"sync"
+	"syscall"
+	"time"
+)
+
+const (
+	dialTimeout      = 2 * time.Second
+	handshakeTimeout = 10 * time.Second
+)
+
+// Dialer makes the agent's own connections.
+type Dialer struct {
+	Credentials *Credentials
+	// Bypass takes a dial past our own hook. It is nil where there is no hook.
+	Bypass func(network, address string, conn syscall.RawConn) error
+}
+
+// DialError says that no TCP connection came about.
+type DialError struct{ Err error }
+
+func (e DialError) Error() string { return e.Err.Error() }
+func (e DialError) Unwrap() error { return e.Err }
+
+// Dial opens a TCP connection straight to a backend.
+func (d Dialer) Dial(ctx context.Context, backend netip.AddrPort) (net.Conn, error) {
+	dialer := net.Dialer{Control: d.Bypass}
+	conn, err := dialer.DialContext(ctx, "tcp", backend.String())
+	if err != nil {
+		return nil, DialError{err}
+	}
+	return conn, nil
+}
+
+// Transport holds a connection to one backend and sends every request there.
+// No credential leaves before the backend has shown the cluster's certificate.
+type Transport struct {
+	dialer  Dialer
+	backend netip.AddrPort
+	wrap    func(net.Conn) net.Conn
+
+	mu     sync.Mutex // guards what follows, and the requests of each pool
+	pool   *pool      // takes new requests; nil until there is one
+	closed bool
+}
+
+// Transport returns a transport to a backend. If wrap is not nil, it gets each
+// TCP connection before TLS does.
+func (d Dialer) Transport(backend netip.AddrPort, wrap func(net.Conn) net.Conn) *Transport {
+	return &Transport{dialer: d, backend: backend, wrap: wrap}
+}
+
+func (d Dialer) handshake(ctx context.Context, conn net.Conn) (net.Conn, error) {
+	ctx, cancel := context.WithTimeout(ctx, handshakeTimeout)
+	defer cancel()
+	secure := tls.Client(conn, d.Credentials.identity(freshForHandshake).tls)
+	if err := secure.HandshakeContext(ctx); err != nil {
+		conn.Close()
+		return nil, err
+	}
+	return secure, nil
+}
+
+// RoundTrip sends a request with the credentials.
+func (t *Transport) RoundTrip(request *http.Request) (*http.Response, error) {
+	if request.URL.Scheme != "https" {
+		return nil, fmt.Errorf("not sending credentials to %q, which is not https", request.URL.Redacted())
+	}
+	used := t.dialer.Credentials.identity(freshForRequest)
+	pool := t.enter()
+	response, err := pool.send(request, used)
+	if err != nil {
+		t.leave(pool)
+		return nil, err
+	}
+	if response.StatusCode == http.StatusUnauthorized {
+		// The files may hold newer credentials, and a newer certificate takes a
+		// new connection, even while a watch keeps the old one.
+		t.dialer.Credentials.identity(freshForHandshake)
+		t.retire(pool)
+	}
+	response.Body = body{response.Body, sync.OnceFunc(func() { t.leave(pool) })}
+	return response, nil
+}
+
+// body ends its request when it is closed.
+type body struct {
+	io.ReadCloser
+	leave func()
+}
+
+func (b body) Close() error {
+	defer b.leave()
+	return b.ReadCloser.Close()
+}
+
+// Close closes the connection, as soon as no request is on it.
+func (t *Transport) Close() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.pool != nil && t.pool.requests == 0 {
+		t.pool.close()
+	}
+	t.pool, t.closed = nil, true
+}
+
+func (t *Transport) enter() *pool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	p := t.pool
+	if p == nil {
+		p = newPool(t.dialer, t.backend, t.wrap)
+	}
+	if !t.closed {
+		t.pool = p
+	}
+	p.requests++
+	return p
+}
+
+func (t *Transport) retire(p *pool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.pool == p {
+		t.pool = nil
+	}
+}
+
+func (t *Transport) leave(p *pool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if p.requests--; p.requests == 0 && t.pool != p {
+		p.close()
+	}
+}

@@ -1,0 +1,105 @@
+package discovery
+
+import (
+	"context"
+	"net/netip"
+
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/utils/ptr"
+
+	"github.com/apivip/apivip/controlplane/cluster/client"
+	"github.com/apivip/apivip/controlplane/model"
+)
+
+const namedKubernetes = "metadata.name=kubernetes"
+
+// service follows the address that every pod already dials.
+func (c Cluster) service(ctx context.Context) {
+	selection := client.Selection{Path: "/api/v1/namespaces/default/services", Fields: namedKubernetes}
+	client.Follow(ctx, c.Lane, selection, func(u client.Update[*corev1.Service]) {
+		for _, service := range u.All {
+			c.Send(model.ServiceFound{Addresses: ServiceAddresses(service)})
+		}
+	}, Reporter(c.Warn, "source-service", "the Service default/kubernetes"))
+}
+
+// endpoints follows the EndpointSlice, and the older Endpoints for as long as
+// there is none to be had.
+func (c Cluster) endpoints(ctx context.Context) {
+	var stopFallback func()
+	fallBack := func(wanted bool) {
+		if wanted && stopFallback == nil {
+			stopFallback = Background(ctx, c.legacyEndpoints)
+		} else if !wanted && stopFallback != nil {
+			stopFallback()
+			stopFallback = nil
+		}
+	}
+	defer fallBack(false)
+
+	report := Reporter(c.Warn, "source-endpointslice", "the kubernetes EndpointSlice")
+	client.Follow(ctx, c.Lane, slicesOf("default", "kubernetes"), func(u client.Update[*discoveryv1.EndpointSlice]) {
+		if fallBack(len(u.All) == 0); len(u.All) > 0 {
+			c.Send(model.Nominated{Source: model.SourceEndpoints, Backends: SliceAddresses(u.All...)})
+		}
+	}, func(err error) {
+		if report(err); apierrors.IsForbidden(err) || apierrors.IsNotFound(err) {
+			fallBack(true)
+		}
+	})
+}
+
+func slicesOf(namespace, service string) client.Selection {
+	return client.Selection{
+		Path:   "/apis/discovery.k8s.io/v1/namespaces/" + namespace + "/endpointslices",
+		Labels: discoveryv1.LabelServiceName + "=" + service,
+	}
+}
+
+func (c Cluster) legacyEndpoints(ctx context.Context) {
+	report := Reporter(c.Warn, "source-endpoints", "the kubernetes Endpoints")
+	defer report(nil)
+	selection := client.Selection{Path: "/api/v1/namespaces/default/endpoints", Fields: namedKubernetes}
+	//nolint:staticcheck // deprecated, and used only where its successor is missing
+	client.Follow(ctx, c.Lane, selection, func(u client.Update[*corev1.Endpoints]) {
+		c.Send(model.Nominated{Source: model.SourceEndpoints, Backends: EndpointsAddresses(u.All...)})
+	}, report)
+}
+
+// ServiceAddresses returns where the apiservers' Service is dialled.
+func ServiceAddresses(service *corev1.Service) []netip.AddrPort {
+	port := httpsPort(service.Spec.Ports, func(p corev1.ServicePort) (string, int32) { return p.Name, p.Port })
+	return withPort(service.Spec.ClusterIPs, port)
+}
+
+// EndpointsAddresses returns the apiservers that are ready.
+func EndpointsAddresses(all ...*corev1.Endpoints) []netip.AddrPort { //nolint:staticcheck // as above
+	var backends []netip.AddrPort
+	for _, endpoints := range all {
+		for _, subset := range endpoints.Subsets {
+			port := httpsPort(subset.Ports, func(p corev1.EndpointPort) (string, int32) { return p.Name, p.Port })
+			for _, address := range subset.Addresses {
+				backends = append(backends, withPort([]string{address.IP}, port)...)
+			}
+		}
+	}
+	return backends
+}
+
+// SliceAddresses returns the apiservers that are ready.
+func SliceAddresses(slices ...*discoveryv1.EndpointSlice) []netip.AddrPort {
+	var backends []netip.AddrPort
+	for _, slice := range slices {
+		port := httpsPort(slice.Ports, func(p discoveryv1.EndpointPort) (string, int32) {
+			return ptr.Deref(p.Name, ""), ptr.Deref(p.Port, 0)
+		})
+		for _, endpoint := range slice.Endpoints {
+			if ptr.Deref(endpoint.Conditions.Ready, true) {
+				backends = append(backends, withPort(endpoint.Addresses, port)...)
+			}
+		}
+	}
+	return backends
+}

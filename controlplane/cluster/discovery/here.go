@@ -1,0 +1,30 @@
+package discovery
+
+import (
+	"context"
+	"net"
+	"net/netip"
+	"time"
+
+	"github.com/apivip/apivip/controlplane/model"
+	"github.com/apivip/apivip/controlplane/pause"
+)
+
+const locateEvery = 30 * time.Second
+
+// Locate sends this machine's addresses now and then, until ctx ends. By them
+// the core knows an apiserver that is on this machine.
+func Locate(ctx context.Context, send func(model.Event)) {
+	for ctx.Err() == nil {
+		if addresses, err := net.InterfaceAddrs(); err == nil {
+			var event model.Located
+			for _, address := range addresses {
+				if prefix, err := netip.ParsePrefix(address.String()); err == nil {
+					event.Addresses = append(event.Addresses, prefix.Addr())
+				}
+			}
+			send(event)
+		}
+		pause.For(ctx, locateEvery)
+	}
+}

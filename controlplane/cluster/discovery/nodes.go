@@ -1,0 +1,84 @@
+package discovery
+
+import (
+	"context"
+	"math/rand/v2"
+	"net/netip"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
+
+	"github.com/apivip/apivip/controlplane/cluster/client"
+	"github.com/apivip/apivip/controlplane/model"
+	"github.com/apivip/apivip/controlplane/pause"
+)
+
+const (
+	recountEvery = 10 * time.Minute
+	recountRetry = 5 * time.Second
+)
+
+func (c Cluster) nodes(ctx context.Context) {
+	selection := client.Selection{Path: client.NodesPath, Labels: client.ControlPlaneLabel}
+	client.Follow(ctx, c.Lane, selection, func(u client.Update[*corev1.Node]) {
+		event := model.Machines{Source: model.SourceNode}
+		// The Node of a machine that is gone may linger, while a new one has its address.
+		oldestFirst := func(a, b *corev1.Node) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) }
+		for _, node := range slices.SortedStableFunc(slices.Values(u.All), oldestFirst) {
+			event.Nodes = append(event.Nodes, machineOf(node))
+		}
+		c.Send(event)
+	}, Reporter(c.Warn, "source-nodes", "the control-plane Nodes"))
+}
+
+func machineOf(node *corev1.Node) model.Machine {
+	machine := model.Machine{Name: node.Name, Addresses: addressesOf(node, corev1.NodeInternalIP), Drain: model.DrainedBy(node.Annotations)}
+
+	// An external address may be the advertised one, but it brings no new family
+	// with it: other nodes are unlikely to have a route for that.
+	internal := machine.Addresses
+	for _, ip := range addressesOf(node, corev1.NodeExternalIP) {
+		if len(internal) == 0 || slices.ContainsFunc(internal, func(other netip.Addr) bool { return other.Is4() == ip.Is4() }) {
+			machine.Addresses = append(machine.Addresses, ip)
+		}
+	}
+	return machine
+}
+
+func addressesOf(node *corev1.Node, kind corev1.NodeAddressType) []netip.Addr {
+	var ips []netip.Addr
+	for _, address := range node.Status.Addresses {
+		if ip := parseIP(address.Address); address.Type == kind && ip.IsValid() {
+			ips = append(ips, ip)
+		}
+	}
+	return ips
+}
+
+// size counts the Nodes, at the cost of fetching one.
+func (c Cluster) size(ctx context.Context) {
+	report := Reporter(c.Warn, "source-size", "the number of Nodes, which sets this agent's share of requests")
+	retry := recountRetry
+	for ctx.Err() == nil {
+		wait := recountEvery/2 + rand.N(recountEvery)
+		c.Lane.Use(ctx, func(ctx context.Context, api *client.Client) {
+			var page corev1.NodeList
+			err := api.Get().AbsPath(client.NodesPath).Param("limit", "1").Timeout(client.RequestTimeout).MaxRetries(0).Do(ctx).Into(&page)
+			if err == nil {
+				retry = recountRetry
+				c.Send(model.Counted{Nodes: max(1, len(page.Items)+int(ptr.Deref(page.RemainingItemCount, 0)))})
+			} else {
+				wait, retry = retry, min(2*retry, recountEvery)
+			}
+			if ctx.Err() == nil {
+				report(err)
+			} else {
+				wait = 0 // the lane moved
+			}
+		})
+		pause.For(ctx, wait)
+		c.Lane.Pause(ctx, 0)
+	}
+}

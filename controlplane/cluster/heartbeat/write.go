@@ -1,0 +1,160 @@
+package heartbeat
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/apivip/apivip/controlplane/cluster/client"
+	"github.com/apivip/apivip/controlplane/model"
+	"github.com/apivip/apivip/controlplane/pause"
+)
+
+const (
+	// After this long the next backend is tried.
+	writeTimeout = 2 * time.Second
+	firstRetry   = 250 * time.Millisecond
+	lastRetry    = 10 * time.Second
+)
+
+// Writer keeps this machine's Lease saying what the core wants it to.
+type Writer struct {
+	dialer client.Dialer
+	warn   model.Warner
+
+	mu     sync.Mutex // guards wanted and abort
+	wanted model.Heartbeat
+	abort  context.CancelFunc // ends the work on the report before
+
+	// Run's own.
+	client *client.Client // kept, so that news needs no handshake
+	owner  types.UID
+}
+
+// NewWriter returns a writer with nothing to say yet.
+func NewWriter(dialer client.Dialer, warn model.Warner) *Writer {
+	return &Writer{dialer: dialer, warn: warn, abort: func() {}}
+}
+
+// Set gives the writer its latest orders, and never blocks.
+func (w *Writer) Set(heartbeat model.Heartbeat) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if heartbeat.Report != w.wanted.Report {
+		w.abort()
+	}
+	w.wanted = heartbeat
+}
+
+// Run writes each new report at once, and renews it slowly, until ctx ends.
+func (w *Writer) Run(ctx context.Context) {
+	for ctx.Err() == nil {
+		current, abort := context.WithCancel(ctx)
+		w.mu.Lock()
+		report := w.wanted.Report
+		w.abort = abort
+		w.mu.Unlock()
+
+		if report.Sequence != 0 {
+			w.keep(current, report)
+		}
+		<-current.Done()
+	}
+	if w.client != nil {
+		w.client.Close()
+	}
+}
+
+func (w *Writer) keep(ctx context.Context, report model.Report) {
+	retry := firstRetry
+	for ctx.Err() == nil {
+		err := w.writeSomewhere(ctx, report)
+		if ctx.Err() != nil {
+			return
+		}
+		remedy := "it is tried again by itself; until then other nodes rely on their own probes"
+		if apierrors.IsForbidden(err) || apierrors.IsNotFound(err) {
+			remedy = "create the namespace " + Namespace + ", and grant the agent the roles in docs/install.md"
+		}
+		w.warn("heartbeat-unwritten", err, remedy)
+
+		wait := model.HeartbeatPeriod
+		if err != nil {
+			wait, retry = retry, min(2*retry, lastRetry)
+		} else {
+			retry = firstRetry
+		}
+		pause.For(ctx, wait)
+	}
+}
+
+func (w *Writer) writeSomewhere(ctx context.Context, report model.Report) error {
+	w.mu.Lock()
+	via := slices.Clone(w.wanted.Via)
+	w.mu.Unlock()
+
+	err := errors.New("no backend is known")
+	for _, backend := range via {
+		err = w.write(ctx, backend, report)
+		// All would refuse alike.
+		if err == nil || ctx.Err() != nil || apierrors.IsForbidden(err) || apierrors.IsNotFound(err) {
+			break
+		}
+	}
+	if err != nil {
+		return fmt.Errorf("cannot write the heartbeat: %w", err)
+	}
+	return nil
+}
+
+func (w *Writer) write(ctx context.Context, backend netip.AddrPort, report model.Report) error {
+	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
+	defer cancel()
+	if w.client == nil || w.client.Backend != backend {
+		client, err := w.dialer.Client(backend)
+		if err != nil {
+			return err
+		}
+		if w.client != nil {
+			w.client.Close()
+		}
+		w.client = client
+	}
+	// Bad news does not wait to learn its owner, and is written again with it.
+	if report.Health != model.Ready && w.owner == "" {
+		if err := w.apply(ctx, report); err != nil {
+			return err
+		}
+	}
+	if report.Health == model.Ready || w.owner == "" {
+		w.findOwner(ctx, report.Node)
+	}
+	return w.apply(ctx, report)
+}
+
+func (w *Writer) apply(ctx context.Context, report model.Report) error {
+	body, err := json.Marshal(encode(report, w.owner, time.Now()))
+	if err != nil {
+		return err
+	}
+	// One request creates or replaces it, with no resourceVersion to go stale.
+	return w.client.Patch(types.ApplyPatchType).AbsPath(leasesPath, report.Node).
+		Param("fieldManager", "apivip").Param("force", "true").Body(body).MaxRetries(0).Do(ctx).Error()
+}
+
+// findOwner keeps the UID of a Node that is gone, so that its Lease goes too.
+func (w *Writer) findOwner(ctx context.Context, name string) {
+	var node corev1.Node
+	if w.client.Get().AbsPath(client.NodesPath, name).MaxRetries(0).Do(ctx).Into(&node) == nil {
+		w.owner = node.UID
+	}
+}

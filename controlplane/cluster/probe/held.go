@@ -1,0 +1,94 @@
+package probe
+
+import (
+	"errors"
+	"net"
+	"net/netip"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/apivip/apivip/controlplane/cluster/client"
+	"github.com/apivip/apivip/controlplane/model"
+)
+
+// The kernel breaks a held connection that has been silent for this long, which
+// on an idle one is two lost keepalives in a row.
+const silenceLimit = 2500 * time.Millisecond
+
+// held is the connection on which a backend is probed. Between probes it is a
+// tripwire: a server that exits closes it, one that shuts down sends GOAWAY,
+// and one that falls silent misses its keepalives.
+type held struct {
+	transport *client.Transport
+	asking    atomic.Int32 // requests in flight
+	latest    atomic.Pointer[net.TCPConn]
+}
+
+func hold(dialer client.Dialer, backend netip.AddrPort, send func(model.Event)) *held {
+	h := &held{}
+	trip := func() { send(model.Hinted{Backend: backend, Sign: model.Disturbed}) }
+	h.transport = dialer.Transport(backend, func(conn net.Conn) net.Conn {
+		if tcp, ok := conn.(*net.TCPConn); ok {
+			_ = noticeSilence(tcp) // without it the probes still do, only later
+			h.latest.Store(tcp)
+		}
+		return &tripwire{Conn: conn, asking: &h.asking, trip: trip}
+	})
+	return h
+}
+
+// quiet returns how long ago the other end last acknowledged something, or zero
+// if there is no connection.
+func (h *held) quiet() time.Duration {
+	conn := h.latest.Load()
+	if conn == nil {
+		return 0
+	}
+	if info := infoOf(conn); info.State != 0 {
+		return time.Duration(max(info.Last_ack_recv, 1)) * time.Millisecond
+	}
+	return 0
+}
+
+// infoOf returns all zeros for a connection that is closed.
+func infoOf(conn *net.TCPConn) (info unix.TCPInfo) {
+	if raw, err := conn.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) {
+			if read, err := unix.GetsockoptTCPInfo(int(fd), unix.IPPROTO_TCP, unix.TCP_INFO); err == nil {
+				info = *read
+			}
+		})
+	}
+	return info
+}
+
+// tripwire looks under TLS, as net/http does not tell of a GOAWAY on an idle
+// connection. Bytes that nobody asked for are one, or harmless.
+type tripwire struct {
+	net.Conn
+	asking *atomic.Int32
+	trip   func()
+}
+
+func (t *tripwire) Read(b []byte) (int, error) {
+	n, err := t.Conn.Read(b)
+	if t.asking.Load() == 0 && !errors.Is(err, net.ErrClosed) {
+		t.trip()
+	}
+	return n, err
+}
+
+func noticeSilence(conn *net.TCPConn) error {
+	raw, err := conn.SyscallConn()
+	if err != nil {
+		return err
+	}
+	var optionErr error
+	err = raw.Control(func(fd uintptr) {
+		optionErr = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_USER_TIMEOUT, int(silenceLimit.Milliseconds()))
+	})
+	return errors.Join(err, optionErr,
+		conn.SetKeepAliveConfig(net.KeepAliveConfig{Enable: true, Idle: model.KeepalivePeriod, Interval: model.KeepalivePeriod}))
+}

@@ -1,0 +1,116 @@
+// Package probe puts the core's questions to backends, and reports what came
+// back. It holds one connection to each backend that it is asked about.
+package probe
+
+import (
+	"cmp"
+	"context"
+	"io"
+	"net/http"
+	"net/netip"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/apivip/apivip/controlplane/cluster/client"
+	"github.com/apivip/apivip/controlplane/model"
+)
+
+var paths = map[model.Check]string{
+	// /readyz runs two etcd checks of 2 s each, one after the other. The one that
+	// remains, etcd-readiness, tells the same in half the time.
+	model.Readyz: "/readyz?exclude=etcd",
+	// A GET with no resourceVersion is read from etcd, never from the cache.
+	model.Quorum: "/api/v1/namespaces/default/services/kubernetes",
+}
+
+// maxBody is room for a /readyz that lists all of its checks.
+const maxBody = 32 << 10
+
+// Prober runs probes. It is safe for concurrent use.
+type Prober struct {
+	dialer client.Dialer
+	send   func(model.Event)
+
+	mu   sync.Mutex // guards held
+	held map[netip.AddrPort]*held
+}
+
+// New returns a prober that sends a hint when a held connection is disturbed.
+func New(dialer client.Dialer, send func(model.Event)) *Prober {
+	return &Prober{dialer: dialer, send: send, held: map[netip.AddrPort]*held{}}
+}
+
+// Run runs one probe to its end.
+func (p *Prober) Run(ctx context.Context, probe model.Probe) model.Probed {
+	ctx, cancel := context.WithTimeout(ctx, probe.Timeout)
+	defer cancel()
+	began := time.Now()
+
+	outcome := model.Probed{Probe: probe}
+	switch probe.Asks() {
+	case model.Dial:
+		outcome.Result, outcome.Detail = p.dial(ctx, probe)
+		if outcome.Result == model.Unanswered {
+			outcome.Quiet = p.heldTo(probe.Backend).quiet()
+		}
+	case model.Loss:
+		outcome.Result = p.sample(ctx, probe.Backend)
+	default:
+		outcome.Result, outcome.Detail = p.get(ctx, probe)
+	}
+	outcome.Took = time.Since(began)
+	return outcome
+}
+
+func (p *Prober) dial(ctx context.Context, probe model.Probe) (model.Result, string) {
+	conn, err := p.dialer.Dial(ctx, probe.Backend)
+	if err != nil {
+		return classifyError(err, probe)
+	}
+	conn.Close()
+	return model.Passed, ""
+}
+
+func (p *Prober) get(ctx context.Context, probe model.Probe) (model.Result, string) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "https://"+probe.Backend.String()+paths[probe.Check], nil)
+	if err != nil {
+		return model.Inconclusive, err.Error()
+	}
+	held := p.heldTo(probe.Backend)
+	held.asking.Add(1)
+	defer held.asking.Add(-1)
+
+	response, err := held.transport.RoundTrip(request)
+	if err != nil {
+		return classifyError(err, probe)
+	}
+	defer response.Body.Close()
+	body, err := io.ReadAll(io.LimitReader(response.Body, maxBody))
+	// Giving up on HTTP/1.1 closes the connection, and a server that hung may then still end its answer.
+	if err = cmp.Or(err, ctx.Err()); err != nil {
+		return classifyError(err, probe)
+	}
+	return classifyResponse(response.StatusCode, string(body), probe.Check)
+}
+
+func (p *Prober) heldTo(backend netip.AddrPort) *held {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.held[backend] == nil {
+		p.held[backend] = hold(p.dialer, backend, p.send)
+	}
+	return p.held[backend]
+}
+
+// Keep closes the connections to all but these backends.
+func (p *Prober) Keep(backends []model.Backend) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for address, held := range p.held {
+		if !slices.ContainsFunc(backends, func(b model.Backend) bool { return b.Address == address }) {
+			held.transport.Close()
+			delete(p.held, address)
+		}
+	}
+}

@@ -1,0 +1,203 @@
+// Package config reads the config file, strictly: whatever it does not
+// understand is an error that gives the line and a remedy.
+package config
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/apivip/apivip/controlplane/host/disk"
+	"github.com/apivip/apivip/controlplane/model"
+)
+
+// The values that identify the format.
+const (
+	APIVersion = "apivip.io/v1alpha1"
+	Kind       = "Config"
+)
+
+// DefaultLoopbackPort is the port of the loopback VIPs.
+const DefaultLoopbackPort = 7445
+
+// maxExtraVIPs leaves room for two Service and two loopback addresses.
+const maxExtraVIPs = model.MaxVIPs - 4
+
+// Config is a valid config file, with the defaults filled in.
+type Config struct {
+	Settings model.Settings
+	Seeds    []Seed
+	Etcd     Etcd
+	Attach   Attach
+	Allow    Allow
+	// PacketPath has the keys packetPath and rescue.
+	PacketPath model.PacketPath
+}
+
+// Attach says on which cgroups the programs sit.
+type Attach string
+
+// The places.
+const (
+	AttachAuto     Attach = "auto"
+	AttachRoot     Attach = "root"
+	AttachChildren Attach = "children" // of the root
+)
+
+// Allow lifts the refusal of a change that is likely a mistake.
+type Allow struct {
+	RemovingBusyVIPs bool
+}
+
+// Etcd says how to reach the member on this machine. The zero value means that
+// the agent looks for it.
+type Etcd struct {
+	Endpoint                  string
+	CAFile, CertFile, KeyFile string
+}
+
+// Default returns the configuration of an agent that has no file.
+func Default() Config {
+	return Config{Attach: AttachAuto, Settings: model.Settings{
+		Mode:         model.Evict,
+		Service:      true,
+		ServiceScope: model.ScopeAll,
+		LoopbackPort: DefaultLoopbackPort,
+		ForgetAfter:  24 * time.Hour,
+		DrainWindow:  model.DrainWindow,
+	}}
+}
+
+// Load reads a config file.
+func Load(path string) (Config, error) {
+	content, err := disk.Read(path)
+	if err != nil {
+		return Config{}, fmt.Errorf("read the config: %w", err)
+	}
+	return Parse(path, content)
+}
+
+// Parse reads the content of a config file. The name is for its errors, of
+// which it reports all at once.
+func Parse(name string, content []byte) (Config, error) { return parseFile(&file{name: name}, content) }
+
+// ParseKnown is Parse for a file that a later release has accepted: it passes
+// over the keys that it does not know.
+func ParseKnown(name string, content []byte) (Config, error) {
+	return parseFile(&file{name: name, lenient: true}, content)
+}
+
+func parseFile(f *file, content []byte) (Config, error) {
+	root, err := f.document(content)
+	if err != nil {
+		return Config{}, err
+	}
+	config := Default()
+	config.read(root)
+	if err := root.file.err(); err != nil {
+		return Config{}, err
+	}
+	return config, nil
+}
+
+func (c *Config) read(root value) {
+	s := &c.Settings
+	loopback := true
+	var extraVIPs value
+
+	seen := root.fields(keys{
+		"apiVersion":  func(v value) { oneOf(v, APIVersion) },
+		"kind":        func(v value) { oneOf(v, Kind) },
+		"mode":        func(v value) { s.Mode = oneOf(v, model.Evict, model.Steer, model.Observe) },
+		"forgetAfter": func(v value) { s.ForgetAfter = v.duration(math.MaxInt64) },
+		"drainWindow": func(v value) { s.DrainWindow = v.duration(model.LongestDrainWindow) },
+		"seeds": func(v value) {
+			v.items(model.MaxBackends, func(v value) { c.Seeds = append(c.Seeds, v.seed()) })
+		},
+		"service": section(keys{
+			"enabled": func(v value) { s.Service = v.boolean() },
+			"scope":   func(v value) { s.ServiceScope = oneOf(v, model.ScopeAll, model.ScopeEveryPod, model.ScopeHost) },
+		}),
+		"loopback": section(keys{
+			"enabled": func(v value) { loopback = v.boolean() },
+			"port":    func(v value) { s.LoopbackPort = v.port() },
+		}),
+		"attach": func(v value) { c.Attach = oneOf(v, AttachAuto, AttachRoot, AttachChildren) },
+		"allow": section(keys{
+			"removingBusyVIPs":   func(v value) { c.Allow.RemovingBusyVIPs = v.boolean() },
+			"shadowingListeners": func(v value) { s.ShadowListeners = v.boolean() },
+		}),
+		"extraVIPs": func(v value) { extraVIPs = v },
+		"etcd":      c.Etcd.read,
+		"packetPath": section(keys{
+			"interfaces": func(v value) {
+				v.items(64, func(v value) { c.PacketPath.Interfaces = append(c.PacketPath.Interfaces, v.interfacePattern()) })
+			},
+			"xdp": func(v value) { c.PacketPath.XDP = v.boolean() },
+		}),
+		"rescue": section(keys{"enabled": func(v value) { c.PacketPath.Rescue = v.boolean() }}),
+	})
+	if !seen["apiVersion"] || !seen["kind"] {
+		root.fail("apiVersion or kind is missing", "start the file with `apiVersion: %s` and `kind: %s`", APIVersion, Kind)
+	}
+	if !loopback {
+		s.LoopbackPort = 0
+	}
+	// Last, as these must differ from the loopback VIPs.
+	if seen["extraVIPs"] {
+		taken := s.Loopback()
+		extraVIPs.items(maxExtraVIPs, func(v value) { taken = append(taken, c.readExtraVIP(v, taken)) })
+	}
+}
+
+func (c *Config) readExtraVIP(entry value, taken []netip.AddrPort) netip.AddrPort {
+	var (
+		address netip.AddrPort
+		pool    model.Pool
+		check   string
+	)
+	seen := entry.fields(keys{
+		"address":     func(v value) { address = v.address() },
+		"backendPort": func(v value) { pool.Port = v.port() },
+		"service":     func(v value) { pool.Service = v.serviceName() },
+		"check":       func(v value) { check = oneOf(v, "readyz", "tcp") },
+	})
+	switch {
+	case !seen["address"]:
+		entry.fail("has no address", "write it as {address: 192.0.2.100:6443}")
+	case address.IsValid() && slices.Contains(taken, address):
+		entry.fail(fmt.Sprintf("%s is a VIP already", address), "remove this entry, or give it another address")
+	case seen["backendPort"] && seen["service"]:
+		entry.fail("has both backendPort and service", "keep one: a Service's endpoints have their own port")
+	case seen["backendPort"] || seen["service"]:
+		pool.Port, pool.TCP = cmp.Or(pool.Port, address.Port()), check != "readyz"
+		c.Settings.PooledVIPs = append(c.Settings.PooledVIPs, model.PooledVIP{Address: address, Pool: pool})
+	case check == "tcp":
+		entry.fail("has check: tcp, but leads to the apiserver", "remove the check, or add backendPort or service")
+	default:
+		c.Settings.ExtraVIPs = append(c.Settings.ExtraVIPs, address)
+	}
+	return address
+}
+
+func (e *Etcd) read(v value) {
+	secure := false
+	seen := v.fields(keys{
+		"endpoint": func(v value) { e.Endpoint, secure = v.url() },
+		"caFile":   func(v value) { e.CAFile = v.text() },
+		"certFile": func(v value) { e.CertFile = v.text() },
+		"keyFile":  func(v value) { e.KeyFile = v.text() },
+	})
+	files := seen["caFile"] || seen["certFile"] || seen["keyFile"]
+	switch {
+	case seen["certFile"] != seen["keyFile"]:
+		v.fail("has only one of certFile and keyFile", "give both")
+	case files && e.Endpoint != "" && !secure:
+		v.fail("has files for an http:// endpoint", "remove them, or use https://")
+	case files && !seen["caFile"]:
+		v.fail("has no caFile", "name the file of etcd's CA, against which its certificate is checked")
+	}
+}

@@ -1,0 +1,123 @@
+package kubelet
+
+import (
+	"maps"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/apivip/apivip/controlplane/host/disk"
+)
+
+// unitDirs are systemd's, the strongest first. They are read as files, because a
+// pod has no systemctl.
+var unitDirs = []string{
+	"/etc/systemd/system", "/run/systemd/system", "/usr/local/lib/systemd/system", "/usr/lib/systemd/system", "/lib/systemd/system",
+}
+
+var (
+	comment      = regexp.MustCompile(`(?m)^[ \t]*[#;].*\n?`)
+	continuation = regexp.MustCompile(`\\\r?\n`)
+	// A setting is a line of a unit. A variable is one of an environment file, in
+	// which a quoted value may span lines.
+	setting  = regexp.MustCompile(`(?m)^[ \t]*(\w+)[ \t]*=(.*)`)
+	variable = regexp.MustCompile(`(?m)^[ \t]*(\w+)[ \t]*=[ \t]*((?:"(?:\\.|[^"\\])*"|'[^']*'|.)*)`)
+	quoted   = regexp.MustCompile(`"(?:\\.|[^"\\])*"|'[^']*'`)
+	word     = regexp.MustCompile(`(?:` + quoted.String() + `|\S)+`)
+)
+
+// unit is a systemd service with its drop-ins.
+type unit struct {
+	root     string
+	settings map[string][]string
+}
+
+// unitFiles returns the services that may be kubelet's, such as snap.kubelet.daemon.service.
+func unitFiles(root string) []string {
+	return slices.Sorted(maps.Values(strongest(root, "", "*kubelet*.service")))
+}
+
+// strongest returns the path of each name that matches in a subdirectory of unitDirs.
+func strongest(root, subdirectory, pattern string) map[string]string {
+	paths := map[string]string{}
+	for _, dir := range slices.Backward(unitDirs) {
+		dir = filepath.Join(dir, subdirectory)
+		f, err := disk.OpenIn(root, dir)
+		if err != nil {
+			continue
+		}
+		names, _ := f.Readdirnames(0) // what is no directory has none
+		f.Close()
+		for _, name := range names {
+			if matches, _ := filepath.Match(pattern, name); matches {
+				paths[name] = filepath.Join(dir, name)
+			}
+		}
+	}
+	return paths
+}
+
+func readUnit(root, path string) unit {
+	files, dropIns := []string{path}, strongest(root, filepath.Base(path)+".d", "*.conf")
+	for _, name := range slices.Sorted(maps.Keys(dropIns)) {
+		files = append(files, dropIns[name])
+	}
+	u := unit{root: root, settings: map[string][]string{}}
+	for _, file := range files {
+		for _, match := range setting.FindAllStringSubmatch(u.read(file, " "), -1) {
+			if key, value := match[1], strings.TrimSpace(match[2]); value == "" {
+				delete(u.settings, key) // how a drop-in starts a list anew
+			} else {
+				u.settings[key] = append(u.settings[key], value)
+			}
+		}
+	}
+	return u
+}
+
+// read returns a file without its comments, and with continued lines joined.
+func (u unit) read(path, joint string) string {
+	content, _ := disk.ReadIn(u.root, path) // one that is missing sets nothing
+	return continuation.ReplaceAllString(comment.ReplaceAllString(string(content), ""), joint)
+}
+
+func (u unit) environment() map[string]string {
+	values := map[string]string{}
+	for _, assignment := range words(strings.Join(u.settings["Environment"], " ")) {
+		name, value, _ := strings.Cut(assignment, "=")
+		values[name] = value
+	}
+	for _, path := range u.settings["EnvironmentFile"] {
+		for _, match := range variable.FindAllStringSubmatch(u.read(strings.TrimPrefix(path, "-"), ""), -1) {
+			values[match[1]] = unquote(strings.TrimSpace(match[2]))
+		}
+	}
+	return values
+}
+
+func (u unit) kubeconfigs() []Kubeconfig {
+	environment := u.environment()
+	args := words(os.Expand(strings.Join(u.settings["ExecStart"], " "), func(name string) string { return environment[name] }))
+	if i := slices.Index(args, "-c"); i >= 0 && i+1 < len(args) { // a shell starts it
+		args = append(args, words(args[i+1])...)
+	}
+	var dir string
+	if dirs := u.settings["WorkingDirectory"]; len(dirs) > 0 {
+		dir = strings.TrimPrefix(dirs[len(dirs)-1], "-")
+	}
+	return kubeconfigsIn(args, u.root, dir)
+}
+
+func words(text string) []string {
+	found := word.FindAllString(text, -1)
+	for i := range found {
+		found[i] = unquote(found[i])
+	}
+	return found
+}
+
+func unquote(text string) string {
+	return quoted.ReplaceAllStringFunc(text, func(part string) string { return strings.ReplaceAll(part[1:len(part)-1], `\"`, `"`) })
+}

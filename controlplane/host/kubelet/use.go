@@ -1,0 +1,119 @@
+package kubelet
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"fmt"
+	"net"
+	"net/netip"
+	"net/url"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"k8s.io/client-go/tools/clientcmd/api"
+
+	"github.com/apivip/apivip/controlplane/host/disk"
+)
+
+const (
+	resolveTimeout   = 2 * time.Second
+	handshakeTimeout = 3 * time.Second
+)
+
+// Use is a kubeconfig that leads kubelet to a VIP.
+type Use struct {
+	Path string // as kubelet names it
+	VIP  netip.AddrPort
+	// InDoubt says that the server has the VIP's port, and a name that does not resolve.
+	InDoubt bool
+	// Cluster is that of the file's current context.
+	Cluster *api.Cluster
+
+	root      string
+	host      string
+	addresses []netip.AddrPort // all that the host stands for
+}
+
+func (u Use) String() string {
+	if u.InDoubt {
+		return fmt.Sprintf("kubelet's %s names %s, which does not resolve and may be the VIP %s", u.Path, u.host, u.VIP)
+	}
+	return fmt.Sprintf("kubelet's %s names the VIP %s", u.Path, u.VIP)
+}
+
+// Dials returns each pair of a kubeconfig and one of these VIPs that it leads to.
+// It resolves a name only if the port is a VIP's.
+func (k Kubelet) Dials(ctx context.Context, vips []netip.AddrPort) []Use {
+	vips = slices.Compact(slices.SortedFunc(slices.Values(vips), netip.AddrPort.Compare))
+	var uses []Use
+	for _, c := range k.Kubeconfigs {
+		cluster, err := c.cluster()
+		if err != nil {
+			continue // it leads kubelet nowhere
+		}
+		host, port := splitServer(cluster.Server)
+		if !slices.ContainsFunc(vips, func(vip netip.AddrPort) bool { return vip.Port() == port }) {
+			continue
+		}
+		addresses := resolve(ctx, host, port)
+		for _, vip := range vips {
+			if inDoubt := len(addresses) == 0 && vip.Port() == port; inDoubt || slices.Contains(addresses, vip) {
+				uses = append(uses, Use{Path: c.Path, VIP: vip, InDoubt: inDoubt, Cluster: cluster, root: c.Root, host: host, addresses: addresses})
+			}
+		}
+	}
+	return uses
+}
+
+// splitServer gives port zero for what is no server. Like client-go, it needs no scheme.
+func splitServer(server string) (host string, port uint16) {
+	if !strings.Contains(server, "://") {
+		server = "https://" + server
+	}
+	parsed, err := url.Parse(server)
+	if err != nil || parsed.Hostname() == "" {
+		return "", 0
+	}
+	number, err := strconv.ParseUint(cmp.Or(parsed.Port(), "443"), 10, 16)
+	if err != nil {
+		return "", 0
+	}
+	return parsed.Hostname(), uint16(number)
+}
+
+func resolve(ctx context.Context, host string, port uint16) (addresses []netip.AddrPort) {
+	ctx, cancel := context.WithTimeout(ctx, resolveTimeout)
+	defer cancel()
+	ips, _ := net.DefaultResolver.LookupNetIP(ctx, "ip", host) // whatever the reason, it is in doubt
+	for _, ip := range ips {
+		addresses = append(addresses, netip.AddrPortFrom(ip.Unmap(), port))
+	}
+	return addresses
+}
+
+// Answers reports whether kubelet would reach its cluster by this dialer: whether
+// one of its server's addresses shows a certificate of its CA, for the name that
+// it asks for. No credentials are sent.
+func (u Use) Answers(ctx context.Context, dialer *net.Dialer) bool {
+	ca := u.Cluster.CertificateAuthorityData
+	if len(ca) == 0 { // without one, nothing is verified
+		ca, _ = disk.ReadIn(u.root, api.ResolvePath(u.Cluster.CertificateAuthority, filepath.Dir(u.Path)))
+	}
+	config := &tls.Config{RootCAs: x509.NewCertPool(), ServerName: cmp.Or(u.Cluster.TLSServerName, u.host), MinVersion: tls.VersionTLS12}
+	config.RootCAs.AppendCertsFromPEM(ca)
+
+	return slices.ContainsFunc(u.addresses, func(address netip.AddrPort) bool {
+		ctx, cancel := context.WithTimeout(ctx, handshakeTimeout)
+		defer cancel()
+		conn, err := (&tls.Dialer{NetDialer: dialer, Config: config}).DialContext(ctx, "tcp", address.String())
+		if err == nil {
+			conn.Close()
+		}
+		return err == nil
+	})
+}

@@ -1,0 +1,61 @@
+package packets
+
+import (
+	"errors"
+	"net/netip"
+	"time"
+
+	"github.com/apivip/apivip/maps"
+)
+
+// CollectEvery is how often Collect should be called.
+const CollectEvery = 2 * time.Second
+
+// lingers is how long a flow is kept after its last packet. An open one stays for good.
+var lingers = map[maps.Phase]time.Duration{
+	maps.Opening: 30 * time.Second, // a later SYN makes it anew
+	maps.Closed:  10 * time.Second, // for a last FIN that is sent again
+	maps.Closing: 5 * time.Minute,  // longer than TCP waits between two tries
+	maps.Evicted: 5 * time.Minute,  // for a guest that missed its RST
+}
+
+// Collect removes the flows that have ended, as they will stand after ahead.
+//
+// It also cuts those that have been stranded. The node routes a rescued flow's
+// packets to the first backend before we turn them round, and so holds them back
+// once that one no longer answers ARP. It must be so at two calls in a row.
+func (p *Path) Collect(ahead time.Duration) error {
+	if err := p.open(false); p.packets == nil {
+		return err
+	}
+	flows, err := p.packets.Flows().All()
+	var (
+		stranded []maps.Flow
+		before   = p.unresolved
+	)
+	p.unresolved = map[netip.Addr]bool{}
+	unresolved := func(addr netip.Addr) bool {
+		if _, known := p.unresolved[addr]; !known {
+			p.unresolved[addr] = isUnresolved(addr)
+		}
+		return p.unresolved[addr]
+	}
+	for i := range flows {
+		flow := &flows[i]
+		if linger, ends := lingers[flow.Phase]; ends && flow.Idle+ahead > linger {
+			err = errors.Join(err, p.packets.Flows().Remove(flow))
+		} else if first := flow.Dialled.Addr(); flow.Link == 0 && flow.Live() && unresolved(first) && before[first] && answers(flow) {
+			stranded = append(stranded, *flow)
+		}
+	}
+	if len(stranded) == 0 {
+		return err
+	}
+	if cutErr := p.Cut(stranded); cutErr != nil { // they stay, for another try
+		return errors.Join(err, cutErr)
+	}
+	return errors.Join(err, p.remove(stranded))
+}
+
+// answers is the witness: were this node cut off, no backend would answer ARP.
+func answers(flow *maps.Flow) bool { return !isUnresolved(flow.Backend.Addr()) }

@@ -1,0 +1,128 @@
+package sockets
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"iter"
+	"os"
+	"path/filepath"
+	"runtime"
+
+	"github.com/vishvananda/netns"
+	"golang.org/x/sys/unix"
+
+	"github.com/apivip/apivip/loader"
+)
+
+// ErrHidden says that some of the node's processes cannot be seen, and so
+// neither can their sockets.
+var ErrHidden = errors.New("pods' connections cannot be counted or moved from outside the host's PID namespace")
+
+// A namespace is a network namespace, known by the processes in it. No
+// descriptor is kept between visits, as that would keep a dead pod's alive.
+type namespace struct {
+	inode uint64
+	pids  []int // none for the agent's own
+}
+
+// otherNamespaces finds those that the processes under a cgroup are in. No
+// other process can have dialled through our hooks.
+func otherNamespaces(cgroup string) ([]*namespace, error) {
+	own, err := inodeOf("/proc/thread-self/ns/net")
+	if err != nil {
+		return nil, err
+	}
+	var (
+		found  []*namespace
+		hidden error
+	)
+	byInode := map[uint64]*namespace{}
+
+	for _, pids := range cgroups(cgroup) {
+		for _, pid := range pids {
+			if pid == 0 {
+				hidden = ErrHidden
+			}
+			inode, err := inodeOf(namespacePath(pid))
+			if err != nil || inode == own {
+				continue
+			}
+			if byInode[inode] == nil {
+				byInode[inode] = &namespace{inode: inode}
+				found = append(found, byInode[inode])
+			}
+			byInode[inode].pids = append(byInode[inode].pids, pid)
+		}
+	}
+	return found, hidden
+}
+
+// cgroups yields a cgroup and all below it, each with its processes.
+func cgroups(top string) iter.Seq2[string, []int] {
+	return func(yield func(string, []int) bool) {
+		// The slash makes the walk follow a path such as /proc/1/root/sys/fs/cgroup.
+		_ = filepath.WalkDir(top+"/", func(dir string, entry fs.DirEntry, err error) error {
+			if err != nil || !entry.IsDir() {
+				return nil //nolint:nilerr // cgroups come and go
+			}
+			if pids, _ := loader.Processes(dir); !yield(dir, pids) {
+				return fs.SkipAll
+			}
+			return nil
+		})
+	}
+}
+
+func namespacePath(pid int) string { return fmt.Sprintf("/proc/%d/ns/net", pid) }
+
+func inodeOf(path string) (uint64, error) {
+	var stat unix.Stat_t
+	if err := unix.Stat(path, &stat); err != nil {
+		return 0, &os.PathError{Op: "stat", Path: path, Err: err}
+	}
+	return stat.Ino, nil
+}
+
+// visit runs f inside the namespace, or not at all if its processes are gone.
+func (n *namespace) visit(f func() error) error {
+	if n.pids == nil {
+		return f()
+	}
+	for _, pid := range n.pids {
+		handle, err := netns.GetFromPath(namespacePath(pid))
+		if err != nil {
+			continue
+		}
+		// A process may have moved since it was found. The agent does, whenever its
+		// main thread is on such a visit.
+		if stat := (unix.Stat_t{}); unix.Fstat(int(handle), &stat) != nil || stat.Ino != n.inode {
+			handle.Close()
+			continue
+		}
+		// A goroutine of its own, which takes its thread down with it if that
+		// cannot be brought back.
+		result := make(chan error)
+		go func() { result <- runIn(handle, f) }()
+		return errors.Join(<-result, handle.Close())
+	}
+	return nil
+}
+
+func runIn(target netns.NsHandle, f func() error) error {
+	runtime.LockOSThread()
+	home, err := netns.GetFromPath("/proc/thread-self/ns/net")
+	if err != nil {
+		return err
+	}
+	defer home.Close()
+	if err := netns.Set(target); err != nil {
+		return fmt.Errorf("enter a pod's network namespace: %w", err)
+	}
+	err = f()
+	if homeErr := netns.Set(home); homeErr != nil {
+		return errors.Join(err, fmt.Errorf("leave a pod's network namespace: %w", homeErr))
+	}
+	runtime.UnlockOSThread()
+	return err
+}

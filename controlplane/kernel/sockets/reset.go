@@ -1,0 +1,205 @@
+package sockets
+
+import (
+	"errors"
+	"fmt"
+	gomaps "maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/apivip/apivip/maps"
+)
+
+// How a connection is cut decides what its client does next. After SOCK_DESTROY
+// every informer lists again. After a RST they resume, unless a write is first to
+// meet it: then Go closes the connection with an error that nothing retries. After
+// a FIN writes still succeed, and the reader sees EOF. So:
+//
+//  1. a filter holds the socket, and nothing more from the server reaches it;
+//  2. a RST to the server frees its end;
+//  3. after a pause for what is under way to land, the client gets a FIN, with the
+//     very sequence number that it expects next;
+//  4. once it has closed, or has had the time to, it gets a RST.
+//
+// A client that could take a FIN for the end of a response gets the RST in its
+// place. So does one that is still connecting, or has let the first rounds pass. A
+// socket that outlasts all rounds, behind a firewall perhaps, is destroyed.
+const (
+	rounds     = 5
+	finRounds  = 2
+	firstPause = 5 * time.Millisecond // and doubled in each round
+	// A client that is reading needs only its next turn on a CPU.
+	closeWithin = time.Second
+)
+
+// Method is how a socket was dealt with.
+type Method string
+
+// The methods.
+const (
+	ByReset   Method = "reset" // by a FIN or a RST
+	WhenQuiet Method = "quiet" // reset, at a moment with no request outstanding
+	Destroyed Method = "destroyed"
+	// An MPTCP client hangs when its only subflow is reset, so that is left alone.
+	SkippedMultipath Method = "skipped_mptcp"
+	Survived         Method = "survived"
+)
+
+// Cut is one socket that an eviction came to.
+type Cut struct {
+	PID     int
+	Command string
+	Method  Method
+}
+
+// Reset cuts a target's connections, and no other. With an error it still returns what it did.
+func (n Node) Reset(target Target) (cuts []Cut, err error) {
+	var sockets sync.WaitGroup
+	sockets.Go(func() { cuts, err = n.resetSockets(target) })
+	guests, guestsErr := n.resetGuests(target.hasFlow)
+	sockets.Wait()
+	if guestsErr != nil { // which must not pass for ErrHidden, as that is never tried again
+		err = guestsErr
+	}
+	return append(cuts, guests...), err
+}
+
+func (n Node) resetSockets(target Target) ([]Cut, error) {
+	return n.eachPost(target, func(p *post, sockets []socket) ([]Cut, error) {
+		s := sweep{post: p, maps: n.Maps, target: target, cuts: map[uint64]Cut{}}
+		err := s.run(sockets)
+		return slices.Collect(gomaps.Values(s.cuts)), err
+	})
+}
+
+// sweep is an eviction's work in one namespace.
+type sweep struct {
+	*post
+	maps   *maps.Maps
+	target Target
+	cuts   map[uint64]Cut // by socket cookie
+}
+
+func (s *sweep) run(sockets []socket) error {
+	if sockets = s.take(sockets); s.wireErr != nil {
+		return errors.Join(s.wireErr, s.destroyAll(sockets))
+	}
+	var finished []socket
+	for round := 0; round < rounds && len(sockets) > 0; round++ {
+		sockets = s.withEach(sockets, func(socket *socket) { socket.resetServer(s.wire) })
+		time.Sleep(firstPause << round)
+		gently := round < finRounds
+		sockets = s.withEach(sockets, func(socket *socket) {
+			socket.resetServer(s.wire) // the last chance, if the first one missed
+			if gently && socket.takesFIN() {
+				socket.finishClient(s.wire)
+			} else {
+				socket.resetClient(s.wire)
+			}
+		})
+		sockets = slices.DeleteFunc(s.withEach(sockets, func(*socket) {}), func(socket socket) bool {
+			if gently && socket.takesFIN() && !socket.established() {
+				finished = append(finished, socket)
+				return true
+			}
+			return false
+		})
+		var err error
+		if sockets, err = s.followConnects(sockets); err != nil {
+			return err
+		}
+	}
+	return errors.Join(s.destroyAll(sockets), s.destroyAll(s.awaitClose(finished)))
+}
+
+// take notes the sockets, and holds and returns those that are to be cut.
+func (s *sweep) take(sockets []socket) (taken []socket) {
+	for i := range sockets {
+		socket := &sockets[i]
+		if socket.tag.Multipath {
+			s.note(socket, SkippedMultipath)
+			continue
+		}
+		if s.note(socket, ByReset); !socket.connecting() {
+			s.filter.hold(socket)
+		}
+		taken = append(taken, *socket)
+	}
+	return taken
+}
+
+// followConnects lists those sockets again that were connecting, as the end of a
+// handshake changes the tag.
+func (s *sweep) followConnects(sockets []socket) ([]socket, error) {
+	connects := map[uint64]bool{}
+	sockets = slices.DeleteFunc(sockets, func(socket socket) bool {
+		if socket.connecting() {
+			connects[socket.cookie()] = true
+		}
+		return socket.connecting()
+	})
+	if len(connects) == 0 {
+		return sockets, nil
+	}
+	now, err := s.socketsOf(s.maps, s.target)
+	now = slices.DeleteFunc(now, func(socket socket) bool { return !connects[socket.cookie()] })
+	return append(sockets, s.take(now)...), err
+}
+
+func (s *sweep) note(socket *socket, method Method) { s.cuts[socket.cookie()] = socket.cut(method) }
+
+func (s *sweep) destroyAll(sockets []socket) (failure error) {
+	for i := range sockets {
+		switch err := s.destroy(&sockets[i]); {
+		case errors.Is(err, errGone) || sockets[i].closed(): // no client has felt it
+		case err == nil:
+			s.note(&sockets[i], Destroyed)
+		default:
+			s.note(&sockets[i], Survived)
+			failure = fmt.Errorf("a socket ignores resets, and SOCK_DESTROY fails: %w", err)
+		}
+	}
+	return failure
+}
+
+// awaitClose resets each socket that has had a FIN once its client has closed it, or
+// has had the time to. Even a closed one needs that, or it would go on sending
+// its last requests, which a server that comes back might carry out. It returns
+// those that ignore it.
+func (p *post) awaitClose(sockets []socket) []socket {
+	reset := func(s *socket) {
+		s.resetClient(p.wire)
+		s.resetServer(p.wire) // if this misses, the server asks, and the kernel answers with a RST
+	}
+	for pause, end := firstPause, time.Now().Add(closeWithin); len(sockets) > 0 && time.Now().Before(end); pause *= 2 {
+		time.Sleep(min(pause, time.Until(end)))
+		sockets = p.withEach(sockets, func(s *socket) {
+			if s.closed() {
+				reset(s)
+			}
+		})
+		sockets = p.withEach(sockets, func(*socket) {})
+	}
+	for round := 0; round < rounds && len(sockets) > 0; round++ {
+		sockets = p.withEach(sockets, reset)
+		time.Sleep(firstPause << round)
+	}
+	return p.withEach(sockets, func(*socket) {})
+}
+
+// withEach returns the sockets that have not gone. It calls f for each, at the
+// moment when its numbers have been read.
+func (p *post) withEach(sockets []socket, f func(*socket)) []socket {
+	left := sockets[:0]
+	for i := range sockets {
+		err := p.refresh(&sockets[i])
+		if err == nil {
+			f(&sockets[i])
+		}
+		if !errors.Is(err, errGone) {
+			left = append(left, sockets[i])
+		}
+	}
+	return left
+}

@@ -1,0 +1,100 @@
+package sockets
+
+import (
+	"encoding/binary"
+	"fmt"
+	"net/netip"
+
+	"golang.org/x/sys/unix"
+)
+
+// TCP flags.
+const (
+	flagFIN = 0x01
+	flagSYN = 0x02
+	flagRST = 0x04
+	flagACK = 0x10
+)
+
+const (
+	tcpHeaderSize = 20
+	hopLimit      = 64
+)
+
+// segment is a TCP segment with no options and no data.
+type segment struct {
+	from, to netip.AddrPort
+	seq, ack uint32
+	flags    byte
+	urgent   uint16
+}
+
+// packet returns the segment with its IP header.
+func (s segment) packet() []byte {
+	order := binary.BigEndian
+	addresses := append(s.from.Addr().AsSlice(), s.to.Addr().AsSlice()...)
+
+	tcp := order.AppendUint16(nil, s.from.Port())
+	tcp = order.AppendUint16(tcp, s.to.Port())
+	tcp = order.AppendUint32(tcp, s.seq)
+	tcp = order.AppendUint32(tcp, s.ack)
+	tcp = append(tcp, tcpHeaderSize/4<<4, s.flags, 0, 0, 0, 0) // window, checksum
+	tcp = order.AppendUint16(tcp, s.urgent)
+	// Both families' pseudo-headers add up to the same.
+	order.PutUint16(tcp[16:], checksum(addresses, []byte{0, unix.IPPROTO_TCP, 0, tcpHeaderSize}, tcp))
+
+	header := []byte{6 << 4, 0, 0, 0, 0, tcpHeaderSize, unix.IPPROTO_TCP, hopLimit}
+	if s.to.Addr().Is4() { // the kernel fills in length, ID and checksum
+		header = []byte{4<<4 | 5, 0, 0, 0, 0, 0, 0, 0, hopLimit, unix.IPPROTO_TCP, 0, 0}
+	}
+	return append(append(header, addresses...), tcp...)
+}
+
+// checksum is that of RFC 1071, over parts of even length.
+func checksum(parts ...[]byte) uint16 {
+	var sum uint32
+	for _, part := range parts {
+		for i := 0; i < len(part); i += 2 {
+			sum += uint32(binary.BigEndian.Uint16(part[i:]))
+		}
+	}
+	for sum > 0xffff {
+		sum = sum>>16 + sum&0xffff
+	}
+	return ^uint16(sum)
+}
+
+// sendRoom is for segments that wait in a link's queue. The usual room holds a few
+// hundred, and once those to a dead server fill it, none goes to a client either.
+const sendRoom = 32 << 20
+
+// wire sends segments, from any address, in the namespace that it was opened in.
+// One that could not be opened sends nothing.
+type wire int
+
+func openWire(to netip.Addr) (wire, error) {
+	if to.Is4() {
+		return openRaw(unix.AF_INET, unix.IPPROTO_RAW)
+	}
+	return openRaw(unix.AF_INET6, unix.IPPROTO_RAW)
+}
+
+func openRaw(family, protocol int) (wire, error) {
+	fd, err := unix.Socket(family, unix.SOCK_RAW|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, protocol)
+	if err != nil {
+		return -1, fmt.Errorf("open a raw socket: %w", err)
+	}
+	_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_SNDBUFFORCE, sendRoom) // the usual will do for most
+	return wire(fd), nil
+}
+
+func (w wire) close() { unix.Close(int(w)) }
+
+// send may lose the segment, as any network may: the caller looks at the effect.
+func (w wire) send(s segment) {
+	var to unix.Sockaddr = &unix.SockaddrInet6{Addr: s.to.Addr().As16()}
+	if s.to.Addr().Is4() {
+		to = &unix.SockaddrInet4{Addr: s.to.Addr().As4()}
+	}
+	_ = unix.Sendto(int(w), s.packet(), 0, to)
+}

@@ -1,0 +1,140 @@
+package sockets
+
+import (
+	"encoding/binary"
+	"net/netip"
+	"slices"
+	"unsafe"
+
+	"github.com/vishvananda/netlink/nl"
+	"golang.org/x/sys/unix"
+
+	"github.com/apivip/apivip/maps"
+)
+
+// diagMessage is struct inet_diag_msg.
+type diagMessage struct {
+	Family, State, _, _ uint8
+	ID                  diagID
+	_                   [4]uint32
+	Inode               uint32
+}
+
+// liveStates are those in which a process may be waiting on the other end.
+const liveStates = 1<<unix.BPF_TCP_SYN_SENT | 1<<unix.BPF_TCP_ESTABLISHED | 1<<unix.BPF_TCP_CLOSE_WAIT
+
+// closedStates follow them, while the kernel may still have data to send.
+const closedStates = 1<<unix.BPF_TCP_FIN_WAIT1 | 1<<unix.BPF_TCP_CLOSING | 1<<unix.BPF_TCP_LAST_ACK
+
+// socket is a TCP socket.
+type socket struct {
+	diagMessage
+	local, remote netip.AddrPort
+	cgroup        uint64 // in which it was made
+	known         bool   // to the hooks: it came through a VIP, or is the agent's
+	steered       bool   // it came through a VIP, and has a tag
+	held          bool   // by the filter
+	tag           maps.Tag
+	info          unix.TCPInfo
+}
+
+func (s *socket) connecting() bool { return s.State == unix.BPF_TCP_SYN_SENT }
+
+func (s *socket) established() bool { return s.State == unix.BPF_TCP_ESTABLISHED }
+
+func (s *socket) closed() bool { return closedStates&(1<<s.State) != 0 }
+
+// framed reports whether its client can tell a cut response from a whole one with
+// no RST to say so. An apiserver's can, by TLS and HTTP. Other pools may speak anything.
+func (s *socket) framed() bool { return s.tag.Pool == 0 }
+
+// takesFIN reports whether it may be cut gently. Unless it is held, the server's RST would follow.
+func (s *socket) takesFIN() bool { return s.held && s.framed() }
+
+func (s *socket) cookie() uint64 { return uint64(s.ID.Cookie[1])<<32 | uint64(s.ID.Cookie[0]) }
+
+func (s *socket) path() Path { return Path{s.tag.VIP, s.tag.Backend} }
+
+func (s *socket) cut(method Method) Cut {
+	return Cut{PID: s.tag.PID, Command: s.tag.Command, Method: method}
+}
+
+func (s *socket) acknowledged() uint32 { return s.tag.SendBase + uint32(s.info.Bytes_acked) }
+
+func (s *socket) expected() uint32 { return s.tag.ReceiveBase + uint32(s.info.Bytes_received) }
+
+func (s *socket) resetServer(w wire) {
+	// The server expects some number from the last that it acknowledged to the
+	// last that we sent, and nearly always one of the two.
+	sent := s.tag.SendBase + 1 + uint32(s.info.Bytes_sent-s.info.Bytes_retrans)
+	for _, seq := range slices.Compact([]uint32{sent, s.acknowledged()}) {
+		w.send(segment{from: s.local, to: s.remote, seq: seq, flags: flagRST})
+	}
+}
+
+func (s *socket) finishClient(w wire) {
+	s.toClient(w, segment{seq: s.expected(), ack: s.acknowledged(), flags: flagFIN | flagACK})
+}
+
+func (s *socket) resetClient(w wire) {
+	seq := s.expected()
+	if s.connecting() {
+		// A RST now would read as a refusal, which client-go does not retry. So
+		// the handshake is finished first.
+		w.send(segment{from: s.remote, to: s.local, seq: 0, ack: s.tag.SendBase + 1, flags: flagSYN | flagACK})
+		seq = 1
+	}
+	s.toClient(w, segment{seq: seq, flags: flagRST})
+}
+
+func (s *socket) toClient(w wire, seg segment) {
+	seg.from, seg.to, seg.urgent = s.remote, s.local, maps.HushSignature
+	if s.tag.Backend.Addr() == s.local.Addr() {
+		// If it was rescued to this very node, conntrack has seen its replies under this name.
+		seg.from = s.tag.Backend
+	}
+	w.send(seg)
+}
+
+// parse makes s the socket that a message of sock_diag tells of.
+func (s *socket) parse(message []byte) {
+	*s = socket{}
+	attributes := message[copy(bytesOf(&s.diagMessage), message):]
+	s.local = s.endpoint(s.ID.Local, s.ID.LocalPort)
+	s.remote = s.endpoint(s.ID.Remote, s.ID.RemotePort)
+	copy(bytesOf(&s.cgroup), attribute(attributes, diagCgroup))
+	copy(bytesOf(&s.info), attribute(attributes, diagInfo)) // the kernel's grows from release to release
+	if value := attribute(attribute(attribute(attributes, diagStorages), storageEntry), storageValue); value != nil {
+		s.known = true
+		s.tag, s.steered = maps.DecodeTag(value)
+	}
+}
+
+func (m *diagMessage) endpoint(ip [16]byte, port [2]byte) netip.AddrPort {
+	addr := netip.AddrFrom16(ip).Unmap()
+	if m.Family == unix.AF_INET {
+		addr = netip.AddrFrom4([4]byte(ip[:4]))
+	}
+	return netip.AddrPortFrom(addr, binary.BigEndian.Uint16(port[:]))
+}
+
+// attribute returns the value of the first netlink attribute of a type, or nil. It
+// runs for every socket of the node, and unlike the netlink package it allocates nothing.
+func attribute(data []byte, kind uint16) []byte {
+	for len(data) >= unix.NLA_HDRLEN {
+		size := int(binary.NativeEndian.Uint16(data))
+		if size < unix.NLA_HDRLEN || size > len(data) {
+			break
+		}
+		if binary.NativeEndian.Uint16(data[2:])&nl.NLA_TYPE_MASK == kind {
+			return data[unix.NLA_HDRLEN:size]
+		}
+		data = data[min(len(data), (size+unix.NLA_ALIGNTO-1)&^(unix.NLA_ALIGNTO-1)):]
+	}
+	return nil
+}
+
+// bytesOf is for the kernel's structs. They have padding that package binary would not skip.
+func bytesOf[T diagMessage | dumpRequest | socketRequest | unix.TCPInfo | uint64](value *T) []byte {
+	return unsafe.Slice((*byte)(unsafe.Pointer(value)), unsafe.Sizeof(*value))
+}

@@ -1,0 +1,194 @@
+package doctor
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/apivip/apivip/controlplane/api/status"
+	"github.com/apivip/apivip/controlplane/model"
+)
+
+func (f *facts) agentBackends() []status.Backend {
+	if f.agent == nil {
+		return nil
+	}
+	return f.agent.Backends
+}
+
+// nodeOf returns the name of a backend's Node, or nothing.
+func (f *facts) nodeOf(address netip.AddrPort) string {
+	for _, b := range f.agentBackends() {
+		if b.Address == address && b.Node != "" {
+			return b.Node
+		}
+	}
+	for _, b := range f.memory.Backends {
+		if b.Address == address {
+			return b.Node
+		}
+	}
+	return ""
+}
+
+func (f *facts) describe(address netip.AddrPort) string {
+	if node := f.nodeOf(address); node != "" {
+		return fmt.Sprintf("%s (%s)", address, node)
+	}
+	return address.String()
+}
+
+func checkBackends(f *facts, v *verdict) {
+	c := f.cluster
+	for _, u := range c.unresolved {
+		told := f.agent != nil && slices.ContainsFunc(f.agent.Warnings, func(w model.Warning) bool { return Code(w.Code) == seedUnresolved })
+		if !told {
+			v.find(Warning, seedUnresolved, u.seed.Host, u.err.Error(), "check the name, and this node's DNS")
+		}
+	}
+
+	tried := c.backends
+	if len(tried) == 0 {
+		tried = c.entrances
+	}
+	if len(tried) == 0 && len(c.unresolved) == 0 {
+		v.skip("none is known: pass --kubeconfig, or --config with seeds")
+		return
+	}
+	countBackends(f, v, tried)
+	if slices.ContainsFunc(tried, func(a answer) bool { return a.passed() || f.unsure(a) }) {
+		for _, a := range tried {
+			checkBackend(f, v, a)
+		}
+		checkDeadEnds(f, v)
+	} else {
+		findNoBackend(f, v, tried)
+	}
+	checkExtras(f, v)
+}
+
+// unsure reports whether an answer tells more of the credentials than of the backend.
+func (f *facts) unsure(a answer) bool {
+	return a.result == model.Inconclusive || a.result == model.Unauthorized && !f.cluster.api.via.IsValid()
+}
+
+func countBackends(f *facts, v *verdict, tried []answer) {
+	var (
+		all, ready, unsure int
+		unlisted           []netip.AddrPort
+	)
+	for _, a := range tried {
+		if f.unlisted(a.address) {
+			unlisted = append(unlisted, a.address)
+			continue
+		}
+		if all++; a.passed() {
+			ready++
+		} else if f.unsure(a) {
+			unsure++
+		}
+	}
+	switch {
+	case all == 0:
+		v.say("none is known")
+	case f.identity.credentials == nil:
+		v.skip("%d of %d take a connection; /readyz needs credentials", ready, all)
+	case unsure > 0:
+		v.skip("%d of %d ready, and %d would not say", ready, all, unsure)
+	case ready > 0 && len(f.cluster.api.listed) == 0 && !f.installed():
+		v.skip("%d of %d ready; the API did not list the others", ready, all)
+	default:
+		v.say("%d of %d ready", ready, all)
+	}
+	if len(unlisted) > 0 {
+		v.say("not counting %s, which the API does not list", some(unlisted))
+	}
+}
+
+// checkDeadEnds finds the VIPs that fail their clients though an apiserver is ready.
+func checkDeadEnds(f *facts, v *verdict) {
+	ready := slices.IndexFunc(f.cluster.backends, answer.passed)
+	if ready < 0 {
+		return
+	}
+	mayServe := func(address netip.AddrPort) bool {
+		a, tried := f.cluster.answerOf(address)
+		return !tried || a.passed() || a.result == model.Inconclusive || a.result == model.Unauthorized
+	}
+	dead := func(backends []netip.AddrPort) bool {
+		return len(backends) > 0 && !slices.ContainsFunc(backends, mayServe)
+	}
+	var vips []netip.AddrPort
+	for _, route := range f.routes {
+		if route.Pool == 0 && (dead(route.Node) || dead(route.Pods)) {
+			vips = append(vips, route.VIP)
+		}
+	}
+	if len(vips) > 0 {
+		v.find(Error, vipDeadEnd, "", fmt.Sprintf("no backend of %s is ready, though %s is", some(vips), f.describe(f.cluster.backends[ready].address)),
+			"start the agent, in mode steer or evict; if it runs so, `apivip status` says why it leaves that one out")
+	}
+}
+
+// findNoBackend makes one finding of a failure that all share.
+func findNoBackend(f *facts, v *verdict, tried []answer) {
+	var troubles []string
+	remedy := "check this node's network and firewall, then the control-plane machines; if they were all replaced, add a new one to seeds"
+	for _, a := range tried {
+		troubles = append(troubles, f.describe(a.address)+" "+a.trouble())
+		if strings.Contains(a.detail, "etcd") {
+			remedy = "look at etcd's quorum on the control-plane machines; this node will recover by itself"
+		}
+	}
+	if len(tried) == 0 {
+		troubles = []string{"no name could be resolved"}
+	}
+	if len(tried) > 0 && !slices.ContainsFunc(tried, func(a answer) bool { return !a.badCertificate() }) {
+		remedy = "see the findings on certificates"
+	}
+	v.find(Error, noBackend, "", "no apiserver is ready for this node: "+some(troubles), remedy)
+}
+
+func checkBackend(f *facts, v *verdict, a answer) {
+	subject, message := a.address.String(), f.describe(a.address)+" "+a.trouble()
+	switch {
+	case a.passed(), a.badCertificate(), a.result == model.Unauthorized && !f.cluster.api.via.IsValid(): // other checks tell of those
+	case a.result == model.Refused, a.result == model.Unanswered:
+		remedy := "check that machine, its apiserver and the firewalls on the way"
+		switch {
+		case slices.Contains(f.cluster.api.listed, a.address):
+		case slices.Contains(f.cluster.seeds, a.address):
+			remedy += ". If it is gone for good, take it out of seeds and kubeconfigs"
+		default:
+			remedy += fmt.Sprintf(". If it is gone for good: `apivip forget %s`", a.address)
+		}
+		v.find(Warning, backendUnreachable, subject, message, remedy)
+	default:
+		v.find(Warning, backendUnready, subject, message, "read the logs of the apiserver and of etcd on that machine")
+	}
+}
+
+func checkExtras(f *facts, v *verdict) {
+	for _, vip := range f.config.Settings.PooledVIPs {
+		i := slices.IndexFunc(f.routes, func(r model.Route) bool { return r.VIP == vip.Address })
+		if i < 0 {
+			v.skip("the backends of %s are known once it is a VIP", vip.Address)
+		} else if len(f.routes[i].Node) == 0 {
+			v.find(Warning, vipEmpty, vip.Address.String(), fmt.Sprintf("the extra VIP %s has no backend, so dials to it are left alone", vip.Address),
+				"check its backendPort or service in the config, and that a server listens there")
+		}
+	}
+	up := 0
+	for _, a := range f.cluster.extras {
+		if a.passed() {
+			up++
+		} else {
+			v.find(Warning, backendUnreachable, a.address.String(), fmt.Sprintf("%s, a backend of an extra VIP, %s", a.address, a.trouble()),
+				"check the server there, and the firewalls on the way")
+		}
+	}
+	if len(f.cluster.extras) > 0 {
+		v.say("%d of %d behind extra VIPs take a connection", up, len(f.cluster.extras))
+	}
+}

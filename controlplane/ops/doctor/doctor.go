@@ -1,0 +1,158 @@
+// Package doctor looks for what would keep apivip from working on a node. It
+// needs no agent and no API, and changes nothing.
+//
+// It works in two steps. The survey gathers facts, each within a time limit and
+// each with the reason why it could not be had. The checks then judge those
+// facts, and do no I/O.
+package doctor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"sync"
+	"time"
+
+	"github.com/apivip/apivip/controlplane/host/boot"
+	"github.com/apivip/apivip/controlplane/ops/pinned"
+)
+
+// Time limits.
+const (
+	// stepLimit is for one round of questions. An apiserver without etcd takes 2 s to say so.
+	stepLimit = 4 * time.Second
+	// quickLimit is for a dial, or a name.
+	quickLimit = 2 * time.Second
+	// surveyLimit is beyond the sum of the steps. It is for a disk that hangs.
+	surveyLimit = 40 * time.Second
+)
+
+// Options are the flags of `apivip doctor`.
+type Options struct {
+	Config     string // empty for the last one in force
+	Kubeconfig string // empty to look for credentials
+	StateDir   string
+	BPFFS      string
+	Cgroup     string // empty to look for it
+	HostRoot   string
+	Listen     string
+	InPod      bool
+}
+
+// facts is all that the survey found.
+type facts struct {
+	now time.Time
+	installation
+	kernel    kernel
+	hooks     hooks
+	processes processes
+	boot      bootUnit
+	identity  identity
+	cluster   cluster
+	sockets   connections
+	// serviceDial is how a dial to the Service address fares without our hook.
+	// It is tried only where a first boot would depend on it.
+	serviceDial *answer
+}
+
+// checks are in the order in which one fault leads to the next.
+var checks = []struct {
+	name  string
+	judge func(*facts, *verdict)
+}{
+	{"kernel", checkKernel},
+	{"config", checkConfig},
+	{"agent", checkAgent},
+	{"cgroup", checkCgroup},
+	{"hooks", checkHooks},
+	{"credentials", checkCredentials},
+	{"backends", checkBackends},
+	{"certificates", checkCertificates},
+	{"heartbeats", checkHeartbeats},
+	{"first-boot", checkFirstBoot},
+	{"reboot", checkReboot},
+	{"bypass", checkBypass},
+	{"cilium", checkCilium},
+	{"mesh", checkMesh},
+	{"konnectivity", checkKonnectivity},
+}
+
+// Run examines the node. What is wrong with the node is in the report, and not
+// in the error.
+func Run(ctx context.Context, o Options) (Report, error) {
+	if _, err := os.Stat(o.HostRoot); errors.Is(err, fs.ErrNotExist) {
+		return Report{}, fmt.Errorf("--host-root: %w", err)
+	}
+	f, err := within(ctx, surveyLimit, func(ctx context.Context) (*facts, error) { return survey(ctx, o), nil })
+	if ctx.Err() != nil {
+		return Report{}, context.Cause(ctx)
+	}
+	if err != nil {
+		return Report{}, fmt.Errorf("read this node's files: %w", err)
+	}
+	return judge(f), nil
+}
+
+func survey(ctx context.Context, o Options) *facts {
+	f := &facts{now: time.Now()}
+	var side sync.WaitGroup
+	side.Go(func() { f.kernel = surveyKernel() })
+
+	f.installation = surveyInstallation(ctx, o)
+	if f.maps != nil {
+		defer f.maps.Close()
+	}
+	f.hooks = surveyHooks(pinned.Locate(o.HostRoot, o.Cgroup))
+	f.processes = surveyProcesses(ctx, f.hooks)
+	f.hooks.dialErr = tryVIPs(f)
+	f.boot = surveyBoot(boot.Host{Root: o.HostRoot})
+	f.identity = findIdentity(o, host(o.HostRoot))
+	f.identity.tryPlugin(ctx)
+	f.cluster = surveyCluster(ctx, f)
+
+	side.Go(func() { f.serviceDial = dialService(ctx, f) })
+	f.sockets = surveySockets(ctx, f)
+	side.Wait()
+	return f
+}
+
+func judge(f *facts) Report {
+	report := Report{Result: OK, Findings: []Finding{}}
+	for _, check := range checks {
+		v := verdict{Check: Check{Name: check.name, Result: OK}}
+		check.judge(f, &v)
+		report.Checks = append(report.Checks, v.Check)
+		report.Findings = append(report.Findings, v.findings...)
+		report.Result = worse(report.Result, v.Result)
+	}
+	return report
+}
+
+// within gives up on f when the limit is over, even if f ignores its context,
+// as a credential plugin or a read of /proc may.
+func within[T any](ctx context.Context, limit time.Duration, f func(context.Context) (T, error)) (T, error) {
+	inner, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	type outcome struct {
+		value T
+		err   error
+	}
+	done := make(chan outcome, 1)
+	go func() {
+		value, err := f(inner)
+		done <- outcome{value, err}
+	}()
+
+	const grace = time.Second / 4 // for f to say in its own words that it ran out of time
+	var none T
+	select {
+	case o := <-done:
+		return o.value, o.err
+	case <-ctx.Done():
+		return none, ctx.Err()
+	case <-time.After(limit + grace):
+		return none, fmt.Errorf("no answer in %s", limit)
+	}
+}

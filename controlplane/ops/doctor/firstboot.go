@@ -1,0 +1,83 @@
+package doctor
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/apivip/apivip/controlplane/api/status"
+	"github.com/apivip/apivip/controlplane/cluster/client"
+	"github.com/apivip/apivip/controlplane/host/config"
+	"github.com/apivip/apivip/controlplane/model"
+)
+
+// An agent's first start has no state file. It has its seeds, and the server of
+// its credentials: that of the unit's kubeconfig, or in a pod the Service address.
+// The file that the doctor was given is neither.
+
+// hasSeed reports whether an agent is given an address that is no VIP.
+func (f *facts) hasSeed() bool {
+	seeds := slices.Clone(f.config.Seeds)
+	if server, err := config.ParseSeed(f.identity.unit.server); err == nil {
+		seeds = append(seeds, server)
+	}
+	return slices.ContainsFunc(seeds, f.avoidsVIPs) ||
+		slices.ContainsFunc(f.agentBackends(), func(b status.Backend) bool { return slices.Contains(b.Sources, model.SourceSeed) })
+}
+
+// avoidsVIPs is true too of a name that does not resolve, which has its own finding.
+func (f *facts) avoidsVIPs(seed config.Seed) bool {
+	addresses := f.cluster.addresses(seed)
+	return len(addresses) == 0 || len(slices.DeleteFunc(addresses, f.isVIP)) > 0
+}
+
+// givenSeed reports whether the doctor's own --kubeconfig would do as a seed, for
+// an agent that is yet to be installed with it.
+func (f *facts) givenSeed() bool {
+	id := f.identity
+	server, err := config.ParseSeed(id.server)
+	return err == nil && !id.borrowed && !id.inPod && id.unit.path == "" && f.avoidsVIPs(server)
+}
+
+// dialService returns nil where the answer does not matter, or would be our hook's.
+func dialService(ctx context.Context, f *facts) *answer {
+	if f.hasSeed() || len(f.service()) == 0 || f.pinsErr != nil {
+		return nil
+	}
+	return &probeAll(ctx, client.Dialer{Bypass: f.dialer().Bypass}, f.service()[:1])[0]
+}
+
+func checkFirstBoot(f *facts, v *verdict) {
+	const remedy = "name an apiserver under seeds in the config, best by a DNS name"
+	stuck := func(why string) {
+		level, whom := Error, "the agent"
+		if len(f.memory.Backends) > 0 {
+			level, whom = Warning, "on a new node, or without its state file, the agent"
+		} else if f.givenSeed() {
+			level, whom = Warning, "in a pod, which will not have "+f.identity.origin+", the agent"
+		}
+		v.say("would not find the API")
+		v.find(level, firstBootStuck, "", fmt.Sprintf("%s would never find an apiserver: there is no seed, and %s", whom, why), remedy)
+	}
+	server := addressOf(f.identity.unit.server)
+	switch dial := f.serviceDial; {
+	case f.hasSeed():
+		v.say("has a seed, and needs no kube-proxy")
+	case f.stateHidden():
+		v.skip("the config " + needsRoot)
+	case slices.Contains(f.config.Settings.Loopback(), server):
+		stuck(fmt.Sprintf("the server in %s is the VIP %s", f.identity.unit.path, server))
+	case f.sockets.kubeProxyVIP.IsValid():
+		stuck(fmt.Sprintf("kube-proxy, which has to make the Service address work, is itself a client of the VIP %s", f.sockets.kubeProxyVIP))
+	case dial == nil:
+		v.skip("there is no seed, and the Service address could not be tried")
+	case dial.passed():
+		v.say("has no seed, and goes through kube-proxy")
+		v.find(Note, firstBootKubeProxy, "", "there is no seed, so an agent's first start needs kube-proxy, or its replacement, to work without a VIP",
+			"before you point kube-proxy at a VIP or remove it, "+remedy)
+	case !slices.ContainsFunc(f.cluster.backends, answer.passed) && len(f.cluster.backends) > 0:
+		v.skip("there is no seed, and in an outage the Service address proves nothing")
+	default:
+		stuck(fmt.Sprintf("without apivip the Service address %s %s. Is there a kube-proxy?", dial.address, dial.trouble()))
+	}
+}

@@ -1,0 +1,213 @@
+package doctor
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"slices"
+
+	"github.com/apivip/apivip/controlplane/host/boot"
+	"github.com/apivip/apivip/controlplane/host/config"
+	"github.com/apivip/apivip/controlplane/kernel/routes"
+	"github.com/apivip/apivip/controlplane/model"
+	"github.com/apivip/apivip/loader"
+)
+
+// errUntried says that a dial from this process would prove nothing.
+var errUntried = errors.New("no dial was tried, as none from this process would be steered")
+
+// hooks is the cgroup above the node's processes, and what is attached around it.
+type hooks struct {
+	cgroup    string // empty if there is none to use
+	cgroupErr error
+	unmounted bool // cgroup v2 is mounted nowhere, which the agent would mend
+	children  []string
+
+	near     []loader.Occupant   // on the cgroup and its children
+	above    []loader.Occupant   // on its ancestors
+	unhooked map[string][]string // by cgroup, the hooks with no program of ours
+	queryErr error
+
+	dialErr error // of a real dial to each VIP
+}
+
+func surveyHooks(cgroup string) hooks {
+	var err error
+	if cgroup == "" {
+		if cgroup, err = loader.LookForCgroup(); err != nil {
+			return hooks{cgroupErr: err, unmounted: !errors.Is(err, loader.ErrPrivateCgroup)}
+		}
+	}
+	if err := loader.CheckCgroup(cgroup); err != nil {
+		return hooks{cgroupErr: err}
+	}
+
+	h := hooks{cgroup: cgroup, unhooked: map[string][]string{}}
+	query := func(dir string) []loader.Occupant {
+		others, unhooked, err := loader.Occupants(dir)
+		if h.unhooked[dir] = unhooked; h.queryErr == nil && !errors.Is(err, fs.ErrNotExist) { // cgroups come and go
+			h.queryErr = err
+		}
+		return others
+	}
+	h.children, h.queryErr = loader.Children(cgroup)
+	for _, dir := range append([]string{cgroup}, h.children...) {
+		h.near = append(h.near, query(dir)...)
+	}
+	for _, dir := range loader.Above(cgroup) {
+		h.above = append(h.above, query(dir)...)
+	}
+	return h
+}
+
+// targets returns the cgroups that the config attaches to.
+func (f *facts) targets() []string {
+	if f.config.Attach == config.AttachChildren {
+		return f.hooks.children
+	}
+	return []string{f.hooks.cgroup}
+}
+
+// misses reports whether a process under the cgroup is above the hooks.
+func (f *facts) misses(p process) bool {
+	return f.config.Attach == config.AttachChildren && p.cgroup == f.hooks.cgroup
+}
+
+func (f *facts) hasVIPs() bool {
+	return slices.ContainsFunc(f.routes, func(r model.Route) bool { return len(r.Node) > 0 })
+}
+
+// tryVIPs is the agent's own test of readiness.
+func tryVIPs(f *facts) error {
+	if !f.hasVIPs() || !slices.ContainsFunc(f.processes.all, func(p process) bool { return p.pid == os.Getpid() && !f.misses(p) }) {
+		return errUntried
+	}
+	path, err := routes.New(f.maps)
+	if err != nil {
+		return err
+	}
+	if err := path.Verify(); !errors.Is(err, routes.ErrNothingToTry) {
+		return err
+	}
+	return errUntried
+}
+
+func checkCgroup(f *facts, v *verdict) {
+	switch h := f.hooks; {
+	case h.unmounted:
+		v.skip("%v; the agent would mount it", h.cgroupErr)
+		return
+	case errors.Is(h.cgroupErr, fs.ErrPermission):
+		v.skip(needsRoot)
+		return
+	case h.cgroupErr != nil:
+		v.say("none can be used")
+		v.find(Error, cgroupUnusable, "", h.cgroupErr.Error(), "give a pod hostPID, and leave --cgroup out or name the root of cgroup v2")
+		return
+	}
+	v.say("%s", f.hooks.cgroup)
+	if f.processes.err != nil {
+		v.skip("%v", f.processes.err)
+		return
+	}
+	if !f.processes.holdsUs {
+		v.find(Warning, cgroupMisses, f.hooks.cgroup, f.hooks.cgroup+" is not above this process, so it is not above all of the node's",
+			"leave --cgroup out, here and for the agent, or name the root of cgroup v2")
+	}
+	if missed := f.processes.where(func(p process) bool { return f.misses(p) && p.pid != os.Getpid() }); len(missed) > 0 {
+		v.find(Warning, cgroupMisses, "attach", "with attach: children no VIP works for the processes in the root cgroup itself: "+some(missed),
+			"start those that use the apiserver in a child cgroup, such as system.slice")
+	}
+}
+
+func checkHooks(f *facts, v *verdict) {
+	switch {
+	case f.kernel.unprivileged():
+		v.skip(needsRoot)
+		return
+	case f.hooks.cgroup == "":
+		v.skip("there is no cgroup to look at")
+		return
+	case f.hooks.queryErr != nil:
+		v.skip("%v", f.hooks.queryErr)
+		return
+	}
+	blocked := checkOccupants(f, v)
+	switch {
+	case f.pinsErr != nil:
+		v.skip("%v", f.pinsErr)
+	case f.hasVIPs():
+		checkAttached(f, v)
+		checkKubeletRoute(f, v)
+	case f.kubeletVIP().IsValid():
+		v.say("no VIP is in the kernel")
+		v.find(Error, vipMissing, "", fmt.Sprintf("%s names %s, and the kernel has no VIP", f.identity.kubelet.path, f.kubeletVIP()),
+			"run `"+boot.Binary+" restore`; if that has nothing to restore, point the file at an apiserver and restart kubelet")
+	case blocked:
+		v.say("held by another program")
+	default:
+		v.say("free for apivip, which has no VIP here")
+	}
+}
+
+func checkKubeletRoute(f *facts, v *verdict) {
+	vip, addresses := f.kubeletVIP(), f.kubeletAddresses()
+	if !vip.IsValid() || slices.ContainsFunc(f.routes, func(r model.Route) bool { return slices.Contains(addresses, r.VIP) && len(r.Node) > 0 }) {
+		return
+	}
+	remedy := "start the agent; `apivip status` then shows what each VIP leads to"
+	if !slices.Contains(f.config.Settings.VIPs(f.service()), vip) {
+		remedy = "the config has no such VIP: put it back"
+	}
+	v.say("kubelet's VIP is missing")
+	v.find(Error, vipMissing, vip.String(), fmt.Sprintf("%s names %s, and the kernel has no backend for that VIP", f.identity.kubelet.path, vip),
+		remedy+". Or point the file at an apiserver, and restart kubelet")
+}
+
+func checkOccupants(f *facts, v *verdict) (blocked bool) {
+	var sharing []string
+	for i, o := range slices.Concat(f.hooks.near, f.hooks.above) {
+		near := i < len(f.hooks.near)
+		name := fmt.Sprintf("%q (id %d) on %s of %s", o.Name, o.ID, o.Hook, o.Cgroup)
+		switch {
+		case o.Alone && (!near || o.Cgroup == f.hooks.cgroup || slices.Contains(f.targets(), o.Cgroup)):
+			blocked = true
+			v.find(Error, hookBlocked, fmt.Sprint(o.ID), "the program "+name+" does not share its hook, so apivip cannot attach",
+				fmt.Sprintf("have its owner attach it as a link or with BPF_F_ALLOW_MULTI; `bpftool prog show id %d` tells more of it", o.ID))
+		case near && !isCilium(o) && (o.Hook == "connect4" || o.Hook == "connect6"):
+			sharing = append(sharing, name)
+		}
+	}
+	if len(sharing) > 0 {
+		v.find(Note, hookShared, "", "other programs see each dial too: "+some(sharing),
+			"none, unless one rewrites a VIP before apivip sees it: then use attach: auto")
+	}
+	return blocked
+}
+
+func checkAttached(f *facts, v *verdict) {
+	var bare []string
+	// Hooks on the root serve too, whichever config put them there.
+	if len(f.hooks.unhooked[f.hooks.cgroup]) > 0 {
+		for _, dir := range f.targets() {
+			if hooks := f.hooks.unhooked[dir]; len(hooks) > 0 {
+				bare = append(bare, fmt.Sprintf("%s (%s)", dir, some(hooks)))
+			}
+		}
+	}
+	switch err := f.hooks.dialErr; {
+	case len(bare) > 0:
+		v.say("not attached")
+		v.find(Error, hookDetached, "", "the VIPs are in the kernel, but apivip's programs are missing from "+some(bare),
+			"start the agent or run `apivip restore`; if an agent runs, pass the --cgroup that it has")
+	case errors.Is(err, errUntried):
+		v.skip("attached; %v", err)
+	case err != nil:
+		v.say("attached, to no effect")
+		v.find(Error, vipUntranslated, "", err.Error(),
+			"use attach: auto, so that apivip sees a dial first; and run the doctor in the node's own network namespace")
+	default:
+		v.say("attached, and a dial to each VIP is translated")
+	}
+}

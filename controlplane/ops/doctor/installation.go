@@ -1,0 +1,137 @@
+package doctor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/apivip/apivip/controlplane/api/status"
+	"github.com/apivip/apivip/controlplane/host/config"
+	"github.com/apivip/apivip/controlplane/host/reload"
+	"github.com/apivip/apivip/controlplane/host/state"
+	"github.com/apivip/apivip/controlplane/kernel/routes"
+	"github.com/apivip/apivip/controlplane/model"
+	"github.com/apivip/apivip/controlplane/ops/pinned"
+	"github.com/apivip/apivip/loader"
+	"github.com/apivip/apivip/maps"
+)
+
+// installation is what there is of apivip on the node. It may be nothing.
+type installation struct {
+	config       config.Config // always usable
+	configOrigin string
+	configErr    error  // of the file that was asked for
+	overrideFile string // empty if there is none
+
+	memory   model.Memory
+	stateErr error
+
+	maps    *maps.Maps // nil without pins; closed after the survey
+	routes  []model.Route
+	pinsErr error // nil if nothing is pinned
+
+	agent    *status.Report // nil if none answers
+	agentErr error
+}
+
+func surveyInstallation(ctx context.Context, o Options) installation {
+	var in installation
+	in.readState(pinned.Locate(o.HostRoot, o.StateDir), o)
+
+	var err error
+	if in.maps, err = loader.Inspect(pinned.Locate(o.HostRoot, o.BPFFS)); err == nil {
+		in.routes, err = routes.Routes(in.maps)
+	}
+	if !errors.Is(err, fs.ErrNotExist) {
+		in.pinsErr = err
+	}
+
+	ctx, cancel := context.WithTimeout(ctx, stepLimit)
+	defer cancel()
+	report, err := status.Fetch(ctx, o.Listen)
+	if in.agentErr = err; err == nil {
+		in.agent = &report
+	}
+	if in.agent != nil && in.maps == nil && in.pinsErr == nil {
+		in.pinsErr = fmt.Errorf("the agent's pins are not in %s: pass the --bpffs that it has", o.BPFFS)
+	}
+	return in
+}
+
+func (in *installation) readState(dir string, o Options) {
+	var storedErr, memoryErr error
+	in.config, storedErr = reload.Stored(dir)
+	_, in.memory, memoryErr = state.Open(dir)
+	in.stateErr = errors.Join(storedErr, memoryErr)
+
+	in.configOrigin = "the defaults"
+	if _, err := os.Stat(filepath.Join(dir, state.ConfigFile)); err == nil {
+		in.configOrigin = "the last good config"
+	}
+	if _, err := os.Stat(filepath.Join(dir, state.ModeFile)); err == nil {
+		in.overrideFile = filepath.Join(o.StateDir, state.ModeFile)
+	}
+	if o.Config == "" {
+		return
+	}
+	asked, err := config.Load(o.Config)
+	if in.configErr = err; err != nil {
+		return
+	}
+	if in.overrideFile != "" {
+		asked.Settings.Mode = in.config.Settings.Mode
+	}
+	in.config, in.configOrigin = asked, o.Config
+}
+
+func (in *installation) installed() bool {
+	return in.agent != nil || len(in.routes) > 0 || len(in.memory.Backends) > 0
+}
+
+// stateHidden says that the config and the memory are blanks, and not the node's.
+func (in *installation) stateHidden() bool { return errors.Is(in.stateErr, fs.ErrPermission) }
+
+func checkConfig(f *facts, v *verdict) {
+	if f.configErr != nil {
+		v.find(Error, configInvalid, "", f.configErr.Error(), "mend the file; the other checks went by "+f.configOrigin)
+	}
+	if f.stateHidden() {
+		v.skip("the state directory " + needsRoot)
+		return
+	}
+	v.say("%s: mode %s, attach %s, %s", f.configOrigin, f.config.Settings.Mode, f.config.Attach, count(len(f.config.Seeds), "seed"))
+	if f.stateErr != nil {
+		v.find(Warning, stateDamaged, "", f.stateErr.Error(), "check the disk, and restart the agent, which writes its files anew")
+	}
+	if f.overrideFile != "" && f.agent == nil { // an agent says so itself
+		v.find(Warning, modeOverride, "", f.overrideFile+" overrides the config's mode", "delete it when it has done its job")
+	}
+}
+
+func checkAgent(f *facts, v *verdict) {
+	const logs = "`kubectl -n apivip-system logs POD`, `crictl logs ID` or `journalctl -u apivip`"
+	switch {
+	case f.agent != nil && f.agent.Ready:
+		v.say("%s is ready, in mode %s", f.agent.Version, f.agent.Mode)
+	case f.agent != nil:
+		v.say("%s is not ready", f.agent.Version)
+		v.find(Error, agentUnready, "", "the agent says: "+f.agent.Reason, "mend the other findings first, then read its log: "+logs)
+	case f.installed():
+		v.say("none answers")
+		v.find(Error, agentDown, "",
+			fmt.Sprintf("%v. Nothing moves connections off a bad backend, and dials go through kube-proxy where there is one", f.agentErr),
+			"start it, or pass the --listen that it has. Its log says why it stopped: "+logs)
+	case f.stateHidden() || f.pinsErr != nil:
+		v.skip("none answers, and it is not known whether one should")
+	default:
+		v.say("not installed on this node")
+	}
+	if f.agent != nil {
+		for _, warning := range f.agent.Warnings {
+			v.find(Warning, Code(warning.Code), "", warning.Message, warning.Remedy)
+		}
+	}
+}

@@ -1,0 +1,49 @@
+package doctor
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"strings"
+
+	"github.com/apivip/apivip/controlplane/kernel/sockets"
+	"github.com/apivip/apivip/loader"
+)
+
+// needsRoot is the summary of a check that the finding not-root explains.
+const needsRoot = "needs root"
+
+type kernel struct {
+	loadErr error
+	diagErr error
+}
+
+func surveyKernel() kernel {
+	_, err := sockets.Listens(netip.MustParseAddrPort("127.0.0.1:1")) // any question to sock_diag will do
+	return kernel{loadErr: loader.TryLoad(), diagErr: err}
+}
+
+func (k kernel) unprivileged() bool { return errors.Is(k.loadErr, loader.ErrPrivilege) }
+
+func checkKernel(f *facts, v *verdict) {
+	if f.kernel.unprivileged() {
+		v.say(needsRoot)
+		v.find(Error, notRoot, "", "this process may not use BPF, so the kernel, the hooks and the VIPs were not examined",
+			"run it with sudo, or in the agent's pod; if it is root already, look for a seccomp profile, a security module or kernel lockdown")
+		return
+	}
+	var missing []string
+	if err := f.kernel.loadErr; err != nil {
+		missing = strings.Split(err.Error(), "\n")
+	}
+	if err := f.kernel.diagErr; err != nil {
+		missing = append(missing, fmt.Sprintf("the kernel does not list sockets, which takes CONFIG_INET_TCP_DIAG: %v", err))
+	}
+	if len(missing) == 0 {
+		v.say("has every feature, and accepts the programs")
+		return
+	}
+	v.say("cannot run apivip")
+	v.find(Error, kernelFeature, "", strings.Join(missing, "; "),
+		"boot Linux 5.15 or later, with CONFIG_CGROUP_BPF, CONFIG_DEBUG_INFO_BTF and CONFIG_INET_TCP_DIAG")
+}

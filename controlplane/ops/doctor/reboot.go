@@ -1,0 +1,87 @@
+package doctor
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/netip"
+	"slices"
+
+	"github.com/apivip/apivip/controlplane/host/boot"
+	"github.com/apivip/apivip/controlplane/host/config"
+	"github.com/apivip/apivip/controlplane/model"
+)
+
+// bootUnit is what would bring the VIPs back after a reboot.
+type bootUnit struct {
+	unknown error // why it cannot be told
+	problem error // why it would not run
+}
+
+func surveyBoot(h boot.Host) bootUnit {
+	err := h.BySystemd()
+	if errors.Is(err, fs.ErrNotExist) {
+		err = fmt.Errorf("no systemd runs in %s", h.Root)
+	}
+	if err != nil {
+		return bootUnit{unknown: err}
+	}
+	return bootUnit{problem: h.RestoresAtBoot()}
+}
+
+// kubeletAddresses returns none for a name that does not resolve.
+func (f *facts) kubeletAddresses() []netip.AddrPort {
+	server, _ := config.ParseSeed(f.identity.kubelet.server) // what is no seed has no address
+	return f.cluster.addresses(server)
+}
+
+// kubeletVIP returns the VIP that kubelet depends on, if any. Before the install,
+// any other address than ours on loopback is still someone else's to serve.
+func (f *facts) kubeletVIP() netip.AddrPort {
+	for _, server := range f.kubeletAddresses() {
+		if slices.ContainsFunc(f.memory.VIPs, func(k model.KnownVIP) bool { return k.Address == server && k.Held }) && !f.config.Settings.ShadowListeners {
+			continue // it is another program's
+		}
+		if slices.Contains(f.config.Settings.Loopback(), server) || f.isVIP(server) && (f.memory.Steered || f.hasVIPs()) || f.abandoned(server) {
+			return server
+		}
+	}
+	return netip.AddrPort{}
+}
+
+// abandoned reports whether an address is the usual loopback VIP, which the config
+// has moved or turned off, and at which no other program listens.
+func (f *facts) abandoned(address netip.AddrPort) bool {
+	a, tried := f.cluster.answerOf(address)
+	return slices.Contains(config.Default().Settings.Loopback(), address) && (!tried || a.result == model.Refused)
+}
+
+func checkReboot(f *facts, v *verdict) {
+	const remedy = "run the agent with --install-restore (installRestore in the chart), or `systemctl enable apivip-restore`"
+	k, vip := f.identity.kubelet, f.kubeletVIP()
+	switch {
+	case k.err != nil && (f.boot.problem != nil || f.boot.unknown != nil):
+		v.skip("it is not known whether kubelet needs a VIP: %v", k.err)
+	case f.boot.unknown != nil && (vip.IsValid() || f.installed()):
+		v.skip("%v; `apivip restore` should run before kubelet", f.boot.unknown)
+	case f.boot.problem != nil && vip.IsValid():
+		v.say("kubelet would be cut off")
+		v.find(Error, bootUnitMissing, "", fmt.Sprintf("%s names the VIP %s, but %v. After a reboot kubelet would not reach the API", k.path, vip, f.boot.problem),
+			"do not reboot yet: "+remedy)
+	case f.boot.problem != nil && f.installed() && k.server != "" && len(f.kubeletAddresses()) == 0:
+		v.skip("it is not known whether kubelet needs a VIP: %s does not resolve, and %v", k.server, f.boot.problem)
+	case f.boot.problem != nil && f.installed():
+		v.say("the VIPs come back with the agent, and kubelet does not need them")
+		v.find(Note, bootUnitMissing, "", f.boot.problem.Error(), "before you point kubelet at a VIP, "+remedy)
+	case f.stateHidden():
+		v.skip("the state directory " + needsRoot)
+	case vip.IsValid() && len(f.memory.Backends) == 0:
+		v.say("kubelet would be cut off")
+		v.find(Error, bootStateEmpty, "", fmt.Sprintf("%s names the VIP %s, but the state directory holds no backend to restore", k.path, vip),
+			"do not reboot yet: run the agent until a backend is active, with a state directory that is on disk and has room")
+	case f.installed():
+		v.say("the boot unit is enabled, with %s to restore", count(len(f.memory.Backends), "backend"))
+	default:
+		v.say("there is nothing to restore yet")
+	}
+}

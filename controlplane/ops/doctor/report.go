@@ -1,0 +1,109 @@
+package doctor
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/apivip/apivip/controlplane/api/status"
+)
+
+// Report is the document behind `apivip doctor -o json`. Its fields are a
+// promise to users' programs: add to them, and change none. Text is for people,
+// may change, and is safe for a terminal.
+type Report struct {
+	Version  string    `json:"version"`
+	Node     string    `json:"node"`
+	Result   Level     `json:"result"` // the worst of the checks'
+	Checks   []Check   `json:"checks"` // all of them, always
+	Findings []Finding `json:"findings"`
+}
+
+// Check is one thing that was looked at.
+type Check struct {
+	Name    string `json:"name"`
+	Result  Level  `json:"result"`  // never Note
+	Summary string `json:"summary"` // what was seen, or why nothing could be
+}
+
+// Finding is something to mend, or to know.
+type Finding struct {
+	Check   string `json:"check"`
+	Code    Code   `json:"code"`
+	Level   Level  `json:"level"`             // Note, Warning or Error
+	Subject string `json:"subject,omitempty"` // tells findings of one code apart
+	Message string `json:"message"`
+	Remedy  string `json:"remedy"`
+}
+
+// Level says how much something matters.
+type Level string
+
+// The levels.
+const (
+	Note      Level = "note" // nothing is wrong
+	OK        Level = "ok"
+	Unchecked Level = "unchecked" // it could not be found out, or not all of it
+	Warning   Level = "warning"   // it works, but a fault would hurt more than it need
+	Error     Level = "error"     // it does not work, or will not after an install or a reboot
+)
+
+func (l Level) rank() int { return slices.Index([]Level{Note, OK, Unchecked, Warning, Error}, l) }
+
+func worse(a, b Level) Level {
+	if b.rank() > a.rank() {
+		return b
+	}
+	return a
+}
+
+// verdict collects what one check has to say.
+type verdict struct {
+	Check
+	findings []Finding
+}
+
+// say adds to the summary.
+func (v *verdict) say(format string, args ...any) {
+	if v.Summary != "" {
+		v.Summary += "; "
+	}
+	v.Summary += oneLine(fmt.Sprintf(format, args...))
+}
+
+// skip says why the check, or a part of it, could not be made.
+func (v *verdict) skip(format string, args ...any) {
+	v.Result = worse(v.Result, Unchecked)
+	v.say(format, args...)
+}
+
+func (v *verdict) find(level Level, code Code, subject, message, remedy string) {
+	v.Result = worse(v.Result, level)
+	v.findings = append(v.findings, Finding{
+		Check: v.Name, Code: Code(oneLine(string(code))), Level: level,
+		Subject: oneLine(subject), Message: oneLine(message), Remedy: oneLine(remedy),
+	})
+}
+
+// oneLine is for text from the cluster and from processes, and for joined errors.
+func oneLine(text string) string { return status.Printable(strings.ReplaceAll(text, "\n", "; ")) }
+
+// some names the first few of a list.
+func some[T any](items []T) string {
+	const shown = 5
+	var names []string
+	for _, item := range items[:min(len(items), shown)] {
+		names = append(names, fmt.Sprint(item))
+	}
+	if len(items) > shown {
+		return fmt.Sprintf("%s and %d more", strings.Join(names, ", "), len(items)-shown)
+	}
+	return strings.Join(names, ", ")
+}
+
+func count(n int, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", n, noun)
+}

@@ -1,0 +1,125 @@
+package doctor
+
+import (
+	"net/http"
+	"net/netip"
+	"slices"
+	"testing"
+
+	"github.com/apivip/apivip/controlplane/host/boot"
+	"github.com/apivip/apivip/controlplane/kernel/sockets"
+	"github.com/apivip/apivip/controlplane/model"
+	"github.com/apivip/apivip/test/fakeapi"
+)
+
+var (
+	cpA        = netip.MustParseAddrPort("192.0.2.11:6443")
+	cpB        = netip.MustParseAddrPort("192.0.2.12:6443")
+	balancer   = netip.MustParseAddrPort("192.0.2.100:6443")
+	loopback   = netip.MustParseAddrPort("127.0.0.1:7445")
+	serviceVIP = netip.MustParseAddrPort("10.96.0.1:443")
+)
+
+// steering is a node on which these VIPs lead to cpA, the one apiserver.
+func steering(t *testing.T, vips ...netip.AddrPort) *facts {
+	f := blank()
+	f.identity.credentials = fakeapi.NewAuthority(t).Dialer().Credentials
+	f.memory = model.Memory{Steered: true, Backends: []model.Remembered{{Address: cpA, Discovered: true}}}
+	f.cluster.backends = []answer{{address: cpA, result: model.Passed}}
+	f.cluster.api = api{via: cpA, listed: []netip.AddrPort{cpA}}
+	for _, vip := range vips {
+		f.routes = append(f.routes, model.Route{VIP: vip, Node: []netip.AddrPort{cpA}})
+	}
+	return f
+}
+
+func TestNameThatResolvesToAVIP(t *testing.T) {
+	const server = "https://cp.example.com:6443"
+	f := steering(t, balancer)
+	f.boot.problem = boot.ErrNoUnit
+	f.identity.kubelet, f.identity.unit = kubelet{path: "kubelet.conf", server: server}, unit{"kubelet.conf", server}
+	f.serviceDial = &answer{address: serviceVIP, result: model.Refused}
+	wantText(t, want(t, checkReboot, f, Unchecked), "does not resolve")
+
+	f.cluster.names = map[string][]netip.Addr{"cp.example.com": {cpA.Addr()}}
+	want(t, checkReboot, f, OK, bootUnitMissing)
+	want(t, checkFirstBoot, f, OK)
+
+	f.cluster.names["cp.example.com"][0] = balancer.Addr()
+	want(t, checkReboot, f, Error, bootUnitMissing)
+	want(t, checkFirstBoot, f, Warning, firstBootStuck)
+}
+
+func TestOnlyTheUnitsKubeconfigIsASeed(t *testing.T) {
+	f := blank()
+	f.identity = identity{origin: "admin.conf", server: "https://" + cpA.String()}
+	f.serviceDial = &answer{address: serviceVIP, result: model.Refused}
+	wantText(t, want(t, checkFirstBoot, f, Warning, firstBootStuck), "will not have admin.conf")
+	f.identity.unit = unit{"kubelet.conf", "https://" + cpB.String()}
+	want(t, checkFirstBoot, f, OK)
+	f.identity.unit.server = "https://" + loopback.String()
+	wantText(t, want(t, checkFirstBoot, f, Error, firstBootStuck), "kubelet.conf is the VIP")
+}
+
+func TestKubeletsOwnVIPIsInTheKernel(t *testing.T) {
+	f := steering(t, serviceVIP, loopback)
+	f.identity.kubelet = kubelet{path: "kubelet.conf", server: "https://" + loopback.String()}
+	want(t, checkHooks, f, OK)
+	f.routes[1].Node = nil
+	want(t, checkHooks, f, Error, vipMissing)
+
+	f.routes, f.config.Settings.LoopbackPort = f.routes[:1], 0
+	f.cluster.backends = append(f.cluster.backends, answer{address: loopback, result: model.Refused})
+	wantText(t, want(t, checkHooks, f, Error, vipMissing), "the config has no such VIP")
+	f.cluster.backends[1].result = model.Passed // another program has the port
+	want(t, checkHooks, f, OK)
+}
+
+func TestVIPThatLeadsOnlyToTheDead(t *testing.T) {
+	f := steering(t, loopback)
+	f.cluster.backends = append(f.cluster.backends, answer{address: cpB, result: model.Refused})
+	f.routes[0].Node = []netip.AddrPort{cpB, cpA}
+	want(t, checkBackends, f, Warning, backendUnreachable)
+	f.routes[0].Pods = []netip.AddrPort{cpB}
+	want(t, checkBackends, f, Error, backendUnreachable, vipDeadEnd)
+	f.routes[0].Node, f.routes[0].Pods = []netip.AddrPort{cpB}, nil
+	want(t, checkBackends, f, Error, backendUnreachable, vipDeadEnd)
+}
+
+func TestApiserverThatIsAnExtraVIPToo(t *testing.T) {
+	ca := fakeapi.NewAuthority(t)
+	good, _ := server(t, ca.Issue("kubernetes"), http.StatusOK, "")
+	both, _ := server(t, ca.Issue("kubernetes"), http.StatusInternalServerError, "")
+	f := remembering(t, ca, good, both)
+	f.config.Settings.ExtraVIPs = []netip.AddrPort{both}
+	f.cluster = surveyCluster(t.Context(), f)
+	wantText(t, want(t, checkBackends, f, Warning, backendUnready), "1 of 2 ready")
+	f.config.Settings.ExtraVIPs, f.now = []netip.AddrPort{good, both}, f.now.AddDate(100, 0, 0)
+	f.memory.Backends = f.memory.Backends[:1]
+	f.cluster = surveyCluster(t.Context(), f)
+	v := verdict{}
+	checkCertificates(f, &v)
+	if !slices.ContainsFunc(v.findings, func(f Finding) bool { return f.Code == certificateExpiry }) {
+		t.Errorf("its certificate was not judged: %+v", v)
+	}
+}
+
+func TestLoadBalancerIsNoApiserver(t *testing.T) {
+	f := steering(t, loopback)
+	f.cluster.seeds = []netip.AddrPort{balancer}
+	f.cluster.backends = append(f.cluster.backends, answer{address: balancer, result: model.Passed})
+	f.sockets.direct = []sockets.Direct{{PID: 7, Command: "kubelet", Backend: balancer, Sockets: 1}}
+	wantText(t, want(t, checkBackends, f, OK), "1 of 1 ready; not counting "+balancer.String())
+	wantText(t, want(t, checkBypass, f, Warning, bypassing), "If that is a load balancer")
+
+	// An apiserver that has dropped out of the slice still counts.
+	f.memory.Backends = append(f.memory.Backends, model.Remembered{Address: balancer, Discovered: true})
+	wantText(t, want(t, checkBackends, f, OK), "2 of 2 ready")
+	wantText(t, want(t, checkBypass, f, Warning, bypassing), "straight to")
+}
+
+func TestKubeProxyNeedsSeedsFirst(t *testing.T) {
+	f := steering(t, loopback)
+	f.sockets.direct = []sockets.Direct{{PID: 7, Command: "kube-proxy", Backend: cpA, Sockets: 1}}
+	wantText(t, want(t, checkBypass, f, Warning, bypassing), "set seeds first, then edit its ConfigMap; see docs/kubelet.md")
+}

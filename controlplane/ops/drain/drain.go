@@ -1,0 +1,184 @@
+// Package drain takes an apiserver out of service, and puts it back. All it
+// writes is an annotation on the Node: the agents do the rest.
+package drain
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/apivip/apivip/controlplane/cluster/client"
+	"github.com/apivip/apivip/controlplane/model"
+)
+
+// ErrLastBackend says that a Node's clients would have nowhere to go.
+var ErrLastBackend = errors.New("no other apiserver is healthy")
+
+// Drain is one that has begun.
+type Drain struct {
+	Node string
+	// Already says that the Node had the annotation before.
+	Already bool
+	// Successors are the Nodes that take over its clients.
+	Successors []string
+
+	api   *client.API
+	uid   types.UID
+	force bool
+}
+
+// Start drains a control-plane Node. Without force it fails with ErrLastBackend,
+// and leaves the Node as it was, unless another apiserver is healthy.
+func Start(ctx context.Context, api *client.API, name string, force bool) (*Drain, error) {
+	node, err := getNode(ctx, api, name)
+	if err != nil {
+		return nil, err
+	}
+	if _, ok := node.Labels[client.ControlPlaneLabel]; !ok {
+		return nil, fmt.Errorf("%s is no control-plane Node: it lacks the label %s", node.Name, client.ControlPlaneLabel)
+	}
+	d := &Drain{Node: node.Name, Already: drainedByUs(node), api: api, uid: node.UID, force: force}
+	if err := d.findSuccessors(ctx); err != nil {
+		return nil, err
+	}
+	if d.Already {
+		return d, nil
+	}
+	if _, err := annotate(ctx, api, node, new("true")); err != nil {
+		if _, refused := errors.AsType[*apierrors.StatusError](err); !refused {
+			err = fmt.Errorf("%w\n%s may be draining all the same: `apivip undrain` makes sure that it is not", err, d.Node)
+		}
+		return nil, err
+	}
+
+	// No write can span two Nodes. But of operators who drain at once, the last
+	// to write sees all the others when looking again.
+	err = d.findSuccessors(ctx)
+	if err == nil {
+		return d, nil
+	}
+	if _, undoErr := annotate(context.WithoutCancel(ctx), api, node, nil); undoErr != nil {
+		return nil, fmt.Errorf("%w\n%s is still draining, and needs `apivip undrain`: %w", err, d.Node, undoErr)
+	}
+	return nil, err
+}
+
+func (d *Drain) findSuccessors(ctx context.Context) error {
+	plane, err := survey(ctx, d.api)
+	if err == nil {
+		d.Successors, err = plane.successorsOf(d.Node)
+	}
+	if d.force {
+		return ctx.Err()
+	}
+	return err
+}
+
+// Undone is what came of Undo.
+type Undone struct {
+	Node string
+	// Changed says that the Node had the annotation.
+	Changed bool
+	// StillBy is someone else's annotation that drains the Node, if there is one.
+	StillBy string
+}
+
+// Undo removes the annotation that Start sets, and no other.
+func Undo(ctx context.Context, api *client.API, name string) (Undone, error) {
+	node, err := getNode(ctx, api, name)
+	if err != nil {
+		return Undone{}, err
+	}
+	_, had := node.Annotations[model.DrainAnnotation]
+	if had {
+		if node, err = annotate(ctx, api, node, nil); err != nil {
+			return Undone{}, err
+		}
+	}
+	return Undone{Node: node.Name, Changed: had, StillBy: model.DrainedBy(node.Annotations)}, nil
+}
+
+// Nodes returns the names of the control-plane Nodes.
+func Nodes(ctx context.Context, api *client.API) (names []string, err error) {
+	nodes, err := listNodes(ctx, api)
+	for _, node := range nodes {
+		names = append(names, node.Name)
+	}
+	return names, err
+}
+
+func drainedByUs(node *corev1.Node) bool {
+	ours := maps.Clone(node.Annotations)
+	maps.DeleteFunc(ours, func(key, _ string) bool { return key != model.DrainAnnotation })
+	return model.DrainedBy(ours) != ""
+}
+
+func listNodes(ctx context.Context, api *client.API) ([]corev1.Node, error) {
+	var nodes corev1.NodeList
+	err := api.Get().AbsPath(client.NodesPath).Param("labelSelector", client.ControlPlaneLabel).Timeout(client.RequestTimeout).Do(ctx).Into(&nodes)
+	if err != nil {
+		return nil, fmt.Errorf("list the control-plane Nodes: %w", err)
+	}
+	return nodes.Items, nil
+}
+
+// getNode also takes a name as `kubectl get nodes -o name` prints it.
+func getNode(ctx context.Context, api *client.API, name string) (*corev1.Node, error) {
+	name = strings.TrimPrefix(name, "node/")
+	if len(validation.IsDNS1123Subdomain(name)) > 0 {
+		return nil, fmt.Errorf("%.300q cannot be the name of a Node", name)
+	}
+	node, err := readNode(ctx, api, name)
+	if apierrors.IsNotFound(err) {
+		if names, _ := Nodes(ctx, api); len(names) > 0 {
+			return nil, fmt.Errorf("there is no Node %s; the control plane has %s", name, strings.Join(names, ", "))
+		}
+	}
+	return node, err
+}
+
+func readNode(ctx context.Context, api *client.API, name string) (*corev1.Node, error) {
+	node := &corev1.Node{}
+	if err := api.Get().AbsPath(client.NodesPath, name).Timeout(client.RequestTimeout).Do(ctx).Into(node); err != nil {
+		return nil, fmt.Errorf("read the Node %s: %w", name, err)
+	}
+	return node, nil
+}
+
+// annotate sets the annotation, or with nil removes it. No patch may change a
+// UID, so it fails on a Node that has since taken the name.
+func annotate(ctx context.Context, api *client.API, node *corev1.Node, value *string) (*corev1.Node, error) {
+	var patch struct {
+		Metadata struct {
+			UID         types.UID          `json:"uid"`
+			Annotations map[string]*string `json:"annotations"`
+		} `json:"metadata"`
+	}
+	patch.Metadata.UID, patch.Metadata.Annotations = node.UID, map[string]*string{model.DrainAnnotation: value}
+	body, err := json.Marshal(patch)
+	if err != nil {
+		return nil, err
+	}
+	patched := &corev1.Node{}
+	err = api.Patch(types.MergePatchType).AbsPath(client.NodesPath, node.Name).Param("fieldManager", "apivip").
+		Body(body).Timeout(client.RequestTimeout).Do(ctx).Into(patched)
+	if err == nil {
+		return patched, nil
+	}
+	if now, readErr := readNode(ctx, api, node.Name); readErr == nil && now.UID != node.UID {
+		return nil, errReplaced(node.Name)
+	}
+	return nil, fmt.Errorf("annotate the Node %s: %w", node.Name, err)
+}
+
+func errReplaced(name string) error {
+	return fmt.Errorf("a new Node has taken the name %s, and was left alone", name)
+}

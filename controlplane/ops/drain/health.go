@@ -1,0 +1,110 @@
+package drain
+
+import (
+	"context"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/utils/ptr"
+
+	"github.com/apivip/apivip/controlplane/cluster/client"
+	"github.com/apivip/apivip/controlplane/cluster/heartbeat"
+	"github.com/apivip/apivip/controlplane/model"
+)
+
+// controlPlane is what the API tells of the apiservers. They are not probed, as
+// an operator's machine often has no route to them.
+type controlPlane struct {
+	nodes   []corev1.Node
+	listed  []netip.Addr // in the kubernetes EndpointSlice
+	reports map[string]model.Report
+}
+
+func survey(ctx context.Context, api *client.API) (plane controlPlane, err error) {
+	if plane.nodes, err = listNodes(ctx, api); err != nil {
+		return plane, err
+	}
+	if plane.reports, err = heartbeat.Survey(ctx, api); err != nil {
+		return plane, fmt.Errorf("read the heartbeats, to see which apiservers are healthy: %w", err)
+	}
+	var slice discoveryv1.EndpointSlice
+	err = api.Get().AbsPath("/apis/discovery.k8s.io/v1/namespaces/default/endpointslices/kubernetes").
+		Timeout(client.RequestTimeout).Do(ctx).Into(&slice)
+	if err != nil && !apierrors.IsNotFound(err) {
+		return plane, fmt.Errorf("read the EndpointSlice, to see which apiservers are healthy: %w", err)
+	}
+	for _, endpoint := range slice.Endpoints {
+		for _, address := range endpoint.Addresses {
+			if ip, err := netip.ParseAddr(address); err == nil && ptr.Deref(endpoint.Conditions.Ready, true) {
+				plane.listed = append(plane.listed, ip)
+			}
+		}
+	}
+	return plane, nil
+}
+
+// successorsOf returns the other Nodes that are healthy, or why none is.
+func (p controlPlane) successorsOf(name string) ([]string, error) {
+	var (
+		healthy []string
+		reasons strings.Builder
+	)
+	for _, node := range p.nodes {
+		if node.Name == name {
+			continue
+		}
+		if reason := p.against(node); reason != "" {
+			fmt.Fprintf(&reasons, "\n  %s %s", node.Name, reason)
+		} else {
+			healthy = append(healthy, node.Name)
+		}
+	}
+	switch {
+	case len(healthy) > 0:
+		return healthy, nil
+	case reasons.Len() == 0:
+		return nil, fmt.Errorf("%w: %s is the only control-plane Node", ErrLastBackend, name)
+	}
+	return nil, fmt.Errorf("%w, so the clients of %s have nowhere to go:%s", ErrLastBackend, name, &reasons)
+}
+
+// against returns why a Node cannot take over clients, if it cannot.
+//
+// Bad news comes first by heartbeat. But a dead machine's heartbeat stays ready
+// for minutes, while the EndpointSlice drops it within half of one. A Node's
+// readiness speaks only of its kubelet, so that is the last resort.
+func (p controlPlane) against(node corev1.Node) string {
+	report, heard := p.reports[node.Name]
+	switch by := model.DrainedBy(node.Annotations); {
+	case by != "":
+		return "is draining, by " + by
+	case node.DeletionTimestamp != nil:
+		return "is being deleted"
+	case heard && report.Health != model.Ready:
+		return fmt.Sprintf("says in its heartbeat that it is %s (%s)", report.Health, report.Cause)
+	case p.isListed(node):
+		return ""
+	case slices.ContainsFunc(p.nodes, p.isListed): // or else the slice has a balancer's address, or none
+		return "is not in the kubernetes EndpointSlice"
+	case !slices.ContainsFunc(node.Status.Conditions, isReady):
+		return "is not Ready"
+	}
+	return ""
+}
+
+func (p controlPlane) isListed(node corev1.Node) bool {
+	return slices.Contains(p.listed, p.reports[node.Name].Address.Addr()) ||
+		slices.ContainsFunc(node.Status.Addresses, func(address corev1.NodeAddress) bool {
+			ip, err := netip.ParseAddr(address.Address)
+			return err == nil && slices.Contains(p.listed, ip)
+		})
+}
+
+func isReady(c corev1.NodeCondition) bool {
+	return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
+}

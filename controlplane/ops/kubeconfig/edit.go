@@ -1,0 +1,156 @@
+package kubeconfig
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/tools/clientcmd/api"
+
+	"github.com/apivip/apivip/controlplane/cluster/client"
+)
+
+// The record is an extension of its cluster, which `kubectl config` keeps.
+const (
+	recordName    = "apivip.io/revert"
+	recordVersion = 1
+)
+
+// record is the way back. No key of it ends in "server", as scripts grep and sed for that.
+type record struct {
+	Version int    `json:"version"`
+	VIP     string `json:"vip"` // the server that was written
+	URL     string `json:"formerURL"`
+	TLSName string `json:"formerTLSName,omitempty"`
+	Proxy   string `json:"formerProxy,omitempty"`
+}
+
+// route is the part of a cluster that says how to get there.
+type route struct{ server, tlsName, proxy string }
+
+func routeOf(cluster *api.Cluster) route {
+	return route{cluster.Server, cluster.TLSServerName, cluster.ProxyURL}
+}
+
+// CanRevert reports whether Revert has a former server for this cluster.
+func CanRevert(cluster *api.Cluster) bool { return cluster.Extensions[recordName] != nil }
+
+// recordOf returns nil for a cluster that has none.
+func recordOf(cluster *api.Cluster) (*record, error) {
+	extension, found := cluster.Extensions[recordName]
+	if !found {
+		return nil, nil
+	}
+	var r record
+	if raw, ok := extension.(*runtime.Unknown); ok {
+		if err := json.Unmarshal(raw.Raw, &r); err != nil && r.Version <= recordVersion {
+			r = record{}
+		}
+	}
+	switch {
+	case r.Version > recordVersion:
+		return nil, fmt.Errorf("its extension %s is of version %d: use the newer apivip that wrote it", recordName, r.Version)
+	case r.Version != recordVersion || r.VIP == "" || r.URL == "":
+		return nil, fmt.Errorf("its extension %s is damaged: delete that, and check the server", recordName)
+	}
+	return &r, nil
+}
+
+// former returns the route that a cluster had without apivip. If someone has
+// set another server since, that is the latest word.
+func former(cluster *api.Cluster, r *record) route {
+	if r == nil || cluster.Server != r.VIP && cluster.Server != r.URL {
+		return routeOf(cluster)
+	}
+	return route{r.URL, r.TLSName, r.Proxy}
+}
+
+func (f *file) point(name, vip string) error {
+	cluster := f.config.Clusters[name]
+	old, err := recordOf(cluster)
+	if err != nil {
+		return err
+	}
+	// A proxy would dial the VIP from its own machine.
+	to, from := route{server: vip, tlsName: client.ServerName}, former(cluster, old)
+	if routeOf(cluster) == to && (old == nil || old.VIP == vip) {
+		return nil
+	}
+	if err := f.edit(name, to, &record{recordVersion, vip, from.server, from.tlsName, from.proxy}); err != nil {
+		return err
+	}
+	trial := *f // write nothing that cannot be undone
+	return trial.edit(name, from, nil)
+}
+
+// revert goes through all clusters, as the current context may be another by now.
+func (f *file) revert() error {
+	for _, name := range slices.Sorted(maps.Keys(f.config.Clusters)) {
+		cluster := f.config.Clusters[name]
+		r, err := recordOf(cluster)
+		if r != nil {
+			err = f.edit(name, former(cluster, r), nil)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// edit gives a cluster a route and a record, or none. Then it has client-go read
+// the result, and fails unless that and nothing else has changed.
+func (f *file) edit(name string, to route, r *record) error {
+	want := f.config.DeepCopy()
+	cluster := want.Clusters[name]
+	t := newText(f.content, name)
+
+	if _, found := cluster.Extensions[recordName]; found {
+		t.removeExtension(recordName)
+	}
+	t.set("server", to.server)
+	if r != nil {
+		t.addExtension(recordName, r)
+	}
+	switch to.tlsName {
+	case cluster.TLSServerName:
+	case "":
+		t.remove("tls-server-name")
+	default:
+		t.set("tls-server-name", to.tlsName)
+	}
+	if to.proxy != cluster.ProxyURL {
+		t.set("proxy-url", to.proxy) // an empty one is none, and holds the place
+	}
+	if t.err == nil {
+		t.err = f.load(t.bytes())
+	}
+	if t.err == nil {
+		cluster.Server, cluster.TLSServerName, cluster.ProxyURL = to.server, to.tlsName, to.proxy
+		t.err = sameBut(name, f.config, want, r)
+	}
+	if t.err != nil {
+		return fmt.Errorf("the cluster %q cannot be edited in place, as with a YAML anchor or a key that is set twice (%w): "+
+			"write it out plainly, as `kubectl config view --raw` does", name, t.err)
+	}
+	return nil
+}
+
+// sameBut fails unless two configs are the same but for one cluster's record, which got must have as r.
+func sameBut(name string, got, want *api.Config, r *record) error {
+	got = got.DeepCopy()
+	var written *record
+	if cluster := got.Clusters[name]; cluster != nil {
+		written, _ = recordOf(cluster) // a damaged one is none, and fails below
+		delete(cluster.Extensions, recordName)
+	}
+	delete(want.Clusters[name].Extensions, recordName)
+	if !equality.Semantic.DeepEqual(got, want) || !equality.Semantic.DeepEqual(written, r) {
+		return errors.New("the result would mean something else")
+	}
+	return nil
+}

@@ -1,0 +1,125 @@
+// Package kubeconfig points kubeconfig files at a VIP, and back.
+//
+// Every file is read, edited in memory and checked. Then every new text is
+// written beside its file, and only then does each take its file's place. The
+// way back is kept inside the file, so there is no second thing to keep in step.
+package kubeconfig
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/apivip/apivip/controlplane/api/status"
+	"github.com/apivip/apivip/controlplane/host/kubelet"
+)
+
+// Node is the machine whose files are changed.
+type Node struct {
+	Report  status.Report // from its agent, or its pins
+	Root    string        // where its file system is seen
+	Kubelet kubelet.Kubelet
+}
+
+// Result is how a file stands afterwards.
+type Result struct {
+	Path     string
+	Server   string
+	Changed  bool
+	Warnings []string
+}
+
+// Point makes the current context of each file lead to the node's VIP. If it
+// refuses one file, it changes none. Force lifts the refusals that go by whose
+// file it is, and never the check of the VIP.
+func Point(ctx context.Context, node Node, paths []string, force bool) ([]Result, error) {
+	return rewrite(ctx, paths, nil, func(f *file) error { return node.point(ctx, f, force) })
+}
+
+// Revert undoes Point. It needs no VIP. Unless forced, it refuses a former server
+// that does not answer: after a roll of the control plane, that is gone.
+func Revert(ctx context.Context, paths []string, force bool) ([]Result, error) {
+	return rewrite(ctx, paths, nil, func(f *file) error { return revert(ctx, f, force) })
+}
+
+func (n Node) point(ctx context.Context, f *file, force bool) error {
+	name, err := f.currentCluster()
+	if err != nil {
+		return err
+	}
+	if err := movable(f.config.Clusters[name]); err != nil {
+		return err
+	}
+	who, bootstrap := n.ownerOf(f)
+	if err := n.allows(who); err != nil && !force {
+		return fmt.Errorf(forcible, err)
+	}
+	vip, err := n.choose(f.config.Clusters[name].Server, bootstrap)
+	if err != nil {
+		return err
+	}
+	f.Server = "https://" + vip.Address.String()
+	if err := f.point(name, f.Server); err != nil {
+		return err
+	}
+	// One process's dials reach every backend in turn, and with no agent some may be dead.
+	if err := f.check(ctx, len(vip.Backends), asItsUser); err != nil || force || who != anyone {
+		return err
+	}
+	if err := n.allows(f.tokenOwner(ctx)); err != nil {
+		return fmt.Errorf(forcible, err)
+	}
+	return nil
+}
+
+const forcible = "%w; --force goes ahead all the same"
+
+func revert(ctx context.Context, f *file, force bool) error {
+	current, noCurrent := f.currentCluster()
+	var before string
+	if noCurrent == nil {
+		before = f.config.Clusters[current].Server
+	}
+	if err := f.revert(); err != nil {
+		return err
+	}
+	if noCurrent != nil {
+		return nil //nolint:nilerr // the clusters are as they were, and there is no context to try
+	}
+	if f.Server = f.config.Clusters[current].Server; f.Server != before {
+		// The file names that server, and may be anyone's, so it gets no credentials.
+		if err := f.check(ctx, 1, anonymous); err != nil && !force {
+			return fmt.Errorf("%w; --force goes back to it all the same", err)
+		} else if err != nil {
+			f.Warnings = append(f.Warnings, err.Error())
+		}
+	}
+	return nil
+}
+
+// rewrite applies an edit to all the files. If it is cut short among the last
+// steps, it returns the files that it did finish.
+func rewrite(ctx context.Context, paths []string, before hook, edit func(*file) error) ([]Result, error) {
+	var (
+		files    []*file
+		refusals []error
+	)
+	for _, path := range paths {
+		f, err := read(path)
+		if err == nil {
+			err = edit(f)
+		}
+		if err != nil {
+			refusals = append(refusals, fmt.Errorf("%s: %w", path, err))
+		} else if !slices.ContainsFunc(files, func(other *file) bool { return other.target == f.target }) {
+			files = append(files, f)
+		}
+	}
+	if len(refusals) > 0 {
+		return nil, errors.Join(append(refusals, errUntouched)...)
+	}
+	return save(ctx, files, before)
+}
+
+var errUntouched = errors.New("no file was changed")

@@ -1,0 +1,65 @@
+package kubeconfig
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"net/url"
+	"slices"
+	"strings"
+
+	"k8s.io/client-go/tools/clientcmd/api"
+
+	"github.com/apivip/apivip/controlplane/api/status"
+	"github.com/apivip/apivip/controlplane/model"
+)
+
+// movable fails for a cluster of which it cannot be shown that the VIP is the same thing.
+func movable(cluster *api.Cluster) error {
+	server, err := url.Parse(cluster.Server)
+	switch {
+	case cluster.Server == "":
+		return errors.New("its cluster has no server")
+	case cluster.InsecureSkipTLSVerify || cluster.CertificateAuthority == "" && len(cluster.CertificateAuthorityData) == 0:
+		return errors.New("it verifies no CA, so nothing shows that it is for this cluster: " +
+			"give it a certificate-authority, and no insecure-skip-tls-verify")
+	case err == nil && server.Host != "" && strings.Trim(server.Path, "/") != "":
+		return fmt.Errorf("its server has the path %s, so it is a gateway and not an apiserver", server.Path)
+	}
+	return nil
+}
+
+// choose returns a loopback VIP or, where those are off, the Service address. It
+// takes one with backends of its own family, and between two keeps to the server's.
+// kubelet copies a bootstrap file's server and not its TLS name, so that gets the
+// Service address, which every certificate has.
+func (n Node) choose(server string, bootstrap bool) (status.VIP, error) {
+	if n.Report.Mode == model.Observe {
+		return status.VIP{}, errors.New("the agent is in mode observe, and keeps no VIP true: use mode steer or evict")
+	}
+	ofKind := func(kind model.VIPKind) []status.VIP {
+		return slices.DeleteFunc(slices.Clone(n.Report.VIPs), func(vip status.VIP) bool { return vip.Kind != kind })
+	}
+	vips := ofKind(model.LoopbackVIP)
+	if len(vips) == 0 || bootstrap {
+		vips = ofKind(model.ServiceVIP)
+	}
+	if len(vips) == 0 && bootstrap {
+		return status.VIP{}, errors.New("it is kubelet's bootstrap file, which needs the Service VIP: enable that in apivip's config")
+	}
+	if len(vips) == 0 {
+		return status.VIP{}, errors.New("this node has no loopback VIP and no Service VIP: enable one in apivip's config")
+	}
+	vips = slices.DeleteFunc(vips, func(vip status.VIP) bool {
+		return len(vip.Backends) == 0 || vip.Backends[0].Addr().Is4() != vip.Address.Addr().Is4()
+	})
+	if len(vips) == 0 {
+		return status.VIP{}, errors.New("the VIP has no backend yet: see `apivip status`")
+	}
+	ipv6 := false
+	if parsed, err := url.Parse(server); err == nil {
+		host, _ := netip.ParseAddr(parsed.Hostname()) // a name is of no family
+		ipv6 = host.Unmap().Is6()
+	}
+	return vips[max(0, slices.IndexFunc(vips, func(vip status.VIP) bool { return vip.Address.Addr().Is6() == ipv6 }))], nil
+}

@@ -1,0 +1,99 @@
+// Package pinned works on a node from its pins and its state directory alone,
+// with no agent and no API.
+package pinned
+
+import (
+	"net/netip"
+	"slices"
+
+	"github.com/apivip/apivip/controlplane/api/status"
+	"github.com/apivip/apivip/controlplane/host/reload"
+	"github.com/apivip/apivip/controlplane/host/state"
+	"github.com/apivip/apivip/controlplane/kernel/routes"
+	"github.com/apivip/apivip/controlplane/kernel/sockets"
+	"github.com/apivip/apivip/controlplane/model"
+	"github.com/apivip/apivip/loader"
+)
+
+// Node says where apivip's things are.
+type Node struct {
+	BPFFS    string
+	StateDir string
+	Cgroup   string // empty to look for it
+	HostRoot string
+}
+
+// Report tells what the kernel is doing by itself. The error is os.ErrNotExist
+// if nothing is pinned.
+func (n Node) Report() (status.Report, error) {
+	n = n.located()
+	m, err := loader.Inspect(n.BPFFS)
+	if err != nil {
+		return status.Report{}, err
+	}
+	defer m.Close()
+	routes, err := routes.Routes(m)
+	if err != nil {
+		return status.Report{}, err
+	}
+	// What follows only adds detail, and is best given as far as it goes.
+	cfg, _ := reload.Stored(n.StateDir)
+	_, memory, _ := state.Open(n.StateDir)
+
+	report := status.Report{
+		Mode:   cfg.Settings.Mode,
+		Reason: "no agent answers, and this is what the kernel holds",
+		VIPs:   status.VIPsOf(routes),
+	}
+	var routed, apiservers []netip.AddrPort
+	for _, route := range routes {
+		if route.Pool == 0 {
+			routed = append(routed, route.Node...)
+			continue
+		}
+		for _, b := range backendsOf(route.Node, nil) {
+			report.ExtraBackends = append(report.ExtraBackends, status.ExtraBackend{VIP: route.VIP, Backend: b})
+		}
+	}
+	report.Backends = backendsOf(routed, memory.Backends)
+	for _, b := range report.Backends {
+		apiservers = append(apiservers, b.Address)
+	}
+
+	census, _ := sockets.Node{Maps: m, Cgroup: n.Cgroup, Pins: n.BPFFS}.Census(apiservers...)
+	otherVIPs := cfg.Settings.VIPsNotOf(model.Pool{}, routes)
+	for i, b := range report.Backends {
+		report.Backends[i].Connections = census.Counts.Of(sockets.Target{Backend: b.Address, Spare: otherVIPs})
+	}
+	for i, b := range report.ExtraBackends {
+		report.ExtraBackends[i].Connections = census.Counts[sockets.Path{VIP: b.VIP, Backend: b.Address}]
+	}
+	counts, _ := m.Counts()
+	report.LeftAlone = status.LeftAloneOf(counts)
+	report.Bypassing = status.BypassersOf(census.Direct())
+	return report, nil
+}
+
+func backendsOf(routed []netip.AddrPort, remembered []model.Remembered) []status.Backend {
+	all := slices.Clone(routed)
+	for _, r := range remembered {
+		all = append(all, r.Address)
+	}
+	slices.SortFunc(all, netip.AddrPort.Compare)
+
+	var backends []status.Backend
+	for _, address := range slices.Compact(all) {
+		b := status.Backend{Address: address, State: model.Standby, Reason: "remembered, and not in the map"}
+		if slices.Contains(routed, address) {
+			b.State, b.Reason = model.Active, "in the map; nothing probes it"
+		}
+		if i := slices.IndexFunc(remembered, func(r model.Remembered) bool { return r.Address == address }); i >= 0 {
+			b.Node, b.Sources = remembered[i].Node, []model.Source{model.SourceState}
+			if remembered[i].Removed && b.State != model.Active {
+				b.State, b.Reason = model.Removed, "its etcd member was removed"
+			}
+		}
+		backends = append(backends, b)
+	}
+	return backends
+}

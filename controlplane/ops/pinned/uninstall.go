@@ -1,0 +1,147 @@
+package pinned
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/apivip/apivip/controlplane/host/boot"
+	"github.com/apivip/apivip/controlplane/host/disk"
+	"github.com/apivip/apivip/controlplane/host/state"
+	"github.com/apivip/apivip/controlplane/kernel/sockets"
+	"github.com/apivip/apivip/loader"
+)
+
+// CheckRemoval fails if Uninstall would refuse. It changes nothing, and works
+// beside an agent.
+func (n Node) CheckRemoval(ctx context.Context) error { return n.located().check(ctx, false) }
+
+// Uninstall removes all of apivip from the node, and succeeds only if it then sees
+// nothing left. Unless forced, it refuses while a client of the node's own would be
+// cut off.
+func (n Node) Uninstall(ctx context.Context, force bool) error {
+	n = n.located()
+	if err := n.check(ctx, force); err != nil {
+		return err
+	}
+	if n.Cgroup == "" {
+		// A host with only cgroup v1 needs a mount of ours, and with no pins has no programs to look for.
+		_, err := loader.LookForCgroup()
+		if loader.HasPins(n.BPFFS) || errors.Is(err, loader.ErrPrivateCgroup) {
+			if n.Cgroup, err = loader.FindCgroup(); err != nil {
+				return fmt.Errorf("%w, or pass --cgroup", err)
+			}
+		}
+	}
+	after := n
+	if n.Cgroup != "" {
+		// Our own mount of it goes with the pins, and it is looked at after that.
+		cgroup, err := os.Open(n.Cgroup)
+		if err != nil {
+			return err
+		}
+		defer cgroup.Close()
+		after.Cgroup = fmt.Sprint("/proc/self/fd/", cgroup.Fd())
+	}
+
+	if err := loader.UninstallAfter(n.BPFFS, n.release); err != nil {
+		return err
+	}
+	if after.Cgroup != "" {
+		if err := loader.DetachStrays(n.BPFFS, after.Cgroup); err != nil {
+			return err
+		}
+	}
+	if err := errors.Join(boot.Host{Root: n.HostRoot}.Remove(), state.Remove(n.StateDir)); err != nil {
+		return err
+	}
+	return after.checkGone()
+}
+
+func (n Node) check(ctx context.Context, force bool) error {
+	if err := n.checkFlags(); err != nil || force {
+		return err
+	}
+	err := n.checkDependents(ctx)
+	if disk.Missing(n.StateDir) && loader.HasPins(n.BPFFS) {
+		err = errors.Join(err, fmt.Errorf("apivip is installed, but %s does not exist: pass the --state-dir that the agent had", n.StateDir))
+	}
+	if err != nil {
+		return fmt.Errorf("%w\nnothing was removed; --force goes ahead all the same", err)
+	}
+	return nil
+}
+
+// checkFlags fails if they do not lead to the installation, so that no force would remove it.
+func (n Node) checkFlags() error {
+	if _, err := os.Stat(n.HostRoot); err != nil {
+		return fmt.Errorf("--host-root: %w", err)
+	}
+	programs, err := n.programs()
+	if err != nil {
+		return err
+	}
+	if slices.ContainsFunc(programs, func(p loader.Leftover) bool { return p.Linked }) && !loader.HasPins(n.BPFFS) {
+		return fmt.Errorf("apivip's programs are attached, but nothing is pinned in %s: "+
+			"pass the --bpffs that the agent had, and from a pod --host-root=/proc/1/root", n.BPFFS)
+	}
+	return nil
+}
+
+func (n Node) programs() ([]loader.Leftover, error) {
+	if n.Cgroup == "" {
+		return nil, nil
+	}
+	programs, err := loader.Leftovers(n.Cgroup)
+	if err != nil {
+		return nil, fmt.Errorf("%w; run as root, with the --cgroup that the agent had", err)
+	}
+	return programs, nil
+}
+
+// release cuts the connections that would hang without the packet path. What it
+// cannot reach must not keep apivip on the node.
+func (n Node) release() {
+	table, err := loader.InspectFlows(n.BPFFS)
+	if err != nil {
+		return
+	}
+	defer table.Close()
+	m, err := loader.Inspect(n.BPFFS)
+	if err != nil {
+		return
+	}
+	defer m.Close()
+	// So that a client that dials again gets no new flow.
+	_ = table.SetExits(nil)
+	vips, _ := m.VIPs()
+	for _, vip := range vips {
+		_ = m.DeleteVIP(vip.Address)
+	}
+	flows, _ := table.All()
+	_ = sockets.Node{Maps: m, Cgroup: n.Cgroup, Pins: n.BPFFS}.Release(flows)
+}
+
+// checkGone looks again, because an agent may have started meanwhile, or a second
+// one may have had pins elsewhere.
+func (n Node) checkGone() error {
+	programs, err := n.programs()
+	if err != nil {
+		return err
+	}
+	left := slices.Concat(boot.Host{Root: n.HostRoot}.Installed(), state.Files(n.StateDir))
+	if loader.HasPins(n.BPFFS) {
+		left = append(left, "pins in "+n.BPFFS)
+	}
+	for _, program := range programs {
+		left = append(left, "the program "+program.Name)
+	}
+	if slices.Sort(left); len(left) > 0 {
+		return fmt.Errorf("these are still on the node: %s; stop every agent, and run this again with the flags of each",
+			strings.Join(slices.Compact(left), ", "))
+	}
+	return nil
+}
