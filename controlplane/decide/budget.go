@@ -2,6 +2,7 @@ package decide
 
 import (
 	"cmp"
+	"math/rand/v2"
 	"time"
 
 	"github.com/apivip/apivip/controlplane/model"
@@ -17,6 +18,13 @@ type budget struct {
 	phase  float64 // of the turns, as a fraction of the gap
 	used   model.Instant
 }
+
+func newBudget(nodes int, random *rand.Rand) budget {
+	return budget{nodes: nodes, phase: random.Float64()}
+}
+
+func (b *budget) count(nodes int) { b.nodes = nodes }
+func (b *budget) share(pools int) { b.shares = pools }
 
 // all returns what a time for each agent adds up to.
 func (b *budget) all(each time.Duration) time.Duration {
@@ -55,14 +63,15 @@ func (b *budget) spread() time.Duration {
 	return b.all(requestsPerRestart*time.Second) / watchRestartsPerSecond
 }
 
-// takeTurn reports whether a request that is due at that time may go now.
+// takeTurn spends a turn on a request that is due at that time, or waits for one.
 //
 // A turn that nothing waited for is gone. News can make a probe long overdue, at
 // every agent in the same instant, and each has an unused turn behind it.
-func (c *poolCore) takeTurn(due model.Instant) bool {
-	if !c.reached(c.budget.turn(max(due, min(c.wake, c.now)))) {
+func (p *pool) takeTurn(due model.Instant) (taken bool) {
+	if turn := p.budget.turn(max(due, min(p.expected, p.now))); p.now < turn {
+		p.wakeAt(turn)
 		return false
 	}
-	c.budget.used = c.now
+	p.budget.used = p.now
 	return true
 }

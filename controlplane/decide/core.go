@@ -1,8 +1,15 @@
 // Package decide makes every choice that apivip makes.
 //
-// It has no I/O, no clock and no goroutine. Events go in, each with the time,
-// and a plan comes out; the same seed and the same events give the same plans.
-// The scenarios in testdata show it at work, one outage each.
+// It has no I/O, no clock and no goroutine. Events go in, each with the time, and a
+// plan comes out; the same seed and the same events give the same plans. The scenarios
+// in testdata show it at work, one outage each.
+//
+// Start at pool.step, which is the whole of a decision. A backend has two state
+// machines, in health.go and eviction.go. Package reporter is a third, for the agent
+// beside an apiserver, and package witness is the test that every eviction needs.
+//
+// Two habits hold throughout. A struct's fields are written only in the file that
+// declares it. And a question changes nothing: to be woken takes a call of wakeAt.
 package decide
 
 import (
@@ -12,7 +19,7 @@ import (
 	"github.com/apivip/apivip/controlplane/model"
 )
 
-// Start is what the core is born with.
+// Start is what the core begins with.
 type Start struct {
 	Now      model.Instant
 	Seed     uint64
@@ -29,45 +36,36 @@ type Start struct {
 // Each pool of backends is judged by itself, and by the same rules. The others
 // learn from the apiservers' which machines there are, and give nothing back.
 type Core struct {
-	random     *rand.Rand
-	apiservers *poolCore
-	extras     []*poolCore
+	apiservers *pool
+	extras     []*pool
 	vips       vips
 }
 
 // New returns a core that knows only what it is given. Send it a Tick to begin.
 func New(start Start) *Core {
-	c := &Core{random: rand.New(rand.NewPCG(start.Seed, 0)), vips: newVIPs(start)}
-	c.apiservers = newPoolCore(model.Pool{}, start, c.random)
-	if start.Incarnation != "" {
-		c.apiservers.author = &author{report: model.Report{Node: start.Node, Incarnation: start.Incarnation}}
-	}
+	c := &Core{apiservers: newPool(model.Pool{}, start, rand.New(rand.NewPCG(start.Seed, 0)), nil), vips: newVIPs(start)}
 	c.arrange(start)
 	return c
 }
 
-// arrange gives each pool that the settings name a core, new if need be.
+// arrange keeps the pools that the settings name, and makes those that are new.
 func (c *Core) arrange(start Start) {
-	var extras []*poolCore
-	shares := 1
-	for i, pool := range start.Settings.Pools() {
-		if old := slices.IndexFunc(c.extras, func(e *poolCore) bool { return e.pool == pool }); old >= 0 {
+	var extras []*pool
+	for _, id := range start.Settings.Pools() {
+		if old := slices.IndexFunc(c.extras, func(p *pool) bool { return p.id == id }); old >= 0 {
 			extras = append(extras, c.extras[old])
 		} else {
-			extras = append(extras, newPoolCore(pool, start, c.random))
-		}
-		extras[i].number = i + 1
-		if !pool.TCP {
-			shares++
+			extras = append(extras, newPool(id, start, c.apiservers.random, c.apiservers))
 		}
 	}
 	c.extras = extras
-	for _, p := range c.all() {
-		p.budget.shares = shares
+	sharers := len(filter(c.all(), func(p *pool) bool { return !p.kind.dialsOnly }))
+	for number, p := range c.all() {
+		p.place(number, sharers)
 	}
 }
 
-func (c *Core) all() []*poolCore { return append([]*poolCore{c.apiservers}, c.extras...) }
+func (c *Core) all() []*pool { return append([]*pool{c.apiservers}, c.extras...) }
 
 // Step takes one event and says what follows from it.
 func (c *Core) Step(now model.Instant, event model.Event) model.Plan {
@@ -78,14 +76,13 @@ func (c *Core) Step(now model.Instant, event model.Event) model.Plan {
 	case model.Surveyed:
 		c.vips.surveyed(e)
 	case model.Forget:
-		if refusal = c.objection(e); refusal != "" {
+		if refusal = c.whyNotForget(e); refusal != "" {
 			event = model.Tick{}
 		}
 	}
 
 	plan := c.apiservers.step(now, event)
 	for _, extra := range c.extras {
-		extra.learnFrom(c.apiservers)
 		merge(&plan, extra.step(now, event))
 	}
 	c.vips.apply(&plan, c.apiservers.settings)
@@ -113,4 +110,13 @@ func merge(plan *model.Plan, extra model.Plan) {
 	plan.Changes = append(plan.Changes, extra.Changes...)
 	plan.Probes = append(plan.Probes, extra.Probes...)
 	plan.Evictions = append(plan.Evictions, extra.Evictions...)
+}
+
+func filter[T any](items []T, match func(T) bool) (matches []T) {
+	for _, item := range items {
+		if match(item) {
+			matches = append(matches, item)
+		}
+	}
+	return matches
 }

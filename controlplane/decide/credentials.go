@@ -1,50 +1,49 @@
 package decide
 
-import "github.com/apivip/apivip/controlplane/model"
+import (
+	"github.com/apivip/apivip/controlplane/decide/witness"
+	"github.com/apivip/apivip/controlplane/model"
+)
 
-// A 401 is the backend's fault only if another backend takes the same
-// credentials afterwards. If none does, they are at fault, and the certificate
-// that the backend showed has to do in place of a pass.
+// credentials follows a backend's 401s. They are its own fault only if another backend
+// takes the same credentials in between. If none does, the credentials are at fault,
+// and the certificate that the backend showed has to do in place of a pass.
+type credentials struct{ rejections witness.Test }
 
-// accepted notes that a backend took our credentials.
-func (c *poolCore) accepted(b *backend, e model.Probed) {
-	b.unauthorized, b.singledOut = 0, 0
-	for _, other := range c.backends {
-		if other.unauthorized != 0 && other.singledOut == 0 && e.Probe.Began >= other.unauthorized {
-			other.singledOut = c.now
-		}
+func (p *pool) credentialsAccepted(b *backend, e model.Probed) {
+	b.credentials.rejections = witness.Test{}
+	for _, other := range p.backends {
+		other.credentials.rejections.Offer(b.address, e.Probe.Began, p.now)
 	}
 }
 
-// rejected takes a 401.
-func (c *poolCore) rejected(b *backend, e model.Probed) {
-	if c.credentialsBad() && c.some(func(o *backend) bool { return o != b && o.last == model.Unauthorized }) {
-		b.singledOut = 0 // it was only the first
+func (p *pool) credentialsRejected(b *backend, e model.Probed) {
+	rejections := &b.credentials.rejections
+	if p.credentialsBad() && p.some(func(o *backend) bool { return o != b && o.unauthorized() }) {
+		rejections.Dismiss() // it was only the first
 	}
-	if b.singledOut != 0 && e.Probe.Began >= b.singledOut {
-		c.erred(b, e)
+	if rejections.Fail(e.Probe.Began, p.now); rejections.Proven() {
+		p.erred(b, e)
 		return
 	}
-	if b.unauthorized == 0 {
-		b.unauthorized = c.now
-		c.promptOthers(b)
+	if rejections.Failures() == 1 {
+		p.hurryOthers(b)
 	}
-	b.last, b.lastDetail = e.Result, e.Detail
-	if c.credentialsBad() {
-		c.pass(b, e)
+	if b.probes.note(e); p.credentialsBad() {
+		p.passed(b, e)
 	}
 }
 
-func (c *poolCore) credentialsBad() bool {
-	return !c.some((*backend).passing) && c.some(func(b *backend) bool { return b.last == model.Unauthorized })
+func (b *backend) unauthorized() bool { return b.probes.last == model.Unauthorized }
+
+func (p *pool) credentialsBad() bool {
+	return !p.some((*backend).passing) && p.some((*backend).unauthorized)
 }
 
-func (c *poolCore) warnOfCredentials() {
-	if c.credentialsBad() {
-		c.plan.Warnings = append(c.plan.Warnings, model.Warning{
-			Code:    "credentials-rejected",
-			Message: "every backend that answers says 401, so backends are admitted on their certificates alone",
-			Remedy:  "renew the agent's token or client certificate; it reads them again by itself",
-		})
+func (p *pool) warnOfCredentials() {
+	if p.credentialsBad() {
+		p.warn("credentials-rejected",
+			"every backend rejects the agent's credentials (401), so backends are judged by their certificates alone",
+			"renew the agent's token or client certificate; it needs no restart")
 	}
 }

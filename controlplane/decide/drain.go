@@ -8,95 +8,116 @@ import (
 	"github.com/apivip/apivip/controlplane/model"
 )
 
-// A draining backend is healthy, so its connections can be moved at leisure, each
-// when it has nothing to lose. The witness is a quorum read through a backend that
-// they can go to. Whatever lapses calls it off: the drain, that backend, or the quorum.
+// A draining backend is healthy, so its connections can be moved at leisure, each when
+// it has nothing to lose. The witness is a quorum read through a backend that they can
+// go to. Whatever lapses calls it off: the drain, that backend, or the quorum.
 
-// draining is a backend's drain.
-type draining struct {
-	drain        string        // the annotation
-	drainLapses  model.Instant // set while its Node is gone
-	drainEnds    model.Instant // of the window
-	refugeSought model.Instant // since when a witness is
-	paced        model.Eviction
+type drain struct {
+	annotation string        // on its Node; empty while it is not drained
+	lapses     model.Instant // set while that Node is gone
+	windowEnds model.Instant
+	readWanted model.Instant // since when it has been waiting for that quorum read
 }
 
-// followDrains goes by the Node that has the address now. A drain is that Node's:
-// it outlasts its deletion, and ends when another Node takes its place.
-func (c *poolCore) followDrains() {
-	if c.pool.Extra() {
-		return
+func (d *drain) on() bool { return d.annotation != "" }
+
+// follow takes the word of the backend's Node.
+func (d *drain) follow(annotation string) { d.annotation, d.lapses = annotation, 0 }
+
+// serverReplaced ends a drain whose Node is gone. The server went away and came back,
+// so it is not the one that was drained.
+func (d *drain) serverReplaced(now model.Instant) {
+	if d.lapses != 0 {
+		d.lapses = now
 	}
-	machines := slices.Clone(c.voices.machines[model.SourceNode])
+}
+
+func (d *drain) expire(now model.Instant) {
+	if d.lapses != 0 && now >= d.lapses {
+		d.follow("")
+	}
+}
+
+// followDrains goes by the Node that has the address now. A drain is that Node's: it
+// outlasts its deletion, and ends when another Node takes its place.
+func (p *pool) followDrains() {
+	machines := slices.Clone(p.machines[model.SourceNode])
 	slices.Reverse(machines)
-	for _, b := range c.backends {
+	for _, b := range p.backends {
 		i := slices.IndexFunc(machines, func(m model.Machine) bool { return slices.Contains(m.Addresses, b.address.Addr()) })
 		if i >= 0 {
-			b.drain, b.drainLapses = machines[i].Drain, 0
-		} else if b.drain != "" && b.drainLapses == 0 {
-			b.drainLapses = c.now.Add(drainOutlastsNode)
+			b.drain.follow(machines[i].Drain)
+		} else if b.drain.on() && b.drain.lapses == 0 {
+			b.drain.lapses = p.now.Add(teardownLasts)
 		}
 	}
 }
 
-func (c *poolCore) pace() {
-	for _, b := range c.backends {
-		if b.drain == "" {
-			b.drainEnds = 0
-		} else if b.drainEnds == 0 {
-			b.drainEnds = c.now.Add(c.window())
+func (p *pool) pace() {
+	for _, b := range p.backends {
+		d, e := &b.drain, &b.eviction
+		if !d.on() {
+			d.windowEnds = 0
+		} else if d.windowEnds == 0 {
+			d.windowEnds = p.now.Add(p.window())
 		}
-		refuges := c.refugesFrom(b)
-		if b.state != model.Draining || !b.served || b.emptied || c.routed(b) || len(refuges) == 0 || !c.reached(b.retryAt) {
-			b.paced, b.refugeSought = model.Eviction{}, 0
+		targets := p.targetsFrom(b)
+		if b.status.state != model.Draining || !b.served() || !e.possible() || p.routed(b) || len(targets) == 0 {
+			e.callOff(pacing)
+			d.readWanted = 0
 			continue
 		}
-		if b.paced.DryRun != c.dryRun() {
-			b.paced = model.Eviction{}
+		if e.order.DryRun != p.dryRun() {
+			e.callOff(pacing)
 		}
-		if b.paced.Deadline == 0 {
-			b.paced = c.pacedEviction(b, refuges)
+		if e.state != pacing {
+			p.startPacing(b, targets)
 		}
-		if b.paced.Deadline != 0 {
-			c.plan.Paced = append(c.plan.Paced, b.paced)
+		if e.state == pacing {
+			p.plan.Paced = append(p.plan.Paced, e.order)
 		}
 	}
 }
 
 // window is the time that is left of a drain which this agent has just seen.
-func (c *poolCore) window() time.Duration {
-	if c.now.Sub(c.started) < firstLookWithin { // it may have begun before the agent did
-		return c.settings.DrainWindow / shortWindow
+func (p *pool) window() time.Duration {
+	if p.justStarted() { // it may have begun before the agent did
+		return p.shortWindow()
 	}
-	return c.settings.DrainWindow
+	return p.settings.DrainWindow
 }
 
-// refugesFrom leaves out what may be a load balancer, which would lead straight back.
-func (c *poolCore) refugesFrom(from *backend) []*backend {
-	return c.where(func(b *backend) bool {
-		elsewhere := !sameMachine(b, from) && (b.discovered || !from.discovered)
-		return c.shared.since == 0 && b.state == model.Active && b.passing() && elsewhere && b.ipv4() == from.ipv4()
+// shortWindow is what a drain gets that has been held up.
+func (p *pool) shortWindow() time.Duration { return p.settings.DrainWindow / 3 }
+
+// targetsFrom returns where a backend's connections can go. It leaves out what may be a
+// load balancer, which would lead straight back.
+func (p *pool) targetsFrom(from *backend) []*backend {
+	return filter(p.elsewhere(from), func(b *backend) bool {
+		direct := b.origin.discovered || !from.origin.discovered
+		return !p.shared.ongoing() && b.status.state == model.Active && b.passing() && direct && b.ipv4() == from.ipv4()
 	})
 }
 
-// pacedEviction returns none until it has a witness. It comes to every socket in the
-// first half of the time, which leaves each some of the rest to find its moment.
-// The deadline is short of the end, and differs from node to node.
-func (c *poolCore) pacedEviction(b *backend, refuges []*backend) model.Eviction {
-	if !c.calm() {
-		b.refugeSought = 0 // a read from before may have been discarded
-		return model.Eviction{}
+// startPacing waits for a witness. The eviction comes to every socket in the first half
+// of the time, which leaves each some of the rest to find its moment. The deadline is
+// short of the end, and differs from node to node.
+func (p *pool) startPacing(b *backend, targets []*backend) {
+	d := &b.drain
+	if !p.shared.calm(p.now) {
+		d.readWanted = 0 // a read from before may have been discarded
+		return
 	}
-	b.refugeSought = cmp.Or(b.refugeSought, c.now)
-	i := slices.IndexFunc(refuges, func(r *backend) bool { return r.readPassed && r.lastRead > b.refugeSought })
+	d.readWanted = cmp.Or(d.readWanted, p.now)
+	i := slices.IndexFunc(targets, func(t *backend) bool { return t.schedule.readPassed && t.schedule.lastRead > d.readWanted })
 	if i < 0 {
-		c.seekWitness(b, false)
-		return model.Eviction{}
+		p.seekWitness(p.elsewhere(b), inTurn)
+		return
 	}
-	b.refugeSought = 0
-	left := max(b.drainEnds.Sub(c.now), c.settings.DrainWindow/shortWindow)
-	return model.Eviction{
-		Pool: c.pool, Backend: b.address, Force: model.Paced, Reason: b.reason, Witness: refuges[i].address, DryRun: c.dryRun(),
-		Spread: left / 2, Deadline: c.now.Add(left*16/20 + time.Duration(c.random.Int64N(int64(left*3/20)+1))),
-	}
+	d.readWanted = 0
+	left := max(d.windowEnds.Sub(p.now), p.shortWindow())
+	b.eviction.becomePacing(model.Eviction{
+		Pool: p.id, Backend: b.address, Force: model.Paced, Reason: b.status.reason, Witness: targets[i].address, DryRun: p.dryRun(),
+		Spread: left / 2, Deadline: p.now.Add(left*16/20 + time.Duration(p.random.Int64N(int64(left*3/20)+1))),
+	})
 }

@@ -10,144 +10,148 @@ import (
 
 // An eviction resets the live connections to a backend, so it takes all of:
 //
-//   - a charge that calls for one, and has stood long enough;
+//   - a condition that calls for one, and has lasted long enough;
 //   - the backend out of every route, so that the redial goes elsewhere;
 //   - a witness;
 //   - if it is soft: no shared failure lately, none other in the last minute,
-//     and a random wait, so that the nodes do not all move at once.
+//     and a random wait.
 //
 // All of it is checked anew at each step, so whatever lapses calls it off.
 
-// eviction is how far a backend's eviction has come.
-type eviction struct {
-	emptied   bool          // no socket can have reached it since the last one
-	notBefore model.Instant // the end of the random wait; zero before it is drawn
-	retryAt   model.Instant
-}
+// ration spaces soft evictions, so that one overload cannot spread from server to server.
+type ration struct{ next model.Instant }
 
-func (c *poolCore) evict() {
-	for _, b := range c.backends {
-		if c.routed(b) {
-			b.eviction = eviction{}
+func (p *pool) evict() {
+	for _, b := range p.backends {
+		e := &b.eviction
+		if p.routed(b) || e.state == retrying && p.now >= e.until {
+			e.becomeIdle()
 		}
-		order, ok := c.sentence(b)
-		if !ok {
-			b.notBefore = 0
-			continue
+		order, due, wanted := p.evictionFor(b)
+		if wanted {
+			order.Witness = p.awaitWitness(b, order.Witness, due)
 		}
-		if order.Force == model.Soft {
-			if b.notBefore == 0 {
-				b.notBefore = c.now.Add(time.Duration(c.random.Int64N(int64(c.budget.jitter()))))
-			}
-			if !c.reached(b.notBefore) || !c.stillFails(b, order) {
-				continue
-			}
-			c.nextSoft = c.now.Add(softWindow)
+		if !wanted || p.now < due || !order.Witness.IsValid() {
+			e.callOff(waiting)
+		} else if order.Force == model.Hard || p.waitOut(b, order) {
+			e.becomeDone()
+			p.plan.Evictions = append(p.plan.Evictions, order)
 		}
-		b.eviction = eviction{emptied: true}
-		order.DryRun = c.dryRun()
-		c.plan.Evictions = append(c.plan.Evictions, order)
+		p.wakeAt(e.until)
 	}
 }
 
-func (c *poolCore) dryRun() bool { return c.settings.Mode != model.Evict }
+// evictionFor returns the eviction that a backend's condition calls for, and from when.
+// It may lack its witness.
+func (p *pool) evictionFor(b *backend) (order model.Eviction, due model.Instant, wanted bool) {
+	worst := b.health.worst()
+	if worst.fault == noFault || !b.served() || !b.eviction.possible() || p.routed(b) {
+		return order, 0, false
+	}
+	order = model.Eviction{Pool: p.id, Backend: b.address, Force: model.Hard, Reason: worst.reason, DryRun: p.dryRun()}
 
-// stillFails has the last word after a wait, which in a large cluster is long
-// enough for a server to recover. If it does not know, it asks.
-func (c *poolCore) stillFails(b *backend, order model.Eviction) bool {
-	if order.Witness == b.testimony.via || c.now.Sub(b.trouble.latest) <= lastWordLasts {
+	if probed := b.health.conditions[byProbe]; probed.fault == silent && b.silence.test.Proven() {
+		// While none works and others hang, it may only be the most overloaded of them.
+		overload := p.shared.ongoing() && !p.some((*backend).passing) && p.some(func(o *backend) bool { return o.probes.last == model.Hung })
+		order.Reason, order.Witness = probed.reason, b.silence.test.Witness()
+		return order, p.now, !overload && b.silence.unconfirmed == 0
+	}
+
+	if worst == b.health.conditions[byReport] {
+		order.Witness = b.report.witnessSince(p.now.Add(-witnessLasts - p.budget.jitter()))
+	}
+	// These two are hard only while their evidence is fresh. Later failures may be a new
+	// server's, at the same address.
+	if worst.fault == foreign && b.probes.last == model.Foreign || worst.fault == removed && order.Witness.IsValid() {
+		return order, p.now, true
+	}
+	order.Force = model.Soft
+	if due = p.failuresCount(b, worst.fault); worst.fault == unready && order.Witness.IsValid() {
+		due = p.now
+	}
+	return order, max(due, p.shared.pausedUntil, p.ration.next), !p.shared.ongoing() && worst.fault != silent
+}
+
+// failuresCount returns when a backend's failures will have lasted long enough.
+func (p *pool) failuresCount(b *backend, f fault) model.Instant {
+	since := p.now
+	if b.probes.failures.Failing() {
+		since = b.probes.failures.FirstFailure()
+	}
+	switch {
+	case f == stopping || b.probes.stopping():
+		return since.Add(stopCountsAfter)
+	case b.probes.sawError && !p.losses.lossy(p.now):
+		return since.Add(errorsCountAfter)
+	}
+	return since.Add(hangCountsAfter)
+}
+
+// awaitWitness returns the one that an eviction has. Failing that it seeks one, just in
+// time for it to be fresh when the eviction is due.
+func (p *pool) awaitWitness(b *backend, given netip.AddrPort, due model.Instant) netip.AddrPort {
+	p.wakeAt(due)
+	if given.IsValid() {
+		return given
+	}
+	if start := due.Add(-readyzTimeout); p.now < start {
+		p.wakeAt(start)
+		return netip.AddrPort{}
+	}
+	failures := &b.probes.failures
+	if failures.Expire(p.staleWitness()); failures.NeedsWitness() {
+		p.seekWitness(p.elsewhere(b), inTurn)
+	}
+	if !failures.Proven() {
+		return netip.AddrPort{}
+	}
+	return failures.Witness()
+}
+
+// waitOut takes a soft eviction through its random wait, and reports whether it is to
+// go now. In a large cluster the wait is long enough for a server to recover, so the
+// last failure must be a recent one.
+func (p *pool) waitOut(b *backend, order model.Eviction) (goes bool) {
+	if b.eviction.state != waiting {
+		b.eviction.becomeWaiting(p.now.Add(time.Duration(p.random.Int64N(int64(p.budget.jitter())))))
+	}
+	switch {
+	case p.now < b.eviction.until:
+	case order.Witness == b.report.witness || p.now.Sub(b.probes.failures.LastFailure()) <= routinePeriod:
+		p.ration.next = p.now.Add(softEvictionSpacing)
 		return true
-	}
-	if b.inFlight == 0 && b.readyzPrompted == 0 {
-		b.probeNow(c.now)
+	case b.schedule.out == 0 && b.schedule.readyzWanted == 0:
+		b.probeNow(p.now)
 	}
 	return false
 }
 
-func (c *poolCore) routed(b *backend) bool {
-	return slices.ContainsFunc(c.plan.Routes, func(r model.Route) bool { return slices.Contains(r.Node, b.address) })
+func (p *pool) dryRun() bool { return p.settings.Mode != model.Evict }
+
+func (p *pool) routed(b *backend) bool {
+	return slices.ContainsFunc(p.plan.Routes, func(r model.Route) bool { return slices.Contains(r.Node, b.address) })
 }
 
-// sentence returns the eviction that a backend is due for, jitter aside.
-func (c *poolCore) sentence(b *backend) (model.Eviction, bool) {
-	charge := b.gravest()
-	if charge.row == 0 || !b.served || b.emptied || c.routed(b) || !c.reached(b.retryAt) {
-		return model.Eviction{}, false
-	}
-	order := model.Eviction{Pool: c.pool, Backend: b.address, Force: model.Hard, Reason: charge.reason}
-	if b.observed.row == silent && b.silence.proven {
-		// While none works and others hang, it may only be the most overloaded of them.
-		overload := c.shared.since != 0 && !c.some((*backend).passing) &&
-			c.some(func(o *backend) bool { return o.last == model.Hung })
-		order.Reason, order.Witness = b.observed.reason, b.silence.witness
-		return order, !overload && !b.unconfirmed
-	}
-
-	// A grave charge makes an eviction hard only while its evidence is fresh. Later
-	// failures may be a new server's, at the same address.
-	witness := c.testimonyTo(b, charge)
-	due := c.now
-	if grave := charge.row == foreign && b.last == model.Foreign || charge.row == removed && witness.IsValid(); !grave {
-		if c.shared.since != 0 || charge.row == silent {
-			return order, false
-		}
-		order.Force = model.Soft
-		due = max(c.ripe(b, charge.row, witness.IsValid()), c.shared.pausedUntil, c.nextSoft)
-	}
-	// A witness of our own is sought just in time for it to be fresh.
-	if !witness.IsValid() && c.reached(due.Add(-readyzTimeout)) && c.prove(&b.trouble, b, false) {
-		witness = b.trouble.witness
-	}
-	order.Witness = witness
-	return order, c.reached(due) && witness.IsValid()
-}
-
-// ripe returns when a charge has stood long enough for a soft eviction.
-func (c *poolCore) ripe(b *backend, r row, testified bool) model.Instant {
-	since := c.now
-	if b.trouble.open() {
-		since = b.trouble.opened
-	}
-	switch {
-	case r == unready && testified:
-		return c.now
-	case r == stopping || isStop(b.last):
-		return since.Add(lingerForEviction)
-	case b.sawError && !c.lossy():
-		return since.Add(errorsForEviction)
-	}
-	return since.Add(hangsForEviction)
-}
-
-// testimonyTo returns the backend through which a charge came as a live report,
-// if that was lately, and else an invalid address.
-func (c *poolCore) testimonyTo(b *backend, charge charge) netip.AddrPort {
-	if charge == b.reported && c.now.Sub(b.testimony.at) < witnessLasts+c.budget.jitter() {
-		return b.testimony.via
-	}
-	return netip.AddrPort{}
-}
-
-func (c *poolCore) evicted(e model.Evicted) {
+func (p *pool) evicted(e model.Evicted) {
 	// The ration is for moving clients, and none moved.
 	if e.Eviction.Force == model.Soft && e.Sockets == 0 {
-		c.nextSoft = 0
+		p.ration.next = 0
 	}
-	switch b := c.find(e.Eviction.Backend); {
+	switch b := p.find(e.Eviction.Backend); {
 	case b == nil:
 	case e.Failed:
-		b.eviction = eviction{retryAt: c.now.Add(evictionRetry)}
-	case e.Eviction == b.paced:
-		b.eviction = eviction{emptied: true}
+		b.eviction.becomeRetrying(p.now)
+	case e.Eviction == b.eviction.order:
+		b.eviction.becomeDone()
 	}
 }
 
-// reconsiderEvictions lets what was only recorded be done, once the mode allows.
-func (c *poolCore) reconsiderEvictions(mode model.Mode) {
-	if mode == model.Evict && c.settings.Mode != model.Evict {
-		c.nextSoft = 0
-		for _, b := range c.backends {
-			b.eviction = eviction{}
+// reconsiderEvictions lets what was only a dry run be done, once the mode allows.
+func (p *pool) reconsiderEvictions(mode model.Mode) {
+	if mode == model.Evict && p.dryRun() {
+		p.ration.next = 0
+		for _, b := range p.backends {
+			b.eviction.becomeIdle()
 		}
 	}
 }

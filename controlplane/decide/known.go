@@ -4,157 +4,192 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
-	"time"
 
 	"github.com/apivip/apivip/controlplane/model"
 )
 
-// voices holds the latest word of each source. A source can add to the known
-// set, but nothing that it says takes away from it: only forget does.
-type voices struct {
-	addresses map[model.Source][]netip.AddrPort
-	machines  map[model.Source][]model.Machine
-	service   []netip.AddrPort
-	overflow  int // addresses named but not taken, for lack of room
+// known is a pool's backends, and the latest word of each source. A source can add to
+// the backends, but nothing that it says takes one away: only forgetting does.
+type known struct {
+	backends []*backend // sorted by address
+
+	named    map[model.Source][]netip.AddrPort
+	machines map[model.Source][]model.Machine
+	service  []netip.AddrPort // the addresses of default/kubernetes
+	overflow bool             // some that are named found no room
 }
 
-func newVoices() voices {
-	return voices{addresses: map[model.Source][]netip.AddrPort{}, machines: map[model.Source][]model.Machine{}}
+func newKnown() known {
+	return known{named: map[model.Source][]netip.AddrPort{}, machines: map[model.Source][]model.Machine{}}
 }
 
-// standing is how a backend comes to be known.
-type standing struct {
-	sources    []model.Source // those that name it now
-	node       string
-	discovered bool // some source other than a seed has named it, now or before
-	listed     bool // by the EndpointSlice
-	served     bool // it is one of the last-known-good
-	absentFor  time.Duration
-	strayed    model.Instant // since when its Service has done without it
-}
-
-func (s *standing) allSources() []model.Source {
-	sources := slices.Clone(s.sources)
-	if s.served {
-		sources = append(sources, model.SourceState)
+func (k *known) find(address netip.AddrPort) *backend {
+	if i, ok := k.position(address); ok {
+		return k.backends[i]
 	}
-	return sources
+	return nil
 }
 
-// rename works out anew who names which backend.
-func (c *poolCore) rename() {
-	c.drop(func(b *backend) bool { return !c.mayServe(b.address, b.discovered) }, "it is a VIP")
-	c.voices.overflow = 0
-	for _, b := range c.backends {
-		b.sources = nil
+func (k *known) position(address netip.AddrPort) (int, bool) {
+	return slices.BinarySearchFunc(k.backends, address, func(b *backend, a netip.AddrPort) int { return b.address.Compare(a) })
+}
+
+func (k *known) some(match func(*backend) bool) bool { return slices.ContainsFunc(k.backends, match) }
+
+func (k *known) where(match func(*backend) bool) []*backend { return filter(k.backends, match) }
+
+// elsewhere returns the backends on other machines than this one's.
+func (k *known) elsewhere(b *backend) []*backend {
+	return k.where(func(o *backend) bool { return !sameMachine(o, b) })
+}
+
+// at returns the backends at an IP address, whatever their ports.
+func (k *known) at(ip netip.Addr) []*backend {
+	return k.where(func(b *backend) bool { return b.address.Addr() == ip })
+}
+
+func (p *pool) nominated(e model.Nominated) {
+	p.named[e.Source] = e.Backends
+	p.mergeSources()
+	for _, b := range p.backends {
+		b.origin.placeOn(e.Nodes[b.address])
+	}
+}
+
+func (p *pool) machinesListed(e model.Machines) {
+	p.machines[e.Source] = e.Nodes
+	p.mergeSources()
+}
+
+func (p *pool) serviceFound(e model.ServiceFound) {
+	if len(e.Addresses) > 0 {
+		p.service = e.Addresses
+		p.mergeSources()
+	}
+}
+
+func (k *known) recallService(addresses ...netip.AddrPort) {
+	for _, address := range addresses {
+		if !slices.Contains(k.service, address) {
+			k.service = append(k.service, address)
+		}
+	}
+}
+
+// unname takes a backend out of one source's last word.
+func (k *known) unname(b *backend, source model.Source) {
+	k.named[source] = filter(k.named[source], func(a netip.AddrPort) bool { return a != b.address })
+	k.machines[source] = filter(k.machines[source], func(m model.Machine) bool { return !slices.Contains(m.Addresses, b.address.Addr()) })
+}
+
+// mergeSources works out anew who names which backend.
+func (p *pool) mergeSources() {
+	p.drop(func(b *backend) bool { return !p.mayServe(b.address, b.origin.discovered) }, "it is a VIP")
+	p.overflow = false
+	for _, b := range p.backends {
+		b.origin.clearSources()
 	}
 
 	for _, source := range []model.Source{model.SourceSeed, model.SourceEndpoints, model.SourceHeartbeat, model.SourceIdentity, model.SourceAPIServer} {
-		for _, address := range c.voices.addresses[source] {
-			c.name(address, source)
+		for _, address := range p.named[source] {
+			p.name(address, source)
 		}
 	}
 	// A Service that lists nothing does not bring back what it had dropped.
-	if listed, heard := c.voices.addresses[model.SourceEndpoints]; heard && (c.pool.Service == "" || len(listed) > 0) {
-		for _, b := range c.backends {
-			b.listed = slices.Contains(listed, b.address)
+	if listed, heard := p.named[model.SourceEndpoints]; heard && (p.kind.members != serviceEndpoints || len(listed) > 0) {
+		for _, b := range p.backends {
+			b.origin.noteListed(slices.Contains(listed, b.address))
 		}
 	}
 	for _, source := range []model.Source{model.SourceNode, model.SourceIdentity} {
-		for _, machine := range c.voices.machines[source] {
-			c.nameMachine(machine, source)
+		for _, machine := range p.machines[source] {
+			p.nameMachine(machine, source)
 		}
 	}
-	c.followDrains()
+	p.followDrains()
 }
 
-func (c *poolCore) name(address netip.AddrPort, source model.Source) {
-	b := c.admitToKnown(address, source != model.SourceSeed)
-	if b == nil {
-		return
+func (p *pool) name(address netip.AddrPort, source model.Source) {
+	if b := p.add(address, source != model.SourceSeed); b != nil {
+		b.origin.namedBy(source)
 	}
-	if !slices.Contains(b.sources, source) {
-		b.sources = append(b.sources, source)
-	}
-	b.discovered = b.discovered || source != model.SourceSeed
 }
 
-// admitToKnown returns the backend at an address, new if need be, or nil if
-// there can be none.
-func (c *poolCore) admitToKnown(address netip.AddrPort, discovered bool) *backend {
-	i, known := c.position(address)
+// add returns the backend at an address, new if need be, or nil if there can be none.
+func (p *pool) add(address netip.AddrPort, discovered bool) *backend {
+	i, isKnown := p.position(address)
 	switch {
-	case known:
-		return c.backends[i]
-	case !model.Dialable(address) || !c.mayServe(address, discovered):
+	case isKnown:
+		return p.backends[i]
+	case !model.Dialable(address) || !p.mayServe(address, discovered):
 		return nil
-	case len(c.backends) >= maxKnown:
-		c.voices.overflow++
+	case len(p.backends) >= maxKnown:
+		p.overflow = true
 		return nil
 	}
-	b := &backend{address: address, schedule: schedule{readyzPrompted: c.now}}
-	c.backends = slices.Insert(c.backends, i, b)
+	b := &backend{address: address}
+	b.schedule.readyzAt(p.now)
+	p.backends = slices.Insert(p.backends, i, b)
 	return b
 }
 
-// mayServe keeps VIPs from being backends. An extra VIP can be both, if the
-// cluster itself says so: many have the first apiserver's address as their endpoint.
-func (c *poolCore) mayServe(address netip.AddrPort, discovered bool) bool {
-	return !c.isVIP(address) || discovered && slices.Contains(c.settings.ExtraVIPsOf(c.pool), address)
+func (p *pool) drop(match func(*backend) bool, reason string) {
+	for _, b := range p.backends {
+		if b.status.state != "" && match(b) {
+			p.plan.Changes = append(p.plan.Changes, model.Change{Pool: p.id, Backend: b.address, From: b.status.state, Reason: reason})
+		}
+	}
+	p.backends = slices.DeleteFunc(p.backends, match)
+}
+
+// mayServe keeps VIPs from being backends. An extra VIP can be both, if the cluster
+// itself says so: many have the first apiserver's address as their endpoint.
+func (p *pool) mayServe(address netip.AddrPort, discovered bool) bool {
+	return !p.isVIP(address) || discovered && slices.Contains(p.settings.ExtraVIPsOf(p.id), address)
 }
 
 // nameMachine names one address of a Node in each family: the one at which its
 // apiserver is already known to be, or else the likeliest.
-func (c *poolCore) nameMachine(machine model.Machine, source model.Source) {
+func (p *pool) nameMachine(machine model.Machine, source model.Source) {
+	onIt := func(b *backend) bool {
+		return b.origin.discovered && slices.Contains(machine.Addresses, b.address.Addr())
+	}
 	for _, ipv4 := range []bool{true, false} {
 		first := slices.IndexFunc(machine.Addresses, func(ip netip.Addr) bool { return ip.Is4() == ipv4 })
 		if first < 0 {
 			continue
 		}
-		known := c.where(func(b *backend) bool {
-			return b.discovered && b.ipv4() == ipv4 && slices.Contains(machine.Addresses, b.address.Addr())
-		})
-		switch i := slices.IndexFunc(known, func(b *backend) bool { return b.listed }); {
-		case i >= 0:
-			c.name(known[i].address, source)
-		case len(known) > 0:
-			c.name(known[0].address, source)
-		default:
-			c.name(netip.AddrPortFrom(machine.Addresses[first], c.likelyPort()), source)
+		if found := p.where(func(b *backend) bool { return onIt(b) && b.ipv4() == ipv4 }); len(found) > 0 {
+			p.name(found[max(0, slices.IndexFunc(found, (*backend).listed))].address, source)
+		} else {
+			p.name(netip.AddrPortFrom(machine.Addresses[first], p.likelyPort()), source)
 		}
 	}
-	for _, b := range c.backends {
-		if b.discovered && slices.Contains(machine.Addresses, b.address.Addr()) {
-			b.node = machine.Name
-		}
+	for _, b := range p.where(onIt) {
+		b.origin.placeOn(machine.Name)
 	}
 }
 
-// likelyPort guesses an apiserver's port, which no Node tells, from the others.
-// A seed's port may be a load balancer's, so it has to wait for the EndpointSlice
-// to turn out empty.
-func (c *poolCore) likelyPort() uint16 {
-	_, heard := c.voices.addresses[model.SourceEndpoints]
+// likelyPort guesses an apiserver's port, which no Node tells, from the others. A seed's
+// port may be a load balancer's, so it has to wait for the EndpointSlice to turn out empty.
+func (p *pool) likelyPort() uint16 {
+	_, heard := p.named[model.SourceEndpoints]
 	for _, example := range []func(*backend) bool{
-		func(b *backend) bool { return b.listed },
-		func(b *backend) bool { return b.discovered && b.served },
-		func(b *backend) bool { return heard && b.served },
+		(*backend).listed,
+		func(b *backend) bool { return b.origin.discovered && b.served() },
+		func(b *backend) bool { return heard && b.served() },
 	} {
-		if i := slices.IndexFunc(c.backends, example); i >= 0 {
-			return c.backends[i].address.Port()
+		if i := slices.IndexFunc(p.backends, example); i >= 0 {
+			return p.backends[i].address.Port()
 		}
 	}
 	return 0
 }
 
-func (c *poolCore) warnOfOverflow() {
-	if c.voices.overflow > 0 {
-		c.plan.Warnings = append(c.plan.Warnings, model.Warning{
-			Code:    "too-many-addresses",
-			Message: fmt.Sprintf("the sources name more than %d addresses for %s, and the rest are ignored", maxKnown, c.pool),
-			Remedy:  "take the control-plane label off Nodes that run no apiserver, and check what the seeds resolve to",
-		})
+func (p *pool) warnOfOverflow() {
+	if p.overflow {
+		p.warn("too-many-addresses",
+			fmt.Sprintf("more than %d addresses are listed for %s, and the rest are ignored", maxKnown, p.id),
+			"take the control-plane label off Nodes that run no apiserver, and check what the seeds resolve to")
 	}
 }
-
-func (b *backend) ipv4() bool { return b.address.Addr().Is4() }

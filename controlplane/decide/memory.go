@@ -6,68 +6,89 @@ import (
 	"github.com/apivip/apivip/controlplane/model"
 )
 
-// recall takes up what the state file holds. Whatever apiserver is in the kernel
-// served too, which makes the pins a second copy for when the file is lost. The
-// kernel does not say what another pool is, and the config may have changed.
-func (c *poolCore) recall(memory model.Memory, adopted []model.Route) {
-	c.steered = memory.Steered || len(adopted) > 0
-	c.adopted = slices.DeleteFunc(slices.Clone(adopted), func(r model.Route) bool {
-		if c.pool.Extra() {
-			return r.Pool == 0 || !slices.Contains(c.settings.ExtraVIPsOf(c.pool), r.VIP)
-		}
-		return r.Pool != 0
-	})
-	c.voices.service = slices.Clone(memory.Service)
-	for _, route := range c.adopted {
-		if route.Kind == model.ServiceVIP && !slices.Contains(c.voices.service, route.VIP) {
-			c.voices.service = append(c.voices.service, route.VIP)
-		}
-	}
+// startup is what the agent before this one left. Until the first round of probes is
+// over, the core knows less than that one did, and leaves its routes alone.
+type startup struct {
+	adopted []model.Route
+	settled bool
+	steered bool // this node has had VIPs
+}
 
-	for _, r := range slices.Concat(memory.Backends, memory.Extras) {
-		if r.Pool != c.pool {
-			continue
-		}
-		b := c.admitToKnown(r.Address, r.Discovered)
-		if b == nil {
-			continue
-		}
-		b.standing = standing{node: r.Node, discovered: r.Discovered, listed: r.Listed, served: true, absentFor: r.AbsentFor}
-		b.drain = r.Drain
-		if r.Foreign {
-			b.foreign = charge{foreign, "it showed another cluster's certificate before the agent started"}
-		}
-		if r.Removed {
-			b.reported = charge{removed, "its etcd member was removed before the agent started"}
-		}
-	}
-	if c.pool.Extra() {
+// recall takes up what the state file and the kernel hold.
+func (p *pool) recall(memory model.Memory, adopted []model.Route) {
+	p.startup.steered = memory.Steered || len(adopted) > 0
+	p.recallService(memory.Service...)
+	if p.apiservers != nil {
+		// The kernel does not say what another pool is, and the config may have changed.
+		p.startup.adopted = filter(adopted, func(r model.Route) bool {
+			return r.Pool != 0 && slices.Contains(p.settings.ExtraVIPsOf(p.id), r.VIP)
+		})
+		p.recallBackends(memory.Extras)
 		return
 	}
-	for _, route := range c.adopted {
+
+	p.startup.adopted = filter(adopted, func(r model.Route) bool { return r.Pool == 0 })
+	for _, route := range p.startup.adopted {
+		if route.Kind == model.ServiceVIP {
+			p.recallService(route.VIP)
+		}
+	}
+	p.recallBackends(memory.Backends)
+	// Whatever is in the kernel served too, so the pins are a second copy of the file.
+	for _, route := range p.startup.adopted {
 		for _, address := range route.Node {
-			if b := c.admitToKnown(address, false); b != nil {
-				b.served = true
+			if b := p.add(address, false); b != nil {
+				b.origin.noteServed()
 			}
 		}
 	}
-	c.followDrains()
+	p.followDrains()
 }
 
-func (c *poolCore) memory() model.Memory {
-	memory := model.Memory{Service: c.voices.service, Steered: c.steered, Nodes: c.budget.nodes}
-	for _, b := range c.where(func(b *backend) bool { return b.served }) {
+func (p *pool) recallBackends(remembered []model.Remembered) {
+	for _, r := range filter(remembered, func(r model.Remembered) bool { return r.Pool == p.id }) {
+		b := p.add(r.Address, r.Discovered)
+		if b == nil {
+			continue
+		}
+		b.origin.recall(r)
+		b.drain.follow(r.Drain)
+		if r.Foreign {
+			b.health.set(byCertificate, condition{foreign, "it showed another cluster's certificate before the agent started"}, 0)
+		}
+		if r.Removed {
+			b.health.set(byReport, condition{removed, "its etcd member was removed before the agent started"}, 0)
+		}
+	}
+}
+
+func (p *pool) settle() {
+	s := &p.startup
+	s.steered = s.steered || p.settings.Mode != model.Observe
+	if s.settled {
+		return
+	}
+	deadline := p.started.Add(routinePeriod)
+	unprobed := len(p.backends) == 0 || p.some(func(b *backend) bool { return b.probes.last == "" })
+	if s.settled = !unprobed || p.now >= deadline; !s.settled {
+		p.wakeAt(deadline)
+	}
+}
+
+func (p *pool) memory() model.Memory {
+	memory := model.Memory{Service: p.service, Steered: p.startup.steered, Nodes: p.budget.nodes}
+	for _, b := range p.where((*backend).served) {
 		memory.Backends = append(memory.Backends, model.Remembered{
-			Pool:       c.pool,
+			Pool:       p.id,
 			Address:    b.address,
-			Node:       b.node,
-			Discovered: b.discovered,
-			Listed:     b.listed,
-			Foreign:    b.foreign.row == foreign,
-			Removed:    b.reported.row == removed,
-			Drain:      b.drain,
+			Node:       b.origin.node,
+			Discovered: b.origin.discovered,
+			Listed:     b.origin.listed,
+			Foreign:    b.health.fault(byCertificate) == foreign,
+			Removed:    b.health.fault(byReport) == removed,
+			Drain:      b.drain.annotation,
 			// In coarse steps, as each one is a write to disk.
-			AbsentFor: min(b.absentFor, c.settings.ForgetAfter).Truncate(c.settings.ForgetAfter / 24),
+			AbsentFor: min(b.origin.absentFor, p.settings.ForgetAfter).Truncate(p.settings.ForgetAfter / 24),
 		})
 	}
 	return memory

@@ -19,7 +19,7 @@ var defaults = model.Settings{
 type node struct {
 	w        *world
 	name     string
-	beside   *server // for an author
+	beside   *server // for a control-plane agent
 	settings model.Settings
 	seeds    []*server
 	noEtcdID bool // it has only the health port
@@ -39,13 +39,13 @@ type node struct {
 
 // life is one run of an agent.
 type life struct {
-	core       *decide.Core
-	plan       model.Plan
-	tickAt     model.Instant
-	lanes      [2]lane
-	restarting [2]int // watches, on each lane
-	written    model.Report
-	record     record
+	core        *decide.Core
+	plan        model.Plan
+	tickAt      model.Instant
+	connections [2]connection
+	restarting  [2]int // watches, on each connection
+	written     model.Report
+	record      record
 }
 
 func (w *world) addNode(name string, beside *server) *node {
@@ -125,7 +125,7 @@ func (n *node) carryOut(plan model.Plan) {
 	for _, p := range plan.Probes {
 		n.probe(p)
 	}
-	n.moveLanes(plan.Watches)
+	n.moveWatches(plan.Watches)
 	if report := plan.Heartbeat.Report; report != n.written {
 		if n.written = report; report.Sequence != 0 {
 			n.write(report)

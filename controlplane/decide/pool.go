@@ -8,220 +8,187 @@ import (
 	"github.com/apivip/apivip/controlplane/model"
 )
 
-// poolCore is all that is believed of one pool of backends.
-type poolCore struct {
-	pool     model.Pool
-	number   int // in the kernel
-	random   *rand.Rand
-	settings model.Settings
+// pool is all that is believed of one pool of backends.
+type pool struct {
+	id         model.Pool
+	kind       kind
+	number     int   // in the kernel
+	apiservers *pool // nil in their own
+	random     *rand.Rand
+	settings   model.Settings
+	node       string       // this machine's name
+	here       []netip.Addr // and its addresses
 
-	started model.Instant
-	now     model.Instant
-	wake    model.Instant
-	resumed model.Instant // the end of this process's last stall
-
-	node     string       // this machine's name
-	here     []netip.Addr // this machine's addresses
-	voices   voices
-	backends []*backend // the known set, sorted by address
-	machines []*backend // for an extra pool: the apiservers
-	renamed  bool       // and whether they name others than before
-	adopted  []model.Route
-	settled  bool
-	steered  bool
-	budget   budget
-	via      [2]netip.AddrPort
-	authors  map[string]*heard // by Node name
-	author   *author           // nil unless this agent is one
-	losses   losses
-	shared   sharedFailure
-	nextSoft model.Instant // no soft eviction before then
+	clock
+	known
+	startup   startup
+	budget    budget
+	shared    sharedFailure
+	ration    ration
+	losses    losses
+	reporters reporters
+	watches   watches
+	local     local
 
 	plan model.Plan // the one being made
 }
 
-// backend is one address at which an apiserver may be.
-type backend struct {
-	address netip.AddrPort
-	standing
-	draining
-	evidence
-	schedule
-	eviction
-
-	state  model.State
-	reason string
-	since  model.Instant
+func newPool(id model.Pool, start Start, random *rand.Rand, apiservers *pool) *pool {
+	p := &pool{
+		id: id, kind: kindOf(id), apiservers: apiservers, random: random, settings: start.Settings, node: start.Node,
+		clock: newClock(start.Now), known: newKnown(), budget: newBudget(start.Memory.Nodes, random), reporters: reporters{},
+	}
+	if apiservers == nil {
+		p.local = newLocal(start)
+	}
+	p.recall(start.Memory, start.Adopted)
+	return p
 }
 
-func newPoolCore(pool model.Pool, start Start, random *rand.Rand) *poolCore {
-	c := &poolCore{
-		pool:     pool,
-		node:     start.Node,
-		random:   random,
-		settings: start.Settings,
-		started:  start.Now,
-		now:      start.Now,
-		wake:     start.Now,
-		voices:   newVoices(),
-		authors:  map[string]*heard{},
-		budget:   budget{nodes: start.Memory.Nodes, phase: random.Float64()},
-	}
-	c.recall(start.Memory, start.Adopted)
-	return c
+// place gives a pool its number, and says how many share the request budget.
+func (p *pool) place(number, sharers int) {
+	p.number = number
+	p.budget.share(sharers)
 }
 
-func (c *poolCore) step(now model.Instant, event model.Event) model.Plan {
-	c.plan = model.Plan{Wake: now.Add(longestSleep)}
-	c.advance(now)
-	if c.concerns(event) {
-		c.take(event)
-	}
-	if c.pool.Extra() {
-		c.inherit()
-		c.borrowWitness(event)
-	}
+// step is one decision. Each pass reads what those before it have concluded.
+func (p *pool) step(now model.Instant, event model.Event) model.Plan {
+	p.plan = model.Plan{}
 
-	c.forget()
-	c.judge()
-	c.settle()
-	c.route()
-	c.pickWatches()
-	c.watchForSharedFailure()
-	c.witnessSilenceLocally()
-	c.evict()
-	c.pace()
-	c.publish()
-	c.orderProbes()
+	// What has happened.
+	p.passTime(now)
+	p.take(event)
+	if p.apiservers != nil {
+		p.here = p.apiservers.here
+		p.followAPIServers(event)
+	}
+	p.forget()
 
-	c.describe()
-	c.wake = c.plan.Wake
-	return c.plan
+	// Each backend's state, which decides its tier, and so where new dials and watches go.
+	p.judge()
+	p.settle()
+	p.route()
+	p.pickWatches()
+
+	// Which connections move. That takes a backend which is out of every route, and the
+	// latest word on whether its failure is shared.
+	p.followSharedFailure()
+	p.evict()
+	p.pace()
+	p.publish()
+
+	// Routine probes come last, as a witness has first call on this agent's turn.
+	p.orderProbes()
+
+	p.describe()
+	return p.plan
 }
 
-// advance moves the clock. Coming much later than it asked to, the core knows
-// that this process stood still, and that what timed out meanwhile did so
-// through no fault of a backend.
-func (c *poolCore) advance(now model.Instant) {
-	elapsed := now.Sub(c.now)
-	c.now = now
-	if now.Sub(c.wake) <= stall {
-		c.countAbsence(elapsed)
+// passTime discards what a stall of this process may have caused.
+func (p *pool) passTime(now model.Instant) {
+	elapsed, stalled := p.advance(now)
+	if stalled == 0 {
+		p.countAbsence(elapsed)
 		return
 	}
-	c.resumed = now
-	c.pause(now.Sub(c.wake)) // it may have slept through a shared failure
-	for _, b := range c.backends {
-		b.silence = trial{}
+	p.shared.pause(now, stalled) // it may have slept through a shared failure
+	for _, b := range p.backends {
+		b.silence.restart()
 	}
-	c.dismissWitnesses()
+	p.dismissWitnesses()
 }
 
-func (c *poolCore) take(event model.Event) {
+func (p *pool) take(event model.Event) {
 	switch e := event.(type) {
 	case model.Configured:
-		c.reconsiderEvictions(e.Settings.Mode)
-		c.settings = e.Settings
-		c.rename()
+		p.reconsiderEvictions(e.Settings.Mode)
+		p.settings = e.Settings
+		p.mergeSources()
 	case model.Nominated:
-		c.voices.addresses[e.Source] = e.Backends
-		c.rename()
-		c.place(e.Nodes)
-	case model.Machines:
-		c.voices.machines[e.Source] = e.Nodes
-		c.rename()
-	case model.ServiceFound:
-		if len(e.Addresses) > 0 {
-			c.voices.service = e.Addresses
-			c.rename()
+		if e.Pool == p.id {
+			p.nominated(e)
 		}
-	case model.Counted:
-		c.budget.nodes = e.Nodes
-	case model.Forget:
-		c.obey(e)
-	case model.Hinted:
-		c.hinted(e)
 	case model.Probed:
-		c.probed(e)
-	case model.Reported:
-		c.reported(e)
-	case model.Located:
-		c.here = e.Addresses
+		if e.Probe.Pool == p.id {
+			p.probed(e)
+		}
 	case model.Evicted:
-		c.evicted(e)
+		if e.Eviction.Pool == p.id {
+			p.evicted(e)
+		}
+	case model.Forget:
+		p.forgetNow(e)
+	case model.Hinted:
+		p.hinted(e)
+	default:
+		if p.apiservers == nil {
+			p.takeClusterEvent(event)
+		}
 	}
 }
 
-// settle notes when the first round of probes is over. Until then the core
-// knows less than the agent before it did, and leaves that one's routes alone.
-func (c *poolCore) settle() {
-	if c.settled {
+// takeClusterEvent is for the apiservers' pool. The others follow that.
+func (p *pool) takeClusterEvent(event model.Event) {
+	switch e := event.(type) {
+	case model.Machines:
+		p.machinesListed(e)
+	case model.ServiceFound:
+		p.serviceFound(e)
+	case model.Reported:
+		p.reported(e)
+	case model.Counted:
+		p.budget.count(e.Nodes)
+	case model.Located:
+		p.here = e.Addresses
+	}
+}
+
+func (p *pool) probed(e model.Probed) {
+	if e.Probe.Check.OfEtcd() {
+		p.local.reporter.EtcdChecked(p.now, e, p.trusts(e))
 		return
 	}
-	waiting := len(c.backends) == 0 || c.some(func(b *backend) bool { return b.last == "" })
-	c.settled = !waiting || c.reached(c.started.Add(settleWithin))
+	if e.Probe.Check == model.Loss {
+		p.linkTested(e)
+	}
+	b := p.find(e.Probe.Backend)
+	if b == nil {
+		return
+	}
+	b.schedule.ended(e.Probe, p.now)
+	switch {
+	case !p.trusts(e):
+		b.schedule.repeat(e.Probe, p.now)
+	case e.Probe.Check == model.Dial:
+		p.dialEnded(b, e)
+	case e.Probe.Check == model.Readyz:
+		p.readyzEnded(b, e)
+	case e.Probe.Check == model.Quorum:
+		p.readEnded(b, e)
+	}
 }
 
-func (c *poolCore) describe() {
-	c.steered = c.steered || c.settings.Mode != model.Observe
-	c.plan.Mode = c.settings.Mode
-	c.plan.Informed = c.settled && c.some((*backend).healthy) && (len(c.voices.service) > 0 || !c.settings.Service)
-	c.plan.Memory = c.memory()
-	for _, b := range c.backends {
-		c.plan.Backends = append(c.plan.Backends, model.Backend{
-			Pool: c.pool, Address: b.address, Node: b.node, State: b.state, Reason: b.reason, Since: b.since, Sources: b.allSources(),
+func (p *pool) describe() {
+	p.plan.Mode, p.plan.Wake = p.settings.Mode, p.wake
+	p.plan.Informed = p.startup.settled && p.some((*backend).healthy) && (len(p.service) > 0 || !p.settings.Service)
+	p.plan.Memory = p.memory()
+	for _, b := range p.backends {
+		p.plan.Backends = append(p.plan.Backends, model.Backend{
+			Pool: p.id, Address: b.address, Node: b.origin.node, Sources: b.origin.allSources(),
+			State: b.status.state, Reason: b.status.reason, Since: b.status.since,
 		})
 	}
-	c.warnOfCredentials()
-	c.warnOfOverflow()
-	c.warnOfEmptyVIP()
+	p.warnOfCredentials()
+	p.warnOfOverflow()
+	p.warnOfEmptyVIP()
 }
 
-// reached reports whether the time has come, and if not asks to be woken then.
-func (c *poolCore) reached(t model.Instant) bool {
-	if c.now < t {
-		c.plan.Wake = min(c.plan.Wake, t)
-	}
-	return c.now >= t
-}
-
-func (c *poolCore) find(address netip.AddrPort) *backend {
-	if i, ok := c.position(address); ok {
-		return c.backends[i]
-	}
-	return nil
-}
-
-func (c *poolCore) position(address netip.AddrPort) (int, bool) {
-	return slices.BinarySearchFunc(c.backends, address, func(b *backend, a netip.AddrPort) int { return b.address.Compare(a) })
-}
-
-func (c *poolCore) some(match func(*backend) bool) bool {
-	return slices.ContainsFunc(c.backends, match)
-}
-
-func (c *poolCore) where(match func(*backend) bool) []*backend {
-	return filter(c.backends, match)
-}
-
-func filter(backends []*backend, match func(*backend) bool) []*backend {
-	var matches []*backend
-	for _, b := range backends {
-		if match(b) {
-			matches = append(matches, b)
-		}
-	}
-	return matches
+func (p *pool) warn(code, message, remedy string) {
+	p.plan.Warnings = append(p.plan.Warnings, model.Warning{Code: code, Message: message, Remedy: remedy})
 }
 
 // isHere reports whether a backend is on this machine.
-func (c *poolCore) isHere(b *backend) bool {
-	pod := c.pool.Service != "" && b.node != "" && b.node == c.node
-	return pod || b.address.Addr().IsLoopback() || slices.Contains(c.here, b.address.Addr()) || c.isLocal(b)
-}
-
-// sameMachine reports whether two addresses lead to one machine, as far as
-// anyone has said. One cannot be the other's witness or stand-in.
-func sameMachine(a, b *backend) bool {
-	return a == b || a.node != "" && a.node == b.node
+func (p *pool) isHere(b *backend) bool {
+	pod := p.kind.members == serviceEndpoints && b.origin.node != "" && b.origin.node == p.node
+	return pod || b.address.Addr().IsLoopback() || slices.Contains(p.here, b.address.Addr()) || p.local.is(b)
 }

@@ -7,8 +7,17 @@ import (
 	"github.com/apivip/apivip/controlplane/model"
 )
 
-// heard orders one author's reports, which come by two watches that may lag.
-type heard struct {
+// reporters puts in order the heartbeats of each Node, which come by two watches that may lag.
+type reporters map[string]*reportOrder
+
+func (r reporters) of(node string) *reportOrder {
+	if r[node] == nil {
+		r[node] = new(reportOrder)
+	}
+	return r[node]
+}
+
+type reportOrder struct {
 	incarnation string
 	sequence    uint64 // the highest seen
 	applied     uint64 // the highest that came live
@@ -17,98 +26,113 @@ type heard struct {
 	retiredAt model.Instant
 }
 
-// testimony is a live report that came through another backend. That backend
-// had a quorum after the report was written, so it is a witness.
-type testimony struct {
-	via netip.AddrPort
-	at  model.Instant
-}
-
-// current notes a report, and tells whether no later one has been seen.
-func (h *heard) current(e model.Reported, now model.Instant) bool {
+// admit notes a report, unless a later one has been seen.
+func (o *reportOrder) admit(e model.Reported, now model.Instant) (current bool) {
 	r := e.Report
 	switch {
-	case r.Incarnation == h.incarnation:
-	case h.incarnation == "":
-		h.incarnation = r.Incarnation
+	case r.Incarnation == o.incarnation:
+	case o.incarnation == "":
+		o.incarnation = r.Incarnation
 	case e.Delivery == model.Listed:
 		return true // of unknown age, so it displaces nothing; nor is it evidence
-	case r.Incarnation == h.retired && now.Sub(h.retiredAt) < retiredFor:
-		return false
+	case r.Incarnation == o.retired && now.Sub(o.retiredAt) < model.HeartbeatPeriod:
+		return false // a lagging watch is still delivering the run before
 	default:
-		*h = heard{incarnation: r.Incarnation, retired: h.incarnation, retiredAt: now}
+		*o = reportOrder{incarnation: r.Incarnation, retired: o.incarnation, retiredAt: now}
 	}
-	h.sequence = max(h.sequence, r.Sequence)
-	return r.Sequence == h.sequence
+	o.sequence = max(o.sequence, r.Sequence)
+	return r.Sequence == o.sequence
 }
 
-func (c *poolCore) reported(e model.Reported) {
+// report is what the agent beside a backend has said of it.
+type report struct {
+	readyAt model.Instant // when it last said "ready"
+
+	// A bad report that comes live through another backend brings its own witness: that
+	// backend had a quorum after the report was written.
+	witness     netip.AddrPort
+	witnessedAt model.Instant
+}
+
+func (r *report) saysReady(now model.Instant) bool {
+	return r.readyAt != 0 && now.Sub(r.readyAt) < model.HeartbeatPeriod*5/2
+}
+
+// witnessSince is invalid unless there is one that is later than this.
+func (r *report) witnessSince(t model.Instant) netip.AddrPort {
+	if r.witnessedAt <= t {
+		return netip.AddrPort{}
+	}
+	return r.witness
+}
+
+func (r *report) dismissWitness() { r.witness, r.witnessedAt = netip.AddrPort{}, 0 }
+
+func (p *pool) reported(e model.Reported) {
 	r := e.Report
-	subject := c.find(r.Address)
+	subject := p.find(r.Address)
 	if subject == nil {
 		return
 	}
-	h := c.authors[r.Node]
-	if h == nil {
-		h = &heard{}
-		c.authors[r.Node] = h
-	}
-	if !h.current(e, c.now) {
+	order := p.reporters.of(r.Node)
+	if !order.admit(e, p.now) {
 		return
 	}
 
-	live := e.Delivery == model.Changed && (c.resumed == 0 || c.now.Sub(c.resumed) >= deafAfterStall)
-	news := live && r.Sequence > h.applied
+	// What piled up on a watch while this process stood still is not live.
+	live := e.Delivery == model.Changed && (p.resumed == 0 || p.now.Sub(p.resumed) >= longestSleep)
+	news := live && r.Sequence > order.applied
 	if live {
-		h.applied = r.Sequence
-		subject.node = r.Node
+		order.applied = r.Sequence
+		subject.origin.placeOn(r.Node)
 	}
 	// The report is of a server, which may have an address in each family.
-	for _, b := range c.where(func(b *backend) bool { return sameMachine(b, subject) && b.address.Port() == r.Address.Port() }) {
+	for _, b := range p.where(func(b *backend) bool { return sameMachine(b, subject) && b.address.Port() == r.Address.Port() }) {
 		switch {
 		case r.Health == model.Ready:
-			c.vouch(b, e.Delivery)
+			p.reportedReady(b, e.Delivery)
 		case live:
-			c.testify(b, e, news)
+			p.reportedBad(b, e, news)
 		default:
-			if b.vouched = 0; b.healthy() {
-				c.prompt(b)
+			if b.report.readyAt = 0; b.healthy() {
+				b.schedule.readyzSoon(p.now)
 			}
 		}
 	}
 }
 
-// vouch takes a good report. It calls off a reset, but only probes readmit.
-func (c *poolCore) vouch(b *backend, delivery model.Delivery) {
-	b.testimony = testimony{}
+// reportedReady calls off an eviction, but only probes readmit.
+func (p *pool) reportedReady(b *backend, delivery model.Delivery) {
+	b.report.dismissWitness()
 	if delivery != model.Listed {
-		b.vouched = c.now
+		b.report.readyAt = p.now
 	}
 	if b.unreachable() {
-		b.dialPrompted = c.now
+		b.schedule.dialAt(p.now)
 	}
 }
 
-// testify takes a bad report that is live. If it is no news, it is the other
-// watch's copy, which can at most bring the witness that the first one lacked.
-func (c *poolCore) testify(b *backend, e model.Reported, news bool) {
+// reportedBad takes a live report. If it is no news, it is the other watch's copy, which
+// can at most bring the witness that the first one lacked.
+func (p *pool) reportedBad(b *backend, e model.Reported, news bool) {
 	if news {
-		b.vouched, b.testimony = 0, testimony{}
-		b.accuse(&b.reported, chargeOf(e.Report), c.now)
+		b.report.readyAt = 0
+		b.report.dismissWitness()
+		b.health.set(byReport, conditionOf(e.Report), p.now)
 	}
-	via := c.find(e.Via)
-	stands := b.reported.row != 0 && (news || b.passes == 0)
-	if stands && via != nil && !sameMachine(via, b) && !b.testimony.via.IsValid() && c.now.Sub(b.charged) < witnessLasts {
-		b.testimony = testimony{via: e.Via, at: c.now}
+	via := p.find(e.Via)
+	stands := b.health.state == failed && b.health.fault(byReport) != noFault && p.now.Sub(b.health.setAt) < witnessLasts
+	if stands && via != nil && !sameMachine(via, b) && !b.report.witness.IsValid() {
+		b.report.witness, b.report.witnessedAt = e.Via, p.now
 	}
 }
 
-func chargeOf(r model.Report) charge {
+func conditionOf(r model.Report) condition {
 	switch {
 	case r.Health == model.MemberRemoved:
-		return charge{removed, fmt.Sprintf("the agent on %s says that its etcd member was removed", r.Node)}
+		return condition{removed, fmt.Sprintf("the agent on %s says that its etcd member was removed", r.Node)}
 	case r.Cause == model.CauseStopping:
-		return charge{stopping, fmt.Sprintf("the agent on %s says that it is stopping", r.Node)}
+		return condition{stopping, fmt.Sprintf("the agent on %s says that it is stopping", r.Node)}
 	}
-	return charge{unready, fmt.Sprintf("the agent on %s says that it is unready: %s", r.Node, r.Cause)}
+	return condition{unready, fmt.Sprintf("the agent on %s says that it is unready: %s", r.Node, r.Cause)}
 }

@@ -22,16 +22,16 @@ const (
 )
 
 func (b *backend) tier() tier {
-	switch row := b.gravest().row; {
-	case row == foreign || !b.served:
+	switch fault := b.health.worst().fault; {
+	case fault == foreign || !b.served():
 		return tierNever
-	case row == removed:
+	case fault == removed:
 		return tierRemoved
-	case b.state == model.Active:
+	case b.status.state == model.Active:
 		return tierActive
 	case b.healthy():
 		return tierSpare
-	case b.passes > 0:
+	case b.health.state == recovering:
 		return tierRecovering
 	case !b.unreachable():
 		return tierAnswering
@@ -53,23 +53,24 @@ func best(backends []*backend) choice {
 	return choice{top, filter(backends, func(b *backend) bool { return b.tier() == top && top != tierNever })}
 }
 
-func (c *poolCore) route() {
-	if !c.settled && len(c.adopted) > 0 {
-		for _, route := range c.adopted {
-			route.Pool = c.number
-			c.plan.Routes = append(c.plan.Routes, route)
+func (p *pool) route() {
+	if !p.startup.settled && len(p.startup.adopted) > 0 {
+		for _, route := range p.startup.adopted {
+			route.Pool = p.number
+			p.plan.Routes = append(p.plan.Routes, route)
 		}
 		return
 	}
-	ipv4 := c.lessStrays(best(c.where((*backend).ipv4)))
-	ipv6 := c.lessStrays(best(c.where(func(b *backend) bool { return !b.ipv4() })))
-	if suspects := c.staleCA(); len(suspects) > 0 {
-		ipv4.backends = filter(suspects, (*backend).ipv4)
-		ipv6.backends = filter(suspects, func(b *backend) bool { return !b.ipv4() })
+	ipv4, ipv6 := p.choose((*backend).ipv4), p.choose((*backend).ipv6)
+	if fallback := p.staleCAFallback(); len(fallback) > 0 {
+		ipv4.backends, ipv6.backends = filter(fallback, (*backend).ipv4), filter(fallback, (*backend).ipv6)
+		p.warn("ca-rejects-all",
+			"no backend that answers has a certificate from the agent's CA, which is probably out of date; dials still go to the backends that served before",
+			"give the agent the cluster's current CA; it needs no restart")
 	}
-	c.fit(&ipv4, &ipv6)
+	p.fit(&ipv4, &ipv6)
 
-	for _, route := range c.vips() {
+	for _, route := range p.vips() {
 		chosen := ipv6
 		// An IPv6 socket can reach an IPv4 backend, so [::1] works in any cluster.
 		if route.VIP.Addr().Is4() || route.VIP.Addr().IsLoopback() && (ipv4.tier < ipv6.tier || len(ipv6.backends) == 0) {
@@ -77,46 +78,47 @@ func (c *poolCore) route() {
 		}
 		route.Node = addresses(chosen.backends)
 		route.Healthy = !slices.ContainsFunc(chosen.backends, func(b *backend) bool { return !b.passing() })
-		if c.forPods(route) {
+		if p.forPods(route) {
 			route.Pods = addresses(chosen.forPods())
 		}
-		c.plan.Routes = append(c.plan.Routes, route)
+		p.plan.Routes = append(p.plan.Routes, route)
 	}
 }
 
-// staleCA returns what to put in the map when the only backends that answer have
-// turned foreign, and the cluster listed them when it was last heard. The fault is
-// most likely our own: the cluster's CA has moved on. Clients verify for themselves,
-// so they are left to try.
-func (c *poolCore) staleCA() []*backend {
-	served := c.where(func(b *backend) bool { return b.served })
-	trusted := filter(served, func(b *backend) bool { return b.tier() < tierKnownGood && !b.unreachable() })
-	rejected := filter(served, func(b *backend) bool { return b.tier() == tierNever && c.mayBeOurs(b) })
-	if len(rejected) == 0 || slices.ContainsFunc(trusted, func(b *backend) bool { return b.lastAnswer != 0 }) {
+// choose returns the best backends of one family. A Service's are those that it listed
+// last, also where none is healthy, as after a reboot.
+func (p *pool) choose(family func(*backend) bool) choice {
+	chosen := best(p.where(family))
+	if listed := filter(chosen.backends, (*backend).listed); p.kind.members == serviceEndpoints && len(listed) > 0 {
+		chosen.backends = listed
+	}
+	return chosen
+}
+
+// staleCAFallback returns what to put in the map when the only backends that answer have
+// turned foreign, and may still be the cluster's. The fault is most likely our own: the
+// cluster's CA has moved on. Clients verify for themselves, so they are left to try.
+func (p *pool) staleCAFallback() []*backend {
+	// Until they have been probed, as after a reboot, the trusted ones may be alive.
+	trusted := func(b *backend) bool { return b.tier() < tierKnownGood && !b.unreachable() }
+	rejected := func(b *backend) bool { return b.served() && b.tier() == tierNever && p.mayBeOurs(b) }
+	if !p.some(rejected) || p.some(func(b *backend) bool { return trusted(b) && b.silence.lastAnswer != 0 }) {
 		return nil
 	}
-	c.plan.Warnings = append(c.plan.Warnings, model.Warning{
-		Code:    "ca-rejects-all",
-		Message: "no backend that answers has a certificate from the agent's CA, so those that served before stay in the map",
-		Remedy:  "give the agent the cluster's current CA; it reads the file again by itself",
-	})
-	// Until they have been probed, as after a reboot, the others may be alive.
-	return filter(served, func(b *backend) bool { return slices.Contains(rejected, b) || slices.Contains(trusted, b) })
+	return p.where(func(b *backend) bool { return rejected(b) || trusted(b) })
 }
 
 // mayBeOurs is false for an address that the cluster had given up for others.
-func (c *poolCore) mayBeOurs(b *backend) bool {
-	among := c.backends
-	if c.pool.TCP { // which has only the apiservers to go by
-		among = c.machines
+func (p *pool) mayBeOurs(b *backend) bool {
+	if p.kind.dialsOnly {
+		p = p.apiservers
 	}
-	given := func(o *backend) bool { return o.address.Addr() == b.address.Addr() && o.listed }
-	others := func(o *backend) bool { return o.served && o.listed && o.foreign.row == 0 }
-	return slices.ContainsFunc(among, given) || !slices.ContainsFunc(among, others)
+	others := func(o *backend) bool { return o.served() && o.listed() && o.health.fault(byCertificate) == noFault }
+	return slices.ContainsFunc(p.at(b.address.Addr()), (*backend).listed) || !p.some(others)
 }
 
 // fit cuts the choices down to what the map holds, the longer one first.
-func (c *poolCore) fit(a, b *choice) {
+func (p *pool) fit(a, b *choice) {
 	total := len(a.backends) + len(b.backends)
 	if total <= model.MaxBackends {
 		return
@@ -127,42 +129,40 @@ func (c *poolCore) fit(a, b *choice) {
 		}
 		a.backends = a.backends[:len(a.backends)-1]
 	}
-	c.plan.Warnings = append(c.plan.Warnings, model.Warning{
-		Code:    "too-many-backends",
-		Message: fmt.Sprintf("%d backends of %s could serve, but the limit is %d: the rest get no traffic", total, c.pool, model.MaxBackends),
-		Remedy:  "run fewer servers, or drain those that should not be used",
-	})
+	p.warn("too-many-backends",
+		fmt.Sprintf("%d backends of %s could serve, but the limit is %d: the rest get no traffic", total, p.id, model.MaxBackends),
+		"run fewer servers, or drain those that should not be used")
 }
 
 // vips returns the routes that the settings ask for, as yet without backends.
-func (c *poolCore) vips() []model.Route {
+func (p *pool) vips() []model.Route {
 	var routes []model.Route
 	add := func(kind model.VIPKind, addresses []netip.AddrPort) {
 		for _, address := range addresses {
 			if !slices.ContainsFunc(routes, func(r model.Route) bool { return r.VIP == address }) {
-				routes = append(routes, model.Route{VIP: address, Kind: kind, Pool: c.number})
+				routes = append(routes, model.Route{VIP: address, Kind: kind, Pool: p.number})
 			}
 		}
 	}
-	if !c.pool.Extra() {
-		if c.settings.Service {
-			add(model.ServiceVIP, c.voices.service)
+	if p.kind.members == theAPIServers {
+		if p.settings.Service {
+			add(model.ServiceVIP, p.service)
 		}
-		add(model.LoopbackVIP, c.settings.Loopback())
+		add(model.LoopbackVIP, p.settings.Loopback())
 	}
-	add(model.ExtraVIP, c.settings.ExtraVIPsOf(c.pool))
+	add(model.ExtraVIP, p.settings.ExtraVIPsOf(p.id))
 	return routes
 }
 
 // isVIP is true for the Service address even where that is left to kube-proxy:
 // it is no backend either way.
-func (c *poolCore) isVIP(address netip.AddrPort) bool {
-	return slices.Contains(c.voices.service, address) || slices.Contains(c.settings.VIPs(nil), address)
+func (p *pool) isVIP(address netip.AddrPort) bool {
+	return slices.Contains(p.service, address) || slices.Contains(p.settings.VIPs(nil), address)
 }
 
-func (c *poolCore) forPods(route model.Route) bool {
+func (p *pool) forPods(route model.Route) bool {
 	if route.Kind == model.ServiceVIP {
-		return c.settings.ServiceScope != model.ScopeHost
+		return p.settings.ServiceScope != model.ScopeHost
 	}
 	return !route.VIP.Addr().IsLoopback()
 }
@@ -170,16 +170,8 @@ func (c *poolCore) forPods(route model.Route) bool {
 // forPods keeps to the EndpointSlice where it can, as network policies do.
 func (ch choice) forPods() []*backend {
 	reachable := filter(ch.backends, func(b *backend) bool { return !b.address.Addr().IsLoopback() })
-	if listed := filter(reachable, func(b *backend) bool { return b.listed }); ch.tier == tierActive && len(listed) > 0 {
+	if listed := filter(reachable, (*backend).listed); ch.tier == tierActive && len(listed) > 0 {
 		return listed
 	}
 	return reachable
-}
-
-func addresses(backends []*backend) []netip.AddrPort {
-	var list []netip.AddrPort
-	for _, b := range backends {
-		list = append(list, b.address)
-	}
-	return list
 }

@@ -6,136 +6,199 @@ import (
 	"github.com/apivip/apivip/controlplane/model"
 )
 
-// schedule is when a backend was probed, and is to be.
+// schedule is when a backend was probed, and is to be. A wanted time is zero while no
+// probe of that kind is wanted out of turn.
 type schedule struct {
-	inFlight int
+	out int // probes of any kind
 
-	asking         bool          // a /readyz probe is out
-	lastAsked      model.Instant // when the last one ended
-	readyzPrompted model.Instant // when one is wanted out of turn; zero if not
-	lastPrompt     model.Instant
+	readyzOut    bool
+	lastReadyz   model.Instant // when it ended
+	readyzWanted model.Instant
+	lastHurried  model.Instant
 
-	reading    bool          // a quorum read is out
-	lastRead   model.Instant // when the last one ended
+	readOut    bool
+	lastRead   model.Instant // when it ended
 	readPassed bool
 
-	lastDial     model.Instant
-	dialPrompted model.Instant
-	burst        int // dials sent since the last answer
-	lastAnswer   model.Instant
+	lastDial   model.Instant // when it began
+	dialWanted model.Instant
+	burst      int // dials since the last answer
 }
 
-func (s *schedule) finish(p model.Probe, now model.Instant) {
-	s.inFlight = max(0, s.inFlight-1)
-	switch p.Check {
-	case model.Readyz:
-		s.asking, s.lastAsked = false, now
-	case model.Quorum:
-		s.reading, s.lastRead = false, now
+func (s *schedule) readyzAt(t model.Instant) { s.readyzWanted = t }
+
+// readyzSoon is for hints, which can come in floods.
+func (s *schedule) readyzSoon(now model.Instant) {
+	if s.readyzWanted != 0 {
+		return
+	}
+	if s.readyzWanted = now; s.lastHurried != 0 {
+		s.readyzWanted = max(now, s.lastHurried.Add(closePeriod))
+	}
+	s.lastHurried = s.readyzWanted
+}
+
+func (s *schedule) dialAt(t model.Instant) { s.dialWanted = t }
+
+// dialSoon is for hints, likewise.
+func (s *schedule) dialSoon(now model.Instant, pause time.Duration) {
+	if s.dialWanted == 0 {
+		s.startBurst(max(now, s.lastDial.Add(pause)))
 	}
 }
+
+func (s *schedule) startBurst(at model.Instant) {
+	if s.burst == 0 {
+		s.dialAt(at)
+	}
+}
+
+func (s *schedule) endBurst() { s.burst = 0 }
+
+func (s *schedule) began(check model.Check, now model.Instant) {
+	s.out++
+	switch check {
+	case model.Readyz:
+		s.readyzOut, s.readyzWanted = true, 0
+	case model.Quorum:
+		s.readOut = true
+	case model.Dial:
+		s.lastDial, s.dialWanted, s.burst = now, 0, s.burst+1
+	}
+}
+
+func (s *schedule) ended(p model.Probe, now model.Instant) {
+	s.out = max(0, s.out-1)
+	switch p.Check {
+	case model.Readyz:
+		s.readyzOut, s.lastReadyz = false, now
+	case model.Quorum:
+		s.readOut, s.lastRead = false, now
+	}
+}
+
+func (s *schedule) noteRead(result model.Result) { s.readPassed = result == model.Passed }
+
+func (s *schedule) readFailed() bool { return s.lastRead != 0 && !s.readPassed }
 
 // repeat asks again for a probe whose result had to be discarded.
 func (s *schedule) repeat(p model.Probe, now model.Instant) {
 	switch p.Check {
 	case model.Readyz:
-		s.readyzPrompted = now
+		s.readyzAt(now)
 	case model.Dial:
-		s.dialPrompted, s.burst = now, 0
+		s.endBurst()
+		s.dialAt(now)
 	}
 }
 
-// probeNow asks for whichever probe suits the backend, with no pause.
+// probeNow asks for whichever probe suits the backend.
 func (b *backend) probeNow(now model.Instant) {
 	if b.unreachable() {
-		b.dialPrompted = now
+		b.schedule.dialAt(now)
 	} else {
-		b.readyzPrompted = now
+		b.schedule.readyzAt(now)
 	}
 }
 
-// prompt asks for a /readyz probe out of turn.
-func (c *poolCore) prompt(b *backend) {
-	if b.readyzPrompted == 0 {
-		b.readyzPrompted = c.now
-		if b.lastPrompt != 0 {
-			b.readyzPrompted = max(c.now, b.lastPrompt.Add(promptSpacing))
+func (p *pool) hurryOthers(b *backend) {
+	for _, other := range p.backends {
+		if other != b && other.passing() {
+			other.schedule.readyzSoon(p.now)
 		}
-		b.lastPrompt = b.readyzPrompted
 	}
 }
 
-func (c *poolCore) promptOthers(b *backend) {
-	for _, other := range c.where(func(o *backend) bool { return o != b && o.passing() }) {
-		c.prompt(other)
-	}
+func (p *pool) order(b *backend, check model.Check, timeout time.Duration) {
+	b.schedule.began(check, p.now)
+	p.plan.Probes = append(p.plan.Probes, model.Probe{Pool: p.id, Backend: b.address, Check: check, Began: p.now, Timeout: timeout})
 }
 
-func (c *poolCore) orderProbes() {
+func (p *pool) orderProbes() {
 	var (
 		next    *backend
 		nextDue model.Instant
 	)
-	for _, b := range c.backends {
-		c.orderDials(b)
-		if b.asking || b.unreachable() {
+	for _, b := range p.backends {
+		p.orderDial(b)
+		if b.schedule.readyzOut || b.unreachable() {
 			continue
 		}
-		due := c.readyzDue(b)
-		switch {
-		case b.lastAsked == 0 && c.now.Sub(c.started) < firstLookWithin:
-			c.ask(b)
-		case c.isLocal(b): // one agent for each apiserver is no burden
-			if c.reached(due) {
-				c.ask(b)
-			}
+		// Neither a first look nor the one agent beside an apiserver has to wait for a turn.
+		switch due, local := p.readyzDue(b), p.local.is(b); {
+		case b.schedule.lastReadyz == 0 && p.justStarted(), local && p.now >= due:
+			p.order(b, model.Readyz, readyzTimeout)
+		case local:
+			p.wakeAt(due)
 		case next == nil || due < nextDue:
 			next, nextDue = b, due
 		}
 	}
 	// Whichever has waited longest gets this agent's next turn.
-	if next != nil && c.takeTurn(nextDue) {
-		c.ask(next)
-		c.reached(c.budget.turn(c.now)) // another may be waiting
+	if next != nil && p.takeTurn(nextDue) {
+		p.order(next, model.Readyz, readyzTimeout)
+		p.wakeAt(p.budget.turn(p.now)) // another may be waiting
 	}
-
-	if c.some(func(b *backend) bool { return b.inFlight > 0 }) {
-		c.reached(c.now.Add(watchfulSleep))
+	if p.some(func(b *backend) bool { return b.schedule.out > 0 }) {
+		p.watchForStall()
 	}
 }
 
-func (c *poolCore) readyzDue(b *backend) model.Instant {
-	due := b.lastAsked.Add(c.readyzPeriod(b))
-	if b.readyzPrompted != 0 && (b.lastAsked == 0 || b.readyzPrompted < due) {
-		return b.readyzPrompted
+func (p *pool) readyzDue(b *backend) model.Instant {
+	s := &b.schedule
+	due := s.lastReadyz.Add(p.readyzPeriod(b))
+	if s.readyzWanted != 0 && (s.lastReadyz == 0 || s.readyzWanted < due) {
+		return s.readyzWanted
 	}
 	return due
 }
 
-func (c *poolCore) readyzPeriod(b *backend) time.Duration {
+func (p *pool) readyzPeriod(b *backend) time.Duration {
 	switch {
-	case c.isLocal(b):
-		return localPeriod
-	case b.healthy() && !b.trouble.open():
-		reachable := len(c.where(func(b *backend) bool { return !b.unreachable() }))
-		period := max(healthyPeriod, c.budget.pause(reachable))
-		if b.vouched != 0 && c.now.Sub(b.vouched) < vouchingLasts {
-			period = max(period, min(period*vouchedSlowdown, longestVouched))
+	case p.local.is(b):
+		return closePeriod
+	case b.healthy() && !b.probes.failures.Failing():
+		period := max(routinePeriod, p.budget.pause(len(p.backends)-len(p.where((*backend).unreachable))))
+		if b.report.saysReady(p.now) {
+			// An apiserver closes a connection that has had no request for 90 s.
+			period = max(period, min(period*reportedSlowdown, model.HeartbeatPeriod))
 		}
 		return period
-	case b.gravest().row != 0 && c.some((*backend).passing):
-		return downPeriod
-	default:
-		return urgentPeriod
+	case b.health.state >= failed && p.some((*backend).passing):
+		return closePeriod
+	}
+	return urgentPeriod
+}
+
+func (p *pool) orderDial(b *backend) {
+	due := p.dialDue(b)
+	if due == 0 || p.now < due {
+		p.wakeAt(due)
+		return
+	}
+	timeout := max(dialTimeout, 4*b.silence.roundTrip)
+	if b.health.fault(byProbe) == silent {
+		timeout = max(timeout, readyzTimeout) // a link that has grown slow must not keep it out for good
+	}
+	if p.order(b, model.Dial, timeout); b.schedule.burst < dialsForSilence {
+		p.wakeAt(p.dialDue(b))
 	}
 }
 
-func (c *poolCore) ask(b *backend) {
-	b.asking, b.readyzPrompted = true, 0
-	c.order(b, model.Readyz, readyzTimeout)
-}
-
-func (c *poolCore) order(b *backend, check model.Check, timeout time.Duration) {
-	b.inFlight++
-	c.plan.Probes = append(c.plan.Probes, model.Probe{Pool: c.pool, Backend: b.address, Check: check, Began: c.now, Timeout: timeout})
+// dialDue is zero if no dial is wanted.
+func (p *pool) dialDue(b *backend) model.Instant {
+	s := &b.schedule
+	switch {
+	case s.dialWanted != 0:
+		return s.dialWanted
+	case s.burst > 0 && s.burst < dialsForSilence:
+		return s.lastDial.Add(max(dialSpacing, b.silence.roundTrip))
+	case b.unreachable() || b.silence.test.Failing():
+		if b.status.state != model.Active && p.some((*backend).passing) {
+			return s.lastDial.Add(p.budget.dialPause(routinePeriod))
+		}
+	case p.isHere(b) || !p.some(func(o *backend) bool { return o.silence.needsWitness() && !sameMachine(o, b) }):
+		return 0
+	}
+	return s.lastDial.Add(p.budget.dialPause(urgentPeriod))
 }

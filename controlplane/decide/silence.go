@@ -1,170 +1,161 @@
 package decide
 
 import (
+	"cmp"
 	"fmt"
+	"net/netip"
 	"time"
 
+	"github.com/apivip/apivip/controlplane/decide/witness"
 	"github.com/apivip/apivip/controlplane/model"
 )
 
-// Silence is found with fresh dials, which cost an apiserver next to nothing.
-// A hint starts a burst of them, and the first answer ends it.
+// silence is whether packets get to a backend and back. It is found with fresh dials,
+// which cost an apiserver next to nothing. A hint starts a burst of them, and the first
+// answer ends it.
+type silence struct {
+	test witness.Test // of the dials since the last answer
+	// unconfirmed is when it was found silent, until another backend has answered once
+	// more. Our own link may have gone since the witness answered.
+	unconfirmed model.Instant
 
-func (c *poolCore) hinted(e model.Hinted) {
-	if e.Sign == model.EtcdClosed && c.author != nil {
-		c.author.etcd.prompted = true
+	lastAnswer     model.Instant
+	answeringSince model.Instant // the end of its last silence
+	roundTrip      time.Duration
+	retransmitted  bool // since the last dial that was answered
+}
+
+func (s *silence) restart() { s.test = witness.Test{} }
+
+// noteRequest bounds the round trip, as no request is faster than the link.
+func (s *silence) noteRequest(took time.Duration) { s.roundTrip = min(cmp.Or(s.roundTrip, took), took) }
+
+// needsWitness reports whether it waits for another backend to answer.
+func (s *silence) needsWitness() bool { return s.test.NeedsWitness() || s.unconfirmed != 0 }
+
+func (p *pool) hinted(e model.Hinted) {
+	if e.Sign == model.EtcdClosed {
+		p.local.etcdClosed()
 	}
-	b := c.find(e.Backend)
+	b := p.find(e.Backend)
 	if b == nil || b.unreachable() {
 		return
 	}
-	b.retransmitted = b.retransmitted || e.Sign == model.Retransmitted
-	if b.dialPrompted == 0 && b.burst == 0 {
-		b.dialPrompted = max(c.now, b.lastDial.Add(c.budget.dialPause(hintedDialPause)))
-	}
+	b.silence.retransmitted = b.silence.retransmitted || e.Sign == model.Retransmitted
+	b.schedule.dialSoon(p.now, p.budget.dialPause(hintedDialPause))
 	if e.Sign == model.Disturbed {
-		c.prompt(b)
+		b.schedule.readyzSoon(p.now)
 	}
 }
 
-func (c *poolCore) dialled(b *backend, e model.Probed) {
+func (p *pool) dialEnded(b *backend, e model.Probed) {
 	switch e.Result {
 	case model.Passed:
-		if b.retransmitted {
-			c.losses.note(c.now)
+		if b.silence.retransmitted {
+			p.losses.noteSign(p.now)
 		}
-		b.roundTrip, b.retransmitted = e.Took, false
-		c.answered(b, e)
+		b.silence.roundTrip, b.silence.retransmitted = e.Took, false
+		p.answered(b, e)
 		if b.unreachable() {
-			b.last = reachable
-			b.readyzPrompted = c.now
+			b.probes.noteReachable()
+			b.schedule.readyzAt(p.now)
 		}
 	case model.Refused:
-		c.answered(b, e)
-		c.stopped(b, e)
+		p.answered(b, e)
+		p.stopped(b, e)
 	case model.Unanswered:
-		c.unanswered(b, e)
+		p.unanswered(b, e)
 	}
 }
 
-// reachable stands in for a result between a dial's success and /readyz.
-const reachable model.Result = "reachable"
-
-// answered notes that packets get to a backend and back. A refusal shows that
-// as well as a success does.
-func (c *poolCore) answered(b *backend, e model.Probed) {
-	if b.silence.open() {
-		b.answeringSince = c.now
+// answered notes that packets get to a backend and back. A refusal shows that as well
+// as a success does.
+func (p *pool) answered(b *backend, e model.Probed) {
+	if b.silence.test.Failing() {
+		b.silence.answeringSince = p.now
 	}
-	b.silence, b.burst, b.lastAnswer, b.unconfirmed = trial{}, 0, c.now, false
-	// One on this machine answers with the cable pulled too.
-	if !c.isHere(b) && (b.answeringSince == 0 || c.now.Sub(b.answeringSince) >= linkSettles) {
-		c.witnessSilence(b, e)
+	b.silence.unconfirmed = 0
+	p.endSilence(b)
+	if p.showsOurLink(b) {
+		p.witnessSilence(p.elsewhere(b), b.address, e.Probe.Began)
 	}
 }
 
-func (c *poolCore) witnessSilence(witness *backend, e model.Probed) {
-	for _, b := range c.backends {
-		if sameMachine(witness, b) {
-			continue
+func (p *pool) endSilence(b *backend) {
+	b.silence.restart()
+	b.silence.lastAnswer = p.now
+	b.schedule.endBurst()
+}
+
+// showsOurLink reports whether an answer of this backend shows that this node is not
+// cut off. One on this machine answers with the cable pulled too.
+func (p *pool) showsOurLink(b *backend) bool {
+	since := b.silence.answeringSince
+	return !p.isHere(b) && (since == 0 || p.now.Sub(since) >= linkSettles)
+}
+
+// witnessSilence tells the suspects that this node reached another machine, by a probe
+// that began at that time. It is the one way in which a silence gets its witness.
+func (p *pool) witnessSilence(suspects []*backend, by netip.AddrPort, began model.Instant) {
+	for _, b := range suspects {
+		if began >= b.silence.unconfirmed {
+			b.silence.unconfirmed = 0
 		}
-		b.unconfirmed = b.unconfirmed && e.Probe.Began < b.charged
-		if b.silence.hear(witness.address, e.Probe.Began, c.now) {
-			b.dialPrompted = c.now
+		if b.silence.test.Offer(by, began, p.now) {
+			b.schedule.dialAt(p.now)
 		}
 	}
 }
 
-// awaitsAnother reports whether the case for its silence needs another backend to answer.
-func (e *evidence) awaitsAnother() bool { return e.silence.needsWitness() || e.unconfirmed }
-
-// witnessSilenceLocally is for when only the apiserver on this machine answers.
-// If it has a quorum, this machine is not cut off. A dial cannot show that.
-func (c *poolCore) witnessSilenceLocally() {
-	if c.aloneHere() && c.some(func(b *backend) bool { return b.last == model.Unanswered && b.awaitsAnother() }) {
-		c.seekWitness(nil, false)
-	}
+// onlyHereAnswers reports whether no dial can be a witness. A quorum read through the
+// apiserver on this machine then shows that the machine is not cut off.
+func (p *pool) onlyHereAnswers() bool {
+	return !p.kind.dialsOnly && !p.some(func(b *backend) bool { return !p.isHere(b) && b.probes.last != model.Unanswered })
 }
 
-func (c *poolCore) aloneHere() bool {
-	return !c.pool.TCP && !c.some(func(b *backend) bool { return !c.isHere(b) && b.last != model.Unanswered })
-}
-
-func (c *poolCore) unanswered(b *backend, e model.Probed) {
-	if e.Probe.Began < b.lastAnswer {
+func (p *pool) unanswered(b *backend, e model.Probed) {
+	s := &b.silence
+	if e.Probe.Began < s.lastAnswer {
 		return // lost on the way, as a later one has shown
 	}
 	// A server that is merely swamped drops dials too, but its kernel goes on
 	// acknowledging the held connection's keepalives.
-	if e.Quiet != 0 && c.now.Add(-e.Quiet) > e.Probe.Began {
-		b.silence, b.burst, b.lastAnswer = trial{}, 0, c.now
+	if e.Quiet != 0 && p.now.Add(-e.Quiet) > e.Probe.Began {
+		p.endSilence(b)
 		return
 	}
-	for _, other := range c.where(func(o *backend) bool { return o != b && o.unconfirmed && e.Probe.Began >= o.charged }) {
-		other.unconfirmed = false
-		other.silence.dismissWitness()
-	}
-	b.silence.fail(e.Probe.Began, c.now)
-	if b.silence.failures == 1 {
-		if b.burst == 0 {
-			b.dialPrompted = c.now
+	for _, other := range p.backends {
+		if o := &other.silence; other != b && o.unconfirmed != 0 && e.Probe.Began >= o.unconfirmed {
+			o.unconfirmed = 0
+			o.test.Dismiss()
 		}
-		c.dialOthers(b)
 	}
-	if b.silence.failures < dialsForSilence || e.Quiet != 0 && e.Quiet < keepaliveMissed {
+	if s.test.Fail(e.Probe.Began, p.now); s.test.Failures() == 1 {
+		b.schedule.startBurst(p.now)
+		p.dialOthers(b)
+	}
+
+	keepaliveDue := e.Quiet != 0 && e.Quiet < keepaliveMissed
+	tooShort := b.served() && p.now.Sub(s.test.FirstFailure()) < p.kind.silenceLasts
+	if s.test.Failures() < dialsForSilence || keepaliveDue || tooShort {
 		return
 	}
-	if c.pool.TCP && b.served && c.now.Sub(b.silence.opened) < tcpSilenceLasts {
-		return
-	}
-	b.last, b.lastDetail, b.passes = e.Result, e.Detail, 0
-	if b.silence.proven && b.observed.row != silent {
-		reason := fmt.Sprintf("silent: %d dials got no answer, while %s answered", b.silence.failures, b.silence.witness)
-		b.accuse(&b.observed, charge{silent, reason}, c.now)
-		// A swamped server's held connection may fall silent only because our own link
-		// has gone since the witness answered.
-		b.unconfirmed = !c.pool.TCP
-		c.dialOthers(b)
+	b.probes.note(e)
+	b.health.probeFailed()
+	if s.test.Proven() && b.health.fault(byProbe) != silent {
+		reason := fmt.Sprintf("silent: %d dials got no answer, while %s answered", s.test.Failures(), s.test.Witness())
+		b.health.set(byProbe, condition{silent, reason}, p.now)
+		if !p.kind.dialsOnly {
+			s.unconfirmed = p.now
+		}
+		p.dialOthers(b)
 	}
 }
 
-func (c *poolCore) dialOthers(b *backend) {
-	for _, other := range c.where(func(o *backend) bool { return o != b && o.burst == 0 && !o.unreachable() }) {
-		other.dialPrompted = c.now
+func (p *pool) dialOthers(b *backend) {
+	for _, other := range p.backends {
+		if other != b && !other.unreachable() {
+			other.schedule.startBurst(p.now)
+		}
 	}
-}
-
-// orderDials sends the next dial to a backend, if one is due.
-func (c *poolCore) orderDials(b *backend) {
-	due := b.dialPrompted
-	switch {
-	case due != 0:
-	case b.burst > 0 && b.burst < dialsForSilence:
-		due = b.lastDial.Add(max(dialSpacing, b.roundTrip))
-	case b.unreachable() || b.silence.open():
-		due = b.lastDial.Add(c.budget.dialPause(c.absentPeriod(b)))
-	case !c.isHere(b) && c.some(func(o *backend) bool { return o.awaitsAnother() && !sameMachine(o, b) }):
-		due = b.lastDial.Add(c.budget.dialPause(urgentPeriod))
-	default:
-		return
-	}
-	if !c.reached(due) {
-		return
-	}
-	b.dialPrompted, b.lastDial = 0, c.now
-	if b.burst++; b.burst < dialsForSilence {
-		c.reached(c.now.Add(max(dialSpacing, b.roundTrip)))
-	}
-	timeout := max(dialTimeout, 4*b.roundTrip)
-	if b.observed.row == silent {
-		timeout = max(timeout, readyzTimeout) // a link that has grown slow must not keep it out for good
-	}
-	c.order(b, model.Dial, timeout)
-}
-
-func (c *poolCore) absentPeriod(b *backend) time.Duration {
-	if b.state == model.Active || !c.some((*backend).passing) {
-		return urgentPeriod
-	}
-	return absentPeriod
 }

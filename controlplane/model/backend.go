@@ -23,7 +23,7 @@ func (i Instant) Add(d time.Duration) Instant { return i + Instant(d) }
 // Sub returns the time from earlier to i.
 func (i Instant) Sub(earlier Instant) time.Duration { return time.Duration(i - earlier) }
 
-// State is the verdict on a backend.
+// State is how a backend stands.
 type State string
 
 // The states of a backend.
@@ -38,7 +38,7 @@ const (
 // States lists every State.
 func States() []State { return []State{Active, Standby, Draining, Down, Removed} }
 
-// Source is a voice that can name a backend.
+// Source is where the agent hears of a backend.
 type Source string
 
 // The sources.
@@ -94,7 +94,7 @@ type Terms struct {
 	Healthy  bool // its backends pass their probes, so a failed dial is the pod's own
 }
 
-// Warning is something that an operator should mend.
+// Warning is something that an operator should fix.
 type Warning struct {
 	Code    string `json:"code"`
 	Message string `json:"message"`

@@ -58,7 +58,7 @@ type SeenVIP struct {
 	Kubelet bool // kubelet's kubeconfig names it
 }
 
-// Forget is the operator's order to drop a backend before its time. With no port,
+// Forget is the operator's request to drop a backend before its time. With no port,
 // it is for all at that address.
 type Forget struct{ Backend netip.AddrPort }
 

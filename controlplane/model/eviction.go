@@ -11,7 +11,7 @@ type Force string
 // The forces.
 const (
 	Hard  Force = "hard"  // the backend cannot answer again: at once
-	Soft  Force = "soft"  // it might: jittered, rationed, and paused after a shared failure
+	Soft  Force = "soft"  // it might: jittered, spaced, and paused after a shared failure
 	Paced Force = "paced" // it is draining: each socket at a quiet moment
 )
 

@@ -37,7 +37,7 @@ type Report struct {
 	Health  Health
 	Cause   Cause // empty when ready
 
-	// An incarnation is one run of the author. Its sequence rises with each
+	// An incarnation is one run of the reporting agent. Its sequence rises with each
 	// change, and not with a renewal. Incarnations have no order.
 	Incarnation string
 	Sequence    uint64

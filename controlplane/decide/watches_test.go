@@ -9,9 +9,9 @@ import (
 	"github.com/apivip/apivip/controlplane/model"
 )
 
-// lane models the watches through one backend. While that has no quorum they
+// connection models the watches through one backend. While that has no quorum they
 // stay open and say nothing.
-type lane struct {
+type connection struct {
 	via     netip.AddrPort
 	leases  map[string]model.Report // nil before the list
 	busyTil model.Instant           // events keep their order
@@ -19,22 +19,22 @@ type lane struct {
 }
 
 // The first has three sources, and both have the heartbeats.
-var watchesOnLane = [2]int{4, 1}
+var watchesOnConnection = [2]int{4, 1}
 
 func (n *node) usable(address netip.AddrPort) bool {
 	s := n.w.server(address)
 	return n.reaches(s) && n.w.works(s) && !n.w.credentialsBad
 }
 
-func (n *node) moveLanes(watches model.Watches) {
+func (n *node) moveWatches(watches model.Watches) {
 	for i, via := range watches.Via {
-		if l := &n.lanes[i]; l.via != via {
+		if l := &n.connections[i]; l.via != via {
 			delay := n.w.hop()
 			if l.via.IsValid() {
 				delay += n.w.upTo(watches.Spread)
 				n.restartWatches(i, watches.Spread)
 			}
-			*l = lane{via: via, waiting: true}
+			*l = connection{via: via, waiting: true}
 			n.later(delay, func() { n.resume(i, via) })
 		}
 	}
@@ -42,7 +42,7 @@ func (n *node) moveLanes(watches model.Watches) {
 
 // restartWatches counts a list and a watch for each that is not about to restart already.
 func (n *node) restartWatches(i int, spread time.Duration) {
-	for ; n.restarting[i] < watchesOnLane[i]; n.restarting[i]++ {
+	for ; n.restarting[i] < watchesOnConnection[i]; n.restarting[i]++ {
 		n.later(n.w.upTo(spread), func() {
 			n.restarting[i]--
 			n.w.request()
@@ -52,9 +52,9 @@ func (n *node) restartWatches(i int, spread time.Duration) {
 }
 
 func (n *node) resume(i int, via netip.AddrPort) {
-	if l := &n.lanes[i]; l.via == via {
+	if l := &n.connections[i]; l.via == via {
 		l.waiting = false
-		n.syncLane(i, "")
+		n.syncWatches(i, "")
 	}
 }
 
@@ -62,13 +62,13 @@ func (n *node) sync() { n.syncRenewed("") }
 
 func (n *node) syncRenewed(renewed string) {
 	if n.life != nil {
-		n.syncLane(0, renewed)
-		n.syncLane(1, renewed)
+		n.syncWatches(0, renewed)
+		n.syncWatches(1, renewed)
 	}
 }
 
-func (n *node) syncLane(i int, renewed string) {
-	w, l := n.w, &n.lanes[i]
+func (n *node) syncWatches(i int, renewed string) {
+	w, l := n.w, &n.connections[i]
 	via := l.via
 	if l.waiting || !via.IsValid() {
 		return
@@ -108,7 +108,7 @@ func (n *node) syncLane(i int, renewed string) {
 	l.busyTil = max(l.busyTil, w.now.Add(w.hop()+w.upTo(w.lag)))
 	n.later(l.busyTil.Sub(w.now), func() {
 		for _, event := range events {
-			if n.lanes[i].via == via {
+			if n.connections[i].via == via {
 				n.deliver(event)
 			}
 		}

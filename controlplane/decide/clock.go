@@ -1,0 +1,49 @@
+package decide
+
+import (
+	"time"
+
+	"github.com/apivip/apivip/controlplane/model"
+)
+
+// clock is a pool's time, and its alarm.
+type clock struct {
+	started model.Instant
+	now     model.Instant
+	resumed model.Instant // the end of this process's last stall
+
+	expected model.Instant // when the last plan asked to be woken
+	wake     model.Instant // and when this one does
+}
+
+func newClock(now model.Instant) clock { return clock{started: now, now: now, wake: now} }
+
+// advance begins a step. Coming much later than it asked to, the core knows that this
+// process stood still, and returns for how long.
+func (c *clock) advance(now model.Instant) (elapsed, stalled time.Duration) {
+	elapsed = now.Sub(c.now)
+	c.now, c.expected, c.wake = now, c.wake, now.Add(longestSleep)
+	if late := now.Sub(c.expected); late > stall {
+		c.resumed, stalled = now, late
+	}
+	return elapsed, stalled
+}
+
+// wakeAt asks for a step at that time, unless it has come already.
+func (c *clock) wakeAt(t model.Instant) {
+	if t > c.now {
+		c.wake = min(c.wake, t)
+	}
+}
+
+// watchForStall is for while a probe is out.
+func (c *clock) watchForStall() { c.wakeAt(c.now.Add(watchfulSleep)) }
+
+// trusts is false for a probe that may have failed only because this process stood
+// still. A pass is kept, or a node that is always short of CPU would admit nothing.
+func (c *clock) trusts(e model.Probed) bool {
+	return e.Probe.Began >= c.resumed || e.Result == model.Passed
+}
+
+// justStarted reports whether the agent is still taking its first look.
+func (c *clock) justStarted() bool { return c.now.Sub(c.started) < firstLookWithin }

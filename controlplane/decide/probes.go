@@ -1,0 +1,102 @@
+package decide
+
+import (
+	"github.com/apivip/apivip/controlplane/decide/witness"
+	"github.com/apivip/apivip/controlplane/model"
+)
+
+// probes is what a backend's /readyz has shown, or a dial that got no further.
+type probes struct {
+	last   model.Result // empty before the first
+	detail string
+
+	failures witness.Test
+	sawError bool // among those, and not hangs or 401s alone
+}
+
+// reachable stands in for a result between a dial's success and /readyz.
+const reachable model.Result = "reachable"
+
+func (r *probes) note(e model.Probed) { r.last, r.detail = e.Result, e.Detail }
+
+func (r *probes) restart() { *r = probes{} }
+
+func (r *probes) noteReachable() { r.last = reachable }
+
+func (r *probes) stopping() bool { return isStop(r.last) }
+
+func isStop(r model.Result) bool { return r == model.Refused || r == model.ShuttingDown }
+
+func (p *pool) readyzEnded(b *backend, e model.Probed) {
+	switch e.Result {
+	case model.Passed:
+		p.answered(b, e)
+		p.credentialsAccepted(b, e)
+		b.silence.noteRequest(e.Took)
+		p.shared.notePass(e.Probe.Began)
+		p.passed(b, e)
+	case model.Unauthorized:
+		p.answered(b, e)
+		p.credentialsRejected(b, e)
+	case model.Foreign:
+		p.answered(b, e)
+		p.failed(b, e)
+		b.health.set(byCertificate, condition{foreign, "not of this cluster: " + e.Detail}, p.now)
+	case model.Refused, model.ShuttingDown:
+		p.answered(b, e)
+		p.stopped(b, e)
+	case model.Unanswered:
+		p.unanswered(b, e)
+	case model.Hung, model.Failed:
+		b.schedule.dialAt(p.now) // which will tell whether the fault lies deeper
+		if !b.silence.test.Failing() {
+			p.erred(b, e)
+		}
+	}
+}
+
+func (p *pool) passed(b *backend, e model.Probed) {
+	b.probes.restart()
+	b.probes.note(e)
+	b.origin.notePresent()
+	cleared := b.health.probePassed(e.Probe.Began, p.now)
+	if cleared != noFault || e.Probe.Began.Sub(b.health.setAt) >= readyzCacheLasts {
+		b.report.dismissWitness()
+	}
+	if cleared != noFault && cleared <= stopping {
+		b.drain.serverReplaced(p.now)
+	}
+	if b.health.state != failed {
+		b.origin.noteServed()
+	}
+}
+
+// failed notes a failed request, whatever the kind.
+func (p *pool) failed(b *backend, e model.Probed) {
+	if isStop(e.Result) != b.probes.stopping() {
+		b.probes.restart()
+	}
+	b.probes.note(e)
+	b.probes.failures.Fail(e.Probe.Began, p.now)
+	b.health.probeFailed()
+}
+
+func (p *pool) stopped(b *backend, e model.Probed) {
+	p.failed(b, e)
+	reason := "refuses connections"
+	if e.Result == model.ShuttingDown {
+		reason = "/readyz says that it is shutting down"
+	}
+	b.health.set(byProbe, condition{stopping, reason}, p.now)
+}
+
+func (p *pool) erred(b *backend, e model.Probed) {
+	p.failed(b, e)
+	b.probes.sawError = b.probes.sawError || e.Result == model.Failed
+	b.origin.notePresent()
+	if b.probes.failures.Failures() == 1 {
+		p.hurryOthers(b) // is it the only one?
+	} else {
+		b.health.set(byProbe, condition{failing, "fails its probes: " + e.Detail}, p.now)
+	}
+}

@@ -1,0 +1,93 @@
+package decide
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/apivip/apivip/controlplane/decide/witness"
+	"github.com/apivip/apivip/controlplane/model"
+)
+
+// For a backend that takes connections, the witness is a read that needs etcd's quorum,
+// through another machine. A /readyz that passes would not do, as it may come from a cache.
+
+// urgency is also the number of reads that may be out at once.
+type urgency int
+
+const (
+	inTurn urgency = 1
+	atOnce urgency = 2 // in case one of the two backends is bad
+)
+
+// seekWitness orders a quorum read through the candidates that have waited longest.
+func (p *pool) seekWitness(candidates []*backend, urgency urgency) {
+	candidates = filter(candidates, func(b *backend) bool { return b.passing() && b.tier() <= tierRecovering })
+	slices.SortStableFunc(candidates, func(a, b *backend) int { return cmp.Compare(a.schedule.lastRead, b.schedule.lastRead) })
+
+	room := int(urgency) - len(filter(candidates, func(b *backend) bool { return b.schedule.readOut }))
+	for _, b := range candidates {
+		s := &b.schedule
+		// One that failed a read must get its /readyz, or reads could take every turn.
+		owesReadyz := s.readFailed() && urgency == inTurn && (s.readyzWanted != 0 || s.readyzOut)
+		if room <= 0 || s.readOut || owesReadyz {
+			continue
+		}
+		if rested := s.lastRead.Add(urgentPeriod); s.lastRead != 0 && (s.readFailed() || urgency == inTurn) && p.now < rested {
+			p.wakeAt(rested)
+			continue
+		}
+		if urgency == inTurn && !p.takeTurn(0) {
+			return
+		}
+		room--
+		p.order(b, model.Quorum, witness.ReadTimeout)
+	}
+}
+
+func (p *pool) readEnded(b *backend, e model.Probed) {
+	b.schedule.noteRead(e.Result)
+	if p.local.is(b) {
+		p.local.reporter.ReadLocally(p.now, e)
+	}
+	if p.shared.noteReadError(""); e.Result == model.Failed && b.passing() {
+		p.shared.noteReadError(e.Detail)
+	}
+	if e.Result == model.Passed {
+		p.quorumSeen(b, e)
+		return
+	}
+	connected := e.Result == model.Hung || e.Result == model.Failed || e.Result == model.Inconclusive
+	if connected && !p.local.is(b) && p.shared.lastQuorum < e.Probe.Began {
+		p.beginSharedFailure(e.Probe.Began)
+	}
+	b.schedule.readyzSoon(p.now)
+}
+
+func (p *pool) quorumSeen(through *backend, e model.Probed) {
+	p.shared.noteQuorum(p.now)
+	others := p.elsewhere(through)
+	if p.onlyHereAnswers() && p.shared.calm(p.now) {
+		p.witnessSilence(others, through.address, e.Probe.Began)
+	}
+	for _, b := range others {
+		if p.local.is(b) {
+			p.local.reporter.ReadElsewhere(p.now, e)
+		}
+		if b.probes.failures.Offer(through.address, e.Probe.Began, p.now) {
+			b.probeNow(p.now)
+		}
+	}
+}
+
+// staleWitness returns the time up to which a witness no longer tells of the present.
+func (p *pool) staleWitness() model.Instant {
+	return p.now.Add(-witnessLasts - p.budget.jitter() - p.budget.round(len(p.backends)))
+}
+
+func (p *pool) dismissWitnesses() {
+	for _, b := range p.backends {
+		b.probes.failures.Dismiss()
+		b.report.dismissWitness()
+	}
+	p.local.dismissWitness()
+}

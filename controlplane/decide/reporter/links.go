@@ -1,0 +1,26 @@
+package reporter
+
+import "github.com/apivip/apivip/controlplane/model"
+
+// links looks for packet loss on the way to other machines. The first stall of etcd
+// may come before any other sign of it.
+type links struct {
+	began model.Instant // the latest test
+	out   int           // probes
+}
+
+// test does so once for a stall that began at that time.
+func (l *links) test(t *turn, stalled model.Instant) {
+	if l.began >= stalled || l.out > 0 || t.Lossy {
+		return
+	}
+	l.began = t.Now
+	for _, peer := range t.Peers[:min(len(t.Peers), linksTested)] {
+		l.out++
+		t.order(peer, model.Loss, lossTimeout)
+	}
+}
+
+func (l *links) ended() { l.out-- }
+
+func (l links) tested() bool { return l.out == 0 }

@@ -1,0 +1,76 @@
+package reporter
+
+import (
+	"cmp"
+	"time"
+
+	"github.com/apivip/apivip/controlplane/decide/witness"
+	"github.com/apivip/apivip/controlplane/model"
+)
+
+// reads tests the local apiserver with quorum reads, while its etcd member is in doubt.
+type reads struct {
+	test        witness.Test
+	urgent      bool // the next does not wait for one that is out
+	witnessTook time.Duration
+	slowWitness model.Instant // when one was first passed over
+}
+
+func (r *reads) restart() { *r = reads{urgent: r.urgent} }
+
+func (r *reads) readNow() { r.urgent = true }
+
+func (r *reads) dismissWitness() {
+	r.test.Dismiss()
+	r.slowWitness = 0
+}
+
+func (r *reads) order(t *turn, m member, said state) {
+	switch due := t.Local.LastRead.Add(r.pause(said)); {
+	case r.urgent || !t.Local.Reading && t.Now >= due:
+		r.urgent = false
+		t.order(t.Local.Address, model.Quorum, r.timeout(m, said))
+	case !t.Local.Reading:
+		t.wakeAt(due)
+	}
+}
+
+func (r *reads) pause(said state) time.Duration {
+	switch {
+	case r.test.NeedsRetry():
+		return 0
+	case r.test.NeedsWitness() && said == ready:
+		// A read that is out when the witness comes would hold up the one that counts.
+		return witness.ReadTimeout
+	case r.test.Failing():
+		return failingReadPeriod
+	}
+	return etcdPeriod
+}
+
+// timeout gives the second try twice what the witness took. With the member gone, the
+// first try only starts the test.
+func (r *reads) timeout(m member, said state) time.Duration {
+	switch {
+	case r.test.Proven() || said == memberRemoved || !said.well() && !m.removed:
+		return witness.ReadTimeout // or a slow apiserver could never recover
+	case m.state == stalled:
+		return max(stalledReadTimeout, 2*r.witnessTook)
+	case !r.test.Failing():
+		return firstReadTimeout
+	}
+	return min(max(2*r.witnessTook, 3*firstReadTimeout), stalledReadTimeout/2)
+}
+
+// offer takes a read that passed elsewhere. A slow one may have sat out an election,
+// so it counts only when one that began after it is slow too.
+func (r *reads) offer(now model.Instant, e model.Probed, memberGone bool) {
+	if r.test.NeedsWitness() && !memberGone && 2*e.Took > stalledReadTimeout {
+		if r.slowWitness = cmp.Or(r.slowWitness, now); e.Probe.Began < r.slowWitness {
+			return
+		}
+	}
+	if r.test.Offer(e.Probe.Backend, e.Probe.Began, now) {
+		r.witnessTook = e.Took
+	}
+}

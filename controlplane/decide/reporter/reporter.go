@@ -1,0 +1,243 @@
+// Package reporter decides what the agent beside an apiserver says of it in its
+// heartbeat. Like package decide, it has no I/O, no clock and no goroutine.
+//
+// It learns within milliseconds that the local etcd member has gone, but that alone
+// says nothing: the apiserver may have other members to talk to. So it then tests the
+// apiserver itself, by quorum reads with short timeouts and a witness between them.
+package reporter
+
+import (
+	"net/netip"
+	"time"
+
+	"github.com/apivip/apivip/controlplane/decide/witness"
+	"github.com/apivip/apivip/controlplane/model"
+)
+
+// state is what the heartbeat says. nextState has the transitions.
+type state struct {
+	health model.Health
+	cause  model.Cause
+}
+
+var (
+	starting        = state{} // nothing yet
+	ready           = state{health: model.Ready}
+	stopping        = state{model.Unready, model.CauseStopping}
+	failing         = state{model.Unready, model.CauseFailing}
+	etcdUnreachable = state{model.Unready, model.CauseEtcd}
+	memberRemoved   = state{model.MemberRemoved, model.CauseRemoved}
+)
+
+func (s state) well() bool { return s == starting || s == ready }
+
+// View is what the node believes, as far as it bears on the report.
+type View struct {
+	Now   model.Instant
+	Local Local
+	Peers []netip.AddrPort // backends on other machines that take connections
+
+	// Calm says that there is no shared failure, and that the pause after the last is over.
+	Calm  bool
+	Lossy bool // the network has been losing packets
+	// HangCounts is how long a hang must last to count, where it may be overload or loss.
+	HangCounts time.Duration
+	// StaleWitness is the time up to which a witness no longer tells of the present.
+	StaleWitness model.Instant
+}
+
+// Local is the apiserver on this machine. Its address is invalid if there is none.
+type Local struct {
+	Address    netip.AddrPort
+	Stopping   bool // it refuses, or says that it is shutting down
+	Passing    bool // its latest /readyz
+	LastReadyz model.Instant
+
+	// Failures is of /readyz, while that keeps it down. They count from FailuresCount.
+	Failures      witness.Test
+	FailuresCount model.Instant
+
+	Reading  bool // a quorum read is out
+	LastRead model.Instant
+}
+
+// Orders are what follows from a Step.
+type Orders struct {
+	Report       model.Report  // its sequence is zero while nothing is to be written
+	Probes       []model.Probe // with no Pool or Began
+	NeedsWitness model.Check   // whose failures need a quorum read through another machine, at once
+	Busy         bool          // a check of etcd is out
+	Wake         model.Instant // zero for no wish
+}
+
+// Reporter is not safe for concurrent use.
+type Reporter struct {
+	report  model.Report
+	changed model.Instant
+	local   netip.AddrPort
+
+	member member
+	reads  reads
+	links  links
+}
+
+// New returns one for a run of the agent on that Node.
+func New(node, incarnation string) *Reporter {
+	return &Reporter{report: model.Report{Node: node, Incarnation: incarnation}}
+}
+
+func (r *Reporter) state() state { return state{r.report.Health, r.report.Cause} }
+
+// turn is one Step in the making.
+type turn struct {
+	View
+	Orders
+}
+
+func (t *turn) order(backend netip.AddrPort, check model.Check, timeout time.Duration) {
+	t.Probes = append(t.Probes, model.Probe{Backend: backend, Check: check, Timeout: timeout})
+}
+
+func (t *turn) renewWitness(test *witness.Test, of model.Check) {
+	if test.Expire(t.StaleWitness); test.NeedsWitness() {
+		t.NeedsWitness = of
+	}
+}
+
+func (t *turn) wakeAt(at model.Instant) {
+	if at > t.Now && (t.Wake == 0 || at < t.Wake) {
+		t.Wake = at
+	}
+}
+
+// Step gathers what evidence is missing, and then says what there is evidence for.
+func (r *Reporter) Step(view View) Orders {
+	t := &turn{View: view}
+	r.member.orderChecks(t, r.reads.test.WitnessedAt())
+	if view.Local.Address != r.local {
+		r.local = view.Local.Address
+		r.reads.restart()
+	}
+	if !r.local.IsValid() {
+		return t.Orders
+	}
+	r.investigate(t)
+
+	if next, known := r.nextState(t.View); known && (next != r.state() || r.local != r.report.Address) {
+		r.become(next, t.Now)
+	}
+	// Bad news that a shared failure has held up must not arrive just as that ends,
+	// when the other agents have forgotten the failure, or never saw it.
+	if s := r.state(); t.Calm || s != failing && s != etcdUnreachable {
+		t.Report = r.report
+	}
+	return t.Orders
+}
+
+func (r *Reporter) become(s state, now model.Instant) {
+	r.report.Address, r.report.Health, r.report.Cause = r.local, s.health, s.cause
+	r.report.Sequence++
+	r.changed = now
+}
+
+// nextState returns what to say, or false to leave it as it is. The first case that
+// matches decides. Bad news needs a witness, and is not replaced by other bad news
+// of the same weight.
+func (r *Reporter) nextState(v View) (next state, known bool) {
+	switch {
+	case r.removalProven():
+		return memberRemoved, true
+	case v.Local.Stopping:
+		return stopping, true
+	case r.member.inDoubt():
+		return etcdUnreachable, r.state().well() && v.Calm && r.reads.test.Proven() && r.etcdFaultCounts(v)
+	case v.Local.Failures.Failing():
+		return failing, r.failuresCount(v) && v.Local.Failures.Proven()
+	}
+	return ready, v.Local.Passing && v.Local.LastReadyz >= r.changed
+}
+
+// investigate orders what nextState is waiting for.
+func (r *Reporter) investigate(t *turn) {
+	if !r.member.inDoubt() {
+		t.wakeAt(t.Local.FailuresCount)
+		if !t.Local.Stopping && r.failuresCount(t.View) {
+			t.renewWitness(&t.Local.Failures, model.Readyz)
+		}
+		return
+	}
+
+	r.reads.order(t, r.member, r.state())
+	if r.member.removed && r.state() != memberRemoved || r.state().well() && !t.Local.Stopping {
+		t.renewWitness(&r.reads.test, model.Quorum)
+	}
+	if r.member.state == stalled && !r.removalProven() && !t.Local.Stopping {
+		r.links.test(t, r.member.downSince)
+	}
+	t.wakeAt(r.member.downSince.Add(t.HangCounts))
+	t.wakeAt(r.reads.test.WitnessedAt().Add(etcdTimeout))
+}
+
+func (r *Reporter) removalProven() bool {
+	return r.member.inDoubt() && r.member.removed && (r.state() == memberRemoved || r.reads.test.Proven())
+}
+
+func (r *Reporter) failuresCount(v View) bool {
+	return r.state().well() && v.Calm && v.Now >= v.Local.FailuresCount
+}
+
+// etcdFaultCounts reports whether the other explanations have been ruled out.
+func (r *Reporter) etcdFaultCounts(v View) bool {
+	if r.member.state == gone {
+		// It may have been removed. "Unready" must not overtake that, or the eviction would
+		// be a soft one. By the witness's quorum read, a survivor has heard of any removal.
+		witnessed := r.reads.test.WitnessedAt()
+		return r.member.listBegan >= witnessed || v.Now >= witnessed.Add(etcdTimeout)
+	}
+	// Packet loss can stall a sound member for seconds.
+	return r.links.tested() && !v.Lossy || v.Now >= r.member.downSince.Add(v.HangCounts)
+}
+
+// EtcdClosed takes the hint that the local member has closed its connection.
+func (r *Reporter) EtcdClosed() { r.member.checkNow() }
+
+// EtcdChecked takes the result of a check of etcd. One that the agent's own stall
+// may have failed is not trusted.
+func (r *Reporter) EtcdChecked(now model.Instant, e model.Probed, trusted bool) {
+	before := r.member.state
+	r.member.checked(now, e, trusted)
+	switch after := r.member.state; {
+	case e.Probe.Check == model.EtcdHealth && e.Result == model.Passed:
+		r.reads.restart()
+	case after > before:
+		r.reads.readNow() // one that is out has the long timeout
+	}
+}
+
+// ReadLocally takes the result of a quorum read through the local apiserver.
+func (r *Reporter) ReadLocally(now model.Instant, e model.Probed) {
+	if !r.member.inDoubt() {
+		return
+	}
+	switch e.Result {
+	case model.Passed:
+		r.reads.restart()
+		r.member.apiserverRead(e.Probe.Began)
+	case model.Hung, model.Failed, model.Refused:
+		r.reads.test.Fail(e.Probe.Began, now)
+	}
+}
+
+// ReadElsewhere takes a quorum read that passed through another machine.
+func (r *Reporter) ReadElsewhere(now model.Instant, e model.Probed) {
+	r.reads.offer(now, e, r.member.state == gone)
+}
+
+// LinkTested takes the end of a probe for packet loss.
+func (r *Reporter) LinkTested() { r.links.ended() }
+
+// DismissWitness is for when a shared failure begins.
+func (r *Reporter) DismissWitness() { r.reads.dismissWitness() }
+
+// Witness returns the backend that last worked while the local one did not.
+func (r *Reporter) Witness() netip.AddrPort { return r.reads.test.Witness() }

@@ -1,0 +1,31 @@
+package reporter
+
+import "time"
+
+// Checks of etcd. They stay on the control plane, so they can be frequent.
+const (
+	etcdPeriod  = 250 * time.Millisecond
+	etcdTimeout = time.Second
+	// For a machine that may have no etcd, and for a question that is settled.
+	slowPeriod = 2 * time.Second
+
+	// The other members hear of a removal at about the time that ours does.
+	membershipPeriod   = 50 * time.Millisecond
+	removalShowsWithin = 3 * time.Second
+	// An apiserver that still reads this long after the local member went has others.
+	independentAfter = 2 * time.Second
+)
+
+// Quorum reads through the local apiserver.
+const (
+	firstReadTimeout   = 30 * time.Millisecond
+	stalledReadTimeout = 600 * time.Millisecond
+	failingReadPeriod  = time.Second
+)
+
+// Packet loss.
+const (
+	linksTested = 2
+	// A lost SYN is sent again after a second.
+	lossTimeout = 1200 * time.Millisecond
+)

@@ -1,0 +1,71 @@
+package decide
+
+import (
+	"time"
+
+	"github.com/apivip/apivip/controlplane/model"
+)
+
+// sharedFailure is a time in which no backend worked: lost quorum, overload, or this
+// node cut off. Backends come back from one at different speeds, and the first must not
+// be the witness against the rest. So soft evictions pause afterwards, for as long as
+// the failure lasted.
+type sharedFailure struct {
+	since       model.Instant // zero while there is none
+	pausedUntil model.Instant
+
+	lastPass   model.Instant // when the latest /readyz that passed began
+	lastQuorum model.Instant // when the latest quorum read succeeded
+	readError  string        // why the latest one failed, through a backend that passes /readyz
+}
+
+func (s *sharedFailure) ongoing() bool { return s.since != 0 }
+
+// calm reports whether a soft eviction could go now.
+func (s *sharedFailure) calm(now model.Instant) bool { return !s.ongoing() && now >= s.pausedUntil }
+
+func (s *sharedFailure) notePass(began model.Instant) { s.lastPass = max(s.lastPass, began) }
+
+func (s *sharedFailure) noteReadError(detail string) { s.readError = detail }
+
+// noteQuorum ends one. Nothing else does, as /readyz may answer from a cache.
+func (s *sharedFailure) noteQuorum(now model.Instant) {
+	if s.lastQuorum = now; s.ongoing() {
+		s.pause(now, now.Sub(s.since))
+		s.since = 0
+	}
+}
+
+func (s *sharedFailure) pause(now model.Instant, d time.Duration) {
+	s.pausedUntil = max(s.pausedUntil, now.Add(min(d, longestPause)))
+}
+
+// beginSharedFailure dates it from the last good news, as it may have begun at any
+// time since. With none, it began before the agent did, and may be long.
+func (p *pool) beginSharedFailure(noticed model.Instant) {
+	s := &p.shared
+	if s.ongoing() {
+		return
+	}
+	if s.since = min(noticed, max(s.lastPass, s.lastQuorum)); s.since == 0 {
+		s.since = p.started.Add(-longestPause)
+	}
+	p.dismissWitnesses()
+}
+
+func (p *pool) followSharedFailure() {
+	if len(p.backends) > 0 && !p.some(func(b *backend) bool { return b.passing() || b.probes.last == "" }) {
+		p.beginSharedFailure(p.now)
+	}
+	maybeCutOff := p.onlyHereAnswers() && p.some(func(b *backend) bool { return b.probes.last == model.Unanswered && b.silence.needsWitness() })
+	if p.shared.ongoing() || maybeCutOff {
+		p.seekWitness(p.backends, inTurn)
+	}
+	p.wakeAt(p.shared.pausedUntil)
+
+	if p.shared.readError != "" && p.some((*backend).passing) {
+		p.warn("no-witness",
+			"the agent cannot read the Service default/kubernetes ("+p.shared.readError+"), and without that read it moves few connections off a failed backend",
+			"if this lasts, give the agent the right to get that Service")
+	}
+}
