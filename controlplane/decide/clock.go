@@ -36,8 +36,8 @@ func (c *clock) wakeAt(t model.Instant) {
 	}
 }
 
-// watchForStall is for while a probe is out.
-func (c *clock) watchForStall() { c.wakeAt(c.now.Add(watchfulSleep)) }
+// watchForStall is for while a probe is out, as a stall shows only in a late wake-up.
+func (c *clock) watchForStall() { c.wakeAt(c.now.Add(stall * 4 / 5)) }
 
 // trusts is false for a probe that may have failed only because this process stood
 // still. A pass is kept, or a node that is always short of CPU would admit nothing.

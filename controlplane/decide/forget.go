@@ -31,7 +31,8 @@ func (p *pool) forget() {
 		return b.origin.droppedSince != 0 && p.now.Sub(b.origin.droppedSince) >= min(teardownLasts, after)
 	}, "the Service has long had other endpoints")
 
-	if p.now.Sub(p.started) < min(after, sourcesAnswerWithin) || !p.some((*backend).passing) {
+	// After a start, the sources get time to answer.
+	if p.now.Sub(p.started) < min(after, teardownLasts) || !p.some((*backend).passing) {
 		return
 	}
 	p.drop(func(b *backend) bool {

@@ -27,6 +27,7 @@ type node struct {
 	observe  func(model.Plan)
 
 	cutOff      bool
+	resetsFail  bool
 	pausedUntil model.Instant
 
 	// These outlive the agent.
@@ -111,8 +112,8 @@ func (n *node) carryOut(plan model.Plan) {
 		}
 	}
 	for _, order := range plan.Evictions {
-		done := model.Evicted{Eviction: order}
-		if n.sockets[order.Backend] && !order.DryRun {
+		done := model.Evicted{Eviction: order, Failed: n.resetsFail}
+		if n.sockets[order.Backend] && !order.DryRun && !done.Failed {
 			done.Sockets, n.sockets[order.Backend] = 1, false
 		}
 		n.later(10*time.Millisecond, func() { n.deliver(done) })

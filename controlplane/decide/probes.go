@@ -60,7 +60,7 @@ func (p *pool) passed(b *backend, e model.Probed) {
 	b.probes.note(e)
 	b.origin.notePresent()
 	cleared := b.health.probePassed(e.Probe.Began, p.now)
-	if cleared != noFault || e.Probe.Began.Sub(b.health.setAt) >= readyzCacheLasts {
+	if cleared != noFault || e.Probe.Began.Sub(b.health.setAt) >= readyzTimeout {
 		b.report.dismissWitness()
 	}
 	if cleared != noFault && cleared <= stopping {

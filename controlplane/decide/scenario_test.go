@@ -202,6 +202,13 @@ func (p *player) disturb(command string, args []string) {
 				n.hint(time.Duration(i)*200*time.Millisecond, p.servers[i%len(p.servers)], model.Retransmitted)
 			}
 		}
+	case "retransmit": // to a server that is well, a second apart
+		count, _ := strconv.Atoi(args[0])
+		for i := range count {
+			p.worker.hint(time.Duration(i)*time.Second, p.named(args[1:])[0], model.Retransmitted)
+		}
+	case "resets":
+		p.worker.resetsFail = args[0] == "fail"
 	case "stop-agents":
 		for _, n := range p.nodes[1:] {
 			n.life = nil

@@ -11,8 +11,6 @@ const (
 	longestSleep = time.Second
 	// A wake-up this late means that the process stood still.
 	stall = 250 * time.Millisecond
-	// While a probe is out the core wakes this often, so as to notice a stall.
-	watchfulSleep = 200 * time.Millisecond
 	// A new agent's first look at each backend does not wait for its turn.
 	firstLookWithin = 5 * time.Second
 )
@@ -24,8 +22,6 @@ const (
 	// A server that is being taken away has gone after this long. Its address may then be
 	// forgotten, or serve again.
 	teardownLasts = 10 * time.Minute
-	// After a start, the sources get this long to answer before anything is forgotten.
-	sourcesAnswerWithin = 5 * time.Minute
 )
 
 // How often a backend is probed.
@@ -42,10 +38,9 @@ const (
 
 // /readyz.
 const (
-	// Longer than the apiserver's own 2 s for etcd, to hear its 500.
+	// Longer than the apiserver's own 2 s for etcd, to hear its 500. That check is cached,
+	// so no pass comes from the cache this long after the fault,
 	readyzTimeout = 3 * time.Second
-	// It caches its etcd check. No pass comes from that cache this long after the fault,
-	readyzCacheLasts = readyzTimeout
 	// and one pass proves little.
 	passesToRecover = 3
 	recoveryLasts   = 5 * time.Second
