@@ -77,18 +77,20 @@ type ApivipPassage struct {
 	ClosedUntil  uint64
 	Pause        uint64
 	BlockedUntil uint64
+	FailedAt     uint64
 	Failures     uint32
 	Tgid         uint32
 	Comm         [16]uint8
+	Slot         uint8
 	Proven       bool
-	Zero         [7]uint8
+	Zero         [6]uint8
 }
 
 type ApivipPassageKey struct {
-	_     structs.HostLayout
-	Vip   ApivipEndpoint
-	Zero  uint32
-	Netns uint64
+	_      structs.HostLayout
+	Vip    ApivipEndpoint
+	Reason uint32
+	Netns  uint64
 }
 
 type ApivipRotor struct {

@@ -59,20 +59,23 @@ static __always_inline bool has_listener(struct bpf_sock_addr *ctx, struct endpo
 	return true;
 }
 
-/* Whether a dial has a better chance with the address itself than with a list that
- * nobody keeps. kubelet stays with the list until that fails it: what answers at
- * the address may be a balancer with no backend left, and only kubelet can bring
- * the agent back.
+/* Where nobody keeps the list, a dial goes to the address itself if that is the better
+ * chance. kubelet stays with the list until that fails it: what answers at the address
+ * may be a balancer with no backend left, and only kubelet can bring the agent back.
  */
-static __always_inline bool outlived(struct dial *dial, struct vip *vip)
+static __always_inline enum outcome unkept(struct bpf_sock_addr *ctx, struct dial *dial,
+					   struct vip *vip)
 {
 	__u64 backends = dial->from_node ? vip->node_slots : vip->pod_slots;
-	__u64 failed;
+	__u64 failed = backends & marked_slots(dial->from_node, vip->pool, dial->now);
+	bool works = dial->terms.works, needed = dial->from_node && dial->terms.needed;
 
-	if (dial->terms.works && !(dial->from_node && dial->terms.needed))
-		return true;
-	failed = backends & marked_slots(dial->from_node, vip->pool, dial->now);
-	return failed && (dial->terms.works || failed == backends);
+	if (is_loopback(&dial->key.vip))
+		return failed && has_listener(ctx, &dial->key.vip) ? LISTENER : STEERED;
+	if (works ? needed && !failed : failed != backends)
+		return STEERED;
+	return pass_unkept(ctx->sk, &dial->key, dial->now, works && failed == backends) ? ORPHANED :
+											   STEERED;
 }
 
 /* Returns the reason to leave a dial alone, or STEERED if there is none. */
@@ -97,13 +100,9 @@ static __always_inline enum outcome objection(struct bpf_sock_addr *ctx, struct 
 		if (pass_blocked_pod(ctx->sk, &dial->key, dial->now))
 			return STEERING_FAILED;
 	}
-	if (is_loopback(address))
-		return !dial->terms.shadows && has_listener(ctx, address) ? LISTENER : STEERED;
-	if (dial->now < node->pods_until || !outlived(dial, vip))
-		return STEERED;
-	if (!dial->from_node)
-		dial->key.netns = ALL_PODS;
-	return pass(ctx->sk, &dial->key, dial->now) ? ORPHANED : STEERED;
+	if (is_loopback(address) && !dial->terms.shadows && has_listener(ctx, address))
+		return LISTENER;
+	return dial->now < node->pods_until ? STEERED : unkept(ctx, dial, vip);
 }
 
 static __always_inline enum outcome steer(struct bpf_sock_addr *ctx, enum family family,

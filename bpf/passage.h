@@ -25,11 +25,14 @@
 #define FAILURES_FOR_BLOCKED 2
 #define BLOCKED_LASTS (3600 * SECOND)
 
-#define ALL_PODS 0 /* which is no namespace's cookie */
+enum passage_reason { POD_BLOCKED, LIST_UNKEPT };
 
+/* Each network namespace tries for itself, or a pod that may dial nothing would close
+ * the passage for all.
+ */
 struct passage_key {
 	struct endpoint vip;
-	__u32 zero;
+	enum passage_reason reason;
 	__u64 netns;
 };
 
@@ -37,13 +40,15 @@ struct passage {
 	__u64 waiting_since; /* zero if a dial has connected since the last one passed */
 	__u64 closed_until;
 	__u64 pause;
-	/* For one pod: its failures, and the process that had the last. */
+	/* With POD_BLOCKED: its failures, and the last of them. */
 	__u64 blocked_until;
+	__u64 failed_at;
 	__u32 failures;
 	__u32 tgid;
 	__u8 comm[16];
+	__u8 slot;
 	bool proven;
-	__u8 zero[7];
+	__u8 zero[6];
 };
 
 /* Losing a passage costs its pod two failed dials, so LRU is safe. */
@@ -94,11 +99,18 @@ static __always_inline bool take(struct passage *passage, struct bpf_sock *sk,
 	return true;
 }
 
-/* These two return whether the dial is to pass through. */
-static __always_inline bool pass(struct bpf_sock *sk, struct passage_key *key, __u64 now)
+/* These two return whether the dial is to pass through. With nothing to lose, it does
+ * not wait for a pause to end.
+ */
+static __always_inline bool pass_unkept(struct bpf_sock *sk, struct passage_key *key, __u64 now,
+					bool nothing_to_lose)
 {
-	struct passage *passage = bpf_map_lookup_elem(&apivip_passages, key) ?: passage_at(key);
+	struct passage *passage;
 
+	key->reason = LIST_UNKEPT;
+	passage = bpf_map_lookup_elem(&apivip_passages, key) ?: passage_at(key);
+	if (passage && nothing_to_lose)
+		passage->waiting_since = passage->closed_until = 0;
 	return passage && take(passage, sk, key, now);
 }
 
@@ -135,15 +147,28 @@ static __always_inline void steering_worked(struct endpoint *vip, __u64 pod)
 		bpf_map_delete_elem(&apivip_passages, &key);
 }
 
-static __always_inline void steering_failed(struct tag *tag, __u64 pod)
+/* Notes a pod's failed dial, and returns whether the pod was known to be blocked. It
+ * counts only if the agent holds that very backend to be well.
+ */
+static __always_inline bool steering_failed(struct tag *tag, __u64 pod)
 {
 	struct passage_key key = { .vip = tag->vip, .netns = pod };
+	struct vip *vip = bpf_map_lookup_elem(&apivip_vips, &key.vip);
+	__u64 now = bpf_ktime_get_ns(), bit = 1ULL << (tag->slot % MAX_BACKENDS);
 	struct passage *passage;
 
-	if (!terms_of(&key.vip).healthy || !(passage = passage_at(&key)))
-		return;
+	if (!vip || !(vip->pod_slots & bit) || !terms_of(&key.vip).healthy ||
+	    !(passage = passage_at(&key)))
+		return false;
+	/* Dials that one backend fails together say no more than one does. */
+	if (vip->pod_slots != bit && passage->failures && passage->slot == tag->slot &&
+	    now < passage->failed_at + ANSWER_WITHIN)
+		return false;
+	passage->failed_at = now;
+	passage->slot = tag->slot;
 	passage->tgid = tag->tgid;
 	__builtin_memcpy(passage->comm, tag->comm, sizeof(passage->comm));
 	if (++passage->failures >= FAILURES_FOR_BLOCKED)
-		passage->blocked_until = bpf_ktime_get_ns() + BLOCKED_LASTS;
+		passage->blocked_until = now + BLOCKED_LASTS;
+	return passage->failures > FAILURES_FOR_BLOCKED;
 }

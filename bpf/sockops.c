@@ -46,11 +46,11 @@ static __always_inline void on_established(struct bpf_sock_ops *ops, struct tcp_
 
 static __always_inline void on_connect_failed(struct bpf_sock_ops *ops, int error, struct tag *tag)
 {
-	bool given_up = !error && !ops->total_retrans;
+	bool given_up = !error && !ops->total_retrans, blocked = false;
 
 	/* Until the first retransmission, quiet_until is the time of the dial. */
 	if (!tag->from_node && (!given_up || bpf_ktime_get_ns() > tag->quiet_until + ANSWER_WITHIN))
-		steering_failed(tag, bpf_get_netns_cookie(ops));
+		blocked = steering_failed(tag, bpf_get_netns_cookie(ops));
 	if (given_up) {
 		count(abandoned);
 		return;
@@ -59,7 +59,7 @@ static __always_inline void on_connect_failed(struct bpf_sock_ops *ops, int erro
 	skip_for(&tag->vip, tag->tgid, tag->slot);
 	if (tag->from_node)
 		mark_for_all(tag->pool, tag->slot);
-	else
+	else if (!blocked)
 		mark_for_pods(tag->pool, tag->slot);
 	if (error == ECONNREFUSED) {
 		count(refused);

@@ -55,6 +55,13 @@ func Restore(places Places, log *slog.Logger) error {
 		return err
 	}
 
+	// Whatever held a VIP's address may not come back. If it does, the kernel gives way to it.
+	for i, vip := range memory.VIPs {
+		if vip.Held {
+			memory.VIPs[i] = model.KnownVIP{Address: vip.Address, Works: vip.Works}
+		}
+	}
+
 	now := model.Instant(time.Second)
 	plan := decide.New(decide.Start{Now: now, Settings: cfg.Settings, Memory: memory, Adopted: adopted}).Step(now, model.Tick{})
 	// No agent may ever come, so until one does, the list counts as unkept.

@@ -176,3 +176,21 @@ func TestAnOutageDoesNotCostAPodTheVIP(t *testing.T) {
 	}
 	r.must(equal("failed dials", len(dialer.Dial(service4, 10).Failed()), 1))
 }
+
+func TestDialsThatOneDeadBackendFailsDoNotCostAPodTheVIP(t *testing.T) {
+	r := newRig(t)
+	r.node.Translate(service4, r.v4[2])
+	dialer := r.node.NewPod("pod").StartDialer()
+	serve := func(backends ...netip.AddrPort) {
+		r.must(r.path.Apply([]model.Route{{VIP: service4, Node: backends, Pods: backends, Terms: model.Terms{Healthy: true}}}))
+	}
+	serve(r.v4[0])
+	r.node.PartitionPort(r.v4[0].Port(), r.server)
+	dialer.DialWith(lab.DialOptions{To: service4, Count: 3, Concurrent: true, Background: true, Timeout: 2 * time.Second})
+	r.Eventually(soon, func() error { return equal("steered", r.counts().Outcomes[maps.Steered], 3) })
+
+	serve(r.v4[1])
+	r.Eventually(soon, func() error { return equal("failed dials", len(dialer.Dials().Failed()), 3) })
+
+	r.wantSpread(dialer.Dial(service4, 2), r.v4[1])
+}

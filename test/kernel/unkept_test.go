@@ -1,8 +1,10 @@
 package kernel_test
 
 import (
+	"fmt"
 	"net/netip"
 	"testing"
+	"time"
 
 	"github.com/apivip/apivip/controlplane/model"
 	"github.com/apivip/apivip/maps"
@@ -98,4 +100,41 @@ func TestAListenerOnLoopbackComesFirst(t *testing.T) {
 		r.wantSpread(r.node.Dial(vip, 3), backends...)
 	}
 	r.must(equal("left alone", r.counts().Outcomes[maps.Listener], 6))
+}
+
+func TestKubeletReachesALocalBalancerOnceAnUnkeptListFails(t *testing.T) {
+	r := newRig(t)
+	r.abandon(model.Terms{Needed: true, Shadows: true})
+	r.node.StartEcho(loopback4)
+	r.wantSpread(r.node.Dial(loopback4, 3), r.v4...)
+
+	r.echoes[r.v4[0]].Close()
+	r.must(equal("failed dials", len(r.node.Dial(loopback4, 3).Failed()), 1))
+	r.wantSpread(r.node.Dial(loopback4, 3), loopback4)
+}
+
+func TestAnAddressThatWorksAgainIsUsedAtOnceIfTheListIsDead(t *testing.T) {
+	r := newRig(t)
+	r.abandon(model.Terms{Works: true})
+	for _, backend := range r.v4 {
+		r.echoes[backend].Close()
+	}
+	dialer := r.node.StartDialer()
+	r.Consistently(time.Second, func() error { return equal("failed dials", len(dialer.Dial(service4, 1).Failed()), 1) })
+
+	r.node.Translate(service4, r.listen(r.server.AddrPort(lab.IPv4, 6004)))
+	r.wantSpread(dialer.Dial(service4, 3), service4)
+}
+
+func TestAPodThatMayDialNothingDoesNotSpoilItForOthers(t *testing.T) {
+	r := newRig(t)
+	r.node.Translate(service4, r.v4[2])
+	denied, other := r.node.NewPod("denied"), r.node.NewPod("other").StartDialer()
+	r.node.Run("nft", fmt.Sprintf("add table ip deny; add chain ip deny pods { type filter hook forward priority 0; }; "+
+		"add rule ip deny pods ip saddr %s meta l4proto tcp reject with tcp reset", denied.Addr(lab.IPv4)))
+	r.abandon(model.Terms{Works: true, Healthy: true})
+
+	dialer := denied.StartDialer()
+	r.Consistently(time.Second, func() error { return equal("failed dials", len(dialer.Dial(service4, 1).Failed()), 1) })
+	r.wantSpread(other.Dial(service4, 3), service4)
 }

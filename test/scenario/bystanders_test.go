@@ -163,6 +163,15 @@ func TestPortTaken(t *testing.T) {
 	c.agent.WaitReady()
 	c.wantSpread(c.worker.Dial(loopback4, 3), loopback4)
 
+	t.Log("if the program does not come back from a reboot, kubelet gets the VIP")
+	c.worker.Reboot()
+	kubePrism.Close()
+	c.apivip("restore")
+	c.wantSpread(c.worker.Dial(loopback4, 1), c.Backends()...)
+	kubePrism = c.worker.StartEcho(loopback4)
+	c.agent.Start()
+	c.waitWarning(c.agent, "vip-taken", loopback4.String())
+
 	t.Log("the remedy is accepted")
 	c.agent.SetConfig(configOf("loopback: {port: 7000}"))
 	c.waitNoWarnings(c.agent)
