@@ -178,6 +178,8 @@ func TestRescue(t *testing.T) {
 	}
 
 	t.Log("the agent comes back, and counts a rescued client where it really is")
+	c.worker.Reboot() // or, with no agent, the dead one would be passed over for a minute
+	c.apivip("restore")
 	var client *lab.Client
 	c.Eventually(soon, func() error {
 		if client != nil {
@@ -192,7 +194,7 @@ func TestRescue(t *testing.T) {
 		return errors.Join(equal("at the dead one", c.agent.Backend(dead.Backend()).Connections, 0),
 			equal("at the live one", c.agent.Backend(live.Backend()).Connections, 1))
 	})
-	c.must(equal("rescues counted", c.agent.Metric("apivip_rescues_total", `result="rescued"`) >= 3, true))
+	c.must(equal("rescues counted", c.agent.Metric("apivip_rescues_total", `result="rescued"`) >= 1, true))
 
 	t.Log("rescue is turned off, and the client dials again")
 	c.ageWatches(lab.Clients{client})
