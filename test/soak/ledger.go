@@ -90,3 +90,9 @@ func (l *ledger) between(from, until time.Time) (hs harms) {
 	}
 	return hs
 }
+
+// vanished reports whether a backend's machine had been taken away by then. That
+// outlasts its harm: a node that reboots may dial it again.
+func (l *ledger) vanished(backend netip.AddrPort, by time.Time) bool {
+	return l.between(time.Time{}, by).some(func(h harm) bool { return h.vanishes && h.backend == backend })
+}

@@ -66,7 +66,7 @@ func isReset(end lab.Outcome) bool { return end == lab.EOF || end == lab.Reset |
 func (s *soak) judgeReset(p *post, who string, backend netip.AddrPort, from, until time.Time) {
 	from = from.Add(-aftermath)
 	switch {
-	case s.ledger.between(from, until).hit(p.worker, backend):
+	case s.ledger.between(from, until).hit(p.worker, backend), s.ledger.vanished(backend, until):
 		s.score.reset(ofBroken)
 	case s.referee.sawLag(backend, from, until):
 		s.score.reset(ofLagging)
