@@ -37,6 +37,7 @@ func Inspect(dir string) (*maps.Maps, error) {
 	if err := openPinned(dir, map[string]**ebpf.Map{
 		bpf.ApivipMapApivipVips:   &raw.ApivipVips,
 		bpf.ApivipMapApivipTags:   &raw.ApivipTags,
+		bpf.ApivipMapApivipRotors: &raw.ApivipRotors,
 		bpf.ApivipMapApivipCounts: &raw.ApivipCounts,
 		bpf.ApivipMapApivipNode:   &raw.ApivipNode,
 	}); err != nil {

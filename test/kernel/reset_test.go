@@ -17,6 +17,7 @@ import (
 
 	"github.com/apivip/apivip/controlplane/model"
 	"github.com/apivip/apivip/controlplane/reset"
+	"github.com/apivip/apivip/loader"
 	"github.com/apivip/apivip/test/lab"
 )
 
@@ -155,6 +156,21 @@ func TestAnotherPoolsClientGetsNoFIN(t *testing.T) {
 
 		r.wantEnds(dialer, r.v4[0], lab.Reset)
 	})
+}
+
+// That is all that uninstall has.
+func TestACutNeedsOnlyThePins(t *testing.T) {
+	r := newRig(t)
+	dialer := r.node.StartDialer()
+	dialer.DialWith(lab.DialOptions{To: service4, Count: 3, Hold: true})
+	pinned, err := loader.Inspect(r.node.BPFFS)
+	r.must(err)
+	defer pinned.Close()
+
+	_, err = reset.Node{Maps: pinned, Cgroup: r.node.Cgroup}.Reset(reset.Target{Backend: r.v4[0]})
+
+	r.must(err)
+	r.wantEnds(dialer, r.v4[0], lab.EOF)
 }
 
 func TestResetNeedsNoServer(t *testing.T) {
