@@ -182,7 +182,9 @@ func TestSilentUnderBusyClients(t *testing.T) {
 	c.waitInUseByPods()
 	load := c.load()
 	load.GetsPerSecond, load.Overlap, load.Timeout = 66, true, time.Minute
-	clients := append(c.StartClients(c.worker, load, 1, c.Servers[:2]...), c.StartClients(c.worker.NewPod("pod"), load, 1, c.Servers[0])...)
+	// StartClients would start more until each server had one, and those could bury a small machine.
+	clients := lab.Clients{c.StartClient(c.worker, load), c.StartClient(c.worker, load), c.StartClient(c.worker.NewPod("pod"), load)}
+	clients.WaitWorking()
 
 	cuts := 0
 	for range 4 {
