@@ -54,7 +54,7 @@ func (r *round) run(ctx context.Context) error {
 			return err
 		}
 		// The rest would most likely be silent too, and Helm would give up first.
-		if r.silent >= window {
+		if r.silent >= window && len(r.waiting) > 0 {
 			r.failures.add("not tried, as so many others gave no answer", r.waiting...)
 			r.waiting = nil
 		}

@@ -26,9 +26,7 @@ func (f failures) add(reason string, nodes ...string) {
 		lines = append(lines, strings.TrimSpace(strings.TrimPrefix(line, "apivip:")))
 	}
 	reason = fmt.Sprintf("%.*s", maxReasonLength, strings.Join(lines, "\n  "))
-	for _, node := range nodes {
-		f[reason] = append(f[reason], node)
-	}
+	f[reason] = append(f[reason], nodes...)
 }
 
 // join returns an error with a line for each reason, the commonest first, and then other.

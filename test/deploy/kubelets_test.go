@@ -43,7 +43,8 @@ func (c *cluster) startKubelets() *kubelets {
 	c.t.Helper()
 	k := &kubelets{
 		cluster: c, api: c.client(c.Kubeconfig(c.server.Backend())),
-		silent: map[string]bool{}, stopAgent: func(string) bool { return true }, patience: time.Minute,
+		silent: map[string]bool{}, ran: map[string][]string{},
+		stopAgent: func(string) bool { return true }, patience: time.Minute,
 	}
 	flags := []string{"--kubeconfig=" + c.Kubeconfig(c.server.Backend()), "--leader-elect=false", "--secure-port=0", "--kube-api-qps=500"}
 	c.server.Start(k.program(programs.Kubernetes("kube-scheduler")), flags...)
