@@ -23,8 +23,6 @@ const (
 	// RequestTimeout bounds a request that is not a watch.
 	RequestTimeout = 20 * time.Second
 
-	firstRetry = 500 * time.Millisecond
-	lastRetry  = 30 * time.Second
 	// A watch asks to be ended after from one to two of these.
 	watchLife = 30 * time.Minute
 	// What failed after running for this long is tried again as if for the first time.
@@ -67,7 +65,8 @@ type Update[T Object] struct {
 // keeps to one server, and resumes from a resourceVersion, which after an etcd
 // restore means waiting for good.
 func Follow[T Object](ctx context.Context, lane *Lane, s Selection, handle func(Update[T]), report func(error)) {
-	retry := firstRetry
+	backoff := Backoff(500*time.Millisecond, 30*time.Second)
+	retry := backoff
 	for ctx.Err() == nil {
 		began := time.Now()
 		var err error
@@ -85,14 +84,13 @@ func Follow[T Object](ctx context.Context, lane *Lane, s Selection, handle func(
 		})
 		switch {
 		case moved || time.Since(began) > settled:
-			retry = firstRetry
+			retry = backoff
 			lane.Pause(ctx, 0)
 		case err == nil:
-			retry = firstRetry
+			retry = backoff
 			lane.Pause(ctx, s.Poll)
 		default:
-			lane.Pause(ctx, retry)
-			retry = min(2*retry, lastRetry)
+			lane.Pause(ctx, retry.Step())
 		}
 	}
 }

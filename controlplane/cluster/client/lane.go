@@ -6,8 +6,6 @@ import (
 	"net/netip"
 	"sync"
 	"time"
-
-	"github.com/apivip/apivip/controlplane/pause"
 )
 
 // A Lane is a way to the API that the core can move from one backend to
@@ -90,9 +88,9 @@ func (l *Lane) Use(ctx context.Context, f func(context.Context, *Client)) (moved
 // Pause waits before something starts again: for least, unless the lane moves
 // first, and then for this agent's random share of the spread.
 func (l *Lane) Pause(ctx context.Context, least time.Duration) {
-	l.Use(ctx, func(ctx context.Context, _ *Client) { pause.For(ctx, least) })
+	l.Use(ctx, func(ctx context.Context, _ *Client) { sleep(ctx, least) })
 	l.mu.Lock()
 	spread := l.spread
 	l.mu.Unlock()
-	pause.For(ctx, rand.N(spread+1))
+	sleep(ctx, rand.N(spread+1))
 }

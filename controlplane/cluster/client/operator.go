@@ -6,6 +6,9 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/runtime/serializer"
 	"k8s.io/client-go/rest"
 )
 
@@ -13,7 +16,8 @@ import (
 // credentials an operator has. Give each request an absolute path.
 type API struct {
 	*rest.RESTClient
-	clock *serverClock
+	config *rest.Config
+	clock  *serverClock
 }
 
 // NewAPI returns a client of the server in config. It connects on first use.
@@ -28,7 +32,16 @@ func NewAPI(config *rest.Config) (*API, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &API{RESTClient: client, clock: clock}, nil
+	return &API{RESTClient: client, config: config, clock: clock}, nil
+}
+
+// ForCustomResources returns a client for the types that scheme has in one API
+// group and version. It shares a's connection and clock.
+func (a *API) ForCustomResources(version schema.GroupVersion, scheme *runtime.Scheme) (*rest.RESTClient, error) {
+	config := rest.CopyConfig(a.config)
+	config.APIPath, config.GroupVersion = "/apis", &version
+	config.NegotiatedSerializer = serializer.NewCodecFactory(scheme).WithoutConversion()
+	return rest.RESTClientForConfigAndClient(config, a.Client)
 }
 
 // Age returns how long ago an apiserver stamped a time. It goes by the Date of

@@ -6,8 +6,9 @@ import (
 	"net/netip"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/wait"
+
 	"github.com/apivip/apivip/controlplane/model"
-	"github.com/apivip/apivip/controlplane/pause"
 )
 
 const locateEvery = 30 * time.Second
@@ -15,7 +16,7 @@ const locateEvery = 30 * time.Second
 // Locate sends this machine's addresses now and then, until ctx ends. By them
 // the core knows an apiserver that is on this machine.
 func Locate(ctx context.Context, send func(model.Event)) {
-	for ctx.Err() == nil {
+	wait.UntilWithContext(ctx, func(context.Context) {
 		if addresses, err := net.InterfaceAddrs(); err == nil {
 			var event model.Located
 			for _, address := range addresses {
@@ -25,6 +26,5 @@ func Locate(ctx context.Context, send func(model.Event)) {
 			}
 			send(event)
 		}
-		pause.For(ctx, locateEvery)
-	}
+	}, locateEvery)
 }

@@ -12,7 +12,6 @@ import (
 
 	"github.com/apivip/apivip/controlplane/cluster/client"
 	"github.com/apivip/apivip/controlplane/model"
-	"github.com/apivip/apivip/controlplane/pause"
 )
 
 const (
@@ -60,17 +59,18 @@ func addressesOf(node *corev1.Node, kind corev1.NodeAddressType) []netip.Addr {
 // size counts the Nodes, at the cost of fetching one.
 func (c Cluster) size(ctx context.Context) {
 	report := Reporter(c.Warn, "source-size", "the number of Nodes, which sets this agent's share of requests")
-	retry := recountRetry
+	backoff := client.Backoff(recountRetry, recountEvery)
+	retry := backoff
 	for ctx.Err() == nil {
 		wait := recountEvery/2 + rand.N(recountEvery)
 		c.Lane.Use(ctx, func(ctx context.Context, api *client.Client) {
 			var page corev1.NodeList
 			err := api.Get().AbsPath(client.NodesPath).Param("limit", "1").Timeout(client.RequestTimeout).MaxRetries(0).Do(ctx).Into(&page)
 			if err == nil {
-				retry = recountRetry
+				retry = backoff
 				c.Send(model.Counted{Nodes: max(1, len(page.Items)+int(ptr.Deref(page.RemainingItemCount, 0)))})
 			} else {
-				wait, retry = retry, min(2*retry, recountEvery)
+				wait = retry.Step()
 			}
 			if ctx.Err() == nil {
 				report(err)
@@ -78,7 +78,10 @@ func (c Cluster) size(ctx context.Context) {
 				wait = 0 // the lane moved
 			}
 		})
-		pause.For(ctx, wait)
+		select {
+		case <-ctx.Done():
+		case <-time.After(wait):
+		}
 		c.Lane.Pause(ctx, 0)
 	}
 }

@@ -10,9 +10,9 @@ import (
 	"sync"
 	"time"
 
+	"github.com/apivip/apivip/controlplane/cluster/client"
 	"github.com/apivip/apivip/controlplane/host/config"
 	"github.com/apivip/apivip/controlplane/model"
-	"github.com/apivip/apivip/controlplane/pause"
 )
 
 const (
@@ -67,21 +67,13 @@ func (s Seeds) Run(ctx context.Context, seeds []config.Seed) {
 }
 
 func (s Seeds) follow(ctx context.Context, seed config.Seed, handle func([]netip.AddrPort, error)) {
-	retry := resolveRetry
-	for {
+	client.Repeat(ctx, resolveEvery, client.Backoff(resolveRetry, resolveEvery), func() error {
 		answer, err := s.resolve(ctx, seed)
-		if ctx.Err() != nil {
-			return
+		if ctx.Err() == nil {
+			handle(answer, err)
 		}
-		handle(answer, err)
-		wait := resolveEvery
-		if err != nil {
-			wait, retry = retry, min(2*retry, resolveEvery)
-		} else {
-			retry = resolveRetry
-		}
-		pause.For(ctx, wait)
-	}
+		return err
+	})
 }
 
 func (s Seeds) resolve(ctx context.Context, seed config.Seed) ([]netip.AddrPort, error) {

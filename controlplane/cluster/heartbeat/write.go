@@ -16,7 +16,6 @@ import (
 
 	"github.com/apivip/apivip/controlplane/cluster/client"
 	"github.com/apivip/apivip/controlplane/model"
-	"github.com/apivip/apivip/controlplane/pause"
 )
 
 const (
@@ -75,26 +74,18 @@ func (w *Writer) Run(ctx context.Context) {
 }
 
 func (w *Writer) keep(ctx context.Context, report model.Report) {
-	retry := firstRetry
-	for ctx.Err() == nil {
+	client.Repeat(ctx, model.HeartbeatPeriod, client.Backoff(firstRetry, lastRetry), func() error {
 		err := w.writeSomewhere(ctx, report)
 		if ctx.Err() != nil {
-			return
+			return ctx.Err()
 		}
 		remedy := "it is tried again by itself; until then other nodes rely on their own probes"
 		if apierrors.IsForbidden(err) || apierrors.IsNotFound(err) {
 			remedy = "create the namespace " + Namespace + ", and grant the agent the roles in docs/install.md"
 		}
 		w.warn("heartbeat-unwritten", err, remedy)
-
-		wait := model.HeartbeatPeriod
-		if err != nil {
-			wait, retry = retry, min(2*retry, lastRetry)
-		} else {
-			retry = firstRetry
-		}
-		pause.For(ctx, wait)
-	}
+		return err
+	})
 }
 
 func (w *Writer) writeSomewhere(ctx context.Context, report model.Report) error {

@@ -9,8 +9,6 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
-
-	"github.com/apivip/apivip/controlplane/pause"
 )
 
 const (
@@ -65,7 +63,7 @@ func (p *pacer) run(ctx context.Context, spread time.Duration) (cuts []Cut) {
 			found.Store(true)
 			return p.empty(ctx, post, sockets, spread), nil
 		})
-		if cuts, spread = append(cuts, some...), 0; !found.Load() || !pause.For(ctx, lookAgainAfter) {
+		if cuts, spread = append(cuts, some...), 0; !found.Load() || !sleep(ctx, lookAgainAfter) {
 			return cuts
 		}
 	}
@@ -82,7 +80,7 @@ func (p *pacer) empty(ctx context.Context, post *post, sockets []socket, spread 
 			continue
 		}
 		all.Go(func() {
-			if pause.For(ctx, rand.N(spread+1)) && p.cutWhenQuiet(ctx, post, s) {
+			if sleep(ctx, rand.N(spread+1)) && p.cutWhenQuiet(ctx, post, s) {
 				mu.Lock()
 				defer mu.Unlock()
 				cuts = append(cuts, s.cut(WhenQuiet))
@@ -150,4 +148,13 @@ func (p *post) follow(ctx context.Context, s *socket, turn time.Duration) (cut b
 			return false, nil
 		}
 	}
+}
+
+// sleep returns false if ctx has ended.
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-ctx.Done():
+	case <-time.After(d):
+	}
+	return ctx.Err() == nil
 }

@@ -8,7 +8,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/apivip/apivip/controlplane/pause"
 	"github.com/apivip/apivip/maps"
 )
 
@@ -29,7 +28,7 @@ func (n Node) paceGuests(ctx context.Context, target Target, spread time.Duratio
 	for i := range g.flows {
 		all.Go(func() {
 			flow := &g.flows[i]
-			if !pause.For(ctx, rand.N(spread+1)) {
+			if !sleep(ctx, rand.N(spread+1)) {
 				return
 			}
 			// In turns, as for sockets. An idle one needs none.
@@ -55,7 +54,7 @@ func (n Node) paceGuests(ctx context.Context, target Target, spread time.Duratio
 // follow reports whether a quiet moment has come within the time, and returns at it.
 func (g guests) follow(ctx context.Context, flow *maps.Flow, within time.Duration) bool {
 	var beat rhythm
-	for end := time.Now().Add(within); ctx.Err() == nil && flow.Live(); pause.For(ctx, glanceEvery) {
+	for end := time.Now().Add(within); ctx.Err() == nil && flow.Live(); sleep(ctx, glanceEvery) {
 		if there, _ := g.table.Refresh(flow); !there {
 			flow.Phase = maps.Closed
 		}

@@ -19,36 +19,24 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/apivip/apivip/controlplane/cluster/client"
-	"github.com/apivip/apivip/controlplane/pause"
 )
 
 const (
-	lookEvery  = 250 * time.Millisecond
-	firstRetry = time.Second
-	lastRetry  = 8 * time.Second
+	lookEvery   = 250 * time.Millisecond
+	relistAfter = time.Second
 )
 
+var backoff = client.Backoff(time.Second, 8*time.Second)
+
 type hook struct {
+	store
 	api    *client.API
 	timing Timing
 	log    *slog.Logger
-
-	mu       sync.Mutex // guards machines, and what it points to
-	machines map[types.UID]*tracked
-	// swept is false while a hooked Machine may have lost its label, and so our attention.
-	swept atomic.Bool
-}
-
-// tracked is a Machine, with times from this process's monotonic clock.
-type tracked struct {
-	machine
-	deletedSince, drainingSince time.Time
-	retry                       time.Duration
-	notBefore                   time.Time
+	client atomic.Pointer[machineClient] // set before there is a Machine in the store
 }
 
 // Run keeps the hooks until ctx ends. It outlasts every error.
@@ -56,85 +44,38 @@ func Run(ctx context.Context, api *client.API, timing Timing, log *slog.Logger) 
 	h := &hook{api: api, timing: timing, log: log}
 	log.Info("starting", "window", timing.Window, "deadline", timing.Deadline)
 
-	// Apart, so that a release does not wait for a list that hangs.
+	// On a goroutine of its own, so that a release does not wait for a list that hangs.
 	var following sync.WaitGroup
-	following.Go(func() { h.follow(ctx) })
-	for ctx.Err() == nil {
-		if m, s := h.mostUrgent(); s != nil {
+	following.Go(func() {
+		client.Repeat(ctx, relistAfter, backoff, func() error {
+			err := h.follow(ctx)
+			if err != nil && ctx.Err() == nil {
+				log.Warn("cannot follow the Machines; retrying, and deletions may wait until then", "error", err)
+			}
+			return err
+		})
+	})
+	wait.UntilWithContext(ctx, func(ctx context.Context) {
+		for m, s := h.mostUrgent(); s != nil && ctx.Err() == nil; m, s = h.mostUrgent() {
 			h.take(ctx, m, s)
-		} else {
-			pause.For(ctx, lookEvery)
 		}
-	}
+	}, lookEvery)
 	following.Wait()
 }
 
-func (h *hook) follow(ctx context.Context) {
-	for retry := firstRetry; ctx.Err() == nil; pause.For(ctx, retry) {
-		if !h.swept.Swap(true) {
-			if _, err := release(ctx, h.api, "!"+controlPlaneLabel); err != nil && ctx.Err() == nil {
-				h.swept.Store(false)
-				h.log.Warn("cannot remove hooks from Machines that are not of a control plane", "error", err)
-			}
-		}
-		machines, err := list(ctx, h.api, controlPlaneLabel)
-		if err == nil {
-			h.listed(machines.Items)
-			err = watchFrom(ctx, h.api, machines, h.changed)
-		}
-		if err == nil || ctx.Err() != nil {
-			retry = firstRetry
-		} else {
-			retry = min(2*retry, lastRetry)
-			h.log.Warn("cannot follow the Machines", "error", err, "retry", retry)
-		}
+func (h *hook) follow(ctx context.Context) error {
+	machines, err := newMachineClient(ctx, h.api)
+	if err != nil {
+		return err
 	}
-}
-
-func (h *hook) listed(machines []machine) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	before := h.machines
-	h.machines = map[types.UID]*tracked{}
-	for _, m := range machines {
-		h.machines[m.UID] = before[m.UID].updated(m)
-	}
-	for uid, t := range before {
-		if h.machines[uid] == nil && t.has(hookAnnotation) {
+	h.client.Store(&machines)
+	if !h.swept.Swap(true) {
+		if _, err := machines.release(ctx, "!"+controlPlaneLabel); err != nil && ctx.Err() == nil {
 			h.swept.Store(false)
+			h.log.Warn("cannot remove the hook from Machines that have left a control plane; retrying", "error", err)
 		}
 	}
-}
-
-func (h *hook) changed(kind watch.EventType, m machine) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if kind == watch.Deleted {
-		delete(h.machines, m.UID)
-		if m.has(hookAnnotation) {
-			h.swept.Store(false)
-		}
-	} else {
-		h.machines[m.UID] = h.machines[m.UID].updated(m)
-	}
-}
-
-// updated takes a nil t, for a Machine that is new.
-func (t *tracked) updated(m machine) *tracked {
-	if t == nil {
-		t = &tracked{}
-	}
-	t.machine = m
-	t.ManagedFields = nil // most of its size
-	if m.DeletionTimestamp != nil && t.deletedSince.IsZero() {
-		t.deletedSince = time.Now()
-	}
-	if !m.draining() || m.paused() { // nothing is copied to the Node while it is paused
-		t.drainingSince = time.Time{}
-	} else if t.drainingSince.IsZero() {
-		t.drainingSince = time.Now()
-	}
-	return t
+	return machines.sync(ctx, &h.store)
 }
 
 // mostUrgent puts deleted Machines first: at a first start, thousands may want a hook.
@@ -173,12 +114,12 @@ func (h *hook) situationOf(t *tracked) situation {
 }
 
 func (h *hook) take(ctx context.Context, m machine, s *step) {
-	patched, err := patch(ctx, h.api, m, s.edit)
+	patched, err := h.client.Load().patch(ctx, m, s.edit)
 	switch {
 	case err == nil:
 		h.log.Info(s.done, "machine", m.String(), "reason", s.reason)
-	case ctx.Err() == nil && !apierrors.IsConflict(err) && !apierrors.IsNotFound(err): // of those the watch will tell
-		h.log.Warn("cannot annotate a Machine", "machine", m.String(), "error", err)
+	case ctx.Err() == nil && !apierrors.IsConflict(err) && !apierrors.IsNotFound(err): // the watch reports those
+		h.log.Warn("cannot annotate a Machine; retrying", "machine", m.String(), "error", err)
 	}
 
 	h.mu.Lock()
@@ -186,10 +127,9 @@ func (h *hook) take(ctx context.Context, m machine, s *step) {
 	switch t := h.machines[m.UID]; {
 	case t == nil:
 	case err != nil:
-		t.retry = min(max(2*t.retry, firstRetry), lastRetry)
-		t.notBefore = time.Now().Add(t.retry)
+		t.notBefore = time.Now().Add(t.retry.Step())
 	default:
-		if t.retry = 0; t.ResourceVersion == m.ResourceVersion { // or the watch has come first
+		if t.retry = backoff; t.ResourceVersion == m.ResourceVersion { // or the watch has come first
 			t.updated(patched)
 		}
 	}
@@ -197,20 +137,24 @@ func (h *hook) take(ctx context.Context, m machine, s *step) {
 
 // Cleanup removes the hook from every Machine that it can, and returns those.
 func Cleanup(ctx context.Context, api *client.API) (released []string, err error) {
-	return release(ctx, api, "")
-}
-
-func release(ctx context.Context, api *client.API, selector string) (released []string, err error) {
-	machines, err := list(ctx, api, selector)
+	machines, err := newMachineClient(ctx, api)
 	if err != nil {
 		return nil, err
+	}
+	return machines.release(ctx, "")
+}
+
+func (c machineClient) release(ctx context.Context, selector string) (released []string, err error) {
+	machines, err := c.list(ctx, selector)
+	if err != nil {
+		return nil, fmt.Errorf("list the Machines: %w", err)
 	}
 	var errs []error
 	for _, m := range machines.Items {
 		if !m.has(hookAnnotation) {
 			continue
 		}
-		_, err := patch(ctx, api, m, edit{Annotations: map[string]*string{hookAnnotation: nil}})
+		_, err := c.patch(ctx, m, edit{Annotations: map[string]*string{hookAnnotation: nil}})
 		if err == nil {
 			released = append(released, m.String())
 		} else if !apierrors.IsNotFound(err) {

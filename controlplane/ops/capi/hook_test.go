@@ -48,14 +48,14 @@ func (api *management) RoundTrip(r *http.Request) (*http.Response, error) {
 	case api.fails(r):
 		answer.StatusCode = http.StatusInternalServerError
 	case r.URL.Path == groupPath:
-		object = metav1.APIGroup{PreferredVersion: metav1.GroupVersionForDiscovery{GroupVersion: "cluster.x-k8s.io/v1beta2"}}
+		object = metav1.APIGroup{PreferredVersion: metav1.GroupVersionForDiscovery{GroupVersion: "cluster.x-k8s.io/v1beta2", Version: "v1beta2"}}
 	case r.URL.Query().Has("watch") && api.silent:
 		events, end := io.Pipe()
 		context.AfterFunc(r.Context(), func() { end.Close() })
 		answer.Body = events
 		return answer, nil
 	case r.URL.Query().Has("watch"):
-		object = json.RawMessage(`{"type": "ERROR", "object": {"code": 410, "reason": "Expired"}}`)
+		object = json.RawMessage(`{"type": "ERROR", "object": {"apiVersion": "v1", "kind": "Status", "code": 410, "reason": "Expired"}}`)
 	case r.Method == http.MethodGet:
 		var all machineList
 		for _, m := range api.machines {
@@ -210,7 +210,7 @@ func TestErrorsHoldUpNoOtherRelease(t *testing.T) {
 
 		time.Sleep(timing.Deadline)
 		api.change(func() { api.fails = func(*http.Request) bool { return false } })
-		time.Sleep(lastRetry + time.Second)
+		time.Sleep(backoff.Cap + time.Second)
 		api.want(t, "a", drained)
 	})
 }

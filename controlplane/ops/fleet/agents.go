@@ -11,7 +11,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/apivip/apivip/controlplane/cluster/heartbeat"
-	"github.com/apivip/apivip/controlplane/pause"
 )
 
 const (
@@ -55,8 +54,10 @@ func (r *removal) stopAgents(ctx context.Context) error {
 		if err != nil || stopping == 0 && pods.Continue == "" {
 			return err
 		}
-		if !pause.For(ctx, poll) {
+		select {
+		case <-ctx.Done():
 			return context.Cause(ctx)
+		case <-time.After(poll):
 		}
 	}
 }

@@ -18,7 +18,6 @@ import (
 
 	"github.com/apivip/apivip/controlplane/cluster/client"
 	"github.com/apivip/apivip/controlplane/cluster/discovery"
-	"github.com/apivip/apivip/controlplane/pause"
 )
 
 const (
@@ -126,8 +125,13 @@ func (c *Client) do(ctx context.Context, method, path string, query params, body
 		if err == nil {
 			return result.Raw()
 		}
-		if isFinal(err) || time.Since(began) > retryFor || !pause.For(ctx, retryEvery) {
+		if isFinal(err) || time.Since(began) > retryFor {
 			return nil, err
+		}
+		select {
+		case <-ctx.Done():
+			return nil, err
+		case <-time.After(retryEvery):
 		}
 		c.current.CompareAndSwap(current, current+1)
 	}

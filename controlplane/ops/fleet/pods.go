@@ -9,8 +9,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/rand"
-
-	"github.com/apivip/apivip/controlplane/pause"
 )
 
 // roundLabel tells a round's pods from those that an interrupted attempt has left.
@@ -47,8 +45,10 @@ func (r *round) run(ctx context.Context) error {
 		if err := r.start(ctx); err != nil {
 			return fmt.Errorf("create a pod: %w", err)
 		}
-		if !pause.For(ctx, poll) {
+		select {
+		case <-ctx.Done():
 			return context.Cause(ctx)
+		case <-time.After(poll):
 		}
 		if err := r.collect(ctx); err != nil {
 			return err

@@ -1,0 +1,84 @@
+package capi
+
+import (
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/wait"
+)
+
+// store is the control-plane Machines, as a Reflector keeps them.
+type store struct {
+	mu       sync.Mutex // guards machines, and what it points to
+	machines map[types.UID]*tracked
+	// swept is false while a Machine may still have the hook, but no longer the
+	// label by which we watch it.
+	swept atomic.Bool
+}
+
+// tracked is a Machine, with times from this process's monotonic clock.
+type tracked struct {
+	machine
+	deletedSince, drainingSince time.Time
+	retry                       wait.Backoff
+	notBefore                   time.Time
+}
+
+func (s *store) Replace(listed []any, _ string) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	before := s.machines
+	s.machines = map[types.UID]*tracked{}
+	for _, object := range listed {
+		m := object.(*machine)
+		s.machines[m.UID] = before[m.UID].updated(*m)
+	}
+	for uid, t := range before {
+		if s.machines[uid] == nil && t.has(hookAnnotation) {
+			s.swept.Store(false)
+		}
+	}
+	return nil
+}
+
+func (s *store) Add(object any) error { return s.Update(object) }
+
+func (s *store) Update(object any) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	m := object.(*machine)
+	s.machines[m.UID] = s.machines[m.UID].updated(*m)
+	return nil
+}
+
+func (s *store) Delete(object any) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	m := object.(*machine)
+	if delete(s.machines, m.UID); m.has(hookAnnotation) {
+		s.swept.Store(false)
+	}
+	return nil
+}
+
+func (*store) Resync() error { return nil }
+
+// updated takes a nil t, for a Machine that is new.
+func (t *tracked) updated(m machine) *tracked {
+	if t == nil {
+		t = &tracked{retry: backoff}
+	}
+	t.machine = m
+	t.ManagedFields = nil // most of its size
+	if m.DeletionTimestamp != nil && t.deletedSince.IsZero() {
+		t.deletedSince = time.Now()
+	}
+	if !m.draining() || m.paused() { // nothing is copied to the Node while it is paused
+		t.drainingSince = time.Time{}
+	} else if t.drainingSince.IsZero() {
+		t.drainingSince = time.Now()
+	}
+	return t
+}
