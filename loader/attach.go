@@ -85,7 +85,7 @@ func (p *Pins) attachTo(hooks []hook, dir string) (string, error) {
 			attach = h.attachBackstop
 		}
 		if above := overridableAbove(dir, h.point); above != "" {
-			err = fmt.Errorf("that would switch off the program on %s, which is attached with BPF_F_ALLOW_OVERRIDE", above)
+			err = fmt.Errorf("that would switch off the program on %s, which is attached with BPF_F_ALLOW_OVERRIDE: have its owner use BPF_F_ALLOW_MULTI or a link", above)
 		} else {
 			err = attach(cgroup, pins)
 		}

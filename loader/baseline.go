@@ -23,7 +23,7 @@ func (p *Pins) measure(root string) error {
 		result := make(chan error)
 		go func() { result <- runInNewNetwork(p.programs.ApivipMeasure) }()
 		if err := <-result; err != nil {
-			return fmt.Errorf("look at a new network namespace, which takes CAP_SYS_ADMIN: %w", err)
+			return fmt.Errorf("look at a new network namespace, which needs CAP_SYS_ADMIN: %w", err)
 		}
 		p.measured = true
 	}

@@ -43,7 +43,7 @@ func mountOnEmpty(target, kind, options string) error {
 		return err
 	}
 	if len(entries) > 0 {
-		return fmt.Errorf("%s is not a %s file system, and mounting one would hide the files in it", target, kind)
+		return fmt.Errorf("%s is not a %s file system, and mounting one would hide the files in it: move them away, or choose an empty directory", target, kind)
 	}
 	if err := unix.Mount(mountSource, target, kind, unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, options); err != nil {
 		return fmt.Errorf("mount %s on %s: %w", kind, target, err)

@@ -90,7 +90,7 @@ func (h hook) attachFilter(record string) error {
 	}
 	err = put(&netlink.BpfFilter{FilterAttrs: f.attrs, Fd: h.program.FD(), Name: f.name, DirectAction: true})
 	if errors.Is(err, unix.EINVAL) {
-		return fmt.Errorf("priority %d is taken by filters of another kind: %w", filterPriority, err)
+		return fmt.Errorf("TC priority %d is taken by filters that are not BPF; give those a higher number: %w", filterPriority, err)
 	}
 	return err
 }
@@ -119,7 +119,7 @@ func (f filter) ensureQdisc() error {
 	// An ingress qdisc has the same place, and would take our egress filter too.
 	qdiscs, err := netlink.QdiscList(f.device())
 	if slices.ContainsFunc(qdiscs, func(q netlink.Qdisc) bool { return q.Type() == "ingress" }) {
-		return errors.New("an ingress qdisc is in the place of clsact, and this kernel has no TCX")
+		return errors.New("an ingress qdisc is in the place of clsact, and this kernel has no TCX: replace the qdisc with clsact, or use Linux 6.6 or later")
 	}
 	return err
 }

@@ -106,9 +106,9 @@ func (p *Pins) retire(layout string, needed func(index int) bool) error {
 // vipsPrefix starts the name of the map of VIPs, and of no other, in every layout.
 const vipsPrefix = prefix + "vip"
 
-// dropVIPs empties another layout's map of VIPs, which nobody keeps true any more.
+// dropVIPs empties another layout's map of VIPs, which no agent updates any more.
 // Its programs then translate the flows under way, and let new ones pass through.
-// A map that this layout shares is kept true, and stays as it is.
+// A map that this layout shares is still updated, and stays as it is.
 func (p *Pins) dropVIPs(layout string) error {
 	pins, err := os.ReadDir(filepath.Join(layout, "maps"))
 	for _, pin := range pins {

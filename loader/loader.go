@@ -30,7 +30,7 @@ const prefix = "apivip_"
 // ErrLocked says that another process holds the pins.
 var ErrLocked = errors.New("another apivip is running")
 
-// Pins is the sole right to change what is pinned under one directory.
+// Pins is what is pinned under one directory, with the lock that allows changing it.
 type Pins struct {
 	dir      string
 	lock     *os.File

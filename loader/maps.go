@@ -31,7 +31,7 @@ func pinnedIn(dir string) *ebpf.CollectionOptions {
 // The error is os.ErrNotExist if there are none.
 func Inspect(dir string) (*maps.Maps, error) {
 	if _, err := os.Stat(mapsDir(dir)); errors.Is(err, os.ErrNotExist) && len(otherLayouts(dir)) > 0 {
-		return nil, fmt.Errorf("the pins in %s are another release's: use its binary", dir)
+		return nil, fmt.Errorf("the maps in %s were pinned by another release of apivip: use that release's binary", dir)
 	}
 	var raw bpf.ApivipMaps
 	if err := openPinned(dir, map[string]**ebpf.Map{

@@ -31,7 +31,7 @@ type Packets struct {
 	pins     *Pins
 	flows    *maps.Flows
 	programs map[string]*ebpf.Program
-	lacking  map[int]bool // the interfaces that the last Wire left without a TC program
+	lacking  map[int]bool // the interfaces that the last SetRoles left without a TC program
 }
 
 // HasPackets reports whether the packet path's maps are pinned.
@@ -114,7 +114,7 @@ func (p *Packets) Rescue(cgroups ...string) error {
 
 // Remove takes the packet path out of the kernel, and leaves the socket hooks.
 func (p *Packets) Remove() error {
-	if err := errors.Join(p.Rescue(), p.Wire(nil)); err != nil {
+	if err := errors.Join(p.Rescue(), p.SetRoles(nil)); err != nil {
 		return err
 	}
 	var errs []error

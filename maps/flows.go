@@ -30,7 +30,7 @@ const (
 	Open    Phase = "open"
 	Closing Phase = "closing" // both ends have sent a FIN
 	Closed  Phase = "closed"  // and have had it acknowledged, or one has sent a RST
-	Evicted Phase = "evicted" // the kernel answers both ends with a RST
+	Stopped Phase = "stopped" // by Stop: the kernel answers both ends with a RST
 )
 
 // Side is what one end of a flow has sent.
@@ -117,7 +117,7 @@ func phaseOf(flow *bpf.PacketFlow) Phase {
 	finished := flow.Client.Finished && flow.Server.Finished
 	switch {
 	case flow.Evicted:
-		return Evicted
+		return Stopped
 	case flow.Reset, finished && flow.Client.Acked == flow.Server.Next && flow.Server.Acked == flow.Client.Next:
 		return Closed
 	case finished:
@@ -149,9 +149,9 @@ func (f *Flows) Refresh(flow *Flow) (bool, error) {
 	return true, nil
 }
 
-// Evict stops a guest's flow: nothing more reaches either end, and whatever
+// Stop blocks a guest's flow: nothing more reaches either end, and whatever
 // either sends is answered with a RST. In all else it is Refresh.
-func (f *Flows) Evict(flow *Flow) (bool, error) {
+func (f *Flows) Stop(flow *Flow) (bool, error) {
 	now, clockErr := kernelTime()
 	value, err := f.current(flow)
 	if err = errors.Join(err, clockErr); err != nil || value == nil {
@@ -159,7 +159,7 @@ func (f *Flows) Evict(flow *Flow) (bool, error) {
 	}
 	value.Evicted, value.Seen = true, uint64(now)
 	if err := unlessMissing(f.raw.ApivipFlows.Update(flow.key, value, ebpf.UpdateExist)); err != nil {
-		return false, fmt.Errorf("evict the flow from %s: %w", flow.Client, err)
+		return false, fmt.Errorf("stop the flow from %s: %w", flow.Client, err)
 	}
 	return f.Refresh(flow)
 }

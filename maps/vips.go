@@ -71,7 +71,7 @@ func (m *Maps) SetVIP(v *VIP) error {
 		err = m.raw.ApivipVips.Update(encodeEndpoint(v.Address), value, ebpf.UpdateLock)
 	}
 	if errors.Is(err, unix.E2BIG) {
-		return fmt.Errorf("set VIP %s: there are %d VIPs already, which is the limit", v.Address, MaxVIPs)
+		return fmt.Errorf("set VIP %s: there are %d VIPs already, which is the limit: remove one from extraVIPs", v.Address, MaxVIPs)
 	}
 	if err != nil {
 		return fmt.Errorf("set VIP %s: %w", v.Address, err)

@@ -10,7 +10,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/apivip/apivip/controlplane/host/config"
-	"github.com/apivip/apivip/controlplane/ops/fleet"
+	"github.com/apivip/apivip/controlplane/ops/uninstall/clusterwide"
 )
 
 // helmHookCommand is the Job that `helm uninstall` runs. It is hidden because it
@@ -31,15 +31,15 @@ func helmHookCommand() *cobra.Command {
 				return fmt.Errorf("%w; this command is for `helm uninstall` to run", err)
 			}
 			service.UserAgent = "apivip/" + buildVersion()
-			client, err := fleet.Connect(cmd.Context(), service, seedAddresses(seeds))
+			client, err := clusterwide.Connect(cmd.Context(), service, seedAddresses(seeds))
 			if err != nil {
 				return fmt.Errorf("%w\nno node was changed; run `helm uninstall` again once this node can reach the API", err)
 			}
-			return fleet.Uninstall(cmd.Context(), client, patience, cmd.OutOrStdout())
+			return clusterwide.Uninstall(cmd.Context(), client, patience, cmd.OutOrStdout())
 		},
 	}
 	cmd.Flags().StringArrayVar(&seeds, "seed", nil, "an apiserver's `ADDRESS`, for when the Service address does not work")
-	cmd.Flags().DurationVar(&patience, "patience", fleet.DefaultPatience, "how long a node has for each step, a `DURATION`")
+	cmd.Flags().DurationVar(&patience, "patience", clusterwide.DefaultNodeTimeout, "how long a node has for each step, a `DURATION`")
 	return cmd
 }
 

@@ -63,13 +63,13 @@ type agent struct {
 	history  status.History
 
 	pins     *loader.Pins
-	datapath *routes.Datapath
+	datapath *routes.Table
 	hooks    *hooks
 	packets  *packetPath
 	survey   *survey
 	newVIPs  bell // for the survey
 	prober   *probe.Prober
-	lanes    [2]*client.Lane
+	lanes    [2]*client.WatchConn
 	etcd     *etcd.Member // these two are nil without --heartbeat
 	writer   *heartbeat.Writer
 	toSave   mailbox[model.Memory]
@@ -165,9 +165,9 @@ func (a *agent) start(ctx context.Context, cfg config.Config, credentials *clien
 
 	dialer := client.Dialer{Credentials: credentials, Bypass: a.datapath.Bypass}
 	a.prober = probe.New(dialer, a.send)
-	a.lanes = [2]*client.Lane{client.NewLane(dialer), client.NewLane(dialer)}
-	a.metrics = status.NewMetrics(a.report, a.pins.Maps().Counts)
-	a.metrics.AddPacketPath(func() (maps.Tallies, error) { return packets.Tallies(a.BPFFS) })
+	a.lanes = [2]*client.WatchConn{client.NewWatchConn(dialer), client.NewWatchConn(dialer)}
+	a.metrics = status.NewMetrics(a.report, a.pins.Maps().SocketCounters)
+	a.metrics.AddPacketPath(func() (maps.PacketCounters, error) { return packets.Counters(a.BPFFS) })
 	if err := a.serve(ctx); err != nil {
 		return err
 	}
@@ -197,7 +197,7 @@ func (a *agent) start(ctx context.Context, cfg config.Config, credentials *clien
 }
 
 func (a *agent) cluster() discovery.Cluster {
-	return discovery.Cluster{Lane: a.lanes[0], Send: a.send, Warn: a.warnings.Warn}
+	return discovery.Cluster{Conn: a.lanes[0], Send: a.send, Warn: a.warnings.Warn}
 }
 
 func (a *agent) send(event model.Event) {

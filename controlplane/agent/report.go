@@ -18,7 +18,7 @@ func (a *agent) report() status.Report {
 		Evictions: a.history.All(),
 		Warnings:  a.warnings.All(),
 	}
-	counts, _ := a.pins.Maps().Counts() // a scrape tells of its error
+	counts, _ := a.pins.Maps().SocketCounters() // a scrape tells of its error
 	report.LeftAlone = status.LeftAloneOf(counts)
 	if err := a.ready(); err != nil {
 		report.Ready, report.Reason = false, err.Error()

@@ -26,10 +26,10 @@ type fault struct {
 	strands bool
 	lasts   time.Duration // if it ends by itself; the window follows that
 	window  time.Duration
-	// strike returns when the fault began.
-	strike func(cp *lab.ControlPlane, victim *lab.Server) time.Time
-	// mend is nil if there is nothing left to do.
-	mend    func(cp *lab.ControlPlane, victim *lab.Server)
+	// inject returns when the fault began.
+	inject func(cp *lab.ControlPlane, victim *lab.Server) time.Time
+	// repair is nil if there is nothing left to do.
+	repair  func(cp *lab.ControlPlane, victim *lab.Server)
 	targets []target
 }
 
@@ -39,34 +39,34 @@ func (f fault) watched() time.Duration { return f.lasts + f.window }
 var faults = []fault{
 	{
 		name: "follower", title: "etcd follower removed", strands: true, window: hangWindow,
-		strike: removeMember, mend: rejoin,
+		inject: removeMember, repair: rejoin,
 		targets: []target{resetWithin(300 * time.Millisecond), gapWithinShareOfTuned(0.4), none(failedGets), none(relists)},
 	},
 	{
 		name: "leader", title: "etcd leader removed", onLeader: true, strands: true, window: hangWindow,
-		strike: removeMember, mend: rejoin,
+		inject: removeMember, repair: rejoin,
 		targets: []target{aheadOfEveryPeer, none(failedGets), none(relists)},
 	},
 	{
 		name: "silent", title: "machine silent", strands: true, window: hangWindow,
-		strike:  func(_ *lab.ControlPlane, victim *lab.Server) time.Time { return victim.Unplug() },
-		mend:    func(_ *lab.ControlPlane, victim *lab.Server) { victim.Plug() },
+		inject:  func(_ *lab.ControlPlane, victim *lab.Server) time.Time { return victim.Unplug() },
+		repair:  func(_ *lab.ControlPlane, victim *lab.Server) { victim.Plug() },
 		targets: []target{gapWithinShareOfTuned(0.6), none(failedGets), none(relists)},
 	},
 	{
 		name: "sigkill", title: "SIGKILL to an apiserver", window: exitWindow,
-		strike: signalAPIServer(syscall.SIGKILL), mend: restartAPIServer,
+		inject: signalAPIServer(syscall.SIGKILL), repair: restartAPIServer,
 		targets: []target{noMoreFailuresThanAnyPeer},
 	},
 	{
 		name: "sigterm", title: "SIGTERM to an apiserver", window: exitWindow,
-		strike: signalAPIServer(syscall.SIGTERM), mend: restartAPIServer,
+		inject: signalAPIServer(syscall.SIGTERM), repair: restartAPIServer,
 		targets: []target{noMoreFailuresThanAnyPeer},
 	},
 	{
 		// The servers come back at different speeds, which is when a wrong reset is likeliest.
 		name: "quorum", title: fmt.Sprintf("etcd quorum lost for %v s", quorumLoss.Seconds()), lasts: quorumLoss, window: 10 * time.Second,
-		strike:  freezeEtcd,
+		inject:  freezeEtcd,
 		targets: []target{noReset, none(redials), none(relists)},
 	},
 }

@@ -38,7 +38,7 @@ func compareGuests(t lab.T, wiring lab.Wiring, offloads bool, period time.Durati
 		if wanted.Used() {
 			backends := []netip.AddrPort{backend}
 			steer(t, node, model.Route{VIP: vip, Kind: model.ServiceVIP, Node: backends, Pods: backends})
-			wire(t, node, wanted)
+			applyPacketPath(t, node, wanted)
 		}
 		paths = append(paths, &path{name: name, node: node, from: &guest.Host, meter: echoMeterArgs(to)})
 	}

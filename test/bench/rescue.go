@@ -119,11 +119,11 @@ func connectThroughOutages(t lab.T, l *lab.Lab, cp *lab.ControlPlane, node *lab.
 
 func connectOnce(t lab.T, node *lab.Machine, from *lab.Host, vip netip.AddrPort) (dial lab.Dial, rescued bool) {
 	rescues := func() uint64 {
-		tallies, err := packets.Tallies(node.BPFFS)
+		counters, err := packets.Counters(node.BPFFS)
 		if err != nil {
 			t.Fatalf("count the rescues: %v", err)
 		}
-		return tallies.Rescued
+		return counters.Rescued
 	}
 	before := rescues()
 	dial = from.Dial(vip, 1)[0]

@@ -44,7 +44,7 @@ type rig struct {
 	lab      *lab.Lab
 	cp       *lab.ControlPlane
 	settings failoverSettings
-	mend     func() // undoes the last run's fault; the last of all needs none
+	repair   func() // undoes the last run's fault; the last of all needs none
 }
 
 // run sets up again if a busy machine upset things before the fault. Once the
@@ -87,7 +87,7 @@ func (r *rig) try(f fault) (result run, err error) {
 	stranded := clients[apivip].On(victim)
 	all.Reset()
 
-	struck := f.strike(cp, victim)
+	struck := f.inject(cp, victim)
 	time.Sleep(time.Until(struck.Add(f.watched())))
 
 	for c, group := range clients {
@@ -102,8 +102,8 @@ func (r *rig) try(f fault) (result run, err error) {
 	result.evictions = w.agent.Status().Evictions
 
 	w.remove()
-	if f.mend != nil {
-		r.mend = func() { f.mend(cp, victim) }
+	if f.repair != nil {
+		r.repair = func() { f.repair(cp, victim) }
 	}
 	return result, nil
 }
@@ -123,9 +123,9 @@ func (r *rig) steady(leader, victim *lab.Server, clients [contenders]lab.Clients
 }
 
 func (r *rig) makeWhole() {
-	if r.mend != nil {
-		r.mend()
-		r.mend = nil
+	if r.repair != nil {
+		r.repair()
+		r.repair = nil
 	}
 	for _, s := range r.cp.Servers {
 		s.WaitReady()

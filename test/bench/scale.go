@@ -103,9 +103,9 @@ func (f fleet) row(name string, results []scaleRun, alone burden, of func(scaleR
 
 func (f fleet) run(heartbeats bool) (result scaleRun) {
 	cp := f.cp
-	var authors []*lab.Agent
+	var reporters []*lab.Agent
 	if heartbeats {
-		authors = cp.StartHeartbeats()
+		reporters = cp.StartHeartbeats()
 	}
 	for _, agent := range f.agents {
 		if agent.WaitState(model.Active, cp.Backends()...); heartbeats {
@@ -131,8 +131,8 @@ func (f fleet) run(heartbeats bool) (result scaleRun) {
 		d.Close()
 	}
 
-	for _, author := range authors {
-		author.Stop()
+	for _, reporter := range reporters {
+		reporter.Stop()
 	}
 	rejoin(cp, victim)
 	return result

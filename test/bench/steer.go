@@ -27,8 +27,8 @@ func steer(t lab.T, m *lab.Machine, all ...model.Route) {
 	})
 }
 
-// wire does the same for the packet path.
-func wire(t lab.T, m *lab.Machine, wanted model.PacketPath) {
+// applyPacketPath does the same for the packet path.
+func applyPacketPath(t lab.T, m *lab.Machine, wanted model.PacketPath) {
 	withPins(t, m, "set up the packet path", func(pins *loader.Pins) error {
 		kernel := packets.Path{Pins: pins}
 		return errors.Join(kernel.Apply(wanted, []string{m.Cgroup}), kernel.Close())

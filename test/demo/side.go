@@ -49,10 +49,10 @@ func (s *side) row(servers []*lab.Server) string {
 		marks[stats.Server] += mark
 		s.gets += stats.Gets
 	}
-	return s.cells(servers, func(server *lab.Server) string { return s.verdict(server) + marks[server.Name] }, fmt.Sprint(s.gets-before))
+	return s.cells(servers, func(server *lab.Server) string { return s.state(server) + marks[server.Name] }, fmt.Sprint(s.gets-before))
 }
 
-func (s *side) verdict(server *lab.Server) string {
+func (s *side) state(server *lab.Server) string {
 	switch {
 	case s.agent == nil:
 		return ""

@@ -111,9 +111,9 @@ func (c *cluster) client(kubeconfig string) kubernetes.Interface {
 	return client
 }
 
-// startAuthor starts the agent beside the apiserver, and waits for its first
+// startReporter starts the agent beside the apiserver, and waits for its first
 // good heartbeat, by which time it has asked etcd.
-func (c *cluster) startAuthor(options lab.AgentOptions) *lab.Agent {
+func (c *cluster) startReporter(options lab.AgentOptions) *lab.Agent {
 	c.t.Helper()
 	leases := c.Admin().CoordinationV1().Leases(lab.Namespace)
 	c.check(leases.DeleteCollection(c.t.Context(), metav1.DeleteOptions{}, metav1.ListOptions{}))

@@ -25,9 +25,9 @@ func TestDaemonSet(t *testing.T) {
 	agent := c.worker.StartAgent(lab.AgentOptions{Kubeconfig: reader, Config: config})
 	for _, layout := range []string{"kubeadm", "k3s", "rke2"} {
 		files := etcdFiles(t, daemonSet(t, render(t, "--set=etcdLayout="+layout), controlPlane))
-		author := c.startAuthor(lab.AgentOptions{Kubeconfig: own, Config: config, Wrapper: c.withEtcdFiles(files)})
-		c.waitContent(author, agent)
-		author.Stop()
+		reporter := c.startReporter(lab.AgentOptions{Kubeconfig: own, Config: config, Wrapper: c.withEtcdFiles(files)})
+		c.waitContent(reporter, agent)
+		reporter.Stop()
 	}
 
 	c.checkReads(own)
@@ -71,7 +71,7 @@ func TestSystemdRoles(t *testing.T) {
 
 	agent := c.worker.StartAgent(lab.AgentOptions{Kubeconfig: kubelet})
 	files := etcdFiles(t, daemonSet(t, render(t), controlPlane))
-	c.waitContent(c.startAuthor(lab.AgentOptions{Kubeconfig: own, Wrapper: c.withEtcdFiles(files)}), agent)
+	c.waitContent(c.startReporter(lab.AgentOptions{Kubeconfig: own, Wrapper: c.withEtcdFiles(files)}), agent)
 
 	c.checkReads(own)
 	c.checkCannotWrite(kubelet, byRBAC)

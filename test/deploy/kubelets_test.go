@@ -28,11 +28,11 @@ type kubelets struct {
 	*cluster
 	api kubernetes.Interface
 
-	silent    map[string]bool // nodes whose kubelet does nothing
-	uninstall func(node string, args []string) error
-	stopAgent func(node string) (stopped bool)
-	ran       map[string][]string // the last argument of each `apivip uninstall`, by node
-	patience  time.Duration       // the Job's
+	silent      map[string]bool // nodes whose kubelet does nothing
+	uninstall   func(node string, args []string) error
+	stopAgent   func(node string) (stopped bool)
+	ran         map[string][]string // the last argument of each `apivip uninstall`, by node
+	nodeTimeout time.Duration       // the Job's
 
 	job    *lab.Process
 	jobPod corev1.Pod
@@ -43,7 +43,7 @@ func (c *cluster) startKubelets() *kubelets {
 	c.t.Helper()
 	k := &kubelets{
 		cluster: c, api: c.client(c.Kubeconfig(c.server.Backend())),
-		silent: map[string]bool{}, stopAgent: func(string) bool { return true }, patience: time.Minute,
+		silent: map[string]bool{}, stopAgent: func(string) bool { return true }, nodeTimeout: time.Minute,
 	}
 	flags := []string{"--kubeconfig=" + c.Kubeconfig(c.server.Backend()), "--leader-elect=false", "--secure-port=0", "--kube-api-qps=500"}
 	c.server.Start(k.program(programs.Kubernetes("kube-scheduler")), flags...)
@@ -150,7 +150,7 @@ func (k *kubelets) startJob(pod *corev1.Pod) {
 	script := fmt.Sprintf(`mount -t tmpfs tmpfs /var; install -D %s %s/ca.crt; printf %%s "$TOKEN" >%[2]s/token; exec "$@"`, k.CAFile, files)
 	cmd := k.worker.Command("unshare", slices.Concat(
 		[]string{"--mount", "--propagation=private", "sh", "-ec", script, "sh", k.program(programs.Apivip())},
-		pod.Spec.Containers[0].Args, []string{"--patience=" + k.patience.String()})...)
+		pod.Spec.Containers[0].Args, []string{"--patience=" + k.nodeTimeout.String()})...)
 	cmd.Env = append(cmd.Env, "TOKEN="+issued.Status.Token,
 		"KUBERNETES_SERVICE_HOST="+k.Service().Addr().String(), fmt.Sprint("KUBERNETES_SERVICE_PORT=", k.Service().Port()))
 	k.job, k.jobPod = k.worker.StartCommand(cmd), *pod

@@ -6,8 +6,8 @@ import (
 	"time"
 )
 
-// patience is spent only by a test that fails.
-const patience = 10 * time.Second
+// waitLimit is spent only by a test that fails.
+const waitLimit = 10 * time.Second
 
 // Next returns the next value on a channel.
 func Next[T any](t testing.TB, values <-chan T) T {
@@ -15,8 +15,8 @@ func Next[T any](t testing.TB, values <-chan T) T {
 	select {
 	case value := <-values:
 		return value
-	case <-time.After(patience):
-		t.Fatalf("no %T came in %s", *new(T), patience)
+	case <-time.After(waitLimit):
+		t.Fatalf("no %T came in %s", *new(T), waitLimit)
 		panic("unreachable")
 	}
 }
@@ -24,9 +24,9 @@ func Next[T any](t testing.TB, values <-chan T) T {
 // Until waits for a condition.
 func Until(t testing.TB, what string, holds func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(patience); !holds(); time.Sleep(5 * time.Millisecond) {
+	for deadline := time.Now().Add(waitLimit); !holds(); time.Sleep(5 * time.Millisecond) {
 		if time.Now().After(deadline) {
-			t.Fatalf("waited %s until %s", patience, what)
+			t.Fatalf("waited %s until %s", waitLimit, what)
 		}
 	}
 }

@@ -71,7 +71,7 @@ func TestARedialSkipsTheSilentBackend(t *testing.T) {
 	r.must(equal("unanswered", r.counts().Endings[maps.Unanswered], 1))
 }
 
-func TestGivingUpEarlyBlamesNobody(t *testing.T) {
+func TestGivingUpEarlyMarksNoBackend(t *testing.T) {
 	r := newRig(t)
 	r.node.PartitionPort(r.v4[0].Port(), r.server)
 

@@ -33,21 +33,21 @@ var forGuests = model.PacketPath{Interfaces: []string{lab.GuestLinks}}
 // like a chessboard, which still has every row and every column.
 var emulated = os.Getenv(programs.PrebuiltEnv) != ""
 
-// wired is a rig with a packet path.
-type wired struct {
+// packetRig is a rig with a packet path.
+type packetRig struct {
 	*rig
 	packets *packets.Path
 }
 
-func newWired(t *testing.T) *wired {
+func newPacketRig(t *testing.T) *packetRig {
 	t.Helper()
-	w := &wired{rig: newRig(t)}
+	w := &packetRig{rig: newRig(t)}
 	w.adopt()
 	t.Cleanup(func() { w.must(w.packets.Close()) })
 	return w
 }
 
-func (w *wired) adopt() { w.packets = &packets.Path{Pins: w.pins, Cut: w.everything().Release} }
+func (w *packetRig) adopt() { w.packets = &packets.Path{Pins: w.pins, Cut: w.everything().Release} }
 
 // step runs a part of a test. The parts share the programs, as a guest's verifier takes its time.
 func (r *rig) step(name string, body func()) {
@@ -57,30 +57,30 @@ func (r *rig) step(name string, body func()) {
 	body()
 }
 
-func (w *wired) everything() sockets.Node {
+func (w *packetRig) everything() sockets.Node {
 	node := w.sockets()
 	node.Pins = w.node.BPFFS
 	return node
 }
 
-func (w *wired) try(wanted model.PacketPath) (err error) {
+func (w *packetRig) try(wanted model.PacketPath) (err error) {
 	w.node.Do(func() { err = w.packets.Apply(wanted, []string{w.node.Cgroup}) })
 	return err
 }
 
-func (w *wired) apply(wanted model.PacketPath) {
+func (w *packetRig) apply(wanted model.PacketPath) {
 	w.t.Helper()
 	w.must(w.try(wanted))
 }
 
-func (w *wired) tallies() maps.Tallies {
+func (w *packetRig) counters() maps.PacketCounters {
 	w.t.Helper()
-	tallies, err := packets.Tallies(w.node.BPFFS)
+	counters, err := packets.Counters(w.node.BPFFS)
 	w.must(err)
-	return tallies
+	return counters
 }
 
-func (w *wired) evict(backend netip.AddrPort, want int) {
+func (w *packetRig) evict(backend netip.AddrPort, want int) {
 	w.t.Helper()
 	var (
 		cuts []sockets.Cut
@@ -94,7 +94,7 @@ func (w *wired) evict(backend netip.AddrPort, want int) {
 }
 
 // wantOpen waits until a backend has that many connections, by its own count and by the node's.
-func (w *wired) wantOpen(backend netip.AddrPort, want int) {
+func (w *packetRig) wantOpen(backend netip.AddrPort, want int) {
 	w.t.Helper()
 	w.Eventually(soon, func() error {
 		census, err := w.everything().Census()
@@ -151,7 +151,7 @@ func (r *rig) backends(vip netip.AddrPort) []netip.AddrPort {
 }
 
 func TestGuests(t *testing.T) {
-	w := newWired(t)
+	w := newPacketRig(t)
 	w.route(w.v4[:2], w.v6[:2])
 	w.verifyChecksums()
 	guests := map[lab.Wiring]*lab.Guest{lab.OnVeth: w.node.NewGuest("veth", lab.OnVeth), lab.OnTap: w.node.NewGuest("tap", lab.OnTap)}
@@ -170,9 +170,9 @@ func TestGuests(t *testing.T) {
 					continue
 				}
 				w.step(fmt.Sprintf("on a %s reach %s and are evicted, with xdp %v", wiring, vip.Addr(), xdp), func() {
-					before := w.tallies().ByXDP
+					before := w.counters().ByXDP
 					w.useAndEvict(guest, vip)
-					w.must(equal("XDP did the work", w.tallies().ByXDP > before, xdp))
+					w.must(equal("XDP did the work", w.counters().ByXDP > before, xdp))
 				})
 			}
 		}
@@ -226,7 +226,7 @@ func TestGuests(t *testing.T) {
 	})
 }
 
-func (w *wired) useAndEvict(guest *lab.Guest, vip netip.AddrPort) {
+func (w *packetRig) useAndEvict(guest *lab.Guest, vip netip.AddrPort) {
 	backends, dialer := w.backends(vip), guest.StartDialer()
 	defer dialer.Close()
 	w.wantOutcome(dialer.DialWith(lab.DialOptions{To: vip, Count: 2, Hold: true}), lab.OK)
@@ -242,7 +242,7 @@ func (w *wired) useAndEvict(guest *lab.Guest, vip netip.AddrPort) {
 	w.wantOpen(backends[1], 0)
 }
 
-func (w *wired) missTheReset(guest *lab.Guest) {
+func (w *packetRig) missTheReset(guest *lab.Guest) {
 	dialer := guest.StartDialer()
 	defer dialer.Close()
 	dialer.DialWith(lab.DialOptions{To: service4, Count: 2, Stream: true})
@@ -253,7 +253,7 @@ func (w *wired) missTheReset(guest *lab.Guest) {
 	w.wantReset(dialer, 2)
 }
 
-func (w *wired) drain(guest *lab.Guest) {
+func (w *packetRig) drain(guest *lab.Guest) {
 	dialer := guest.StartDialer()
 	defer dialer.Close()
 	dialer.DialWith(lab.DialOptions{To: service4, Count: 2, Hold: true})
@@ -294,7 +294,7 @@ func (r *rig) programsOn(name string) (names []string) {
 }
 
 // newCounter makes a program that counts frames, and has the last word on them.
-func (r *rig) newCounter(kind ebpf.ProgramType, verdict int32) (*ebpf.Program, func() uint64) {
+func (r *rig) newCounter(kind ebpf.ProgramType, action int32) (*ebpf.Program, func() uint64) {
 	r.t.Helper()
 	seen, err := ebpf.NewMap(&ebpf.MapSpec{Type: ebpf.Array, KeySize: 4, ValueSize: 8, MaxEntries: 1})
 	r.must(err)
@@ -302,7 +302,7 @@ func (r *rig) newCounter(kind ebpf.ProgramType, verdict int32) (*ebpf.Program, f
 		asm.LoadMapValue(asm.R1, seen.FD(), 0),
 		asm.Mov.Imm(asm.R0, 1),
 		asm.StoreXAdd(asm.R1, asm.R0, asm.DWord),
-		asm.Mov.Imm(asm.R0, verdict),
+		asm.Mov.Imm(asm.R0, action),
 		asm.Return(),
 	}})
 	r.must(err)
@@ -314,7 +314,7 @@ func (r *rig) newCounter(kind ebpf.ProgramType, verdict int32) (*ebpf.Program, f
 }
 
 func TestACNIKeepsItsProgramsOnAGuestsLink(t *testing.T) {
-	w := newWired(t)
+	w := newPacketRig(t)
 	guest := w.node.NewGuest("guest", lab.OnVeth)
 	onXDP, seenByXDP := w.newCounter(ebpf.XDP, xdpPass)
 	onTC, seenByTC := w.newCounter(ebpf.SchedCLS, int32(netlink.TC_ACT_OK))
@@ -372,7 +372,7 @@ func TestACNIKeepsItsProgramsOnAGuestsLink(t *testing.T) {
 }
 
 func TestGuestsLinksAreFollowed(t *testing.T) {
-	w := newWired(t)
+	w := newPacketRig(t)
 	ctx, stop := context.WithCancel(t.Context())
 	news, ended := make(chan struct{}, 1), make(chan error)
 	go w.node.Do(func() {
@@ -387,7 +387,7 @@ func TestGuestsLinksAreFollowed(t *testing.T) {
 		stop()
 		w.must(<-ended)
 	}()
-	wantWired := func(links int) {
+	wantAttached := func(links int) {
 		t.Helper()
 		w.Eventually(soon, func() error {
 			select {
@@ -403,7 +403,7 @@ func TestGuestsLinksAreFollowed(t *testing.T) {
 
 	guest := w.node.NewGuest("guest", lab.OnVeth)
 	w.node.NewPod("pod")
-	wantWired(1)
+	wantAttached(1)
 	guest.StartDialer().DialWith(lab.DialOptions{To: service4, Count: 3, Hold: true})
 	w.wantOpen(w.v4[0], 1)
 
@@ -411,6 +411,6 @@ func TestGuestsLinksAreFollowed(t *testing.T) {
 		device, err := netlink.LinkByName(guest.Link)
 		w.must(errors.Join(err, netlink.LinkDel(device)))
 	})
-	wantWired(0)
+	wantAttached(0)
 	w.wantOpen(w.v4[0], 0)
 }

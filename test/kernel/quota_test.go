@@ -18,7 +18,7 @@ import (
 
 const linkQuota = 1024 // LINK_QUOTA in bpf/quota.h
 
-// flood is enough SYNs to draw nearly all of a link's tickets.
+// flood is enough SYNs to take nearly all of a link's reservations.
 const flood = linkQuota + linkQuota/4
 
 // newLinks adds links to the node that lead nowhere, and returns their indexes.
@@ -128,7 +128,7 @@ func TestQuota(t *testing.T) {
 		b.collectAll()
 		live := b.shakeHands(b.syn(service4))
 		b.must(b.sendSYNs(greedy, 10000, flood))
-		b.voidTickets()
+		b.clearReservations()
 		b.pass(b.pass(live).answer(ack))
 		b.collectAll()
 		b.must(b.sendSYNs(greedy, 20000, flood))
@@ -144,14 +144,14 @@ func TestQuota(t *testing.T) {
 	})
 }
 
-// voidTickets leaves the flows in the table as a release without quotas would have.
-func (b *bench) voidTickets() {
+// clearReservations leaves the flows in the table as a release without quotas would have.
+func (b *bench) clearReservations() {
 	b.t.Helper()
-	tickets, err := ebpf.LoadPinnedMap(filepath.Join(b.node.BPFFS, "v1/maps/apivip_tickets"), nil)
+	reservations, err := ebpf.LoadPinnedMap(filepath.Join(b.node.BPFFS, "v1/maps/apivip_tickets"), nil)
 	b.must(err)
-	defer tickets.Close()
-	blank := make([]byte, tickets.ValueSize())
-	for index := range tickets.MaxEntries() {
-		b.must(tickets.Put(index, blank))
+	defer reservations.Close()
+	blank := make([]byte, reservations.ValueSize())
+	for index := range reservations.MaxEntries() {
+		b.must(reservations.Put(index, blank))
 	}
 }

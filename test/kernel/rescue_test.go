@@ -21,7 +21,7 @@ import (
 var withRescue = model.PacketPath{Rescue: true}
 
 // serve gives both families' VIPs these backends, with rescue on.
-func (w *wired) serve(backends ...netip.AddrPort) {
+func (w *packetRig) serve(backends ...netip.AddrPort) {
 	w.t.Helper()
 	v6 := slices.DeleteFunc(slices.Clone(backends), func(b netip.AddrPort) bool { return b.Addr().Is4() })
 	w.route(slices.DeleteFunc(backends, func(b netip.AddrPort) bool { return b.Addr().Is6() }), v6)
@@ -30,7 +30,7 @@ func (w *wired) serve(backends ...netip.AddrPort) {
 
 // dialRescued makes streams until one has been sent to bad, which is in the VIP with
 // one other backend. It leaves only that one open. No dial may fail.
-func (w *wired) dialRescued(from *lab.Host, vip, bad netip.AddrPort) *lab.Dialer {
+func (w *packetRig) dialRescued(from *lab.Host, vip, bad netip.AddrPort) *lab.Dialer {
 	w.t.Helper()
 	var dialer *lab.Dialer
 	w.Eventually(soon, func() error {
@@ -50,12 +50,12 @@ func (w *wired) dialRescued(from *lab.Host, vip, bad netip.AddrPort) *lab.Dialer
 }
 
 // wantRescue follows a connection from bad to good, and to its eviction there.
-func (w *wired) wantRescue(from *lab.Host, vip, bad, good netip.AddrPort) {
+func (w *packetRig) wantRescue(from *lab.Host, vip, bad, good netip.AddrPort) {
 	w.t.Helper()
-	before := w.tallies().Rescued
+	before := w.counters().Rescued
 	dialer := w.dialRescued(from, vip, bad)
 	defer dialer.Close()
-	w.must(equal("rescues counted", w.tallies().Rescued > before, true))
+	w.must(equal("rescues counted", w.counters().Rescued > before, true))
 	w.wantOpen(good, 1)
 
 	w.evict(bad, 0)
@@ -72,7 +72,7 @@ func (w *wired) wantRescue(from *lab.Host, vip, bad, good netip.AddrPort) {
 
 // The pod goes first, as a refusal on the node steers everyone for a second.
 func TestRescue(t *testing.T) {
-	w := newWired(t)
+	w := newPacketRig(t)
 	other, pod := w.NewMachine("other"), w.node.NewPod("pod")
 	w.verifyChecksums()
 	strictFirewall(&w.node.Host)
@@ -91,9 +91,9 @@ func TestRescue(t *testing.T) {
 					continue
 				}
 				w.step(fmt.Sprintf("%s from a backend that %s, for the %s", family, name, from), func() {
-					hidden := w.tallies().RefusalsHidden
+					hidden := w.counters().RefusalsHidden
 					w.wantRescue(from, vip, bad, good)
-					w.must(equal("a refusal was hidden", w.tallies().RefusalsHidden > hidden, port != silent))
+					w.must(equal("a refusal was hidden", w.counters().RefusalsHidden > hidden, port != silent))
 				})
 			}
 		}
@@ -151,7 +151,7 @@ func TestRescue(t *testing.T) {
 		w.Eventually(soon, func() error {
 			w.must(w.path.Renew())
 			w.wantOutcome(pod.StartDialer().DialWith(lab.DialOptions{To: service4, Count: 2, Timeout: soon}).Failed(), lab.Refused)
-			return equal("counted as lost", w.tallies().RescuesLost > 0, true)
+			return equal("counted as lost", w.counters().RescuesLost > 0, true)
 		})
 	})
 	w.step("keeps apart two flows from one port", func() {
@@ -171,9 +171,9 @@ func TestRescue(t *testing.T) {
 	})
 	w.step("gives the agent a moment when the only backend refuses", func() {
 		w.serve(bad)
-		hidden := w.tallies().RefusalsHidden
+		hidden := w.counters().RefusalsHidden
 		w.wantOutcome(pod.Dial(service4, 1), lab.Refused)
-		w.must(equal("it was hidden at first", w.tallies().RefusalsHidden > hidden, true))
+		w.must(equal("it was hidden at first", w.counters().RefusalsHidden > hidden, true))
 		w.serve(bad, good)
 	})
 	w.step("cuts a flow whose first backend no longer answers ARP", func() {
@@ -213,7 +213,7 @@ func TestRescue(t *testing.T) {
 }
 
 func TestRescueOnANodeThatIsABackend(t *testing.T) {
-	w := newWired(t)
+	w := newPacketRig(t)
 	pod := w.node.NewPod("pod")
 	w.verifyChecksums()
 	w.node.Run("nft", "add table inet strict; add chain inet strict in { type filter hook prerouting priority 0; }; "+
@@ -234,7 +234,7 @@ func TestRescueOnANodeThatIsABackend(t *testing.T) {
 }
 
 func TestRescueFollowsARouteToAnotherLink(t *testing.T) {
-	w := newWired(t)
+	w := newPacketRig(t)
 	outdated := func() (outdated bool) {
 		w.node.Do(func() { outdated = w.packets.Outdated() })
 		return outdated
@@ -251,7 +251,7 @@ func TestRescueFollowsARouteToAnotherLink(t *testing.T) {
 }
 
 func TestRescueOnASlowLink(t *testing.T) {
-	w := newWired(t)
+	w := newPacketRig(t)
 	slow := w.NewMachine("slow")
 	slow.SetRoundTrip(300 * time.Millisecond)
 	far := []netip.AddrPort{slow.AddrPort(lab.IPv4, 6001), slow.AddrPort(lab.IPv4, 6002), slow.AddrPort(lab.IPv4, 6003)}
@@ -270,7 +270,7 @@ func TestRescueOnASlowLink(t *testing.T) {
 		for _, backend := range far {
 			w.wantOpen(backend, 1)
 		}
-		w.must(equal("rescues", w.tallies().Rescued, 0))
+		w.must(equal("rescues", w.counters().Rescued, 0))
 	})
 	w.step("a refusal from nearby does not end the wait", func() {
 		w.serve(far[0], w.server.AddrPort(lab.IPv4, 7001))

@@ -37,7 +37,7 @@ type rig struct {
 
 	placement loader.Placement
 	pins      *loader.Pins
-	path      *routes.Datapath
+	path      *routes.Table
 }
 
 // newBareRig has nothing loaded yet.
@@ -122,9 +122,9 @@ func (r *rig) routeWith(terms model.Terms) {
 	r.must(r.path.Apply(all))
 }
 
-func (r *rig) counts() maps.Counts {
+func (r *rig) counts() maps.SocketCounters {
 	r.t.Helper()
-	counts, err := r.pins.Maps().Counts()
+	counts, err := r.pins.Maps().SocketCounters()
 	r.must(err)
 	return counts
 }

@@ -61,17 +61,17 @@ func newBench(t *testing.T) *bench {
 func (b *bench) run(program *ebpf.Program, frame []byte) (uint32, []byte) {
 	b.t.Helper()
 	options := ebpf.RunOptions{Data: frame, DataOut: make([]byte, len(frame)+256)}
-	verdict, err := program.Run(&options)
+	action, err := program.Run(&options)
 	b.must(err)
-	return verdict, options.DataOut
+	return action, options.DataOut
 }
 
 // want fails unless the program hands on just that.
 func (b *bench) want(program *ebpf.Program, in, want []byte) {
 	b.t.Helper()
-	verdict, got := b.run(program, in)
-	if verdict != map[bool]uint32{false: tcNext, true: xdpPass}[program == b.xdp] || !bytes.Equal(got, want) {
-		b.t.Fatalf("%s returned %d\n  in %x\n got %x\nwant %x", program, int32(verdict), in, got, want)
+	action, got := b.run(program, in)
+	if action != map[bool]uint32{false: tcNext, true: xdpPass}[program == b.xdp] || !bytes.Equal(got, want) {
+		b.t.Fatalf("%s returned %d\n  in %x\n got %x\nwant %x", program, int32(action), in, got, want)
 	}
 }
 
@@ -136,9 +136,9 @@ func (b *bench) flowOf(s segment) maps.Flow {
 
 func (b *bench) syns(outcome maps.Outcome) uint64 {
 	b.t.Helper()
-	tallies, err := b.packets.Flows().Tallies()
+	counters, err := b.packets.Flows().Counters()
 	b.must(err)
-	return tallies.GuestSYNs[outcome]
+	return counters.GuestSYNs[outcome]
 }
 
 // The steps share the programs, as a guest's verifier takes its time.
@@ -244,7 +244,7 @@ func (b *bench) evicted(vip netip.AddrPort) {
 	first.vlans = []uint16{3}
 	data := b.shakeHands(first)
 	flow := b.flowOf(first)
-	_, err := b.packets.Flows().Evict(&flow)
+	_, err := b.packets.Flows().Stop(&flow)
 	b.must(err)
 
 	data.payload, data.tcpOptions = []byte("anyone there?"), 3
@@ -252,8 +252,8 @@ func (b *bench) evicted(vip netip.AddrPort) {
 	for program, s := range map[*ebpf.Program]segment{b.rx: data, b.tx: data.answer(ack).at(flow.Backend)} {
 		reset := s.answer(rst)
 		reset.ack = 0
-		if verdict, got := b.run(program, s.frame()); verdict != tcRedirect || !bytes.Equal(got, reset.frame()) {
-			b.t.Fatalf("%s returned %d\n got %x\nwant %x", program, verdict, got, reset.frame())
+		if action, got := b.run(program, s.frame()); action != tcRedirect || !bytes.Equal(got, reset.frame()) {
+			b.t.Fatalf("%s returned %d\n got %x\nwant %x", program, action, got, reset.frame())
 		}
 	}
 	b.pass(data.answer(rst)) // as ours must, where the VIP is the backend's own address
@@ -275,8 +275,8 @@ func (b *bench) reuse(vip netip.AddrPort) {
 
 	again := first.at(second)
 	again.seq += 1000
-	verdict, _ := b.run(b.rx, again.frame())
-	b.must(equal("the verdict on a SYN that would take a live flow's replies", verdict, tcDrop))
+	action, _ := b.run(b.rx, again.frame())
+	b.must(equal("the action on a SYN that would take a live flow's replies", action, tcDrop))
 	b.pass(data.answer(ack))
 
 	// Once the flow has ended, a direct connection may have the port.

@@ -165,7 +165,7 @@ func (a *Agent) InState(state model.State, backends ...netip.AddrPort) error {
 // it saw that.
 func (a *Agent) WaitState(state model.State, backends ...netip.AddrPort) time.Time {
 	a.machine.lab.t.Helper()
-	a.machine.lab.Eventually(patience, func() error { return a.InState(state, backends...) })
+	a.machine.lab.Eventually(waitLimit, func() error { return a.InState(state, backends...) })
 	return a.machine.lab.Notef("%s: has %v %s", a, backends, state)
 }
 

@@ -54,9 +54,9 @@ func (s *Server) writeClientCAs() {
 	s.writeFile(clientCAsFile, pki.Bundle(trusted...))
 }
 
-// awaitVerdict waits until a running apiserver gives that status to the holder
+// awaitStatus waits until a running apiserver gives that status to the holder
 // of a certificate from ca.
-func (s *Server) awaitVerdict(ca pki.Pair, status int) {
+func (s *Server) awaitStatus(ca pki.Pair, status int) {
 	s.lab.t.Helper()
 	if s.APIServer.Running() {
 		client := s.httpClient(ca.Issue(pki.Subject{Name: "lab"}))
@@ -85,7 +85,7 @@ func (s *Server) setWithdrawn(withdrawn bool, status int) time.Time {
 	s.withdrawn = withdrawn
 	began := s.lab.Notef("%s: answers %d to client certificates", s, status)
 	s.writeClientCAs()
-	s.awaitVerdict(s.cp.cas[0], status)
+	s.awaitStatus(s.cp.cas[0], status)
 	return began
 }
 
@@ -110,7 +110,7 @@ func (cp *ControlPlane) RotateCA() {
 	cp.setCAs(slices.Concat([]pki.Pair{ca}, cp.cas)...)
 	for _, s := range cp.Servers {
 		if !s.withdrawn {
-			s.awaitVerdict(ca, http.StatusOK)
+			s.awaitStatus(ca, http.StatusOK)
 		}
 	}
 	for _, k := range cp.kubeconfigs {
@@ -139,7 +139,7 @@ func (cp *ControlPlane) RetireOldCAs() {
 	}
 	for _, s := range cp.Servers {
 		for _, ca := range old {
-			s.awaitVerdict(ca, http.StatusUnauthorized)
+			s.awaitStatus(ca, http.StatusUnauthorized)
 		}
 	}
 	cp.lab.Notef("the old CAs are retired")

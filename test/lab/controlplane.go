@@ -135,7 +135,7 @@ func (cp *ControlPlane) Decommission(s *Server) {
 	}
 	s.Destroy()
 	cp.unlist(s.Machine)
-	cp.lab.check(poll(patience, func() error {
+	cp.lab.check(poll(waitLimit, func() error {
 		err := cp.Admin().CoreV1().Nodes().Delete(context.Background(), s.Name, metav1.DeleteOptions{})
 		if apierrors.IsNotFound(err) {
 			return nil
@@ -173,7 +173,7 @@ func (cp *ControlPlane) family() Family { return cp.options.Families[0] }
 func (cp *ControlPlane) Admin() kubernetes.Interface {
 	cp.lab.t.Helper()
 	var client kubernetes.Interface
-	cp.lab.check(poll(patience, func() error {
+	cp.lab.check(poll(waitLimit, func() error {
 		var errs []error
 		for _, s := range cp.Servers {
 			client = s.Admin()
@@ -213,7 +213,7 @@ func (cp *ControlPlane) WaitListed(servers ...*Server) {
 		want = append(want, s.Backend())
 	}
 	slices.SortFunc(want, netip.AddrPort.Compare)
-	cp.lab.Eventually(patience, func() error {
+	cp.lab.Eventually(waitLimit, func() error {
 		if got := cp.Listed(); !slices.Equal(got, want) {
 			return fmt.Errorf("the EndpointSlice lists %v, not %v", got, want)
 		}
@@ -242,7 +242,7 @@ type creator[Object any] interface {
 // create makes an object, unless one of that name exists.
 func create[Object metav1.Object](cp *ControlPlane, client creator[Object], object Object) {
 	cp.lab.t.Helper()
-	cp.lab.check(poll(patience, func() error { // an election fails a write
+	cp.lab.check(poll(waitLimit, func() error { // an election fails a write
 		if _, err := client.Create(context.Background(), object, metav1.CreateOptions{}); !apierrors.IsAlreadyExists(err) {
 			return err
 		}

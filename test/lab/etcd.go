@@ -98,7 +98,7 @@ func (s *Server) etcdHealth() error {
 // connected for 5 s, so that is the usual reason to repeat.
 func (cp *ControlPlane) callQuorum(purpose string, avoid *Server, call etcdCall) {
 	cp.lab.t.Helper()
-	cp.lab.check(poll(patience, func() error {
+	cp.lab.check(poll(waitLimit, func() error {
 		errs := []error{errors.New("no member is in a quorum")}
 		for _, s := range cp.members() {
 			if s == avoid || s.Etcd.Process == nil || !s.Etcd.Running() {
@@ -206,7 +206,7 @@ func (cp *ControlPlane) Followers() []*Server {
 // MoveLeader hands etcd's leadership to a server.
 func (cp *ControlPlane) MoveLeader(to *Server) {
 	cp.lab.t.Helper()
-	cp.lab.check(poll(patience, func() error {
+	cp.lab.check(poll(waitLimit, func() error {
 		return cp.Leader().callEtcd(5*time.Second, func(ctx context.Context, client *clientv3.Client) error {
 			id, err := to.findMember(ctx, client)
 			if err == nil {

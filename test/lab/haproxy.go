@@ -108,7 +108,7 @@ func (h *ManagedHAProxy) order(want, format string, args ...any) {
 	conn, err := new(net.Dialer).DialContext(context.Background(), "unix", h.socket)
 	h.lab.check(err, "reach %s", h)
 	defer conn.Close()
-	h.lab.check(conn.SetDeadline(time.Now().Add(patience)), "reach %s", h)
+	h.lab.check(conn.SetDeadline(time.Now().Add(waitLimit)), "reach %s", h)
 	_, err = fmt.Fprintln(conn, order)
 	h.lab.check(err, "tell %s to %s", h, order)
 	answer, err := io.ReadAll(conn)

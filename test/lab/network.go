@@ -115,7 +115,7 @@ func configure(name string, s subnet, number int) error {
 // awaitLink waits for the kernel's background work on a new link. A packet sent
 // before then is lost, and costs its dial a second.
 func awaitLink(name string) error {
-	return poll(patience, func() error {
+	return poll(waitLimit, func() error {
 		link, err := netlink.LinkByName(name)
 		if err != nil {
 			return err

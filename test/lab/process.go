@@ -124,8 +124,8 @@ func (p *Process) Wait() error {
 	p.host.lab.t.Helper()
 	select {
 	case <-p.exited:
-	case <-time.After(patience):
-		p.host.lab.t.Fatalf("%s has not exited after %v", p, patience)
+	case <-time.After(waitLimit):
+		p.host.lab.t.Fatalf("%s has not exited after %v", p, waitLimit)
 	}
 	return p.err
 }
@@ -189,11 +189,11 @@ func (p *Process) Thaw() time.Time {
 // WaitUntil waits for check to return nil, and fails at once if the process exits.
 func (p *Process) WaitUntil(state string, check func() error) {
 	p.host.lab.t.Helper()
-	p.host.lab.check(poll(patience, func() error {
+	p.host.lab.check(poll(waitLimit, func() error {
 		p.host.lab.t.Helper()
 		p.mustRun()
 		return check()
-	}), "%s is not %s after %v", p, state, patience)
+	}), "%s is not %s after %v", p, state, waitLimit)
 }
 
 func (p *Process) mustRun() {

@@ -58,7 +58,7 @@ func (r *remote) ask(question, answer any) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	l.check(json.NewEncoder(r.questions).Encode(question), "ask %s", r.Process)
-	l.check(r.answers.SetReadDeadline(time.Now().Add(patience)), "wait for %s", r.Process)
+	l.check(r.answers.SetReadDeadline(time.Now().Add(waitLimit)), "wait for %s", r.Process)
 	l.check(json.NewDecoder(r.answers).Decode(answer), "read the answer of %s", r.Process)
 }
 

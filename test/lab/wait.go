@@ -2,12 +2,12 @@ package lab
 
 import "time"
 
-// patience bounds the lab's own waits. They take far less on an idle machine.
-var patience = 90 * time.Second
+// waitLimit bounds the lab's own waits. They take far less on an idle machine.
+var waitLimit = 90 * time.Second
 
-// SetPatience changes that bound, for a program that has much to lose by one slow
+// SetWaitLimit changes that bound, for a program that has much to lose by one slow
 // boot. Call it before New.
-func SetPatience(d time.Duration) { patience = d }
+func SetWaitLimit(d time.Duration) { waitLimit = d }
 
 // Eventually waits until check returns nil. It fails with the last error if that
 // takes longer than within.

@@ -84,7 +84,7 @@ func sweepWorkspaces() error {
 
 // emptyCgroup kills every process in and below a cgroup, and sees them gone.
 func emptyCgroup(dir string) error {
-	return poll(patience, func() error {
+	return poll(waitLimit, func() error {
 		if err := os.WriteFile(filepath.Join(dir, "cgroup.kill"), []byte("1"), 0); err != nil {
 			return err
 		}

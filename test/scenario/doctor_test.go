@@ -21,7 +21,7 @@ import (
 func TestDoctorOnABareNode(t *testing.T) {
 	t.Parallel()
 	l := lab.New(t)
-	p := newPatient(t, l, l.NewMachine("bare"))
+	p := newDoctorNode(t, l, l.NewMachine("bare"))
 	const alone = "warning credentials-missing"
 	children, root := p.config("attach: children"), p.config("attach: root")
 
@@ -83,7 +83,7 @@ func TestDoctorOnABareNode(t *testing.T) {
 // One worker, from before the install to an outage of the whole control plane.
 func TestDoctorThroughANodesLife(t *testing.T) {
 	c := newCluster(t, lab.ControlPlaneOptions{Servers: 2})
-	p, a, b := newPatient(t, c.Lab, c.worker), c.Servers[0], c.Servers[1]
+	p, a, b := newDoctorNode(t, c.Lab, c.worker), c.Servers[0], c.Servers[1]
 	c.RegisterNode(c.worker, nil)
 	c.WaitListed(a, b)
 	admin := "--kubeconfig=" + c.Kubeconfig(a.Backend())
@@ -110,7 +110,7 @@ func TestDoctorThroughANodesLife(t *testing.T) {
 	c.startAgent(lab.AgentOptions{Kubeconfig: c.Kubeconfig(loopback4), Config: configOf(seed)})
 	p.examine(admin).has("warning heartbeat-missing", "note boot-unit-missing")
 	p.installKubeconfig(kubelet(loopback4, ""))
-	p.examine().has("warning heartbeat-missing", "error boot-unit-missing", "error certificate-name").says("tls-server-name", "the agent's word")
+	p.examine().has("warning heartbeat-missing", "error boot-unit-missing", "error certificate-name").says("tls-server-name", "as the agent reports them")
 
 	c.Notef("all is well")
 	p.installKubeconfig(kubelet(loopback4, "kubernetes"))
@@ -129,7 +129,7 @@ func TestDoctorThroughANodesLife(t *testing.T) {
 		}
 		return nil
 	})
-	newPatient(t, c.Lab, a.Machine).examine(admin).has("note boot-unit-missing")
+	newDoctorNode(t, c.Lab, a.Machine).examine(admin).has("note boot-unit-missing")
 
 	c.Notef("in the agent's pod, and as a user")
 	p.inPod(token, c.ControlPlane).examine().allOK().says("the pod's service account: accepted")
@@ -211,7 +211,7 @@ func TestDoctorThroughANodesLife(t *testing.T) {
 // examineWithoutSeeds is a new node on which a pod has only the Service address to go by.
 func (c *cluster) examineWithoutSeeds(token string) {
 	m, a := c.NewMachine("seedless"), c.Servers[0]
-	p := newPatient(c.t, c.Lab, m).inPod(token, c.ControlPlane)
+	p := newDoctorNode(c.t, c.Lab, m).inPod(token, c.ControlPlane)
 
 	p.examine().has("error no-backend", "error first-boot-stuck")
 	proxy := m.StartKubeProxy(a)

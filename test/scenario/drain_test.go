@@ -55,7 +55,7 @@ func TestDrainCommand(t *testing.T) {
 	c.Notef("slips of the finger")
 	c.wantExit(me.start("drain", a.Name, "--context=stranger"), false, "Unauthorized")
 	c.wantExit(me.start("drain", "cp-x"), false, "there is no Node cp-x; the control plane has cp-a, cp-b")
-	c.wantExit(me.start("drain", "worker"), false, "worker is no control-plane Node")
+	c.wantExit(me.start("drain", "worker"), false, "worker is not a control-plane Node")
 	c.wantExit(me.start("__complete", "drain", "cp"), true, "cp-a\ncp-b\n")
 
 	c.Notef("a drain, for the configured window")

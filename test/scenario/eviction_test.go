@@ -287,7 +287,7 @@ func TestReborn(t *testing.T) {
 		c.must(equal("within 15 s", took < 15*time.Second, true))
 	}
 
-	t.Log("etcd is restored from before the removal, and the author is dead")
+	t.Log("etcd is restored from before the removal, and the reporter is dead")
 	victim := c.Followers()[0]
 	victim.RemoveMember()
 	c.agent.WaitState(model.Removed, victim.Backend())

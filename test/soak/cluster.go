@@ -113,7 +113,7 @@ func (c *cluster) rejoin(s *seat) {
 // replace gives the seat of a server whose member was removed to a new machine, at a new address.
 func (c *cluster) replace(s *seat) {
 	c.cp.Decommission(s.Server)
-	c.Eventually(patience, func() error { // the lab has no garbage collector
+	c.Eventually(waitLimit, func() error { // the lab has no garbage collector
 		return c.cp.Admin().CoordinationV1().Leases(lab.Namespace).DeleteCollection(context.Background(),
 			metav1.DeleteOptions{}, metav1.ListOptions{FieldSelector: "metadata.name=" + s.Name})
 	})
@@ -132,7 +132,7 @@ func (c *cluster) seat(s *seat, holder seat) {
 // that gave up, as one does that boots while etcd is away.
 func (c *cluster) revive() {
 	for _, s := range c.servers() {
-		c.must(await(patience, func() error {
+		c.must(await(waitLimit, func() error {
 			if !s.APIServer.Running() {
 				s.APIServer.Start()
 			}

@@ -17,7 +17,7 @@ type fault struct {
 	harm  harm
 	// A change of members needs a whole etcd, so it is struck first and mended last.
 	changesMembers bool
-	strike, mend   func()
+	inject, repair func()
 }
 
 // A part is something on a machine, or on none.
@@ -70,9 +70,9 @@ func (s *soak) upTo(most time.Duration) time.Duration {
 }
 
 // on makes a fault of a server's part.
-func on(server *seat, part string, h harm, strike, mend func()) fault {
+func on(server *seat, part string, h harm, inject, repair func()) fault {
 	h.backend = server.Backend()
-	return fault{victim: server.Server, takes: partsOf(server.Machine, part), harm: h, strike: strike, mend: mend}
+	return fault{victim: server.Server, takes: partsOf(server.Machine, part), harm: h, inject: inject, repair: repair}
 }
 
 // do drops the time that the lab's faults return.
@@ -120,7 +120,7 @@ func (s *soak) cutOffFromWorker() fault {
 	v, w := s.anySeat(), s.anyWorker()
 	return fault{
 		victim: pair{v.Machine, w.Machine}, takes: partsOf(w.Machine, "link"), harm: harm{backend: v.Backend(), worker: w, plain: true},
-		strike: func() { w.Partition(v.Machine) }, mend: do(w.Heal),
+		inject: func() { w.Partition(v.Machine) }, repair: do(w.Heal),
 	}
 }
 
@@ -130,7 +130,7 @@ func (p pair) String() string { return p[0].Name + " and " + p[1].Name }
 
 func (s *soak) unplugWorker() fault {
 	w := s.anyWorker()
-	return fault{victim: w, takes: partsOf(w.Machine, "link"), harm: harm{worker: w, isolated: true}, strike: do(w.Unplug), mend: do(w.Plug)}
+	return fault{victim: w, takes: partsOf(w.Machine, "link"), harm: harm{worker: w, isolated: true}, inject: do(w.Unplug), repair: do(w.Plug)}
 }
 
 func (s *soak) readdMember() fault { return s.removeMember(harm{vote: true}, s.rejoin) }
@@ -156,13 +156,13 @@ func (s *soak) ofAgent(workers ...*worker) (fault, *lab.Agent) {
 
 func (s *soak) killAgent() fault {
 	f, agent := s.ofAgent(s.restless())
-	f.strike, f.mend = do(agent.Kill), agent.Start
+	f.inject, f.repair = do(agent.Kill), agent.Start
 	return f
 }
 
 func (s *soak) freezeAgent() fault {
 	f, agent := s.ofAgent(s.workers[:]...)
-	f.strike, f.mend = do(agent.Freeze), do(agent.Thaw)
+	f.inject, f.repair = do(agent.Freeze), do(agent.Thaw)
 	return f
 }
 
@@ -170,8 +170,8 @@ func (s *soak) freezeAgent() fault {
 func (s *soak) upgradeAgent() fault {
 	f, agent := s.ofAgent(s.restless())
 	lives := s.upTo(time.Second)
-	f.harm, f.mend = harm{}, func() {}
-	f.strike = func() {
+	f.harm, f.repair = harm{}, func() {}
+	f.inject = func() {
 		agent.Options.Binary = map[string]string{"": s.nextRelease}[agent.Options.Binary]
 		agent.Restart()
 		time.Sleep(lives)
@@ -185,9 +185,9 @@ func (s *soak) upgradeAgent() fault {
 func (s *soak) rebootWorker() fault {
 	w := s.restless()
 	return fault{
-		victim: w, takes: partsOf(w.Machine, "agent", "pods"), harm: harm{worker: w, agentless: true}, mend: w.agent.Start,
-		strike: func() {
-			s.watch.dismiss(func(p *post) bool { return p.worker == w })
+		victim: w, takes: partsOf(w.Machine, "agent", "pods"), harm: harm{worker: w, agentless: true}, repair: w.agent.Start,
+		inject: func() {
+			s.watch.dismiss(func(p *observer) bool { return p.worker == w })
 			w.Reboot()
 			if _, err := w.Apivip("restore"); err != nil {
 				s.score.violated(lastKnownGood, "restore on %s: %v", w, err)
@@ -199,12 +199,12 @@ func (s *soak) rebootWorker() fault {
 
 func (s *soak) editConfig() fault {
 	w, good := s.anyWorker(), pick(s, goodConfigs)
-	return fault{victim: w, takes: partsOf(w.Machine, "config"), strike: func() { w.configure(good) }, mend: func() {}}
+	return fault{victim: w, takes: partsOf(w.Machine, "config"), inject: func() { w.configure(good) }, repair: func() {}}
 }
 
 func (s *soak) spoilConfig() fault {
 	w, bad := s.anyWorker(), pick(s, badConfigs)
-	return fault{victim: w, takes: partsOf(w.Machine, "config"), strike: func() { w.agent.SetConfig(bad) }, mend: func() { w.configure(w.config) }}
+	return fault{victim: w, takes: partsOf(w.Machine, "config"), inject: func() { w.agent.SetConfig(bad) }, repair: func() { w.configure(w.config) }}
 }
 
 // churnPods deletes its pods with their connections open.
@@ -213,15 +213,15 @@ func (s *soak) churnPods() fault {
 	pods := make([]*lab.Pod, 1+s.random.IntN(4))
 	return fault{
 		victim: w, takes: partsOf(w.Machine, "pods"),
-		strike: func() {
+		inject: func() {
 			for i := range pods {
 				pods[i] = w.NewPod(fmt.Sprint(w, "-job-", i))
-				s.startPost(w, &pods[i].Host, s.cp.Service())
+				s.startObserver(w, &pods[i].Host, s.cp.Service())
 			}
 		},
-		mend: func() {
+		repair: func() {
 			for _, pod := range pods {
-				s.watch.dismiss(func(p *post) bool { return p.host == &pod.Host })
+				s.watch.dismiss(func(p *observer) bool { return p.host == &pod.Host })
 				pod.Delete()
 			}
 		},
@@ -232,8 +232,8 @@ func (s *soak) churnPods() fault {
 func (s *soak) fillDisk() fault {
 	w, good := s.anyWorker(), pick(s, goodConfigs)
 	return fault{
-		victim: w, takes: partsOf(w.Machine, "disk", "config"), mend: do(w.FreeDisk),
-		strike: func() {
+		victim: w, takes: partsOf(w.Machine, "disk", "config"), repair: do(w.FreeDisk),
+		inject: func() {
 			w.FillDisk()
 			w.configure(good)
 		},

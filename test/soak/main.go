@@ -13,7 +13,7 @@
 //	resources.go  an agent that is never restarted does not grow
 //
 // No check asks an agent what is healthy. That comes from the ledger of what the
-// soak did, and from a referee that reads from each apiserver directly. A broken
+// soak did, and from a baseline prober that reads from each apiserver directly. A broken
 // promise is noted, and the run goes on.
 package main
 
@@ -31,17 +31,17 @@ import (
 const (
 	// As long as the lab's addresses last.
 	longestRun = 8 * time.Hour
-	// For etcd and the apiservers, whose speed is not on trial.
-	patience = 5 * time.Minute
+	// For etcd and the apiservers, whose speed is not being tested.
+	waitLimit = 5 * time.Minute
 )
 
 type soak struct {
 	*cluster
-	random  *rand.Rand // for the goroutine of the rounds alone
-	ledger  *ledger
-	referee *referee
-	score   *score
-	watch   *watch
+	random   *rand.Rand // for the goroutine of the rounds alone
+	ledger   *ledger
+	baseline *baselineProber
+	score    *score
+	watch    *watch
 }
 
 func main() {
@@ -53,7 +53,7 @@ func main() {
 		flag.Usage()
 		os.Exit(2)
 	}
-	lab.SetPatience(patience)
+	lab.SetWaitLimit(waitLimit)
 	lab.Main(func(t lab.T) {
 		l := lab.New(t)
 		if *logs != "" {
@@ -69,7 +69,7 @@ func main() {
 
 func run(t lab.T, l *lab.Lab, seed uint64, duration time.Duration) {
 	s := &soak{cluster: startCluster(t, l), random: rand.New(rand.NewPCG(seed, 0)), ledger: new(ledger), score: newScore(t, seed)}
-	s.referee = startReferee(t, s.cluster)
+	s.baseline = startBaselineProber(t, s.cluster)
 	s.watch = startWatch(s)
 	defer s.score.summarise()
 	for _, w := range s.workers {
@@ -82,7 +82,7 @@ func run(t lab.T, l *lab.Lab, seed uint64, duration time.Duration) {
 	for deck, began := new(deck), time.Now(); time.Since(began) < duration; {
 		round := deck.deal(s)
 		s.play(round)
-		// An agent that has yet to hear of a new server cannot be blamed for not using it.
+		// An agent that has yet to hear of a new server is not at fault for not using it.
 		if s.random.IntN(4) == 0 || round[0].changesMembers {
 			s.rest()
 			s.score.measured(s.measure())

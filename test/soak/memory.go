@@ -67,7 +67,7 @@ func (s *soak) checkMemory(w *worker, m *memory) {
 }
 
 // checkTranslated finds a VIP that the kernel has lost: the Service address has no route.
-func (s *soak) checkTranslated(p *post, at time.Time, dial lab.Dial) {
+func (s *soak) checkTranslated(p *observer, at time.Time, dial lab.Dial) {
 	if dial.Unrouted {
 		s.score.violated(lastKnownGood, "at %s, %s led nowhere on %s", at.Format(clock), p.vip, p.host)
 	}

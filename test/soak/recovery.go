@@ -19,14 +19,14 @@ const (
 type wait struct {
 	// since is its last answer, or the last time at which none could be had.
 	since time.Time
-	// owed is the part of that in which the referee saw a usable backend answer.
+	// owed is the part of that in which the baseline prober saw a usable backend answer.
 	owed     time.Duration
 	looked   time.Time
 	hopeless bool // whether none can be had now
 	reported bool
 }
 
-func (s *soak) checkRecovery(p *post, stats lab.ClientStats) {
+func (s *soak) checkRecovery(p *observer, stats lab.ClientStats) {
 	now := time.Now()
 	usable := s.ledger.between(now, now).usable(p.worker, s.backends())
 	if stats.LastSuccess.After(p.last.LastSuccess) {
@@ -38,7 +38,7 @@ func (s *soak) checkRecovery(p *post, stats lab.ClientStats) {
 	}
 	if len(usable) == 0 {
 		p.wait = wait{since: now, hopeless: true}
-	} else if p.wait.hopeless = false; s.referee.anyBrisk(usable) {
+	} else if p.wait.hopeless = false; s.baseline.anyResponsive(usable) {
 		p.wait.owed += watchEvery
 	}
 	p.wait.looked = now
@@ -49,7 +49,7 @@ func (s *soak) checkRecovery(p *post, stats lab.ClientStats) {
 	}
 }
 
-func (s *soak) boundOf(p *post, now time.Time) time.Duration {
+func (s *soak) boundOf(p *observer, now time.Time) time.Duration {
 	if hs := s.ledger.between(p.lastKnownWell().Add(-aftermath), now); len(hs) == 0 || len(hs) == 1 && hs[0].plain {
 		return plainBound
 	}

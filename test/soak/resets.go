@@ -13,32 +13,32 @@ const (
 
 	// An apiserver closes a connection that says nothing for this long.
 	idleClose = 32 * time.Second
-	// Three flocks at a time keep one on a backend for 20 s after it has left the map.
-	flockEvery = 10 * time.Second
-	flocksHeld = 3
+	// Three sets of canaries at a time keep one on a backend for 20 s after it has left the map.
+	canariesEvery  = 10 * time.Second
+	canarySetsHeld = 3
 )
 
-// A flock is plain connections through a VIP, one to each backend. They send
+// A canarySet is plain connections through a VIP, one to each backend. They send
 // nothing, so no server has cause to reset them.
-type flock struct {
+type canarySet struct {
 	*lab.Dialer
 	dialled time.Time
 }
 
-func (s *soak) checkCanaries(p *post) {
-	if n := len(p.canaries); n > 0 && time.Since(p.canaries[n-1].dialled) < flockEvery {
+func (s *soak) checkCanaries(p *observer) {
+	if n := len(p.canaries); n > 0 && time.Since(p.canaries[n-1].dialled) < canariesEvery {
 		return
 	}
-	f := flock{p.host.StartDialer(), time.Now()}
+	f := canarySet{p.host.StartDialer(), time.Now()}
 	f.DialWith(lab.DialOptions{To: p.vip, Count: len(s.seats), Concurrent: true, Background: true, Hold: true})
-	if p.canaries = append(p.canaries, f); len(p.canaries) > flocksHeld {
-		s.judgeFlock(p, p.canaries[0])
+	if p.canaries = append(p.canaries, f); len(p.canaries) > canarySetsHeld {
+		s.judgeCanaries(p, p.canaries[0])
 		p.canaries[0].Close()
 		p.canaries = p.canaries[1:]
 	}
 }
 
-func (s *soak) judgeFlock(p *post, f flock) {
+func (s *soak) judgeCanaries(p *observer, f canarySet) {
 	for _, dial := range f.Dials() {
 		s.checkTranslated(p, f.dialled, dial)
 		if !dial.Peer.IsValid() {
@@ -53,7 +53,7 @@ func (s *soak) judgeFlock(p *post, f flock) {
 
 // checkConnection judges the end of client-go's, which lives longer than a canary.
 // It may learn of a server's reset only when a partition has healed and TCP tries again.
-func (s *soak) checkConnection(p *post, stats lab.ClientStats) {
+func (s *soak) checkConnection(p *observer, stats lab.ClientStats) {
 	if isReset(stats.BrokenBy) && stats.BrokenPeer.IsValid() {
 		s.judgeReset(p, p.String(), stats.BrokenPeer, p.lastKnownWell(), stats.BrokenAt)
 	}
@@ -63,12 +63,12 @@ func (s *soak) checkConnection(p *post, stats lab.ClientStats) {
 func isReset(end lab.Outcome) bool { return end == lab.EOF || end == lab.Reset || end == lab.Aborted }
 
 // judgeReset judges one that came at some time in a period.
-func (s *soak) judgeReset(p *post, who string, backend netip.AddrPort, from, until time.Time) {
+func (s *soak) judgeReset(p *observer, who string, backend netip.AddrPort, from, until time.Time) {
 	from = from.Add(-aftermath)
 	switch {
 	case s.ledger.between(from, until).hit(p.worker, backend):
 		s.score.reset(ofBroken)
-	case s.referee.sawLag(backend, from, until):
+	case s.baseline.sawLag(backend, from, until):
 		s.score.reset(ofLagging)
 		s.score.notef("%s was reset at %s on %s, which was not broken but did lag", who, until.Format(clock), backend)
 	default:

@@ -45,7 +45,7 @@ func (d *deck) deal(s *soak) (round []fault) {
 	return round
 }
 
-// play strikes the faults of a round, and leaves a whole control plane. The agents
+// play injects the faults of a round, and leaves a whole control plane. The agents
 // may still be catching up when the next begins.
 func (s *soak) play(round []fault) {
 	var names []string
@@ -58,12 +58,12 @@ func (s *soak) play(round []fault) {
 	for i, f := range round {
 		time.Sleep(s.upTo(longestStagger))
 		ends[i] = s.ledger.open(f.harm)
-		f.strike()
+		f.inject()
 	}
 	s.stand()
 	for i, f := range slices.Backward(round) {
 		time.Sleep(s.upTo(longestStagger))
-		f.mend()
+		f.repair()
 		if f.harm.worker != nil {
 			ends[i]()
 		} else {

@@ -137,7 +137,7 @@ func (s *score) summarise() {
 	line("requests", "%d GETs and %d failed, %d writes and %d failed, %d dials, %d relists", r.Gets, r.FailedGets, r.Writes, r.FailedWrites, r.Dials, r.Relists)
 	for _, bound := range []time.Duration{plainBound, slowBound} {
 		worst := s.worst[bound]
-		line("recovery", "worst %.1f s (%.1f s with a brisk backend to be had, of %.0f s allowed), by %s",
+		line("recovery", "worst %.1f s (%.1f s with a responsive backend to be had, of %.0f s allowed), by %s",
 			worst.length.Seconds(), worst.owed.Seconds(), bound.Seconds(), worst.round)
 	}
 	line("resets", "%d on broken backends, %d on lagging ones, %d on healthy ones; %d canaries held", s.resets[ofBroken], s.resets[ofLagging], s.resets[ofHealthy], s.canaries)

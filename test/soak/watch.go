@@ -13,8 +13,8 @@ import (
 
 const watchEvery = 500 * time.Millisecond
 
-// A post is a client-go process that uses a VIP, and the canaries beside it.
-type post struct {
+// An observer is a client-go process that uses a VIP, and the canaries beside it.
+type observer struct {
 	worker *worker
 	host   *lab.Host
 	vip    netip.AddrPort
@@ -23,12 +23,12 @@ type post struct {
 
 	last     lab.ClientStats
 	wait     wait
-	canaries []flock
+	canaries []canarySet
 }
 
-func (p *post) String() string { return fmt.Sprintf("a client of %s on %s", p.vip, p.host) }
+func (p *observer) String() string { return fmt.Sprintf("a client of %s on %s", p.vip, p.host) }
 
-func (p *post) lastKnownWell() time.Time {
+func (p *observer) lastKnownWell() time.Time {
 	if p.last.LastSuccess.IsZero() {
 		return p.born
 	}
@@ -38,14 +38,14 @@ func (p *post) lastKnownWell() time.Time {
 // watch runs the checks that hold at all times.
 type watch struct {
 	stop  func()
-	judge func(*post, flock)
+	judge func(*observer, canarySet)
 
-	mu    sync.Mutex // guards posts, and all in them
-	posts []*post
+	mu        sync.Mutex // guards observers, and all in them
+	observers []*observer
 }
 
 func startWatch(s *soak) *watch {
-	w, memories := &watch{judge: s.judgeFlock}, map[*worker]*memory{}
+	w, memories := &watch{judge: s.judgeCanaries}, map[*worker]*memory{}
 	for _, worker := range s.workers {
 		memories[worker] = new(memory)
 	}
@@ -55,7 +55,7 @@ func startWatch(s *soak) *watch {
 		}
 		w.mu.Lock()
 		defer w.mu.Unlock()
-		for _, p := range w.posts {
+		for _, p := range w.observers {
 			stats := p.client.Reset()
 			s.score.requested(stats)
 			s.checkRecovery(p, stats)
@@ -66,41 +66,41 @@ func startWatch(s *soak) *watch {
 	})
 	w.stop = func() {
 		stop()
-		w.dismiss(func(*post) bool { return true })
+		w.dismiss(func(*observer) bool { return true })
 	}
 	return w
 }
 
 // startLoad starts the clients that a worker always has.
 func (s *soak) startLoad(w *worker) {
-	s.startPost(w, &w.Host, lab.Loopback4)
-	s.startPost(w, &w.Host, s.cp.Service())
-	s.startPost(w, &w.pod.Host, s.cp.Service())
+	s.startObserver(w, &w.Host, lab.Loopback4)
+	s.startObserver(w, &w.Host, s.cp.Service())
+	s.startObserver(w, &w.pod.Host, s.cp.Service())
 }
 
-func (s *soak) startPost(w *worker, host *lab.Host, vip netip.AddrPort) {
+func (s *soak) startObserver(w *worker, host *lab.Host, vip netip.AddrPort) {
 	client := s.cp.StartClient(host, lab.ClientOptions{
 		Kubeconfig: s.cp.Kubeconfig(vip), GetsPerSecond: 4, WritesPerSecond: 1, PrivateWrites: true, Informers: 1, Lifetime: 2 * longestRun,
 	})
 	now := time.Now()
-	p := &post{worker: w, host: host, vip: vip, client: client, born: now, wait: wait{since: now, looked: now}}
+	p := &observer{worker: w, host: host, vip: vip, client: client, born: now, wait: wait{since: now, looked: now}}
 	s.watch.mu.Lock()
 	defer s.watch.mu.Unlock()
-	s.watch.posts = append(s.watch.posts, p)
+	s.watch.observers = append(s.watch.observers, p)
 }
 
-// dismiss takes a last look at the posts whose processes are about to be killed.
-func (w *watch) dismiss(doomed func(*post) bool) {
+// dismiss takes a last look at the observers whose processes are about to be killed.
+func (w *watch) dismiss(doomed func(*observer) bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	for _, p := range w.posts {
+	for _, p := range w.observers {
 		for _, f := range p.canaries {
 			if doomed(p) {
 				w.judge(p, f)
 			}
 		}
 	}
-	w.posts = slices.DeleteFunc(w.posts, doomed)
+	w.observers = slices.DeleteFunc(w.observers, doomed)
 }
 
 // served returns an error while a client that is owed an answer has had none since then.
@@ -108,7 +108,7 @@ func (w *watch) served(since time.Time) error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	var errs []error
-	for _, p := range w.posts {
+	for _, p := range w.observers {
 		if p.last.LastSuccess.Before(since) && !p.wait.hopeless && !p.wait.reported {
 			errs = append(errs, fmt.Errorf("%s is waiting", p))
 		}

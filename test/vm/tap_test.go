@@ -18,7 +18,7 @@ import (
 
 // A real guest on a tap, with virtio's offloads. This machine's kernel is the node's.
 func TestAGuestOnATap(t *testing.T) {
-	const patience = 2 * time.Minute
+	const waitLimit = 2 * time.Minute
 	l := lab.New(t)
 	cp := l.StartControlPlane(lab.ControlPlaneOptions{})
 	echo := netip.AddrPortFrom(cp.Service().Addr(), 7)
@@ -59,8 +59,8 @@ func TestAGuestOnATap(t *testing.T) {
 	wantEchoed := func() {
 		t.Helper()
 		var dials protocol.Dials
-		ask("dialer", protocol.DialerQuestion{Dial: &protocol.DialOptions{To: echo, Stream: true, Timeout: patience}}, &dials)
-		l.Eventually(patience, func() error {
+		ask("dialer", protocol.DialerQuestion{Dial: &protocol.DialOptions{To: echo, Stream: true, Timeout: waitLimit}}, &dials)
+		l.Eventually(waitLimit, func() error {
 			ask("dialer", protocol.DialerQuestion{}, &dials)
 			if last := dials[len(dials)-1]; last.Received < 4<<20 {
 				return fmt.Errorf("the stream stands at %+v", last)
@@ -71,7 +71,7 @@ func TestAGuestOnATap(t *testing.T) {
 	var stats protocol.ClientStats
 	waitWorking := func(gets int, elsewhereThan string) {
 		t.Helper()
-		l.Eventually(patience, func() error {
+		l.Eventually(waitLimit, func() error {
 			ask("apiclient", protocol.ClientQuestion{}, &stats)
 			if !stats.Synced || stats.Gets < gets || stats.Server == "" || stats.Server == elsewhereThan {
 				return fmt.Errorf("the client is on %q, and has seen %s", stats.Server, stats)
@@ -97,7 +97,7 @@ func TestAGuestOnATap(t *testing.T) {
 	t.Log("bulk data passes TC, and then XDP")
 	wantEchoed()
 	agent.SetConfig(config(true))
-	l.Eventually(patience, func() error {
+	l.Eventually(waitLimit, func() error {
 		if agent.Metric("apivip_xdp_segments_total") == 0 {
 			return errors.New("XDP has translated nothing")
 		}

@@ -21,7 +21,7 @@ var reasons = []LeftAlone{
 }
 
 // LeftAloneOf picks the reasons that have occurred.
-func LeftAloneOf(counts maps.Counts) (alone []LeftAlone) {
+func LeftAloneOf(counts maps.SocketCounters) (alone []LeftAlone) {
 	for _, reason := range reasons {
 		if reason.Dials = counts.Outcomes[reason.Reason]; reason.Dials > 0 {
 			alone = append(alone, reason)

@@ -45,7 +45,7 @@ type Metrics struct {
 }
 
 // NewMetrics returns the metrics of an agent.
-func NewMetrics(report func() Report, counts func() (maps.Counts, error)) *Metrics {
+func NewMetrics(report func() Report, counts func() (maps.SocketCounters, error)) *Metrics {
 	m := &Metrics{registry: prometheus.NewRegistry()}
 	m.probes = m.counter("probes_total", "Probes, by check and result.", "check", "result")
 	m.changes = m.counter("backend_changes_total", "Changes of a backend's state, by the new state.", "state")
@@ -104,7 +104,7 @@ func (m *Metrics) Evicted(order model.Eviction, cuts []sockets.Cut) {
 
 type scraper struct {
 	report func() Report
-	counts func() (maps.Counts, error)
+	counts func() (maps.SocketCounters, error)
 }
 
 func (scraper) Describe(chan<- *prometheus.Desc) {}

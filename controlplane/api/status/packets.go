@@ -18,11 +18,11 @@ var (
 )
 
 // AddPacketPath adds its metrics, for as long as read gives no os.ErrNotExist.
-func (m *Metrics) AddPacketPath(read func() (maps.Tallies, error)) {
+func (m *Metrics) AddPacketPath(read func() (maps.PacketCounters, error)) {
 	m.registry.MustRegister(packetScraper(read))
 }
 
-type packetScraper func() (maps.Tallies, error)
+type packetScraper func() (maps.PacketCounters, error)
 
 func (packetScraper) Describe(chan<- *prometheus.Desc) {}
 

@@ -15,9 +15,9 @@ import (
 
 func TestThePacketPathsMetricsComeWithItAndAreInTheManual(t *testing.T) {
 	missing := os.ErrNotExist
-	metrics := NewMetrics(example, func() (maps.Counts, error) { return maps.Counts{}, nil })
-	metrics.AddPacketPath(func() (maps.Tallies, error) {
-		return maps.Tallies{GuestSYNs: map[maps.Outcome]uint64{maps.Steered: 1}}, missing
+	metrics := NewMetrics(example, func() (maps.SocketCounters, error) { return maps.SocketCounters{}, nil })
+	metrics.AddPacketPath(func() (maps.PacketCounters, error) {
+		return maps.PacketCounters{GuestSYNs: map[maps.Outcome]uint64{maps.Steered: 1}}, missing
 	})
 	find := func(pattern, text string) (found []string) {
 		for _, match := range regexp.MustCompile(pattern).FindAllStringSubmatch(text, -1) {

@@ -148,8 +148,8 @@ func TestRoutes(t *testing.T) {
 }
 
 func TestMetrics(t *testing.T) {
-	metrics := NewMetrics(example, func() (maps.Counts, error) {
-		return maps.Counts{Outcomes: map[maps.Outcome]uint64{maps.Steered: 30}, Endings: map[maps.Ending]uint64{maps.Refused: 2}, EventsLost: 1}, nil
+	metrics := NewMetrics(example, func() (maps.SocketCounters, error) {
+		return maps.SocketCounters{Outcomes: map[maps.Outcome]uint64{maps.Steered: 30}, Endings: map[maps.Ending]uint64{maps.Refused: 2}, EventsLost: 1}, nil
 	})
 	metrics.Probed(model.Probed{Probe: model.Probe{Check: model.Readyz}, Result: model.Passed})
 	metrics.Changed(model.Change{From: model.Active, To: model.Down})
@@ -166,7 +166,7 @@ func TestMetrics(t *testing.T) {
 }
 
 func TestMetricsOutliveUnreadableCounters(t *testing.T) {
-	metrics := NewMetrics(example, func() (maps.Counts, error) { return maps.Counts{}, errors.New("no map") })
+	metrics := NewMetrics(example, func() (maps.SocketCounters, error) { return maps.SocketCounters{}, errors.New("no map") })
 	if code, body := call(metrics.Handler(), http.MethodGet, "/metrics"); code != http.StatusOK || !strings.Contains(body, "apivip_ready 1") {
 		t.Errorf("got %d %s", code, body)
 	}

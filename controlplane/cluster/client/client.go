@@ -1,3 +1,6 @@
+// Package client talks to the Kubernetes API. The agent's clients each keep to one
+// backend, and use the CA and the credentials as they are on disk now. API is for
+// the operator's commands, and connects as kubectl does.
 package client
 
 import (

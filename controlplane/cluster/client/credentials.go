@@ -1,5 +1,3 @@
-// Package client connects to one chosen apiserver at a time, with the cluster's
-// CA and the agent's credentials as they are on disk now.
 package client
 
 import (
@@ -16,6 +14,9 @@ import (
 
 // ServerName is in the certificate of every apiserver, whatever its address.
 const ServerName = "kubernetes"
+
+// GrantRoles is the remedy for credentials that lack one of the agent's rights.
+const GrantRoles = "restore apivip's RBAC roles: run `helm upgrade`, or `kubectl apply` the manifest that you installed (rbac.yaml for systemd)"
 
 // How old a reading of the files may be.
 const (

@@ -25,7 +25,7 @@ const (
 
 	// A watch asks to be ended after from one to two of these.
 	watchLife = 30 * time.Minute
-	// What failed after running for this long is tried again as if for the first time.
+	// A watch that has run for this long resets the backoff.
 	settled = time.Minute
 )
 
@@ -50,7 +50,7 @@ type Object interface {
 // Update is the state of a selection after a list, or after one event.
 type Update[T Object] struct {
 	All []T            // sorted by name
-	Via netip.AddrPort // the backend that told of it
+	Via netip.AddrPort // the backend that sent it
 
 	// Live is true when an established watch has just delivered New, in place
 	// of Old. Old is nil for an object that is new.
@@ -59,18 +59,18 @@ type Update[T Object] struct {
 }
 
 // Follow lists and watches a selection until ctx ends, and starts over wherever
-// the lane moves. It tells report how each attempt went.
+// conn moves. It tells report how each attempt went.
 //
-// An informer would not do. It hides whether a change came by list or by watch,
-// keeps to one server, and resumes from a resourceVersion, which after an etcd
-// restore means waiting for good.
-func Follow[T Object](ctx context.Context, lane *Lane, s Selection, handle func(Update[T]), report func(error)) {
+// It is not a Reflector, because the core must know whether a change came by list
+// or by watch, and from which backend. A Reflector also resumes from its last
+// resourceVersion, and after an etcd restore would wait for ever.
+func Follow[T Object](ctx context.Context, conn *WatchConn, s Selection, handle func(Update[T]), report func(error)) {
 	backoff := Backoff(500*time.Millisecond, 30*time.Second)
 	retry := backoff
 	for ctx.Err() == nil {
 		began := time.Now()
 		var err error
-		moved := lane.Use(ctx, func(ctx context.Context, client *Client) {
+		moved := conn.Use(ctx, func(ctx context.Context, client *Client) {
 			f := follower[T]{client: client, selection: s, handle: handle}
 			if err = f.list(ctx); err == nil {
 				report(nil)
@@ -85,18 +85,18 @@ func Follow[T Object](ctx context.Context, lane *Lane, s Selection, handle func(
 		switch {
 		case moved || time.Since(began) > settled:
 			retry = backoff
-			lane.Pause(ctx, 0)
+			conn.Pause(ctx, 0)
 		case err == nil:
 			retry = backoff
-			lane.Pause(ctx, s.Poll)
+			conn.Pause(ctx, s.Poll)
 		default:
-			lane.Pause(ctx, retry.Step())
+			conn.Pause(ctx, retry.Step())
 		}
 	}
 }
 
-// Failures is for a caller of Follow whose handler reports on what it was given.
-// A successful list must not take that back.
+// Failures passes on errors, and drops successes. It is for a caller of Follow whose
+// handler sets the same warning: a successful list must not clear that.
 func Failures(report func(error)) func(error) {
 	return func(err error) {
 		if err != nil {
@@ -105,7 +105,7 @@ func Failures(report func(error)) func(error) {
 	}
 }
 
-// errEnded says that a watch cannot go on, through nobody's fault.
+// errEnded says that a watch has ended normally, and a new list is needed.
 var errEnded = errors.New("the watch ended")
 
 type follower[T Object] struct {

@@ -26,7 +26,7 @@ func nodeAt(name, version string) string {
 type following struct {
 	t       *testing.T
 	ca      *fakeapi.Authority
-	lane    *client.Lane
+	conn    *client.WatchConn
 	updates chan client.Update[*corev1.Node]
 	reports chan error
 }
@@ -34,17 +34,17 @@ type following struct {
 func follow(t *testing.T, selection client.Selection) following {
 	t.Parallel()
 	ca := fakeapi.NewAuthority(t)
-	f := following{t, ca, client.NewLane(ca.Dialer()), make(chan client.Update[*corev1.Node], 100), make(chan error, 100)}
+	f := following{t, ca, client.NewWatchConn(ca.Dialer()), make(chan client.Update[*corev1.Node], 100), make(chan error, 100)}
 	selection.Path = "/api/v1/nodes"
 	fakeapi.Background(t, func(ctx context.Context) {
-		client.Follow(ctx, f.lane, selection, func(u client.Update[*corev1.Node]) { f.updates <- u }, func(err error) { f.reports <- err })
+		client.Follow(ctx, f.conn, selection, func(u client.Update[*corev1.Node]) { f.updates <- u }, func(err error) { f.reports <- err })
 	})
 	return f
 }
 
 func (f following) moveTo(handler http.HandlerFunc) *fakeapi.Server {
 	server := fakeapi.Serve(f.t, fakeapi.HTTP2, f.ca.Issue(client.ServerName), handler)
-	f.lane.Move(server.Address, 0)
+	f.conn.Move(server.Address, 0)
 	return server
 }
 
@@ -157,7 +157,7 @@ func TestFollowReportsAFailureAndItsEnd(t *testing.T) {
 	}
 }
 
-func TestFollowMovesWithTheLane(t *testing.T) {
+func TestFollowMovesWithTheConnection(t *testing.T) {
 	f := follow(t, client.Selection{})
 	events := make(chan string, 1)
 	events <- fakeapi.Event("ADDED", nodeAt("a", "9"))
@@ -168,21 +168,21 @@ func TestFollowMovesWithTheLane(t *testing.T) {
 	// A lower version, as after an etcd restore.
 	second := f.moveTo(fakeapi.Collection(fakeapi.List("v1", "Node", nodeAt("a", "1")), nil))
 	f.expect(second, "[a1]")
-	f.lane.Move(netip.AddrPort{}, 0)
+	f.conn.Move(netip.AddrPort{}, 0)
 	fakeapi.Until(t, "both connections are closed", func() bool { return first.Open.Load()+second.Open.Load() == 0 })
 	f.expectNoFailure()
 }
 
-// A lane connects on the first request, and these tests make none.
+// A WatchConn connects on the first request, and these tests make none.
 var here, there = netip.MustParseAddrPort("127.0.0.1:1"), netip.MustParseAddrPort("127.0.0.1:2")
 
-func TestLaneUse(t *testing.T) {
+func TestWatchConnUse(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		lane := client.NewLane(client.Dialer{})
+		conn := client.NewWatchConn(client.Dialer{})
 		told := make(chan string, 10)
 		go func() {
 			for t.Context().Err() == nil {
-				moved := lane.Use(t.Context(), func(ctx context.Context, client *client.Client) {
+				moved := conn.Use(t.Context(), func(ctx context.Context, client *client.Client) {
 					told <- client.Backend.String()
 					<-ctx.Done()
 				})
@@ -199,7 +199,7 @@ func TestLaneUse(t *testing.T) {
 			{there, "[moved=true 127.0.0.1:2]"},
 			{netip.AddrPort{}, "[moved=true]"},
 		} {
-			lane.Move(step.to, 0)
+			conn.Move(step.to, 0)
 			synctest.Wait()
 			var got []string
 			for len(told) > 0 {
@@ -212,16 +212,16 @@ func TestLaneUse(t *testing.T) {
 	})
 }
 
-func TestLanePause(t *testing.T) {
+func TestWatchConnPause(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		lane := client.NewLane(client.Dialer{})
+		conn := client.NewWatchConn(client.Dialer{})
 		pause := func(least time.Duration) time.Duration {
 			began := time.Now()
-			lane.Pause(t.Context(), least)
+			conn.Pause(t.Context(), least)
 			return time.Since(began)
 		}
 
-		lane.Move(here, time.Second)
+		conn.Move(here, time.Second)
 		shortest, longest := time.Hour, time.Duration(0)
 		for range 100 {
 			took := pause(time.Minute) - time.Minute
@@ -231,7 +231,7 @@ func TestLanePause(t *testing.T) {
 			t.Errorf("a spread of 1s added from %s to %s", shortest, longest)
 		}
 
-		time.AfterFunc(time.Second, func() { lane.Move(there, 0) })
+		time.AfterFunc(time.Second, func() { conn.Move(there, 0) })
 		if took := pause(time.Minute); took != time.Second {
 			t.Errorf("a move after 1s ended the pause after %s", took)
 		}

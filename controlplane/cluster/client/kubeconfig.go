@@ -61,8 +61,8 @@ func restConfigOf(file *clientcmdapi.Config, origin string) (*rest.Config, error
 	return config, nil
 }
 
-// CurrentCluster names that of the current context. Its error follows a subject,
-// and replaces client-go's advice of an environment variable that apivip does not read.
+// CurrentCluster returns the current context's cluster. Put the file's name before its
+// error. client-go's own would advise an environment variable that apivip does not read.
 func CurrentCluster(file *clientcmdapi.Config) (name string, err error) {
 	current := file.Contexts[file.CurrentContext]
 	switch {

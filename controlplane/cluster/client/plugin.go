@@ -10,7 +10,7 @@ import (
 
 var errUnsent = errors.New("the request was not sent")
 
-// nowhere is the end of a request that is only signed.
+// nowhere is a transport that sends nothing.
 type nowhere struct{}
 
 func (nowhere) RoundTrip(*http.Request) (*http.Response, error) { return nil, errUnsent }

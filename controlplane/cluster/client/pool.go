@@ -34,7 +34,7 @@ func newPool(d Dialer, backend netip.AddrPort, wrap func(net.Conn) net.Conn) *po
 		return d.handshake(ctx, pooled{conn, context.AfterFunc(over, func() { conn.Close() })})
 	}
 	base := &http.Transport{DialTLSContext: dial, ForceAttemptHTTP2: true, DisableCompression: true}
-	if wrap == nil { // one who wraps a connection watches it, and a ping would be noise
+	if wrap == nil { // the prober wraps its connections, and would take a ping's answer for a GOAWAY
 		base.HTTP2 = &http.HTTP2Config{SendPingTimeout: time.Minute}
 	}
 	return &pool{close: end, base: base}

@@ -18,11 +18,11 @@ const namedKubernetes = "metadata.name=kubernetes"
 // service follows the address that every pod already dials.
 func (c Cluster) service(ctx context.Context) {
 	selection := client.Selection{Path: "/api/v1/namespaces/default/services", Fields: namedKubernetes}
-	client.Follow(ctx, c.Lane, selection, func(u client.Update[*corev1.Service]) {
+	client.Follow(ctx, c.Conn, selection, func(u client.Update[*corev1.Service]) {
 		for _, service := range u.All {
 			c.Send(model.ServiceFound{Addresses: ServiceAddresses(service)})
 		}
-	}, Reporter(c.Warn, "source-service", "the Service default/kubernetes"))
+	}, WarnUnreadable(c.Warn, "source-service", "the Service default/kubernetes"))
 }
 
 // endpoints follows the EndpointSlice, and the older Endpoints for as long as
@@ -39,8 +39,8 @@ func (c Cluster) endpoints(ctx context.Context) {
 	}
 	defer fallBack(false)
 
-	report := Reporter(c.Warn, "source-endpointslice", "the kubernetes EndpointSlice")
-	client.Follow(ctx, c.Lane, slicesOf("default", "kubernetes"), func(u client.Update[*discoveryv1.EndpointSlice]) {
+	report := WarnUnreadable(c.Warn, "source-endpointslice", "the kubernetes EndpointSlice")
+	client.Follow(ctx, c.Conn, slicesOf("default", "kubernetes"), func(u client.Update[*discoveryv1.EndpointSlice]) {
 		if fallBack(len(u.All) == 0); len(u.All) > 0 {
 			c.Send(model.Nominated{Source: model.SourceEndpoints, Backends: SliceAddresses(u.All...)})
 		}
@@ -59,11 +59,11 @@ func slicesOf(namespace, service string) client.Selection {
 }
 
 func (c Cluster) legacyEndpoints(ctx context.Context) {
-	report := Reporter(c.Warn, "source-endpoints", "the kubernetes Endpoints")
+	report := WarnUnreadable(c.Warn, "source-endpoints", "the kubernetes Endpoints")
 	defer report(nil)
 	selection := client.Selection{Path: "/api/v1/namespaces/default/endpoints", Fields: namedKubernetes}
 	//nolint:staticcheck // deprecated, and used only where its successor is missing
-	client.Follow(ctx, c.Lane, selection, func(u client.Update[*corev1.Endpoints]) {
+	client.Follow(ctx, c.Conn, selection, func(u client.Update[*corev1.Endpoints]) {
 		c.Send(model.Nominated{Source: model.SourceEndpoints, Backends: EndpointsAddresses(u.All...)})
 	}, report)
 }

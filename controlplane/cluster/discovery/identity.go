@@ -39,7 +39,7 @@ func (c Cluster) pollIdentities(ctx context.Context, every time.Duration) {
 		lookedUp      time.Time
 	)
 	selection := client.Selection{Path: "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases", Labels: identityLabel, Poll: every}
-	client.Follow(ctx, c.Lane, selection, func(u client.Update[*coordinationv1.Lease]) {
+	client.Follow(ctx, c.Conn, selection, func(u client.Update[*coordinationv1.Lease]) {
 		addresses, hosts := readIdentities(u.All)
 		if !slices.Equal(addresses, lastAddresses) {
 			lastAddresses = addresses
@@ -51,7 +51,7 @@ func (c Cluster) pollIdentities(ctx context.Context, every time.Duration) {
 				c.Send(model.Machines{Source: model.SourceIdentity, Nodes: machines})
 			}
 		}
-	}, Reporter(c.Warn, "source-identity", "the apiservers' identity Leases"))
+	}, WarnUnreadable(c.Warn, "source-identity", "the apiservers' identity Leases"))
 }
 
 // readIdentities returns the addresses that the Leases give, and the hostnames
@@ -68,9 +68,9 @@ func readIdentities(leases []*coordinationv1.Lease) (addresses []netip.AddrPort,
 	return addresses, hosts
 }
 
-// lookUp returns the Nodes that have these names, and whether that is the final word.
+// lookUp returns the Nodes that have these names, and false if a request must be retried.
 func (c Cluster) lookUp(ctx context.Context, hosts []string) (machines []model.Machine, final bool) {
-	c.Lane.Use(ctx, func(ctx context.Context, api *client.Client) {
+	c.Conn.Use(ctx, func(ctx context.Context, api *client.Client) {
 		for _, host := range hosts {
 			var node corev1.Node
 			err := api.Get().AbsPath(client.NodesPath, host).Param("resourceVersion", "0").

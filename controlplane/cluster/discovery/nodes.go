@@ -21,7 +21,7 @@ const (
 
 func (c Cluster) nodes(ctx context.Context) {
 	selection := client.Selection{Path: client.NodesPath, Labels: client.ControlPlaneLabel}
-	client.Follow(ctx, c.Lane, selection, func(u client.Update[*corev1.Node]) {
+	client.Follow(ctx, c.Conn, selection, func(u client.Update[*corev1.Node]) {
 		event := model.Machines{Source: model.SourceNode}
 		// The Node of a machine that is gone may linger, while a new one has its address.
 		oldestFirst := func(a, b *corev1.Node) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) }
@@ -29,7 +29,7 @@ func (c Cluster) nodes(ctx context.Context) {
 			event.Nodes = append(event.Nodes, machineOf(node))
 		}
 		c.Send(event)
-	}, Reporter(c.Warn, "source-nodes", "the control-plane Nodes"))
+	}, WarnUnreadable(c.Warn, "source-nodes", "the control-plane Nodes"))
 }
 
 func machineOf(node *corev1.Node) model.Machine {
@@ -58,12 +58,12 @@ func addressesOf(node *corev1.Node, kind corev1.NodeAddressType) []netip.Addr {
 
 // size counts the Nodes, at the cost of fetching one.
 func (c Cluster) size(ctx context.Context) {
-	report := Reporter(c.Warn, "source-size", "the number of Nodes, which sets this agent's share of requests")
+	report := WarnUnreadable(c.Warn, "source-size", "the number of Nodes, which sets this agent's share of requests")
 	backoff := client.Backoff(recountRetry, recountEvery)
 	retry := backoff
 	for ctx.Err() == nil {
 		wait := recountEvery/2 + rand.N(recountEvery)
-		c.Lane.Use(ctx, func(ctx context.Context, api *client.Client) {
+		c.Conn.Use(ctx, func(ctx context.Context, api *client.Client) {
 			var page corev1.NodeList
 			err := api.Get().AbsPath(client.NodesPath).Param("limit", "1").Timeout(client.RequestTimeout).MaxRetries(0).Do(ctx).Into(&page)
 			if err == nil {
@@ -75,13 +75,13 @@ func (c Cluster) size(ctx context.Context) {
 			if ctx.Err() == nil {
 				report(err)
 			} else {
-				wait = 0 // the lane moved
+				wait = 0 // the connection moved
 			}
 		})
 		select {
 		case <-ctx.Done():
 		case <-time.After(wait):
 		}
-		c.Lane.Pause(ctx, 0)
+		c.Conn.Pause(ctx, 0)
 	}
 }

@@ -66,7 +66,7 @@ func encode(r model.Report, owner types.UID, now time.Time) *coordinationv1.Leas
 func decode(lease *coordinationv1.Lease) (model.Report, error) {
 	notes := lease.Annotations
 	bad := func(key string) (model.Report, error) {
-		return model.Report{}, fmt.Errorf("the heartbeat of %s has %s %.60q", lease.Name, key, notes[key])
+		return model.Report{}, fmt.Errorf("the heartbeat of %s has an invalid %s: %.60q", lease.Name, key, notes[key])
 	}
 	r := model.Report{
 		Node:        lease.Name,

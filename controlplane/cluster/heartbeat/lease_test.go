@@ -46,7 +46,7 @@ func TestABadLeaseIsNamedAndHarmsNoOther(t *testing.T) {
 		bad := encode(sample, "", time.Now())
 		bad.Name, bad.Annotations[key] = "cp-b", value
 		events, err := eventsOf(client.Update[*coordinationv1.Lease]{All: []*coordinationv1.Lease{encode(sample, "", time.Now()), bad}})
-		if want := fmt.Sprintf("cp-b has %s %q", key, value); err == nil || !strings.Contains(err.Error(), want) {
+		if want := fmt.Sprintf("cp-b has an invalid %s: %q", key, value); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %s", err, want)
 		}
 		if len(events) != 2 || events[1] != (model.Reported{Report: sample, Delivery: model.Listed}) {

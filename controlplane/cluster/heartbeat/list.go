@@ -2,18 +2,20 @@ package heartbeat
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/apivip/apivip/controlplane/cluster/client"
 	"github.com/apivip/apivip/controlplane/model"
 )
 
-// Stored is a heartbeat as it lies in the API.
+// Stored is a heartbeat as the API has it.
 type Stored struct {
 	model.Report
-	Renewed time.Time // by its author's clock, so good for advice and for no verdict
+	Renewed time.Time // by its reporter's clock, so only people may go by it
 }
 
 // List returns the heartbeats that an agent could read.
@@ -27,4 +29,29 @@ func List(ctx context.Context, client *client.Client) ([]Stored, error) {
 		}
 	}
 	return all, err
+}
+
+// A Lease outlives its reporter. After two missed renewals that is taken to be gone.
+const abandonedAfter = 3 * model.HeartbeatPeriod
+
+// ListLive returns the reports that are still being renewed, by Node. It is for
+// commands, which cannot wait to see a renewal.
+func ListLive(ctx context.Context, api *client.API) (map[string]model.Report, error) {
+	var leases coordinationv1.LeaseList
+	err := api.Get().AbsPath(leasesPath).Param("labelSelector", formatLabel+"="+format).
+		Timeout(client.RequestTimeout).Do(ctx).Into(&leases)
+	if err != nil {
+		return nil, err
+	}
+	reports := map[string]model.Report{}
+	for _, lease := range leases.Items {
+		// These times are an apiserver's. The one in the spec is the reporter's.
+		renewed := slices.ContainsFunc(lease.ManagedFields, func(write metav1.ManagedFieldsEntry) bool {
+			return write.Time != nil && api.Age(write.Time.Time) < abandonedAfter
+		})
+		if report, err := decode(&lease); err == nil && renewed {
+			reports[report.Node] = report
+		}
+	}
+	return reports, nil
 }

@@ -10,11 +10,11 @@ import (
 	"github.com/apivip/apivip/controlplane/model"
 )
 
-// Watch sends the reports that come by one lane, until ctx ends. It tells
+// Watch sends the reports that come by one connection, until ctx ends. It tells
 // report whether it can read them.
-func Watch(ctx context.Context, lane *client.Lane, send func(model.Event), report func(error)) {
+func Watch(ctx context.Context, conn *client.WatchConn, send func(model.Event), report func(error)) {
 	selection := client.Selection{Path: leasesPath, Labels: formatLabel + "=" + format, Current: true}
-	client.Follow(ctx, lane, selection, func(u client.Update[*coordinationv1.Lease]) {
+	client.Follow(ctx, conn, selection, func(u client.Update[*coordinationv1.Lease]) {
 		events, err := eventsOf(u)
 		for _, event := range events {
 			send(event)
@@ -44,7 +44,7 @@ func eventsOf(u client.Update[*coordinationv1.Lease]) ([]model.Event, error) {
 			reports = append(reports, model.Reported{Report: r, Delivery: delivery(u.Old, r), Via: u.Via})
 		}
 	}
-	// The nomination comes first, so that the core knows of whom they speak.
+	// The nomination comes first, so that the core knows the backend that a report is about.
 	return append([]model.Event{nominated}, reports...), errors.Join(errs...)
 }
 

@@ -15,10 +15,10 @@ func TestASuccessfulListDoesNotHideABadLease(t *testing.T) {
 	events <- fakeapi.Event("MODIFIED", bad)
 	ca := fakeapi.NewAuthority(t)
 	server := fakeapi.Serve(t, fakeapi.HTTP2, ca.Issue(client.ServerName), fakeapi.Collection(fakeapi.List("coordination.k8s.io/v1", "Lease", bad), events))
-	lane := client.NewLane(ca.Dialer())
-	lane.Move(server.Address, 0)
+	conn := client.NewWatchConn(ca.Dialer())
+	conn.Move(server.Address, 0)
 	fakeapi.Background(t, func(ctx context.Context) {
-		Watch(ctx, lane, func(model.Event) {}, func(err error) { reports <- err })
+		Watch(ctx, conn, func(model.Event) {}, func(err error) { reports <- err })
 	})
 
 	for _, after := range []string{"the list", "the event"} {

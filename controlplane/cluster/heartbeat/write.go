@@ -25,7 +25,7 @@ const (
 	lastRetry    = 10 * time.Second
 )
 
-// Writer keeps this machine's Lease saying what the core wants it to.
+// Writer publishes the core's report in this machine's Lease.
 type Writer struct {
 	dialer client.Dialer
 	warn   model.Warner
@@ -35,7 +35,7 @@ type Writer struct {
 	abort  context.CancelFunc // ends the work on the report before
 
 	// Run's own.
-	client *client.Client // kept, so that news needs no handshake
+	client *client.Client // kept, so that a new report waits for no handshake
 	owner  types.UID
 }
 
@@ -44,7 +44,7 @@ func NewWriter(dialer client.Dialer, warn model.Warner) *Writer {
 	return &Writer{dialer: dialer, warn: warn, abort: func() {}}
 }
 
-// Set gives the writer its latest orders, and never blocks.
+// Set gives the writer the latest report, and never blocks.
 func (w *Writer) Set(heartbeat model.Heartbeat) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -79,9 +79,9 @@ func (w *Writer) keep(ctx context.Context, report model.Report) {
 		if ctx.Err() != nil {
 			return ctx.Err()
 		}
-		remedy := "it is tried again by itself; until then other nodes rely on their own probes"
+		remedy := "retrying; until then other nodes are slower to notice a fault here. If this lasts, check the apiservers and etcd"
 		if apierrors.IsForbidden(err) || apierrors.IsNotFound(err) {
-			remedy = "create the namespace " + Namespace + ", and grant the agent the roles in docs/install.md"
+			remedy = "the agent needs the namespace " + Namespace + " and the right to write Leases there; " + client.GrantRoles
 		}
 		w.warn("heartbeat-unwritten", err, remedy)
 		return err
@@ -96,7 +96,7 @@ func (w *Writer) writeSomewhere(ctx context.Context, report model.Report) error 
 	err := errors.New("no backend is known")
 	for _, backend := range via {
 		err = w.write(ctx, backend, report)
-		// All would refuse alike.
+		// Every other backend would refuse it too.
 		if err == nil || ctx.Err() != nil || apierrors.IsForbidden(err) || apierrors.IsNotFound(err) {
 			break
 		}
@@ -120,7 +120,7 @@ func (w *Writer) write(ctx context.Context, backend netip.AddrPort, report model
 		}
 		w.client = client
 	}
-	// Bad news does not wait to learn its owner, and is written again with it.
+	// A report of a fault must not wait for the Node's UID, so it is written first without an owner.
 	if report.Health != model.Ready && w.owner == "" {
 		if err := w.apply(ctx, report); err != nil {
 			return err

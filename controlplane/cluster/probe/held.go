@@ -31,7 +31,7 @@ func hold(dialer client.Dialer, backend netip.AddrPort, send func(model.Event)) 
 	trip := func() { send(model.Hinted{Backend: backend, Sign: model.Disturbed}) }
 	h.transport = dialer.Transport(backend, func(conn net.Conn) net.Conn {
 		if tcp, ok := conn.(*net.TCPConn); ok {
-			_ = noticeSilence(tcp) // without it the probes still do, only later
+			_ = noticeSilence(tcp) // without it the next probe notices
 			h.latest.Store(tcp)
 		}
 		return &tripwire{Conn: conn, asking: &h.asking, trip: trip}
@@ -65,7 +65,7 @@ func infoOf(conn *net.TCPConn) (info unix.TCPInfo) {
 }
 
 // tripwire looks under TLS, as net/http does not tell of a GOAWAY on an idle
-// connection. Bytes that nobody asked for are one, or harmless.
+// connection. Any bytes that come with no request in flight may be one.
 type tripwire struct {
 	net.Conn
 	asking *atomic.Int32

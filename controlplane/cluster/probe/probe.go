@@ -1,5 +1,5 @@
-// Package probe puts the core's questions to backends, and reports what came
-// back. It holds one connection to each backend that it is asked about.
+// Package probe runs the core's health checks against backends. It holds one
+// connection open to each, so that it notices a fault between two checks.
 package probe
 
 import (

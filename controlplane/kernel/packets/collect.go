@@ -16,7 +16,7 @@ var lingers = map[maps.Phase]time.Duration{
 	maps.Opening: 30 * time.Second, // a later SYN makes it anew
 	maps.Closed:  10 * time.Second, // for a last FIN that is sent again
 	maps.Closing: 5 * time.Minute,  // longer than TCP waits between two tries
-	maps.Evicted: 5 * time.Minute,  // for a guest that missed its RST
+	maps.Stopped: 5 * time.Minute,  // for a guest that missed its RST
 }
 
 // Collect removes the flows that have ended, as they will stand after ahead.
@@ -57,5 +57,6 @@ func (p *Path) Collect(ahead time.Duration) error {
 	return errors.Join(err, p.remove(stranded))
 }
 
-// answers is the witness: were this node cut off, no backend would answer ARP.
+// answers reports whether the flow's present backend answers ARP. If it does not
+// either, this node may be the one that is cut off.
 func answers(flow *maps.Flow) bool { return !isUnresolved(flow.Backend.Addr()) }

@@ -49,7 +49,7 @@ func (p *Path) findExits(links []netlink.Link) (maps.Exits, error) {
 		case isEthernet(links[i]) || isLoopback(links[i]):
 			exits[backend] = index
 		default:
-			err = errors.Join(err, fmt.Errorf("there is no rescue for %s, as %s carries no Ethernet frames", backend, links[i].Attrs().Name))
+			err = errors.Join(err, fmt.Errorf("connects to %s cannot be rescued: its route is over %s, which carries no Ethernet frames", backend, links[i].Attrs().Name))
 		}
 	}
 	return exits, err

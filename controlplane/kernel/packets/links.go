@@ -38,7 +38,7 @@ func assignRoles(wanted model.PacketPath, links []netlink.Link, exits maps.Exits
 		switch {
 		case isLoopback(link) || !matches(wanted.Interfaces, attrs.Name):
 		case !isEthernet(link):
-			errs = append(errs, fmt.Errorf("%s carries no Ethernet frames", attrs.Name))
+			errs = append(errs, fmt.Errorf("%s carries no Ethernet frames: take it out of packetPath.interfaces", attrs.Name))
 		case wanted.XDP:
 			roles[attrs.Index] |= loader.FacesGuest | loader.WithXDP
 		default:
@@ -85,7 +85,7 @@ func WatchLinks(ctx context.Context, changed func()) error {
 		return fmt.Errorf("follow the interfaces: %w", err)
 	}
 	stop := context.AfterFunc(ctx, socket.Close)
-	for err == nil || errors.Is(err, unix.ENOBUFS) { // what was lost was news as well
+	for err == nil || errors.Is(err, unix.ENOBUFS) { // a lost message was a change too
 		changed()
 		_, _, err = socket.Receive()
 	}

@@ -68,7 +68,7 @@ func TestApplyRefusesTooMuch(t *testing.T) {
 		"17 VIPs are more than the limit of 16":     make([]model.Route, 17),
 	} {
 		// With no maps, so that touching the kernel would panic.
-		if err := new(Datapath).Apply(routes); err == nil || !strings.Contains(err.Error(), want) {
+		if err := new(Table).Apply(routes); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}

@@ -16,12 +16,12 @@ var ErrNothingToTry = errors.New("no VIP has a backend yet")
 // Verify dials each VIP that has a backend, as any client would, and fails
 // unless the hook translated every dial. Loaded and attached is not enough: the
 // cgroup may be the wrong one, or another program may get there first.
-func (d *Datapath) Verify() error {
-	routes, err := Routes(d.maps)
+func (t *Table) Verify() error {
+	routes, err := Routes(t.maps)
 	if err != nil {
 		return err
 	}
-	kept, err := d.maps.Kept()
+	kept, err := t.maps.Kept()
 	if err != nil {
 		return err
 	}
@@ -30,7 +30,7 @@ func (d *Datapath) Verify() error {
 		if len(route.Node) == 0 || route.Works && !kept { // which passes through, and is meant to
 			continue
 		}
-		err := d.verify(route)
+		err := t.verify(route)
 		if errors.Is(err, unix.EAFNOSUPPORT) {
 			continue // nobody on this node can dial it
 		}
@@ -45,7 +45,7 @@ func (d *Datapath) Verify() error {
 	return nil
 }
 
-func (d *Datapath) verify(route model.Route) error {
+func (t *Table) verify(route model.Route) error {
 	family, address := sockaddr(route.VIP)
 	fd, err := unix.Socket(family, unix.SOCK_STREAM|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
@@ -56,7 +56,7 @@ func (d *Datapath) verify(route model.Route) error {
 	// The hook has run by the time connect returns. Whether the backend
 	// answers is the probes' business.
 	_ = unix.Connect(fd, address)
-	_, translated, err := d.maps.Tag(fd)
+	_, translated, err := t.maps.Tag(fd)
 	if err == nil && !translated {
 		err = fmt.Errorf("a dial to %s was not translated: the agent is outside the cgroup that the hooks are on, "+
 			"or another program on the connect hook rewrote the address first", route.VIP)

@@ -17,8 +17,8 @@ import (
 // to find those of one. On a node full of pods that is most of the cost of any
 // job. So a job dumps each namespace once, and from then on asks for single sockets.
 //
-// The netlink package's own sock_diag calls cannot ask for BPF storage, and open a
-// socket for each question, in the namespace of whichever thread asks.
+// This does not use the netlink package's sock_diag calls: they cannot ask for BPF
+// storage, where the tags are, and work only in the calling thread's namespace.
 
 // From linux/inet_diag.h and linux/sock_diag.h.
 const (
@@ -92,7 +92,7 @@ func (d *diag) dump(m *maps.Maps, states uint32, f func(*socket)) error {
 	}
 	var s socket
 	if err := d.ask(request, func(message []byte) { s.parse(message); f(&s) }); err != nil {
-		return fmt.Errorf("list sockets, which takes CONFIG_INET_TCP_DIAG: %w", err)
+		return fmt.Errorf("list sockets, which needs CONFIG_INET_TCP_DIAG: %w", err)
 	}
 	return nil
 }

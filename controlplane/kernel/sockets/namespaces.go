@@ -17,7 +17,7 @@ import (
 
 // ErrHidden says that some of the node's processes cannot be seen, and so
 // neither can their sockets.
-var ErrHidden = errors.New("pods' connections cannot be counted or moved from outside the host's PID namespace")
+var ErrHidden = errors.New("pods' connections cannot be counted or reset from outside the host's PID namespace (hostPID)")
 
 // A namespace is a network namespace, known by the processes in it. No
 // descriptor is kept between visits, as that would keep a dead pod's alive.

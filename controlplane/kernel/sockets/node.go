@@ -1,5 +1,5 @@
-// Package sockets finds and cuts the connections that came through a VIP, in every
-// network namespace of the node.
+// Package sockets counts and resets the connections that came through a VIP, in
+// every network namespace of the node.
 package sockets
 
 import (
@@ -9,9 +9,9 @@ import (
 	"github.com/apivip/apivip/maps"
 )
 
-// visitors bounds the threads that are in pods' namespaces at one time. None
+// maxNamespaceThreads bounds the threads that are in pods' namespaces at one time. None
 // waits for anything there.
-const visitors = 4
+const maxNamespaceThreads = 4
 
 // Node is the sockets of the processes under one cgroup.
 type Node struct {
@@ -25,7 +25,7 @@ type Node struct {
 func (n Node) everywhere(f func() error) error {
 	var (
 		all   sync.WaitGroup
-		room  = make(chan struct{}, visitors)
+		room  = make(chan struct{}, maxNamespaceThreads)
 		mu    sync.Mutex // guards first
 		first error
 	)

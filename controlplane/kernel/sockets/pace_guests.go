@@ -53,19 +53,19 @@ func (n Node) paceGuests(ctx context.Context, target Target, spread time.Duratio
 
 // follow reports whether a quiet moment has come within the time, and returns at it.
 func (g guests) follow(ctx context.Context, flow *maps.Flow, within time.Duration) bool {
-	var beat rhythm
-	for end := time.Now().Add(within); ctx.Err() == nil && flow.Live(); sleep(ctx, glanceEvery) {
+	var pattern trafficPattern
+	for end := time.Now().Add(within); ctx.Err() == nil && flow.Live(); sleep(ctx, sampleEvery) {
 		if there, _ := g.table.Refresh(flow); !there {
 			flow.Phase = maps.Closed
 		}
-		if quiet := flow.Phase == maps.Open && beat.quiet(time.Now(), infoOf(flow)); quiet || time.Now().After(end) {
+		if quiet := flow.Phase == maps.Open && pattern.quiet(time.Now(), infoOf(flow)); quiet || time.Now().After(end) {
 			return quiet
 		}
 	}
 	return false
 }
 
-// infoOf is what the guest's kernel would say of the flow, as far as a rhythm asks.
+// infoOf is what the guest's kernel would say of the flow, in the fields that trafficPattern reads.
 func infoOf(flow *maps.Flow) *unix.TCPInfo {
 	info := &unix.TCPInfo{
 		Bytes_sent:     uint64(flow.FromClient.Next),
@@ -75,7 +75,7 @@ func infoOf(flow *maps.Flow) *unix.TCPInfo {
 		Unacked:        flow.FromClient.Next - flow.FromServer.Acked,
 	}
 	if info.Last_ack_recv = info.Last_data_recv; flow.FromClient.Silent < flow.FromServer.Silent && info.Last_ack_recv > 0 {
-		info.Last_ack_recv-- // which is how a rhythm tells who spoke last within one millisecond
+		info.Last_ack_recv-- // so that answered can tell who spoke last within one millisecond
 	}
 	return info
 }

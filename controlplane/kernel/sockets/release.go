@@ -11,9 +11,9 @@ import (
 	"github.com/apivip/apivip/maps"
 )
 
-// lastWords is how long the kernel is given to answer a busy guest that missed its
+// guestGrace is how long the kernel is given to answer a busy guest that missed its
 // RST. That covers its first retransmissions.
-const lastWords = time.Second
+const guestGrace = time.Second
 
 // Release cuts the connections behind these flows of the packet path, which is
 // about to stop translating them. Their clients then dial again, and do not hang.
@@ -31,8 +31,8 @@ func (n Node) Release(flows []maps.Flow) error {
 			rescues[[2]netip.AddrPort{f.Dialled, f.Backend}] = true
 		default:
 			guests[identity{f.Link, f.Client, f.Dialled}] = true
-			if _, err := netlink.LinkByIndex(f.Link); err == nil { // or nobody is left to speak
-				linger = lastWords
+			if _, err := netlink.LinkByIndex(f.Link); err == nil { // otherwise the guest has gone
+				linger = guestGrace
 			}
 		}
 	}

@@ -46,7 +46,7 @@ const (
 	Survived         Method = "survived"
 )
 
-// Cut is one socket that an eviction came to.
+// Cut says what was done with one connection of an evicted backend.
 type Cut struct {
 	PID     int
 	Command string
@@ -66,8 +66,8 @@ func (n Node) Reset(target Target) (cuts []Cut, err error) {
 }
 
 func (n Node) resetSockets(target Target) ([]Cut, error) {
-	return n.eachPost(target, func(p *post, sockets []socket) ([]Cut, error) {
-		s := sweep{post: p, maps: n.Maps, target: target, cuts: map[uint64]Cut{}}
+	return n.eachNamespace(target, func(ns *nsHandle, sockets []socket) ([]Cut, error) {
+		s := sweep{nsHandle: ns, maps: n.Maps, target: target, cuts: map[uint64]Cut{}}
 		err := s.run(sockets)
 		return slices.Collect(gomaps.Values(s.cuts)), err
 	})
@@ -75,27 +75,27 @@ func (n Node) resetSockets(target Target) ([]Cut, error) {
 
 // sweep is an eviction's work in one namespace.
 type sweep struct {
-	*post
+	*nsHandle
 	maps   *maps.Maps
 	target Target
 	cuts   map[uint64]Cut // by socket cookie
 }
 
 func (s *sweep) run(sockets []socket) error {
-	if sockets = s.take(sockets); s.wireErr != nil {
-		return errors.Join(s.wireErr, s.destroyAll(sockets))
+	if sockets = s.take(sockets); s.rawErr != nil {
+		return errors.Join(s.rawErr, s.destroyAll(sockets))
 	}
 	var finished []socket
 	for round := 0; round < rounds && len(sockets) > 0; round++ {
-		sockets = s.withEach(sockets, func(socket *socket) { socket.resetServer(s.wire) })
+		sockets = s.withEach(sockets, func(socket *socket) { socket.resetServer(s.raw) })
 		time.Sleep(firstPause << round)
 		gently := round < finRounds
 		sockets = s.withEach(sockets, func(socket *socket) {
-			socket.resetServer(s.wire) // the last chance, if the first one missed
+			socket.resetServer(s.raw) // the last chance, if the first one missed
 			if gently && socket.takesFIN() {
-				socket.finishClient(s.wire)
+				socket.finishClient(s.raw)
 			} else {
-				socket.resetClient(s.wire)
+				socket.resetClient(s.raw)
 			}
 		})
 		sockets = slices.DeleteFunc(s.withEach(sockets, func(*socket) {}), func(socket socket) bool {
@@ -157,7 +157,7 @@ func (s *sweep) destroyAll(sockets []socket) (failure error) {
 			s.note(&sockets[i], Destroyed)
 		default:
 			s.note(&sockets[i], Survived)
-			failure = fmt.Errorf("a socket ignores resets, and SOCK_DESTROY fails: %w", err)
+			failure = fmt.Errorf("a socket ignores resets, and SOCK_DESTROY, which needs CONFIG_INET_DIAG_DESTROY, fails: %w", err)
 		}
 	}
 	return failure
@@ -167,33 +167,33 @@ func (s *sweep) destroyAll(sockets []socket) (failure error) {
 // has had the time to. Even a closed one needs that, or it would go on sending
 // its last requests, which a server that comes back might carry out. It returns
 // those that ignore it.
-func (p *post) awaitClose(sockets []socket) []socket {
+func (ns *nsHandle) awaitClose(sockets []socket) []socket {
 	reset := func(s *socket) {
-		s.resetClient(p.wire)
-		s.resetServer(p.wire) // if this misses, the server asks, and the kernel answers with a RST
+		s.resetClient(ns.raw)
+		s.resetServer(ns.raw) // if this misses, the server asks, and the kernel answers with a RST
 	}
 	for pause, end := firstPause, time.Now().Add(closeWithin); len(sockets) > 0 && time.Now().Before(end); pause *= 2 {
 		time.Sleep(min(pause, time.Until(end)))
-		sockets = p.withEach(sockets, func(s *socket) {
+		sockets = ns.withEach(sockets, func(s *socket) {
 			if s.closed() {
 				reset(s)
 			}
 		})
-		sockets = p.withEach(sockets, func(*socket) {})
+		sockets = ns.withEach(sockets, func(*socket) {})
 	}
 	for round := 0; round < rounds && len(sockets) > 0; round++ {
-		sockets = p.withEach(sockets, reset)
+		sockets = ns.withEach(sockets, reset)
 		time.Sleep(firstPause << round)
 	}
-	return p.withEach(sockets, func(*socket) {})
+	return ns.withEach(sockets, func(*socket) {})
 }
 
 // withEach returns the sockets that have not gone. It calls f for each, at the
 // moment when its numbers have been read.
-func (p *post) withEach(sockets []socket, f func(*socket)) []socket {
+func (ns *nsHandle) withEach(sockets []socket, f func(*socket)) []socket {
 	left := sockets[:0]
 	for i := range sockets {
-		err := p.refresh(&sockets[i])
+		err := ns.refresh(&sockets[i])
 		if err == nil {
 			f(&sockets[i])
 		}

@@ -68,30 +68,30 @@ func checksum(parts ...[]byte) uint16 {
 // hundred, and once those to a dead server fill it, none goes to a client either.
 const sendRoom = 32 << 20
 
-// wire sends segments, from any address, in the namespace that it was opened in.
+// rawSocket sends segments, from any address, in the namespace that it was opened in.
 // One that could not be opened sends nothing.
-type wire int
+type rawSocket int
 
-func openWire(to netip.Addr) (wire, error) {
+func openRawIP(to netip.Addr) (rawSocket, error) {
 	if to.Is4() {
 		return openRaw(unix.AF_INET, unix.IPPROTO_RAW)
 	}
 	return openRaw(unix.AF_INET6, unix.IPPROTO_RAW)
 }
 
-func openRaw(family, protocol int) (wire, error) {
+func openRaw(family, protocol int) (rawSocket, error) {
 	fd, err := unix.Socket(family, unix.SOCK_RAW|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, protocol)
 	if err != nil {
 		return -1, fmt.Errorf("open a raw socket: %w", err)
 	}
-	_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_SNDBUFFORCE, sendRoom) // the usual will do for most
-	return wire(fd), nil
+	_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_SNDBUFFORCE, sendRoom) // the default is enough on most nodes
+	return rawSocket(fd), nil
 }
 
-func (w wire) close() { unix.Close(int(w)) }
+func (w rawSocket) close() { unix.Close(int(w)) }
 
 // send may lose the segment, as any network may: the caller looks at the effect.
-func (w wire) send(s segment) {
+func (w rawSocket) send(s segment) {
 	var to unix.Sockaddr = &unix.SockaddrInet6{Addr: s.to.Addr().As16()}
 	if s.to.Addr().Is4() {
 		to = &unix.SockaddrInet4{Addr: s.to.Addr().As4()}

@@ -12,12 +12,12 @@ import (
 )
 
 // senders reach the two ends of guests' flows, from any thread.
-type senders struct{ v4, v6, frames wire }
+type senders struct{ v4, v6, frames rawSocket }
 
 func openSenders() (s senders, err error) {
 	var framesErr error
-	s.v4, err = openWire(netip.IPv4Unspecified())
-	s.v6, _ = openWire(netip.IPv6Unspecified()) // a node may have no IPv6
+	s.v4, err = openRawIP(netip.IPv4Unspecified())
+	s.v6, _ = openRawIP(netip.IPv6Unspecified()) // a node may have no IPv6
 	s.frames, framesErr = openRaw(unix.AF_PACKET, 0)
 	return s, errors.Join(err, framesErr)
 }

@@ -63,7 +63,7 @@ func (s *socket) acknowledged() uint32 { return s.tag.SendBase + uint32(s.info.B
 
 func (s *socket) expected() uint32 { return s.tag.ReceiveBase + uint32(s.info.Bytes_received) }
 
-func (s *socket) resetServer(w wire) {
+func (s *socket) resetServer(w rawSocket) {
 	// The server expects some number from the last that it acknowledged to the
 	// last that we sent, and nearly always one of the two.
 	sent := s.tag.SendBase + 1 + uint32(s.info.Bytes_sent-s.info.Bytes_retrans)
@@ -72,11 +72,11 @@ func (s *socket) resetServer(w wire) {
 	}
 }
 
-func (s *socket) finishClient(w wire) {
+func (s *socket) finishClient(w rawSocket) {
 	s.toClient(w, segment{seq: s.expected(), ack: s.acknowledged(), flags: flagFIN | flagACK})
 }
 
-func (s *socket) resetClient(w wire) {
+func (s *socket) resetClient(w rawSocket) {
 	seq := s.expected()
 	if s.connecting() {
 		// A RST now would read as a refusal, which client-go does not retry. So
@@ -87,8 +87,8 @@ func (s *socket) resetClient(w wire) {
 	s.toClient(w, segment{seq: seq, flags: flagRST})
 }
 
-func (s *socket) toClient(w wire, seg segment) {
-	seg.from, seg.to, seg.urgent = s.remote, s.local, maps.HushSignature
+func (s *socket) toClient(w rawSocket, seg segment) {
+	seg.from, seg.to, seg.urgent = s.remote, s.local, maps.DropFilterSignature
 	if s.tag.Backend.Addr() == s.local.Addr() {
 		// If it was rescued to this very node, conntrack has seen its replies under this name.
 		seg.from = s.tag.Backend

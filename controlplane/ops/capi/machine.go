@@ -45,7 +45,7 @@ func (m machine) has(annotation string) bool {
 }
 
 func (m machine) DeepCopyObject() runtime.Object {
-	m.ObjectMeta, m.Status.Conditions = *m.ObjectMeta.DeepCopy(), slices.Clone(m.Status.Conditions)
+	m.ObjectMeta, m.Status.Conditions = *m.DeepCopy(), slices.Clone(m.Status.Conditions)
 	return &m
 }
 
@@ -56,7 +56,7 @@ type machineList struct {
 }
 
 func (l machineList) DeepCopyObject() runtime.Object {
-	l.ListMeta, l.Items = *l.ListMeta.DeepCopy(), slices.Clone(l.Items)
+	l.ListMeta, l.Items = *l.DeepCopy(), slices.Clone(l.Items)
 	for i, m := range l.Items {
 		l.Items[i] = *m.DeepCopyObject().(*machine)
 	}

@@ -39,33 +39,33 @@ func (f *facts) describe(address netip.AddrPort) string {
 	return address.String()
 }
 
-func checkBackends(f *facts, v *verdict) {
+func checkBackends(f *facts, r *checkResult) {
 	c := f.cluster
 	for _, u := range c.unresolved {
 		told := f.agent != nil && slices.ContainsFunc(f.agent.Warnings, func(w model.Warning) bool { return Code(w.Code) == seedUnresolved })
 		if !told {
-			v.find(Warning, seedUnresolved, u.seed.Host, u.err.Error(), "check the name, and this node's DNS")
+			r.find(Warning, seedUnresolved, u.seed.Host, u.err.Error(), "check the name, and this node's DNS")
 		}
 	}
 
 	tried := c.backends
 	if len(tried) == 0 {
-		tried = c.entrances
+		tried = c.fallbacks
 	}
 	if len(tried) == 0 && len(c.unresolved) == 0 {
-		v.skip("none is known: pass --kubeconfig, or --config with seeds")
+		r.skip("none is known: pass --kubeconfig, or --config with seeds")
 		return
 	}
-	countBackends(f, v, tried)
+	countBackends(f, r, tried)
 	if slices.ContainsFunc(tried, func(a answer) bool { return a.passed() || f.unsure(a) }) {
 		for _, a := range tried {
-			checkBackend(f, v, a)
+			checkBackend(f, r, a)
 		}
-		checkDeadEnds(f, v)
+		checkDeadEnds(f, r)
 	} else {
-		findNoBackend(f, v, tried)
+		findNoBackend(f, r, tried)
 	}
-	checkExtras(f, v)
+	checkExtras(f, r)
 }
 
 // unsure reports whether an answer tells more of the credentials than of the backend.
@@ -73,7 +73,7 @@ func (f *facts) unsure(a answer) bool {
 	return a.result == model.Inconclusive || a.result == model.Unauthorized && !f.cluster.api.via.IsValid()
 }
 
-func countBackends(f *facts, v *verdict, tried []answer) {
+func countBackends(f *facts, r *checkResult, tried []answer) {
 	var (
 		all, ready, unsure int
 		unlisted           []netip.AddrPort
@@ -91,23 +91,23 @@ func countBackends(f *facts, v *verdict, tried []answer) {
 	}
 	switch {
 	case all == 0:
-		v.say("none is known")
+		r.say("none is known")
 	case f.identity.credentials == nil:
-		v.skip("%d of %d take a connection; /readyz needs credentials", ready, all)
+		r.skip("%d of %d take a connection; /readyz needs credentials", ready, all)
 	case unsure > 0:
-		v.skip("%d of %d ready, and %d would not say", ready, all, unsure)
+		r.skip("%d of %d ready, and %d could not be checked", ready, all, unsure)
 	case ready > 0 && len(f.cluster.api.listed) == 0 && !f.installed():
-		v.skip("%d of %d ready; the API did not list the others", ready, all)
+		r.skip("%d of %d ready; the API did not list the others", ready, all)
 	default:
-		v.say("%d of %d ready", ready, all)
+		r.say("%d of %d ready", ready, all)
 	}
 	if len(unlisted) > 0 {
-		v.say("not counting %s, which the API does not list", some(unlisted))
+		r.say("not counting %s, which the API does not list", some(unlisted))
 	}
 }
 
 // checkDeadEnds finds the VIPs that fail their clients though an apiserver is ready.
-func checkDeadEnds(f *facts, v *verdict) {
+func checkDeadEnds(f *facts, r *checkResult) {
 	ready := slices.IndexFunc(f.cluster.backends, answer.passed)
 	if ready < 0 {
 		return
@@ -126,13 +126,13 @@ func checkDeadEnds(f *facts, v *verdict) {
 		}
 	}
 	if len(vips) > 0 {
-		v.find(Error, vipDeadEnd, "", fmt.Sprintf("no backend of %s is ready, though %s is", some(vips), f.describe(f.cluster.backends[ready].address)),
-			"start the agent, in mode steer or evict; if it runs so, `apivip status` says why it leaves that one out")
+		r.find(Error, vipDeadEnd, "", fmt.Sprintf("no backend of %s is ready, though %s is", some(vips), f.describe(f.cluster.backends[ready].address)),
+			"start the agent in mode steer or evict; if it already runs in one of them, `apivip status` says why it does not use the ready backend")
 	}
 }
 
 // findNoBackend makes one finding of a failure that all share.
-func findNoBackend(f *facts, v *verdict, tried []answer) {
+func findNoBackend(f *facts, r *checkResult, tried []answer) {
 	var troubles []string
 	remedy := "check this node's network and firewall, then the control-plane machines; if they were all replaced, add a new one to seeds"
 	for _, a := range tried {
@@ -145,12 +145,12 @@ func findNoBackend(f *facts, v *verdict, tried []answer) {
 		troubles = []string{"no name could be resolved"}
 	}
 	if len(tried) > 0 && !slices.ContainsFunc(tried, func(a answer) bool { return !a.badCertificate() }) {
-		remedy = "see the findings on certificates"
+		remedy = "fix the certificate findings in this report"
 	}
-	v.find(Error, noBackend, "", "no apiserver is ready for this node: "+some(troubles), remedy)
+	r.find(Error, noBackend, "", "no apiserver is ready for this node: "+some(troubles), remedy)
 }
 
-func checkBackend(f *facts, v *verdict, a answer) {
+func checkBackend(f *facts, r *checkResult, a answer) {
 	subject, message := a.address.String(), f.describe(a.address)+" "+a.trouble()
 	switch {
 	case a.passed(), a.badCertificate(), a.result == model.Unauthorized && !f.cluster.api.via.IsValid(): // other checks tell of those
@@ -163,19 +163,19 @@ func checkBackend(f *facts, v *verdict, a answer) {
 		default:
 			remedy += fmt.Sprintf(". If it is gone for good: `apivip forget %s`", a.address)
 		}
-		v.find(Warning, backendUnreachable, subject, message, remedy)
+		r.find(Warning, backendUnreachable, subject, message, remedy)
 	default:
-		v.find(Warning, backendUnready, subject, message, "read the logs of the apiserver and of etcd on that machine")
+		r.find(Warning, backendUnready, subject, message, "read the logs of the apiserver and of etcd on that machine")
 	}
 }
 
-func checkExtras(f *facts, v *verdict) {
+func checkExtras(f *facts, r *checkResult) {
 	for _, vip := range f.config.Settings.PooledVIPs {
 		i := slices.IndexFunc(f.routes, func(r model.Route) bool { return r.VIP == vip.Address })
 		if i < 0 {
-			v.skip("the backends of %s are known once it is a VIP", vip.Address)
+			r.skip("the backends of %s are known once it is a VIP", vip.Address)
 		} else if len(f.routes[i].Node) == 0 {
-			v.find(Warning, vipEmpty, vip.Address.String(), fmt.Sprintf("the extra VIP %s has no backend, so dials to it are left alone", vip.Address),
+			r.find(Warning, vipEmpty, vip.Address.String(), fmt.Sprintf("the extra VIP %s has no backend, so dials to it are left alone", vip.Address),
 				"check its backendPort or service in the config, and that a server listens there")
 		}
 	}
@@ -184,11 +184,11 @@ func checkExtras(f *facts, v *verdict) {
 		if a.passed() {
 			up++
 		} else {
-			v.find(Warning, backendUnreachable, a.address.String(), fmt.Sprintf("%s, a backend of an extra VIP, %s", a.address, a.trouble()),
+			r.find(Warning, backendUnreachable, a.address.String(), fmt.Sprintf("%s, a backend of an extra VIP, %s", a.address, a.trouble()),
 				"check the server there, and the firewalls on the way")
 		}
 	}
 	if len(f.cluster.extras) > 0 {
-		v.say("%d of %d behind extra VIPs take a connection", up, len(f.cluster.extras))
+		r.say("%d of %d behind extra VIPs take a connection", up, len(f.cluster.extras))
 	}
 }

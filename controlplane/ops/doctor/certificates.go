@@ -27,29 +27,29 @@ func expiry(c *x509.Certificate, now time.Time) (Level, string) {
 	return OK, ""
 }
 
-func checkCertificates(f *facts, v *verdict) {
+func checkCertificates(f *facts, r *checkResult) {
 	if f.identity.credentials == nil {
-		v.skip("they need the cluster's CA, which comes with credentials")
+		r.skip("they need the cluster's CA, which comes with credentials")
 		return
 	}
 	var good []answer
 	bad := 0
-	for _, a := range slices.Concat(f.cluster.backends, f.cluster.entrances) {
+	for _, a := range slices.Concat(f.cluster.backends, f.cluster.fallbacks) {
 		if a.badCertificate() {
 			bad++
-			findBadCertificate(f, v, a)
+			findBadCertificate(f, r, a)
 		} else if _, isBackend := f.cluster.answerOf(a.address); isBackend && a.certificate != nil {
 			good = append(good, a)
 			if level, problem := expiry(a.certificate, f.now); level != OK {
-				findExpiry(f, v, a, level, problem, "")
+				findExpiry(f, r, a, level, problem, "")
 			}
 		}
 	}
 	if bad > 0 {
-		v.say("%d refused", bad)
+		r.say("%d refused", bad)
 	}
 	if len(good) == 0 {
-		v.skip("no backend showed the cluster's")
+		r.skip("no backend showed a certificate from the cluster's CA")
 		return
 	}
 
@@ -62,7 +62,7 @@ func checkCertificates(f *facts, v *verdict) {
 			}
 		}
 		if len(lacking) > 0 {
-			v.find(level, certificateName, vip.Addr().String(), fmt.Sprintf("%s, %s, is not in the certificate of %s", vip.Addr(), role, some(lacking)), remedy)
+			r.find(level, certificateName, vip.Addr().String(), fmt.Sprintf("%s, %s, is not in the certificate of %s", vip.Addr(), role, some(lacking)), remedy)
 		} else if !slices.Contains(names, vip.Addr().String()) {
 			names = append(names, vip.Addr().String())
 		}
@@ -76,13 +76,13 @@ func checkCertificates(f *facts, v *verdict) {
 	if vip, k := f.kubeletVIP(), f.identity.kubelet; vip.Addr().IsLoopback() && vip == addressOf(k.server) && k.serverName == "" {
 		need(vip, Error, "the server in "+k.path, "add tls-server-name: kubernetes to that file, and restart kubelet")
 	}
-	v.say("%d from the cluster's CA, for %s", len(good), some(names))
+	r.say("%d from the cluster's CA, for %s", len(good), some(names))
 	if len(f.service()) == 0 {
-		v.skip("the Service address is not known")
+		r.skip("the Service address is not known")
 	}
 }
 
-func findBadCertificate(f *facts, v *verdict, a answer) {
+func findBadCertificate(f *facts, r *checkResult, a answer) {
 	subject, name := a.address.String(), f.describe(a.address)
 	// An address that is only remembered may have gone to someone else.
 	level, gone := Error, ""
@@ -90,19 +90,19 @@ func findBadCertificate(f *facts, v *verdict, a answer) {
 		level, gone = Warning, fmt.Sprintf("if the address is no longer this cluster's, `apivip forget %s`; otherwise ", a.address)
 	}
 	if err, ok := errors.AsType[x509.CertificateInvalidError](a.certificateErr); ok && err.Reason == x509.Expired {
-		findExpiry(f, v, a, level, "or its CA's is out of date: "+err.Detail, gone)
+		findExpiry(f, r, a, level, "or of its CA is expired or not yet valid: "+err.Detail, gone)
 	} else if err, ok := errors.AsType[x509.HostnameError](a.certificateErr); ok {
-		v.find(level, certificateName, subject,
+		r.find(level, certificateName, subject,
 			fmt.Sprintf("the name %s is not in the certificate of %s, which is for [%.200s]. It gets no traffic and no credentials",
 				client.ServerName, name, some(err.Certificate.DNSNames)), gone+reissue)
 	} else {
-		v.find(level, certificateForeign, subject,
+		r.find(level, certificateForeign, subject,
 			fmt.Sprintf("the certificate of %s is not from the CA in %s. It gets no traffic and no credentials", name, f.identity.origin),
-			gone+"check that the address is this cluster's, that nothing on the way ends TLS, and that the CA is the current one")
+			gone+"check that the address is this cluster's, that no proxy on the way terminates TLS, and that the CA is the current one")
 	}
 }
 
-func findExpiry(f *facts, v *verdict, a answer, level Level, problem, gone string) {
-	v.find(level, certificateExpiry, a.address.String(), fmt.Sprintf("the certificate of %s %s", f.describe(a.address), problem),
+func findExpiry(f *facts, r *checkResult, a answer, level Level, problem, gone string) {
+	r.find(level, certificateExpiry, a.address.String(), fmt.Sprintf("the certificate of %s %s", f.describe(a.address), problem),
 		gone+"check this node's clock, then renew it on that machine: `kubeadm certs renew apiserver`")
 }

@@ -15,9 +15,9 @@ import (
 // cluster is the control plane, as this node can reach it.
 type cluster struct {
 	backends []answer // the apiservers and the unlisted seeds, in order
-	// entrances are VIPs that were tried past our hook, for want of a backend.
+	// fallbacks are VIPs that were tried past our hook, for want of a backend.
 	// kube-proxy or a load balancer may be behind them.
-	entrances []answer
+	fallbacks []answer
 	extras    []answer // the backends of VIPs that do not lead to the apiserver
 
 	seeds      []netip.AddrPort        // with the servers of kubeconfigs
@@ -62,7 +62,7 @@ func surveyCluster(ctx context.Context, f *facts) cluster {
 	for _, a := range answers {
 		isBackend := slices.Contains(named, a.address) || slices.Contains(c.api.listed, a.address)
 		if f.isVIP(a.address) && !isBackend || slices.Contains(c.api.service, a.address) || slices.Contains(f.service(), a.address) {
-			c.entrances = append(c.entrances, a)
+			c.fallbacks = append(c.fallbacks, a)
 		} else {
 			c.backends = append(c.backends, a)
 		}

@@ -2,7 +2,7 @@
 // needs no agent and no API, and changes nothing.
 //
 // It works in two steps. The survey gathers facts, each within a time limit and
-// each with the reason why it could not be had. The checks then judge those
+// each with the reason why it could not be had. The checks then evaluate those
 // facts, and do no I/O.
 package doctor
 
@@ -59,8 +59,8 @@ type facts struct {
 
 // checks are in the order in which one fault leads to the next.
 var checks = []struct {
-	name  string
-	judge func(*facts, *verdict)
+	name     string
+	evaluate func(*facts, *checkResult)
 }{
 	{"kernel", checkKernel},
 	{"config", checkConfig},
@@ -92,7 +92,7 @@ func Run(ctx context.Context, o Options) (Report, error) {
 	if err != nil {
 		return Report{}, fmt.Errorf("read this node's files: %w", err)
 	}
-	return judge(f), nil
+	return evaluate(f), nil
 }
 
 func survey(ctx context.Context, o Options) *facts {
@@ -118,14 +118,14 @@ func survey(ctx context.Context, o Options) *facts {
 	return f
 }
 
-func judge(f *facts) Report {
+func evaluate(f *facts) Report {
 	report := Report{Result: OK, Findings: []Finding{}}
 	for _, check := range checks {
-		v := verdict{Check: Check{Name: check.name, Result: OK}}
-		check.judge(f, &v)
-		report.Checks = append(report.Checks, v.Check)
-		report.Findings = append(report.Findings, v.findings...)
-		report.Result = worse(report.Result, v.Result)
+		r := checkResult{Check: Check{Name: check.name, Result: OK}}
+		check.evaluate(f, &r)
+		report.Checks = append(report.Checks, r.Check)
+		report.Findings = append(report.Findings, r.findings...)
+		report.Result = worse(report.Result, r.Result)
 	}
 	return report
 }

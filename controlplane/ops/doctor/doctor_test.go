@@ -38,18 +38,18 @@ func blank() *facts {
 }
 
 // want fails unless the check has that result and those findings, and returns all its text.
-func want(t *testing.T, check func(*facts, *verdict), f *facts, result Level, codes ...Code) string {
+func want(t *testing.T, check func(*facts, *checkResult), f *facts, result Level, codes ...Code) string {
 	t.Helper()
-	v := verdict{Check: Check{Result: OK}}
-	check(f, &v)
+	r := checkResult{Check: Check{Result: OK}}
+	check(f, &r)
 	var got []Code
-	for _, finding := range v.findings {
+	for _, finding := range r.findings {
 		got = append(got, finding.Code)
 	}
-	if v.Result != result || !slices.Equal(got, codes) || v.Summary == "" {
-		t.Errorf("got %+v, want %s with %v", v, result, codes)
+	if r.Result != result || !slices.Equal(got, codes) || r.Summary == "" {
+		t.Errorf("got %+v, want %s with %v", r, result, codes)
 	}
-	return fmt.Sprint(v)
+	return fmt.Sprint(r)
 }
 
 func wantText(t *testing.T, got, text string) {
@@ -71,7 +71,7 @@ func TestKernelThatLacksFeatures(t *testing.T) {
 func TestPodThatCannotSeeTheNode(t *testing.T) {
 	f := blank()
 	f.processes.add(0, f.hooks.cgroup)
-	for _, check := range []func(*facts, *verdict){checkCgroup, checkCilium, checkMesh, checkKonnectivity} {
+	for _, check := range []func(*facts, *checkResult){checkCgroup, checkCilium, checkMesh, checkKonnectivity} {
 		wantText(t, want(t, check, f, Unchecked), "hostPID")
 	}
 	f.hooks = hooks{cgroupErr: loader.ErrPrivateCgroup}
@@ -176,7 +176,7 @@ func TestNoCredentialGoesToABadCertificate(t *testing.T) {
 		bad, requests := server(t, certificate, http.StatusOK, "")
 		alone := remembering(t, ca, bad)
 		want(t, checkCertificates, alone, Error, code)
-		wantText(t, want(t, checkBackends, alone, Error, noBackend), "findings on certificates")
+		wantText(t, want(t, checkBackends, alone, Error, noBackend), "certificate findings")
 
 		// The cluster works and does not list it, so the address has changed hands.
 		beside := remembering(t, ca, good, bad)
@@ -242,7 +242,7 @@ func TestWhereCredentialsAreFound(t *testing.T) {
 		t.Errorf("got the certificate %v", id.certificate)
 	}
 
-	write("/etc/systemd/system/apivip.service", read(t, "../../deploy/systemd/apivip.service"))
+	write("/etc/systemd/system/apivip.service", read(t, "../../../deploy/systemd/apivip.service"))
 	if id := find(kubeletConf, false); id.unit != (unit{kubeletConf, "https://cp.invalid:6443"}) {
 		t.Errorf("got the unit's kubeconfig %v", id.unit)
 	}

@@ -47,8 +47,8 @@ func dialService(ctx context.Context, f *facts) *answer {
 	return &probeAll(ctx, client.Dialer{Bypass: f.dialer().Bypass}, f.service()[:1])[0]
 }
 
-func checkFirstBoot(f *facts, v *verdict) {
-	const remedy = "name an apiserver under seeds in the config, best by a DNS name"
+func checkFirstBoot(f *facts, r *checkResult) {
+	const remedy = "name an apiserver under seeds in the config, preferably by a DNS name"
 	stuck := func(why string) {
 		level, whom := Error, "the agent"
 		if len(f.memory.Backends) > 0 {
@@ -56,27 +56,27 @@ func checkFirstBoot(f *facts, v *verdict) {
 		} else if f.givenSeed() {
 			level, whom = Warning, "in a pod, which will not have "+f.identity.origin+", the agent"
 		}
-		v.say("would not find the API")
-		v.find(level, firstBootStuck, "", fmt.Sprintf("%s would never find an apiserver: there is no seed, and %s", whom, why), remedy)
+		r.say("would not find the API")
+		r.find(level, firstBootStuck, "", fmt.Sprintf("%s would never find an apiserver: there is no seed, and %s", whom, why), remedy)
 	}
 	server := addressOf(f.identity.unit.server)
 	switch dial := f.serviceDial; {
 	case f.hasSeed():
-		v.say("has a seed, and needs no kube-proxy")
+		r.say("has a seed, and needs no kube-proxy")
 	case f.stateHidden():
-		v.skip("the config " + needsRoot)
+		r.skip("the config " + needsRoot)
 	case slices.Contains(f.config.Settings.Loopback(), server):
 		stuck(fmt.Sprintf("the server in %s is the VIP %s", f.identity.unit.path, server))
 	case f.sockets.kubeProxyVIP.IsValid():
 		stuck(fmt.Sprintf("kube-proxy, which has to make the Service address work, is itself a client of the VIP %s", f.sockets.kubeProxyVIP))
 	case dial == nil:
-		v.skip("there is no seed, and the Service address could not be tried")
+		r.skip("there is no seed, and the Service address could not be tried")
 	case dial.passed():
-		v.say("has no seed, and goes through kube-proxy")
-		v.find(Note, firstBootKubeProxy, "", "there is no seed, so an agent's first start needs kube-proxy, or its replacement, to work without a VIP",
+		r.say("has no seed, and goes through kube-proxy")
+		r.find(Note, firstBootKubeProxy, "", "there is no seed, so an agent's first start needs kube-proxy, or its replacement, to work without a VIP",
 			"before you point kube-proxy at a VIP or remove it, "+remedy)
 	case !slices.ContainsFunc(f.cluster.backends, answer.passed) && len(f.cluster.backends) > 0:
-		v.skip("there is no seed, and in an outage the Service address proves nothing")
+		r.skip("there is no seed, and the Service address cannot be tested while no apiserver is ready")
 	default:
 		stuck(fmt.Sprintf("without apivip the Service address %s %s. Is there a kube-proxy?", dial.address, dial.trouble()))
 	}

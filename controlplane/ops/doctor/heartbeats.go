@@ -15,15 +15,15 @@ import (
 // staleAfter leaves room for two clocks that differ.
 const staleAfter = 5 * model.HeartbeatPeriod
 
-func checkHeartbeats(f *facts, v *verdict) {
+func checkHeartbeats(f *facts, r *checkResult) {
 	var listed, missing []netip.AddrPort
 	a := f.cluster.api
 	switch err := a.errs[theHeartbeats]; {
 	case a.via.IsValid() && err == nil && len(a.heartbeats) == 0 && !f.installed():
-		v.say("none yet: they come with the agents on the control plane")
+		r.say("none yet: they come with the agents on the control plane")
 		return
 	case a.via.IsValid() && err == nil && len(a.listed) > 0:
-		listed, missing = a.listed, checkLeases(f, v)
+		listed, missing = a.listed, checkLeases(f, r)
 	case a.via.IsValid() && f.agent != nil:
 		for _, b := range f.agent.Backends {
 			if slices.Contains(b.Sources, model.SourceEndpoints) {
@@ -32,34 +32,34 @@ func checkHeartbeats(f *facts, v *verdict) {
 				}
 			}
 		}
-		defer v.say("by the agent's word, which leaves out their age")
+		defer r.say("as the agent reports them, so their age is not known")
 	case apierrors.IsForbidden(err):
-		v.skip("these credentials may not read them")
+		r.skip("these credentials may not read them")
 		return
 	case err != nil:
-		v.skip("%v", err)
+		r.skip("%v", err)
 		return
 	}
 	if len(listed) == 0 {
-		v.skip("the API did not say which apiservers there are")
+		r.skip("the API did not say which apiservers there are")
 		return
 	}
 
-	v.say("from %d of %s", len(listed)-len(missing), count(len(listed), "apiserver"))
+	r.say("from %d of %s", len(listed)-len(missing), count(len(listed), "apiserver"))
 	var names []string
 	for _, address := range missing {
 		names = append(names, f.describe(address))
 	}
 	if len(missing) > 0 {
-		v.find(Warning, heartbeatMissing, "", "no agent reports on "+some(names)+", so an etcd failure there takes ten seconds or more to notice",
-			"run an agent with --heartbeat on each control-plane machine: `kubectl -n apivip-system get pods -o wide`. A managed control plane can have none")
+		r.find(Warning, heartbeatMissing, "", "no agent publishes a heartbeat for "+some(names)+", so an etcd failure there takes ten seconds or more to notice",
+			"run an agent with --heartbeat on each control-plane machine: `kubectl -n apivip-system get pods -o wide`. On a managed control plane that is not possible, so ignore this")
 	}
 }
 
 func byRenewal(a, b heartbeat.Stored) int { return a.Renewed.Compare(b.Renewed) }
 
 // checkLeases returns the listed apiservers that have no heartbeat.
-func checkLeases(f *facts, v *verdict) (missing []netip.AddrPort) {
+func checkLeases(f *facts, r *checkResult) (missing []netip.AddrPort) {
 	a := f.cluster.api
 	for _, address := range a.listed {
 		// A machine that was replaced may have left a Lease with the same address.
@@ -67,7 +67,7 @@ func checkLeases(f *facts, v *verdict) (missing []netip.AddrPort) {
 		if len(its) == 0 {
 			missing = append(missing, address)
 		} else if h := slices.MaxFunc(its, byRenewal); f.now.Sub(h.Renewed) > staleAfter {
-			v.find(Warning, heartbeatStale, address.String(),
+			r.find(Warning, heartbeatStale, address.String(),
 				fmt.Sprintf("the heartbeat of %s (%s) was last renewed %s ago, by this node's clock", address, h.Node, duration.HumanDuration(f.now.Sub(h.Renewed))),
 				"run `apivip doctor` on that machine, and compare the two clocks")
 		}

@@ -21,7 +21,7 @@ var errUntried = errors.New("no dial was tried, as none from this process would 
 type hooks struct {
 	cgroup    string // empty if there is none to use
 	cgroupErr error
-	unmounted bool // cgroup v2 is mounted nowhere, which the agent would mend
+	unmounted bool // cgroup v2 is mounted nowhere, which the agent would fix
 	children  []string
 
 	near     []loader.Occupant   // on the cgroup and its children
@@ -93,65 +93,65 @@ func tryVIPs(f *facts) error {
 	return errUntried
 }
 
-func checkCgroup(f *facts, v *verdict) {
+func checkCgroup(f *facts, r *checkResult) {
 	switch h := f.hooks; {
 	case h.unmounted:
-		v.skip("%v; the agent would mount it", h.cgroupErr)
+		r.skip("%v; the agent would mount it", h.cgroupErr)
 		return
 	case errors.Is(h.cgroupErr, fs.ErrPermission):
-		v.skip(needsRoot)
+		r.skip(needsRoot)
 		return
 	case h.cgroupErr != nil:
-		v.say("none can be used")
-		v.find(Error, cgroupUnusable, "", h.cgroupErr.Error(), "give a pod hostPID, and leave --cgroup out or name the root of cgroup v2")
+		r.say("none can be used")
+		r.find(Error, cgroupUnusable, "", h.cgroupErr.Error(), "give a pod hostPID, and leave --cgroup out or name the root of cgroup v2")
 		return
 	}
-	v.say("%s", f.hooks.cgroup)
+	r.say("%s", f.hooks.cgroup)
 	if f.processes.err != nil {
-		v.skip("%v", f.processes.err)
+		r.skip("%v", f.processes.err)
 		return
 	}
 	if !f.processes.holdsUs {
-		v.find(Warning, cgroupMisses, f.hooks.cgroup, f.hooks.cgroup+" is not above this process, so it is not above all of the node's",
+		r.find(Warning, cgroupMisses, f.hooks.cgroup, f.hooks.cgroup+" does not contain this process, so the VIPs would not work for all of the node's processes",
 			"leave --cgroup out, here and for the agent, or name the root of cgroup v2")
 	}
 	if missed := f.processes.where(func(p process) bool { return f.misses(p) && p.pid != os.Getpid() }); len(missed) > 0 {
-		v.find(Warning, cgroupMisses, "attach", "with attach: children no VIP works for the processes in the root cgroup itself: "+some(missed),
+		r.find(Warning, cgroupMisses, "attach", "with attach: children no VIP works for the processes in the root cgroup itself: "+some(missed),
 			"start those that use the apiserver in a child cgroup, such as system.slice")
 	}
 }
 
-func checkHooks(f *facts, v *verdict) {
+func checkHooks(f *facts, r *checkResult) {
 	switch {
 	case f.kernel.unprivileged():
-		v.skip(needsRoot)
+		r.skip(needsRoot)
 		return
 	case f.hooks.cgroup == "":
-		v.skip("there is no cgroup to look at")
+		r.skip("there is no cgroup to look at")
 		return
 	case f.hooks.queryErr != nil:
-		v.skip("%v", f.hooks.queryErr)
+		r.skip("%v", f.hooks.queryErr)
 		return
 	}
-	blocked := checkOccupants(f, v)
+	blocked := checkOccupants(f, r)
 	switch {
 	case f.pinsErr != nil:
-		v.skip("%v", f.pinsErr)
+		r.skip("%v", f.pinsErr)
 	case f.hasVIPs():
-		checkAttached(f, v)
-		checkKubeletRoute(f, v)
+		checkAttached(f, r)
+		checkKubeletRoute(f, r)
 	case f.kubeletVIP().IsValid():
-		v.say("no VIP is in the kernel")
-		v.find(Error, vipMissing, "", fmt.Sprintf("%s names %s, and the kernel has no VIP", f.identity.kubelet.path, f.kubeletVIP()),
+		r.say("no VIP is in the kernel")
+		r.find(Error, vipMissing, "", fmt.Sprintf("%s names %s, and the kernel has no VIP", f.identity.kubelet.path, f.kubeletVIP()),
 			"run `"+boot.Binary+" restore`; if that has nothing to restore, point the file at an apiserver and restart kubelet")
 	case blocked:
-		v.say("held by another program")
+		r.say("held by another program")
 	default:
-		v.say("free for apivip, which has no VIP here")
+		r.say("free for apivip, which has no VIP here")
 	}
 }
 
-func checkKubeletRoute(f *facts, v *verdict) {
+func checkKubeletRoute(f *facts, r *checkResult) {
 	vip, addresses := f.kubeletVIP(), f.kubeletAddresses()
 	if !vip.IsValid() || slices.ContainsFunc(f.routes, func(r model.Route) bool { return slices.Contains(addresses, r.VIP) && len(r.Node) > 0 }) {
 		return
@@ -160,12 +160,12 @@ func checkKubeletRoute(f *facts, v *verdict) {
 	if !slices.Contains(f.config.Settings.VIPs(f.service()), vip) {
 		remedy = "the config has no such VIP: put it back"
 	}
-	v.say("kubelet's VIP is missing")
-	v.find(Error, vipMissing, vip.String(), fmt.Sprintf("%s names %s, and the kernel has no backend for that VIP", f.identity.kubelet.path, vip),
+	r.say("kubelet's VIP is missing")
+	r.find(Error, vipMissing, vip.String(), fmt.Sprintf("%s names %s, and the kernel has no backend for that VIP", f.identity.kubelet.path, vip),
 		remedy+". Or point the file at an apiserver, and restart kubelet")
 }
 
-func checkOccupants(f *facts, v *verdict) (blocked bool) {
+func checkOccupants(f *facts, r *checkResult) (blocked bool) {
 	var sharing []string
 	for i, o := range slices.Concat(f.hooks.near, f.hooks.above) {
 		near := i < len(f.hooks.near)
@@ -173,20 +173,20 @@ func checkOccupants(f *facts, v *verdict) (blocked bool) {
 		switch {
 		case o.Alone && (!near || o.Cgroup == f.hooks.cgroup || slices.Contains(f.targets(), o.Cgroup)):
 			blocked = true
-			v.find(Error, hookBlocked, fmt.Sprint(o.ID), "the program "+name+" does not share its hook, so apivip cannot attach",
-				fmt.Sprintf("have its owner attach it as a link or with BPF_F_ALLOW_MULTI; `bpftool prog show id %d` tells more of it", o.ID))
+			r.find(Error, hookBlocked, fmt.Sprint(o.ID), "the program "+name+" does not share its hook, so apivip cannot attach",
+				fmt.Sprintf("have its owner attach it as a link or with BPF_F_ALLOW_MULTI; `bpftool prog show id %d` shows which program it is", o.ID))
 		case near && !isCilium(o) && (o.Hook == "connect4" || o.Hook == "connect6"):
 			sharing = append(sharing, name)
 		}
 	}
 	if len(sharing) > 0 {
-		v.find(Note, hookShared, "", "other programs see each dial too: "+some(sharing),
+		r.find(Note, hookShared, "", "other programs see each dial too: "+some(sharing),
 			"none, unless one rewrites a VIP before apivip sees it: then use attach: auto")
 	}
 	return blocked
 }
 
-func checkAttached(f *facts, v *verdict) {
+func checkAttached(f *facts, r *checkResult) {
 	var bare []string
 	// Hooks on the root serve too, whichever config put them there.
 	if len(f.hooks.unhooked[f.hooks.cgroup]) > 0 {
@@ -198,16 +198,16 @@ func checkAttached(f *facts, v *verdict) {
 	}
 	switch err := f.hooks.dialErr; {
 	case len(bare) > 0:
-		v.say("not attached")
-		v.find(Error, hookDetached, "", "the VIPs are in the kernel, but apivip's programs are missing from "+some(bare),
-			"start the agent or run `apivip restore`; if an agent runs, pass the --cgroup that it has")
+		r.say("not attached")
+		r.find(Error, hookDetached, "", "the VIPs are in the kernel, but apivip's programs are missing from "+some(bare),
+			"start the agent or run `apivip restore`; if an agent runs, pass the --cgroup that it runs with")
 	case errors.Is(err, errUntried):
-		v.skip("attached; %v", err)
+		r.skip("attached; %v", err)
 	case err != nil:
-		v.say("attached, to no effect")
-		v.find(Error, vipUntranslated, "", err.Error(),
+		r.say("attached, but a dial to a VIP is not translated")
+		r.find(Error, vipUntranslated, "", err.Error(),
 			"use attach: auto, so that apivip sees a dial first; and run the doctor in the node's own network namespace")
 	default:
-		v.say("attached, and a dial to each VIP is translated")
+		r.say("attached, and a dial to each VIP is translated")
 	}
 }

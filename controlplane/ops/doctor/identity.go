@@ -73,7 +73,7 @@ func findIdentity(o Options, h host) identity {
 	return id
 }
 
-// tryPlugin drops credentials whose plugin fails, or every probe would blame its backend.
+// tryPlugin drops credentials whose plugin fails, or every probe would look like a fault of its backend.
 func (id *identity) tryPlugin(ctx context.Context) {
 	credentials := id.credentials
 	if credentials == nil {

@@ -56,7 +56,7 @@ func surveyInstallation(ctx context.Context, o Options) installation {
 		in.agent = &report
 	}
 	if in.agent != nil && in.maps == nil && in.pinsErr == nil {
-		in.pinsErr = fmt.Errorf("the agent's pins are not in %s: pass the --bpffs that it has", o.BPFFS)
+		in.pinsErr = fmt.Errorf("the agent's pins are not in %s: pass the --bpffs that the agent runs with", o.BPFFS)
 	}
 	return in
 }
@@ -94,44 +94,44 @@ func (in *installation) installed() bool {
 // stateHidden says that the config and the memory are blanks, and not the node's.
 func (in *installation) stateHidden() bool { return errors.Is(in.stateErr, fs.ErrPermission) }
 
-func checkConfig(f *facts, v *verdict) {
+func checkConfig(f *facts, r *checkResult) {
 	if f.configErr != nil {
-		v.find(Error, configInvalid, "", f.configErr.Error(), "mend the file; the other checks went by "+f.configOrigin)
+		r.find(Error, configInvalid, "", f.configErr.Error(), "fix the file; the other checks used "+f.configOrigin)
 	}
 	if f.stateHidden() {
-		v.skip("the state directory " + needsRoot)
+		r.skip("the state directory " + needsRoot)
 		return
 	}
-	v.say("%s: mode %s, attach %s, %s", f.configOrigin, f.config.Settings.Mode, f.config.Attach, count(len(f.config.Seeds), "seed"))
+	r.say("%s: mode %s, attach %s, %s", f.configOrigin, f.config.Settings.Mode, f.config.Attach, count(len(f.config.Seeds), "seed"))
 	if f.stateErr != nil {
-		v.find(Warning, stateDamaged, "", f.stateErr.Error(), "check the disk, and restart the agent, which writes its files anew")
+		r.find(Warning, stateDamaged, "", f.stateErr.Error(), "check the disk, and restart the agent, which writes its files again")
 	}
 	if f.overrideFile != "" && f.agent == nil { // an agent says so itself
-		v.find(Warning, modeOverride, "", f.overrideFile+" overrides the config's mode", "delete it when it has done its job")
+		r.find(Warning, modeOverride, "", f.overrideFile+" overrides the config's mode", "delete that file to go back to the config's mode")
 	}
 }
 
-func checkAgent(f *facts, v *verdict) {
+func checkAgent(f *facts, r *checkResult) {
 	const logs = "`kubectl -n apivip-system logs POD`, `crictl logs ID` or `journalctl -u apivip`"
 	switch {
 	case f.agent != nil && f.agent.Ready:
-		v.say("%s is ready, in mode %s", f.agent.Version, f.agent.Mode)
+		r.say("%s is ready, in mode %s", f.agent.Version, f.agent.Mode)
 	case f.agent != nil:
-		v.say("%s is not ready", f.agent.Version)
-		v.find(Error, agentUnready, "", "the agent says: "+f.agent.Reason, "mend the other findings first, then read its log: "+logs)
+		r.say("%s is not ready", f.agent.Version)
+		r.find(Error, agentUnready, "", "the agent says: "+f.agent.Reason, "fix the other findings first, then read its log: "+logs)
 	case f.installed():
-		v.say("none answers")
-		v.find(Error, agentDown, "",
+		r.say("no agent answers")
+		r.find(Error, agentDown, "",
 			fmt.Sprintf("%v. Nothing moves connections off a bad backend, and dials go through kube-proxy where there is one", f.agentErr),
-			"start it, or pass the --listen that it has. Its log says why it stopped: "+logs)
+			"start the agent, or pass the --listen that it runs with. Its log says why it stopped: "+logs)
 	case f.stateHidden() || f.pinsErr != nil:
-		v.skip("none answers, and it is not known whether one should")
+		r.skip("no agent answers, and it is not known whether one is installed")
 	default:
-		v.say("not installed on this node")
+		r.say("not installed on this node")
 	}
 	if f.agent != nil {
 		for _, warning := range f.agent.Warnings {
-			v.find(Warning, Code(warning.Code), "", warning.Message, warning.Remedy)
+			r.find(Warning, Code(warning.Code), "", warning.Message, warning.Remedy)
 		}
 	}
 }

@@ -25,10 +25,10 @@ func surveyKernel() kernel {
 
 func (k kernel) unprivileged() bool { return errors.Is(k.loadErr, loader.ErrPrivilege) }
 
-func checkKernel(f *facts, v *verdict) {
+func checkKernel(f *facts, r *checkResult) {
 	if f.kernel.unprivileged() {
-		v.say(needsRoot)
-		v.find(Error, notRoot, "", "this process may not use BPF, so the kernel, the hooks and the VIPs were not examined",
+		r.say(needsRoot)
+		r.find(Error, notRoot, "", "this process may not use BPF, so the kernel, the hooks and the VIPs were not examined",
 			"run it with sudo, or in the agent's pod; if it is root already, look for a seccomp profile, a security module or kernel lockdown")
 		return
 	}
@@ -37,13 +37,13 @@ func checkKernel(f *facts, v *verdict) {
 		missing = strings.Split(err.Error(), "\n")
 	}
 	if err := f.kernel.diagErr; err != nil {
-		missing = append(missing, fmt.Sprintf("the kernel does not list sockets, which takes CONFIG_INET_TCP_DIAG: %v", err))
+		missing = append(missing, fmt.Sprintf("the kernel does not list sockets, which needs CONFIG_INET_TCP_DIAG: %v", err))
 	}
 	if len(missing) == 0 {
-		v.say("has every feature, and accepts the programs")
+		r.say("has every feature, and accepts the programs")
 		return
 	}
-	v.say("cannot run apivip")
-	v.find(Error, kernelFeature, "", strings.Join(missing, "; "),
+	r.say("cannot run apivip")
+	r.find(Error, kernelFeature, "", strings.Join(missing, "; "),
 		"boot Linux 5.15 or later, with CONFIG_CGROUP_BPF, CONFIG_DEBUG_INFO_BTF and CONFIG_INET_TCP_DIAG")
 }

@@ -13,7 +13,7 @@ import (
 // isCilium goes by names such as cil_sock4_connect.
 func isCilium(o loader.Occupant) bool { return strings.HasPrefix(o.Name, "cil_") }
 
-func checkCilium(f *facts, v *verdict) {
+func checkCilium(f *facts, r *checkResult) {
 	var risk string
 	switch {
 	case slices.ContainsFunc(f.hooks.near, isCilium):
@@ -21,17 +21,17 @@ func checkCilium(f *facts, v *verdict) {
 	case len(f.processes.where(func(p process) bool { return p.name() == "cilium-agent" })) > 0:
 		risk = "Cilium runs here, and some of its releases do not start while another link is on the root cgroup's socket hooks"
 	default:
-		f.processes.sayNone(v)
+		f.processes.sayNone(r)
 		return
 	}
 	switch {
 	case f.stateHidden():
-		v.skip("found; the config " + needsRoot)
+		r.skip("found; the config " + needsRoot)
 	case f.config.Attach != config.AttachRoot:
-		v.say("found, and attach: %s keeps out of its way", f.config.Attach)
+		r.say("found, and attach: %s keeps out of its way", f.config.Attach)
 	default:
-		v.say("found, with attach: root")
-		v.find(Warning, ciliumOnRoot, "", risk, "take attach: root out of the config")
+		r.say("found, with attach: root")
+		r.find(Warning, ciliumOnRoot, "", risk, "take attach: root out of the config")
 	}
 }
 
@@ -42,18 +42,18 @@ func isSidecar(p process) bool {
 	return slices.Contains([]string{"linkerd2-proxy", "kuma-dp", "consul-dataplane"}, p.name())
 }
 
-func checkMesh(f *facts, v *verdict) {
+func checkMesh(f *facts, r *checkResult) {
 	sidecars, settings := f.processes.where(isSidecar), f.config.Settings
 	switch {
 	case len(sidecars) == 0:
-		f.processes.sayNone(v)
+		f.processes.sayNone(r)
 	case f.stateHidden():
-		v.skip("%s; the config "+needsRoot, count(len(sidecars), "sidecar"))
+		r.skip("%s; the config "+needsRoot, count(len(sidecars), "sidecar"))
 	case !settings.Service || settings.ServiceScope != model.ScopeEveryPod:
-		v.say("%s, and their pods' dials to the Service address are left alone", count(len(sidecars), "sidecar"))
+		r.say("%s, and their pods' dials to the Service address are left alone", count(len(sidecars), "sidecar"))
 	default:
-		v.say("%s", count(len(sidecars), "sidecar"))
-		v.find(Warning, sidecarMesh, "",
+		r.say("%s", count(len(sidecars), "sidecar"))
+		r.find(Warning, sidecarMesh, "",
 			"a sidecar sees a backend's address in place of the Service address, so the mesh's rules for that stop matching: "+some(sidecars),
 			"take service.scope: everyPod out of the config")
 	}
@@ -64,20 +64,20 @@ func isKonnectivityAgent(p process) bool {
 		slices.ContainsFunc(p.args[1:], func(arg string) bool { return strings.HasPrefix(arg, "--proxy-server-host") })
 }
 
-func checkKonnectivity(f *facts, v *verdict) {
+func checkKonnectivity(f *facts, r *checkResult) {
 	agents := f.processes.where(isKonnectivityAgent)
 	if len(agents) == 0 {
-		f.processes.sayNone(v)
+		f.processes.sayNone(r)
 		return
 	}
 	stopping := 0
 	for _, p := range agents {
 		if !p.enables("--sync-forever") && !p.enables("--count-server-leases") {
 			stopping++
-			v.find(Warning, konnectivityStops, p.String(),
-				fmt.Sprintf("%s stops dialling once it has as many servers as it last heard of, so it can miss new ones. No VIP can make it dial", p),
+			r.find(Warning, konnectivityStops, p.String(),
+				fmt.Sprintf("%s stops dialling once it has as many servers as it last heard of, so it can miss new ones, with or without a VIP", p),
 				"give it --sync-forever, or --count-server-leases if its servers keep Leases")
 		}
 	}
-	v.say("%d of %s will go on dialling", len(agents)-stopping, count(len(agents), "agent"))
+	r.say("%d of %s will go on dialling", len(agents)-stopping, count(len(agents), "agent"))
 }

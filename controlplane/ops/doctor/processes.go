@@ -96,10 +96,10 @@ func (ps processes) where(match func(process) bool) []process {
 }
 
 // sayNone is for a check that found no process of its kind.
-func (ps processes) sayNone(v *verdict) {
+func (ps processes) sayNone(r *checkResult) {
 	if ps.err != nil {
-		v.skip("%v", ps.err)
+		r.skip("%v", ps.err)
 	} else {
-		v.say("none on this node")
+		r.say("none on this node")
 	}
 }

@@ -56,32 +56,32 @@ func (f *facts) abandoned(address netip.AddrPort) bool {
 	return slices.Contains(config.Default().Settings.Loopback(), address) && (!tried || a.result == model.Refused)
 }
 
-func checkReboot(f *facts, v *verdict) {
+func checkReboot(f *facts, r *checkResult) {
 	const remedy = "run the agent with --install-restore (installRestore in the chart), or `systemctl enable apivip-restore`"
 	k, vip := f.identity.kubelet, f.kubeletVIP()
 	switch {
 	case k.err != nil && (f.boot.problem != nil || f.boot.unknown != nil):
-		v.skip("it is not known whether kubelet needs a VIP: %v", k.err)
+		r.skip("it is not known whether kubelet needs a VIP: %v", k.err)
 	case f.boot.unknown != nil && (vip.IsValid() || f.installed()):
-		v.skip("%v; `apivip restore` should run before kubelet", f.boot.unknown)
+		r.skip("%v; `apivip restore` should run before kubelet", f.boot.unknown)
 	case f.boot.problem != nil && vip.IsValid():
-		v.say("kubelet would be cut off")
-		v.find(Error, bootUnitMissing, "", fmt.Sprintf("%s names the VIP %s, but %v. After a reboot kubelet would not reach the API", k.path, vip, f.boot.problem),
+		r.say("kubelet would be cut off")
+		r.find(Error, bootUnitMissing, "", fmt.Sprintf("%s names the VIP %s, but %v. After a reboot kubelet would not reach the API", k.path, vip, f.boot.problem),
 			"do not reboot yet: "+remedy)
 	case f.boot.problem != nil && f.installed() && k.server != "" && len(f.kubeletAddresses()) == 0:
-		v.skip("it is not known whether kubelet needs a VIP: %s does not resolve, and %v", k.server, f.boot.problem)
+		r.skip("it is not known whether kubelet needs a VIP: %s does not resolve, and %v", k.server, f.boot.problem)
 	case f.boot.problem != nil && f.installed():
-		v.say("the VIPs come back with the agent, and kubelet does not need them")
-		v.find(Note, bootUnitMissing, "", f.boot.problem.Error(), "before you point kubelet at a VIP, "+remedy)
+		r.say("the VIPs come back with the agent, and kubelet does not need them")
+		r.find(Note, bootUnitMissing, "", f.boot.problem.Error(), "before you point kubelet at a VIP, "+remedy)
 	case f.stateHidden():
-		v.skip("the state directory " + needsRoot)
+		r.skip("the state directory " + needsRoot)
 	case vip.IsValid() && len(f.memory.Backends) == 0:
-		v.say("kubelet would be cut off")
-		v.find(Error, bootStateEmpty, "", fmt.Sprintf("%s names the VIP %s, but the state directory holds no backend to restore", k.path, vip),
+		r.say("kubelet would be cut off")
+		r.find(Error, bootStateEmpty, "", fmt.Sprintf("%s names the VIP %s, but the state directory holds no backend to restore", k.path, vip),
 			"do not reboot yet: run the agent until a backend is active, with a state directory that is on disk and has room")
 	case f.installed():
-		v.say("the boot unit is enabled, with %s to restore", count(len(f.memory.Backends), "backend"))
+		r.say("the boot unit is enabled, with %s to restore", count(len(f.memory.Backends), "backend"))
 	default:
-		v.say("there is nothing to restore yet")
+		r.say("there is nothing to restore yet")
 	}
 }

@@ -26,7 +26,7 @@ type Check struct {
 	Summary string `json:"summary"` // what was seen, or why nothing could be
 }
 
-// Finding is something to mend, or to know.
+// Finding is something to fix, or to know.
 type Finding struct {
 	Check   string `json:"check"`
 	Code    Code   `json:"code"`
@@ -57,30 +57,30 @@ func worse(a, b Level) Level {
 	return a
 }
 
-// verdict collects what one check has to say.
-type verdict struct {
+// checkResult collects one check's summary and findings.
+type checkResult struct {
 	Check
 	findings []Finding
 }
 
 // say adds to the summary.
-func (v *verdict) say(format string, args ...any) {
-	if v.Summary != "" {
-		v.Summary += "; "
+func (r *checkResult) say(format string, args ...any) {
+	if r.Summary != "" {
+		r.Summary += "; "
 	}
-	v.Summary += oneLine(fmt.Sprintf(format, args...))
+	r.Summary += oneLine(fmt.Sprintf(format, args...))
 }
 
 // skip says why the check, or a part of it, could not be made.
-func (v *verdict) skip(format string, args ...any) {
-	v.Result = worse(v.Result, Unchecked)
-	v.say(format, args...)
+func (r *checkResult) skip(format string, args ...any) {
+	r.Result = worse(r.Result, Unchecked)
+	r.say(format, args...)
 }
 
-func (v *verdict) find(level Level, code Code, subject, message, remedy string) {
-	v.Result = worse(v.Result, level)
-	v.findings = append(v.findings, Finding{
-		Check: v.Name, Code: Code(oneLine(string(code))), Level: level,
+func (r *checkResult) find(level Level, code Code, subject, message, remedy string) {
+	r.Result = worse(r.Result, level)
+	r.findings = append(r.findings, Finding{
+		Check: r.Name, Code: Code(oneLine(string(code))), Level: level,
 		Subject: oneLine(subject), Message: oneLine(message), Remedy: oneLine(remedy),
 	})
 }

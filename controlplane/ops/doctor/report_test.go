@@ -37,7 +37,7 @@ func troubled() *facts {
 
 // The JSON sample is a promise: it may gain fields and checks, and lose none.
 func TestOutput(t *testing.T) {
-	report := judge(troubled())
+	report := evaluate(troubled())
 	report.Version, report.Node = "v1", "worker-1"
 	for name, write := range map[string]func(io.Writer) error{"testdata/troubled.json": report.WriteJSON, "testdata/troubled.txt": report.WriteTable} {
 		var got strings.Builder
@@ -62,7 +62,7 @@ func TestTheGuideListsEachCodeOnce(t *testing.T) {
 		slices.Sort(found)
 		return found
 	}
-	_, table, _ := strings.Cut(read(t, "../../docs/troubleshooting.md"), "| code |")
+	_, table, _ := strings.Cut(read(t, "../../../docs/troubleshooting.md"), "| code |")
 	listed := all("`(.+?)`", strings.Join(all(`(?m)^\| (.+?) \|`, table), " "))
 	if diff := cmp.Diff(all(`Code += "(.+)"`, read(t, "codes.go")), listed); diff != "" || len(listed) == 0 {
 		t.Errorf("codes (-doctor +guide):\n%s", diff)

@@ -36,16 +36,16 @@ func surveySockets(ctx context.Context, f *facts) connections {
 	return s
 }
 
-func checkBypass(f *facts, v *verdict) {
+func checkBypass(f *facts, r *checkResult) {
 	switch {
 	case f.kernel.unprivileged():
-		v.skip(needsRoot)
+		r.skip(needsRoot)
 		return
 	case f.pinsErr != nil:
-		v.skip("without the pins, a connection through a VIP looks like any other")
+		r.skip("without the pins, a connection through a VIP looks like any other")
 		return
 	case len(f.cluster.backends) == 0:
-		v.skip("no backend is known")
+		r.skip("no backend is known")
 		return
 	}
 	for _, d := range f.sockets.direct {
@@ -54,16 +54,16 @@ func checkBypass(f *facts, v *verdict) {
 		if f.unlisted(d.Backend) {
 			message = "%s has %s to %s, which the API does not list. If that is a load balancer, this process still depends on it"
 		}
-		v.find(Warning, bypassing, process+" "+d.Backend.String(),
+		r.find(Warning, bypassing, process+" "+d.Backend.String(),
 			fmt.Sprintf(message, process, count(d.Sockets, "connection"), f.describe(d.Backend)), f.bypassRemedy(d.Command))
 	}
 	switch err := errors.Join(f.sockets.err, f.processes.err); {
 	case err != nil:
-		v.skip("%v", err)
+		r.skip("%v", err)
 	case len(f.sockets.direct) > 0:
-		v.say("not every connection to an apiserver is through a VIP")
+		r.say("not every connection to an apiserver is through a VIP")
 	default:
-		v.say("no process is connected straight to another machine's apiserver")
+		r.say("no process is connected straight to another machine's apiserver")
 	}
 }
 
@@ -74,7 +74,8 @@ func (f *facts) bypassRemedy(command string) string {
 	}
 	remedy := fmt.Sprintf("point its kubeconfig at the VIP with `apivip kubeconfig %s`, and restart it", file)
 	if command == "kube-proxy" { // a new node's agent may need it to find the API
-		remedy = "set seeds first, then edit its ConfigMap; see docs/kubelet.md"
+		remedy = "set seeds in apivip's config first. Then, in the ConfigMap kube-system/kube-proxy, set server to the loopback VIP " +
+			"and tls-server-name to kubernetes, and restart kube-proxy"
 	}
 	if !f.hasVIPs() {
 		return "once apivip runs here, " + remedy

@@ -97,10 +97,10 @@ func TestApiserverThatIsAnExtraVIPToo(t *testing.T) {
 	f.config.Settings.ExtraVIPs, f.now = []netip.AddrPort{good, both}, f.now.AddDate(100, 0, 0)
 	f.memory.Backends = f.memory.Backends[:1]
 	f.cluster = surveyCluster(t.Context(), f)
-	v := verdict{}
-	checkCertificates(f, &v)
-	if !slices.ContainsFunc(v.findings, func(f Finding) bool { return f.Code == certificateExpiry }) {
-		t.Errorf("its certificate was not judged: %+v", v)
+	r := checkResult{}
+	checkCertificates(f, &r)
+	if !slices.ContainsFunc(r.findings, func(f Finding) bool { return f.Code == certificateExpiry }) {
+		t.Errorf("its certificate was not judged: %+v", r)
 	}
 }
 
@@ -121,5 +121,6 @@ func TestLoadBalancerIsNoApiserver(t *testing.T) {
 func TestKubeProxyNeedsSeedsFirst(t *testing.T) {
 	f := steering(t, loopback)
 	f.sockets.direct = []sockets.Direct{{PID: 7, Command: "kube-proxy", Backend: cpA, Sockets: 1}}
-	wantText(t, want(t, checkBypass, f, Warning, bypassing), "set seeds first, then edit its ConfigMap; see docs/kubelet.md")
+	wantText(t, want(t, checkBypass, f, Warning, bypassing), "set seeds in apivip's config first. Then, in the ConfigMap kube-system/kube-proxy, set server to the loopback VIP "+
+		"and tls-server-name to kubernetes, and restart kube-proxy")
 }

@@ -43,7 +43,7 @@ func Start(ctx context.Context, api *client.API, name string, force bool) (*Drai
 		return nil, err
 	}
 	if _, ok := node.Labels[client.ControlPlaneLabel]; !ok {
-		return nil, fmt.Errorf("%s is no control-plane Node: it lacks the label %s", node.Name, client.ControlPlaneLabel)
+		return nil, fmt.Errorf("%s is not a control-plane Node: it lacks the label %s", node.Name, client.ControlPlaneLabel)
 	}
 	d := &Drain{Node: node.Name, Already: drainedByUs(node), api: api, uid: node.UID, force: force}
 	if err := d.findSuccessors(ctx); err != nil {
@@ -54,7 +54,7 @@ func Start(ctx context.Context, api *client.API, name string, force bool) (*Drai
 	}
 	if _, err := annotate(ctx, api, node, new("true")); err != nil {
 		if _, refused := errors.AsType[*apierrors.StatusError](err); !refused {
-			err = fmt.Errorf("%w\n%s may be draining all the same: `apivip undrain` makes sure that it is not", err, d.Node)
+			err = fmt.Errorf("%w\n%s may be draining even so: run `apivip undrain` to be sure that it is not", err, d.Node)
 		}
 		return nil, err
 	}

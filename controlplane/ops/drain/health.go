@@ -29,7 +29,7 @@ func survey(ctx context.Context, api *client.API) (plane controlPlane, err error
 	if plane.nodes, err = listNodes(ctx, api); err != nil {
 		return plane, err
 	}
-	if plane.reports, err = heartbeat.Survey(ctx, api); err != nil {
+	if plane.reports, err = heartbeat.ListLive(ctx, api); err != nil {
 		return plane, fmt.Errorf("read the heartbeats, to see which apiservers are healthy: %w", err)
 	}
 	var slice discoveryv1.EndpointSlice
@@ -58,7 +58,7 @@ func (p controlPlane) successorsOf(name string) ([]string, error) {
 		if node.Name == name {
 			continue
 		}
-		if reason := p.against(node); reason != "" {
+		if reason := p.whyUnfit(node); reason != "" {
 			fmt.Fprintf(&reasons, "\n  %s %s", node.Name, reason)
 		} else {
 			healthy = append(healthy, node.Name)
@@ -73,12 +73,12 @@ func (p controlPlane) successorsOf(name string) ([]string, error) {
 	return nil, fmt.Errorf("%w, so the clients of %s have nowhere to go:%s", ErrLastBackend, name, &reasons)
 }
 
-// against returns why a Node cannot take over clients, if it cannot.
+// whyUnfit returns why a Node cannot take over clients, if it cannot.
 //
-// Bad news comes first by heartbeat. But a dead machine's heartbeat stays ready
-// for minutes, while the EndpointSlice drops it within half of one. A Node's
+// A heartbeat shows a fault first. But a dead machine's heartbeat stays ready
+// for minutes, while the EndpointSlice drops it within 30 s. A Node's
 // readiness speaks only of its kubelet, so that is the last resort.
-func (p controlPlane) against(node corev1.Node) string {
+func (p controlPlane) whyUnfit(node corev1.Node) string {
 	report, heard := p.reports[node.Name]
 	switch by := model.DrainedBy(node.Annotations); {
 	case by != "":

@@ -68,7 +68,7 @@ func (n Node) Report() (status.Report, error) {
 	for i, b := range report.ExtraBackends {
 		report.ExtraBackends[i].Connections = census.Counts[sockets.Path{VIP: b.VIP, Backend: b.Address}]
 	}
-	counts, _ := m.Counts()
+	counts, _ := m.SocketCounters()
 	report.LeftAlone = status.LeftAloneOf(counts)
 	report.Bypassing = status.BypassersOf(census.Direct())
 	return report, nil

@@ -25,9 +25,9 @@ const (
 	pins        = "/sys/fs/bpf/apivip"
 )
 
-func (r *trial) manifest(name string) string { return "--filename=" + r.inDeploy(name) }
+func (r *suite) manifest(name string) string { return "--filename=" + r.inDeploy(name) }
 
-func (r *trial) inDeploy(name string) string {
+func (r *suite) inDeploy(name string) string {
 	r.t.Helper()
 	checkout, err := programs.Checkout()
 	r.must(err)
@@ -36,7 +36,7 @@ func (r *trial) inDeploy(name string) string {
 
 // configure writes the ConfigMap. Only the first server is ever a seed, so the
 // agent must find the others and remember them.
-func (r *trial) configure(extra string) {
+func (r *suite) configure(extra string) {
 	r.t.Helper()
 	config := fmt.Sprintf("apiVersion: apivip.io/v1alpha1\nkind: Config\nseeds: [%q]\n%s\n", r.first.Address, extra)
 	patch := fmt.Appendf(nil, `{"data": {"config.yaml": %q}}`, config)
@@ -44,7 +44,7 @@ func (r *trial) configure(extra string) {
 	r.must(err)
 }
 
-func (r *trial) pods(label, field string) ([]corev1.Pod, error) {
+func (r *suite) pods(label, field string) ([]corev1.Pod, error) {
 	pods, err := r.API().CoreV1().Pods(metav1.NamespaceAll).List(r.t.Context(), metav1.ListOptions{LabelSelector: label, FieldSelector: field})
 	if err != nil {
 		return nil, err
@@ -53,7 +53,7 @@ func (r *trial) pods(label, field string) ([]corev1.Pod, error) {
 }
 
 // readyPod returns the worker's pod with a label, if it has just one and that is ready.
-func (r *trial) readyPod(label string) (corev1.Pod, error) {
+func (r *suite) readyPod(label string) (corev1.Pod, error) {
 	pods, err := r.pods(label, "spec.nodeName="+r.Worker())
 	if err != nil {
 		return corev1.Pod{}, err
@@ -74,7 +74,7 @@ func isReady(pod corev1.Pod) bool {
 	})
 }
 
-func (r *trial) awaitPod(what, label string) (pod corev1.Pod) {
+func (r *suite) awaitPod(what, label string) (pod corev1.Pod) {
 	r.t.Helper()
 	r.await(what, func() (err error) {
 		pod, err = r.readyPod(label)
@@ -83,7 +83,7 @@ func (r *trial) awaitPod(what, label string) (pod corev1.Pod) {
 	return pod
 }
 
-func (r *trial) awaitStatus(what string, check func(status.Report) error) {
+func (r *suite) awaitStatus(what string, check func(status.Report) error) {
 	r.t.Helper()
 	r.await(what, func() error {
 		output, err := r.Run(hostBinary + " status --output=json")
@@ -100,7 +100,7 @@ func (r *trial) awaitStatus(what string, check func(status.Report) error) {
 
 // awaitInUse waits until these servers are active, and the Service address leads
 // to them alone, for pods too.
-func (r *trial) awaitInUse(servers ...Server) {
+func (r *suite) awaitInUse(servers ...Server) {
 	r.t.Helper()
 	want := addresses(servers)
 	r.awaitStatus(fmt.Sprint("the VIPs to lead to ", want), func(report status.Report) error {

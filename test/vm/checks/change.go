@@ -17,7 +17,7 @@ import (
 // extraVIP is in a range that is kept for documentation.
 var extraVIP = netip.MustParseAddrPort("203.0.113.100:6443")
 
-func (r *trial) editConfig() {
+func (r *suite) editConfig() {
 	agent := r.awaitPod("the agent's pod", ourPods)
 	r.resetStats()
 	edit := func(text, what string, check func(status.Report) error) {
@@ -67,7 +67,7 @@ func stamp() string {
 	return fmt.Sprintf(`{"annotations": {"test.apivip.io/stamp": "%d"}}`, time.Now().UnixNano())
 }
 
-func (r *trial) rollOut() {
+func (r *suite) rollOut() {
 	old, service := r.awaitPod("the agent's pod", ourPods), r.service()
 	r.resetStats()
 

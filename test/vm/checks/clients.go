@@ -25,7 +25,7 @@ const (
 
 // startClientPod runs the lab's two clients as an ordinary pod: with its own
 // network namespace, and nothing but in-cluster config to go by.
-func (r *trial) startClientPod() {
+func (r *suite) startClientPod() {
 	r.t.Helper()
 	ctx, core, options := r.t.Context(), r.API().CoreV1(), metav1.CreateOptions{}
 	meta := metav1.ObjectMeta{Name: clientName, Namespace: protocol.LoadNamespace, Labels: map[string]string{"app": clientName}}
@@ -73,7 +73,7 @@ func (r *trial) startClientPod() {
 }
 
 // startLoad sets the client going, once for each life of its container.
-func (r *trial) startLoad() {
+func (r *suite) startLoad() {
 	r.t.Helper()
 	r.await("the clients to listen", func() error {
 		_, err := r.Run(fmt.Sprintf("cd %s; test -p %s.out; test -p %s.out", pipes, apiclient, dialer))
@@ -84,29 +84,29 @@ func (r *trial) startLoad() {
 	r.awaitWorking()
 }
 
-func (r *trial) ask(program string, question, answer any) {
+func (r *suite) ask(program string, question, answer any) {
 	r.t.Helper()
 	text, err := json.Marshal(question)
 	r.must(err)
 	// Opened for reading too, a pipe does not block when the program has died.
-	output := r.sh(fmt.Sprintf("cd %s; echo '%s' 1<>%s.in; timeout %.0f head -n 1 %[3]s.out", pipes, text, program, patience.Seconds()/2))
+	output := r.sh(fmt.Sprintf("cd %s; echo '%s' 1<>%s.in; timeout %.0f head -n 1 %[3]s.out", pipes, text, program, waitLimit.Seconds()/2))
 	r.must(json.Unmarshal([]byte(output), answer))
 }
 
-func (r *trial) stats() (stats protocol.ClientStats) {
+func (r *suite) stats() (stats protocol.ClientStats) {
 	r.t.Helper()
 	r.ask(apiclient, protocol.ClientQuestion{}, &stats)
 	return stats
 }
 
-func (r *trial) resetStats() {
+func (r *suite) resetStats() {
 	r.t.Helper()
 	r.ask(apiclient, protocol.ClientQuestion{Reset: true}, new(protocol.ClientStats))
 }
 
 // awaitWorking waits for a GET to succeed from now on, and for the informers to
 // see a change that is made from now on.
-func (r *trial) awaitWorking() (stats protocol.ClientStats) {
+func (r *suite) awaitWorking() (stats protocol.ClientStats) {
 	r.t.Helper()
 	before := r.stats()
 	r.await("the client to read and watch", func() error {
@@ -126,7 +126,7 @@ func (r *trial) awaitWorking() (stats protocol.ClientStats) {
 
 // wantUndisturbed fails if, since resetStats, the client had a failure or even
 // needed a new connection.
-func (r *trial) wantUndisturbed() {
+func (r *suite) wantUndisturbed() {
 	r.t.Helper()
 	if stats := r.awaitWorking(); stats.FailedGets+stats.Relists+stats.Dials > 0 {
 		r.t.Fatalf("the client was disturbed: %v", stats)
@@ -135,7 +135,7 @@ func (r *trial) wantUndisturbed() {
 
 // dial makes new connections from the pod, which must all succeed. It returns
 // where they went.
-func (r *trial) dial(to netip.AddrPort) []netip.AddrPort {
+func (r *suite) dial(to netip.AddrPort) []netip.AddrPort {
 	r.t.Helper()
 	const count = 6
 	var dials protocol.Dials
@@ -147,14 +147,14 @@ func (r *trial) dial(to netip.AddrPort) []netip.AddrPort {
 }
 
 // wantReach fails unless the pod's dials to a VIP reach these servers and no other.
-func (r *trial) wantReach(vip netip.AddrPort, servers ...Server) {
+func (r *suite) wantReach(vip netip.AddrPort, servers ...Server) {
 	r.t.Helper()
 	if got := r.dial(vip); !sameSet(got, addresses(servers)) {
 		r.t.Fatalf("dials to %s reached %v, want %v", vip, got, addresses(servers))
 	}
 }
 
-func (r *trial) service() netip.AddrPort {
+func (r *suite) service() netip.AddrPort {
 	r.t.Helper()
 	service, err := r.API().CoreV1().Services(metav1.NamespaceDefault).Get(r.t.Context(), "kubernetes", metav1.GetOptions{})
 	r.must(err)

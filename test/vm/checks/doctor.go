@@ -8,8 +8,8 @@ import (
 	"github.com/apivip/apivip/controlplane/ops/doctor"
 )
 
-// wantCleanBill runs the doctor with no flags, on the host and in the agent's pod.
-func (r *trial) wantCleanBill() {
+// wantNoFindings runs the doctor with no flags, on the host and in the agent's pod.
+func (r *suite) wantNoFindings() {
 	r.t.Helper()
 	pod := r.awaitPod("the agent's pod", ourPods)
 	container := strings.TrimPrefix(pod.Status.ContainerStatuses[0].ContainerID, "containerd://")

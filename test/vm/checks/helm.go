@@ -10,7 +10,7 @@ const (
 	revert       = hostBinary + " kubeconfig --revert " + kubeletKubeconfig + " && systemctl restart kubelet"
 )
 
-func (r *trial) helmRefuses() {
+func (r *suite) helmRefuses() {
 	r.helm("install", "apivip", r.inDeploy("chart"), fmt.Sprintf("--set=config.seeds={%s}", r.last.Address))
 	r.awaitPod("the agent's pod", ourPods)
 	r.awaitInUse(r.survivors()...)
@@ -31,7 +31,7 @@ func (r *trial) helmRefuses() {
 
 // helmUninstalls has the hook take away the only thing that serves the Service
 // address on the node where it runs.
-func (r *trial) helmUninstalls() {
+func (r *suite) helmUninstalls() {
 	r.sh(revert)
 	r.awaitRenewal("kubelet to renew its Lease without the VIP")
 
@@ -40,7 +40,7 @@ func (r *trial) helmUninstalls() {
 	r.awaitClean()
 }
 
-func (r *trial) helm(args ...string) string {
+func (r *suite) helm(args ...string) string {
 	r.t.Helper()
 	output, err := r.Helm(append(args, inKubeSystem)...)
 	if err != nil {

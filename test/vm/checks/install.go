@@ -13,7 +13,7 @@ import (
 	"github.com/apivip/apivip/controlplane/model"
 )
 
-func (r *trial) install() {
+func (r *suite) install() {
 	r.must(equal("the file system of /sys/fs/cgroup", r.sh("awk '$2 == \"/sys/fs/cgroup\" {print $3}' /proc/mounts | tail -n 1"), "cgroup2\n"))
 	r.kubectl("apply", r.manifest("apivip.yaml"))
 	r.configure("")
@@ -42,7 +42,7 @@ func (r *trial) install() {
 
 // wantLinks fails unless the programs are where attach: auto puts them: links hold
 // the connect hooks of kubelet and the pods, and none that Cilium would clear.
-func (r *trial) wantLinks() {
+func (r *suite) wantLinks() {
 	r.t.Helper()
 	type program struct {
 		ID   int
@@ -72,7 +72,7 @@ func (r *trial) wantLinks() {
 
 // wantReadableMap fails unless bpftool, with no help from us, shows where the
 // Service address leads.
-func (r *trial) wantReadableMap() {
+func (r *suite) wantReadableMap() {
 	r.t.Helper()
 	type endpoint struct {
 		Addr [16]byte

@@ -16,14 +16,14 @@ import (
 const kubeletKubeconfig = "/etc/kubernetes/kubelet.conf"
 
 // moveKubeletToVIP does as the manual says.
-func (r *trial) moveKubeletToVIP() {
+func (r *suite) moveKubeletToVIP() {
 	r.t.Helper()
 	r.sh(hostBinary + " kubeconfig " + kubeletKubeconfig + " && systemctl restart kubelet")
 	r.awaitRenewal("kubelet to renew its Lease through the VIP")
 }
 
 // pointKubelet restarts kubelet with another server, and waits until it works.
-func (r *trial) pointKubelet(server netip.AddrPort) {
+func (r *suite) pointKubelet(server netip.AddrPort) {
 	r.t.Helper()
 	config, err := clientcmd.Load([]byte(r.sh("cat " + kubeletKubeconfig)))
 	r.must(err)
@@ -38,7 +38,7 @@ func (r *trial) pointKubelet(server netip.AddrPort) {
 }
 
 // renewed returns when kubelet last renewed its Lease, by its own clock.
-func (r *trial) renewed() (time.Time, error) {
+func (r *suite) renewed() (time.Time, error) {
 	lease, err := r.API().CoordinationV1().Leases(corev1.NamespaceNodeLease).Get(r.t.Context(), r.Worker(), metav1.GetOptions{})
 	if err != nil {
 		return time.Time{}, err
@@ -46,7 +46,7 @@ func (r *trial) renewed() (time.Time, error) {
 	return lease.Spec.RenewTime.Time, nil
 }
 
-func (r *trial) awaitRenewal(what string) {
+func (r *suite) awaitRenewal(what string) {
 	r.t.Helper()
 	var before time.Time
 	r.await("kubelet to have a Lease", func() (err error) { // a new one takes up to 10 s over it
@@ -64,7 +64,7 @@ func (r *trial) awaitRenewal(what string) {
 
 // kubeletsServers returns those that kubelet has a connection to. Unlike
 // getpeername, ss tells where the packets go.
-func (r *trial) kubeletsServers() (servers []Server) {
+func (r *suite) kubeletsServers() (servers []Server) {
 	r.t.Helper()
 	for line := range strings.Lines(r.sh("ss --no-header --numeric --processes --tcp state established")) {
 		for _, s := range r.Servers() {

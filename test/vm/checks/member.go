@@ -18,7 +18,7 @@ import (
 
 // gatherOnFirst puts kubelet and the pod's client on the first server, by
 // draining the others while they connect.
-func (r *trial) gatherOnFirst() {
+func (r *suite) gatherOnFirst() {
 	r.drainSurvivors(`"true"`)
 	r.awaitInUse(r.first)
 	r.moveKubeletToVIP()
@@ -27,7 +27,7 @@ func (r *trial) gatherOnFirst() {
 	r.startLoad()
 	r.drainSurvivors("null")
 	r.awaitInUse(r.Servers()...)
-	r.wantCleanBill()
+	r.wantNoFindings()
 
 	r.must(equal("the client's server", r.stats().Peer, r.first.Address))
 	if got := r.kubeletsServers(); !sameSet(got, []Server{r.first}) {
@@ -35,9 +35,9 @@ func (r *trial) gatherOnFirst() {
 	}
 }
 
-func (r *trial) survivors() []Server { return r.Servers()[1:] }
+func (r *suite) survivors() []Server { return r.Servers()[1:] }
 
-func (r *trial) drainSurvivors(value string) {
+func (r *suite) drainSurvivors(value string) {
 	r.t.Helper()
 	patch := fmt.Appendf(nil, `{"metadata": {"annotations": {"apivip.io/drain": %s}}}`, value)
 	for _, s := range r.survivors() {
@@ -46,7 +46,7 @@ func (r *trial) drainSurvivors(value string) {
 	}
 }
 
-func (r *trial) podMoves() {
+func (r *suite) podMoves() {
 	r.gatherOnFirst()
 	r.wantReach(r.service(), r.Servers()...)
 	r.resetStats()
@@ -80,7 +80,7 @@ func (r *trial) podMoves() {
 
 // watchLease starts the record that kubeletMoves reads. It opens with the Lease
 // as it is now.
-func (r *trial) watchLease() {
+func (r *suite) watchLease() {
 	r.t.Helper()
 	var err error
 	r.renewals, err = r.API().CoordinationV1().Leases(corev1.NamespaceNodeLease).
@@ -89,7 +89,7 @@ func (r *trial) watchLease() {
 	r.t.Cleanup(r.renewals.Stop)
 }
 
-func (r *trial) kubeletMoves() {
+func (r *suite) kubeletMoves() {
 	defer r.renewals.Stop()
 	r.awaitRenewal("kubelet to renew its Lease")
 	latest, err := r.renewed()
@@ -110,12 +110,12 @@ func (r *trial) kubeletMoves() {
 	}
 }
 
-func (r *trial) nextRenewal() coordinationv1.LeaseSpec {
+func (r *suite) nextRenewal() coordinationv1.LeaseSpec {
 	r.t.Helper()
 	var event watch.Event
 	select {
 	case event = <-r.renewals.ResultChan():
-	case <-time.After(patience):
+	case <-time.After(waitLimit):
 	}
 	lease, ok := event.Object.(*coordinationv1.Lease)
 	if !ok {

@@ -8,7 +8,7 @@ import (
 
 // cutPower leaves kubelet nothing but the VIP, and the agent nothing but a dead
 // seed. Only the boot unit and the state file can bring the node back.
-func (r *trial) cutPower() {
+func (r *suite) cutPower() {
 	before := map[string]string{}
 	for _, label := range []string{ourPods, clientLabel} {
 		before[label] = r.awaitPod("the pod with "+label, label).Status.ContainerStatuses[0].ContainerID
@@ -43,7 +43,7 @@ func (r *trial) cutPower() {
 	}
 }
 
-func (r *trial) monotonic(unit, property string) (microseconds int64) {
+func (r *suite) monotonic(unit, property string) (microseconds int64) {
 	r.t.Helper()
 	_, err := fmt.Sscan(r.sh(fmt.Sprintf("systemctl show --value --property=%s %s", property, unit)), &microseconds)
 	r.must(err)

@@ -9,12 +9,12 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 )
 
-// patience bounds every wait. Nothing here measures speed, and an emulated node
+// waitLimit bounds every wait. Nothing here measures speed, and an emulated node
 // on a busy machine takes a minute to start a pod.
-const patience = 5 * time.Minute
+const waitLimit = 5 * time.Minute
 
-// trial is one pass through the checks.
-type trial struct {
+// suite is one pass through the checks.
+type suite struct {
 	Cluster
 	t           *testing.T
 	first, last Server
@@ -24,7 +24,7 @@ type trial struct {
 // Run runs the checks. Each builds on those before it, so a failure ends them.
 func Run(t *testing.T, cluster Cluster) {
 	servers := cluster.Servers()
-	r := &trial{Cluster: cluster, t: t, first: servers[0], last: servers[len(servers)-1]}
+	r := &suite{Cluster: cluster, t: t, first: servers[0], last: servers[len(servers)-1]}
 	defer func() {
 		if t.Failed() {
 			r.postMortem()
@@ -51,7 +51,7 @@ func Run(t *testing.T, cluster Cluster) {
 	}
 }
 
-func (r *trial) postMortem() {
+func (r *suite) postMortem() {
 	objects, err := r.Kubectl("get", "nodes,pods,events", "--all-namespaces", "--output=wide")
 	r.t.Logf("the cluster (error: %v):\n%s", err, objects)
 	logs, err := r.Run(`
@@ -63,19 +63,19 @@ func (r *trial) postMortem() {
 }
 
 // await polls slowly, as each try takes processor time from the node.
-func (r *trial) await(what string, check func() error) {
+func (r *suite) await(what string, check func() error) {
 	r.t.Helper()
 	began := time.Now()
 	for err := check(); err != nil; err = check() {
-		if time.Since(began) > patience {
-			r.t.Fatalf("waited %v for %s: %v", patience, what, err)
+		if time.Since(began) > waitLimit {
+			r.t.Fatalf("waited %v for %s: %v", waitLimit, what, err)
 		}
 		time.Sleep(time.Second)
 	}
 	r.t.Logf("  waited %v for %s", time.Since(began).Round(time.Second), what)
 }
 
-func (r *trial) must(err error) {
+func (r *suite) must(err error) {
 	r.t.Helper()
 	if err != nil {
 		r.t.Fatal(err)
@@ -83,7 +83,7 @@ func (r *trial) must(err error) {
 }
 
 // sh is Run for a script that must succeed.
-func (r *trial) sh(script string) string {
+func (r *suite) sh(script string) string {
 	r.t.Helper()
 	output, err := r.Run(script)
 	if err != nil {
@@ -92,7 +92,7 @@ func (r *trial) sh(script string) string {
 	return output
 }
 
-func (r *trial) kubectl(args ...string) string {
+func (r *suite) kubectl(args ...string) string {
 	r.t.Helper()
 	output, err := r.Kubectl(args...)
 	if err != nil {

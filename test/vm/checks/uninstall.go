@@ -19,7 +19,7 @@ const traces = `
 	done
 	grep -o '[^ ]*/bpf/apivip[^ ]*' /proc/mounts || true`
 
-func (r *trial) uninstall() {
+func (r *suite) uninstall() {
 	r.kubectl("delete", "--wait=false", r.manifest("apivip.yaml"))
 	r.awaitNoPods()
 
@@ -45,7 +45,7 @@ func (r *trial) uninstall() {
 	r.awaitClean()
 }
 
-func (r *trial) wantTraces() {
+func (r *suite) wantTraces() {
 	r.t.Helper()
 	found := r.sh(traces)
 	for _, trace := range []string{"apivip_connect4", "apivip_vips", pins, "/var/lib/apivip", "/opt/apivip", restoreUnit} {
@@ -56,7 +56,7 @@ func (r *trial) wantTraces() {
 }
 
 // awaitClean waits until neither the worker nor the API has anything of apivip.
-func (r *trial) awaitClean() {
+func (r *suite) awaitClean() {
 	r.t.Helper()
 	// The kernel frees programs and maps a little later.
 	r.await("the worker to be clean", func() error { return equal("what is left", r.sh(traces), "") })
@@ -72,7 +72,7 @@ func (r *trial) awaitClean() {
 	})
 }
 
-func (r *trial) awaitNoPods() {
+func (r *suite) awaitNoPods() {
 	r.t.Helper()
 	r.await("apivip's pods to go", func() error {
 		pods, err := r.placedPods()
@@ -84,4 +84,4 @@ func (r *trial) awaitNoPods() {
 }
 
 // placedPods returns apivip's on every node that has room for one.
-func (r *trial) placedPods() ([]corev1.Pod, error) { return r.pods(ourPods, "spec.nodeName!=") }
+func (r *suite) placedPods() ([]corev1.Pod, error) { return r.pods(ourPods, "spec.nodeName!=") }

@@ -17,8 +17,8 @@ import (
 	"github.com/apivip/apivip/test/lab"
 )
 
-// patience bounds a boot or a command. On a busy machine a guest is very slow.
-const patience = 5 * time.Minute
+// waitLimit bounds a boot or a command. On a busy machine a guest is very slow.
+const waitLimit = 5 * time.Minute
 
 // Guest is a virtual machine.
 type Guest struct {
@@ -92,7 +92,7 @@ func (g *Guest) PowerOn() {
 	g.qemu = g.host.StartCommand(cmd)
 	g.lab.Notef("%s: powered on", g.Name)
 
-	g.lab.Eventually(patience, func() error {
+	g.lab.Eventually(waitLimit, func() error {
 		if !g.qemu.Running() {
 			g.t.Fatalf("%s did not boot:\n%s", g.Name, g.qemu.Log())
 		}
@@ -111,7 +111,7 @@ func (g *Guest) PowerOff() {
 
 // Run runs a script with sh -e, and returns its standard output.
 func (g *Guest) Run(script string) (string, error) {
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), waitLimit)
 	defer cancel()
 	var output strings.Builder
 	err := g.Stream(ctx, script, &output)

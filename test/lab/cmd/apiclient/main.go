@@ -25,7 +25,7 @@ import (
 )
 
 func main() {
-	t := &tally{since: time.Now(), connections: map[string]*connection{}}
+	t := &recorder{since: time.Now(), connections: map[string]*connection{}}
 	err := protocol.Serve(func(question protocol.ClientQuestion) protocol.ClientStats {
 		if question.Start != nil {
 			if err := start(*question.Start, t); err != nil {
@@ -40,12 +40,12 @@ func main() {
 }
 
 type load struct {
-	objects coreclient.ConfigMapInterface
-	timeout time.Duration
-	tally   *tally
+	objects  coreclient.ConfigMapInterface
+	timeout  time.Duration
+	recorder *recorder
 }
 
-func start(options protocol.ClientOptions, t *tally) error {
+func start(options protocol.ClientOptions, t *recorder) error {
 	config, err := clientcmd.BuildConfigFromFlags("", options.Kubeconfig)
 	if err != nil {
 		return err
@@ -94,9 +94,9 @@ func repeat(perSecond int, request func()) {
 func (l load) get() {
 	ctx, cancel := context.WithTimeout(context.Background(), l.timeout)
 	defer cancel()
-	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: l.tally.using})
+	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: l.recorder.using})
 	_, err := l.objects.Get(ctx, protocol.LoadObject, metav1.GetOptions{})
-	l.tally.got(err)
+	l.recorder.got(err)
 }
 
 func (l load) write() {
@@ -104,7 +104,7 @@ func (l load) write() {
 	defer cancel()
 	patch := fmt.Appendf(nil, `{"data": {"written": "%d"}}`, time.Now().UnixNano())
 	_, err := l.objects.Patch(ctx, protocol.LoadObject, types.MergePatchType, patch, metav1.PatchOptions{})
-	l.tally.wrote(err)
+	l.recorder.wrote(err)
 }
 
 // privateWriter makes its object with its first write.
@@ -116,14 +116,14 @@ func (l load) privateWriter(objects coreclient.ConfigMapInterface) func() {
 		object.Data = map[string]string{"written": fmt.Sprint(time.Now().UnixNano())}
 		if object.Name != "" {
 			_, err := objects.Update(ctx, object, metav1.UpdateOptions{})
-			l.tally.wrote(err)
+			l.recorder.wrote(err)
 			return
 		}
 		made, err := objects.Create(ctx, object, metav1.CreateOptions{})
 		if err == nil {
 			object.Name = made.Name
 		}
-		l.tally.wrote(err)
+		l.recorder.wrote(err)
 	}
 }
 
@@ -131,7 +131,7 @@ func (l load) inform() cache.InformerSynced {
 	var listed atomic.Bool
 	countList := func(err error) {
 		if err == nil && listed.Swap(true) {
-			l.tally.update(func(s *protocol.ClientStats) { s.Relists++ })
+			l.recorder.update(func(s *protocol.ClientStats) { s.Relists++ })
 		}
 	}
 	source := &cache.ListWatch{
@@ -152,7 +152,7 @@ func (l load) inform() cache.InformerSynced {
 		ListerWatcher: source,
 		ObjectType:    &corev1.ConfigMap{},
 		Handler: cache.ResourceEventHandlerFuncs{
-			UpdateFunc: func(_, _ any) { l.tally.update(func(s *protocol.ClientStats) { s.Events++ }) },
+			UpdateFunc: func(_, _ any) { l.recorder.update(func(s *protocol.ClientStats) { s.Events++ }) },
 		},
 	})
 	go informer.RunWithContext(context.Background())

@@ -1,0 +1,31 @@
+package discovery
+
+import "net/netip"
+
+// parseIP returns an invalid address for text that is none.
+func parseIP(text string) netip.Addr {
+	ip, _ := netip.ParseAddr(text)
+	return ip.Unmap()
+}
+
+// withPort joins those of ips that are addresses to a port, if that is one.
+func withPort(ips []string, port int32) []netip.AddrPort {
+	var addresses []netip.AddrPort
+	for _, text := range ips {
+		if ip := parseIP(text); ip.IsValid() && port > 0 && port < 1<<16 {
+			addresses = append(addresses, netip.AddrPortFrom(ip, uint16(port)))
+		}
+	}
+	return addresses
+}
+
+// httpsPort picks the port named https, or else the first.
+func httpsPort[P any](ports []P, read func(P) (name string, number int32)) int32 {
+	var chosen int32
+	for i, port := range ports {
+		if name, number := read(port); i == 0 || name == "https" {
+			chosen = number
+		}
+	}
+	return chosen
+}

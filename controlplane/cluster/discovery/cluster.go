@@ -1,0 +1,58 @@
+// Package discovery follows the sources that name backends. Each sends its whole
+// list whenever that changes. Only the core admits or removes a backend.
+package discovery
+
+import (
+	"context"
+	"fmt"
+	"sync"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/apivip/apivip/controlplane/cluster/client"
+	"github.com/apivip/apivip/controlplane/model"
+)
+
+// Cluster is the sources that live in the API.
+type Cluster struct {
+	Conn *client.WatchConn
+	Send func(model.Event)
+	Warn model.Warner
+}
+
+// Run follows them all until ctx ends.
+func (c Cluster) Run(ctx context.Context) {
+	var all sync.WaitGroup
+	for _, follow := range []func(context.Context){c.service, c.endpoints, c.nodes, c.identities, c.size} {
+		all.Go(func() { follow(ctx) })
+	}
+	all.Wait()
+}
+
+// WarnUnreadable turns the failures to read one kind of object into a warning.
+func WarnUnreadable(warn model.Warner, code, what string) func(error) {
+	return func(err error) {
+		remedy := "retrying; if this lasts, check that the apiservers are up and that this node can reach them"
+		if apierrors.IsForbidden(err) {
+			remedy = client.GrantRoles
+		}
+		if err != nil {
+			err = fmt.Errorf("cannot read %s: %w", what, err)
+		}
+		warn(code, err, remedy)
+	}
+}
+
+// Background runs f until the returned function is called, which waits for it.
+func Background(ctx context.Context, f func(context.Context)) (stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		f(ctx)
+	}()
+	return func() {
+		cancel()
+		<-done
+	}
+}

@@ -1,0 +1,64 @@
+package discovery
+
+import (
+	"context"
+	"fmt"
+	"net/netip"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	"k8s.io/utils/ptr"
+
+	"github.com/apivip/apivip/controlplane/cluster/client"
+	"github.com/apivip/apivip/controlplane/model"
+)
+
+// FollowService follows the endpoints of a Service behind an extra VIP, until ctx ends.
+func (c Cluster) FollowService(ctx context.Context, pool model.Pool, report func(error)) {
+	namespace, name, _ := strings.Cut(pool.Service, "/")
+	client.Follow(ctx, c.Conn, slicesOf(namespace, name), func(u client.Update[*discoveryv1.EndpointSlice]) {
+		event, err := nominate(pool, u.All)
+		c.Send(event)
+		report(err)
+	}, client.Failures(report))
+}
+
+func nominate(pool model.Pool, slices []*discoveryv1.EndpointSlice) (event model.Nominated, err error) {
+	event = model.Nominated{Pool: pool, Source: model.SourceEndpoints, Nodes: map[netip.AddrPort]string{}}
+	for _, slice := range slices {
+		port, ok := servicePort(slice.Ports, pool.Port)
+		if !ok && len(slice.Endpoints) > 0 {
+			err = fmt.Errorf("the endpoints have no TCP port, or several of which none is the VIP's port %d", pool.Port)
+		}
+		for _, endpoint := range slice.Endpoints {
+			if !ptr.Deref(endpoint.Conditions.Ready, true) {
+				continue
+			}
+			// Further addresses are of the same pod.
+			for _, address := range withPort(endpoint.Addresses[:min(1, len(endpoint.Addresses))], port) {
+				event.Backends = append(event.Backends, address)
+				event.Nodes[address] = ptr.Deref(endpoint.NodeName, "")
+			}
+		}
+	}
+	return event, err
+}
+
+// servicePort picks the only TCP port, or among several the preferred one.
+func servicePort(ports []discoveryv1.EndpointPort, preferred uint16) (int32, bool) {
+	var tcp []int32
+	for _, port := range ports {
+		if port.Port == nil || ptr.Deref(port.Protocol, corev1.ProtocolTCP) != corev1.ProtocolTCP {
+			continue
+		}
+		if *port.Port == int32(preferred) {
+			return *port.Port, true
+		}
+		tcp = append(tcp, *port.Port)
+	}
+	if len(tcp) != 1 {
+		return 0, false
+	}
+	return tcp[0], true
+}

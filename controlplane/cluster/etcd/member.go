@@ -1,0 +1,191 @@
+// Package etcd asks about the etcd member on this machine: whether it works,
+// and whether the others still count it. It reads no key and writes nothing.
+//
+// With client files it asks for the member list, through the quorum, which also
+// teaches it the member's ID and where the others are. Without them it asks the
+// plain health port, which tells a working member from a broken one, but not a
+// removed one from a stopped one.
+package etcd
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sys/unix"
+	"google.golang.org/grpc"
+
+	"github.com/apivip/apivip/controlplane/host/config"
+	"github.com/apivip/apivip/controlplane/model"
+)
+
+// While only the health port works, the client port is tried again this often.
+const clientPortRetry = 10 * time.Second
+
+// Member is the local member. It is safe for concurrent use.
+type Member struct {
+	send func(model.Event)
+	warn model.Warner
+
+	identity atomic.Pointer[identity]
+	dialErr  atomic.Pointer[error]
+
+	mu          sync.Mutex // guards the rest, and is held during a health check
+	configured  config.Etcd
+	client      *grpc.ClientConn
+	tls         *tls.Config // of client
+	plain       *http.Transport
+	clientTried time.Time // zero unless only the health port works
+}
+
+// New returns the member that the config describes. It sends a hint when the
+// member closes a connection.
+func New(cfg config.Etcd, send func(model.Event), warn model.Warner) *Member {
+	m := &Member{configured: cfg, send: send, warn: warn}
+	m.plain = &http.Transport{DialContext: func(ctx context.Context, _, address string) (net.Conn, error) {
+		return m.dialWatched(ctx, address)
+	}}
+	return m
+}
+
+// Configure takes a new config, from the next check on.
+func (m *Member) Configure(cfg config.Etcd) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if cfg != m.configured {
+		m.configured, m.clientTried = cfg, time.Time{}
+		m.dropClient()
+	}
+}
+
+// Close closes the connections.
+func (m *Member) Close() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.dropClient()
+	m.plain.CloseIdleConnections()
+}
+
+// Run runs an EtcdHealth or an EtcdMembership probe to its end.
+func (m *Member) Run(ctx context.Context, probe model.Probe) model.Probed {
+	ctx, cancel := context.WithTimeout(ctx, probe.Timeout)
+	defer cancel()
+	began := time.Now()
+
+	outcome := model.Probed{Probe: probe}
+	if probe.Check == model.EtcdMembership {
+		outcome.Result = m.askSurvivors(ctx)
+	} else if err := m.checkHealth(ctx); err == nil {
+		outcome.Result = model.Passed
+	} else {
+		outcome.Result, outcome.Detail = classify(ctx, err), err.Error()
+	}
+	outcome.Took = time.Since(began)
+	return outcome
+}
+
+func classify(ctx context.Context, err error) model.Result {
+	switch {
+	case errors.Is(err, unix.ECONNREFUSED):
+		return model.Refused
+	case errors.Is(ctx.Err(), context.Canceled):
+		return model.Inconclusive
+	case ctx.Err() != nil:
+		return model.Hung
+	}
+	return model.Failed
+}
+
+func (m *Member) checkHealth(ctx context.Context) error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if time.Since(m.clientTried) < clientPortRetry {
+		return m.askHealthPort(ctx)
+	}
+
+	err := m.askClientPort(ctx)
+	if err == nil {
+		m.clientTried = time.Time{}
+		m.warn("etcd-credentials", nil, "")
+		return nil
+	}
+	// A member that is down stays down, whichever port is asked.
+	if ctx.Err() != nil || errors.Is(err, unix.ECONNREFUSED) && m.identity.Load() != nil {
+		return err
+	}
+	healthErr := m.askHealthPort(ctx)
+	if healthErr != nil {
+		if m.identity.Load() == nil {
+			return healthErr
+		}
+		return err
+	}
+	// A client port that has worked before gets a second try.
+	if m.identity.Load() == nil || m.askClientPort(ctx) != nil {
+		m.clientTried = time.Now()
+		m.warn("etcd-credentials", fmt.Errorf("only etcd's health port can be used, so a removed member is reported as unready: %w", err),
+			"set etcd.caFile, etcd.certFile and etcd.keyFile in the config, so that this apiserver is evicted as soon as its member is removed")
+	}
+	return nil
+}
+
+func (m *Member) askHealthPort(ctx context.Context) error {
+	endpoint := healthEndpoint
+	if m.configured.Endpoint != "" && !secure(m.configured) {
+		endpoint = m.configured.Endpoint
+	}
+	// A member that is out of space still reads.
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, endpoint+"/health?exclude=NOSPACE", nil)
+	if err != nil {
+		return err
+	}
+	response, err := m.plain.RoundTrip(request)
+	if err != nil {
+		return err
+	}
+	defer response.Body.Close()
+	// Read to the end, so that the connection is held.
+	if _, err := io.Copy(io.Discard, io.LimitReader(response.Body, 4096)); err != nil {
+		return err
+	}
+	if response.StatusCode != http.StatusOK {
+		return fmt.Errorf("etcd's /health answers %d", response.StatusCode)
+	}
+	return nil
+}
+
+func (m *Member) dialWatched(ctx context.Context, address string) (net.Conn, error) {
+	conn, err := new(net.Dialer).DialContext(ctx, "tcp", address)
+	if err != nil {
+		return nil, err
+	}
+	return &watchedConn{Conn: conn, closed: func() { m.send(model.Hinted{Sign: model.EtcdClosed}) }}, nil
+}
+
+// watchedConn tells when the other end closes a connection that was in use.
+type watchedConn struct {
+	net.Conn
+	closed func()
+	opened time.Time // at the first byte
+}
+
+// A server that closes each connection at once must not cause a check for each.
+const heldAfter = 100 * time.Millisecond
+
+func (c *watchedConn) Read(b []byte) (int, error) {
+	n, err := c.Conn.Read(b)
+	switch {
+	case c.opened.IsZero():
+		c.opened = time.Now()
+	case err != nil && !errors.Is(err, net.ErrClosed) && time.Since(c.opened) > heldAfter:
+		c.closed()
+	}
+	return n, err
+}

@@ -1,0 +1,36 @@
+package sockets
+
+import (
+	"sync"
+
+	"github.com/apivip/apivip/loader"
+)
+
+// dropFilter keeps the server's segments from the sockets that it holds: see bpf/hush.c.
+// It is attached at its first use, as most nodes have nothing to cut. If that
+// fails it holds none, and each socket gets a RST.
+type dropFilter struct {
+	node     Node
+	once     sync.Once
+	attached *loader.DropFilter
+}
+
+func (f *dropFilter) attach() bool {
+	f.once.Do(func() { f.attached, _ = loader.AttachDropFilter(f.node.Maps, f.node.Cgroup) })
+	return f.attached != nil
+}
+
+func (f *dropFilter) hold(s *socket) { s.held = f.attach() && f.attached.Hold(s.cookie()) == nil }
+
+func (f *dropFilter) release(s *socket) {
+	if s.held {
+		s.held = f.attached.Release(s.cookie()) != nil
+	}
+}
+
+// close must come after every other use.
+func (f *dropFilter) close() {
+	if f.attached != nil {
+		f.attached.Close()
+	}
+}

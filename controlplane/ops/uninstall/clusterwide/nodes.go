@@ -1,0 +1,57 @@
+package clusterwide
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/apivip/apivip/controlplane/cluster/client"
+)
+
+// readyNodes returns those among the nodes that the chart selects, and notes the others.
+func (r *removal) readyNodes(ctx context.Context) (ready []string, err error) {
+	r.notReady = map[string]bool{}
+	query := params{"labelSelector": labels.FormatLabels(r.template.Template.Spec.NodeSelector), "limit": strconv.Itoa(batchSize)}
+	for {
+		var page corev1.NodeList
+		if err := r.client.get(ctx, client.NodesPath, query, &page); err != nil {
+			return nil, fmt.Errorf("list the nodes: %w", err)
+		}
+		for _, node := range page.Items {
+			if isReady(&node) {
+				ready = append(ready, node.Name)
+			} else {
+				r.notReady[node.Name] = true
+			}
+		}
+		if query["continue"] = page.Continue; page.Continue == "" {
+			return ready, nil
+		}
+	}
+}
+
+// recheck takes another look at a node that has not answered in time.
+func (r *removal) recheck(ctx context.Context, name string) error {
+	var node corev1.Node
+	if err := r.client.get(ctx, client.NodesPath+"/"+name, nil, &node); err != nil && !apierrors.IsNotFound(err) {
+		return fmt.Errorf("read the node %s: %w", name, err)
+	}
+	if !isReady(&node) {
+		r.notReady[name] = true
+	}
+	return nil
+}
+
+func (r *removal) skipped() []string { return slices.Collect(maps.Keys(r.notReady)) }
+
+func isReady(node *corev1.Node) bool {
+	return slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
+		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
+	})
+}

@@ -1,0 +1,92 @@
+// Package clusterwide is the half of uninstall that covers a whole cluster. It is
+// the chart's pre-delete hook, and runs `apivip uninstall` in a pod on each node.
+//
+// It first asks every node whether it can do without apivip, and changes nothing
+// unless all can. Then it stops the agents, and then it cleans the nodes. It keeps
+// no state, and each step may be done twice, so any failure can be retried.
+package clusterwide
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/apivip/apivip/controlplane/cluster/heartbeat"
+)
+
+const (
+	namespacePath = "/api/v1/namespaces/" + heartbeat.Namespace
+	podsPath      = namespacePath + "/pods"
+	templatePath  = namespacePath + "/podtemplates/apivip-removal"
+
+	// DefaultNodeTimeout outlasts the 50 s after which a silent node becomes NotReady.
+	// All three steps may use it up within Helm's five minutes.
+	DefaultNodeTimeout = 90 * time.Second
+
+	// batchSize is how many nodes are worked on at once. One list each poll covers them all.
+	batchSize = 250
+	poll      = time.Second
+)
+
+// removal is one attempt.
+type removal struct {
+	client      *Client
+	nodeTimeout time.Duration
+	template    corev1.PodTemplate // of the pod that runs `apivip uninstall`
+	notReady    map[string]bool    // by node, as last seen
+}
+
+// Uninstall cleans every Ready node that the chart selects, and names the others.
+// A node may take nodeTimeout for each step.
+func Uninstall(ctx context.Context, client *Client, nodeTimeout time.Duration, log io.Writer) error {
+	r := &removal{client: client, nodeTimeout: nodeTimeout}
+	if err := r.check(ctx, log); err != nil {
+		return fmt.Errorf("%w\nno node was changed; %s", err, whatNext)
+	}
+	if err := r.remove(ctx, log); err != nil {
+		return fmt.Errorf("%w\nthe removal is not complete; %s", err, whatNext)
+	}
+	return nil
+}
+
+// Helm refuses to upgrade a release whose uninstall has failed.
+const whatNext = "fix that and run `helm uninstall` again\n" +
+	"to keep apivip, or to set uninstall.force (the chart's --force), first `helm rollback` to the latest revision in `helm history`"
+
+func (r *removal) check(ctx context.Context, log io.Writer) error {
+	if err := r.client.get(ctx, templatePath, nil, &r.template); err != nil {
+		return fmt.Errorf("read the hook's PodTemplate: %w", err)
+	}
+	if err := r.checkOwner(ctx); err != nil {
+		return err
+	}
+	nodes, err := r.readyNodes(ctx)
+	if forced := slices.Contains(r.template.Template.Spec.Containers[0].Args, "--force"); err != nil || forced {
+		return err
+	}
+	fmt.Fprintln(log, "Checking that the nodes can do without apivip.")
+	_, err = r.runOn(ctx, nodes, "--dry-run")
+	return err
+}
+
+func (r *removal) remove(ctx context.Context, log io.Writer) error {
+	fmt.Fprintln(log, "Stopping the agents.")
+	if err := r.stopAgents(ctx); err != nil {
+		return err
+	}
+	nodes, err := r.readyNodes(ctx) // some may have joined or come back since the check
+	if err != nil {
+		return err
+	}
+	fmt.Fprintln(log, "Cleaning the nodes.")
+	cleaned, err := r.runOn(ctx, nodes)
+	fmt.Fprintf(log, "apivip is removed from %s.\n", countNodes(cleaned))
+	if skipped := r.skipped(); len(skipped) > 0 {
+		fmt.Fprintf(log, "Skipped %s, not Ready: %s. Run `apivip uninstall` on any that comes back.\n", countNodes(len(skipped)), listNodes(skipped))
+	}
+	return err
+}

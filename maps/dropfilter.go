@@ -1,0 +1,50 @@
+package maps
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/cilium/ebpf"
+
+	"github.com/apivip/apivip/bpf"
+)
+
+// DropFilterSignature is the urgent pointer of the segments that may reach a held socket.
+const DropFilterSignature uint16 = 0xa91f
+
+// DropFilter is an ingress filter that drops all other segments to the sockets that it holds.
+type DropFilter struct {
+	Program *ebpf.Program
+	held    *ebpf.Map
+}
+
+// LoadDropFilter returns a filter that holds no socket yet.
+func (m *Maps) LoadDropFilter() (*DropFilter, error) {
+	var objects struct {
+		bpf.HushPrograms
+		Held *ebpf.Map `ebpf:"apivip_held"`
+	}
+	spec, err := bpf.LoadHush()
+	if err == nil {
+		err = spec.Variables[bpf.HushVarSignature].Set(DropFilterSignature)
+	}
+	if err == nil {
+		err = spec.LoadAndAssign(&objects, &ebpf.CollectionOptions{MapReplacements: map[string]*ebpf.Map{
+			bpf.HushMapApivipTags:   m.raw.ApivipTags,
+			bpf.HushMapApivipRotors: m.raw.ApivipRotors,
+		}})
+	}
+	if err != nil {
+		return nil, fmt.Errorf("load the drop filter: %w", err)
+	}
+	return &DropFilter{objects.ApivipHush, objects.Held}, nil
+}
+
+// Hold takes the cookie of a socket that came through a VIP.
+func (f *DropFilter) Hold(cookie uint64) error { return f.held.Put(cookie, true) }
+
+// Release undoes Hold.
+func (f *DropFilter) Release(cookie uint64) error { return f.held.Delete(cookie) }
+
+// Close unloads the filter, once it is detached too.
+func (f *DropFilter) Close() error { return errors.Join(f.Program.Close(), f.held.Close()) }
