@@ -22,23 +22,6 @@ type ApivipBaseline struct {
 	Zero       uint32
 }
 
-type ApivipCounts struct {
-	_           structs.HostLayout
-	Steered     uint64
-	NotVip      uint64
-	Bypassed    uint64
-	NoBackend   uint64
-	OutOfScope  uint64
-	Orphaned    uint64
-	NoMemory    uint64
-	Established uint64
-	Refused     uint64
-	Unanswered  uint64
-	Abandoned   uint64
-	EventsLost  uint64
-	Spare       [20]uint64
-}
-
 type ApivipEndpoint struct {
 	_    structs.HostLayout
 	Addr [16]uint8
@@ -91,17 +74,34 @@ type ApivipPassageKey struct {
 	Netns uint64
 }
 
-type ApivipRotor struct {
+type ApivipRoundRobin struct {
 	_           structs.HostLayout
 	FailedUntil uint64
 	FailedSlot  uint32
 	LastSlot    uint32
 }
 
-type ApivipRotorKey struct {
+type ApivipRoundRobinKey struct {
 	_    structs.HostLayout
 	Vip  ApivipEndpoint
 	Tgid uint32
+}
+
+type ApivipSocketCounters struct {
+	_           structs.HostLayout
+	Steered     uint64
+	NotVip      uint64
+	Bypassed    uint64
+	NoBackend   uint64
+	OutOfScope  uint64
+	Orphaned    uint64
+	NoMemory    uint64
+	Established uint64
+	Refused     uint64
+	Unanswered  uint64
+	Abandoned   uint64
+	EventsLost  uint64
+	Spare       [20]uint64
 }
 
 type ApivipSpared struct {

@@ -36,7 +36,7 @@ static __always_inline __u32 nth_slot(__u64 set, __u32 n)
 	return slot;
 }
 
-/* A suspicion narrows the choice, but never to nothing. */
+/* Leaves out the suspects, unless that would leave no backend. */
 static __always_inline __u64 avoiding(__u64 set, __u64 suspects)
 {
 	return set & ~suspects ?: set;
@@ -73,59 +73,59 @@ static __always_inline __u64 marked_slots(bool from_node, __u32 pool, __u64 now)
 	return marked;
 }
 
-static __always_inline struct rotor *rotor_of(struct rotor_key *key)
+static __always_inline struct round_robin *round_robin_of(struct round_robin_key *key)
 {
-	struct rotor *rotor = bpf_map_lookup_elem(&apivip_rotors, key);
-	struct rotor fresh = { .last_slot = NO_SLOT };
+	struct round_robin *rr = bpf_map_lookup_elem(&apivip_rotors, key);
+	struct round_robin fresh = { .last_slot = NO_SLOT };
 
-	if (rotor)
-		return rotor;
+	if (rr)
+		return rr;
 	bpf_map_update_elem(&apivip_rotors, key, &fresh, BPF_NOEXIST);
 	return bpf_map_lookup_elem(&apivip_rotors, key);
 }
 
-/* Which of a VIP's backends will do. */
-struct wish {
+/* Which of a VIP's backends may be chosen. */
+struct backend_filter {
 	bool from_node;
 	enum family family; /* a socket can change it, and a packet cannot */
 	__u64 tried;
 };
 
-static __always_inline __u64 candidates(struct vip *vip, struct wish wish)
+static __always_inline __u64 candidates(struct vip *vip, struct backend_filter filter)
 {
-	__u64 set = (wish.from_node ? vip->node_slots : vip->pod_slots) & ~wish.tried;
+	__u64 set = (filter.from_node ? vip->node_slots : vip->pod_slots) & ~filter.tried;
 
-	if (wish.family == EITHER)
+	if (filter.family == EITHER)
 		return set;
-	return set & (wish.family == IPV4 ? vip->ipv4_slots : ~vip->ipv4_slots);
+	return set & (filter.family == IPV4 ? vip->ipv4_slots : ~vip->ipv4_slots);
 }
 
-/* Takes the rotor's next turn among the VIP's backends. Returns the slot and
+/* Picks the next of the VIP's backends, round robin. Returns the slot and
  * fills in the backend, or returns NO_SLOT.
  */
-static __always_inline __u32 choose(struct vip *vip, struct wish wish, struct rotor *rotor,
-				    __u64 now, struct endpoint *backend)
+static __always_inline __u32 choose(struct vip *vip, struct backend_filter filter,
+				    struct round_robin *rr, __u64 now, struct endpoint *backend)
 {
-	__u64 marked = marked_slots(wish.from_node, vip->pool, now);
-	__u64 failed = now < rotor->failed_until ? slot_bit(rotor->failed_slot) : 0;
+	__u64 marked = marked_slots(filter.from_node, vip->pool, now);
+	__u64 failed = now < rr->failed_until ? slot_bit(rr->failed_slot) : 0;
 	__u32 turn = bpf_get_prandom_u32();
 	__u32 slot = NO_SLOT;
 	__u64 set;
 
 	bpf_spin_lock(&vip->lock);
-	set = candidates(vip, wish);
+	set = candidates(vip, filter);
 	if (set) {
-		/* Those whose backend was taken out start afresh, or all would
-		 * land on the one after it. Mere suspicion keeps the order, so
-		 * that N dials still try N backends.
+		/* A process whose last backend was removed starts at random, or
+		 * all would land on the next one. If it is only suspected the
+		 * order is kept, so that N dials still try N backends.
 		 */
-		bool resume = rotor->last_slot != NO_SLOT && set & slot_bit(rotor->last_slot);
+		bool resume = rr->last_slot != NO_SLOT && set & slot_bit(rr->last_slot);
 
 		set = avoiding(avoiding(set, marked), failed);
 		if (resume)
-			turn = size_of(set & (2 * slot_bit(rotor->last_slot) - 1));
+			turn = size_of(set & (2 * slot_bit(rr->last_slot) - 1));
 		slot = nth_slot(set, turn % size_of(set));
-		rotor->last_slot = slot;
+		rr->last_slot = slot;
 		*backend = vip->slots[slot];
 	}
 	bpf_spin_unlock(&vip->lock);

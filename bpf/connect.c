@@ -109,15 +109,17 @@ static __always_inline enum outcome objection(struct bpf_sock_addr *ctx, struct 
 static __always_inline enum outcome steer(struct bpf_sock_addr *ctx, enum family family,
 					  struct dial *dial, struct vip *vip)
 {
-	struct rotor_key key = { .vip = dial->key.vip, .tgid = bpf_get_current_pid_tgid() >> 32 };
-	struct rotor *rotor = rotor_of(&key);
+	struct round_robin_key key = { .vip = dial->key.vip,
+				       .tgid = bpf_get_current_pid_tgid() >> 32 };
+	struct round_robin *rr = round_robin_of(&key);
 	struct endpoint backend = {};
 	struct tag *tag;
 	__u32 slot;
 
-	if (!rotor)
+	if (!rr)
 		return NO_MEMORY;
-	slot = choose(vip, (struct wish){ dial->from_node, EITHER }, rotor, dial->now, &backend);
+	slot = choose(vip, (struct backend_filter){ dial->from_node, EITHER }, rr, dial->now,
+		      &backend);
 	if (slot == NO_SLOT)
 		return NO_BACKEND;
 	write_address(ctx, family, &backend);

@@ -65,7 +65,7 @@ struct {
 	__type(value, struct endpoint);
 } apivip_replies SEC(".maps");
 
-/* Where a new flow is put together, as the stack has no room for it. */
+/* Scratch space in which a new flow is built, as the stack has no room for it. */
 struct {
 	__uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
 	__uint(max_entries, 1);
@@ -73,7 +73,7 @@ struct {
 	__type(value, struct flow);
 } apivip_draft SEC(".maps");
 
-struct tallies {
+struct packet_counters {
 	/* Each SYN from a guest to a VIP adds to one of these, until it is answered. */
 	__u64 steered;
 	__u64 no_backend;
@@ -90,16 +90,16 @@ struct tallies {
 };
 
 /* The spares that are in use. Naming them in the struct would change the layout. */
-enum spare_tally { TALLY_OVER_QUOTA };
+enum spare_counter { SPARE_OVER_QUOTA };
 
 struct {
 	__uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
 	__uint(max_entries, 1);
 	__type(key, __u32);
-	__type(value, struct tallies);
+	__type(value, struct packet_counters);
 } apivip_tallies SEC(".maps");
 
-#define tally(what) count_in(apivip_tallies, what)
+#define count_packet(what) count_in(apivip_tallies, what)
 
 static __always_inline bool after(__u32 a, __u32 b)
 {
@@ -166,7 +166,7 @@ static __always_inline bool vacate(struct flow_key reply, __u32 opening)
 	return true;
 }
 
-static __always_inline struct flow *draft(__u32 opening)
+static __always_inline struct flow *new_flow(__u32 opening)
 {
 	__u32 key = 0;
 	struct flow *flow = bpf_map_lookup_elem(&apivip_draft, &key);

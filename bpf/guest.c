@@ -10,7 +10,7 @@
  * never shows it, the TC program behind it takes.
  */
 
-#include "blame.h"
+#include "failure.h"
 #include "choose.h"
 #include "quota.h"
 #include "translate.h"
@@ -38,19 +38,20 @@ static __always_inline void note_framing(struct __sk_buff *skb, struct packet *p
 static __always_inline __u32 choose_for_guest(struct flow_key *key, struct vip *vip, __u64 now,
 					      struct endpoint *backend)
 {
-	struct rotor_key whose = { .vip = key->server, .tgid = tgid_of(key) };
-	struct rotor *rotor = rotor_of(&whose);
+	struct round_robin_key whose = { .vip = key->server, .tgid = tgid_of(key) };
+	struct round_robin *rr = round_robin_of(&whose);
 
-	if (!rotor)
+	if (!rr)
 		return NO_SLOT;
-	return choose(vip, (struct wish){ .family = family_of(&key->server) }, rotor, now, backend);
+	return choose(vip, (struct backend_filter){ .family = family_of(&key->server) }, rr, now,
+		      backend);
 }
 
 /* Makes a flow for a SYN, if it can. Returns false if the SYN must be dropped. */
 static __always_inline bool open_flow(struct __sk_buff *skb, struct packet *p, struct flow_key *key)
 {
 	struct vip *vip = bpf_map_lookup_elem(&apivip_vips, &key->server);
-	struct flow *flow = draft(p->seq);
+	struct flow *flow = new_flow(p->seq);
 	struct node *node = this_node();
 	__u64 now = bpf_ktime_get_ns();
 
@@ -59,28 +60,28 @@ static __always_inline bool open_flow(struct __sk_buff *skb, struct packet *p, s
 		return true;
 	}
 	if (now >= node->pods_until && terms_of(&key->server).works) {
-		tally(orphaned);
+		count_packet(orphaned);
 		return true;
 	}
 	flow->slot = choose_for_guest(key, vip, now, &flow->backend);
 	if (flow->slot == NO_SLOT) {
-		tally(no_backend);
+		count_packet(no_backend);
 		return true;
 	}
 	note_framing(skb, p, flow);
 
 	switch (admit(key, flow)) {
 	case CLASHED: /* the guest sends it again, and it is another backend's turn */
-		tally(clashed);
+		count_packet(clashed);
 		return false;
 	case OVER_QUOTA:
-		tally(spare[TALLY_OVER_QUOTA]);
+		count_packet(spare[SPARE_OVER_QUOTA]);
 		return true;
 	case TABLE_FULL:
-		tally(table_full);
+		count_packet(table_full);
 		return true;
 	default:
-		tally(steered);
+		count_packet(steered);
 		return true;
 	}
 }
@@ -93,8 +94,9 @@ static __always_inline bool forward(struct frame f, struct packet *p, struct flo
 	return translate(f, p, DESTINATION, &flow->backend);
 }
 
-/* Whichever end of an evicted flow speaks is told that the other has gone. */
-static __always_inline int rebuff(struct frame f, struct packet *p, __u32 link, __u64 way_back)
+/* Once its backend is evicted, a packet from either end of a flow is answered with a RST. */
+static __always_inline int answer_with_reset(struct frame f, struct packet *p, __u32 link,
+					     __u64 way_back)
 {
 	if ((p->flags & (ACK | RST)) != ACK || !turn_into_reset(f, p))
 		return TC_ACT_SHOT;
@@ -129,7 +131,7 @@ int apivip_guest_rx(struct __sk_buff *skb)
 		return NEXT;
 
 	if (flow->evicted && !(p.flags & RST))
-		return rebuff(f, &p, key.link, 0);
+		return answer_with_reset(f, &p, key.link, 0);
 	return forward(f, &p, flow) ? NEXT : TC_ACT_SHOT;
 }
 
@@ -158,7 +160,7 @@ int apivip_xdp(struct xdp_md *xdp)
 	if (f.offloaded && !did_offload)
 		return XDP_PASS;
 
-	tally(by_xdp);
+	count_packet(by_xdp);
 	return forward(f, &p, flow) ? XDP_PASS : XDP_DROP;
 }
 
@@ -191,6 +193,6 @@ int apivip_guest_tx(struct __sk_buff *skb)
 	}
 	follow(flow, &flow->server, &flow->client, &p);
 	if (flow->evicted && !(p.flags & RST))
-		return rebuff(f, &p, key.link, BPF_F_INGRESS);
+		return answer_with_reset(f, &p, key.link, BPF_F_INGRESS);
 	return translate(f, &p, SOURCE, &key.server) ? NEXT : TC_ACT_SHOT;
 }

@@ -102,24 +102,24 @@ struct {
 	__type(value, struct marks);
 } apivip_marks SEC(".maps"), apivip_podmarks SEC(".maps");
 
-struct rotor_key {
+struct round_robin_key {
 	struct endpoint vip;
 	__u32 tgid;
 };
 
-/* Where one process stands in its turn through one VIP's backends. */
-struct rotor {
+/* One process's round-robin state for one VIP. */
+struct round_robin {
 	__u64 failed_until;
 	__u32 failed_slot;
 	__u32 last_slot; /* guarded by the VIP's lock; MAX_BACKENDS at first */
 };
 
-/* Losing a rotor costs its process one fresh random start, so LRU is safe. */
+/* Losing an entry costs its process one fresh random start, so LRU is safe. */
 struct {
 	__uint(type, BPF_MAP_TYPE_LRU_HASH);
 	__uint(max_entries, 8192);
-	__type(key, struct rotor_key);
-	__type(value, struct rotor);
+	__type(key, struct round_robin_key);
+	__type(value, struct round_robin);
 } apivip_rotors SEC(".maps");
 
 enum tag_state {
@@ -156,7 +156,7 @@ struct {
 } apivip_tags SEC(".maps");
 
 /* Each TCP connect adds to one of the first group, or to one of struct spared. */
-struct counts {
+struct socket_counters {
 	__u64 steered;
 	__u64 not_vip;
 	__u64 bypassed;
@@ -179,7 +179,7 @@ struct {
 	__uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
 	__uint(max_entries, 1);
 	__type(key, __u32);
-	__type(value, struct counts);
+	__type(value, struct socket_counters);
 } apivip_counts SEC(".maps");
 
 /* Dials to a VIP that were left alone, as steering them would do harm. */

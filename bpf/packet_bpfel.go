@@ -48,16 +48,7 @@ type PacketFlowKey struct {
 	Zero    [3]uint8
 }
 
-type PacketSide struct {
-	_        structs.HostLayout
-	Spoke    uint64
-	Next     uint32
-	Acked    uint32
-	Finished bool
-	_        [7]byte
-}
-
-type PacketTallies struct {
+type PacketPacketCounters struct {
 	_              structs.HostLayout
 	Steered        uint64
 	NoBackend      uint64
@@ -69,6 +60,15 @@ type PacketTallies struct {
 	RescuesLost    uint64
 	ByXdp          uint64
 	Spare          [23]uint64
+}
+
+type PacketSide struct {
+	_        structs.HostLayout
+	Spoke    uint64
+	Next     uint32
+	Acked    uint32
+	Finished bool
+	_        [7]byte
 }
 
 // Names of all BPF objects in the ELF.

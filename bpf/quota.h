@@ -2,30 +2,30 @@
 
 /* Quotas in the table of flows.
  *
- * A new flow needs a ticket, and there are as many tickets as the table has
- * places. Rescued flows have a range of their own. Of the rest, each guest's link
- * can draw only its own hand, which a hash of its index deals (shuffle sharding).
- * Two hands overlap little, so even many full ones leave room in every other.
+ * A new flow needs a reservation, and there are as many as the table has places.
+ * Rescued flows have a range of their own. Of the rest, each guest's link may use
+ * only its own share, picked by a hash of its index (shuffle sharding). Two shares
+ * overlap little, so even many full ones leave room in every other.
  *
- * Nothing is counted, and nobody gives a ticket back. It names its flow, and is
- * free once that has left the table, whoever removed it. So nothing can drift.
+ * Nothing is counted, and nobody gives a reservation back. It names its flow, and
+ * is free once that has left the table, whoever removed it. So nothing can drift.
  */
 
 #pragma once
 
 #include "flows.h"
 
-#define RESCUE_TICKETS (MAX_FLOWS / 4)
-#define GUEST_TICKETS (MAX_FLOWS - RESCUE_TICKETS)
+#define RESCUE_RESERVATIONS (MAX_FLOWS / 4)
+#define GUEST_RESERVATIONS (MAX_FLOWS - RESCUE_RESERVATIONS)
 #define LINK_QUOTA 1024
 
-#define MAX_DRAWS 32
-/* The first draws spare a flow that has ended, as its last FIN may come again. */
-#define SPARING_DRAWS 8
+#define MAX_LOOKUPS 32
+/* The first lookups spare a flow that has ended, as its last FIN may come again. */
+#define SPARING_LOOKUPS 8
 /* The longest that the agent would keep a flow that is not live. */
 #define ABANDONED_AFTER (300 * SECOND)
 
-struct ticket {
+struct reservation {
 	struct bpf_spin_lock lock;
 	__u32 issue; /* how often it has been taken */
 	struct flow_key holder;
@@ -36,7 +36,7 @@ struct {
 	__uint(type, BPF_MAP_TYPE_ARRAY);
 	__uint(max_entries, MAX_FLOWS);
 	__type(key, __u32);
-	__type(value, struct ticket);
+	__type(value, struct reservation);
 } apivip_tickets SEC(".maps");
 
 /* Multiplicative hashing, twice, so that neighbours end up unrelated. */
@@ -48,14 +48,15 @@ static __always_inline __u32 scatter(__u64 n)
 	return (n ^ n >> 32) * golden_ratio >> 32;
 }
 
-/* A SYN that is sent again draws the same tickets, and so finds its own. */
-static __always_inline struct ticket *draw(struct flow_key *key, __u32 opening, __u32 turn)
+/* A SYN that is sent again tries the same reservations, and so finds its own. */
+static __always_inline struct reservation *nth_reservation(struct flow_key *key, __u32 opening,
+							   __u32 turn)
 {
 	__u32 pick = scatter((__u64)opening << 32 | (__u32)key->client.port << 16 | turn);
-	__u32 index = scatter((__u64)key->link << 32 | pick % LINK_QUOTA) % GUEST_TICKETS;
+	__u32 index = scatter((__u64)key->link << 32 | pick % LINK_QUOTA) % GUEST_RESERVATIONS;
 
 	if (key->rescued)
-		index = GUEST_TICKETS + pick % RESCUE_TICKETS;
+		index = GUEST_RESERVATIONS + pick % RESCUE_RESERVATIONS;
 	return bpf_map_lookup_elem(&apivip_tickets, &index);
 }
 
@@ -70,52 +71,53 @@ static __always_inline bool has_ended(struct flow *flow)
 		flow->server.finished && flow->server.acked == flow->client.next);
 }
 
-/* Returns a ticket that was free at that issue, or NULL. */
-static __always_inline struct ticket *find_ticket(struct flow_key *key, __u32 opening, __u32 *issue)
+/* Returns a reservation that was free at that issue number, or NULL. */
+static __always_inline struct reservation *find_reservation(struct flow_key *key, __u32 opening,
+							    __u32 *issue)
 {
 #pragma nounroll
-	for (__u32 turn = 0; turn < MAX_DRAWS; turn++) {
-		struct ticket *ticket = draw(key, opening, turn);
+	for (__u32 turn = 0; turn < MAX_LOOKUPS; turn++) {
+		struct reservation *reservation = nth_reservation(key, opening, turn);
 		struct flow *holder;
 
-		if (!ticket)
+		if (!reservation)
 			break;
-		bpf_spin_lock(&ticket->lock);
-		*issue = ticket->issue;
-		bpf_spin_unlock(&ticket->lock);
+		bpf_spin_lock(&reservation->lock);
+		*issue = reservation->issue;
+		bpf_spin_unlock(&reservation->lock);
 		if (!*issue)
-			return ticket;
+			return reservation;
 
-		holder = bpf_map_lookup_elem(&apivip_flows, &ticket->holder);
-		if (!holder || holder->opening != ticket->opening)
-			return ticket;
-		if (turn >= SPARING_DRAWS && has_ended(holder)) {
-			struct flow_key ended = ticket->holder;
+		holder = bpf_map_lookup_elem(&apivip_flows, &reservation->holder);
+		if (!holder || holder->opening != reservation->opening)
+			return reservation;
+		if (turn >= SPARING_LOOKUPS && has_ended(holder)) {
+			struct flow_key ended = reservation->holder;
 
 			/* Unless another CPU has put its own key there. */
 			if (bpf_map_lookup_elem(&apivip_flows, &ended) != holder)
 				continue;
 			forget(&ended, holder);
-			return ticket;
+			return reservation;
 		}
 	}
 	return NULL;
 }
 
 /* Fails if another CPU has taken it since. */
-static __always_inline bool take_ticket(struct ticket *ticket, __u32 issue, struct flow_key *key,
-					__u32 opening)
+static __always_inline bool reserve(struct reservation *reservation, __u32 issue,
+				    struct flow_key *key, __u32 opening)
 {
 	bool still_free;
 
-	bpf_spin_lock(&ticket->lock);
-	still_free = ticket->issue == issue;
+	bpf_spin_lock(&reservation->lock);
+	still_free = reservation->issue == issue;
 	if (still_free) {
-		ticket->issue++;
-		ticket->holder = *key;
-		ticket->opening = opening;
+		reservation->issue++;
+		reservation->holder = *key;
+		reservation->opening = opening;
 	}
-	bpf_spin_unlock(&ticket->lock);
+	bpf_spin_unlock(&reservation->lock);
 	return still_free;
 }
 
@@ -123,12 +125,12 @@ enum admission { ADMITTED, CLASHED, OVER_QUOTA, TABLE_FULL };
 
 static __always_inline enum admission admit(struct flow_key *key, struct flow *flow)
 {
-	struct ticket *ticket;
+	struct reservation *reservation;
 	struct flow_key reply;
 	__u32 issue = 0;
 
-	ticket = find_ticket(key, flow->opening, &issue);
-	if (!ticket)
+	reservation = find_reservation(key, flow->opening, &issue);
+	if (!reservation)
 		return OVER_QUOTA;
 	reply = *key;
 	reply.server = flow->backend;
@@ -136,8 +138,8 @@ static __always_inline enum admission admit(struct flow_key *key, struct flow *f
 		return CLASHED;
 	if (bpf_map_update_elem(&apivip_flows, key, flow, BPF_ANY))
 		return TABLE_FULL;
-	/* Only now, as a ticket whose flow is not in the table is anyone's. */
-	if (!take_ticket(ticket, issue, key, flow->opening)) {
+	/* Only now, as a reservation whose flow is not in the table is anyone's. */
+	if (!reserve(reservation, issue, key, flow->opening)) {
 		bpf_map_delete_elem(&apivip_flows, key);
 		return CLASHED;
 	}

@@ -6,7 +6,7 @@
  *
  *  1. As a tagged socket connects, its attempt is noted under the number of its
  *     SYN, which no masquerade changes. It is told to retransmit early.
- *  2. A refusal is dropped while there is hope, so the socket hears nothing.
+ *  2. A refusal is dropped while another backend may accept, so the socket hears nothing.
  *  3. Each retransmitted SYN goes to a further backend. All that were asked stay
  *     in the race, so a link may be slow.
  *  4. The first SYN-ACK wins. Unless it is from the backend that the socket
@@ -18,7 +18,7 @@
 
 #include <linux/tcp.h>
 
-#include "blame.h"
+#include "failure.h"
 #include "choose.h"
 #include "kernel.h"
 #include "quota.h"
@@ -26,7 +26,7 @@
 
 #define MAX_TRIES 4
 /* From then on a refusal is passed on, though other backends are still silent. */
-#define HOPE_LASTS (2 * SECOND)
+#define HIDE_REFUSALS_FOR (2 * SECOND)
 /* When a VIP's only backend refuses, the agent may have others to fall back on. */
 #define AGENT_ANSWERS_WITHIN (250 * MILLISECOND)
 /* A SYN that is seen again sooner is the same one, on another link. */
@@ -101,16 +101,16 @@ static __always_inline struct try *try_at(struct attempt *a, __u64 index)
 	return &a->tries[index % MAX_TRIES];
 }
 
-static __always_inline struct wish wish_of(struct attempt *a)
+static __always_inline struct backend_filter filter_of(struct attempt *a)
 {
-	return (struct wish){ a->from_node, family_of(&a->tries[0].backend), a->tried };
+	return (struct backend_filter){ a->from_node, family_of(&a->tries[0].backend), a->tried };
 }
 
 static __always_inline bool has_untried(struct attempt *a)
 {
 	struct vip *vip = bpf_map_lookup_elem(&apivip_vips, &a->vip);
 
-	return vip && a->count < MAX_TRIES && candidates(vip, wish_of(a));
+	return vip && a->count < MAX_TRIES && candidates(vip, filter_of(a));
 }
 
 static __always_inline void begin(struct bpf_sock_ops *ops, struct tcp_sock *tcp, struct tag *tag)
@@ -182,10 +182,10 @@ int apivip_rescue(struct bpf_sock_ops *ops)
 }
 
 /* Adds a backend to the race, if one is left that this link can reach. */
-static __always_inline bool widen(struct attempt *a, __u32 opening)
+static __always_inline bool add_backend(struct attempt *a, __u32 opening)
 {
 	struct vip *vip = bpf_map_lookup_elem(&apivip_vips, &a->vip);
-	struct rotor at_random = { .last_slot = NO_SLOT };
+	struct round_robin at_random = { .last_slot = NO_SLOT };
 	struct flow_key same_port = { a->client, .link = a->link, .rescued = true };
 	struct try try = {};
 	struct flow *flow;
@@ -193,7 +193,7 @@ static __always_inline bool widen(struct attempt *a, __u32 opening)
 
 	if (!vip || a->count >= MAX_TRIES)
 		return false;
-	try.slot = choose(vip, wish_of(a), &at_random, bpf_ktime_get_ns(), &try.backend);
+	try.slot = choose(vip, filter_of(a), &at_random, bpf_ktime_get_ns(), &try.backend);
 	if (try.slot == NO_SLOT)
 		return false;
 	a->tried |= slot_bit(try.slot);
@@ -225,7 +225,7 @@ static __always_inline struct endpoint *on_syn(struct packet *p, __u32 link)
 	a->last_syn = now;
 	a->link = link;
 	a->client = p->from;
-	if (!first && !widen(a, p->seq))
+	if (!first && !add_backend(a, p->seq))
 		a->turn = (a->turn + 1) % a->count;
 	return a->turn ? &try_at(a, a->turn)->backend : NULL;
 }
@@ -269,19 +269,19 @@ static __always_inline int to_backend(struct __sk_buff *skb, __u32 link)
 	return bpf_redirect_neigh(exit_to(backend) ?: skb->ifindex, NULL, 0, 0);
 }
 
-enum verdict { LEAVE, DROP, TRANSLATE };
+enum action { LEAVE, DROP, TRANSLATE };
 
-static __always_inline enum verdict on_accepted(struct attempt *a, __u32 index, struct packet *p)
+static __always_inline enum action on_accepted(struct attempt *a, __u32 index, struct packet *p)
 {
 	struct flow_key key = { p->to, a->tries[0].backend, a->link, .rescued = true };
-	struct flow *flow = draft(p->ack - 1);
+	struct flow *flow = new_flow(p->ack - 1);
 
 	if (!flow)
 		return DROP;
 	flow->backend = p->from;
 	note_answer(flow, p);
 	if (index && admit(&key, flow) != ADMITTED) {
-		tally(rescues_lost);
+		count_packet(rescues_lost);
 		try_at(a, index)->failed = true;
 		return DROP;
 	}
@@ -290,19 +290,19 @@ static __always_inline enum verdict on_accepted(struct attempt *a, __u32 index, 
 	a->over = true;
 	if (!index)
 		return LEAVE;
-	tally(rescued);
+	count_packet(rescued);
 	return TRANSLATE;
 }
 
-static __always_inline enum verdict on_refused(struct attempt *a, __u32 index, struct packet *p)
+static __always_inline enum action on_refused(struct attempt *a, __u32 index, struct packet *p)
 {
 	__u64 age = bpf_ktime_get_ns() - a->began;
-	bool hope = has_untried(a) || (a->count == 1 && age < AGENT_ANSWERS_WITHIN);
+	bool may_succeed = has_untried(a) || (a->count == 1 && age < AGENT_ANSWERS_WITHIN);
 
 	try_at(a, index)->failed = true;
 	for (__u32 i = 0; i < MAX_TRIES; i++)
-		hope |= i < a->count && !a->tries[i].failed;
-	if (!hope || age > HOPE_LASTS) {
+		may_succeed |= i < a->count && !a->tries[i].failed;
+	if (!may_succeed || age > HIDE_REFUSALS_FOR) {
 		a->over = true;
 		return index ? TRANSLATE : LEAVE;
 	}
@@ -311,14 +311,14 @@ static __always_inline enum verdict on_refused(struct attempt *a, __u32 index, s
 	if (a->from_node)
 		mark_for_all(a->pool, try_at(a, index)->slot);
 	tell_agent(EVENT_REFUSED, &p->from);
-	tally(refusals_hidden);
+	count_packet(refusals_hidden);
 	return DROP;
 }
 
 /* Judges what may be an answer to a SYN. To translate it, sets the sender that
  * the socket expects.
  */
-static __always_inline enum verdict on_answer(struct packet *p, __u32 link, struct endpoint *dialled)
+static __always_inline enum action on_answer(struct packet *p, __u32 link, struct endpoint *dialled)
 {
 	__u32 opening = p->ack - 1, index;
 	struct attempt *a = bpf_map_lookup_elem(&apivip_attempts, &opening);
@@ -341,7 +341,7 @@ static __always_inline enum verdict on_answer(struct packet *p, __u32 link, stru
 static __always_inline int to_client(struct __sk_buff *skb, __u32 link)
 {
 	struct flow_key key = { .link = link, .rescued = true };
-	enum verdict verdict = LEAVE;
+	enum action action = LEAVE;
 	struct frame f = { skb };
 	struct packet p = {};
 	struct flow *flow;
@@ -351,14 +351,14 @@ static __always_inline int to_client(struct __sk_buff *skb, __u32 link)
 	flow = flow_to_client(&p, &key);
 	if (flow) {
 		follow(flow, &flow->server, &flow->client, &p);
-		verdict = TRANSLATE;
+		action = TRANSLATE;
 	} else if (p.flags == (SYN | ACK) || p.flags == (RST | ACK) || p.unreachable) {
-		verdict = on_answer(&p, link, &key.server);
+		action = on_answer(&p, link, &key.server);
 	}
 
-	if (verdict == LEAVE)
+	if (action == LEAVE)
 		return NEXT;
-	if (verdict == DROP || !translate(f, &p, SOURCE, &key.server))
+	if (action == DROP || !translate(f, &p, SOURCE, &key.server))
 		return TC_ACT_SHOT;
 	/* IPv4 takes a packet from one of the node's own addresses only by loopback. */
 	if (link == ON_THE_WAY_OUT && p.family == IPV4 && exit_to(&key.server) == LOOPBACK &&

@@ -13,7 +13,7 @@
 
 #include <asm-generic/errno.h>
 
-#include "blame.h"
+#include "failure.h"
 #include "kernel.h"
 #include "passage.h"
 

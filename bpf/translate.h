@@ -15,7 +15,7 @@ static __always_inline __u32 address_offset(enum family family, __u32 ip, enum e
 	return ip + offsetof(struct ipv6hdr, saddr) + end * sizeof(struct in6_addr);
 }
 
-/* Writes an address, and mends the checksum of an IPv4 header. An IPv6 header
+/* Writes an address, and updates the checksum of an IPv4 header. An IPv6 header
  * has none to make up for the change, so a device's sum of the whole frame has
  * to follow it, unless the caller's next change evens it out.
  */

@@ -21,17 +21,17 @@ type DropFilter struct {
 // LoadDropFilter returns a filter that holds no socket yet.
 func (m *Maps) LoadDropFilter() (*DropFilter, error) {
 	var objects struct {
-		bpf.HushPrograms
+		bpf.DropFilterPrograms
 		Held *ebpf.Map `ebpf:"apivip_held"`
 	}
-	spec, err := bpf.LoadHush()
+	spec, err := bpf.LoadDropFilter()
 	if err == nil {
-		err = spec.Variables[bpf.HushVarSignature].Set(DropFilterSignature)
+		err = spec.Variables[bpf.DropFilterVarSignature].Set(DropFilterSignature)
 	}
 	if err == nil {
 		err = spec.LoadAndAssign(&objects, &ebpf.CollectionOptions{MapReplacements: map[string]*ebpf.Map{
-			bpf.HushMapApivipTags:   m.raw.ApivipTags,
-			bpf.HushMapApivipRotors: m.raw.ApivipRotors,
+			bpf.DropFilterMapApivipTags:   m.raw.ApivipTags,
+			bpf.DropFilterMapApivipRotors: m.raw.ApivipRotors,
 		}})
 	}
 	if err != nil {

@@ -14,7 +14,7 @@ const (
 	Clashed   Outcome = "clashed"    // dropped, as another flow has its port to that backend, or took its reservation first
 )
 
-// overQuota is TALLY_OVER_QUOTA, an index into the spare counters.
+// overQuota is SPARE_OVER_QUOTA, an index into the spare counters.
 const overQuota = 0
 
 // PacketCounters are the packet path's totals since its maps were made.
@@ -31,7 +31,7 @@ type PacketCounters struct {
 
 // Counters adds up the counters of all CPUs.
 func (f *Flows) Counters() (PacketCounters, error) {
-	var perCPU []bpf.PacketTallies
+	var perCPU []bpf.PacketPacketCounters
 	if err := f.raw.ApivipTallies.Lookup(only, &perCPU); err != nil {
 		return PacketCounters{}, fmt.Errorf("read the packet path's counters: %w", err)
 	}

@@ -46,7 +46,7 @@ type SocketCounters struct {
 // SocketCounters adds up the counters of all CPUs.
 func (m *Maps) SocketCounters() (SocketCounters, error) {
 	var (
-		perCPU []bpf.ApivipCounts
+		perCPU []bpf.ApivipSocketCounters
 		spared []bpf.ApivipSpared
 	)
 	err := m.raw.ApivipCounts.Lookup(only, &perCPU)

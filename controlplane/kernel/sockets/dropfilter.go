@@ -6,7 +6,7 @@ import (
 	"github.com/apivip/apivip/loader"
 )
 
-// dropFilter keeps the server's segments from the sockets that it holds: see bpf/hush.c.
+// dropFilter keeps the server's segments from the sockets that it holds: see bpf/dropfilter.c.
 // It is attached at its first use, as most nodes have nothing to cut. If that
 // fails it holds none, and each socket gets a RST.
 type dropFilter struct {

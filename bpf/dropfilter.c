@@ -15,7 +15,7 @@
 #include <linux/ipv6.h>
 #include <linux/tcp.h>
 
-#include "blame.h"
+#include "failure.h"
 
 #define DROP 0
 #define PASS 1

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: (GPL-2.0-only OR BSD-2-Clause) */
 
-/* What is done about a backend that has failed someone. */
+/* After a backend fails a client: skip it, mark it for the others, and tell the agent. */
 
 #pragma once
 
@@ -31,13 +31,13 @@ static __always_inline void tell_of_retransmission(struct endpoint *backend, __u
 
 static __always_inline void skip_for(struct endpoint *vip, __u32 tgid, __u32 slot)
 {
-	struct rotor_key key = { .vip = *vip, .tgid = tgid };
-	struct rotor *rotor = bpf_map_lookup_elem(&apivip_rotors, &key);
+	struct round_robin_key key = { .vip = *vip, .tgid = tgid };
+	struct round_robin *rr = bpf_map_lookup_elem(&apivip_rotors, &key);
 
-	if (!rotor)
+	if (!rr)
 		return;
-	rotor->failed_slot = slot;
-	rotor->failed_until = bpf_ktime_get_ns() + SKIP_LASTS;
+	rr->failed_slot = slot;
+	rr->failed_until = bpf_ktime_get_ns() + SKIP_LASTS;
 }
 
 static __always_inline void set_mark(struct marks *marks, __u32 slot)
