@@ -1,5 +1,5 @@
-# For a Cluster API management cluster; see docs/drain.md. Before you delete
-# this for good, read there how to remove the hooks from the Machines.
+# For a Cluster API management cluster; see docs/reference/cluster-api.md.
+# After deleting this, run `apivip capi-hook --cleanup`, or Machine deletions hang.
 apiVersion: v1
 kind: Namespace
 metadata:

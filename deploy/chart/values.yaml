@@ -10,7 +10,7 @@ image:
   pullPolicy: IfNotPresent
   pullSecrets: [] # names of Secrets
 
-# The config file, less apiVersion and kind. Agents reload it by themselves.
+# The config file, without apiVersion and kind. A change restarts no pod.
 config:
   mode: evict
   # Apiserver addresses, as host:port. With no kube-proxy, a node's first start needs one.
@@ -21,7 +21,7 @@ config:
 installRestore: true
 
 # Whose etcd client files the control-plane agents get: kubeadm, k3s, rke2 or
-# none. A pod does not start where they are missing, so external etcd needs none.
+# none. A pod does not start where they are missing, so use none with external etcd.
 etcdLayout: kubeadm
 
 # An address, such as ":7447", that serves /metrics alone, without authentication.
@@ -30,21 +30,21 @@ metricsListen: ""
 # For the Prometheus operator, whose CRDs must be there. The labels are those by
 # which your Prometheus selects such objects, as in {release: kube-prometheus-stack}.
 podMonitor:
-  enabled: false # it also makes an empty metricsListen ":7447"
+  enabled: false # if true, metricsListen defaults to ":7447"
   labels: {}
-  interval: "" # Prometheus's own
+  interval: "" # Prometheus's default
 prometheusRule:
   enabled: false
   labels: {}
 
-# Hold each writer of heartbeats to its own Lease: always, never, or auto for
-# where the cluster has ValidatingAdmissionPolicy.
+# Let each control-plane agent write only its own heartbeat: always, never, or auto
+# (if the cluster has ValidatingAdmissionPolicy). With `helm template`, use always.
 admissionPolicy: auto
 
 # Limits every DaemonSet to some nodes.
 nodeSelector: {}
 
-# Of workers. Control-plane machines are updated one at a time.
+# How many workers a rollout updates at once. Control-plane machines go one at a time.
 maxUnavailable: 10%
 
 resources:

@@ -11,7 +11,7 @@ const (
 	alertsFile     = root + "/deploy/chart/files/alerts.yaml"
 	alertTestsFile = root + "/deploy/monitoring/alerts_test.yaml"
 	dashboardFile  = root + "/deploy/monitoring/dashboard.json"
-	monitoringPage = root + "/docs/monitoring.md"
+	monitoringPage = root + "/docs/reference/metrics.md"
 )
 
 type rule struct {

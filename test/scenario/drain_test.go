@@ -23,7 +23,7 @@ func (c *cluster) drainedBy(s *lab.Server) string {
 	return model.DrainedBy(node.Annotations)
 }
 
-// The rights that docs/drain.md names.
+// The rights that docs/reference/security.md names.
 const drainerRights = `
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

@@ -189,7 +189,7 @@ func (c *cluster) agentKubeconfig(account string) string {
 	return c.KubeconfigWith(lab.KubeconfigOptions{ServiceAccount: account, ClusterRole: account})
 }
 
-// letReadSlices runs the commands in docs/extra-vips.md.
+// letReadSlices runs the commands in docs/reference/extra-vips.md.
 func (c *cluster) letReadSlices(namespace, account string) {
 	c.t.Helper()
 	c.kubectl(c.Servers[0], "-n", namespace, "create", "role", "apivip-read-slices", "--verb=list,watch", "--resource=endpointslices")

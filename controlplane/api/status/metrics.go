@@ -14,7 +14,7 @@ import (
 	"github.com/apivip/apivip/maps"
 )
 
-// Metric names are a promise to users' alerts, and docs/monitoring.md lists them.
+// Metric names are a promise to users' alerts, and docs/reference/metrics.md lists them.
 // No label holds free text from the cluster.
 var (
 	infoDesc             = describe("info", "The agent's version and mode; always 1.", "version", "mode")

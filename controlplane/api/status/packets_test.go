@@ -35,7 +35,7 @@ func TestThePacketPathsMetricsComeWithItAndAreInTheManual(t *testing.T) {
 	missing = nil
 	added := slices.DeleteFunc(scrape(), func(metric string) bool { return slices.Contains(without, metric) })
 
-	page, err := os.ReadFile("../../docs/packet-path.md")
+	page, err := os.ReadFile("../../../docs/reference/packet-path.md")
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -1,7 +1,7 @@
 package doctor
 
 // Code names a kind of finding. Codes are a promise to users' programs, and
-// docs/troubleshooting.md lists them all. An agent's warning keeps its own code.
+// docs/reference/codes.md lists them all. An agent's warning keeps its own code.
 type Code string
 
 const (

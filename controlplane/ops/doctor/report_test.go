@@ -62,7 +62,7 @@ func TestTheGuideListsEachCodeOnce(t *testing.T) {
 		slices.Sort(found)
 		return found
 	}
-	_, table, _ := strings.Cut(read(t, "../../docs/troubleshooting.md"), "| code |")
+	_, table, _ := strings.Cut(read(t, "../../../docs/reference/codes.md"), "| code |")
 	listed := all("`(.+?)`", strings.Join(all(`(?m)^\| (.+?) \|`, table), " "))
 	if diff := cmp.Diff(all(`Code += "(.+)"`, read(t, "codes.go")), listed); diff != "" || len(listed) == 0 {
 		t.Errorf("codes (-doctor +guide):\n%s", diff)

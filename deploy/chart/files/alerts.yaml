@@ -18,8 +18,8 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: The agent on {{ $labels.instance }} does not answer. Its VIPs go on, but nothing updates their backends.
-          remedy: Read the agent's log, and run `apivip doctor` on the node. If it is well, open its metrics port to Prometheus.
+          summary: The agent on {{ $labels.instance }} does not answer. If it is down, nothing updates that node's backends or moves its connections.
+          remedy: Read the agent's log, and run `apivip doctor` on the node. If the agent is healthy, open its metrics port to Prometheus.
           runbook: docs/troubleshooting.md#the-doctors-codes
 
       - alert: ApivipNotReady
@@ -27,8 +27,8 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: Dials to a VIP on {{ $labels.instance }} are not translated.
-          remedy: The first line of `apivip status` says why, and `apivip doctor` what to do.
+          summary: Dials to a VIP on {{ $labels.instance }} are not steered to an apiserver.
+          remedy: Run `apivip status` on the node for the cause, and `apivip doctor` for the remedy.
           runbook: docs/troubleshooting.md#the-doctors-codes
 
       - alert: ApivipWarning
@@ -36,7 +36,7 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: The warning {{ $labels.code }} stands on {{ $value }} node(s).
+          summary: apivip warns of {{ $labels.code }} on {{ $value }} node(s).
           remedy: On one of them, `apivip status` gives the cause and its remedy.
           runbook: docs/troubleshooting.md
 
@@ -46,7 +46,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: No apiserver is active for {{ $value }} node(s).
-          remedy: If that is all of them, look at etcd's quorum and at drains. If not, run `apivip doctor` on one.
+          remedy: If all nodes are affected, check etcd's quorum and look for drained Nodes. Otherwise run `apivip doctor` on an affected node.
           runbook: docs/troubleshooting.md#the-doctors-codes
 
       # On dual stack a machine has an address in each family, and one of them may never serve.
@@ -62,8 +62,8 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: One apiserver is active, and there is none to fail over to.
-          remedy: Bring back those that `apivip status` shows as down.
+          summary: Only one apiserver is active, and there is none to fail over to.
+          remedy: Bring back the apiservers that `apivip status` shows as down.
           runbook: docs/troubleshooting.md#the-doctors-codes
 
       # A machine that is gone for good stays known for a day, so this is only a note.
@@ -114,7 +114,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The extra VIP {{ $labels.vip }} has no active backend on {{ $value }} node(s).
-          remedy: The reason for each is in `apivip status`. Look at the program behind that port or Service.
+          remedy: `apivip status` says why each backend is down. Check the program behind that port or Service.
           runbook: docs/troubleshooting.md#the-doctors-codes
 
       - alert: ApivipBypassed
@@ -123,7 +123,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: On {{ $value }} node(s), {{ $labels.command }} is connected straight to one apiserver, and will not fail over.
-          remedy: Run `apivip kubeconfig` on its file, and restart it. For kube-proxy, set seeds first, then edit its ConfigMap; see docs/kubelet.md.
+          remedy: Run `apivip kubeconfig` on its kubeconfig, and restart it. For kube-proxy, set seeds first, then point its ConfigMap at the VIP.
           runbook: docs/kubelet.md
 
       - alert: ApivipDialsFailing
@@ -136,7 +136,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: More than a quarter of the dials through a VIP fail, on {{ $value }} node(s).
-          remedy: If the backends are active, a firewall or a network policy keeps pods from their real addresses.
+          remedy: If the backends are active, look for a firewall or network policy that blocks the apiservers' real addresses.
           runbook: docs/troubleshooting.md
 
       - alert: ApivipSocketsNotMoved
@@ -144,5 +144,5 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: An eviction on {{ $labels.instance }} left sockets on a bad backend ({{ $labels.method }}).
-          remedy: Restart the processes that are stuck. `apivip status` names those of each eviction.
+          remedy: Restart the stuck processes. `apivip status` lists the processes of each eviction.
           runbook: docs/troubleshooting.md
