@@ -114,7 +114,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The extra VIP {{ $labels.vip }} has no active backend on {{ $value }} node(s).
-          remedy: `apivip status` says why each backend is down. Check the program behind that port or Service.
+          remedy: Run `apivip status` to see why each backend is down. Check the program behind that port or Service.
           runbook: docs/troubleshooting.md#the-doctors-codes
 
       - alert: ApivipBypassed
