@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/apivip/apivip/controlplane/api/status"
-	"github.com/apivip/apivip/controlplane/ops/pinned"
+	"github.com/apivip/apivip/controlplane/host/locate"
 )
 
 // The flags that several commands share.
@@ -39,7 +39,7 @@ func hostRootFlag(cmd *cobra.Command, target *string) {
 func inPod() bool { return os.Getenv("KUBERNETES_SERVICE_HOST") != "" }
 
 // nodeFlags are for a command that looks for an existing installation.
-func nodeFlags(cmd *cobra.Command, node *pinned.Node) {
+func nodeFlags(cmd *cobra.Command, node *locate.Dirs) {
 	placeFlags(cmd, &node.StateDir, &node.BPFFS, &node.Cgroup)
 	hostRootFlag(cmd, &node.HostRoot)
 }

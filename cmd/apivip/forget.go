@@ -7,8 +7,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/apivip/apivip/controlplane/api/control"
-	"github.com/apivip/apivip/controlplane/ops/pinned"
+	"github.com/apivip/apivip/controlplane/api/rootsocket"
+	"github.com/apivip/apivip/controlplane/host/locate"
 )
 
 func forgetCommand() *cobra.Command {
@@ -25,7 +25,7 @@ all at that address. It refuses one that a source still names, and the last one.
 			if err != nil {
 				return err
 			}
-			forgotten, err := control.Forget(cmd.Context(), pinned.Locate(hostRoot, stateDir), backend)
+			forgotten, err := rootsocket.Forget(cmd.Context(), locate.Dir(hostRoot, stateDir), backend)
 			for _, address := range forgotten {
 				fmt.Fprintf(cmd.OutOrStdout(), "%s is forgotten.\n", address)
 			}

@@ -13,7 +13,8 @@ import (
 	"golang.org/x/term"
 
 	"github.com/apivip/apivip/controlplane/api/status"
-	"github.com/apivip/apivip/controlplane/ops/pinned"
+	"github.com/apivip/apivip/controlplane/host/locate"
+	"github.com/apivip/apivip/controlplane/ops/offlinestatus"
 )
 
 const (
@@ -23,7 +24,7 @@ const (
 )
 
 type statusOptions struct {
-	node   pinned.Node
+	node   locate.Dirs
 	listen string
 	output format
 	watch  bool
@@ -61,7 +62,7 @@ func (o statusOptions) fetch(ctx context.Context) (status.Report, error) {
 	if err == nil {
 		return report, nil
 	}
-	report, pinsErr := o.node.Report()
+	report, pinsErr := offlinestatus.Report(o.node)
 	if errors.Is(pinsErr, os.ErrNotExist) {
 		return report, fmt.Errorf("%w, and nothing is pinned in %s", err, o.node.BPFFS)
 	}

@@ -5,12 +5,13 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/apivip/apivip/controlplane/ops/pinned"
+	"github.com/apivip/apivip/controlplane/host/locate"
+	"github.com/apivip/apivip/controlplane/ops/uninstall"
 )
 
 func uninstallCommand() *cobra.Command {
 	var (
-		node          pinned.Node
+		node          locate.Dirs
 		force, dryRun bool
 	)
 	cmd := &cobra.Command{
@@ -26,13 +27,13 @@ nothing else answers. Give it the --state-dir, --bpffs and --cgroup that the age
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if dryRun {
-				if err := node.CheckRemoval(cmd.Context()); err != nil {
+				if err := uninstall.Check(cmd.Context(), node); err != nil {
 					return err
 				}
 				fmt.Fprintln(cmd.OutOrStdout(), "Nothing on this node depends on apivip.")
 				return nil
 			}
-			if err := node.Uninstall(cmd.Context(), force); err != nil {
+			if err := uninstall.Run(cmd.Context(), node, force); err != nil {
 				return err
 			}
 			fmt.Fprintln(cmd.OutOrStdout(), "apivip is removed from this node.")

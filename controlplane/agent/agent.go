@@ -14,6 +14,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/apivip/apivip/controlplane/api/metrics"
 	"github.com/apivip/apivip/controlplane/api/status"
 	"github.com/apivip/apivip/controlplane/cluster/client"
 	"github.com/apivip/apivip/controlplane/cluster/discovery"
@@ -22,7 +23,6 @@ import (
 	"github.com/apivip/apivip/controlplane/cluster/probe"
 	"github.com/apivip/apivip/controlplane/decide"
 	"github.com/apivip/apivip/controlplane/host/config"
-	"github.com/apivip/apivip/controlplane/host/reload"
 	"github.com/apivip/apivip/controlplane/host/state"
 	"github.com/apivip/apivip/controlplane/kernel/packets"
 	"github.com/apivip/apivip/controlplane/kernel/routes"
@@ -59,7 +59,7 @@ type agent struct {
 	Options
 	born     time.Time
 	warnings *status.Warnings
-	metrics  *status.Metrics
+	metrics  *metrics.Metrics
 	history  status.History
 
 	pins     *loader.Pins
@@ -108,9 +108,9 @@ func Run(ctx context.Context, options Options) error {
 		done:      ctx.Done(),
 	}
 
-	keeper := &reload.Keeper{Path: a.Config, StateDir: a.StateDir, Guard: a.guard, Warn: a.warnings.Warn}
+	reloader := &config.Reloader{Path: a.Config, StateDir: a.StateDir, Guard: a.guard, Warn: a.warnings.Warn}
 	// What a typing mistake can break comes before the kernel is touched.
-	if err := keeper.Check(); err != nil {
+	if err := reloader.Check(); err != nil {
 		return err
 	}
 	credentials, err := client.LoadCredentials(a.Kubeconfig, func(err error) {
@@ -130,14 +130,14 @@ func Run(ctx context.Context, options Options) error {
 	defer cancel()
 
 	a.hooks = newHooks(a)
-	cfg, err := keeper.Start()
+	cfg, err := reloader.Start()
 	if err != nil {
 		return err
 	}
 	if err := a.start(ctx, cfg, credentials); err != nil {
 		return err
 	}
-	a.tasks.Go(func() { a.followConfig(ctx, keeper, credentials) })
+	a.tasks.Go(func() { a.followConfig(ctx, reloader, credentials) })
 	a.Log.Info("running", "version", a.Version, "node", a.NodeName, "mode", cfg.Settings.Mode)
 	a.loop(ctx)
 	a.Log.Info("stopping; the VIPs stay as they are")
@@ -166,7 +166,7 @@ func (a *agent) start(ctx context.Context, cfg config.Config, credentials *clien
 	dialer := client.Dialer{Credentials: credentials, Bypass: a.datapath.Bypass}
 	a.prober = probe.New(dialer, a.send)
 	a.lanes = [2]*client.Lane{client.NewLane(dialer), client.NewLane(dialer)}
-	a.metrics = status.NewMetrics(a.report, a.pins.Maps().Counts)
+	a.metrics = metrics.New(a.report, a.pins.Maps().Counts)
 	a.metrics.AddPacketPath(func() (maps.Tallies, error) { return packets.Tallies(a.BPFFS) })
 	if err := a.serve(ctx); err != nil {
 		return err

@@ -9,12 +9,11 @@ import (
 	"github.com/apivip/apivip/controlplane/cluster/client"
 	"github.com/apivip/apivip/controlplane/cluster/discovery"
 	"github.com/apivip/apivip/controlplane/host/config"
-	"github.com/apivip/apivip/controlplane/host/reload"
 	"github.com/apivip/apivip/controlplane/model"
 )
 
 // followConfig hands each new config to those whom it concerns.
-func (a *agent) followConfig(ctx context.Context, keeper *reload.Keeper, credentials *client.Credentials) {
+func (a *agent) followConfig(ctx context.Context, reloader *config.Reloader, credentials *client.Credentials) {
 	server := a.serverSeed(credentials)
 	followSeeds := func(seeds []config.Seed) (stop func()) {
 		resolver := discovery.Seeds{Resolve: net.DefaultResolver.LookupNetIP, Send: a.send, Warn: a.warnings.Warn}
@@ -25,7 +24,7 @@ func (a *agent) followConfig(ctx context.Context, keeper *reload.Keeper, credent
 	stopSeeds := followSeeds(first.Seeds)
 	services := newServices(a.cluster())
 	services.follow(ctx, first.Settings.Pools())
-	keeper.Follow(ctx, first, func(cfg config.Config) {
+	reloader.Follow(ctx, first, func(cfg config.Config) {
 		old := a.config.Swap(&cfg)
 		a.survey.look()
 		a.newVIPs.ring()

@@ -56,7 +56,7 @@ func (a *agent) evict(ctx context.Context, order model.Eviction, target sockets.
 	}
 
 	hidden := errors.Is(err, sockets.ErrHidden) // which no retry would mend
-	record := status.Record(began, order, cuts, err)
+	record := recordOf(began, order, cuts, err)
 	a.history.Add(record)
 	a.metrics.Evicted(order, cuts)
 
@@ -73,6 +73,25 @@ func (a *agent) evict(ctx context.Context, order model.Eviction, target sockets.
 		a.warnOfMultipath(cuts)
 	}
 	a.send(model.Evicted{Eviction: order, Sockets: record.Sockets, Failed: err != nil && !hidden})
+}
+
+// recordOf describes an eviction that began at that time and made these cuts.
+func recordOf(began time.Time, order model.Eviction, cuts []sockets.Cut, err error) status.Eviction {
+	record := status.Eviction{
+		Time: began, Backend: order.Backend, Force: order.Force, Reason: order.Reason, Witness: order.Witness, DryRun: order.DryRun,
+	}
+	if err != nil {
+		record.Error = err.Error()
+	}
+	reset := map[status.Process]int{}
+	for _, cut := range cuts {
+		if cut.Method == sockets.ByReset || cut.Method == sockets.WhenQuiet || cut.Method == sockets.Destroyed {
+			record.Sockets++
+			reset[status.Process{PID: cut.PID, Command: cut.Command}]++
+		}
+	}
+	record.Processes = status.TopProcesses(reset)
+	return record
 }
 
 func (a *agent) warnOfMultipath(cuts []sockets.Cut) {

@@ -6,7 +6,7 @@ import (
 	"net/netip"
 	"time"
 
-	"github.com/apivip/apivip/controlplane/api/control"
+	"github.com/apivip/apivip/controlplane/api/rootsocket"
 	"github.com/apivip/apivip/controlplane/model"
 	"github.com/apivip/apivip/controlplane/pause"
 )
@@ -16,7 +16,7 @@ const listenRetry = 5 * time.Second
 // takeOrders tries again and again, as a full disk has no room even for a socket.
 func (a *agent) takeOrders(ctx context.Context) {
 	for ctx.Err() == nil {
-		if err := control.Serve(ctx, a.StateDir, a.forget); err != nil {
+		if err := rootsocket.Serve(ctx, a.StateDir, a.forget); err != nil {
 			a.Log.Debug("cannot take orders", "error", err)
 			pause.For(ctx, listenRetry)
 		}

@@ -8,12 +8,11 @@ import (
 	"slices"
 
 	"github.com/apivip/apivip/controlplane/host/config"
-	"github.com/apivip/apivip/controlplane/host/reload"
+	"github.com/apivip/apivip/controlplane/host/locate"
 	"github.com/apivip/apivip/controlplane/host/state"
 	"github.com/apivip/apivip/controlplane/kernel/routes"
 	"github.com/apivip/apivip/controlplane/kernel/sockets"
 	"github.com/apivip/apivip/controlplane/model"
-	"github.com/apivip/apivip/controlplane/ops/pinned"
 )
 
 // guard refuses a config that would take an address away from those who use it.
@@ -25,8 +24,8 @@ func (a *agent) guard(cfg config.Config) error {
 		return err
 	}
 	// After a reboot or a change of layout, the kernel has yet to be told of them.
-	current := reload.StoredVIPs(a.StateDir)
 	_, memory, _ := state.Open(a.StateDir) // its error is told elsewhere
+	current := config.StoredVIPs(a.StateDir, memory.Service)
 	service := memory.Service
 	for _, route := range routes {
 		if current = append(current, route.VIP); route.Kind == model.ServiceVIP {
@@ -51,7 +50,7 @@ func (a *agent) guard(cfg config.Config) error {
 }
 
 func (a *agent) checkUnused(vips []netip.AddrPort) error {
-	node := pinned.Node{HostRoot: a.HostRoot, Cgroup: a.Cgroup}
+	node := locate.Dirs{HostRoot: a.HostRoot, Cgroup: a.Cgroup}
 	if uses := node.Kubelet().Dials(context.Background(), vips); len(uses) > 0 {
 		return fmt.Errorf("the config removes the VIP %s, and %s", uses[0].VIP, uses[0])
 	}

@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/apivip/apivip/controlplane/host/boot"
+	"github.com/apivip/apivip/controlplane/host/bootunit"
 	"github.com/apivip/apivip/controlplane/model"
 	"github.com/apivip/apivip/controlplane/pause"
 )
@@ -18,7 +18,7 @@ const (
 
 // installRestore puts this binary on the host, to run `restore` at boot.
 func (a *agent) installRestore(ctx context.Context) {
-	host := boot.Host{Root: a.HostRoot}
+	host := bootunit.Host{Root: a.HostRoot}
 	flags := []string{"--bpffs=" + a.BPFFS}
 	if a.Cgroup != "" {
 		flags = append(flags, "--cgroup="+a.Cgroup)
@@ -33,9 +33,9 @@ func (a *agent) installRestore(ctx context.Context) {
 			return
 		}
 		err := host.Install("/proc/self/exe", a.StateDir, flags)
-		a.warnings.Warn("restore-not-installed", err, "have `"+boot.Binary+" restore` run at boot, before you point kubelet at a VIP")
+		a.warnings.Warn("restore-not-installed", err, "have `"+bootunit.Binary+" restore` run at boot, before you point kubelet at a VIP")
 		if err == nil {
-			a.Log.Info("the VIPs will be restored at boot", "binary", boot.Binary, "unit", boot.Unit)
+			a.Log.Info("the VIPs will be restored at boot", "binary", bootunit.Binary, "unit", bootunit.Unit)
 			return
 		}
 		pause.For(ctx, installRetry)

@@ -35,7 +35,9 @@ func (a *agent) report() status.Report {
 	for _, b := range plan.Backends {
 		report.Backends = append(report.Backends, a.describe(b, census.Counts.Of(sockets.Target{Backend: b.Address, Spare: otherVIPs})))
 	}
-	report.Bypassing = status.BypassersOf(a.direct.get(directLasts, census.Direct))
+	for _, direct := range a.direct.get(directLasts, census.Direct) {
+		report.Bypassing = append(report.Bypassing, status.Bypasser(direct))
+	}
 	return report
 }
 

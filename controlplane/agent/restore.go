@@ -9,7 +9,6 @@ import (
 
 	"github.com/apivip/apivip/controlplane/decide"
 	"github.com/apivip/apivip/controlplane/host/config"
-	"github.com/apivip/apivip/controlplane/host/reload"
 	"github.com/apivip/apivip/controlplane/host/state"
 	"github.com/apivip/apivip/controlplane/kernel/packets"
 	"github.com/apivip/apivip/controlplane/kernel/routes"
@@ -22,7 +21,7 @@ import (
 // the state directory, with no network and no credentials. Routes that are in the
 // kernel already stay as they are.
 func Restore(places Places, log *slog.Logger) error {
-	cfg, cfgErr := reload.Stored(places.StateDir)
+	cfg, cfgErr := config.Stored(places.StateDir)
 	_, memory, stateErr := state.Open(places.StateDir)
 	if err := errors.Join(cfgErr, stateErr); err != nil {
 		log.Warn("the state directory is damaged", "error", err)

@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/apivip/apivip/controlplane/api/status"
-	"github.com/apivip/apivip/controlplane/host/boot"
+	"github.com/apivip/apivip/controlplane/host/bootunit"
 	"github.com/apivip/apivip/controlplane/model"
 	"github.com/apivip/apivip/test/lab"
 )
@@ -28,7 +28,7 @@ func TestRebootAndRemoval(t *testing.T) {
 	c.startAgent(lab.AgentOptions{Config: configOf("service: {scope: host}"), Flags: []string{"--install-restore"}})
 	c.waitSaved(c.Backends()...)
 	c.Eventually(soon, func() error {
-		return equal("the unit", strings.Contains(c.onHost(boot.Unit), "Before=kubelet.service"), true)
+		return equal("the unit", strings.Contains(c.onHost(bootunit.Unit), "Before=kubelet.service"), true)
 	})
 	c.apivip("restore") // nor beside an agent
 
@@ -36,7 +36,7 @@ func TestRebootAndRemoval(t *testing.T) {
 	c.worker.Reboot()
 	c.must(os.WriteFile(filepath.Join(c.worker.StateDir, "mode"), []byte("observe"), 0o600))
 	c.worker.Unplug()
-	_, command, _ := strings.Cut(c.onHost(boot.Unit), "ExecStart=")
+	_, command, _ := strings.Cut(c.onHost(bootunit.Unit), "ExecStart=")
 	command, _, _ = strings.Cut(command, "\n")
 	c.worker.Run("sh", "-c", c.worker.HostRoot+command)
 	c.worker.Plug()
@@ -63,20 +63,20 @@ func TestRebootAndRemoval(t *testing.T) {
 
 	c.apivip("uninstall", "--force")
 	c.must(equal("a dial", c.worker.Dial(loopback4, 1)[0].Outcome, lab.Refused))
-	for _, path := range []string{c.worker.BPFFS, c.worker.StateDir, filepath.Join(c.worker.HostRoot, filepath.Dir(boot.Binary))} {
+	for _, path := range []string{c.worker.BPFFS, c.worker.StateDir, filepath.Join(c.worker.HostRoot, filepath.Dir(bootunit.Binary))} {
 		_, err := os.Stat(path)
 		c.must(equal(path+" is gone", errors.Is(err, fs.ErrNotExist), true))
 	}
-	c.must(equal("the unit", c.onHost(boot.Unit), ""))
+	c.must(equal("the unit", c.onHost(bootunit.Unit), ""))
 	c.wantRefusal("nothing is pinned", "status")
 }
 
 func TestTheBootBinaryIsReplacedOnlyByOneThatWorks(t *testing.T) {
 	c := newCluster(t, lab.ControlPlaneOptions{Servers: 1})
 	const old = "the release before"
-	path := filepath.Join(c.worker.HostRoot, boot.Binary)
+	path := filepath.Join(c.worker.HostRoot, bootunit.Binary)
 	c.must(errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, []byte(old), 0o755)))
-	isOld := func() error { return equal("the old binary is there", c.onHost(boot.Binary) == old, true) }
+	isOld := func() error { return equal("the old binary is there", c.onHost(bootunit.Binary) == old, true) }
 
 	c.startAgent(lab.AgentOptions{Flags: []string{"--install-restore"}})
 

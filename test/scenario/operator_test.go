@@ -9,6 +9,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/apivip/apivip/controlplane/api/rootsocket"
 	"github.com/apivip/apivip/controlplane/api/status"
 	"github.com/apivip/apivip/controlplane/host/state"
 	"github.com/apivip/apivip/test/lab"
@@ -49,7 +50,7 @@ func TestForget(t *testing.T) {
 	c.wantRefusal("not an IP address", "forget", "cp-b")
 
 	t.Log("another user is refused, whatever the file's mode")
-	c.wantOnlyRootToGiveOrders(goes)
+	c.wantOnlyRootToForget(goes)
 
 	c.MoveLeader(stays)
 	c.Decommission(goes)
@@ -67,10 +68,10 @@ func TestForget(t *testing.T) {
 	c.wantRefusal("no agent is running", "forget", stays.Backend().String())
 }
 
-func (c *cluster) wantOnlyRootToGiveOrders(about *lab.Server) {
+func (c *cluster) wantOnlyRootToForget(about *lab.Server) {
 	c.t.Helper()
 	c.must(os.Chmod(c.worker.StateDir, 0o755))
-	c.must(os.Chmod(filepath.Join(c.worker.StateDir, state.SocketFile), 0o666))
+	c.must(os.Chmod(filepath.Join(c.worker.StateDir, rootsocket.File), 0o666))
 	// By descriptors, as that user may not walk the paths to them.
 	var files []*os.File
 	path, err := programs.Apivip()
@@ -85,7 +86,7 @@ func (c *cluster) wantOnlyRootToGiveOrders(about *lab.Server) {
 	cmd.Path, cmd.ExtraFiles = "/proc/self/fd/3", files
 	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: 65534, Gid: 65534}}
 	process := c.worker.StartCommand(cmd)
-	if err := process.Wait(); err == nil || !strings.Contains(process.Log(), "only root may give the agent orders") {
+	if err := process.Wait(); err == nil || !strings.Contains(process.Log(), "only root may use the agent's control socket") {
 		c.t.Fatalf("got %v: %s", err, process.Log())
 	}
 }

@@ -9,8 +9,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/apivip/apivip/controlplane/host/boot"
-	"github.com/apivip/apivip/controlplane/host/disk"
+	"github.com/apivip/apivip/controlplane/host/bootunit"
+	"github.com/apivip/apivip/controlplane/host/safefile"
 	"github.com/apivip/apivip/test/lab"
 )
 
@@ -33,8 +33,8 @@ func (c *cluster) wantRemoved(flags ...string) {
 	c.must(equal("uninstall", c.apivip(append([]string{"uninstall"}, flags...)...), "apivip is removed from this node.\n"))
 	c.must(equal("a dial", c.worker.Dial(loopback4, 1)[0].Outcome, lab.Refused))
 	root := c.worker.HostRoot
-	for _, path := range []string{c.worker.BPFFS, c.worker.StateDir, root + boot.Binary, root + boot.Unit} {
-		c.must(equal(path+" is gone", disk.Missing(path), true))
+	for _, path := range []string{c.worker.BPFFS, c.worker.StateDir, root + bootunit.Binary, root + bootunit.Unit} {
+		c.must(equal(path+" is gone", safefile.Missing(path), true))
 	}
 }
 
@@ -42,7 +42,7 @@ func (c *cluster) startAgentWithBootUnit(config ...string) {
 	c.t.Helper()
 	c.startAgent(lab.AgentOptions{Config: configOf(config...), Flags: []string{"--install-restore"}})
 	c.waitSaved(c.Backends()...)
-	c.Eventually(soon, boot.Host{Root: c.worker.HostRoot}.RestoresAtBoot)
+	c.Eventually(soon, bootunit.Host{Root: c.worker.HostRoot}.RestoresAtBoot)
 }
 
 // An installer that nobody has heard of gives kubelet a token, in a file of its own naming.
@@ -59,14 +59,14 @@ func TestRemovalWaitsForAnyInstallersKubelet(t *testing.T) {
 
 	t.Log("its own stops the removal, and a config without the VIP")
 	kubelet := c.startKubeletStandIn(&c.worker.Host, "--kubeconfig", conf)
-	remedy := fmt.Sprintf("%s kubeconfig --revert %s && systemctl restart kubelet", boot.Binary, conf)
+	remedy := fmt.Sprintf("%s kubeconfig --revert %s && systemctl restart kubelet", bootunit.Binary, conf)
 	c.wantRefusal(remedy, "uninstall", "--dry-run")
 	c.agent.SetConfig(configOf("loopback: {enabled: false}"))
 	c.waitWarning(c.agent, "config-rejected", conf+" names the VIP")
 	c.agent.SetConfig(configOf())
 
 	t.Log("without the boot unit, kubeconfig and doctor know whose file it is")
-	c.must(boot.Host{Root: c.worker.HostRoot}.Remove())
+	c.must(bootunit.Host{Root: c.worker.HostRoot}.Remove())
 	c.wantRefusal("it is kubelet's", "kubeconfig", conf)
 	report, _ := c.worker.Apivip("doctor", "-o", "json") // it fails, as it should
 	c.must(equal("doctor names it", strings.Contains(report, conf+" names the VIP"), true))
@@ -164,7 +164,7 @@ func TestUninstallTakesTheFlagsOfRun(t *testing.T) {
 	c.wantRefusal("--host-root: ", "uninstall", "--host-root="+wrong)
 	c.wantSpread(c.worker.Dial(loopback4, 1), c.Backends()...)
 	c.waitSaved(c.Backends()...)
-	c.must(boot.Host{Root: c.worker.HostRoot}.RestoresAtBoot())
+	c.must(bootunit.Host{Root: c.worker.HostRoot}.RestoresAtBoot())
 
 	t.Log("it does not claim success beside a second installation")
 	second := c.worker.BPFFS + "-second"

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/apivip/apivip/controlplane/host/config"
 	"github.com/apivip/apivip/controlplane/host/state"
 	"github.com/apivip/apivip/controlplane/model"
 	"github.com/apivip/apivip/test/lab"
@@ -26,7 +27,7 @@ func (w *worker) stored() (backends []netip.AddrPort, config string, err error) 
 	for _, b := range slices.DeleteFunc(remembered.Backends, func(b model.Remembered) bool { return b.Foreign }) {
 		backends = append(backends, b.Address)
 	}
-	text, configErr := os.ReadFile(filepath.Join(w.StateDir, state.ConfigFile))
+	text, configErr := os.ReadFile(filepath.Join(w.StateDir, config.LastGoodFile))
 	return backends, string(text), errors.Join(stateErr, configErr)
 }
 

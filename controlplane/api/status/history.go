@@ -8,7 +8,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/apivip/apivip/controlplane/kernel/sockets"
 	"github.com/apivip/apivip/controlplane/model"
 )
 
@@ -37,29 +36,15 @@ type Process struct {
 	Sockets int    `json:"sockets"`
 }
 
-// Record describes an eviction that began at that time and made these cuts.
-func Record(began time.Time, order model.Eviction, cuts []sockets.Cut, err error) Eviction {
-	e := Eviction{
-		Time: began, Backend: order.Backend, Force: order.Force, Reason: order.Reason, Witness: order.Witness,
-		DryRun: order.DryRun, Processes: []Process{},
-	}
-	if err != nil {
-		e.Error = err.Error()
-	}
-	found := map[Process]int{}
-	for _, cut := range cuts {
-		if cut.Method == sockets.ByReset || cut.Method == sockets.WhenQuiet || cut.Method == sockets.Destroyed {
-			e.Sockets++
-			found[Process{PID: cut.PID, Command: cut.Command}]++
-		}
-	}
-	for process, n := range found {
+// TopProcesses lists those that had the most sockets reset.
+func TopProcesses(sockets map[Process]int) []Process {
+	top := []Process{}
+	for process, n := range sockets {
 		process.Sockets = n
-		e.Processes = append(e.Processes, process)
+		top = append(top, process)
 	}
-	slices.SortFunc(e.Processes, func(a, b Process) int { return cmp.Or(b.Sockets-a.Sockets, a.PID-b.PID) })
-	e.Processes = e.Processes[:min(len(e.Processes), maxProcesses)]
-	return e
+	slices.SortFunc(top, func(a, b Process) int { return cmp.Or(b.Sockets-a.Sockets, a.PID-b.PID) })
+	return top[:min(len(top), maxProcesses)]
 }
 
 func (p Process) String() string {

@@ -1,5 +1,4 @@
-// Package status shows what the agent knows: as JSON, as a table, as metrics
-// and over HTTP.
+// Package status shows what the agent knows: as JSON, as a table and over HTTP.
 package status
 
 import (
@@ -11,7 +10,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/apivip/apivip/controlplane/kernel/sockets"
 	"github.com/apivip/apivip/controlplane/model"
 )
 
@@ -64,14 +62,6 @@ type Bypasser struct {
 	Command string         `json:"command"`
 	Backend netip.AddrPort `json:"backend"`
 	Sockets int            `json:"sockets"`
-}
-
-// BypassersOf describes direct connections.
-func BypassersOf(direct []sockets.Direct) (bypassers []Bypasser) {
-	for _, d := range direct {
-		bypassers = append(bypassers, Bypasser(d))
-	}
-	return bypassers
 }
 
 // VIPsOf describes routes.

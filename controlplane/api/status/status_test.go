@@ -18,7 +18,6 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/apivip/apivip/controlplane/model"
-	"github.com/apivip/apivip/maps"
 )
 
 var update = flag.Bool("update", false, "rewrite the golden files; what they promise may grow, and not change")
@@ -144,31 +143,6 @@ func TestRoutes(t *testing.T) {
 		if code, _ := call(routes().MetricsHandler(), http.MethodGet, path); (code == http.StatusNotFound) == (path == "/metrics") {
 			t.Errorf("GET %s on the metrics port: %d", path, code)
 		}
-	}
-}
-
-func TestMetrics(t *testing.T) {
-	metrics := NewMetrics(example, func() (maps.Counts, error) {
-		return maps.Counts{Outcomes: map[maps.Outcome]uint64{maps.Steered: 30}, Endings: map[maps.Ending]uint64{maps.Refused: 2}, EventsLost: 1}, nil
-	})
-	metrics.Probed(model.Probed{Probe: model.Probe{Check: model.Readyz}, Result: model.Passed})
-	metrics.Changed(model.Change{From: model.Active, To: model.Down})
-	metrics.Changed(model.Change{From: model.Down}) // forgotten
-
-	_, body := call(metrics.Handler(), http.MethodGet, "/metrics")
-	var ours strings.Builder
-	for line := range strings.Lines(body) {
-		if !strings.HasPrefix(line, "# HELP") && !strings.Contains(line, "apivip_process_") {
-			ours.WriteString(line)
-		}
-	}
-	golden(t, "metrics.txt", ours.String())
-}
-
-func TestMetricsOutliveUnreadableCounters(t *testing.T) {
-	metrics := NewMetrics(example, func() (maps.Counts, error) { return maps.Counts{}, errors.New("no map") })
-	if code, body := call(metrics.Handler(), http.MethodGet, "/metrics"); code != http.StatusOK || !strings.Contains(body, "apivip_ready 1") {
-		t.Errorf("got %d %s", code, body)
 	}
 }
 

@@ -12,7 +12,7 @@ import (
 	"unicode/utf16"
 
 	"github.com/apivip/apivip/controlplane/cluster/client"
-	"github.com/apivip/apivip/controlplane/host/disk"
+	"github.com/apivip/apivip/controlplane/host/safefile"
 	"github.com/apivip/apivip/test/fakeapi"
 )
 
@@ -39,7 +39,7 @@ func newNode(t *testing.T, ca *fakeapi.Authority, kubeconfig string) node {
 }
 
 func (n node) write(name, content string) {
-	if err := disk.Replace(filepath.Join(n.dir, name), strings.NewReader(content), 0o600); err != nil {
+	if err := safefile.Replace(filepath.Join(n.dir, name), strings.NewReader(content), 0o600); err != nil {
 		n.t.Fatal(err)
 	}
 }
@@ -123,7 +123,7 @@ func TestKubeconfigErrors(t *testing.T) {
 	for name, c := range map[string]struct{ kubeconfig, want string }{
 		"empty":              {"", "is empty"},
 		"another file":       {"apiVersion: v1\nkind: Pod\n", "is not a kubeconfig"},
-		"too large":          {strings.Repeat("#", disk.MaxSize+1), "limit of 1 MiB"},
+		"too large":          {strings.Repeat("#", safefile.MaxSize+1), "limit of 1 MiB"},
 		"no current-context": {edit("current-context: here", ""), "kubectl config use-context"},
 		"unknown context":    {edit("current-context: here", "current-context: there"), `no context "there"`},
 		"unknown cluster":    {edit("cluster: ours", "cluster: theirs"), `no cluster "theirs"`},

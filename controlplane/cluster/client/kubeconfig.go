@@ -10,11 +10,11 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
-	"github.com/apivip/apivip/controlplane/host/disk"
+	"github.com/apivip/apivip/controlplane/host/safefile"
 )
 
 func loadKubeconfig(path string) (*rest.Config, error) {
-	content, err := disk.Read(path)
+	content, err := safefile.Read(path)
 	if err != nil {
 		return nil, fmt.Errorf("read the kubeconfig: %w", err)
 	}

@@ -10,7 +10,7 @@ import (
 	"strings"
 
 	"github.com/apivip/apivip/controlplane/host/config"
-	"github.com/apivip/apivip/controlplane/host/disk"
+	"github.com/apivip/apivip/controlplane/host/safefile"
 )
 
 // Where kubeadm, k3s and RKE2 all put the local member.
@@ -60,7 +60,7 @@ func loadTLS(cfg config.Etcd) (*tls.Config, error) {
 	if cfg.CAFile == "" {
 		return nil, fmt.Errorf("found no client files for %s where kubeadm, k3s or RKE2 keep them", cfg.Endpoint)
 	}
-	ca, err := disk.Read(cfg.CAFile)
+	ca, err := safefile.Read(cfg.CAFile)
 	if err != nil {
 		return nil, err
 	}

@@ -1,16 +1,18 @@
 // Package config reads the config file, strictly: whatever it does not
-// understand is an error that gives the line and a remedy.
+// understand is an error that gives the line and a remedy. It follows changes to
+// the file, and keeps the last good copy in the state directory.
 package config
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"math"
 	"net/netip"
 	"slices"
 	"time"
 
-	"github.com/apivip/apivip/controlplane/host/disk"
+	"github.com/apivip/apivip/controlplane/host/safefile"
 	"github.com/apivip/apivip/controlplane/model"
 )
 
@@ -19,6 +21,8 @@ const (
 	APIVersion = "apivip.io/v1alpha1"
 	Kind       = "Config"
 )
+
+const requiredKeys = "`apiVersion: " + APIVersion + "` and `kind: " + Kind + "`"
 
 // DefaultLoopbackPort is the port of the loopback VIPs.
 const DefaultLoopbackPort = 7445
@@ -73,7 +77,7 @@ func Default() Config {
 
 // Load reads a config file.
 func Load(path string) (Config, error) {
-	content, err := disk.Read(path)
+	content, err := safefile.Read(path)
 	if err != nil {
 		return Config{}, fmt.Errorf("read the config: %w", err)
 	}
@@ -84,21 +88,20 @@ func Load(path string) (Config, error) {
 // which it reports all at once.
 func Parse(name string, content []byte) (Config, error) { return parseFile(&file{name: name}, content) }
 
-// ParseKnown is Parse for a file that a later release has accepted: it passes
+// parseKnown is Parse for a file that a later release has accepted: it passes
 // over the keys that it does not know.
-func ParseKnown(name string, content []byte) (Config, error) {
+func parseKnown(name string, content []byte) (Config, error) {
 	return parseFile(&file{name: name, lenient: true}, content)
 }
 
 func parseFile(f *file, content []byte) (Config, error) {
-	root, err := f.document(content)
+	root, err := parseYAML(toUTF8(content))
 	if err != nil {
-		return Config{}, err
+		return Config{}, fmt.Errorf("%s: %w", f.name, err)
 	}
 	config := Default()
-	config.read(root)
-	if err := root.file.err(); err != nil {
-		return Config{}, err
+	if config.read(value{file: f, node: root}); len(f.errors) > 0 {
+		return Config{}, errors.Join(f.errors...)
 	}
 	return config, nil
 }
@@ -141,7 +144,7 @@ func (c *Config) read(root value) {
 		"rescue": section(keys{"enabled": func(v value) { c.PacketPath.Rescue = v.boolean() }}),
 	})
 	if !seen["apiVersion"] || !seen["kind"] {
-		root.fail("apiVersion or kind is missing", "start the file with `apiVersion: %s` and `kind: %s`", APIVersion, Kind)
+		root.fail("apiVersion or kind is missing", "start the file with "+requiredKeys)
 	}
 	if !loopback {
 		s.LoopbackPort = 0

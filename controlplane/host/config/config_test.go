@@ -15,7 +15,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
 
-	"github.com/apivip/apivip/controlplane/host/disk"
+	"github.com/apivip/apivip/controlplane/host/safefile"
 	"github.com/apivip/apivip/controlplane/model"
 )
 
@@ -219,7 +219,7 @@ func TestLimits(t *testing.T) {
 	}{
 		{list("seeds", "- 192.0.2.%d:1\n"), 64, "seeds: has 65 entries, and the limit is 64"},
 		{list("extraVIPs", "- address: 192.0.2.%d:1\n"), 12, "extraVIPs: has 13 entries, and the limit is 12"},
-		{func(n int) string { return header + strings.Repeat("#", n-len(header)) }, disk.MaxSize, "limit of 1 MiB"},
+		{func(n int) string { return header + strings.Repeat("#", n-len(header)) }, safefile.MaxSize, "limit of 1 MiB"},
 	} {
 		load := func(n int) error {
 			path := filepath.Join(t.TempDir(), "c.yaml")

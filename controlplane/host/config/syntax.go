@@ -2,14 +2,18 @@ package config
 
 import (
 	"bytes"
-	"encoding/binary"
+	"errors"
 	"fmt"
+	"io"
 	"regexp"
 	"slices"
 	"sort"
 	"strings"
-	"unicode/utf16"
 	"unicode/utf8"
+
+	"go.yaml.in/yaml/v3"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 // Text that is copied from a web page has these, and they look like spaces.
@@ -19,6 +23,34 @@ const (
 )
 
 var libraryPrefix = regexp.MustCompile(`^yaml: (line \d+: )?`)
+
+// parseYAML returns the one document in content that is not empty.
+func parseYAML(content []byte) (*yaml.Node, error) {
+	roots, err := documents(content)
+	switch {
+	case err != nil:
+		return nil, explain(content, err)
+	case len(roots) == 0:
+		return nil, errors.New("the file is empty; it needs at least " + requiredKeys)
+	case len(roots) > 1:
+		return nil, fmt.Errorf("line %d: a second document begins; merge it into the first", roots[1].Line)
+	}
+	return roots[0], nil
+}
+
+func documents(content []byte) (roots []*yaml.Node, err error) {
+	for decoder := yaml.NewDecoder(bytes.NewReader(content)); ; {
+		var doc yaml.Node
+		if err := decoder.Decode(&doc); errors.Is(err, io.EOF) {
+			return roots, nil
+		} else if err != nil {
+			return nil, err
+		}
+		if root := doc.Content[0]; !isNull(root) {
+			roots = append(roots, root)
+		}
+	}
+}
 
 // explain gives a syntax error its line and a remedy. The library names no line,
 // or the one before the enclosing block, so this finds the first line with
@@ -48,17 +80,9 @@ func explain(content []byte, err error) error {
 	return fmt.Errorf("line %d: %.200s; %s", i+1, problem, remedy)
 }
 
-// fromUTF16 converts what Windows PowerShell writes, and leaves all else alone.
-// The library reads it too, but explain must be able to cut it into lines.
-func fromUTF16(content []byte) []byte {
-	for _, order := range []binary.ByteOrder{binary.LittleEndian, binary.BigEndian} {
-		if len(content) >= 2 && len(content)%2 == 0 && order.Uint16(content) == '\ufeff' {
-			var units []uint16
-			for pair := range slices.Chunk(content[2:], 2) {
-				units = append(units, order.Uint16(pair))
-			}
-			return []byte(string(utf16.Decode(units)))
-		}
-	}
-	return content
+// toUTF8 drops a byte order mark, and converts the UTF-16 that Windows PowerShell
+// writes. The YAML library would too, but explain must be able to cut the text into lines.
+func toUTF8(content []byte) []byte {
+	text, _, _ := transform.Bytes(unicode.BOMOverride(transform.Nop), content) // it replaces what it cannot convert
+	return text
 }

@@ -11,7 +11,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd/api"
 
 	"github.com/apivip/apivip/controlplane/cluster/client"
-	"github.com/apivip/apivip/controlplane/host/disk"
+	"github.com/apivip/apivip/controlplane/host/safefile"
 )
 
 // Kubeconfig is a file that kubelet is configured with.
@@ -51,7 +51,7 @@ func lastValue(args []string, flag string) (value string) {
 
 // find reports whether the file may exist, and notes which file it is.
 func (c *Kubeconfig) find() bool {
-	f, err := disk.OpenIn(c.Root, c.Path)
+	f, err := safefile.OpenIn(c.Root, c.Path)
 	if err != nil {
 		return errors.Is(err, fs.ErrPermission)
 	}
@@ -67,7 +67,7 @@ func (c Kubeconfig) sameAs(other Kubeconfig) bool { return c.Is(other.info) }
 
 // cluster returns that of the current context.
 func (c Kubeconfig) cluster() (*api.Cluster, error) {
-	content, err := disk.ReadIn(c.Root, c.Path)
+	content, err := safefile.ReadIn(c.Root, c.Path)
 	if err != nil {
 		return nil, err
 	}

@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/apivip/apivip/controlplane/host/disk"
+	"github.com/apivip/apivip/controlplane/host/safefile"
 )
 
 // unitDirs are systemd's, the strongest first. They are read as files, because a
@@ -44,7 +44,7 @@ func strongest(root, subdirectory, pattern string) map[string]string {
 	paths := map[string]string{}
 	for _, dir := range slices.Backward(unitDirs) {
 		dir = filepath.Join(dir, subdirectory)
-		f, err := disk.OpenIn(root, dir)
+		f, err := safefile.OpenIn(root, dir)
 		if err != nil {
 			continue
 		}
@@ -79,7 +79,7 @@ func readUnit(root, path string) unit {
 
 // read returns a file without its comments, and with continued lines joined.
 func (u unit) read(path, joint string) string {
-	content, _ := disk.ReadIn(u.root, path) // one that is missing sets nothing
+	content, _ := safefile.ReadIn(u.root, path) // one that is missing sets nothing
 	return continuation.ReplaceAllString(comment.ReplaceAllString(string(content), ""), joint)
 }
 

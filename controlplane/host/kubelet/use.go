@@ -17,7 +17,7 @@ import (
 
 	"k8s.io/client-go/tools/clientcmd/api"
 
-	"github.com/apivip/apivip/controlplane/host/disk"
+	"github.com/apivip/apivip/controlplane/host/safefile"
 )
 
 const (
@@ -102,7 +102,7 @@ func resolve(ctx context.Context, host string, port uint16) (addresses []netip.A
 func (u Use) Answers(ctx context.Context, dialer *net.Dialer) bool {
 	ca := u.Cluster.CertificateAuthorityData
 	if len(ca) == 0 { // without one, nothing is verified
-		ca, _ = disk.ReadIn(u.root, api.ResolvePath(u.Cluster.CertificateAuthority, filepath.Dir(u.Path)))
+		ca, _ = safefile.ReadIn(u.root, api.ResolvePath(u.Cluster.CertificateAuthority, filepath.Dir(u.Path)))
 	}
 	config := &tls.Config{RootCAs: x509.NewCertPool(), ServerName: cmp.Or(u.Cluster.TLSServerName, u.host), MinVersion: tls.VersionTLS12}
 	config.RootCAs.AppendCertsFromPEM(ca)

@@ -12,10 +12,8 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
-	"syscall"
 
-	"github.com/apivip/apivip/controlplane/host/disk"
+	"github.com/apivip/apivip/controlplane/host/safefile"
 	"github.com/apivip/apivip/controlplane/model"
 )
 
@@ -24,13 +22,6 @@ const (
 	previousFile = "state.previous.json"
 	// newerFile keeps what a later release wrote, which this one cannot read.
 	newerFile = "state.newer.json"
-)
-
-// The other files in a state directory.
-const (
-	ConfigFile = "config.last-good.yaml"
-	ModeFile   = "mode" // written by the operator
-	SocketFile = "control.sock"
 )
 
 // Store is a state directory. It is not safe for concurrent use.
@@ -61,7 +52,7 @@ func Open(dir string) (*Store, model.Memory, error) {
 
 func (s *Store) read(name string) (model.Memory, error) {
 	path := filepath.Join(s.dir, name)
-	content, err := disk.Read(path)
+	content, err := safefile.Read(path)
 	if err != nil {
 		return model.Memory{}, err
 	}
@@ -93,7 +84,7 @@ func (s *Store) Save(memory model.Memory) error {
 		content []byte
 	}{{newerFile, s.newer}, {previousFile, previous}, {currentFile, content}} {
 		if err == nil && file.content != nil {
-			err = disk.Replace(filepath.Join(s.dir, file.name), bytes.NewReader(file.content), 0o600)
+			err = safefile.Replace(filepath.Join(s.dir, file.name), bytes.NewReader(file.content), 0o600)
 		}
 	}
 	if err != nil {
@@ -103,23 +94,5 @@ func (s *Store) Save(memory model.Memory) error {
 	return nil
 }
 
-// Files returns those of ours that are in the state directory.
-func Files(dir string) (paths []string) {
-	for _, name := range []string{currentFile, previousFile, newerFile, ConfigFile, ModeFile, SocketFile} {
-		paths = append(paths, filepath.Join(dir, name), disk.Draft(filepath.Join(dir, name)))
-	}
-	return slices.DeleteFunc(paths, disk.Missing)
-}
-
-// Remove deletes our files from the state directory, and the directory if that
-// empties it.
-func Remove(dir string) error {
-	var errs []error
-	for _, path := range Files(dir) {
-		if err := os.Remove(path); !errors.Is(err, fs.ErrNotExist) {
-			errs = append(errs, err)
-		}
-	}
-	_ = syscall.Rmdir(dir) // fails just when it should stay; os.Remove would take a link or a file
-	return errors.Join(errs...)
-}
+// Files returns those that this package has written in the state directory.
+func Files(dir string) []string { return safefile.Existing(dir, currentFile, previousFile, newerFile) }

@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/apivip/apivip/controlplane/host/disk"
+	"github.com/apivip/apivip/controlplane/host/safefile"
 	"github.com/apivip/apivip/controlplane/model"
 )
 
@@ -140,7 +140,7 @@ func TestFailedSaveLosesNothing(t *testing.T) {
 		dir := saved(t, v1)
 		store := open(t, dir, v1)
 		// Unlike a mode, this stops root too.
-		obstacle := disk.Draft(filepath.Join(dir, name))
+		obstacle := safefile.Draft(filepath.Join(dir, name))
 		must(t, os.MkdirAll(filepath.Join(obstacle, "full"), 0o700))
 		if store.Save(later) == nil {
 			t.Fatalf("saved without %s", name)
@@ -155,28 +155,13 @@ func TestFailedSaveLosesNothing(t *testing.T) {
 	}
 }
 
-func TestRemove(t *testing.T) {
+func TestFilesListsAllThatIsOursAndNoMore(t *testing.T) {
 	dir := saved(t, v1)
 	write(t, dir, newerFile, fromNewer)
-	write(t, dir, disk.Draft(currentFile), "{")
-	must(t, Remove(dir))
-	if _, err := os.Stat(dir); err == nil {
-		t.Error("the directory is left")
-	}
-	must(t, Remove(dir))
-}
-
-func TestRemoveTakesOnlyWhatIsOurs(t *testing.T) {
-	dir, link := saved(t, v1), filepath.Join(t.TempDir(), "link")
+	write(t, dir, safefile.Draft(currentFile), "{")
 	write(t, dir, "notes", "mine")
-	must(t, os.Symlink(dir, link))
-
-	must(t, Remove(link))
-	must(t, Remove(dir))
-	if Remove(filepath.Join(dir, "notes")) == nil {
-		t.Error("took a file for a state directory")
-	}
-	if left, _ := fs.Glob(os.DirFS(link), "*"); len(left) != 1 || left[0] != "notes" {
+	must(t, safefile.Remove(Files(dir)))
+	if left, _ := fs.Glob(os.DirFS(dir), "*"); len(left) != 1 || left[0] != "notes" {
 		t.Errorf("left %v, want the notes", left)
 	}
 }

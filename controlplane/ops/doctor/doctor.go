@@ -15,8 +15,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/apivip/apivip/controlplane/host/boot"
-	"github.com/apivip/apivip/controlplane/ops/pinned"
+	"github.com/apivip/apivip/controlplane/host/bootunit"
+	"github.com/apivip/apivip/controlplane/host/locate"
 )
 
 // Time limits.
@@ -104,10 +104,10 @@ func survey(ctx context.Context, o Options) *facts {
 	if f.maps != nil {
 		defer f.maps.Close()
 	}
-	f.hooks = surveyHooks(pinned.Locate(o.HostRoot, o.Cgroup))
+	f.hooks = surveyHooks(locate.Dir(o.HostRoot, o.Cgroup))
 	f.processes = surveyProcesses(ctx, f.hooks)
 	f.hooks.dialErr = tryVIPs(f)
-	f.boot = surveyBoot(boot.Host{Root: o.HostRoot})
+	f.boot = surveyBoot(bootunit.Host{Root: o.HostRoot})
 	f.identity = findIdentity(o, host(o.HostRoot))
 	f.identity.tryPlugin(ctx)
 	f.cluster = surveyCluster(ctx, f)

@@ -21,7 +21,7 @@ import (
 	"time"
 
 	"github.com/apivip/apivip/controlplane/cluster/heartbeat"
-	"github.com/apivip/apivip/controlplane/host/boot"
+	"github.com/apivip/apivip/controlplane/host/bootunit"
 	"github.com/apivip/apivip/controlplane/host/config"
 	"github.com/apivip/apivip/controlplane/model"
 	"github.com/apivip/apivip/loader"
@@ -118,7 +118,7 @@ func TestHostWithoutSystemd(t *testing.T) {
 	f.identity.kubelet = kubelet{path: "kubelet.conf", server: "https://localhost:7445"}
 	f.memory.Backends = []model.Remembered{{Address: netip.MustParseAddrPort("192.0.2.11:6443")}}
 	want(t, checkReboot, f, OK)
-	f.boot = surveyBoot(boot.Host{Root: t.TempDir()})
+	f.boot = surveyBoot(bootunit.Host{Root: t.TempDir()})
 	wantText(t, want(t, checkReboot, f, Unchecked), "no systemd")
 }
 

@@ -7,7 +7,7 @@ import (
 	"os"
 	"slices"
 
-	"github.com/apivip/apivip/controlplane/host/boot"
+	"github.com/apivip/apivip/controlplane/host/bootunit"
 	"github.com/apivip/apivip/controlplane/host/config"
 	"github.com/apivip/apivip/controlplane/kernel/routes"
 	"github.com/apivip/apivip/controlplane/model"
@@ -143,7 +143,7 @@ func checkHooks(f *facts, v *verdict) {
 	case f.kubeletVIP().IsValid():
 		v.say("no VIP is in the kernel")
 		v.find(Error, vipMissing, "", fmt.Sprintf("%s names %s, and the kernel has no VIP", f.identity.kubelet.path, f.kubeletVIP()),
-			"run `"+boot.Binary+" restore`; if that has nothing to restore, point the file at an apiserver and restart kubelet")
+			"run `"+bootunit.Binary+" restore`; if that has nothing to restore, point the file at an apiserver and restart kubelet")
 	case blocked:
 		v.say("held by another program")
 	default:

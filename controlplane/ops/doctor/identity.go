@@ -11,7 +11,7 @@ import (
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"github.com/apivip/apivip/controlplane/cluster/client"
-	"github.com/apivip/apivip/controlplane/ops/pinned"
+	"github.com/apivip/apivip/controlplane/host/locate"
 )
 
 // agentFlagFiles hold the flags of an agent under systemd. The first overrides the second.
@@ -101,7 +101,7 @@ func findUnit(h host) unit {
 }
 
 func findKubelet(h host, cgroup string) kubelet {
-	found := pinned.Node{HostRoot: string(h), Cgroup: cgroup}.Kubelet().Kubeconfigs
+	found := locate.Dirs{HostRoot: string(h), Cgroup: cgroup}.Kubelet().Kubeconfigs
 	if len(found) == 0 {
 		return kubelet{}
 	}

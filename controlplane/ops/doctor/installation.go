@@ -10,11 +10,10 @@ import (
 
 	"github.com/apivip/apivip/controlplane/api/status"
 	"github.com/apivip/apivip/controlplane/host/config"
-	"github.com/apivip/apivip/controlplane/host/reload"
+	"github.com/apivip/apivip/controlplane/host/locate"
 	"github.com/apivip/apivip/controlplane/host/state"
 	"github.com/apivip/apivip/controlplane/kernel/routes"
 	"github.com/apivip/apivip/controlplane/model"
-	"github.com/apivip/apivip/controlplane/ops/pinned"
 	"github.com/apivip/apivip/loader"
 	"github.com/apivip/apivip/maps"
 )
@@ -39,10 +38,10 @@ type installation struct {
 
 func surveyInstallation(ctx context.Context, o Options) installation {
 	var in installation
-	in.readState(pinned.Locate(o.HostRoot, o.StateDir), o)
+	in.readState(locate.Dir(o.HostRoot, o.StateDir), o)
 
 	var err error
-	if in.maps, err = loader.Inspect(pinned.Locate(o.HostRoot, o.BPFFS)); err == nil {
+	if in.maps, err = loader.Inspect(locate.Dir(o.HostRoot, o.BPFFS)); err == nil {
 		in.routes, err = routes.Routes(in.maps)
 	}
 	if !errors.Is(err, fs.ErrNotExist) {
@@ -63,16 +62,16 @@ func surveyInstallation(ctx context.Context, o Options) installation {
 
 func (in *installation) readState(dir string, o Options) {
 	var storedErr, memoryErr error
-	in.config, storedErr = reload.Stored(dir)
+	in.config, storedErr = config.Stored(dir)
 	_, in.memory, memoryErr = state.Open(dir)
 	in.stateErr = errors.Join(storedErr, memoryErr)
 
 	in.configOrigin = "the defaults"
-	if _, err := os.Stat(filepath.Join(dir, state.ConfigFile)); err == nil {
+	if _, err := os.Stat(filepath.Join(dir, config.LastGoodFile)); err == nil {
 		in.configOrigin = "the last good config"
 	}
-	if _, err := os.Stat(filepath.Join(dir, state.ModeFile)); err == nil {
-		in.overrideFile = filepath.Join(o.StateDir, state.ModeFile)
+	if _, err := os.Stat(filepath.Join(dir, config.ModeFile)); err == nil {
+		in.overrideFile = filepath.Join(o.StateDir, config.ModeFile)
 	}
 	if o.Config == "" {
 		return

@@ -7,7 +7,7 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/apivip/apivip/controlplane/host/boot"
+	"github.com/apivip/apivip/controlplane/host/bootunit"
 	"github.com/apivip/apivip/controlplane/host/config"
 	"github.com/apivip/apivip/controlplane/model"
 )
@@ -18,7 +18,7 @@ type bootUnit struct {
 	problem error // why it would not run
 }
 
-func surveyBoot(h boot.Host) bootUnit {
+func surveyBoot(h bootunit.Host) bootUnit {
 	err := h.BySystemd()
 	if errors.Is(err, fs.ErrNotExist) {
 		err = fmt.Errorf("no systemd runs in %s", h.Root)

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/apivip/apivip/controlplane/host/boot"
+	"github.com/apivip/apivip/controlplane/host/bootunit"
 	"github.com/apivip/apivip/controlplane/kernel/sockets"
 	"github.com/apivip/apivip/controlplane/model"
 	"github.com/apivip/apivip/test/fakeapi"
@@ -36,7 +36,7 @@ func steering(t *testing.T, vips ...netip.AddrPort) *facts {
 func TestNameThatResolvesToAVIP(t *testing.T) {
 	const server = "https://cp.example.com:6443"
 	f := steering(t, balancer)
-	f.boot.problem = boot.ErrNoUnit
+	f.boot.problem = bootunit.ErrNoUnit
 	f.identity.kubelet, f.identity.unit = kubelet{path: "kubelet.conf", server: server}, unit{"kubelet.conf", server}
 	f.serviceDial = &answer{address: serviceVIP, result: model.Refused}
 	wantText(t, want(t, checkReboot, f, Unchecked), "does not resolve")

@@ -14,7 +14,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/client-go/tools/clientcmd/api"
 
-	"github.com/apivip/apivip/controlplane/host/disk"
+	"github.com/apivip/apivip/controlplane/host/safefile"
 )
 
 // file is a kubeconfig on its way from one text to another.
@@ -36,7 +36,7 @@ func read(path string) (*file, error) {
 	}
 	f := &file{Result: Result{Path: path}}
 	if f.target, err = resolve(path); err == nil {
-		f.old, err = disk.Read(f.target)
+		f.old, err = safefile.Read(f.target)
 	}
 	if err != nil {
 		return nil, withoutPath(err)

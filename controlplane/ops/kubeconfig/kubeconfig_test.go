@@ -18,7 +18,7 @@ import (
 	"testing"
 
 	"github.com/apivip/apivip/controlplane/api/status"
-	"github.com/apivip/apivip/controlplane/host/boot"
+	"github.com/apivip/apivip/controlplane/host/bootunit"
 	"github.com/apivip/apivip/controlplane/host/kubelet"
 	"github.com/apivip/apivip/controlplane/model"
 	"github.com/apivip/apivip/test/fakeapi"
@@ -104,8 +104,8 @@ func (r *rig) wantRefused(force bool, text string, paths ...string) {
 
 func (r *rig) installRestore() {
 	check(r.t, os.MkdirAll(filepath.Join(r.Root, "run/systemd/system"), 0o755))
-	check(r.t, os.MkdirAll(filepath.Join(r.Root, filepath.Dir(boot.Unit)), 0o755))
-	check(r.t, boot.Host{Root: r.Root}.Install("testdata/original.yaml", "/var/lib/apivip", nil))
+	check(r.t, os.MkdirAll(filepath.Join(r.Root, filepath.Dir(bootunit.Unit)), 0o755))
+	check(r.t, bootunit.Host{Root: r.Root}.Install("testdata/original.yaml", "/var/lib/apivip", nil))
 }
 
 func TestPointAndRevertThroughALink(t *testing.T) {
@@ -201,6 +201,7 @@ func TestEachBackendGetsATry(t *testing.T) {
 }
 
 func TestAccessListIsKeptAndNotInherited(t *testing.T) {
+	const accessList = "system.posix_acl_access"
 	r := newRig(t)
 	// As the kernel takes it: a version, and then the owner, the user 7, the group, the mask and others.
 	list := binary.LittleEndian.AppendUint32(nil, 2)
@@ -333,7 +334,7 @@ func TestKubeletNeedsRestoreAtBoot(t *testing.T) {
 	r := newRig(t)
 	r.wantRefused(true, "needs the Service VIP", r.file("bootstrap-kubelet.conf"))
 	path := r.file("kubelet.conf")
-	unit, link := filepath.Join(r.Root, boot.Unit), filepath.Join(r.Root, "etc/systemd/system/multi-user.target.wants/apivip-restore.service")
+	unit, link := filepath.Join(r.Root, bootunit.Unit), filepath.Join(r.Root, "etc/systemd/system/multi-user.target.wants/apivip-restore.service")
 	r.wantRefused(false, "there is no apivip-restore.service", path)
 
 	r.installRestore()
@@ -341,8 +342,8 @@ func TestKubeletNeedsRestoreAtBoot(t *testing.T) {
 	r.wantRefused(false, "is not enabled", path)
 
 	r.installRestore()
-	check(t, os.Remove(filepath.Join(r.Root, boot.Binary)))
-	r.wantRefused(false, boot.Binary+", which is missing", path)
+	check(t, os.Remove(filepath.Join(r.Root, bootunit.Binary)))
+	r.wantRefused(false, bootunit.Binary+", which is missing", path)
 
 	check(t, errors.Join(os.Remove(unit), os.Symlink("/dev/null", unit)))
 	put(t, filepath.Join(r.Root, "usr/lib/systemd/system/apivip-restore.service"), sample("../../../../deploy/systemd/apivip-restore.service"))
@@ -368,7 +369,7 @@ func TestAgainAfterAFailureAtEachStep(t *testing.T) {
 		start := r.snapshot()
 		must(rewrite(t.Context(), paths, func(step string) error { steps = append(steps, step); return nil }, edit))
 		want := r.snapshot()
-		if len(steps) < 10 || want["a"] == start["a"] {
+		if len(steps) != 3*len(paths) || want["a"] == start["a"] {
 			t.Fatalf("nothing was done in the steps %q", steps)
 		}
 

@@ -12,7 +12,7 @@ import (
 
 	"k8s.io/client-go/util/cert"
 
-	"github.com/apivip/apivip/controlplane/host/disk"
+	"github.com/apivip/apivip/controlplane/host/safefile"
 )
 
 // owner is the client that a kubeconfig is for, where that matters.
@@ -90,7 +90,7 @@ func (f *file) subject() pkix.Name {
 	user := f.user()
 	content := user.ClientCertificateData
 	if len(content) == 0 && user.ClientCertificate != "" {
-		content, _ = disk.Read(user.ClientCertificate)
+		content, _ = safefile.Read(user.ClientCertificate)
 	}
 	chain, err := cert.ParseCertsPEM(content)
 	if err != nil {

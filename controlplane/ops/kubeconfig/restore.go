@@ -4,13 +4,13 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/apivip/apivip/controlplane/host/boot"
+	"github.com/apivip/apivip/controlplane/host/bootunit"
 )
 
 // restoresAtBoot fails unless the VIPs would be back before kubelet starts.
 func (n Node) restoresAtBoot() error {
-	err := boot.Host{Root: n.Root}.RestoresAtBoot()
-	if errors.Is(err, boot.ErrNoUnit) {
+	err := bootunit.Host{Root: n.Root}.RestoresAtBoot()
+	if errors.Is(err, bootunit.ErrNoUnit) {
 		return fmt.Errorf("%w; run the agent with --install-restore", err)
 	}
 	return err

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -14,10 +13,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/apivip/apivip/controlplane/host/disk"
+	"github.com/apivip/apivip/controlplane/host/safefile"
 )
 
-const lockPatience = 10 * time.Second
+const lockTimeout = 10 * time.Second
 
 // A hook is called before each step that touches the disk. Tests fail steps with it.
 type hook func(step string) error
@@ -43,80 +42,47 @@ func (before hook) run(f *file, steps ...step) error {
 	return nil
 }
 
-// draft has one fixed name, so that the next run clears away what a crash left.
-func (f *file) draft() string {
-	return filepath.Join(filepath.Dir(f.target), "."+filepath.Base(f.target)+".apivip-draft")
-}
-
 func save(ctx context.Context, files []*file, before hook) (done []Result, err error) {
 	unlock, err := lock(ctx, files)
 	if err != nil {
 		return nil, errors.Join(err, errUntouched)
 	}
 	defer unlock()
-	removeDrafts := func() {
+	defer func() {
 		for _, f := range files {
-			_ = os.Remove(f.draft()) // if one stays, writing the next tells
+			safefile.Discard(f.target)
 		}
-	}
-	removeDrafts()
-	defer removeDrafts()
+	}()
 
 	for _, f := range files {
 		if f.Changed {
-			if err := errors.Join(ctx.Err(), f.writeDraft(before)); err != nil {
+			if err := errors.Join(ctx.Err(), before.run(f, step{"write the new text", f.prepare})); err != nil {
 				return nil, errors.Join(err, errUntouched)
 			}
 		}
 	}
 	for _, f := range files {
-		var steps []step
-		if f.Changed {
-			steps = []step{{"read it again", f.unchanged}, {"replace it", func() error { return os.Rename(f.draft(), f.target) }}}
+		steps := []step{{"read it again", f.unchanged}, {"replace it", func() error { return safefile.Commit(f.target) }}}
+		if !f.Changed { // the run that changed it may have ended before it could sync
+			steps = []step{{"sync its directory", func() error { return safefile.SyncDir(filepath.Dir(f.target)) }}}
 		}
-		// Also for a file that is as it should be: the run that made it so may have ended here.
-		steps = append(steps, step{"sync its directory", func() error { return disk.SyncDir(filepath.Dir(f.target)) }})
 		if err := before.run(f, steps...); err != nil {
-			return done, errors.Join(err, errors.New("each file is whole; run this again to finish"))
+			return done, errors.Join(err, errors.New("no file is half written; run this again to finish"))
 		}
 		done = append(done, f.Result)
 	}
 	return done, nil
 }
 
-func (f *file) writeDraft(before hook) error {
-	var (
-		info  fs.FileInfo
-		draft *os.File
-	)
-	defer func() { draft.Close() }() // it has been synced, or is of no use
-	return before.run(f,
-		step{"look at it", func() (err error) {
-			if info, err = os.Stat(f.target); err == nil && info.Sys().(*syscall.Stat_t).Nlink > 1 {
-				f.Warnings = append(f.Warnings, "its other hard links keep the old text")
-			}
-			return err
-		}},
-		step{"make a file beside it", func() (err error) {
-			draft, err = os.OpenFile(f.draft(), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
-			return err
-		}},
-		step{"write the new text", func() error {
-			_, err := draft.Write(f.content)
-			return err
-		}},
-		step{"keep its owner", func() error {
-			stat := info.Sys().(*syscall.Stat_t)
-			return draft.Chown(int(stat.Uid), int(stat.Gid))
-		}},
-		step{"keep its extended attributes", func() error { return copyAttributes(f.target, draft) }},
-		step{"keep its mode", func() error { return draft.Chmod(info.Mode()) }},
-		step{"sync the new text", func() error { return draft.Sync() }},
-	)
+func (f *file) prepare() error {
+	if info, err := os.Stat(f.target); err == nil && info.Sys().(*syscall.Stat_t).Nlink > 1 {
+		f.Warnings = append(f.Warnings, "its other hard links keep the old text; run this on them too")
+	}
+	return safefile.Prepare(f.target, bytes.NewReader(f.content))
 }
 
 func (f *file) unchanged() error {
-	now, err := disk.Read(f.target)
+	now, err := safefile.Read(f.target)
 	if err == nil && !bytes.Equal(now, f.old) && !bytes.Equal(now, f.content) {
 		return errors.New("another program has changed it meanwhile")
 	}
@@ -139,7 +105,7 @@ func lock(ctx context.Context, files []*file) (unlock func(), err error) {
 			dir.Close()
 		}
 	}
-	ctx, cancel := context.WithTimeout(ctx, lockPatience)
+	ctx, cancel := context.WithTimeout(ctx, lockTimeout)
 	defer cancel()
 	for _, name := range slices.Compact(names) {
 		dir, err := os.Open(name)
@@ -153,7 +119,7 @@ func lock(ctx context.Context, files []*file) (unlock func(), err error) {
 			select {
 			case <-ctx.Done():
 				unlock()
-				return nil, fmt.Errorf("another program holds a lock on %s", name)
+				return nil, fmt.Errorf("another program holds a lock on %s; run this again when it has finished", name)
 			case <-time.After(20 * time.Millisecond):
 			}
 		}

@@ -7,7 +7,7 @@ import (
 	"net/http"
 	"strings"
 
-	"github.com/apivip/apivip/controlplane/host/disk"
+	"github.com/apivip/apivip/controlplane/host/safefile"
 )
 
 // tokenOwner asks the apiserver whose token the file has, as a token does not say.
@@ -40,6 +40,6 @@ func (f *file) tokenOwner(ctx context.Context) owner {
 			}
 		}
 	}
-	_ = json.NewDecoder(io.LimitReader(response.Body, disk.MaxSize)).Decode(&review) // a refusal names nobody
+	_ = json.NewDecoder(io.LimitReader(response.Body, safefile.MaxSize)).Decode(&review) // a refusal names nobody
 	return ownerByUser(review.Status.UserInfo.Username, review.Status.UserInfo.Groups)
 }

@@ -1,4 +1,4 @@
-package pinned
+package uninstall
 
 import (
 	"context"
@@ -12,9 +12,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/apivip/apivip/controlplane/host/boot"
+	"github.com/apivip/apivip/controlplane/host/bootunit"
+	"github.com/apivip/apivip/controlplane/host/config"
 	"github.com/apivip/apivip/controlplane/host/kubelet"
-	"github.com/apivip/apivip/controlplane/host/reload"
 	"github.com/apivip/apivip/controlplane/host/state"
 	"github.com/apivip/apivip/controlplane/kernel/routes"
 	"github.com/apivip/apivip/controlplane/kernel/sockets"
@@ -35,9 +35,9 @@ type removal struct {
 }
 
 // checkDependents fails with a line for each client that would be cut off, and its remedy.
-func (n Node) checkDependents(ctx context.Context) error {
+func (n node) checkDependents(ctx context.Context) error {
 	_, memory, _ := state.Open(n.StateDir) // the kernel may know the rest
-	r := removal{vips: reload.StoredVIPs(n.StateDir), service: memory.Service, without: &net.Dialer{Timeout: dialTimeout}}
+	r := removal{vips: config.StoredVIPs(n.StateDir, memory.Service), service: memory.Service, without: &net.Dialer{Timeout: dialTimeout}}
 	m, err := loader.Inspect(n.BPFFS)
 	if err == nil {
 		defer m.Close()
@@ -108,13 +108,13 @@ func (r *removal) takesConnection(ctx context.Context, vip netip.AddrPort) bool 
 	return err == nil
 }
 
-func (n Node) remedy(use kubelet.Use) string {
+func (n node) remedy(use kubelet.Use) string {
 	if !kubeconfig.CanRevert(use.Cluster) {
 		return "set the server in that file to an apiserver or a load balancer, and restart kubelet"
 	}
 	program := "apivip"
-	if (boot.Host{Root: n.HostRoot}).HasBinary() {
-		program = boot.Binary
+	if (bootunit.Host{Root: n.HostRoot}).HasBinary() {
+		program = bootunit.Binary
 	}
 	return fmt.Sprintf("on the node, run: %s kubeconfig --revert %s && systemctl restart kubelet", program, shellWord(use.Path))
 }

@@ -1,4 +1,4 @@
-package boot
+package bootunit
 
 import (
 	"errors"
@@ -7,7 +7,7 @@ import (
 	"path/filepath"
 	"regexp"
 
-	"github.com/apivip/apivip/controlplane/host/disk"
+	"github.com/apivip/apivip/controlplane/host/safefile"
 )
 
 // unitDirs are those of systemd that outlast a reboot, the strongest first.
@@ -38,23 +38,23 @@ func (h Host) RestoresAtBoot() error {
 	if unit == "" {
 		return ErrNoUnit
 	}
-	content, _ := disk.ReadIn(h.Root, unit) // one that cannot be read runs nothing
+	content, _ := safefile.ReadIn(h.Root, unit) // one that cannot be read runs nothing
 	command := restoreCommand.FindSubmatch(content)
 	switch {
 	case command == nil:
-		return fmt.Errorf("%s is masked, or does not run it", unit)
+		return fmt.Errorf("%s is masked, or does not run `apivip restore`", unit)
 	case !enabled:
 		return fmt.Errorf("%s is not enabled", name)
 	}
 	// systemd looks for a bare name by itself.
 	if program := string(command[1]); filepath.IsAbs(program) && !h.canRun(program) {
-		return fmt.Errorf("%s runs %s, which is missing or no program", name, program)
+		return fmt.Errorf("%s runs %s, which is missing or not executable", name, program)
 	}
 	return nil
 }
 
 func (h Host) canRun(program string) bool {
-	f, err := disk.OpenIn(h.Root, program)
+	f, err := safefile.OpenIn(h.Root, program)
 	if err != nil {
 		return false
 	}

@@ -1,13 +1,14 @@
-// Package pinned works on a node from its pins and its state directory alone,
-// with no agent and no API.
-package pinned
+// Package offlinestatus makes a node's status report when no agent runs, from the
+// pinned maps and the state directory.
+package offlinestatus
 
 import (
 	"net/netip"
 	"slices"
 
 	"github.com/apivip/apivip/controlplane/api/status"
-	"github.com/apivip/apivip/controlplane/host/reload"
+	"github.com/apivip/apivip/controlplane/host/config"
+	"github.com/apivip/apivip/controlplane/host/locate"
 	"github.com/apivip/apivip/controlplane/host/state"
 	"github.com/apivip/apivip/controlplane/kernel/routes"
 	"github.com/apivip/apivip/controlplane/kernel/sockets"
@@ -15,19 +16,11 @@ import (
 	"github.com/apivip/apivip/loader"
 )
 
-// Node says where apivip's things are.
-type Node struct {
-	BPFFS    string
-	StateDir string
-	Cgroup   string // empty to look for it
-	HostRoot string
-}
-
 // Report tells what the kernel is doing by itself. The error is os.ErrNotExist
 // if nothing is pinned.
-func (n Node) Report() (status.Report, error) {
-	n = n.located()
-	m, err := loader.Inspect(n.BPFFS)
+func Report(dirs locate.Dirs) (status.Report, error) {
+	dirs = dirs.Resolve()
+	m, err := loader.Inspect(dirs.BPFFS)
 	if err != nil {
 		return status.Report{}, err
 	}
@@ -37,8 +30,8 @@ func (n Node) Report() (status.Report, error) {
 		return status.Report{}, err
 	}
 	// What follows only adds detail, and is best given as far as it goes.
-	cfg, _ := reload.Stored(n.StateDir)
-	_, memory, _ := state.Open(n.StateDir)
+	cfg, _ := config.Stored(dirs.StateDir)
+	_, memory, _ := state.Open(dirs.StateDir)
 
 	report := status.Report{
 		Mode:   cfg.Settings.Mode,
@@ -60,7 +53,7 @@ func (n Node) Report() (status.Report, error) {
 		apiservers = append(apiservers, b.Address)
 	}
 
-	census, _ := sockets.Node{Maps: m, Cgroup: n.Cgroup, Pins: n.BPFFS}.Census(apiservers...)
+	census, _ := sockets.Node{Maps: m, Cgroup: dirs.Cgroup, Pins: dirs.BPFFS}.Census(apiservers...)
 	otherVIPs := cfg.Settings.VIPsNotOf(model.Pool{}, routes)
 	for i, b := range report.Backends {
 		report.Backends[i].Connections = census.Counts.Of(sockets.Target{Backend: b.Address, Spare: otherVIPs})
@@ -70,7 +63,9 @@ func (n Node) Report() (status.Report, error) {
 	}
 	counts, _ := m.Counts()
 	report.LeftAlone = status.LeftAloneOf(counts)
-	report.Bypassing = status.BypassersOf(census.Direct())
+	for _, direct := range census.Direct() {
+		report.Bypassing = append(report.Bypassing, status.Bypasser(direct))
+	}
 	return report, nil
 }
 

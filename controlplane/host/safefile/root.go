@@ -1,4 +1,4 @@
-package disk
+package safefile
 
 import (
 	"io/fs"

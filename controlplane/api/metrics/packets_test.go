@@ -1,4 +1,4 @@
-package status
+package metrics
 
 import (
 	"net/http"
@@ -15,7 +15,7 @@ import (
 
 func TestThePacketPathsMetricsComeWithItAndAreInTheManual(t *testing.T) {
 	missing := os.ErrNotExist
-	metrics := NewMetrics(example, func() (maps.Counts, error) { return maps.Counts{}, nil })
+	metrics := New(example, func() (maps.Counts, error) { return maps.Counts{}, nil })
 	metrics.AddPacketPath(func() (maps.Tallies, error) {
 		return maps.Tallies{GuestSYNs: map[maps.Outcome]uint64{maps.Steered: 1}}, missing
 	})
@@ -35,7 +35,7 @@ func TestThePacketPathsMetricsComeWithItAndAreInTheManual(t *testing.T) {
 	missing = nil
 	added := slices.DeleteFunc(scrape(), func(metric string) bool { return slices.Contains(without, metric) })
 
-	page, err := os.ReadFile("../../docs/packet-path.md")
+	page, err := os.ReadFile("../../../docs/packet-path.md")
 	if err != nil {
 		t.Fatal(err)
 	}

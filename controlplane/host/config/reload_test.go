@@ -1,4 +1,4 @@
-package reload
+package config
 
 import (
 	"context"
@@ -12,23 +12,19 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/apivip/apivip/controlplane/host/config"
-	"github.com/apivip/apivip/controlplane/host/state"
 	"github.com/apivip/apivip/controlplane/model"
 )
 
-const header = "apiVersion: apivip.io/v1alpha1\nkind: Config\n"
-
-// rig runs a keeper in a bubble, where time passes only when it is waited for.
+// rig runs a reloader in a bubble, where time passes only when it is waited for.
 type rig struct {
 	t      *testing.T
 	dir    string
 	refuse atomic.Bool
 	stop   func()
 
-	mu       sync.Mutex // guards the rest, once the keeper runs
+	mu       sync.Mutex // guards the rest, once the reloader runs
 	warnings map[string]error
-	inForce  config.Config
+	inForce  Config
 }
 
 func (r *rig) write(name, content string) {
@@ -40,9 +36,9 @@ func (r *rig) write(name, content string) {
 
 func (r *rig) start() (err error) {
 	r.warnings = map[string]error{}
-	keeper := &Keeper{
+	reloader := &Reloader{
 		Path: filepath.Join(r.dir, "config.yaml"), StateDir: r.dir,
-		Guard: func(config.Config) error {
+		Guard: func(Config) error {
 			if r.refuse.Load() {
 				return errors.New("busy")
 			}
@@ -54,7 +50,7 @@ func (r *rig) start() (err error) {
 			r.warnings[code] = err
 		},
 	}
-	if r.inForce, err = keeper.Start(); err != nil {
+	if r.inForce, err = reloader.Start(); err != nil {
 		return err
 	}
 	ctx, cancel := context.WithCancel(r.t.Context())
@@ -62,7 +58,7 @@ func (r *rig) start() (err error) {
 		cancel()
 		synctest.Wait()
 	}
-	go keeper.Follow(ctx, r.inForce, func(cfg config.Config) {
+	go reloader.Follow(ctx, r.inForce, func(cfg Config) {
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		r.inForce = cfg
@@ -118,7 +114,7 @@ func TestTheLastGoodConfigGoesOn(t *testing.T) {
 
 func TestALaterReleasesConfigIsUsedAsFarAsItIsKnown(t *testing.T) {
 	r := &rig{t: t, dir: t.TempDir()}
-	r.write(state.ConfigFile, header+"loopback: {port: 7000, novelty: true}\n")
+	r.write(LastGoodFile, header+"loopback: {port: 7000, novelty: true}\n")
 	if cfg, err := Stored(r.dir); err != nil || cfg.Settings.LoopbackPort != 7000 {
 		t.Errorf("got %+v, %v", cfg, err)
 	}
@@ -133,9 +129,9 @@ func TestTheOverrideFile(t *testing.T) {
 		}
 		r.write("config.yaml", "broken")
 		for _, text := range []string{"steer", "\ufeffSteer\r\n", "# for now\nmode: \"steer\"  # see the ticket\n"} {
-			r.write(state.ModeFile, text)
+			r.write(ModeFile, text)
 			r.want(model.Steer, "mode-override", "the mode is steer")
-			r.write(state.ModeFile, "off")
+			r.write(ModeFile, "off")
 			r.want(model.Evict, "mode-override", `ignored: it holds "off"`)
 		}
 	})

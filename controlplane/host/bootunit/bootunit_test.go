@@ -1,4 +1,4 @@
-package boot
+package bootunit
 
 import (
 	"io/fs"

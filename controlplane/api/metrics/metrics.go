@@ -1,4 +1,5 @@
-package status
+// Package metrics serves the agent's Prometheus metrics.
+package metrics
 
 import (
 	"net/http"
@@ -9,6 +10,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
+	"github.com/apivip/apivip/controlplane/api/status"
 	"github.com/apivip/apivip/controlplane/kernel/sockets"
 	"github.com/apivip/apivip/controlplane/model"
 	"github.com/apivip/apivip/maps"
@@ -19,7 +21,7 @@ import (
 var (
 	infoDesc             = describe("info", "The agent's version and mode; always 1.", "version", "mode")
 	readyDesc            = describe("ready", "Whether a dial through each VIP is translated.")
-	warningDesc          = describe("warning", "1 for each warning that stands.", "code")
+	warningDesc          = describe("warning", "1 for each active warning.", "code")
 	stateDesc            = describe("backend_state", "1 for the state that a backend is in, 0 for the others.", "backend", "state")
 	connectionsDesc      = describe("backend_connections", "Sockets that reached a backend through a VIP.", "backend")
 	extraStateDesc       = describe("extra_backend_state", "1 for the state that an extra VIP's backend is in, 0 for the others.", "vip", "backend", "state")
@@ -28,7 +30,7 @@ var (
 	vipDesc              = describe("vip_backends", "Backends that a VIP leads to.", "vip", "scope")
 	dialsDesc            = describe("dials_total", "TCP dials, by what the connect hook did.", "outcome")
 	endingsDesc          = describe("steered_dials_total", "Dials through a VIP, by how they ended.", "result")
-	lostDesc             = describe("kernel_events_lost_total", "Hints for which the kernel's buffer had no room.")
+	lostDesc             = describe("kernel_events_lost_total", "Kernel events that were dropped because the ring buffer was full.")
 )
 
 func describe(name, help string, labels ...string) *prometheus.Desc {
@@ -44,13 +46,13 @@ type Metrics struct {
 	sockets   *prometheus.CounterVec
 }
 
-// NewMetrics returns the metrics of an agent.
-func NewMetrics(report func() Report, counts func() (maps.Counts, error)) *Metrics {
+// New returns the metrics of an agent.
+func New(report func() status.Report, counts func() (maps.Counts, error)) *Metrics {
 	m := &Metrics{registry: prometheus.NewRegistry()}
 	m.probes = m.counter("probes_total", "Probes, by check and result.", "check", "result")
 	m.changes = m.counter("backend_changes_total", "Changes of a backend's state, by the new state.", "state")
-	m.evictions = m.counter("evictions_total", "Evictions, those that the mode made dry runs included.", "force", "dry_run")
-	m.sockets = m.counter("evicted_sockets_total", "Sockets that an eviction came to, by what it did.", "method")
+	m.evictions = m.counter("evictions_total", "Backend evictions, including dry runs.", "force", "dry_run")
+	m.sockets = m.counter("evicted_sockets_total", "Sockets to evicted backends, by how each was reset or why it was not.", "method")
 	// A series must be there at zero for its first rise to show.
 	for _, force := range []model.Force{model.Hard, model.Soft, model.Paced} {
 		m.evictions.WithLabelValues(string(force), "false")
@@ -95,15 +97,15 @@ func (m *Metrics) Changed(change model.Change) {
 }
 
 // Evicted counts an eviction and its sockets.
-func (m *Metrics) Evicted(order model.Eviction, cuts []sockets.Cut) {
-	m.evictions.WithLabelValues(string(order.Force), strconv.FormatBool(order.DryRun)).Inc()
+func (m *Metrics) Evicted(eviction model.Eviction, cuts []sockets.Cut) {
+	m.evictions.WithLabelValues(string(eviction.Force), strconv.FormatBool(eviction.DryRun)).Inc()
 	for _, cut := range cuts {
 		m.sockets.WithLabelValues(string(cut.Method)).Inc()
 	}
 }
 
 type scraper struct {
-	report func() Report
+	report func() status.Report
 	counts func() (maps.Counts, error)
 }
 
@@ -157,12 +159,14 @@ func (s scraper) Collect(out chan<- prometheus.Metric) {
 	counter(lostDesc, counts.EventsLost)
 }
 
-// byCommand bounds the number of series, as any process may choose any name.
-func byCommand(bypassers []Bypasser) map[string]int {
+// maxCommands bounds the number of series, as any process may choose any name.
+const maxCommands = 32
+
+func byCommand(bypassers []status.Bypasser) map[string]int {
 	sockets := map[string]int{}
 	for _, b := range bypassers {
-		command := Printable(b.Command)
-		if sockets[command] == 0 && len(sockets) >= maxProcesses {
+		command := status.Printable(b.Command)
+		if sockets[command] == 0 && len(sockets) >= maxCommands {
 			command = "others"
 		}
 		sockets[command] += b.Sockets

@@ -1,4 +1,4 @@
-package disk
+package safefile
 
 import (
 	"errors"
@@ -59,4 +59,13 @@ func TestReplaceTakesNothingFromAStrayDraft(t *testing.T) {
 	replace(t, Draft(path), "left by a crash", 0o700)
 	replace(t, path, "new", 0o600)
 	expect(t, path, "new")
+}
+
+func TestFailedPrepareLeavesNoDraft(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "file")
+	replace(t, path, "old", 0o600)
+	if err := Prepare(path, iotest.ErrReader(syscall.ENOSPC)); !errors.Is(err, syscall.ENOSPC) {
+		t.Errorf("got %v", err)
+	}
+	expect(t, path, "old")
 }

@@ -1,10 +1,7 @@
 package config
 
 import (
-	"bytes"
-	"errors"
 	"fmt"
-	"io"
 	"maps"
 	"slices"
 	"strings"
@@ -22,8 +19,6 @@ type file struct {
 	errors  []error
 }
 
-func (f *file) err() error { return errors.Join(f.errors...) }
-
 // value is a place in the document. Its readers note what is wrong with it and
 // return a zero value, so that one pass finds every mistake.
 type value struct {
@@ -35,38 +30,6 @@ type value struct {
 // keys says how to read each key that a mapping may have.
 type keys map[string]func(value)
 
-// document returns the one YAML document in content.
-func (f *file) document(content []byte) (value, error) {
-	name, content := f.name, fromUTF16(content)
-	roots, err := documents(content)
-	switch {
-	case err != nil:
-		return value{}, fmt.Errorf("%s: %w", name, explain(content, err))
-	case len(roots) == 0:
-		return value{}, fmt.Errorf("%s: the file is empty; it needs at least `apiVersion: %s` and `kind: %s`", name, APIVersion, Kind)
-	case len(roots) > 1:
-		return value{}, fmt.Errorf("%s: line %d: a second document begins; merge it into the first", name, roots[1].Line)
-	}
-	return value{file: f, node: roots[0]}, nil
-}
-
-// documents returns those in content that are not empty.
-func documents(content []byte) ([]*yaml.Node, error) {
-	var roots []*yaml.Node
-	decoder := yaml.NewDecoder(bytes.NewReader(content))
-	for {
-		var doc yaml.Node
-		if err := decoder.Decode(&doc); errors.Is(err, io.EOF) {
-			return roots, nil
-		} else if err != nil {
-			return nil, err
-		}
-		if root := doc.Content[0]; !isNull(root) {
-			roots = append(roots, root)
-		}
-	}
-}
-
 func isNull(node *yaml.Node) bool { return node.ShortTag() == "!!null" }
 
 func (v value) child(path string, node *yaml.Node) value {
@@ -76,15 +39,13 @@ func (v value) child(path string, node *yaml.Node) value {
 	return value{file: v.file, path: strings.TrimPrefix(path, "."), node: node}
 }
 
-func (v value) fail(problem, remedy string, args ...any) {
-	if len(v.file.errors) >= maxErrors {
-		return
-	}
+func (v value) fail(problem, remedy string) {
 	if v.path != "" {
 		problem = v.path + ": " + problem
 	}
-	v.file.errors = append(v.file.errors,
-		fmt.Errorf("%s: line %d: %s; %s", v.file.name, v.node.Line, problem, fmt.Sprintf(remedy, args...)))
+	if f := v.file; len(f.errors) < maxErrors {
+		f.errors = append(f.errors, fmt.Errorf("%s: line %d: %s; %s", f.name, v.node.Line, problem, remedy))
+	}
 }
 
 func section(known keys) func(value) {
@@ -96,7 +57,7 @@ func section(known keys) func(value) {
 func (v value) fields(known keys) map[string]bool {
 	names := slices.Sorted(maps.Keys(known))
 	if v.node.Kind != yaml.MappingNode {
-		v.fail("is not a mapping", "write `key: value` pairs, with keys from %s", strings.Join(names, ", "))
+		v.fail("is not a mapping", "write `key: value` pairs, with keys from "+strings.Join(names, ", "))
 		return nil
 	}
 	given := map[string]bool{}
@@ -110,7 +71,7 @@ func (v value) fields(known keys) map[string]bool {
 			key.fail("`<<` is not supported", "write the keys out")
 		case read == nil && v.file.lenient:
 		case read == nil:
-			key.fail(fmt.Sprintf("unknown key %.40q", name), "%s", suggest(name, names))
+			key.fail(fmt.Sprintf("unknown key %.40q", name), suggest(name, names))
 		case lines[name] != 0:
 			key.fail(fmt.Sprintf("%s is set on line %d too", name, lines[name]), "keep one of them")
 		case !isNull(field.node):
@@ -157,12 +118,12 @@ func scalar[T any](v value, remedy string, parse func(string) (T, error)) T {
 	var zero T
 	text := strings.TrimSpace(v.node.Value)
 	if v.node.Kind != yaml.ScalarNode || text == "" {
-		v.fail("is not a single value", "%s", remedy)
+		v.fail("is not a single value", remedy)
 		return zero
 	}
 	parsed, err := parse(text)
 	if err != nil {
-		v.fail(fmt.Sprintf("%.80q %v", text, err), "%s", remedy)
+		v.fail(fmt.Sprintf("%.80q %v", text, err), remedy)
 		return zero
 	}
 	return parsed

@@ -1,4 +1,5 @@
-package pinned
+// Package uninstall removes apivip from one node. It needs no agent and no API.
+package uninstall
 
 import (
 	"context"
@@ -8,22 +9,27 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/apivip/apivip/controlplane/host/boot"
-	"github.com/apivip/apivip/controlplane/host/disk"
-	"github.com/apivip/apivip/controlplane/host/state"
+	"github.com/apivip/apivip/controlplane/host/bootunit"
+	"github.com/apivip/apivip/controlplane/host/locate"
+	"github.com/apivip/apivip/controlplane/host/safefile"
 	"github.com/apivip/apivip/controlplane/kernel/sockets"
 	"github.com/apivip/apivip/loader"
 )
 
-// CheckRemoval fails if Uninstall would refuse. It changes nothing, and works
-// beside an agent.
-func (n Node) CheckRemoval(ctx context.Context) error { return n.located().check(ctx, false) }
+// node is the one to remove it from.
+type node struct{ locate.Dirs }
 
-// Uninstall removes all of apivip from the node, and succeeds only if it then sees
+// Check fails if Run would refuse. It changes nothing, and works
+// beside an agent.
+func Check(ctx context.Context, dirs locate.Dirs) error {
+	return node{dirs.Resolve()}.check(ctx, false)
+}
+
+// Run removes all of apivip from the node, and succeeds only if it then sees
 // nothing left. Unless forced, it refuses while a client of the node's own would be
 // cut off.
-func (n Node) Uninstall(ctx context.Context, force bool) error {
-	n = n.located()
+func Run(ctx context.Context, dirs locate.Dirs, force bool) error {
+	n := node{dirs.Resolve()}
 	if err := n.check(ctx, force); err != nil {
 		return err
 	}
@@ -55,28 +61,28 @@ func (n Node) Uninstall(ctx context.Context, force bool) error {
 			return err
 		}
 	}
-	if err := errors.Join(boot.Host{Root: n.HostRoot}.Remove(), state.Remove(n.StateDir)); err != nil {
+	if err := errors.Join(bootunit.Host{Root: n.HostRoot}.Remove(), removeState(n.StateDir)); err != nil {
 		return err
 	}
 	return after.checkGone()
 }
 
-func (n Node) check(ctx context.Context, force bool) error {
+func (n node) check(ctx context.Context, force bool) error {
 	if err := n.checkFlags(); err != nil || force {
 		return err
 	}
 	err := n.checkDependents(ctx)
-	if disk.Missing(n.StateDir) && loader.HasPins(n.BPFFS) {
+	if safefile.Missing(n.StateDir) && loader.HasPins(n.BPFFS) {
 		err = errors.Join(err, fmt.Errorf("apivip is installed, but %s does not exist: pass the --state-dir that the agent had", n.StateDir))
 	}
 	if err != nil {
-		return fmt.Errorf("%w\nnothing was removed; --force goes ahead all the same", err)
+		return fmt.Errorf("%w\nnothing was removed; --force removes it anyway", err)
 	}
 	return nil
 }
 
 // checkFlags fails if they do not lead to the installation, so that no force would remove it.
-func (n Node) checkFlags() error {
+func (n node) checkFlags() error {
 	if _, err := os.Stat(n.HostRoot); err != nil {
 		return fmt.Errorf("--host-root: %w", err)
 	}
@@ -91,7 +97,7 @@ func (n Node) checkFlags() error {
 	return nil
 }
 
-func (n Node) programs() ([]loader.Leftover, error) {
+func (n node) programs() ([]loader.Leftover, error) {
 	if n.Cgroup == "" {
 		return nil, nil
 	}
@@ -102,9 +108,9 @@ func (n Node) programs() ([]loader.Leftover, error) {
 	return programs, nil
 }
 
-// release cuts the connections that would hang without the packet path. What it
+// release resets the connections that would hang without the packet path. What it
 // cannot reach must not keep apivip on the node.
-func (n Node) release() {
+func (n node) release() {
 	table, err := loader.InspectFlows(n.BPFFS)
 	if err != nil {
 		return
@@ -127,12 +133,12 @@ func (n Node) release() {
 
 // checkGone looks again, because an agent may have started meanwhile, or a second
 // one may have had pins elsewhere.
-func (n Node) checkGone() error {
+func (n node) checkGone() error {
 	programs, err := n.programs()
 	if err != nil {
 		return err
 	}
-	left := slices.Concat(boot.Host{Root: n.HostRoot}.Installed(), state.Files(n.StateDir))
+	left := slices.Concat(bootunit.Host{Root: n.HostRoot}.Installed(), stateFiles(n.StateDir))
 	if loader.HasPins(n.BPFFS) {
 		left = append(left, "pins in "+n.BPFFS)
 	}

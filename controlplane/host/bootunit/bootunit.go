@@ -1,7 +1,7 @@
-// Package boot makes a node restore its VIPs at boot. Pins die with the kernel,
+// Package bootunit makes a node restore its VIPs at boot. Pins die with the kernel,
 // and kubelet needs the VIP to fetch the pod that would make it. So that pod
 // leaves a copy of its binary on the host, and a unit that runs before kubelet.
-package boot
+package bootunit
 
 import (
 	"bytes"
@@ -17,7 +17,7 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/apivip/apivip/controlplane/host/disk"
+	"github.com/apivip/apivip/controlplane/host/safefile"
 )
 
 // What is put on the host.
@@ -71,9 +71,9 @@ func (h Host) Install(binary, stateDir string, flags []string) error {
 	if err := h.BySystemd(); err != nil {
 		return fmt.Errorf("the host was not booted by systemd: %w", err)
 	}
-	old, err := disk.Read(h.path(Unit))
+	old, err := safefile.Read(h.path(Unit))
 	if err == nil && !bytes.HasPrefix(old, []byte(heading)) {
-		return fmt.Errorf("%s is not the agent's own, and is left as it is", Unit)
+		return fmt.Errorf("%s was not written by the agent, so it is left as it is", Unit)
 	}
 
 	var quoted []string
@@ -82,7 +82,7 @@ func (h Host) Install(binary, stateDir string, flags []string) error {
 	}
 	unit := fmt.Sprintf(unitFormat, filepath.Dir(Binary), quote(stateDir), Binary, strings.Join(quoted, " "))
 	if string(old) != unit {
-		if err := disk.Replace(h.path(Unit), strings.NewReader(unit), 0o644); err != nil {
+		if err := safefile.Replace(h.path(Unit), strings.NewReader(unit), 0o644); err != nil {
 			return fmt.Errorf("install %s: %w", Unit, err)
 		}
 	}
@@ -104,7 +104,7 @@ func (h Host) installBinary(binary string) error {
 	if err := os.MkdirAll(filepath.Dir(h.path(Binary)), 0o755); err != nil {
 		return err
 	}
-	return disk.Replace(h.path(Binary), content, 0o755)
+	return safefile.Replace(h.path(Binary), content, 0o755)
 }
 
 // digest returns nil for a file that cannot be read.
@@ -131,29 +131,24 @@ func (h Host) enable() error {
 		return fmt.Errorf("enable %s: %w", Unit, err)
 	}
 	// It is for the boot after a power cut.
-	return errors.Join(disk.SyncDir(dir), disk.SyncDir(filepath.Dir(dir)), disk.SyncDir(h.path(filepath.Dir(filepath.Dir(Binary)))))
+	return errors.Join(safefile.SyncDir(dir), safefile.SyncDir(filepath.Dir(dir)), safefile.SyncDir(h.path(filepath.Dir(filepath.Dir(Binary)))))
 }
 
 // Installed returns the paths of what Install has put there.
 func (h Host) Installed() (paths []string) {
-	names := []string{Binary, disk.Draft(Binary), disk.Draft(Unit)}
-	if unit, err := disk.Read(h.path(Unit)); err == nil && bytes.HasPrefix(unit, []byte(heading)) {
+	names := []string{Binary, safefile.Draft(Binary), safefile.Draft(Unit)}
+	if unit, err := safefile.Read(h.path(Unit)); err == nil && bytes.HasPrefix(unit, []byte(heading)) {
 		names = append([]string{unitLink, Unit}, names...)
 	}
 	for _, name := range names {
 		paths = append(paths, h.path(name))
 	}
-	return slices.DeleteFunc(paths, disk.Missing)
+	return slices.DeleteFunc(paths, safefile.Missing)
 }
 
 // Remove takes that away.
 func (h Host) Remove() error {
-	var errs []error
-	for _, path := range h.Installed() {
-		if err := os.Remove(path); !errors.Is(err, fs.ErrNotExist) {
-			errs = append(errs, err)
-		}
-	}
+	err := safefile.Remove(h.Installed())
 	_ = syscall.Rmdir(h.path(filepath.Dir(Binary))) // fails just when it should stay
-	return errors.Join(errs...)
+	return err
 }

@@ -1,0 +1,159 @@
+// Package rootsocket serves the requests that only root may make, such as `apivip
+// forget`. They go over a Unix socket in the state directory, because the TCP port
+// is open to every local user, and to pods on the host's network.
+package rootsocket
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"net"
+	"net/http"
+	"net/netip"
+	"net/url"
+	"os"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/apivip/apivip/controlplane/host/safefile"
+)
+
+// File is the socket's name in the state directory.
+const File = "control.sock"
+
+const (
+	maxAnswer = 64 << 10
+	timeout   = 5 * time.Second
+)
+
+// Files returns the socket, if it exists.
+func Files(stateDir string) []string { return safefile.Existing(stateDir, File) }
+
+// A Forgetter drops a backend, or with port zero all at an address, and returns them.
+type Forgetter func(netip.AddrPort) ([]netip.AddrPort, error)
+
+// peerIsRoot is the key of that fact in a request's context.
+type peerIsRoot struct{}
+
+// Serve answers requests until ctx ends. Only the holder of the agent's lock may call it.
+func Serve(ctx context.Context, stateDir string, forget Forgetter) error {
+	if err := os.MkdirAll(stateDir, 0o700); err != nil {
+		return err
+	}
+	dir, path, err := open(stateDir)
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	_ = os.Remove(path) // what a killed agent left; if it stays, listening says so
+	listener, err := new(net.ListenConfig).Listen(ctx, "unix", path)
+	if err != nil {
+		return fmt.Errorf("listen in %s: %w", stateDir, err)
+	}
+	defer listener.Close()
+	if err := os.Chmod(path, 0o600); err != nil {
+		return err
+	}
+
+	server := &http.Server{
+		Handler: handler(forget), ReadTimeout: timeout, WriteTimeout: timeout,
+		ConnContext: func(ctx context.Context, conn net.Conn) context.Context {
+			return context.WithValue(ctx, peerIsRoot{}, fromRoot(conn.(*net.UnixConn)))
+		},
+	}
+	defer context.AfterFunc(ctx, func() { server.Close() })()
+	if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+		return err
+	}
+	return nil
+}
+
+func handler(forget Forgetter) http.HandlerFunc {
+	mux := http.NewServeMux()
+	mux.HandleFunc("POST /v1/forget", func(w http.ResponseWriter, r *http.Request) {
+		backend, err := netip.ParseAddrPort(r.URL.Query().Get("backend"))
+		if err != nil {
+			http.Error(w, "backend: "+err.Error(), http.StatusBadRequest)
+			return
+		}
+		forgotten, err := forget(backend)
+		if err != nil {
+			http.Error(w, err.Error(), http.StatusConflict)
+			return
+		}
+		_ = json.NewEncoder(w).Encode(forgotten) // the caller has gone
+	})
+	return func(w http.ResponseWriter, r *http.Request) {
+		if root, _ := r.Context().Value(peerIsRoot{}).(bool); !root {
+			http.Error(w, "only root may use the agent's control socket; use sudo", http.StatusForbidden)
+			return
+		}
+		mux.ServeHTTP(w, r)
+	}
+}
+
+// fromRoot does not rely on the file's mode, which others can change.
+func fromRoot(conn *net.UnixConn) (root bool) {
+	if raw, err := conn.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) {
+			peer, err := unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED)
+			root = err == nil && peer.Uid == 0
+		})
+	}
+	return root
+}
+
+// Forget has the agent with that state directory drop a backend.
+func Forget(ctx context.Context, stateDir string, backend netip.AddrPort) (forgotten []netip.AddrPort, err error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, "http://agent/v1/forget?backend="+url.QueryEscape(backend.String()), nil)
+	if err != nil {
+		return nil, err
+	}
+	client := http.Client{Timeout: timeout, Transport: &http.Transport{
+		DisableKeepAlives: true,
+		DialContext:       func(ctx context.Context, _, _ string) (net.Conn, error) { return dial(ctx, stateDir) },
+	}}
+	response, err := client.Do(request)
+	switch {
+	case errors.Is(err, fs.ErrPermission):
+		return nil, fmt.Errorf("only root may reach the agent through %s; use sudo", stateDir)
+	case errors.Is(err, fs.ErrNotExist), errors.Is(err, unix.ECONNREFUSED):
+		return nil, fmt.Errorf("no agent is running with the state directory %s; start it, or pass its --state-dir", stateDir)
+	case err != nil:
+		return nil, fmt.Errorf("the agent does not answer (%w); check its log, and that it is the same version as this command", errors.Unwrap(err))
+	}
+	defer response.Body.Close()
+
+	answer, err := io.ReadAll(io.LimitReader(response.Body, maxAnswer))
+	if err != nil {
+		return nil, fmt.Errorf("read the agent's answer: %w", err)
+	}
+	if response.StatusCode != http.StatusOK {
+		return nil, errors.New(strings.TrimSpace(string(answer)))
+	}
+	err = json.Unmarshal(answer, &forgotten)
+	return forgotten, err
+}
+
+func dial(ctx context.Context, stateDir string) (net.Conn, error) {
+	dir, path, err := open(stateDir)
+	if err != nil {
+		return nil, err
+	}
+	defer dir.Close()
+	return new(net.Dialer).DialContext(ctx, "unix", path)
+}
+
+// open gives the socket a name that holds while dir is open. Its own may be too
+// long for a socket's address.
+func open(stateDir string) (dir *os.File, path string, err error) {
+	if dir, err = os.Open(stateDir); err != nil {
+		return nil, "", err
+	}
+	return dir, fmt.Sprintf("/proc/self/fd/%d/%s", dir.Fd(), File), nil
+}

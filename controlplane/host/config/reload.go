@@ -1,0 +1,141 @@
+package config
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"path/filepath"
+	"reflect"
+	"time"
+
+	"github.com/apivip/apivip/controlplane/host/safefile"
+	"github.com/apivip/apivip/controlplane/model"
+)
+
+const (
+	// Reading the file again is the one way that sees through every kind of
+	// replacement, a ConfigMap's swapped symlink included.
+	pollEvery = time.Second
+	// What the guard refuses may pass later, when the sockets have closed.
+	guardAgainAfter = 5 * time.Second
+)
+
+// Reloader decides which config is in force, and follows changes to it. One that is
+// invalid, or that the guard refuses, never takes effect: the last good one goes on.
+// It is not safe for concurrent use.
+type Reloader struct {
+	Path     string // empty for the defaults
+	StateDir string
+	Guard    func(Config) error
+	Warn     model.Warner
+
+	good      Config
+	goodText  []byte
+	stored    bool // whether the state directory has goodText
+	seenText  []byte
+	refusedAt time.Time
+}
+
+// Check tells whether Start could succeed, the guard aside, and changes nothing.
+func (r *Reloader) Check() error {
+	trial := Reloader{Path: r.Path, StateDir: r.StateDir, Guard: func(Config) error { return nil }, Warn: func(string, error, string) {}}
+	_, err := trial.Start()
+	return err
+}
+
+// Start returns the config to begin with. It fails only if neither the file nor
+// the last good copy can be used.
+func (r *Reloader) Start() (Config, error) {
+	text, err := r.read()
+	if err == nil {
+		err = r.adopt(text)
+	}
+	if err != nil {
+		var lastErr error
+		if r.goodText, r.good, lastErr = lastGood(r.StateDir); lastErr != nil {
+			return Config{}, err
+		}
+		r.stored = true
+	}
+	r.report(err)
+	return r.inForce(), nil
+}
+
+// Follow calls apply with each new config in force, until ctx ends.
+func (r *Reloader) Follow(ctx context.Context, current Config, apply func(Config)) {
+	ticker := time.NewTicker(pollEvery)
+	defer ticker.Stop()
+	for {
+		r.store()
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticker.C:
+		}
+		r.poll()
+		if next := r.inForce(); !reflect.DeepEqual(next, current) {
+			current = next
+			apply(next)
+		}
+	}
+}
+
+func (r *Reloader) poll() {
+	text, err := r.read()
+	switch {
+	case err != nil || bytes.Equal(text, r.goodText):
+		r.report(err)
+	case !bytes.Equal(text, r.seenText) || r.seenText == nil:
+		// Half of a file that is being written may be valid, so it must hold still.
+		r.seenText, r.refusedAt = text, time.Time{}
+	case time.Since(r.refusedAt) >= guardAgainAfter:
+		r.refusedAt = time.Now()
+		r.report(r.adopt(text))
+	}
+}
+
+func (r *Reloader) read() ([]byte, error) {
+	if r.Path == "" {
+		return []byte("apiVersion: " + APIVersion + "\nkind: " + Kind + "\n"), nil
+	}
+	text, err := safefile.Read(r.Path)
+	if err != nil {
+		return nil, fmt.Errorf("read the config: %w", err)
+	}
+	return text, nil
+}
+
+func (r *Reloader) adopt(text []byte) error {
+	cfg, err := Parse(r.Path, text)
+	if err == nil {
+		err = r.Guard(cfg)
+	}
+	if err == nil {
+		r.good, r.goodText, r.stored = cfg, text, false
+	}
+	return err
+}
+
+func (r *Reloader) report(rejection error) {
+	r.Warn("config-rejected", rejection, "fix the config; until then the last good one stays in force")
+}
+
+func (r *Reloader) store() {
+	if r.stored {
+		return
+	}
+	err := saveLastGood(r.StateDir, r.goodText)
+	r.stored = err == nil
+	r.Warn("config-unsaved", err, "check that "+r.StateDir+" is writable and has free space; until then a reboot starts from an older config")
+}
+
+func (r *Reloader) inForce() Config {
+	cfg := r.good
+	mode, err := override(r.StateDir)
+	if mode != "" {
+		cfg.Settings.Mode = mode
+		err = fmt.Errorf("the mode is %s, set by a file that overrides the config", mode)
+	}
+	r.Warn("mode-override", err, "delete "+filepath.Join(r.StateDir, ModeFile)+" to use the config's mode again")
+	return cfg
+}

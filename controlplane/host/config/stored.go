@@ -1,0 +1,96 @@
+package config
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/apivip/apivip/controlplane/host/safefile"
+	"github.com/apivip/apivip/controlplane/model"
+)
+
+// This package's files in the state directory.
+const (
+	// LastGoodFile carries the config in force across restarts and reboots.
+	LastGoodFile = "config.last-good.yaml"
+	// ModeFile overrides the mode. The operator writes it when the API, and with it
+	// the ConfigMap, is out of reach.
+	ModeFile = "mode"
+)
+
+// Files returns those of them that exist.
+func Files(stateDir string) []string { return safefile.Existing(stateDir, LastGoodFile, ModeFile) }
+
+func saveLastGood(stateDir string, text []byte) error {
+	if err := os.MkdirAll(stateDir, 0o700); err != nil {
+		return err
+	}
+	return safefile.Replace(filepath.Join(stateDir, LastGoodFile), bytes.NewReader(text), 0o600)
+}
+
+// Stored returns the config that was last in force. It is always usable: the
+// error only tells what could not be read.
+func Stored(stateDir string) (Config, error) {
+	_, cfg, err := lastGood(stateDir)
+	if errors.Is(err, fs.ErrNotExist) {
+		err = nil
+	}
+	mode, modeErr := override(stateDir)
+	if mode != "" {
+		cfg.Settings.Mode = mode
+	}
+	return cfg, errors.Join(err, modeErr)
+}
+
+// StoredVIPs returns those that the node had when an agent last ran, given the
+// Service addresses that it remembers.
+func StoredVIPs(stateDir string, service []netip.AddrPort) []netip.AddrPort {
+	_, cfg, err := lastGood(stateDir)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return cfg.Settings.VIPs(service)
+}
+
+// lastGood gives the defaults with an error. The copy may be a later release's:
+// after a rollback, or at a boot before the binary on the host has followed.
+func lastGood(stateDir string) ([]byte, Config, error) {
+	text, err := safefile.Read(filepath.Join(stateDir, LastGoodFile))
+	if err != nil {
+		return nil, Default(), err
+	}
+	cfg, err := parseKnown(LastGoodFile, text)
+	if err != nil {
+		return nil, Default(), err
+	}
+	return text, cfg, nil
+}
+
+// override returns the mode in the override file, or none.
+func override(stateDir string) (model.Mode, error) {
+	path := filepath.Join(stateDir, ModeFile)
+	text, err := safefile.Read(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return "", nil
+	}
+	if err != nil {
+		return "", err
+	}
+	// It is typed in a hurry, so `steer` and `mode: steer` both do.
+	var words []string
+	for line := range strings.Lines(strings.ToLower(string(toUTF8(text)))) {
+		line, _, _ = strings.Cut(line, "#")
+		words = append(words, strings.Fields(strings.TrimPrefix(strings.TrimSpace(line), "mode:"))...)
+	}
+	mode := model.Mode(strings.Trim(strings.Join(words, " "), `"'`))
+	if !slices.Contains([]model.Mode{model.Observe, model.Steer, model.Evict}, mode) {
+		return "", fmt.Errorf("%s is ignored: it holds %.40q, but must hold observe, steer or evict", path, mode)
+	}
+	return mode, nil
+}
