@@ -23,7 +23,7 @@ func capiHookCommand() *cobra.Command {
 		Short: "Drain control-plane Machines before Cluster API deletes them",
 		Long: `Keep a pre-drain hook on the control-plane Machines of a Cluster API management cluster.
 When one is deleted, drain its apiserver, wait out the window, and let the deletion go on.
-The hooks stay when this stops, and hold up deletions until it is back or --cleanup has run.`,
+If this stops, the hooks stay and block deletions until it is back or --cleanup has run.`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if err := checkWindow(timing.Window); err != nil {

@@ -55,7 +55,7 @@ func configCommand() *cobra.Command {
 
 func describeEtcd(etcd config.Etcd) string {
 	if etcd == (config.Etcd{}) {
-		return "found by itself"
+		return "detected"
 	}
 	return strings.TrimSpace(strings.Join([]string{cmp.Or(etcd.Endpoint, "the usual port"), etcd.CAFile, etcd.CertFile, etcd.KeyFile}, " "))
 }

@@ -36,12 +36,12 @@ works before the install and in an outage. It exits with 1 if a finding is an er
 			if err := write(cmd.OutOrStdout()); err != nil || report.Result != doctor.Error {
 				return err
 			}
-			return errors.New("the doctor found an error")
+			return errors.New("at least one finding is an error; see its remedy above")
 		},
 	}
 	flags := cmd.Flags()
 	outputFlag(cmd, &output)
-	flags.StringVar(&options.Config, "config", "", "the config `FILE` to judge by (default: the last one in force)")
+	flags.StringVar(&options.Config, "config", "", "the config `FILE` to check against (default: the last one in force)")
 	flags.StringVar(&options.Kubeconfig, "kubeconfig", "", "the `FILE` with the agent's credentials (default: the pod's, the systemd unit's or kubelet's)")
 	hostRootFlag(cmd, &options.HostRoot)
 	placeFlags(cmd, &options.StateDir, &options.BPFFS, &options.Cgroup)

@@ -40,7 +40,7 @@ Pods stay where they are: that is "kubectl drain".`,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if cmd.Flags().Changed("window") {
 				if !o.wait {
-					return errors.New("--window is how long --wait waits; the agents go by drainWindow in their config")
+					return errors.New("--window is how long --wait waits; add --wait, or to change how long a drain takes, set drainWindow in the agents' config")
 				}
 				if err := checkWindow(o.window); err != nil {
 					return err
@@ -71,7 +71,7 @@ func (o *drainOptions) run(ctx context.Context, node string, out, errOut io.Writ
 	}
 	d, err := drain.Start(ctx, api, node, o.force)
 	if errors.Is(err, drain.ErrLastBackend) {
-		return fmt.Errorf("%w\nIf you know better, use --force", err)
+		return fmt.Errorf("%w\nTo drain it anyway, use --force", err)
 	}
 	if err != nil {
 		return err
@@ -87,10 +87,10 @@ func (o *drainOptions) run(ctx context.Context, node string, out, errOut io.Writ
 
 	settings, err := drain.Configured(ctx, api)
 	if o.window = cmp.Or(o.window, settings.DrainWindow); err != nil {
-		fmt.Fprintf(errOut, "apivip: taking the window to be %v and the mode %s: %s\n", o.window, settings.Mode, status.Printable(err.Error()))
+		fmt.Fprintf(errOut, "apivip: assuming a window of %v and mode %s: %s\n", o.window, settings.Mode, status.Printable(err.Error()))
 	}
 	if settings.Mode != model.Evict && o.wait && !o.force {
-		return fmt.Errorf("the agents are in mode %s, and will move no open connection; --force waits all the same", settings.Mode)
+		return fmt.Errorf("the agents are in mode %s, and will move no open connection; set mode evict, or use --force to wait anyway", settings.Mode)
 	}
 	if settings.Mode != model.Evict {
 		fmt.Fprintf(errOut, "apivip: the agents are in mode %s, and will move no open connection\n", settings.Mode)
@@ -144,9 +144,9 @@ func undrainCommand() *cobra.Command {
 			case err != nil:
 				return err
 			case undone.StillBy == model.MachineDrainAnnotation:
-				return fmt.Errorf("%s is still drained by %s, which Cluster API copies from its Machine", undone.Node, undone.StillBy)
+				return fmt.Errorf("%s is still drained by %s, which Cluster API copies from its Machine; remove it there", undone.Node, undone.StillBy)
 			case undone.StillBy != "":
-				return fmt.Errorf("%s is still drained by %s, which asks for its etcd member's removal", undone.Node, undone.StillBy)
+				return fmt.Errorf("%s is still drained by %s, which asks for its etcd member's removal; remove that annotation if the member is to stay", undone.Node, undone.StillBy)
 			case undone.Changed:
 				fmt.Fprintln(cmd.OutOrStdout(), status.Printable(undone.Node), "is no longer draining.")
 			default:

@@ -25,7 +25,7 @@ func bpffsFlag(cmd *cobra.Command, target *string) {
 func placeFlags(cmd *cobra.Command, stateDir, bpffs, cgroup *string) {
 	stateDirFlag(cmd, stateDir)
 	bpffsFlag(cmd, bpffs)
-	directoryFlag(cmd, cgroup, "cgroup", "", "the cgroup v2 above the node's processes (default: found by itself)")
+	directoryFlag(cmd, cgroup, "cgroup", "", "the cgroup v2 that contains all of the node's processes (default: detected)")
 }
 
 func hostRootFlag(cmd *cobra.Command, target *string) {
@@ -33,7 +33,7 @@ func hostRootFlag(cmd *cobra.Command, target *string) {
 	if inPod() {
 		root = "/proc/1/root"
 	}
-	directoryFlag(cmd, target, "host-root", root, "where the host's files are seen; /proc/1/root in a pod")
+	directoryFlag(cmd, target, "host-root", root, "where the host's root file system is; /proc/1/root in a pod")
 }
 
 func inPod() bool { return os.Getenv("KUBERNETES_SERVICE_HOST") != "" }

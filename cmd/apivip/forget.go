@@ -16,8 +16,9 @@ func forgetCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "forget ADDRESS",
 		Short: "Have this node's agent drop a backend that is gone for good",
-		Long: `Have this node's agent drop a backend now, and not after forgetAfter. Without a port, it drops
-all at that address. It refuses one that a source still names, and the last one. It needs root.`,
+		Long: `Have this node's agent drop a backend now, instead of waiting for forgetAfter. Without a port,
+it drops every backend at that address. It refuses to drop the last backend, or one that
+the cluster or a seed still lists. It needs root.`,
 		Example: "  apivip forget 192.0.2.11:6443",
 		Args:    takes(1, "one ADDRESS"),
 		RunE: func(cmd *cobra.Command, args []string) error {

@@ -19,9 +19,10 @@ func kubeconfigCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "kubeconfig FILE...",
 		Short: "Point kubeconfig files at the VIP",
-		Long: `Point the current context of each file at this node's VIP, once that has answered
-with the file's own CA and credentials. If one file is refused, none is changed.
-The rest of each file stays as it is. Restart the programs that use them afterwards.
+		Long: `Point the current context of each file at this node's VIP, after checking that the VIP
+works with the file's own CA and credentials. If one file is refused, none is changed.
+Other settings, comments and the order of keys are kept; indentation may change.
+Afterwards, restart the programs that use the files.
 
 Without --force it refuses a control-plane machine's own files, and kubelet's
 where "apivip restore" is not set to run at boot.`,
@@ -46,7 +47,7 @@ where "apivip restore" is not set to run at boot.`,
 		},
 	}
 	cmd.Flags().BoolVar(&revert, "revert", false, "put back the server that each file had")
-	cmd.Flags().BoolVar(&force, "force", false, "go ahead whoever's file it is, or revert to a server that does not answer")
+	cmd.Flags().BoolVar(&force, "force", false, "also change files that are refused above, or revert to a server that does not answer")
 	listenFlag(cmd, &agent.listen)
 	nodeFlags(cmd, &agent.node)
 	return cmd

@@ -87,8 +87,8 @@ func TestErrors(t *testing.T) {
 		"unknown flag: --wach; see `apivip status --help`":   {"status", "--listen", agent, "--wach"},
 		`"yaml" for "-o, --output" flag: use table or json`:  {"status", "--listen", agent, "-o", "yaml"},
 		"no agent answers on 127.0.0.1:":                     {"status", "--listen", serve(t, hangUp)},
-		"is no agent: it answers with status 404":            {"status", "--listen", serve(t, http.NotFound)},
-		"is no agent: invalid character":                     {"status", "--listen", website},
+		"is not an apivip agent: it answers with status 404": {"status", "--listen", serve(t, http.NotFound)},
+		"is not an apivip agent: invalid character":          {"status", "--listen", website},
 		"gone.yaml: no such file":                            {"config", "check", filepath.Join(t.TempDir(), "gone.yaml")},
 		`apivip.yaml: line 3: mode: "off" is not known; use`: {"config", "check", configFile(t, "mode: off")},
 	} {

@@ -38,10 +38,10 @@ The VIPs go on working when it stops: only "apivip uninstall" removes them.`,
 		},
 	}
 	flags := cmd.Flags()
-	flags.StringVar(&options.Config, "config", "", "the config `FILE` (default: none is needed)")
+	flags.StringVar(&options.Config, "config", "", "the config `FILE` (default: built-in settings)")
 	flags.StringVar(&options.Kubeconfig, "kubeconfig", "", "the `FILE` with the cluster's CA and credentials (default: the pod's)")
 	flags.StringVar(&options.NodeName, "node-name", "", "this Node's `NAME` (default: the hostname)")
-	flags.BoolVar(&options.Heartbeat, "heartbeat", false, "watch the apiserver and etcd on this machine, and report to all agents")
+	flags.BoolVar(&options.Heartbeat, "heartbeat", false, "on a control-plane node: check its apiserver and etcd, and publish their health to all agents")
 	flags.StringVar(&options.MetricsListen, "metrics-listen", "", "a second `ADDRESS`, which serves /metrics alone")
 	flags.BoolVar(&options.InstallRestore, "install-restore", false, "put this binary and a systemd unit on the host, to restore the VIPs at boot")
 	flags.BoolVar(&verbose, "verbose", false, "log every probe")

@@ -49,7 +49,7 @@ func statusCommand() *cobra.Command {
 		},
 	}
 	outputFlag(cmd, &o.output)
-	cmd.Flags().BoolVarP(&o.watch, "watch", "w", false, "go on showing each change; with -o json, one line for each")
+	cmd.Flags().BoolVarP(&o.watch, "watch", "w", false, "keep running and show each change; with -o json, one line per change")
 	listenFlag(cmd, &o.listen)
 	nodeFlags(cmd, &o.node)
 	return cmd
@@ -64,10 +64,10 @@ func (o statusOptions) fetch(ctx context.Context) (status.Report, error) {
 	}
 	report, pinsErr := offlinestatus.Report(o.node)
 	if errors.Is(pinsErr, os.ErrNotExist) {
-		return report, fmt.Errorf("%w, and nothing is pinned in %s", err, o.node.BPFFS)
+		return report, fmt.Errorf("%w, and nothing is pinned in %s; if apivip is installed, pass the agent's --listen and --bpffs", err, o.node.BPFFS)
 	}
 	if pinsErr != nil {
-		return report, fmt.Errorf("%w, and the pins cannot be read: %w", err, pinsErr)
+		return report, fmt.Errorf("%w, and the pinned maps cannot be read: %w; run this as root", err, pinsErr)
 	}
 	report.Version, report.Node = buildVersion(), hostname()
 	return report, nil

@@ -19,11 +19,12 @@ func uninstallCommand() *cobra.Command {
 		Short: "Remove apivip from this node",
 		Long: `Detach apivip's programs, and delete its maps, its state, and the boot unit and binary
 that the agent installed. Nothing else is touched. Stop the agent first.
-Open connections go on, but those of guests and rescued ones, which are reset.
+Open connections keep working, except those through the packet path (VM guests and
+rescued dials), which are reset.
 New dials to a VIP are no longer steered.
 
-It refuses while kubelet, or a process that is connected, depends on a VIP at which
-nothing else answers. Give it the --state-dir, --bpffs and --cgroup that the agent had.`,
+It refuses if kubelet or a connected process uses a VIP that would stop working
+without apivip. Give it the --state-dir, --bpffs and --cgroup that the agent had.`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if dryRun {

@@ -57,29 +57,29 @@ type Options struct {
 
 type agent struct {
 	Options
-	born     time.Time
+	started  time.Time
 	warnings *status.Warnings
 	metrics  *metrics.Metrics
 	history  status.History
 
-	pins     *loader.Pins
-	datapath *routes.Datapath
-	hooks    *hooks
-	packets  *packetPath
-	survey   *survey
-	newVIPs  bell // for the survey
-	prober   *probe.Prober
-	lanes    [2]*client.Lane
-	etcd     *etcd.Member // these two are nil without --heartbeat
-	writer   *heartbeat.Writer
-	toSave   mailbox[model.Memory]
-	census   recent[sockets.Census]
-	direct   recent[[]sockets.Direct]
+	pins       *loader.Pins
+	datapath   *routes.Datapath
+	hooks      *hooks
+	packets    *packetPath
+	survey     *survey
+	newVIPs    wakeup // for the survey
+	prober     *probe.Prober
+	watchConns [2]*client.Lane
+	etcd       *etcd.Member // these two are nil without --heartbeat
+	writer     *heartbeat.Writer
+	toSave     latestValue[model.Memory]
+	census     recent[sockets.Census]
+	direct     recent[[]sockets.Direct]
 
-	tasks     sync.WaitGroup
-	events    chan model.Event
-	questions chan question
-	done      <-chan struct{}
+	tasks    sync.WaitGroup
+	events   chan model.Event
+	requests chan request
+	done     <-chan struct{}
 
 	// The loop's own.
 	core    *decide.Core
@@ -97,15 +97,15 @@ func Run(ctx context.Context, options Options) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	a := &agent{
-		Options:   options,
-		born:      time.Now(),
-		warnings:  status.NewWarnings(options.Log),
-		newVIPs:   newBell(),
-		toSave:    newMailbox[model.Memory](),
-		events:    make(chan model.Event, 256),
-		questions: make(chan question),
-		pacing:    map[model.Eviction]context.CancelFunc{},
-		done:      ctx.Done(),
+		Options:  options,
+		started:  time.Now(),
+		warnings: status.NewWarnings(options.Log),
+		newVIPs:  newWakeup(),
+		toSave:   newLatestValue[model.Memory](),
+		events:   make(chan model.Event, 256),
+		requests: make(chan request),
+		pacing:   map[model.Eviction]context.CancelFunc{},
+		done:     ctx.Done(),
 	}
 
 	reloader := &config.Reloader{Path: a.Config, StateDir: a.StateDir, Guard: a.guard, Warn: a.warnings.Warn}
@@ -114,7 +114,7 @@ func Run(ctx context.Context, options Options) error {
 		return err
 	}
 	credentials, err := client.LoadCredentials(a.Kubeconfig, func(err error) {
-		a.warnings.Warn("credentials-unreadable", err, "mend the files; the last good credentials are in use")
+		a.warnings.Warn("credentials-unreadable", err, "fix the kubeconfig, or the files that it names; the last good credentials stay in use")
 	})
 	if err != nil {
 		return err
@@ -155,7 +155,7 @@ func (a *agent) start(ctx context.Context, cfg config.Config, credentials *clien
 		return err
 	}
 	store, memory, damage := state.Open(a.StateDir)
-	a.warnings.Warn("state-unreadable", damage, "check the disk; the file is written anew, and a restart clears this warning")
+	a.warnings.Warn("state-unreadable", damage, "check the disk; the agent rewrites the file, and restarting it clears this warning")
 	start := decide.Start{Now: a.now(), Seed: rand.Uint64(), Settings: cfg.Settings, Memory: memory, Adopted: a.applied, Node: a.NodeName}
 	if a.Heartbeat {
 		start.Incarnation = fmt.Sprintf("%016x", rand.Uint64())
@@ -165,7 +165,7 @@ func (a *agent) start(ctx context.Context, cfg config.Config, credentials *clien
 
 	dialer := client.Dialer{Credentials: credentials, Bypass: a.datapath.Bypass}
 	a.prober = probe.New(dialer, a.send)
-	a.lanes = [2]*client.Lane{client.NewLane(dialer), client.NewLane(dialer)}
+	a.watchConns = [2]*client.Lane{client.NewLane(dialer), client.NewLane(dialer)}
 	a.metrics = metrics.New(a.report, a.pins.Maps().Counts)
 	a.metrics.AddPacketPath(func() (maps.Tallies, error) { return packets.Tallies(a.BPFFS) })
 	if err := a.serve(ctx); err != nil {
@@ -177,18 +177,18 @@ func (a *agent) start(ctx context.Context, cfg config.Config, credentials *clien
 	// The first routes come before the hooks, and spare what other programs hold.
 	a.survey = newSurvey(a, memory)
 	plan := a.core.Step(a.now(), a.survey.first(ctx))
-	a.carryOut(ctx, &plan)
+	a.execute(ctx, &plan)
 
 	a.tasks.Go(func() { a.survey.keep(ctx) })
 	a.tasks.Go(func() { a.survey.keepProbing(ctx) })
 	a.tasks.Go(func() { a.cluster().Run(ctx) })
-	a.tasks.Go(func() { a.takeOrders(ctx) })
+	a.tasks.Go(func() { a.serveRootSocket(ctx) })
 	a.tasks.Go(func() { discovery.Locate(ctx, a.send) })
 	a.tasks.Go(func() { a.hooks.keep(ctx) })
 	a.tasks.Go(func() { a.packets.keep(ctx) })
 	a.tasks.Go(func() { a.save(ctx, store, damage != nil) })
 	a.tasks.Go(func() {
-		a.warnings.Warn("kernel-events", a.datapath.Hints(ctx, a.send), "restart the agent; until then it notices faults later")
+		a.warnings.Warn("kernel-events", a.datapath.Hints(ctx, a.send), "restart the agent; until then it is slower to notice a failed apiserver")
 	})
 	if a.InstallRestore {
 		a.tasks.Go(func() { a.installRestore(ctx) })
@@ -197,7 +197,7 @@ func (a *agent) start(ctx context.Context, cfg config.Config, credentials *clien
 }
 
 func (a *agent) cluster() discovery.Cluster {
-	return discovery.Cluster{Lane: a.lanes[0], Send: a.send, Warn: a.warnings.Warn}
+	return discovery.Cluster{Lane: a.watchConns[0], Send: a.send, Warn: a.warnings.Warn}
 }
 
 func (a *agent) send(event model.Event) {
@@ -208,9 +208,9 @@ func (a *agent) send(event model.Event) {
 }
 
 // now reads the core's clock, which starts above zero.
-func (a *agent) now() model.Instant { return model.Instant(time.Since(a.born) + time.Second) }
+func (a *agent) now() model.Instant { return model.Instant(time.Since(a.started) + time.Second) }
 
 // wallTime is for people to read.
 func (a *agent) wallTime(i model.Instant) time.Time {
-	return a.born.Add(time.Duration(i) - time.Second).Truncate(time.Millisecond)
+	return a.started.Add(time.Duration(i) - time.Second).Truncate(time.Millisecond)
 }

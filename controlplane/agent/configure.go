@@ -27,7 +27,7 @@ func (a *agent) followConfig(ctx context.Context, reloader *config.Reloader, cre
 	reloader.Follow(ctx, first, func(cfg config.Config) {
 		old := a.config.Swap(&cfg)
 		a.survey.look()
-		a.newVIPs.ring()
+		a.newVIPs.notify()
 		a.send(model.Configured{Settings: cfg.Settings})
 		if !slices.Equal(cfg.Seeds, old.Seeds) {
 			stopSeeds()

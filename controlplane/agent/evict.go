@@ -12,73 +12,73 @@ import (
 	"github.com/apivip/apivip/controlplane/model"
 )
 
-// pace starts the paced evictions that are new in a plan, and calls off those that it lacks.
+// pace starts the paced evictions that are new in a plan, and cancels those that it lacks.
 func (a *agent) pace(ctx context.Context, plan *model.Plan) {
-	for order, callOff := range a.pacing {
-		if !slices.Contains(plan.Paced, order) {
-			callOff()
-			delete(a.pacing, order)
+	for eviction, cancel := range a.pacing {
+		if !slices.Contains(plan.Paced, eviction) {
+			cancel()
+			delete(a.pacing, eviction)
 		}
 	}
-	for _, order := range plan.Paced {
-		if a.pacing[order] == nil {
-			ctx, callOff := context.WithCancel(ctx)
-			a.pacing[order] = callOff
-			a.startEviction(ctx, order, plan.Routes)
+	for _, eviction := range plan.Paced {
+		if a.pacing[eviction] == nil {
+			ctx, cancel := context.WithCancel(ctx)
+			a.pacing[eviction] = cancel
+			a.startEviction(ctx, eviction, plan.Routes)
 		}
 	}
 }
 
-func (a *agent) startEviction(ctx context.Context, order model.Eviction, routes []model.Route) {
-	target, routed := sockets.Target{Backend: order.Backend, Spare: a.config.Load().Settings.VIPsNotOf(order.Pool, routes)}, a.synced
-	a.tasks.Go(func() { a.evict(ctx, order, target, routed) })
+func (a *agent) startEviction(ctx context.Context, eviction model.Eviction, routes []model.Route) {
+	target, routed := sockets.Target{Backend: eviction.Backend, Spare: a.config.Load().Settings.VIPsNotOf(eviction.Pool, routes)}, a.synced
+	a.tasks.Go(func() { a.evict(ctx, eviction, target, routed) })
 }
 
 // evict carries out one eviction and records it. Unless the kernel has the
 // routes, a client that is reset could dial the same backend again.
-func (a *agent) evict(ctx context.Context, order model.Eviction, target sockets.Target, routed bool) {
+func (a *agent) evict(ctx context.Context, eviction model.Eviction, target sockets.Target, routed bool) {
 	var (
 		began = time.Now()
 		cuts  []sockets.Cut
 		err   error
 	)
 	switch {
-	case order.DryRun:
+	case eviction.DryRun:
 	case !routed:
-		err = errors.New("the backend could not be taken out of the kernel's maps")
-	case order.Force == model.Paced:
-		cuts, err = a.sockets().Pace(ctx, target, order.Spread, began.Add(order.Deadline.Sub(a.now())))
+		err = errors.New("no connection was reset, because the backend could not be taken out of the kernel's maps")
+	case eviction.Force == model.Paced:
+		cuts, err = a.sockets().Pace(ctx, target, eviction.Spread, began.Add(eviction.Deadline.Sub(a.now())))
 	default:
 		cuts, err = a.sockets().Reset(target)
 	}
 	if ctx.Err() != nil && len(cuts) == 0 {
-		return // called off before it did anything
+		return // cancelled before it did anything
 	}
 
-	hidden := errors.Is(err, sockets.ErrHidden) // which no retry would mend
-	record := recordOf(began, order, cuts, err)
+	hidden := errors.Is(err, sockets.ErrHidden) // which no retry would fix
+	record := recordOf(began, eviction, cuts, err)
 	a.history.Add(record)
-	a.metrics.Evicted(order, cuts)
+	a.metrics.Evicted(eviction, cuts)
 
-	log := a.logOf(order.Pool).With("backend", order.Backend, "force", order.Force, "evidence", order.Reason, "witness", order.Witness)
-	if order.DryRun {
-		log.Warn("would evict, in mode evict")
+	log := a.logOf(eviction.Pool).With("backend", eviction.Backend, "force", eviction.Force, "evidence", eviction.Reason, "witness", eviction.Witness)
+	if eviction.DryRun {
+		log.Warn("would evict the backend and reset its connections, but the mode is not evict")
 	} else {
-		log.Warn("evicted", "sockets", record.Sockets, "processes", fmt.Sprint(record.Processes), "took", time.Since(began).Round(time.Millisecond))
-		remedy := "it is tried again by itself"
+		log.Warn("evicted the backend and reset its connections", "sockets", record.Sockets, "processes", fmt.Sprint(record.Processes), "took", time.Since(began).Round(time.Millisecond))
+		remedy := "retrying"
 		if hidden {
 			remedy = "run the agent with hostPID"
 		}
-		a.warnings.Warn("eviction-failed", err, remedy+"; restart the processes that stay stuck")
+		a.warnings.Warn("eviction-failed", err, remedy+"; restart any process that still hangs on that backend")
 		a.warnOfMultipath(cuts)
 	}
-	a.send(model.Evicted{Eviction: order, Sockets: record.Sockets, Failed: err != nil && !hidden})
+	a.send(model.Evicted{Eviction: eviction, Sockets: record.Sockets, Failed: err != nil && !hidden})
 }
 
 // recordOf describes an eviction that began at that time and made these cuts.
-func recordOf(began time.Time, order model.Eviction, cuts []sockets.Cut, err error) status.Eviction {
+func recordOf(began time.Time, eviction model.Eviction, cuts []sockets.Cut, err error) status.Eviction {
 	record := status.Eviction{
-		Time: began, Backend: order.Backend, Force: order.Force, Reason: order.Reason, Witness: order.Witness, DryRun: order.DryRun,
+		Time: began, Backend: eviction.Backend, Force: eviction.Force, Reason: eviction.Reason, Witness: eviction.Witness, DryRun: eviction.DryRun,
 	}
 	if err != nil {
 		record.Error = err.Error()
@@ -97,7 +97,7 @@ func recordOf(began time.Time, order model.Eviction, cuts []sockets.Cut, err err
 func (a *agent) warnOfMultipath(cuts []sockets.Cut) {
 	var err error
 	if i := slices.IndexFunc(cuts, func(c sockets.Cut) bool { return c.Method == sockets.SkippedMultipath }); i >= 0 {
-		err = fmt.Errorf("%s[%d] uses MPTCP, so the last eviction could not move it", cuts[i].Command, cuts[i].PID)
+		err = fmt.Errorf("%s[%d] uses MPTCP, so its connection to the evicted backend could not be reset", cuts[i].Command, cuts[i].PID)
 	}
-	a.warnings.Warn("mptcp-client", err, "have it dial the apiserver with plain TCP")
+	a.warnings.Warn("mptcp-client", err, "restart it if it is stuck, and have it dial the apiserver with plain TCP")
 }

@@ -6,31 +6,31 @@ import (
 	"net/netip"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/wait"
+
 	"github.com/apivip/apivip/controlplane/api/rootsocket"
 	"github.com/apivip/apivip/controlplane/model"
-	"github.com/apivip/apivip/controlplane/pause"
 )
 
 const listenRetry = 5 * time.Second
 
-// takeOrders tries again and again, as a full disk has no room even for a socket.
-func (a *agent) takeOrders(ctx context.Context) {
-	for ctx.Err() == nil {
+// serveRootSocket tries again and again, as a full disk has no room even for a socket.
+func (a *agent) serveRootSocket(ctx context.Context) {
+	wait.UntilWithContext(ctx, func(ctx context.Context) {
 		if err := rootsocket.Serve(ctx, a.StateDir, a.forget); err != nil {
-			a.Log.Debug("cannot take orders", "error", err)
-			pause.For(ctx, listenRetry)
+			a.Log.Debug("control socket failed; retrying", "error", err)
 		}
-	}
+	}, listenRetry)
 }
 
 func (a *agent) forget(backend netip.AddrPort) (forgotten []netip.AddrPort, err error) {
-	q := question{model.Forget{Backend: backend}, make(chan model.Plan, 1)}
+	req := request{model.Forget{Backend: backend}, make(chan model.Plan, 1)}
 	select {
-	case a.questions <- q:
+	case a.requests <- req:
 	case <-a.done:
-		return nil, errors.New("the agent is stopping")
+		return nil, errors.New("the agent is stopping; try again when it is back")
 	}
-	plan := <-q.answer
+	plan := <-req.reply
 	if plan.Refusal != "" {
 		return nil, errors.New(plan.Refusal)
 	}

@@ -60,7 +60,7 @@ func (a *agent) checkUnused(vips []netip.AddrPort) error {
 		return fmt.Errorf("the config removes the VIP %s, which %s is using", users[0].VIP, users[0])
 	}
 	if err != nil && !errors.Is(err, sockets.ErrHidden) {
-		return fmt.Errorf("the config removes the VIP %s, and it is not known who uses that: %w", vips[0], err)
+		return fmt.Errorf("the config removes the VIP %s, and the agent cannot tell whether it is in use: %w", vips[0], err)
 	}
 	return nil
 }

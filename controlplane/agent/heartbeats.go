@@ -10,11 +10,12 @@ import (
 	"github.com/apivip/apivip/controlplane/host/config"
 )
 
-// startHeartbeats has every agent read them, by both lanes, and an author write one.
+// startHeartbeats has every agent read them, on both watch connections, and a
+// control-plane agent write one.
 func (a *agent) startHeartbeats(ctx context.Context, cfg config.Etcd, dialer client.Dialer) {
 	for i, code := range []string{"source-heartbeats", "source-heartbeats-second"} {
 		a.tasks.Go(func() {
-			heartbeat.Watch(ctx, a.lanes[i], a.send, discovery.Reporter(a.warnings.Warn, code, "the heartbeats"))
+			heartbeat.Watch(ctx, a.watchConns[i], a.send, discovery.Reporter(a.warnings.Warn, code, "the heartbeats"))
 		})
 	}
 	if !a.Heartbeat {

@@ -22,7 +22,7 @@ const (
 // does not end the agent: it stays up to say why it is not ready.
 type hooks struct {
 	agent    *agent
-	again    bell
+	again    wakeup
 	watching sync.Once   // for new cgroups
 	filled   atomic.Bool // the maps can carry the traffic alone
 
@@ -32,10 +32,10 @@ type hooks struct {
 }
 
 func newHooks(a *agent) *hooks {
-	return &hooks{agent: a, again: newBell(), problem: errors.New("starting")}
+	return &hooks{agent: a, again: newWakeup(), problem: errors.New("starting")}
 }
 
-func (h *hooks) recheck() { h.again.ring() }
+func (h *hooks) recheck() { h.again.notify() }
 
 func (h *hooks) state() (cgroup string, problem error) {
 	h.mu.Lock()
@@ -69,7 +69,7 @@ func (h *hooks) check(ctx context.Context, where config.Attach) error {
 	if where != config.AttachRoot && cgroup != "" {
 		h.watching.Do(func() {
 			a.tasks.Go(func() {
-				a.warnings.Warn("cgroups-unwatched", loader.WatchChildren(ctx, cgroup, h.recheck), "restart the agent; until then it finds new cgroups late")
+				a.warnings.Warn("cgroups-unwatched", loader.WatchChildren(ctx, cgroup, h.recheck), "restart the agent; until then new cgroups are attached late")
 			})
 		})
 	}

@@ -4,9 +4,10 @@ import (
 	"context"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/wait"
+
 	"github.com/apivip/apivip/controlplane/host/bootunit"
 	"github.com/apivip/apivip/controlplane/model"
-	"github.com/apivip/apivip/controlplane/pause"
 )
 
 const (
@@ -24,36 +25,36 @@ func (a *agent) installRestore(ctx context.Context) {
 		flags = append(flags, "--cgroup="+a.Cgroup)
 	}
 
-	for {
+	_ = wait.PollUntilContextCancel(ctx, installRetry, true, func(ctx context.Context) (bool, error) { // fails only when ctx ends
 		var proof time.Duration // any binary is better than none
 		if host.HasBinary() {
 			proof = provenAfter
 		}
 		if waitProven(ctx, a.working, proof); ctx.Err() != nil {
-			return
+			return false, ctx.Err()
 		}
 		err := host.Install("/proc/self/exe", a.StateDir, flags)
 		a.warnings.Warn("restore-not-installed", err, "have `"+bootunit.Binary+" restore` run at boot, before you point kubelet at a VIP")
 		if err == nil {
 			a.Log.Info("the VIPs will be restored at boot", "binary", bootunit.Binary, "unit", bootunit.Unit)
-			return
 		}
-		pause.For(ctx, installRetry)
-	}
+		return err == nil, nil
+	})
 }
 
 // waitProven waits until working has held for this long without a break.
 func waitProven(ctx context.Context, working func() bool, proof time.Duration) {
-	for lastUnwell := time.Now(); ctx.Err() == nil; pause.For(ctx, time.Second/4) {
+	lastFailure := time.Now()
+	_ = wait.PollUntilContextCancel(ctx, time.Second/4, true, func(context.Context) (bool, error) { // fails only when ctx ends
 		if !working() {
-			lastUnwell = time.Now()
-		} else if time.Since(lastUnwell) >= proof {
-			return
+			lastFailure = time.Now()
+			return false, nil
 		}
-	}
+		return time.Since(lastFailure) >= proof, nil
+	})
 }
 
-// working reports whether dials are translated, to a backend that is well.
+// working reports whether dials are translated, to a backend that is active.
 func (a *agent) working() bool {
 	plan := a.latest.Load()
 	return plan.Mode != model.Observe && a.ready() == nil && hasActive(plan)

@@ -14,34 +14,34 @@ import (
 
 func (a *agent) loop(ctx context.Context) {
 	defer a.prober.Keep(nil)
-	defer a.moveLanes(model.Watches{})
+	defer a.moveWatches(model.Watches{})
 
 	timer := time.NewTimer(0)
 	defer timer.Stop()
 	for {
-		q := question{event: model.Tick{}}
+		req := request{event: model.Tick{}}
 		select {
 		case <-ctx.Done():
 			return
-		case q.event = <-a.events:
-		case q = <-a.questions:
+		case req.event = <-a.events:
+		case req = <-a.requests:
 		case <-timer.C:
 		}
-		plan := a.core.Step(a.now(), q.event)
-		a.carryOut(ctx, &plan)
-		if q.answer != nil {
-			q.answer <- plan
+		plan := a.core.Step(a.now(), req.event)
+		a.execute(ctx, &plan)
+		if req.reply != nil {
+			req.reply <- plan
 		}
 		timer.Reset(plan.Wake.Sub(a.now()))
 	}
 }
 
-func (a *agent) carryOut(ctx context.Context, plan *model.Plan) {
+func (a *agent) execute(ctx context.Context, plan *model.Plan) {
 	a.renew()
 	a.applyRoutes(plan)
 
-	for _, order := range plan.Evictions {
-		a.startEviction(ctx, order, plan.Routes)
+	for _, eviction := range plan.Evictions {
+		a.startEviction(ctx, eviction, plan.Routes)
 	}
 	a.pace(ctx, plan)
 	for _, p := range plan.Probes {
@@ -50,14 +50,14 @@ func (a *agent) carryOut(ctx context.Context, plan *model.Plan) {
 	if a.writer != nil {
 		a.writer.Set(plan.Heartbeat)
 	}
-	a.moveLanes(plan.Watches)
+	a.moveWatches(plan.Watches)
 
 	before := a.latest.Swap(plan)
 	if !plan.Memory.Equal(before.Memory) {
 		a.toSave.put(plan.Memory)
 	}
 	if !slices.Equal(plan.Memory.Service, before.Memory.Service) {
-		a.newVIPs.ring()
+		a.newVIPs.notify()
 	}
 	if len(plan.Changes) > 0 {
 		a.prober.Keep(slices.Concat(plan.Backends, plan.Extras))
@@ -68,7 +68,7 @@ func (a *agent) carryOut(ctx context.Context, plan *model.Plan) {
 	if r := plan.Heartbeat.Report; r != before.Heartbeat.Report && r.Sequence != 0 {
 		a.Log.Info("heartbeat changed", "backend", r.Address, "state", r.Health, "reason", r.Cause)
 	}
-	a.passOnWarnings(before.Warnings, plan.Warnings)
+	a.syncWarnings(before.Warnings, plan.Warnings)
 }
 
 func (a *agent) probe(ctx context.Context, p model.Probe) {
@@ -82,9 +82,9 @@ func (a *agent) probe(ctx context.Context, p model.Probe) {
 	a.send(outcome)
 }
 
-func (a *agent) moveLanes(watches model.Watches) {
-	for i, lane := range a.lanes {
-		lane.Move(watches.Via[i], watches.Spread)
+func (a *agent) moveWatches(watches model.Watches) {
+	for i, conn := range a.watchConns {
+		conn.Move(watches.Via[i], watches.Spread)
 	}
 }
 
@@ -102,7 +102,7 @@ func (a *agent) renew() {
 func (a *agent) applyRoutes(plan *model.Plan) {
 	var stale error
 	if plan.Mode == model.Observe && len(a.applied) > 0 {
-		stale = errors.New("the VIPs from before still steer dials, and in mode observe nothing updates their backends")
+		stale = errors.New("VIPs from an earlier mode still steer dials, but mode observe does not update their backends")
 	}
 	a.warnings.Warn("stale-vips", stale, "use mode steer, or run `apivip uninstall`")
 	if plan.Mode == model.Observe {
@@ -111,7 +111,7 @@ func (a *agent) applyRoutes(plan *model.Plan) {
 
 	if !a.synced || !slices.EqualFunc(plan.Routes, a.applied, model.Route.Equal) {
 		err := a.datapath.Apply(plan.Routes)
-		a.warnings.Warn("kernel-maps", err, "it is tried again by itself; the VIPs may be out of date until then")
+		a.warnings.Warn("kernel-maps", err, "retrying; the VIPs may be out of date meanwhile. If this lasts, run `apivip doctor`")
 		if a.synced = err == nil; !a.synced {
 			return
 		}
@@ -154,7 +154,7 @@ func (a *agent) logOf(pool model.Pool) *slog.Logger {
 	return a.Log
 }
 
-func (a *agent) passOnWarnings(before, now []model.Warning) {
+func (a *agent) syncWarnings(before, now []model.Warning) {
 	for _, old := range before {
 		if !slices.ContainsFunc(now, func(w model.Warning) bool { return w.Code == old.Code }) {
 			a.warnings.Warn(old.Code, nil, "")
@@ -165,8 +165,8 @@ func (a *agent) passOnWarnings(before, now []model.Warning) {
 	}
 }
 
-// A question is an event whose sender waits for the plan that follows from it.
-type question struct {
-	event  model.Event
-	answer chan model.Plan
+// A request is an event whose sender waits for the plan that follows from it.
+type request struct {
+	event model.Event
+	reply chan model.Plan
 }

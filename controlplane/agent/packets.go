@@ -14,25 +14,25 @@ import (
 // without it, so its faults are warnings, and leave the agent ready.
 type packetPath struct {
 	agent    *agent
-	again    bell
+	again    wakeup
 	watching sync.Once // the interfaces
 
 	mu      sync.Mutex // guards what follows
 	path    packets.Path
 	cgroups []string // those of the socket hooks, once they are attached
 	failed  bool
-	chores  *time.Ticker
-	resting bool // with the ticker stopped
+	ticker  *time.Ticker
+	stopped bool // the ticker
 }
 
 func newPacketPath(a *agent) *packetPath {
-	return &packetPath{agent: a, again: newBell(), chores: time.NewTicker(packets.CollectEvery), path: packets.Path{
+	return &packetPath{agent: a, again: newWakeup(), ticker: time.NewTicker(packets.CollectEvery), path: packets.Path{
 		Pins: a.pins,
 		Cut:  func(flows []maps.Flow) error { return a.sockets().Release(flows) },
 	}}
 }
 
-func (p *packetPath) recheck() { p.again.ring() }
+func (p *packetPath) recheck() { p.again.notify() }
 
 func (p *packetPath) keep(ctx context.Context) {
 	for {
@@ -41,7 +41,7 @@ func (p *packetPath) keep(ctx context.Context) {
 			return
 		case <-p.again:
 			p.apply(ctx, nil)
-		case <-p.chores.C:
+		case <-p.ticker.C:
 			p.collect()
 		}
 	}
@@ -56,18 +56,18 @@ func (p *packetPath) collect() {
 	if p.failed || p.path.Outdated() {
 		p.recheck()
 	}
-	p.restIfOff()
+	p.stopTickerIfOff()
 }
 
-// restIfOff keeps a node without the packet path from waking for it.
-func (p *packetPath) restIfOff() {
+// stopTickerIfOff keeps a node without the packet path from waking for it.
+func (p *packetPath) stopTickerIfOff() {
 	off := !p.failed && !p.path.On()
 	if off {
-		p.chores.Stop()
-	} else if p.resting {
-		p.chores.Reset(packets.CollectEvery)
+		p.ticker.Stop()
+	} else if p.stopped {
+		p.ticker.Reset(packets.CollectEvery)
 	}
-	p.resting = off
+	p.stopped = off
 }
 
 // retire removes what other layouts left, as far as this one has taken over. Call
@@ -97,7 +97,7 @@ func (p *packetPath) apply(ctx context.Context, cgroups []string) {
 	if cfg.PacketPath.Used() {
 		p.watching.Do(func() {
 			a.tasks.Go(func() {
-				a.warnings.Warn("links-unwatched", packets.WatchLinks(ctx, p.recheck), "restart the agent; until then it finds new interfaces late")
+				a.warnings.Warn("links-unwatched", packets.WatchLinks(ctx, p.recheck), "restart the agent; until then new interfaces are attached late")
 			})
 		})
 	}
@@ -106,6 +106,6 @@ func (p *packetPath) apply(ctx context.Context, cgroups []string) {
 		a.hooks.recheck() // which retires what another layout has had to keep
 	}
 	p.failed = err != nil
-	p.restIfOff()
-	a.warnings.Warn("packet-path", err, "retrying; the socket hooks work meanwhile, and so do connections that were translated before. If this came with an upgrade, roll it back")
+	p.stopTickerIfOff()
+	a.warnings.Warn("packet-path", err, "retrying; if this began with an upgrade, roll it back. Only new connections of guests, and rescue, are affected")
 }

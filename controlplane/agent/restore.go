@@ -24,7 +24,7 @@ func Restore(places Places, log *slog.Logger) error {
 	cfg, cfgErr := config.Stored(places.StateDir)
 	_, memory, stateErr := state.Open(places.StateDir)
 	if err := errors.Join(cfgErr, stateErr); err != nil {
-		log.Warn("the state directory is damaged", "error", err)
+		log.Warn("the state directory is damaged; restoring from what can be read", "error", err)
 	}
 	switch {
 	// Mode observe leaves a node as it is, and a reboot must not change that.
@@ -62,7 +62,7 @@ func Restore(places Places, log *slog.Logger) error {
 	}
 	if cfg.Attach != config.AttachRoot {
 		if err := places.makeCgroup(memory.KubeletCgroup); err != nil {
-			log.Warn("cannot make kubelet's cgroup ahead of it", "error", err)
+			log.Warn("cannot create kubelet's cgroup; kubelet may not reach the VIPs until the agent runs", "error", err)
 		}
 	}
 	cgroup, targets, err := places.attach(pins, cfg.Attach)
@@ -74,7 +74,7 @@ func Restore(places Places, log *slog.Logger) error {
 	// A config that could not be read is no reason to take anything away.
 	if cfg.PacketPath.Used() {
 		if err := packetPath.Apply(cfg.PacketPath, targets); err != nil {
-			log.Warn("the packet path is not whole, and the agent will try again", "error", err)
+			log.Warn("the packet path is only partly attached; the agent will retry when it starts", "error", err)
 		}
 	}
 	for _, route := range plan.Routes {

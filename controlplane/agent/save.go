@@ -10,13 +10,13 @@ import (
 
 const saveRetry = 2 * time.Second
 
-// A mailbox holds the latest of what one goroutine has for another.
-type mailbox[T any] chan T
+// A latestValue passes values to another goroutine, which gets only the newest.
+type latestValue[T any] chan T
 
-func newMailbox[T any]() mailbox[T] { return make(mailbox[T], 1) }
+func newLatestValue[T any]() latestValue[T] { return make(latestValue[T], 1) }
 
-// put replaces what was not collected. With one sender it never blocks.
-func (m mailbox[T]) put(value T) {
+// put replaces a value that was not received. With one sender it never blocks.
+func (m latestValue[T]) put(value T) {
 	select {
 	case <-m:
 	default:
@@ -51,7 +51,7 @@ func (a *agent) save(ctx context.Context, store *state.Store, damaged bool) {
 // trySave returns when to try again, which after a success is never.
 func (a *agent) trySave(store *state.Store, memory model.Memory) <-chan time.Time {
 	err := store.Save(memory)
-	a.warnings.Warn("state-unwritable", err, "make room in "+a.StateDir+"; until then a reboot starts from older backends")
+	a.warnings.Warn("state-unwritable", err, "check that "+a.StateDir+" is writable and has free space; until then a reboot starts from older backends")
 	if err != nil {
 		return time.After(saveRetry)
 	}

@@ -34,7 +34,7 @@ func (a *agent) listen(ctx context.Context, flag, address string, handler http.H
 	}
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
 	if err != nil {
-		return fmt.Errorf("%s: %w", flag, err)
+		return fmt.Errorf("%s: %w; stop what uses that address, or pass another", flag, err)
 	}
 	server := &http.Server{
 		Handler:      handler,
@@ -46,7 +46,7 @@ func (a *agent) listen(ctx context.Context, flag, address string, handler http.H
 	a.tasks.Go(func() {
 		defer context.AfterFunc(ctx, func() { server.Close() })()
 		if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
-			a.Log.Error("cannot serve HTTP", "address", address, "error", err)
+			a.Log.Error("cannot serve HTTP; restart the agent", "address", address, "error", err)
 		}
 	})
 	return nil
@@ -54,7 +54,7 @@ func (a *agent) listen(ctx context.Context, flag, address string, handler http.H
 
 func (a *agent) healthy() error {
 	if late := a.now().Sub(a.latest.Load().Wake); late > stuckAfter {
-		return fmt.Errorf("the agent's loop has not run for %s", late.Round(time.Second))
+		return fmt.Errorf("the agent's loop has not run for %s; restart the agent", late.Round(time.Second))
 	}
 	return nil
 }

@@ -11,10 +11,11 @@ import (
 	"sync"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/wait"
+
 	"github.com/apivip/apivip/controlplane/host/kubelet"
 	"github.com/apivip/apivip/controlplane/kernel/sockets"
 	"github.com/apivip/apivip/controlplane/model"
-	"github.com/apivip/apivip/controlplane/pause"
 )
 
 const (
@@ -84,10 +85,10 @@ func (s *survey) look() {
 }
 
 func (s *survey) keep(ctx context.Context) {
-	for pause.For(ctx, surveyEvery) {
+	wait.UntilWithContext(ctx, func(context.Context) {
 		s.look()
 		s.warnOfBlockedPods()
-	}
+	}, surveyEvery)
 }
 
 // keepProbing does the slow part, and at once for a new VIP.

@@ -5,24 +5,24 @@ import (
 	"time"
 )
 
-// A bell wakes one goroutine, once for any number of rings.
-type bell chan struct{}
+// A wakeup wakes one goroutine, once for any number of notifications.
+type wakeup chan struct{}
 
-func newBell() bell { return make(bell, 1) }
+func newWakeup() wakeup { return make(wakeup, 1) }
 
-// ring never blocks.
-func (b bell) ring() {
+// notify never blocks.
+func (w wakeup) notify() {
 	select {
-	case b <- struct{}{}:
+	case w <- struct{}{}:
 	default:
 	}
 }
 
-// wait returns at the next ring, after that time, or when ctx ends.
-func (b bell) wait(ctx context.Context, most time.Duration) {
+// wait returns at the next notification, after the timeout, or when ctx ends.
+func (w wakeup) wait(ctx context.Context, timeout time.Duration) {
 	select {
 	case <-ctx.Done():
-	case <-b:
-	case <-time.After(most):
+	case <-w:
+	case <-time.After(timeout):
 	}
 }

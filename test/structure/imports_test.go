@@ -2,10 +2,13 @@
 package structure
 
 import (
+	"fmt"
 	"go/ast"
 	"go/parser"
 	"go/token"
 	"io/fs"
+	"maps"
+	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
@@ -14,11 +17,24 @@ import (
 )
 
 const (
-	root   = "../.."
-	module = "github.com/apivip/apivip/"
-	model  = module + "controlplane/model"
-	decide = module + "controlplane/decide"
+	root         = "../.."
+	module       = "github.com/apivip/apivip/"
+	controlplane = module + "controlplane/"
+	model        = controlplane + "model"
+	decide       = controlplane + "decide"
 )
+
+// mayImport has each folder of controlplane, and the others that it may import.
+var mayImport = map[string][]string{
+	"model":   nil,
+	"decide":  {"model"},
+	"host":    {"model"},
+	"kernel":  {"model"},
+	"cluster": {"model", "host"},
+	"api":     {"model", "host", "kernel"},
+	"ops":     {"model", "host", "kernel", "cluster", "api"},
+	"agent":   {"model", "host", "kernel", "cluster", "api", "decide"},
+}
 
 // pure is the standard packages that need do no I/O. impure has what in them
 // does, or reads a clock.
@@ -35,16 +51,30 @@ var (
 
 func under(path, dir string) bool { return path == dir || strings.HasPrefix(path, dir+"/") }
 
+// folder returns that of controlplane which a package is in, or nothing.
+func folder(path string) string {
+	rest, found := strings.CutPrefix(path, controlplane)
+	if !found {
+		return ""
+	}
+	name, _, _ := strings.Cut(rest, "/")
+	return name
+}
+
+func isCore(path string) bool { return under(path, model) || under(path, decide) }
+
 // brokenRule returns the rule that forbids an import, if one does.
 func brokenRule(from, to string) string {
 	kernelSide := from == module+"maps" || from == module+"loader"
+	allowed, fromFolder := mayImport[folder(from)]
+	_, toFolder := mayImport[folder(to)]
 	switch {
-	case from == model && !slices.Contains(pure, to):
-		return "model imports only standard packages that do no I/O"
-	case from == decide && to != model && !slices.Contains(pure, to):
-		return "decide imports only model, and standard packages that do no I/O"
-	case to == decide && from != module+"controlplane/agent":
-		return "only agent imports decide"
+	case isCore(from) && !isCore(to) && !slices.Contains(pure, to):
+		return "from outside them, model and decide import only standard packages that do no I/O"
+	case folder(to) == "decide" && folder(from) != "agent" && folder(from) != "decide":
+		return "only agent and decide import decide"
+	case fromFolder && toFolder && folder(from) != folder(to) && !slices.Contains(allowed, folder(to)):
+		return fmt.Sprintf("of the other folders, %s imports only %v", folder(from), allowed)
 	case to == module+"bpf" && !kernelSide:
 		return "only maps and loader import bpf"
 	case kernelSide && under(to, module+"controlplane"):
@@ -92,9 +122,41 @@ func TestDirectionOfImports(t *testing.T) {
 	}
 }
 
+func TestControlplaneHasOnlyItsEightFolders(t *testing.T) {
+	entries, err := os.ReadDir(filepath.Join(root, "controlplane"))
+	var names []string
+	for _, entry := range entries {
+		names = append(names, entry.Name())
+	}
+	if want := slices.Sorted(maps.Keys(mayImport)); err != nil || !slices.Equal(names, want) {
+		t.Errorf("controlplane has %v (%v), want %v", names, err, want)
+	}
+}
+
+// Everything that shows or reads a status imports it, and none of that may change a socket.
+func TestStatusDoesNotDependOnKernel(t *testing.T) {
+	_, packages := sources(t)
+	const status = controlplane + "api/status"
+	if packages[status] == nil {
+		t.Fatal("cannot read " + status)
+	}
+	for reached, i := []string{status}, 0; i < len(reached); i++ {
+		for _, file := range packages[reached[i]] {
+			for _, spec := range file.Imports {
+				if to := strings.Trim(spec.Path.Value, `"`); folder(to) == "kernel" {
+					t.Errorf("status depends on %s, which %s imports", to, reached[i])
+				} else if !slices.Contains(reached, to) {
+					reached = append(reached, to)
+				}
+			}
+		}
+	}
+}
+
 func TestCoreHasNoClockAndNoGoroutine(t *testing.T) {
 	positions, packages := sources(t)
-	for _, file := range slices.Concat(packages[decide], packages[model]) {
+	maps.DeleteFunc(packages, func(name string, _ []*ast.File) bool { return !isCore(name) })
+	for _, file := range slices.Concat(slices.Collect(maps.Values(packages))...) {
 		for node := range ast.Preorder(file) {
 			switch node := node.(type) {
 			case *ast.GoStmt:
@@ -117,6 +179,6 @@ func TestBinaryHasNoClientset(t *testing.T) {
 		t.Fatalf("go list: %v\n%s", err, out)
 	}
 	if i := slices.IndexFunc(linked, func(name string) bool { return under(name, "k8s.io/client-go/kubernetes") }); i >= 0 {
-		t.Errorf("the binary links %s; use kube.Client", linked[i])
+		t.Errorf("the binary links %s; use cluster/client", linked[i])
 	}
 }

@@ -16,7 +16,7 @@ var reasons = []LeftAlone{
 	{Reason: maps.SteeringFailed, Meaning: "the pod reaches the VIP's address, but not the backends"},
 	{Reason: maps.OutOfScope, Meaning: "it came from a pod, and that VIP is for the node alone"},
 	{Reason: maps.Listener, Meaning: "another program listens at that address"},
-	{Reason: maps.Orphaned, Meaning: "no agent was keeping the list of backends"},
+	{Reason: maps.Orphaned, Meaning: "no agent was running to update the backends"},
 	{Reason: maps.NoBackend, Meaning: "the VIP had no backend, or was waiting"},
 }
 

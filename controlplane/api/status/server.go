@@ -65,13 +65,13 @@ func Fetch(ctx context.Context, address string) (Report, error) {
 
 	var report Report
 	if response.StatusCode != http.StatusOK {
-		return report, fmt.Errorf("what listens on %s is no agent: it answers with status %d", address, response.StatusCode)
+		return report, fmt.Errorf("what listens on %s is not an apivip agent: it answers with status %d", address, response.StatusCode)
 	}
 	if err := json.NewDecoder(response.Body).Decode(&report); err != nil {
-		return report, fmt.Errorf("what listens on %s is no agent: %w", address, err)
+		return report, fmt.Errorf("what listens on %s is not an apivip agent: %w", address, err)
 	}
 	if report.Mode == "" {
-		return report, fmt.Errorf("what listens on %s is no agent: its answer has no mode", address)
+		return report, fmt.Errorf("what listens on %s is not an apivip agent: its answer has no mode", address)
 	}
 	return report, nil
 }

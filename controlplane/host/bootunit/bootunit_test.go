@@ -72,7 +72,7 @@ func TestWithoutSystemdThereIsOnlyTheBinary(t *testing.T) {
 func TestTheOperatorsOwnUnitStays(t *testing.T) {
 	host, binary := newHost(t)
 	must(t, os.WriteFile(host.path(Unit), []byte("[Unit]\n"), 0o600))
-	if err := host.Install(binary, "/data", nil); err == nil || !strings.Contains(err.Error(), "not the agent's own") {
+	if err := host.Install(binary, "/data", nil); err == nil || !strings.Contains(err.Error(), "not written by the agent") {
 		t.Errorf("Install gives %v", err)
 	}
 	must(t, host.Remove())

@@ -88,9 +88,9 @@ func Load(path string) (Config, error) {
 // which it reports all at once.
 func Parse(name string, content []byte) (Config, error) { return parseFile(&file{name: name}, content) }
 
-// parseKnown is Parse for a file that a later release has accepted: it passes
+// ParseKnown is Parse for a file that a later release has accepted: it passes
 // over the keys that it does not know.
-func parseKnown(name string, content []byte) (Config, error) {
+func ParseKnown(name string, content []byte) (Config, error) {
 	return parseFile(&file{name: name, lenient: true}, content)
 }
 

@@ -33,7 +33,7 @@ func FuzzParse(f *testing.F) {
 		}
 		checkLimits(t, config)
 		// The last good copy is read this way, and must mean the same.
-		if again, err := parseKnown("c.yaml", []byte(text)); err != nil || !reflect.DeepEqual(again, config) {
+		if again, err := ParseKnown("c.yaml", []byte(text)); err != nil || !reflect.DeepEqual(again, config) {
 			t.Errorf("%+v is read back as %+v, %v", config, again, err)
 		}
 	})

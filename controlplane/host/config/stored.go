@@ -65,7 +65,7 @@ func lastGood(stateDir string) ([]byte, Config, error) {
 	if err != nil {
 		return nil, Default(), err
 	}
-	cfg, err := parseKnown(LastGoodFile, text)
+	cfg, err := ParseKnown(LastGoodFile, text)
 	if err != nil {
 		return nil, Default(), err
 	}

@@ -10,7 +10,6 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/client-go/tools/clientcmd/api"
 
-	"github.com/apivip/apivip/controlplane/cluster/client"
 	"github.com/apivip/apivip/controlplane/host/safefile"
 )
 
@@ -75,6 +74,9 @@ func (c Kubeconfig) cluster() (*api.Cluster, error) {
 	if err != nil {
 		return nil, err
 	}
-	name, err := client.CurrentCluster(file)
-	return file.Clusters[name], err
+	current := file.Contexts[file.CurrentContext]
+	if current == nil || file.Clusters[current.Cluster] == nil {
+		return nil, errors.New("it has no current cluster")
+	}
+	return file.Clusters[current.Cluster], nil
 }

@@ -55,7 +55,7 @@ func recordOf(cluster *api.Cluster) (*record, error) {
 	case r.Version > recordVersion:
 		return nil, fmt.Errorf("its extension %s is of version %d: use the newer apivip that wrote it", recordName, r.Version)
 	case r.Version != recordVersion || r.VIP == "" || r.URL == "":
-		return nil, fmt.Errorf("its extension %s is damaged: delete that, and check the server", recordName)
+		return nil, fmt.Errorf("its extension %s is damaged: delete that extension, and check that `server` is right", recordName)
 	}
 	return &r, nil
 }
@@ -83,8 +83,14 @@ func (f *file) point(name, vip string) error {
 	if err := f.edit(name, to, &record{recordVersion, vip, from.server, from.tlsName, from.proxy}); err != nil {
 		return err
 	}
-	trial := *f // write nothing that cannot be undone
-	return trial.edit(name, from, nil)
+	trial := *f // write nothing that cannot be undone in full
+	if err := trial.edit(name, from, nil); err != nil {
+		return err
+	}
+	if lost := lostComment(f.old, trial.content); lost != "" {
+		return fmt.Errorf("the comment %.60q would be lost: move it to a line of its own, above a key", lost)
+	}
+	return nil
 }
 
 // revert goes through all clusters, as the current context may be another by now.
@@ -99,6 +105,10 @@ func (f *file) revert() error {
 			return err
 		}
 	}
+	// No refusal here, as this may be a node's way back to its cluster.
+	if lost := lostComment(f.old, plainText(f.content)); lost != "" {
+		f.Warnings = append(f.Warnings, fmt.Sprintf("the comment %q could not be kept; add it again if you need it", lost))
+	}
 	return nil
 }
 
@@ -107,37 +117,46 @@ func (f *file) revert() error {
 func (f *file) edit(name string, to route, r *record) error {
 	want := f.config.DeepCopy()
 	cluster := want.Clusters[name]
-	t := newText(f.content, name)
-
-	if _, found := cluster.Extensions[recordName]; found {
-		t.removeExtension(recordName)
+	content, err := f.edited(name, to, r)
+	if err == nil {
+		err = f.load(content)
 	}
-	t.set("server", to.server)
-	if r != nil {
-		t.addExtension(recordName, r)
-	}
-	switch to.tlsName {
-	case cluster.TLSServerName:
-	case "":
-		t.remove("tls-server-name")
-	default:
-		t.set("tls-server-name", to.tlsName)
-	}
-	if to.proxy != cluster.ProxyURL {
-		t.set("proxy-url", to.proxy) // an empty one is none, and holds the place
-	}
-	if t.err == nil {
-		t.err = f.load(t.bytes())
-	}
-	if t.err == nil {
+	if err == nil {
 		cluster.Server, cluster.TLSServerName, cluster.ProxyURL = to.server, to.tlsName, to.proxy
-		t.err = sameBut(name, f.config, want, r)
+		err = sameBut(name, f.config, want, r)
 	}
-	if t.err != nil {
-		return fmt.Errorf("the cluster %q cannot be edited in place, as with a YAML anchor or a key that is set twice (%w): "+
-			"write it out plainly, as `kubectl config view --raw` does", name, t.err)
+	if err != nil {
+		return fmt.Errorf("the cluster %q cannot be edited in place (%w): "+
+			"remove YAML anchors and duplicate keys, or rewrite the file with `kubectl config view --raw`", name, err)
 	}
 	return nil
+}
+
+func (f *file) edited(name string, to route, r *record) ([]byte, error) {
+	doc, err := parse(f.content)
+	if err != nil {
+		return nil, err
+	}
+	cluster, err := doc.cluster(name)
+	if err != nil {
+		return nil, err
+	}
+	if err := cluster.setRecord(r); err != nil {
+		return nil, err
+	}
+	from := routeOf(f.config.Clusters[name])
+	cluster.set("server", to.server)
+	switch to.tlsName {
+	case from.tlsName:
+	case "":
+		cluster.remove("tls-server-name")
+	default:
+		cluster.set("tls-server-name", to.tlsName)
+	}
+	if to.proxy != from.proxy {
+		cluster.set("proxy-url", to.proxy) // an empty one is none, and holds the place
+	}
+	return doc.encode()
 }
 
 // sameBut fails unless two configs are the same but for one cluster's record, which got must have as r.
@@ -150,7 +169,7 @@ func sameBut(name string, got, want *api.Config, r *record) error {
 	}
 	delete(want.Clusters[name].Extensions, recordName)
 	if !equality.Semantic.DeepEqual(got, want) || !equality.Semantic.DeepEqual(written, r) {
-		return errors.New("the result would mean something else")
+		return errors.New("the edit would change other settings too")
 	}
 	return nil
 }

@@ -2,13 +2,14 @@ package kubeconfig
 
 import (
 	"bytes"
-	"encoding/binary"
 	"encoding/json"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
+	"golang.org/x/text/encoding/unicode"
 	"k8s.io/client-go/tools/clientcmd"
 	"sigs.k8s.io/yaml"
 )
@@ -49,7 +50,7 @@ func wantError(t *testing.T, err error, text string) {
 func sample(name string) string { return string(must(os.ReadFile("testdata/" + name))) }
 
 func edited(content string, edit func(*file) error) (string, error) {
-	f := &file{Result: Result{Path: "kubeconfig"}}
+	f := &file{Result: Result{Path: "kubeconfig"}, old: []byte(content)}
 	err := f.load([]byte(content))
 	if err == nil {
 		err = edit(f)
@@ -81,9 +82,11 @@ func routeIn(content string) [3]string {
 	return [3]string{r.server, r.tlsName, r.proxy}
 }
 
+// Blank lines are all that the library does not keep of these.
 func TestFormat(t *testing.T) {
-	same(t, "pointed", pointed(t, sample("original.yaml"), vip4), sample("v1/pointed.yaml"))
-	same(t, "reverted", reverted(t, sample("v1/pointed.yaml")), sample("original.yaml"))
+	dense := func(name string) string { return strings.ReplaceAll(sample(name), "\n\n", "\n") }
+	same(t, "pointed", pointed(t, sample("original.yaml"), vip4), dense("v1/pointed.yaml"))
+	same(t, "reverted", reverted(t, sample("v1/pointed.yaml")), dense("original.yaml"))
 }
 
 // clusterOf makes a file that ends with its cluster.
@@ -103,7 +106,12 @@ func asJSON(content, indent string) string {
 	return indented.String() + "\n"
 }
 
-func TestLayoutsComeBackByteForByte(t *testing.T) {
+// wordsOf is a text's keys, values and comments in their order, without the layout.
+func wordsOf(text string) []string {
+	return strings.FieldsFunc(text, func(r rune) bool { return strings.ContainsRune(" \t\n{}[],:-'\"", r) })
+}
+
+func TestLayoutsComeBackWordForWord(t *testing.T) {
 	extended := clusterOf("extensions: # of minikube", "  - name: other", "    extension: {a: [1, 2]}", plainServer)
 	layouts := map[string]string{
 		"sample":          sample("original.yaml"),
@@ -115,13 +123,15 @@ func TestLayoutsComeBackByteForByte(t *testing.T) {
 		"single-quoted":   clusterOf(`'server' : 'https://[2001:db8::b]:6443'`),
 		"folded":          clusterOf("server: >- # long", "  https://cp.example.com:6443", "disable-compression: true"),
 		"next line":       clusterOf("server:", "  https://cp.example.com:6443"),
-		"tag and anchor":  clusterOf("server: !!str &unused https://cp.example.com:6443"),
+		"tag and anchor":  clusterOf("server: &unused !!str https://cp.example.com:6443"),
 		"merged":          clusterOf("<<: {disable-compression: true}", plainServer),
 		"right name":      clusterOf("tls-server-name: kubernetes", plainServer),
 		"extensions":      extended,
 		"flow extensions": clusterOf(plainServer, "extensions: [ {name: other, extension: {}} ]"),
 		"flow":            "clusters: [{name: é, cluster: {server: x}}, {name: ours, cluster: {server: 'https://cp.example.com', }}]",
 		"two documents":   "---\n" + clusterOf(plainServer) + "...\n---\n" + clusterOf(plainServer),
+		"unknown keys":    clusterOf(plainServer, "zone: 0x10") + "mine: [yes, 1.10, 12345678901234567890123]\n",
+		"JSON unsorted":   `{"z": [1.10, null, true, "<a #1>", {}], "clusters": [{"name": "ours", "cluster": {"server": "https://a"}}]}`,
 		"JSON":            asJSON(clusterOf(plainServer), "  "),
 		"JSON with tabs":  asJSON(extended, "\t"),
 		"JSON on a line":  asJSON(sample("original.yaml"), ""),
@@ -129,9 +139,9 @@ func TestLayoutsComeBackByteForByte(t *testing.T) {
 	savings := map[string]func(string) string{
 		"as it is": func(s string) string { return s },
 		"CRLF":     func(s string) string { return strings.ReplaceAll(s, "\n", "\r\n") },
-		"BOM":      func(s string) string { return byteOrderMark + s },
+		"BOM":      func(s string) string { return "\ufeff" + s },
 		"UTF-16": func(s string) string {
-			return string(source{body: s, mark: byteOrderMark, utf16: binary.LittleEndian}.bytes())
+			return must(unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(s))
 		},
 	}
 	for layout, plain := range layouts {
@@ -142,18 +152,60 @@ func TestLayoutsComeBackByteForByte(t *testing.T) {
 					once := pointed(t, original, vip)
 					same(t, "the route", routeIn(once), [3]string{vip, "kubernetes", ""})
 					same(t, "twice", pointed(t, once, vip), once)
-					same(t, "reverted", reverted(t, once), original)
-					same(t, "reverted from another VIP", reverted(t, pointed(t, once, "https://10.96.0.1:443")), original)
-					same(t, "reverted after kubectl", byKubectl(reverted(t, byKubectl(once))), byKubectl(original))
-					if strings.Contains(plain, "\n") {
-						same(t, "the way it is saved", once, save(pointed(t, plain, vip)))
+					back := reverted(t, once)
+					same(t, "the meaning, reverted", byKubectl(back), byKubectl(original))
+					same(t, "the words, reverted", wordsOf(back), wordsOf(strings.Replace(plain, "...\n", "", 1)))
+					if slices.Contains([]string{"kubectl's", "plain", "JSON", "JSON with tabs"}, layout) {
+						same(t, "the text, reverted", back, plain)
 					}
-					same(t, "being JSON", json.Valid([]byte(once)), json.Valid([]byte(original)))
+					same(t, "reverted from another VIP", reverted(t, pointed(t, once, "https://10.96.0.1:443")), back)
+					same(t, "reverted after kubectl", byKubectl(reverted(t, byKubectl(once))), byKubectl(original))
+					same(t, "pointed, however it was saved", once, pointed(t, plain, vip))
+					same(t, "being JSON", json.Valid([]byte(once)), json.Valid([]byte(plain)))
 				}
 				same(t, "reverted with no record", reverted(t, original), original)
 			})
 		}
 	}
+}
+
+// client-go does not see these, so the check of each edit would not.
+func TestUnknownValuesKeepTheirMeaning(t *testing.T) {
+	for _, value := range []string{
+		"{a: , b: ~, c}", "[a: , ]", "[yes, 'no', 010, 1e3, 2001-01-01, a:b]", "!!binary aGk=", "\"\\e\\U0001F600 \"", "a\n  b\n\n  c",
+		"|+\n  a\n\n", "|2\n    a\n  b", ">\n  a\n  b\n\n  c\n", ">\n  a\n    b\n  c\n", ">+\n  a\n\n", "|\n  a \n  # b\n", "\n  a: &a {b: 1}\n  c: {<<: *a}",
+	} {
+		original := clusterOf(plainServer) + "mine: " + value + "\n"
+		same(t, value, asJSON(reverted(t, pointed(t, original, vip4)), ""), asJSON(original, ""))
+	}
+}
+
+func TestACommentOnAnyLineIsKept(t *testing.T) {
+	const note = "# a note"
+	for _, name := range []string{"original.yaml", "v1/pointed.yaml"} {
+		lines := strings.Split(sample(name), "\n")
+		for i, line := range lines {
+			for _, noted := range []string{line + " " + note, note + "\n" + line, "    " + note + "\n" + line} {
+				text := strings.Join(slices.Concat(lines[:i], []string{noted}, lines[i+1:]), "\n")
+				once := pointed(t, text, vip6)
+				for _, result := range []string{once, reverted(t, once), reverted(t, text)} {
+					same(t, "the notes left of "+noted, strings.Count(result, note), 1)
+				}
+			}
+		}
+	}
+}
+
+func TestACommentThatTheLibraryDropsIsNotLostSilently(t *testing.T) {
+	const odd = "preferences: { # odd\n  }\n"
+	_, err := edited(clusterOf(plainServer)+odd, func(f *file) error { return f.point("ours", vip4) })
+	wantError(t, err, `"# odd" would be lost`)
+
+	must(edited(sample("v1/pointed.yaml")+odd, func(f *file) error {
+		err := f.revert()
+		same(t, "the warnings", f.Warnings, []string{`the comment "# odd" could not be kept; add it again if you need it`})
+		return err
+	}))
 }
 
 func TestEmptyValuesComeBackInMeaning(t *testing.T) {

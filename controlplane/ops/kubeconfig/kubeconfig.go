@@ -73,7 +73,7 @@ func (n Node) point(ctx context.Context, f *file, force bool) error {
 	return nil
 }
 
-const forcible = "%w; --force goes ahead all the same"
+const forcible = "%w; --force changes it anyway"
 
 func revert(ctx context.Context, f *file, force bool) error {
 	current, noCurrent := f.currentCluster()
@@ -90,7 +90,7 @@ func revert(ctx context.Context, f *file, force bool) error {
 	if f.Server = f.config.Clusters[current].Server; f.Server != before {
 		// The file names that server, and may be anyone's, so it gets no credentials.
 		if err := f.check(ctx, 1, anonymous); err != nil && !force {
-			return fmt.Errorf("%w; --force goes back to it all the same", err)
+			return fmt.Errorf("%w; --force goes back to it anyway", err)
 		} else if err != nil {
 			f.Warnings = append(f.Warnings, err.Error())
 		}

@@ -111,7 +111,7 @@ func (n Node) allows(who owner) error {
 	case who == theKubelet && sign != "":
 		return fmt.Errorf("it is kubelet's, on a control-plane machine (%s): %s", sign, skew)
 	case who == administrator && sign != "":
-		return fmt.Errorf("it is an administrator's, on a control-plane machine (%s): it is the way in when apivip is at fault", sign)
+		return fmt.Errorf("it is an administrator's, on a control-plane machine (%s): it must keep working when apivip does not", sign)
 	case who == theKubelet:
 		if err := n.restoresAtBoot(); err != nil {
 			return fmt.Errorf("it is kubelet's, and `apivip restore` is not set to run at boot (%w): "+

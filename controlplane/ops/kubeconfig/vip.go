@@ -35,7 +35,7 @@ func movable(cluster *api.Cluster) error {
 // Service address, which every certificate has.
 func (n Node) choose(server string, bootstrap bool) (status.VIP, error) {
 	if n.Report.Mode == model.Observe {
-		return status.VIP{}, errors.New("the agent is in mode observe, and keeps no VIP true: use mode steer or evict")
+		return status.VIP{}, errors.New("the agent is in mode observe, so it does not update the VIPs: use mode steer or evict")
 	}
 	ofKind := func(kind model.VIPKind) []status.VIP {
 		return slices.DeleteFunc(slices.Clone(n.Report.VIPs), func(vip status.VIP) bool { return vip.Kind != kind })
