@@ -157,7 +157,7 @@ func TestDoctorThroughANodesLife(t *testing.T) {
 	override := filepath.Join(p.StateDir, "mode")
 	c.must(os.WriteFile(override, []byte("steer\n"), 0o600))
 	c.waitWarning(c.agent, "mode-override", "steer")
-	p.examine().has("warning mode-override").says("overrides the config")
+	p.examine().has("warning mode-override").says("the mode is steer, set by a file")
 
 	c.Notef("the agents stop")
 	c.agent.Stop()

@@ -22,7 +22,7 @@ type memory struct {
 }
 
 // stored reads what a worker would have after a power cut.
-func (w *worker) stored() (backends []netip.AddrPort, config string, err error) {
+func (w *worker) stored() (backends []netip.AddrPort, configText string, err error) {
 	_, remembered, stateErr := state.Open(w.StateDir)
 	for _, b := range slices.DeleteFunc(remembered.Backends, func(b model.Remembered) bool { return b.Foreign }) {
 		backends = append(backends, b.Address)
