@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/apivip/apivip/controlplane/api/status"
-	"github.com/apivip/apivip/controlplane/ops/pinned"
+	"github.com/apivip/apivip/controlplane/host/locate"
 )
 
 // The flags that several commands share.
@@ -25,7 +25,7 @@ func bpffsFlag(cmd *cobra.Command, target *string) {
 func placeFlags(cmd *cobra.Command, stateDir, bpffs, cgroup *string) {
 	stateDirFlag(cmd, stateDir)
 	bpffsFlag(cmd, bpffs)
-	directoryFlag(cmd, cgroup, "cgroup", "", "the cgroup v2 above the node's processes (default: found by itself)")
+	directoryFlag(cmd, cgroup, "cgroup", "", "the cgroup v2 that contains all of the node's processes (default: detected)")
 }
 
 func hostRootFlag(cmd *cobra.Command, target *string) {
@@ -33,13 +33,13 @@ func hostRootFlag(cmd *cobra.Command, target *string) {
 	if inPod() {
 		root = "/proc/1/root"
 	}
-	directoryFlag(cmd, target, "host-root", root, "where the host's files are seen; /proc/1/root in a pod")
+	directoryFlag(cmd, target, "host-root", root, "where the host's root file system is; /proc/1/root in a pod")
 }
 
 func inPod() bool { return os.Getenv("KUBERNETES_SERVICE_HOST") != "" }
 
 // nodeFlags are for a command that looks for an existing installation.
-func nodeFlags(cmd *cobra.Command, node *pinned.Node) {
+func nodeFlags(cmd *cobra.Command, node *locate.Dirs) {
 	placeFlags(cmd, &node.StateDir, &node.BPFFS, &node.Cgroup)
 	hostRootFlag(cmd, &node.HostRoot)
 }

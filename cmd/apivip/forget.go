@@ -7,8 +7,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/apivip/apivip/controlplane/api/control"
-	"github.com/apivip/apivip/controlplane/ops/pinned"
+	"github.com/apivip/apivip/controlplane/api/rootsocket"
+	"github.com/apivip/apivip/controlplane/host/locate"
 )
 
 func forgetCommand() *cobra.Command {
@@ -16,8 +16,9 @@ func forgetCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "forget ADDRESS",
 		Short: "Have this node's agent drop a backend that is gone for good",
-		Long: `Have this node's agent drop a backend now, and not after forgetAfter. Without a port, it drops
-all at that address. It refuses one that a source still names, and the last one. It needs root.`,
+		Long: `Have this node's agent drop a backend now, instead of waiting for forgetAfter. Without a port,
+it drops every backend at that address. It refuses to drop the last backend, or one that
+the cluster or a seed still lists. It needs root.`,
 		Example: "  apivip forget 192.0.2.11:6443",
 		Args:    takes(1, "one ADDRESS"),
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -25,7 +26,7 @@ all at that address. It refuses one that a source still names, and the last one.
 			if err != nil {
 				return err
 			}
-			forgotten, err := control.Forget(cmd.Context(), pinned.Locate(hostRoot, stateDir), backend)
+			forgotten, err := rootsocket.Forget(cmd.Context(), locate.Dir(hostRoot, stateDir), backend)
 			for _, address := range forgotten {
 				fmt.Fprintf(cmd.OutOrStdout(), "%s is forgotten.\n", address)
 			}

@@ -5,12 +5,13 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/apivip/apivip/controlplane/ops/pinned"
+	"github.com/apivip/apivip/controlplane/host/locate"
+	"github.com/apivip/apivip/controlplane/ops/uninstall"
 )
 
 func uninstallCommand() *cobra.Command {
 	var (
-		node          pinned.Node
+		node          locate.Dirs
 		force, dryRun bool
 	)
 	cmd := &cobra.Command{
@@ -18,21 +19,22 @@ func uninstallCommand() *cobra.Command {
 		Short: "Remove apivip from this node",
 		Long: `Detach apivip's programs, and delete its maps, its state, and the boot unit and binary
 that the agent installed. Nothing else is touched. Stop the agent first.
-Open connections go on, but those of guests and rescued ones, which are reset.
+Open connections keep working, except those through the packet path (VM guests and
+rescued dials), which are reset.
 New dials to a VIP are no longer steered.
 
-It refuses while kubelet, or a process that is connected, depends on a VIP at which
-nothing else answers. Give it the --state-dir, --bpffs and --cgroup that the agent had.`,
+It refuses if kubelet or a connected process uses a VIP that would stop working
+without apivip. Give it the --state-dir, --bpffs and --cgroup that the agent had.`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if dryRun {
-				if err := node.CheckRemoval(cmd.Context()); err != nil {
+				if err := uninstall.Check(cmd.Context(), node); err != nil {
 					return err
 				}
 				fmt.Fprintln(cmd.OutOrStdout(), "Nothing on this node depends on apivip.")
 				return nil
 			}
-			if err := node.Uninstall(cmd.Context(), force); err != nil {
+			if err := uninstall.Run(cmd.Context(), node, force); err != nil {
 				return err
 			}
 			fmt.Fprintln(cmd.OutOrStdout(), "apivip is removed from this node.")

@@ -9,7 +9,6 @@ import (
 
 	"github.com/apivip/apivip/controlplane/decide"
 	"github.com/apivip/apivip/controlplane/host/config"
-	"github.com/apivip/apivip/controlplane/host/reload"
 	"github.com/apivip/apivip/controlplane/host/state"
 	"github.com/apivip/apivip/controlplane/kernel/packets"
 	"github.com/apivip/apivip/controlplane/kernel/routes"
@@ -22,10 +21,10 @@ import (
 // the state directory, with no network and no credentials. Routes that are in the
 // kernel already stay as they are.
 func Restore(places Places, log *slog.Logger) error {
-	cfg, cfgErr := reload.Stored(places.StateDir)
+	cfg, cfgErr := config.Stored(places.StateDir)
 	_, memory, stateErr := state.Open(places.StateDir)
 	if err := errors.Join(cfgErr, stateErr); err != nil {
-		log.Warn("the state directory is damaged", "error", err)
+		log.Warn("the state directory is damaged; restoring from what can be read", "error", err)
 	}
 	switch {
 	// Mode observe leaves a node as it is, and a reboot must not change that.
@@ -70,7 +69,7 @@ func Restore(places Places, log *slog.Logger) error {
 	}
 	if cfg.Attach != config.AttachRoot {
 		if err := places.makeCgroup(memory.KubeletCgroup); err != nil {
-			log.Warn("cannot make kubelet's cgroup ahead of it", "error", err)
+			log.Warn("cannot create kubelet's cgroup; kubelet may not reach the VIPs until the agent runs", "error", err)
 		}
 	}
 	cgroup, targets, err := places.attach(pins, cfg.Attach)
@@ -82,7 +81,7 @@ func Restore(places Places, log *slog.Logger) error {
 	// A config that could not be read is no reason to take anything away.
 	if cfg.PacketPath.Used() {
 		if err := packetPath.Apply(cfg.PacketPath, targets); err != nil {
-			log.Warn("the packet path is not whole, and the agent will try again", "error", err)
+			log.Warn("the packet path is only partly attached; the agent will retry when it starts", "error", err)
 		}
 	}
 	for _, route := range plan.Routes {

@@ -11,10 +11,11 @@ import (
 	"sync"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/wait"
+
 	"github.com/apivip/apivip/controlplane/host/kubelet"
 	"github.com/apivip/apivip/controlplane/kernel/sockets"
 	"github.com/apivip/apivip/controlplane/model"
-	"github.com/apivip/apivip/controlplane/pause"
 )
 
 const (
@@ -84,10 +85,10 @@ func (s *survey) look() {
 }
 
 func (s *survey) keep(ctx context.Context) {
-	for pause.For(ctx, surveyEvery) {
+	wait.UntilWithContext(ctx, func(context.Context) {
 		s.look()
 		s.warnOfBlockedPods()
-	}
+	}, surveyEvery)
 }
 
 // keepProbing does the slow part, and at once for a new VIP.
@@ -131,7 +132,7 @@ func (s *survey) findKubelet(ctx context.Context, vips []netip.AddrPort) (needed
 
 // dial tries twice, as kube-proxy may pick a server that has just gone.
 func (s *survey) dial(ctx context.Context, vip netip.AddrPort) {
-	dialer := net.Dialer{Timeout: dialTimeout, Control: s.agent.datapath.Bypass}
+	dialer := net.Dialer{Timeout: dialTimeout, Control: s.agent.routes.Bypass}
 	conn, err := dialer.DialContext(ctx, "tcp", vip.String())
 	if err != nil && s.worked(vip) {
 		conn, err = dialer.DialContext(ctx, "tcp", vip.String())

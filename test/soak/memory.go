@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/apivip/apivip/controlplane/host/config"
 	"github.com/apivip/apivip/controlplane/host/state"
 	"github.com/apivip/apivip/controlplane/model"
 	"github.com/apivip/apivip/test/lab"
@@ -21,12 +22,12 @@ type memory struct {
 }
 
 // stored reads what a worker would have after a power cut.
-func (w *worker) stored() (backends []netip.AddrPort, config string, err error) {
+func (w *worker) stored() (backends []netip.AddrPort, configText string, err error) {
 	_, remembered, stateErr := state.Open(w.StateDir)
 	for _, b := range slices.DeleteFunc(remembered.Backends, func(b model.Remembered) bool { return b.Foreign }) {
 		backends = append(backends, b.Address)
 	}
-	text, configErr := os.ReadFile(filepath.Join(w.StateDir, state.ConfigFile))
+	text, configErr := os.ReadFile(filepath.Join(w.StateDir, config.LastGoodFile))
 	return backends, string(text), errors.Join(stateErr, configErr)
 }
 

@@ -12,7 +12,7 @@ import (
 
 	"k8s.io/client-go/util/cert"
 
-	"github.com/apivip/apivip/controlplane/host/disk"
+	"github.com/apivip/apivip/controlplane/host/safefile"
 )
 
 // owner is the client that a kubeconfig is for, where that matters.
@@ -90,7 +90,7 @@ func (f *file) subject() pkix.Name {
 	user := f.user()
 	content := user.ClientCertificateData
 	if len(content) == 0 && user.ClientCertificate != "" {
-		content, _ = disk.Read(user.ClientCertificate)
+		content, _ = safefile.Read(user.ClientCertificate)
 	}
 	chain, err := cert.ParseCertsPEM(content)
 	if err != nil {
@@ -111,7 +111,7 @@ func (n Node) allows(who owner) error {
 	case who == theKubelet && sign != "":
 		return fmt.Errorf("it is kubelet's, on a control-plane machine (%s): %s", sign, skew)
 	case who == administrator && sign != "":
-		return fmt.Errorf("it is an administrator's, on a control-plane machine (%s): it is the way in when apivip is at fault", sign)
+		return fmt.Errorf("it is an administrator's, on a control-plane machine (%s): it must keep working when apivip does not", sign)
 	case who == theKubelet:
 		if err := n.restoresAtBoot(); err != nil {
 			return fmt.Errorf("it is kubelet's, and `apivip restore` is not set to run at boot (%w): "+

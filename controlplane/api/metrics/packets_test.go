@@ -1,4 +1,4 @@
-package status
+package metrics
 
 import (
 	"net/http"
@@ -15,7 +15,7 @@ import (
 
 func TestThePacketPathsMetricsComeWithItAndAreInTheManual(t *testing.T) {
 	missing := os.ErrNotExist
-	metrics := NewMetrics(example, func() (maps.SocketCounters, error) { return maps.SocketCounters{}, nil })
+	metrics := New(example, func() (maps.SocketCounters, error) { return maps.SocketCounters{}, nil })
 	metrics.AddPacketPath(func() (maps.PacketCounters, error) {
 		return maps.PacketCounters{GuestSYNs: map[maps.Outcome]uint64{maps.Steered: 1}}, missing
 	})
