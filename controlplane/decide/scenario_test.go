@@ -153,7 +153,7 @@ func (p *player) addVIP(pool model.Pool) {
 
 func (p *player) disturb(command string, args []string) {
 	switch command {
-	case "mend":
+	case "fix":
 		for _, s := range p.named(args) {
 			p.set(s, none)
 		}

@@ -69,7 +69,7 @@ func (w *world) misfortune() {
 		w.set(s, f)
 	case 3, 4:
 		if s.fault != none {
-			w.trace("mend %s", s.name)
+			w.trace("fix %s", s.name)
 			w.set(s, none)
 		}
 	case 5:
@@ -133,7 +133,7 @@ func (w *world) wantRecovery() {
 			w.set(s, none)
 		}
 	}
-	w.trace("all is mended but %s: %q", broken.name, broken.fault)
+	w.trace("all is fixed but %s: %q", broken.name, broken.fault)
 
 	var wrong string
 	for waited := time.Duration(0); waited < bound; waited += 5 * time.Second {

@@ -37,10 +37,14 @@ func (cp *ControlPlane) StartHeartbeats() (agents []*Agent) {
 		agents = append(agents, s.StartAgent(s.HeartbeatOptions()))
 	}
 	for i, s := range cp.Servers {
-		agents[i].WaitUntil("vouching for its apiserver", func() error {
+		agents[i].WaitUntil("reporting on its apiserver", func() error {
 			// The Lease may be an earlier agent's.
 			if !strings.Contains(agents[i].Log(), "state="+string(model.Ready)) {
 				return errors.New("it has not spoken")
+			}
+			// Until its etcd member has answered once, it would not notice that go.
+			if !strings.Contains(agents[i].Metrics(), `check="etcd-health",result="passed"`) && s.member {
+				return errors.New("it has not heard from etcd")
 			}
 			lease, err := s.Admin().CoordinationV1().Leases(Namespace).Get(context.Background(), s.Name, metav1.GetOptions{})
 			if err != nil {
