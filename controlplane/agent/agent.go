@@ -63,7 +63,7 @@ type agent struct {
 	history  status.History
 
 	pins       *loader.Pins
-	routes   *routes.Table
+	routes     *routes.Table
 	hooks      *hooks
 	packets    *packetPath
 	survey     *survey
