@@ -56,6 +56,7 @@ func compareDatapaths(t lab.T, period time.Duration) {
 
 	t.Logf("\nPlain TCP to one echo server across veth, all on one CPU, on Linux %s.", kernelRelease())
 	t.Logf("%s", pathsReport(paths, connectTime, roundTrip, throughput, cpuPerGB))
+	t.Logf("%s", podsReport(t, l, backend, period/3))
 	t.Logf("%s", hooksReport(t, l, server))
 	bestProxy := connectTime.quickest(viaNginx, viaHAProxy)
 	t.Logf("%s", boundsReport(direct, again,
@@ -67,6 +68,26 @@ func compareDatapaths(t lab.T, period time.Duration) {
 		bound{cpuPerGB, viaVIP, direct, atMost, 1.02},
 	))
 	t.Logf("A direct connect + first byte itself takes %v of %s's.", connectTime.ratio(direct, bestProxy), bestProxy.name)
+}
+
+// podsReport times a pod's connect, for which the hook first looks at the pod.
+func podsReport(t lab.T, l *lab.Lab, backend netip.AddrPort, period time.Duration) string {
+	add := func(name, machine string, to netip.AddrPort) *path {
+		p := newPath(l, name, machine)
+		p.from, p.meter = &p.node.NewPod("pod").Host, echoMeterArgs(to)
+		skipTimeWait(p.from)
+		return p
+	}
+	backends := []netip.AddrPort{backend}
+	vip := model.Route{VIP: lab.ServiceAddress(lab.IPv4), Kind: model.ServiceVIP, Node: backends, Pods: backends}
+	direct, again := add("direct", "pod-direct", backend), add("direct again, for the noise", "pod-again", backend)
+	viaVIP := add("apivip", "pod-apivip", vip.VIP)
+	steer(t, viaVIP.node, vip)
+
+	paths := []*path{direct, again, viaVIP}
+	takeTurns(t, paths, period, rounds{connectTask: echoRounds[connectTask]})
+	return "From a pod, through its node's masquerade.\n" + pathsReport(paths, connectTime) + "\n" +
+		boundsReport(direct, again, bound{connectTime, viaVIP, direct, atMost, 1.05})
 }
 
 // proxyService has kube-proxy lead a Service to the backend, and returns its address.
