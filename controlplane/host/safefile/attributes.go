@@ -16,14 +16,14 @@ const (
 )
 
 // copyAttributes gives a new file those of another, such as its SELinux label and its ACL.
-func copyAttributes(from string, to *os.File) error {
+func copyAttributes(from, to *os.File) error {
 	// It may have inherited an ACL from its directory that the other has not.
 	fd := int(to.Fd())
 	if err := unix.Fremovexattr(fd, accessList); err != nil && !errors.Is(err, unix.ENODATA) && !errors.Is(err, unix.ENOTSUP) {
 		return err
 	}
 	buffer := make([]byte, maxAttribute)
-	size, err := unix.Listxattr(from, buffer)
+	size, err := unix.Flistxattr(int(from.Fd()), buffer)
 	if errors.Is(err, unix.ENOTSUP) {
 		return nil
 	}
@@ -34,7 +34,7 @@ func copyAttributes(from string, to *os.File) error {
 		if name == "" || name == "security.ima" || name == "security.evm" { // these two vouch for the old text
 			continue
 		}
-		size, err := unix.Getxattr(from, name, buffer)
+		size, err := unix.Fgetxattr(int(from.Fd()), name, buffer)
 		if err == nil && !hasAttribute(fd, name, string(buffer[:size])) {
 			err = unix.Fsetxattr(fd, name, buffer[:size], 0)
 		}

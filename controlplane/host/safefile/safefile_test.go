@@ -69,3 +69,14 @@ func TestFailedPrepareLeavesNoDraft(t *testing.T) {
 	}
 	expect(t, path, "old")
 }
+
+func TestPrepareRefusesALink(t *testing.T) {
+	other, path := filepath.Join(t.TempDir(), "other"), filepath.Join(t.TempDir(), "file")
+	replace(t, other, "someone else's", 0o755)
+	if err := os.Symlink(other, path); err != nil {
+		t.Fatal(err)
+	}
+	if err := Prepare(path, strings.NewReader("new")); !errors.Is(err, syscall.ELOOP) {
+		t.Errorf("got %v", err)
+	}
+}

@@ -20,7 +20,7 @@ func must(t *testing.T, err error) {
 func stateDir(t *testing.T, extra ...string) string {
 	dir := t.TempDir()
 	for _, name := range append(extra, "state.json", "state.previous.json", "state.newer.json",
-		"config.last-good.yaml", "mode", "control.sock", safefile.Draft("config.last-good.yaml")) {
+		"config.last-good.yaml", "mode", "control.sock", "config.last-good.yaml.draft") {
 		must(t, os.WriteFile(filepath.Join(dir, name), nil, 0o600))
 	}
 	return dir
