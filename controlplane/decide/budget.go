@@ -63,15 +63,12 @@ func (b *budget) spread() time.Duration {
 	return b.all(requestsPerRestart*time.Second) / watchRestartsPerSecond
 }
 
-// takeTurn spends a turn on a request that is due at that time, or waits for one.
+// nextTurn returns when a request that is due at that time may be sent.
 //
 // A turn that nothing waited for is gone. News can make a probe long overdue, at
 // every agent in the same instant, and each has an unused turn behind it.
-func (p *pool) takeTurn(due model.Instant) (taken bool) {
-	if turn := p.budget.turn(max(due, min(p.expected, p.now))); p.now < turn {
-		p.wakeAt(turn)
-		return false
-	}
-	p.budget.used = p.now
-	return true
+func (p *pool) nextTurn(due model.Instant) model.Instant {
+	return p.budget.turn(max(due, min(p.expected, p.now)))
 }
+
+func (b *budget) spendTurn(now model.Instant) { b.used = now }

@@ -20,7 +20,7 @@ func (p *pool) credentialsAccepted(b *backend, e model.Probed) {
 func (p *pool) credentialsRejected(b *backend, e model.Probed) {
 	rejections := &b.credentials.rejections
 	if p.credentialsBad() && p.some(func(o *backend) bool { return o != b && o.unauthorized() }) {
-		rejections.Dismiss() // it was only the first
+		rejections.Dismiss() // the witness rejects them too by now, so this backend was merely first
 	}
 	if rejections.Fail(e.Probe.Began, p.now); rejections.Proven() {
 		p.erred(b, e)

@@ -99,9 +99,9 @@ func (p *pool) targetsFrom(from *backend) []*backend {
 	})
 }
 
-// startPacing waits for a witness. The eviction comes to every socket in the first half
-// of the time, which leaves each some of the rest to find its moment. The deadline is
-// short of the end, and differs from node to node.
+// startPacing waits for a witness. Each connection's turn falls in the first half of the
+// drain's window, which leaves it time to wait for a pause between requests. The deadline
+// is short of the window's end, and differs from node to node.
 func (p *pool) startPacing(b *backend, targets []*backend) {
 	d := &b.drain
 	if !p.shared.calm(p.now) {

@@ -31,11 +31,13 @@ func (p *pool) evict() {
 		if wanted {
 			order.Witness = p.awaitWitness(b, order.Witness, due)
 		}
-		if !wanted || p.now < due || !order.Witness.IsValid() {
+		switch {
+		case !wanted || p.now < due || !order.Witness.IsValid():
 			e.callOff(waiting)
-		} else if order.Force == model.Hard || p.waitOut(b, order) {
-			e.becomeDone()
-			p.plan.Evictions = append(p.plan.Evictions, order)
+		case order.Force == model.Hard:
+			p.evictNow(b, order)
+		default:
+			p.evictAfterWait(b, order)
 		}
 		p.wakeAt(e.until)
 	}
@@ -98,8 +100,9 @@ func (p *pool) awaitWitness(b *backend, given netip.AddrPort, due model.Instant)
 		p.wakeAt(start)
 		return netip.AddrPort{}
 	}
-	failures := &b.probes.failures
-	if failures.Expire(p.staleWitness()); failures.NeedsWitness() {
+	b.probes.expireWitness(p.staleWitness())
+	failures := b.probes.failures
+	if failures.NeedsWitness() {
 		p.seekWitness(p.elsewhere(b), inTurn)
 	}
 	if !failures.Proven() {
@@ -108,10 +111,14 @@ func (p *pool) awaitWitness(b *backend, given netip.AddrPort, due model.Instant)
 	return failures.Witness()
 }
 
-// waitOut takes a soft eviction through its random wait, and reports whether it is to
-// go now. In a large cluster the wait is long enough for a server to recover, so the
-// last failure must be a recent one.
-func (p *pool) waitOut(b *backend, order model.Eviction) (goes bool) {
+func (p *pool) evictNow(b *backend, order model.Eviction) {
+	b.eviction.becomeDone()
+	p.plan.Evictions = append(p.plan.Evictions, order)
+}
+
+// evictAfterWait takes a soft eviction through its random wait. In a large cluster that
+// is long enough for a server to recover, so the last failure must be a recent one.
+func (p *pool) evictAfterWait(b *backend, order model.Eviction) {
 	if b.eviction.state != waiting {
 		b.eviction.becomeWaiting(p.now.Add(time.Duration(p.random.Int64N(int64(p.budget.jitter())))))
 	}
@@ -119,11 +126,10 @@ func (p *pool) waitOut(b *backend, order model.Eviction) (goes bool) {
 	case p.now < b.eviction.until:
 	case order.Witness == b.report.witness || p.now.Sub(b.probes.failures.LastFailure()) <= routinePeriod:
 		p.ration.next = p.now.Add(softEvictionSpacing)
-		return true
+		p.evictNow(b, order)
 	case b.schedule.out == 0 && b.schedule.readyzWanted == 0:
 		b.probeNow(p.now)
 	}
-	return false
 }
 
 func (p *pool) dryRun() bool { return p.settings.Mode != model.Evict }

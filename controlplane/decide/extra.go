@@ -83,7 +83,7 @@ func (p *pool) dropped(b *backend) bool {
 
 func (p *pool) warnOfEmptyVIP() {
 	i := slices.IndexFunc(p.plan.Routes, func(r model.Route) bool { return len(r.Node) == 0 })
-	if p.apiservers != nil && i >= 0 && !p.justStarted() {
+	if p.kind.follows() && i >= 0 && !p.justStarted() {
 		p.warn("extra-vip-empty",
 			fmt.Sprintf("the VIP %s leads nowhere: no backend of %s in its address family has passed a check", p.plan.Routes[i].VIP, p.id),
 			"check its entry in the config, and that its servers run")

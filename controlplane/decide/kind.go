@@ -29,6 +29,9 @@ const (
 	serviceEndpoints                // a Service's EndpointSlices
 )
 
+// follows reports whether the pool learns of the cluster from the apiservers' pool.
+func (k kind) follows() bool { return k.members != theAPIServers }
+
 func kindOf(id model.Pool) kind {
 	k := kind{members: theAPIServers, passes: "passes /readyz"}
 	if id.TCP {

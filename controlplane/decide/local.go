@@ -29,6 +29,18 @@ func (l *local) etcdClosed() {
 	}
 }
 
+func (l *local) etcdChecked(now model.Instant, e model.Probed, trusted bool) {
+	if l.reporter != nil {
+		l.reporter.EtcdChecked(now, e, trusted)
+	}
+}
+
+func (l *local) linkTested() {
+	if l.reporter != nil {
+		l.reporter.LinkTested()
+	}
+}
+
 func (l *local) dismissWitness() {
 	if l.reporter != nil {
 		l.reporter.DismissWitness()
@@ -54,7 +66,7 @@ func (p *pool) publish() {
 		}
 	}
 	if orders.NeedsWitness == model.Readyz {
-		apiserver.probes.failures.Dismiss() // any that it has is stale
+		apiserver.probes.dismissWitness() // any that it has is stale
 	}
 	if orders.NeedsWitness != "" {
 		p.seekWitness(p.elsewhere(apiserver), atOnce)

@@ -18,7 +18,7 @@ type startup struct {
 func (p *pool) recall(memory model.Memory, adopted []model.Route) {
 	p.startup.steered = memory.Steered || len(adopted) > 0
 	p.recallService(memory.Service...)
-	if p.apiservers != nil {
+	if p.kind.follows() {
 		// The kernel does not say what another pool is, and the config may have changed.
 		p.startup.adopted = filter(adopted, func(r model.Route) bool {
 			return r.Pool != 0 && slices.Contains(p.settings.ExtraVIPsOf(p.id), r.VIP)

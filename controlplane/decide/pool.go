@@ -38,7 +38,7 @@ func newPool(id model.Pool, start Start, random *rand.Rand, apiservers *pool) *p
 		id: id, kind: kindOf(id), apiservers: apiservers, random: random, settings: start.Settings, node: start.Node,
 		clock: newClock(start.Now), known: newKnown(), budget: newBudget(start.Memory.Nodes, random), reporters: reporters{},
 	}
-	if apiservers == nil {
+	if !p.kind.follows() {
 		p.local = newLocal(start)
 	}
 	p.recall(start.Memory, start.Adopted)
@@ -58,7 +58,7 @@ func (p *pool) step(now model.Instant, event model.Event) model.Plan {
 	// What has happened.
 	p.passTime(now)
 	p.take(event)
-	if p.apiservers != nil {
+	if p.kind.follows() {
 		p.here = p.apiservers.here
 		p.followAPIServers(event)
 	}
@@ -121,7 +121,7 @@ func (p *pool) take(event model.Event) {
 	case model.Hinted:
 		p.hinted(e)
 	default:
-		if p.apiservers == nil {
+		if !p.kind.follows() {
 			p.takeClusterEvent(event)
 		}
 	}
@@ -145,7 +145,7 @@ func (p *pool) takeClusterEvent(event model.Event) {
 
 func (p *pool) probed(e model.Probed) {
 	if e.Probe.Check.OfEtcd() {
-		p.local.reporter.EtcdChecked(p.now, e, p.trusts(e))
+		p.local.etcdChecked(p.now, e, p.trusts(e))
 		return
 	}
 	if e.Probe.Check == model.Loss {

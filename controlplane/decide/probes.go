@@ -1,6 +1,8 @@
 package decide
 
 import (
+	"net/netip"
+
 	"github.com/apivip/apivip/controlplane/decide/witness"
 	"github.com/apivip/apivip/controlplane/model"
 )
@@ -22,6 +24,15 @@ func (r *probes) note(e model.Probed) { r.last, r.detail = e.Result, e.Detail }
 func (r *probes) restart() { *r = probes{} }
 
 func (r *probes) noteReachable() { r.last = reachable }
+
+// offerWitness reports whether a read through another backend is now the failures' witness.
+func (r *probes) offerWitness(through netip.AddrPort, began, now model.Instant) bool {
+	return r.failures.Offer(through, began, now)
+}
+
+func (r *probes) expireWitness(upTo model.Instant) { r.failures.Expire(upTo) }
+
+func (r *probes) dismissWitness() { r.failures.Dismiss() }
 
 func (r *probes) stopping() bool { return isStop(r.last) }
 

@@ -36,8 +36,12 @@ func (p *pool) seekWitness(candidates []*backend, urgency urgency) {
 			p.wakeAt(rested)
 			continue
 		}
-		if urgency == inTurn && !p.takeTurn(0) {
-			return
+		if urgency == inTurn {
+			if turn := p.nextTurn(0); p.now < turn {
+				p.wakeAt(turn)
+				return
+			}
+			p.budget.spendTurn(p.now)
 		}
 		room--
 		p.order(b, model.Quorum, witness.ReadTimeout)
@@ -73,7 +77,7 @@ func (p *pool) quorumSeen(through *backend, e model.Probed) {
 		if p.local.is(b) {
 			p.local.reporter.ReadElsewhere(p.now, e)
 		}
-		if b.probes.failures.Offer(through.address, e.Probe.Began, p.now) {
+		if taken := b.probes.offerWitness(through.address, e.Probe.Began, p.now); taken {
 			b.probeNow(p.now)
 		}
 	}
@@ -86,7 +90,7 @@ func (p *pool) staleWitness() model.Instant {
 
 func (p *pool) dismissWitnesses() {
 	for _, b := range p.backends {
-		b.probes.failures.Dismiss()
+		b.probes.dismissWitness()
 		b.report.dismissWitness()
 	}
 	p.local.dismissWitness()

@@ -135,7 +135,12 @@ func (p *pool) orderProbes() {
 		}
 	}
 	// Whichever has waited longest gets this agent's next turn.
-	if next != nil && p.takeTurn(nextDue) {
+	switch turn := p.nextTurn(nextDue); {
+	case next == nil:
+	case p.now < turn:
+		p.wakeAt(turn)
+	default:
+		p.budget.spendTurn(p.now)
 		p.order(next, model.Readyz, readyzTimeout)
 		p.wakeAt(p.budget.turn(p.now)) // another may be waiting
 	}

@@ -38,7 +38,7 @@ func (v *vips) find(address netip.AddrPort) model.KnownVIP {
 	return model.KnownVIP{Address: address}
 }
 
-// surveyed takes a look at every VIP, so it forgets the others.
+// surveyed replaces what is known. A survey covers every VIP in use, so one that it lacks is gone.
 func (v *vips) surveyed(e model.Surveyed) {
 	var known []model.KnownVIP
 	for _, seen := range e.VIPs {
@@ -57,7 +57,8 @@ func (v *vips) surveyed(e model.Surveyed) {
 	v.known, v.kubeletCgroup = known, e.KubeletCgroup
 }
 
-// apply gives a plan's routes their terms, and empties those that have to wait.
+// apply tells each route what the survey found at its VIP, and empties those whose
+// address another program holds.
 func (v *vips) apply(plan *model.Plan, settings model.Settings) {
 	plan.Memory.VIPs, plan.Memory.KubeletCgroup = v.known, v.kubeletCgroup
 	var taken []netip.AddrPort

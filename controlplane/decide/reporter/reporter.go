@@ -67,7 +67,7 @@ type Orders struct {
 	Probes       []model.Probe // with no Pool or Began
 	NeedsWitness model.Check   // whose failures need a quorum read through another machine, at once
 	Busy         bool          // a check of etcd is out
-	Wake         model.Instant // zero for no wish
+	Wake         model.Instant // zero if no wake-up is needed
 }
 
 // Reporter is not safe for concurrent use.
@@ -141,8 +141,8 @@ func (r *Reporter) become(s state, now model.Instant) {
 }
 
 // nextState returns what to say, or false to leave it as it is. The first case that
-// matches decides. Bad news needs a witness, and is not replaced by other bad news
-// of the same weight.
+// matches decides. Bad news needs a witness. Once it says unready, a second cause
+// does not change the reason given.
 func (r *Reporter) nextState(v View) (next state, known bool) {
 	switch {
 	case r.removalProven():
