@@ -16,9 +16,11 @@ const listenRetry = 5 * time.Second
 
 // serveRootSocket tries again and again, as a full disk has no room even for a socket.
 func (a *agent) serveRootSocket(ctx context.Context) {
+	var logged string
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
-		if err := rootsocket.Serve(ctx, a.StateDir, a.forget); err != nil {
-			a.Log.Debug("control socket failed; retrying", "error", err)
+		if err := rootsocket.Serve(ctx, a.StateDir, a.forget); err != nil && err.Error() != logged {
+			logged = err.Error()
+			a.Log.Warn("`apivip forget` cannot reach this agent; check that the state directory is writable and its disk has room", "error", err)
 		}
 	}, listenRetry)
 }

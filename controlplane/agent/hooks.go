@@ -83,7 +83,7 @@ func (h *hooks) check(ctx context.Context, where config.Attach) error {
 	defer h.mu.Unlock()
 	switch {
 	case err == nil && h.problem != nil:
-		a.Log.Info("ready: dials to the VIPs are translated", "cgroup", cgroup, "attach", where)
+		a.Log.Info("ready: dials to the VIPs are steered", "cgroup", cgroup, "attach", where)
 	case err != nil && (h.problem == nil || h.problem.Error() != err.Error()):
 		a.Log.Warn("not ready", "reason", err)
 	}

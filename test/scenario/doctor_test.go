@@ -174,7 +174,7 @@ func TestDoctorThroughANodesLife(t *testing.T) {
 	detach := p.AttachRewriter("rewriter", c.Service().Addr(), netip.MustParseAddr("192.0.2.98"))
 	c.agent.Options.Config = configOf(seed, "attach: root")
 	c.agent.Start()
-	c.waitUnready(c.agent, "not translated")
+	c.waitUnready(c.agent, "not steered")
 	p.examine().has("error agent-unready", "error vip-untranslated", "note hook-shared").says("use attach: auto")
 	c.agent.SetConfig(configOf(seed))
 	c.agent.WaitReady()

@@ -20,7 +20,7 @@ import (
 // No label holds free text from the cluster.
 var (
 	infoDesc             = describe("info", "The agent's version and mode; always 1.", "version", "mode")
-	readyDesc            = describe("ready", "Whether a dial through each VIP is translated.")
+	readyDesc            = describe("ready", "Whether a dial through each VIP is steered.")
 	warningDesc          = describe("warning", "1 for each active warning.", "code")
 	stateDesc            = describe("backend_state", "1 for the state that a backend is in, 0 for the others.", "backend", "state")
 	connectionsDesc      = describe("backend_connections", "Sockets that reached a backend through a VIP.", "backend")

@@ -27,7 +27,7 @@ type packetScraper func() (maps.PacketCounters, error)
 func (packetScraper) Describe(chan<- *prometheus.Desc) {}
 
 func (read packetScraper) Collect(out chan<- prometheus.Metric) {
-	tallies, err := read()
+	counters, err := read()
 	if errors.Is(err, os.ErrNotExist) {
 		return
 	}
@@ -38,12 +38,12 @@ func (read packetScraper) Collect(out chan<- prometheus.Metric) {
 	counter := func(desc *prometheus.Desc, value uint64, labels ...string) {
 		out <- prometheus.MustNewConstMetric(desc, prometheus.CounterValue, float64(value), labels...)
 	}
-	out <- prometheus.MustNewConstMetric(flowsDesc, prometheus.GaugeValue, float64(tallies.Flows))
-	for outcome, n := range tallies.GuestSYNs {
+	out <- prometheus.MustNewConstMetric(flowsDesc, prometheus.GaugeValue, float64(counters.Flows))
+	for outcome, n := range counters.GuestSYNs {
 		counter(guestDialsDesc, n, string(outcome))
 	}
-	counter(xdpDesc, tallies.ByXDP)
-	counter(rescuesDesc, tallies.Rescued, "rescued")
-	counter(rescuesDesc, tallies.RescuesLost, "lost")
-	counter(hiddenDesc, tallies.RefusalsHidden)
+	counter(xdpDesc, counters.ByXDP)
+	counter(rescuesDesc, counters.Rescued, "rescued")
+	counter(rescuesDesc, counters.RescuesLost, "lost")
+	counter(hiddenDesc, counters.RefusalsHidden)
 }

@@ -123,7 +123,7 @@ func Forget(ctx context.Context, stateDir string, backend netip.AddrPort) (forgo
 	case errors.Is(err, fs.ErrPermission):
 		return nil, fmt.Errorf("only root may reach the agent through %s; use sudo", stateDir)
 	case errors.Is(err, fs.ErrNotExist), errors.Is(err, unix.ECONNREFUSED):
-		return nil, fmt.Errorf("no agent is running with the state directory %s; start it, or pass its --state-dir", stateDir)
+		return nil, fmt.Errorf("no agent is running with the state directory %s; start it, or else pass its --state-dir and check its log", stateDir)
 	case err != nil:
 		return nil, fmt.Errorf("the agent does not answer (%w); check its log, and that it is the same version as this command", errors.Unwrap(err))
 	}

@@ -58,7 +58,7 @@ func (t *Table) verify(route model.Route) error {
 	_ = unix.Connect(fd, address)
 	_, translated, err := t.maps.Tag(fd)
 	if err == nil && !translated {
-		err = fmt.Errorf("a dial to %s was not translated: the agent is outside the cgroup that the hooks are on, "+
+		err = fmt.Errorf("a dial to %s was not steered: the agent is outside the cgroup that the hooks are on, "+
 			"or another program on the connect hook rewrote the address first", route.VIP)
 	}
 	return err

@@ -204,10 +204,10 @@ func checkAttached(f *facts, r *checkResult) {
 	case errors.Is(err, errUntried):
 		r.skip("attached; %v", err)
 	case err != nil:
-		r.say("attached, but a dial to a VIP is not translated")
+		r.say("attached, but a dial to a VIP is not steered")
 		r.find(Error, vipUntranslated, "", err.Error(),
 			"use attach: auto, so that apivip sees a dial first; and run the doctor in the node's own network namespace")
 	default:
-		r.say("attached, and a dial to each VIP is translated")
+		r.say("attached, and a dial to each VIP is steered")
 	}
 }

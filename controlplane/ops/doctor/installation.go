@@ -55,7 +55,7 @@ func surveyInstallation(ctx context.Context, o Options) installation {
 		in.agent = &report
 	}
 	if in.agent != nil && in.maps == nil && in.pinsErr == nil {
-		in.pinsErr = fmt.Errorf("the agent's pins are not in %s: pass the --bpffs that the agent runs with", o.BPFFS)
+		in.pinsErr = fmt.Errorf("the agent's BPF maps are not in %s: pass the --bpffs that the agent runs with", o.BPFFS)
 	}
 	return in
 }

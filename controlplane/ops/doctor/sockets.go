@@ -42,7 +42,7 @@ func checkBypass(f *facts, r *checkResult) {
 		r.skip(needsRoot)
 		return
 	case f.pinsErr != nil:
-		r.skip("without the pins, a connection through a VIP looks like any other")
+		r.skip("without apivip's BPF maps, a connection through a VIP looks like any other")
 		return
 	case len(f.cluster.backends) == 0:
 		r.skip("no backend is known")

@@ -140,7 +140,7 @@ func (n node) checkGone() error {
 	}
 	left := slices.Concat(bootunit.Host{Root: n.HostRoot}.Installed(), stateFiles(n.StateDir))
 	if loader.HasPins(n.BPFFS) {
-		left = append(left, "pins in "+n.BPFFS)
+		left = append(left, "BPF maps and programs in "+n.BPFFS)
 	}
 	for _, program := range programs {
 		left = append(left, "the program "+program.Name)
