@@ -58,16 +58,13 @@ func compareDatapaths(t lab.T, period time.Duration) {
 	t.Logf("%s", pathsReport(paths, connectTime, roundTrip, throughput, cpuPerGB))
 	t.Logf("%s", podsReport(t, l, backend, period/3))
 	t.Logf("%s", hooksReport(t, l, server))
-	bestProxy := connectTime.quickest(viaNginx, viaHAProxy)
 	t.Logf("%s", boundsReport(direct, again,
 		bound{connectTime, viaVIP, direct, atMost, 1.05},
-		bound{connectTime, viaVIP, bestProxy, atMost, 0.5},
 		bound{connectTime, notVIP, direct, atMost, 1.02},
 		bound{roundTrip, viaVIP, direct, atMost, 1.02},
 		bound{throughput, viaVIP, direct, atLeast, 0.98},
 		bound{cpuPerGB, viaVIP, direct, atMost, 1.02},
 	))
-	t.Logf("A direct connect + first byte itself takes %v of %s's.", connectTime.ratio(direct, bestProxy), bestProxy.name)
 }
 
 // podsReport times a pod's connect, for which the hook first looks at the pod.

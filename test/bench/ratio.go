@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"fmt"
 	"math"
 	"slices"
@@ -53,11 +52,6 @@ func (m measure) ratio(p, base *path) ratio {
 	n, median := float64(len(medians)), quantile(medians, 0.5)
 	rank := max(1, int(math.Round(n/2-0.98*math.Sqrt(n))))
 	return ratio{median, max(median-medians[rank-1], medians[len(medians)-rank]-median)}
-}
-
-// quickest returns the path that takes the least time.
-func (m measure) quickest(paths ...*path) *path {
-	return slices.MinFunc(paths, func(a, b *path) int { return cmp.Compare(m.ratio(a, b).median, 1) })
 }
 
 // pathsReport compares each path with the first.
