@@ -39,7 +39,7 @@ func connect(endpoint string, settings *tls.Config, options ...grpc.DialOption) 
 
 func (m *Member) askClientPort(ctx context.Context) error {
 	if m.client == nil {
-		cfg := complete(m.configured, "/")
+		cfg := complete(m.configured, m.at, "/")
 		settings, err := loadTLS(cfg)
 		if err != nil {
 			return err

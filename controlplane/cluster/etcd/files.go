@@ -13,11 +13,13 @@ import (
 	"github.com/apivip/apivip/controlplane/host/safefile"
 )
 
-// Where kubeadm, k3s and RKE2 all put the local member.
-const (
-	clientEndpoint = "https://127.0.0.1:2379"
-	healthEndpoint = "http://127.0.0.1:2381"
-)
+// A loopback is where kubeadm, k3s and RKE2 all put the local member, in the cluster's family.
+type loopback string
+
+var loopbacks = []loopback{"127.0.0.1", "[::1]"}
+
+func (l loopback) clientEndpoint() string { return "https://" + string(l) + ":2379" }
+func (l loopback) healthEndpoint() string { return "http://" + string(l) + ":2381" }
 
 // layouts are where installers keep client files for etcd.
 var layouts = []struct{ dir, ca, client string }{
@@ -27,8 +29,8 @@ var layouts = []struct{ dir, ca, client string }{
 }
 
 // complete fills in what the config leaves open, from what lies under root.
-func complete(cfg config.Etcd, root string) config.Etcd {
-	cfg.Endpoint = cmp.Or(cfg.Endpoint, clientEndpoint)
+func complete(cfg config.Etcd, at loopback, root string) config.Etcd {
+	cfg.Endpoint = cmp.Or(cfg.Endpoint, at.clientEndpoint())
 	if cfg.CAFile != "" || !secure(cfg) {
 		return cfg
 	}

@@ -43,7 +43,7 @@ func TestEachInstallersFilesAreFound(t *testing.T) {
 				}
 			}
 		}
-		if got := strings.TrimPrefix(complete(tc.configured, root).KeyFile, root+"/"); got != tc.wantKey {
+		if got := strings.TrimPrefix(complete(tc.configured, loopbacks[0], root).KeyFile, root+"/"); got != tc.wantKey {
 			t.Errorf("%s: the key is %q, want %q", name, got, tc.wantKey)
 		}
 	}

@@ -8,6 +8,7 @@
 package etcd
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -26,8 +27,12 @@ import (
 	"github.com/apivip/apivip/controlplane/model"
 )
 
-// While only the health port works, the client port is tried again this often.
-const clientPortRetry = 10 * time.Second
+const (
+	// While only the health port works, the client port is tried again this often.
+	clientPortRetry = 10 * time.Second
+	// The agent may start before etcd.
+	warnUnseenAfter = 10 * time.Second
+)
 
 // Member is the local member. It is safe for concurrent use.
 type Member struct {
@@ -39,6 +44,8 @@ type Member struct {
 
 	mu          sync.Mutex // guards the rest, and is held during a health check
 	configured  config.Etcd
+	at          loopback
+	soughtSince time.Time // zero once it has answered
 	client      *grpc.ClientConn
 	tls         *tls.Config // of client
 	plain       *http.Transport
@@ -48,7 +55,7 @@ type Member struct {
 // New returns the member that the config describes. It sends a hint when the
 // member closes a connection.
 func New(cfg config.Etcd, send func(model.Event), warn model.Warner) *Member {
-	m := &Member{configured: cfg, send: send, warn: warn}
+	m := &Member{configured: cfg, soughtSince: time.Now(), send: send, warn: warn}
 	m.plain = &http.Transport{DialContext: func(ctx context.Context, _, address string) (net.Conn, error) {
 		return m.dialWatched(ctx, address)
 	}}
@@ -59,6 +66,9 @@ func New(cfg config.Etcd, send func(model.Event), warn model.Warner) *Member {
 func (m *Member) Configure(cfg config.Etcd) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	if cfg.Endpoint != m.configured.Endpoint {
+		m.soughtSince = time.Now()
+	}
 	if cfg != m.configured {
 		m.configured, m.clientTried = cfg, time.Time{}
 		m.dropClient()
@@ -106,6 +116,35 @@ func classify(ctx context.Context, err error) model.Result {
 func (m *Member) checkHealth(ctx context.Context) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	if m.soughtSince.IsZero() {
+		return m.ask(ctx)
+	}
+	return m.seek(ctx)
+}
+
+// seek tries each family until the member has answered once.
+func (m *Member) seek(ctx context.Context) error {
+	var first error
+	for _, m.at = range loopbacks {
+		err := m.ask(ctx)
+		if err == nil {
+			m.soughtSince = time.Time{}
+			m.warn("etcd-unseen", nil, "")
+			return nil
+		}
+		first = cmp.Or(first, err)
+		m.dropClient()
+	}
+	// With neither files nor a config for it, this machine is taken to have no member.
+	cfg := complete(m.configured, loopbacks[0], "/")
+	if expected := cfg.CAFile != "" || m.configured.Endpoint != ""; expected && time.Since(m.soughtSince) >= warnUnseenAfter {
+		m.warn("etcd-unseen", fmt.Errorf("no etcd member has answered on this machine, so its removal would be noticed late: %w", first),
+			"start it, or set etcd.endpoint in the config; if etcd runs elsewhere, set the chart's etcdLayout to none")
+	}
+	return first
+}
+
+func (m *Member) ask(ctx context.Context) error {
 	if time.Since(m.clientTried) < clientPortRetry {
 		return m.askHealthPort(ctx)
 	}
@@ -137,7 +176,7 @@ func (m *Member) checkHealth(ctx context.Context) error {
 }
 
 func (m *Member) askHealthPort(ctx context.Context) error {
-	endpoint := healthEndpoint
+	endpoint := m.at.healthEndpoint()
 	if m.configured.Endpoint != "" && !secure(m.configured) {
 		endpoint = m.configured.Endpoint
 	}
