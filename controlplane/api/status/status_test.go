@@ -165,3 +165,18 @@ func TestWarningsAreLoggedOnChange(t *testing.T) {
 		t.Errorf("want three raised and one cleared:\n%s", &log)
 	}
 }
+
+func TestAWarningThatKeepsChangingIsLoggedOnlySoOften(t *testing.T) {
+	var log strings.Builder
+	warnings := NewWarnings(slog.New(slog.NewTextHandler(&log, nil)))
+	for i := range 2000 {
+		warnings.Warn("restless", errors.New(strings.Repeat("x", 1+i%2)), "")
+	}
+	warnings.Warn("other", errors.New("news"), "")
+	if lines := strings.Count(log.String(), "\n"); lines > 2*linesAtOnce || !strings.Contains(log.String(), "news") {
+		t.Errorf("%d lines, which end in %q", lines, log.String()[log.Len()-100:])
+	}
+	if got := warnings.All()[1].Message; got != "xx" {
+		t.Errorf("the latest is %q", got)
+	}
+}

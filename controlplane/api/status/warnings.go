@@ -7,7 +7,15 @@ import (
 	"strings"
 	"sync"
 
+	"k8s.io/client-go/util/flowcontrol"
+
 	"github.com/apivip/apivip/controlplane/model"
+)
+
+// What the cluster holds can change a warning without end, so each code has a ration of log lines.
+const (
+	linesAtOnce    = 20
+	linesPerSecond = 0.1
 )
 
 // Warnings holds the active ones, and logs each as it comes and goes. It is
@@ -15,13 +23,14 @@ import (
 type Warnings struct {
 	log *slog.Logger
 
-	mu     sync.Mutex // guards active
-	active map[string]model.Warning
+	mu      sync.Mutex // guards the rest
+	active  map[string]model.Warning
+	rations map[string]flowcontrol.PassiveRateLimiter
 }
 
 // NewWarnings returns an empty set.
 func NewWarnings(log *slog.Logger) *Warnings {
-	return &Warnings{log: log, active: map[string]model.Warning{}}
+	return &Warnings{log: log, active: map[string]model.Warning{}, rations: map[string]flowcontrol.PassiveRateLimiter{}}
 }
 
 // Warn is a model.Warner.
@@ -32,13 +41,24 @@ func (w *Warnings) Warn(code string, err error, remedy string) {
 	switch {
 	case err != nil:
 		if old.Message != err.Error() {
-			w.log.Warn(err.Error(), "code", code, "remedy", remedy)
+			w.spendLine(code).Warn(err.Error(), "code", code, "remedy", remedy)
 		}
 		w.active[code] = model.Warning{Code: code, Message: err.Error(), Remedy: remedy}
 	case wasActive:
-		w.log.Info("warning cleared", "code", code)
+		w.spendLine(code).Info("warning cleared", "code", code)
 		delete(w.active, code)
 	}
+}
+
+// spendLine returns the log, or one that discards when the code has had its ration.
+func (w *Warnings) spendLine(code string) *slog.Logger {
+	if w.rations[code] == nil {
+		w.rations[code] = flowcontrol.NewTokenBucketPassiveRateLimiter(linesPerSecond, linesAtOnce)
+	}
+	if w.rations[code].TryAccept() {
+		return w.log
+	}
+	return slog.New(slog.DiscardHandler)
 }
 
 // All returns the active warnings, sorted by code.

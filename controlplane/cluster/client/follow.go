@@ -39,6 +39,9 @@ type Selection struct {
 	// Poll, if set, is the least time between lists, and there is no watch. It is for
 	// objects that are often written and seldom change: each watcher adds to every write's cost.
 	Poll time.Duration
+	// Check, if set, rejects objects that are of no use. Only their names are kept, and
+	// they add nothing to the cost of an update.
+	Check func(Object) error
 }
 
 // Object is a pointer to an API type.
@@ -51,6 +54,8 @@ type Object interface {
 type Update[T Object] struct {
 	All []T            // sorted by name
 	Via netip.AddrPort // the backend that sent it
+	// Rejected is why Check rejects one of the others, if there are any.
+	Rejected error
 
 	// Live is true when an established watch has just delivered New, in place
 	// of Old. Old is nil for an object that is new.
@@ -113,8 +118,10 @@ type follower[T Object] struct {
 	selection Selection
 	handle    func(Update[T])
 
-	objects map[string]T
-	version string
+	objects  map[string]T
+	rejected map[string]error
+	example  string // of the rejected; it changes only when that one goes
+	version  string
 }
 
 func (f *follower[T]) request(version string) *rest.Request {
@@ -137,11 +144,11 @@ func (f *follower[T]) list(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	f.objects = map[string]T{}
+	f.objects, f.rejected = map[string]T{}, map[string]error{}
 	if err := meta.EachListItem(list, func(item runtime.Object) error {
 		object, err := as[T](item)
 		if err == nil {
-			f.objects[object.GetName()] = object
+			f.store(object)
 		}
 		return err
 	}); err != nil {
@@ -182,10 +189,10 @@ func (f *follower[T]) watch(ctx context.Context) error {
 		switch name := object.GetName(); event.Type {
 		case watch.Added, watch.Modified:
 			old := f.objects[name]
-			f.objects[name] = object
+			f.store(object)
 			f.send(Update[T]{Live: true, Old: old, New: object})
 		case watch.Deleted:
-			delete(f.objects, name)
+			f.remove(name)
 			f.send(Update[T]{})
 		}
 	}
@@ -195,8 +202,30 @@ func (f *follower[T]) watch(ctx context.Context) error {
 	return nil
 }
 
+func (f *follower[T]) store(object T) {
+	name := object.GetName()
+	f.remove(name)
+	if f.selection.Check != nil {
+		if err := f.selection.Check(object); err != nil {
+			f.rejected[name] = err
+			return
+		}
+	}
+	f.objects[name] = object
+}
+
+func (f *follower[T]) remove(name string) {
+	delete(f.objects, name)
+	delete(f.rejected, name)
+}
+
 func (f *follower[T]) send(update Update[T]) {
-	update.Via = f.client.Backend
+	if f.rejected[f.example] == nil {
+		for f.example = range f.rejected {
+			break
+		}
+	}
+	update.Via, update.Rejected = f.client.Backend, f.rejected[f.example]
 	for _, name := range slices.Sorted(maps.Keys(f.objects)) {
 		update.All = append(update.All, f.objects[name])
 	}

@@ -7,9 +7,6 @@ import (
 	"time"
 	"unicode"
 
-	coordinationv1 "k8s.io/api/coordination/v1"
-
-	"github.com/apivip/apivip/controlplane/cluster/client"
 	"github.com/apivip/apivip/controlplane/model"
 )
 
@@ -20,23 +17,15 @@ func FuzzDecode(f *testing.F) {
 	f.Add("[2001:db8::11]:6443", "removed", "\x1b[2J", strings.Repeat("x", 2000), "1")
 	f.Add("[fe80::1%\x1b[2J]:6443", "ready", "", "x", "1")
 	f.Fuzz(func(t *testing.T, address, state, reason, incarnation, sequence string) {
-		good, lease := encode(sample, "", time.Now()), encode(sample, "", time.Now())
+		lease := encode(sample, "", time.Now())
 		lease.Name, lease.Annotations = "cp-b", map[string]string{
 			addressKey: address, stateKey: state, reasonKey: reason, incarnationKey: incarnation, sequenceKey: sequence,
 		}
-		events, _ := eventsOf(client.Update[*coordinationv1.Lease]{All: []*coordinationv1.Lease{lease, good}})
-		if last := events[len(events)-1]; last != (model.Reported{Report: sample, Delivery: model.Listed}) {
-			t.Errorf("the good Lease beside it gave %+v", last)
-		}
-
 		report, err := decode(lease)
 		if shown := fmt.Sprint(report, err); len(shown) > 1000 || strings.ContainsFunc(shown, func(r rune) bool { return !unicode.IsPrint(r) }) {
 			t.Errorf("a log would get %q", shown)
 		}
 		if err != nil {
-			if len(events) != 2 {
-				t.Errorf("refused with %v, and yet it gave %+v", err, events)
-			}
 			return
 		}
 		if again, err := decode(encode(report, "", time.Now())); err != nil || again != report {

@@ -45,11 +45,11 @@ func TestABadLeaseIsNamedAndHarmsNoOther(t *testing.T) {
 	} {
 		bad := encode(sample, "", time.Now())
 		bad.Name, bad.Annotations[key] = "cp-b", value
-		events, err := eventsOf(client.Update[*coordinationv1.Lease]{All: []*coordinationv1.Lease{encode(sample, "", time.Now()), bad}})
+		events, err := listed(t, encode(sample, "", time.Now()), bad)
 		if want := fmt.Sprintf("cp-b has an invalid %s: %q", key, value); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %s", err, want)
 		}
-		if len(events) != 2 || events[1] != (model.Reported{Report: sample, Delivery: model.Listed}) {
+		if len(events) != 2 || events[1].(model.Reported).Report != sample {
 			t.Errorf("with a bad %s the events are %+v", key, events)
 		}
 	}
@@ -72,7 +72,7 @@ func TestOnlyAChangeOnAWatchIsLive(t *testing.T) {
 		"a write that was late": {lease("x", 3), model.Renewed},
 	} {
 		now := lease("x", 2)
-		events, _ := eventsOf(client.Update[*coordinationv1.Lease]{All: []*coordinationv1.Lease{now}, Live: true, Old: tc.old, New: now})
+		events := eventsOf(client.Update[*coordinationv1.Lease]{All: []*coordinationv1.Lease{now}, Live: true, Old: tc.old, New: now})
 		if got := events[1].(model.Reported).Delivery; got != tc.want {
 			t.Errorf("%s: got %s, want %s", name, got, tc.want)
 		}

@@ -2,7 +2,6 @@ package heartbeat
 
 import (
 	"context"
-	"errors"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 
@@ -13,29 +12,26 @@ import (
 // Watch sends the reports that come by one connection, until ctx ends. It tells
 // report whether it can read them.
 func Watch(ctx context.Context, conn *client.WatchConn, send func(model.Event), report func(error)) {
-	selection := client.Selection{Path: leasesPath, Labels: formatLabel + "=" + format, Current: true}
+	selection := client.Selection{Path: leasesPath, Labels: formatLabel + "=" + format, Current: true, Check: readable}
 	client.Follow(ctx, conn, selection, func(u client.Update[*coordinationv1.Lease]) {
-		events, err := eventsOf(u)
-		for _, event := range events {
+		for _, event := range eventsOf(u) {
 			send(event)
 		}
-		report(err)
+		report(u.Rejected)
 	}, client.Failures(report))
 }
 
-// eventsOf returns what follows from an update, and what could not be read.
-func eventsOf(u client.Update[*coordinationv1.Lease]) ([]model.Event, error) {
-	var (
-		nominated = model.Nominated{Source: model.SourceHeartbeat}
-		reports   []model.Event
-		errs      []error
-	)
+func readable(lease client.Object) error {
+	_, err := decode(lease.(*coordinationv1.Lease))
+	return err
+}
+
+// eventsOf returns what follows from an update.
+func eventsOf(u client.Update[*coordinationv1.Lease]) []model.Event {
+	nominated := model.Nominated{Source: model.SourceHeartbeat}
+	var reports []model.Event
 	for _, lease := range u.All {
-		r, err := decode(lease)
-		if err != nil {
-			errs = append(errs, err)
-			continue
-		}
+		r, _ := decode(lease) // each is readable
 		nominated.Backends = append(nominated.Backends, r.Address)
 		switch {
 		case !u.Live:
@@ -45,7 +41,7 @@ func eventsOf(u client.Update[*coordinationv1.Lease]) ([]model.Event, error) {
 		}
 	}
 	// The nomination comes first, so that the core knows the backend that a report is about.
-	return append([]model.Event{nominated}, reports...), errors.Join(errs...)
+	return append([]model.Event{nominated}, reports...)
 }
 
 func delivery(old *coordinationv1.Lease, now model.Report) model.Delivery {
