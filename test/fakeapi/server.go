@@ -39,6 +39,8 @@ type Server struct {
 	Address netip.AddrPort
 	// Counts of connections.
 	Accepted, Open atomic.Int32
+
+	settings atomic.Pointer[tls.Config] // nil until Show
 }
 
 // Serve starts a server that shows this certificate, and asks for the client's.
@@ -47,6 +49,7 @@ func Serve(t testing.TB, protocol Protocol, certificate tls.Certificate, handler
 	s.Address = netip.MustParseAddrPort(s.Listener.Addr().String())
 	s.EnableHTTP2 = protocol == HTTP2
 	s.TLS = &tls.Config{Certificates: []tls.Certificate{certificate}, ClientAuth: tls.RequestClientCert}
+	s.TLS.GetConfigForClient = func(*tls.ClientHelloInfo) (*tls.Config, error) { return s.settings.Load(), nil }
 	s.Config.ErrorLog = log.New(io.Discard, "", 0)
 	s.Config.ConnState = func(_ net.Conn, state http.ConnState) {
 		switch state {
@@ -60,6 +63,13 @@ func Serve(t testing.TB, protocol Protocol, certificate tls.Certificate, handler
 	s.StartTLS()
 	t.Cleanup(s.Exit)
 	return s
+}
+
+// Show changes the certificate for new connections.
+func (s *Server) Show(certificate tls.Certificate) {
+	settings := s.TLS.Clone()
+	settings.Certificates = []tls.Certificate{certificate}
+	s.settings.Store(settings)
 }
 
 // Exit closes the port and every connection, as a process does that dies.

@@ -106,11 +106,19 @@ func (b body) Close() error {
 // Close closes the connection, as soon as no request is on it.
 func (t *Transport) Close() {
 	t.mu.Lock()
+	t.closed = true
+	t.mu.Unlock()
+	t.Renew()
+}
+
+// Renew makes the next request open a new connection.
+func (t *Transport) Renew() {
+	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.pool != nil && t.pool.requests == 0 {
 		t.pool.close()
 	}
-	t.pool, t.closed = nil, true
+	t.pool = nil
 }
 
 func (t *Transport) enter() *pool {

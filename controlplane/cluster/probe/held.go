@@ -2,6 +2,7 @@ package probe
 
 import (
 	"errors"
+	"math/rand/v2"
 	"net"
 	"net/netip"
 	"sync/atomic"
@@ -21,13 +22,16 @@ const silenceLimit = 2500 * time.Millisecond
 // tripwire: a server that exits closes it, one that shuts down sends GOAWAY,
 // and one that falls silent misses its keepalives.
 type held struct {
-	transport *client.Transport
-	asking    atomic.Int32 // requests in flight
-	latest    atomic.Pointer[net.TCPConn]
+	transport  *client.Transport
+	asking     atomic.Int32 // requests in flight
+	answers    atomic.Uint64
+	rechecking atomic.Bool // its certificate
+	latest     atomic.Pointer[net.TCPConn]
 }
 
 func hold(dialer client.Dialer, backend netip.AddrPort, send func(model.Event)) *held {
 	h := &held{}
+	h.answers.Store(rand.Uint64N(freshConnectionEvery)) // or agents that start together would recheck together
 	trip := func() { send(model.Hinted{Backend: backend, Sign: model.Disturbed}) }
 	h.transport = dialer.Transport(backend, func(conn net.Conn) net.Conn {
 		if tcp, ok := conn.(*net.TCPConn); ok {

@@ -43,7 +43,7 @@ func New(dialer client.Dialer, send func(model.Event)) *Prober {
 
 // Run runs one probe to its end.
 func (p *Prober) Run(ctx context.Context, probe model.Probe) model.Probed {
-	ctx, cancel := context.WithTimeout(ctx, probe.Timeout)
+	timed, cancel := context.WithTimeout(ctx, probe.Timeout)
 	defer cancel()
 	began := time.Now()
 
@@ -55,33 +55,20 @@ func (p *Prober) Run(ctx context.Context, probe model.Probe) model.Probed {
 			outcome.Quiet = p.heldTo(probe.Backend).quiet()
 		}
 	case model.Loss:
-		outcome.Result = p.sample(ctx, probe.Backend)
+		outcome.Result = p.sample(timed, probe.Backend)
 	default:
-		outcome.Result, outcome.Detail = p.get(ctx, probe)
+		outcome.Result, outcome.Detail = p.get(timed, probe)
 	}
 	outcome.Took = time.Since(began)
 	return outcome
 }
 
-func (p *Prober) dial(ctx context.Context, probe model.Probe) (model.Result, string) {
-	conn, err := p.dialer.Dial(ctx, probe.Backend)
-	if err != nil {
-		return classifyError(err, probe)
-	}
-	conn.Close()
-	return model.Passed, ""
-}
-
 func (p *Prober) get(ctx context.Context, probe model.Probe) (model.Result, string) {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "https://"+probe.Backend.String()+paths[probe.Check], nil)
-	if err != nil {
-		return model.Inconclusive, err.Error()
-	}
 	held := p.heldTo(probe.Backend)
 	held.asking.Add(1)
 	defer held.asking.Add(-1)
 
-	response, err := held.transport.RoundTrip(request)
+	response, err := ask(ctx, held.transport, probe.Backend, probe.Check)
 	if err != nil {
 		return classifyError(err, probe)
 	}
@@ -91,7 +78,16 @@ func (p *Prober) get(ctx context.Context, probe model.Probe) (model.Result, stri
 	if err = cmp.Or(err, ctx.Err()); err != nil {
 		return classifyError(err, probe)
 	}
+	p.recheckCertificate(ctx, probe.Backend, held, response.TLS)
 	return classifyResponse(response.StatusCode, string(body), probe.Check)
+}
+
+func ask(ctx context.Context, transport *client.Transport, backend netip.AddrPort, check model.Check) (*http.Response, error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "https://"+backend.String()+paths[check], nil)
+	if err != nil {
+		return nil, err
+	}
+	return transport.RoundTrip(request)
 }
 
 func (p *Prober) heldTo(backend netip.AddrPort) *held {

@@ -221,15 +221,58 @@ func TestUndisturbedConnectionIsHeldInSilence(t *testing.T) {
 	fakeapi.EachProtocol(t, func(t *testing.T, protocol fakeapi.Protocol) {
 		r := newRig(t)
 		server := r.serve(protocol, answer(200, "ok"))
-		for range 20 {
+		r.heldTo(server.Address).answers.Store(0)
+		for range 10 {
 			r.expect(server.Address, model.Readyz, model.Passed, "")
 			r.Keep([]model.Backend{{Address: server.Address}})
 			r.expect(server.Address, model.Quorum, model.Passed, "")
 		}
+		const want = 1 + 20/freshConnectionEvery
+		fakeapi.Until(t, "the fresh connections have come and gone", func() bool { return server.Accepted.Load() >= want && server.Open.Load() == 1 })
 		r.Keep(nil)
 		fakeapi.Until(t, "the connection is closed", func() bool { return server.Open.Load() == 0 })
-		if connections := server.Accepted.Load(); connections != 1 || len(r.hints) > 0 {
-			t.Errorf("%d connections and %d hints, want 1 and none", connections, len(r.hints))
+		if connections := server.Accepted.Load(); connections != want || len(r.hints) > 0 {
+			t.Errorf("%d connections and %d hints, want %d and none", connections, len(r.hints), want)
 		}
+	})
+}
+
+// If the CA has moved on, no older connection may be a witness against the first to show it.
+func TestAReplacedCertificateHasEveryBackendRechecked(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	var servers []*fakeapi.Server
+	for range 3 {
+		server := r.serve(fakeapi.HTTP2, answer(200, "ok"))
+		r.heldTo(server.Address).answers.Store(0)
+		r.expect(server.Address, model.Readyz, model.Passed, "")
+		servers = append(servers, server)
+	}
+	first, second, sound := servers[0], servers[1], servers[2]
+	first.Show(fakeapi.NewAuthority(t).Issue(client.ServerName))
+	second.Show(fakeapi.NewAuthority(t).Issue(client.ServerName))
+
+	for range freshConnectionEvery - 1 {
+		r.expect(first.Address, model.Readyz, model.Passed, "")
+	}
+
+	for _, server := range []*fakeapi.Server{second, first} {
+		if got := fakeapi.Next(t, r.hints); got != (model.Hinted{Backend: server.Address, Sign: model.Disturbed}) {
+			t.Fatalf("got %+v, want a hint of %s", got, server.Address)
+		}
+		r.expect(server.Address, model.Quorum, model.Foreign, "unknown authority")
+	}
+	if r.heldTo(sound.Address).quiet() == 0 {
+		t.Error("the connection to the sound one was given up")
+	}
+}
+
+func TestALateProcessStillSeesADialAnswered(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	backend := r.serve(fakeapi.HTTP2, answer(200, "ok")).Address
+	// Its time is over before the SYN is sent, and again before the answer is read.
+	fakeapi.Until(t, "a dial passes", func() bool {
+		return r.Run(t.Context(), model.Probe{Backend: backend, Check: model.Dial, Timeout: time.Nanosecond}).Result == model.Passed
 	})
 }
