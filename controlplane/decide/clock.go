@@ -11,6 +11,7 @@ type clock struct {
 	started model.Instant
 	now     model.Instant
 	resumed model.Instant // the end of this process's last stall
+	slept   model.Instant // and of the last that was long enough to outdate what it knew
 
 	expected model.Instant // when the last plan asked to be woken
 	wake     model.Instant // and when this one does
@@ -26,6 +27,9 @@ func (c *clock) advance(now model.Instant) (elapsed, stalled time.Duration) {
 	if late := now.Sub(c.expected); late > stall {
 		c.resumed, stalled = now, late
 	}
+	if stalled >= routinePeriod {
+		c.slept = now
+	}
 	return elapsed, stalled
 }
 
@@ -40,10 +44,14 @@ func (c *clock) wakeAt(t model.Instant) {
 func (c *clock) watchForStall() { c.wakeAt(c.now.Add(stall * 4 / 5)) }
 
 // trusts is false for a probe that may have failed only because this process stood
-// still. A pass is kept, or a node that is always short of CPU would admit nothing.
+// still. The kernel decides how a dial ends, so that counts for as long as it is current.
 func (c *clock) trusts(e model.Probed) bool {
-	return e.Probe.Began >= c.resumed || e.Result == model.Passed
+	current := c.now.Sub(e.Probe.Began.Add(e.Took)) < routinePeriod
+	return e.Probe.Began >= c.resumed || e.Result == model.Passed || e.Probe.Asks() == model.Dial && current
 }
+
+// catchingUp reports whether what arrives now may have piled up during a long stall.
+func (c *clock) catchingUp() bool { return c.slept != 0 && c.now.Sub(c.slept) < longestSleep }
 
 // justStarted reports whether the agent is still taking its first look.
 func (c *clock) justStarted() bool { return c.now.Sub(c.started) < firstLookWithin }

@@ -110,6 +110,9 @@ func (p *pool) mergeSources() {
 }
 
 func (p *pool) name(address netip.AddrPort, source model.Source) {
+	if len(p.backends) >= maxKnown && slices.Contains(privileged, source) && p.find(address) == nil && !p.isVIP(address) {
+		p.makeRoom()
+	}
 	if b := p.add(address, source != model.SourceSeed); b != nil {
 		b.origin.namedBy(source)
 	}
@@ -117,20 +120,33 @@ func (p *pool) name(address netip.AddrPort, source model.Source) {
 
 // add returns the backend at an address, new if need be, or nil if there can be none.
 func (p *pool) add(address netip.AddrPort, discovered bool) *backend {
-	i, isKnown := p.position(address)
-	switch {
-	case isKnown:
-		return p.backends[i]
-	case !model.Dialable(address) || !p.mayServe(address, discovered):
-		return nil
-	case len(p.backends) >= maxKnown:
+	if b := p.find(address); b != nil || !model.Dialable(address) || !p.mayServe(address, discovered) {
+		return b
+	}
+	if len(p.backends) >= maxKnown {
 		p.overflow = true
 		return nil
 	}
+	i, _ := p.position(address)
 	b := &backend{address: address}
 	b.schedule.readyzAt(p.now)
 	p.backends = slices.Insert(p.backends, i, b)
 	return b
+}
+
+// privileged are the sources whose addresses get a place even when junk has taken all.
+var privileged = []model.Source{model.SourceSeed, model.SourceEndpoints}
+
+// makeRoom drops an address that never served, and that neither those nor a Node vouch for.
+func (p *pool) makeRoom() {
+	for _, b := range p.backends {
+		names := func(s model.Source) bool { return slices.Contains(p.named[s], b.address) }
+		has := func(m model.Machine) bool { return slices.Contains(m.Addresses, b.address.Addr()) }
+		if !b.served() && !slices.ContainsFunc(privileged, names) && !slices.ContainsFunc(p.machines[model.SourceNode], has) {
+			p.drop(func(o *backend) bool { return o == b }, "it never served, and a listed address needs its place")
+			return
+		}
+	}
 }
 
 func (p *pool) drop(match func(*backend) bool, reason string) {

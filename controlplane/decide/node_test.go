@@ -255,6 +255,8 @@ func (n *node) answer(p model.Probe, stale bool) model.Result {
 		return model.Unauthorized
 	case s.fault == terminating && p.Check == model.Readyz:
 		return model.ShuttingDown
+	case w.allUnready && p.Check == model.Readyz:
+		return model.Failed
 	case w.works(s):
 		return model.Passed
 	case p.Check == model.Quorum:

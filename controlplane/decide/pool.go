@@ -78,6 +78,7 @@ func (p *pool) step(now model.Instant, event model.Event) model.Plan {
 	p.publish()
 
 	// Routine probes come last, as a witness has first call on this agent's turn.
+	p.tryUnready()
 	p.orderProbes()
 
 	p.describe()
@@ -92,10 +93,12 @@ func (p *pool) passTime(now model.Instant) {
 		return
 	}
 	p.shared.pause(now, stalled) // it may have slept through a shared failure
-	for _, b := range p.backends {
-		b.silence.restart()
-	}
 	p.dismissWitnesses()
+	if p.slept == now {
+		for _, b := range p.backends {
+			b.silence.restart()
+		}
+	}
 }
 
 func (p *pool) take(event model.Event) {
@@ -179,6 +182,7 @@ func (p *pool) describe() {
 		})
 	}
 	p.warnOfCredentials()
+	p.warnOfAllUnready()
 	p.warnOfOverflow()
 	p.warnOfEmptyVIP()
 }

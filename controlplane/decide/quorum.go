@@ -27,25 +27,28 @@ func (p *pool) seekWitness(candidates []*backend, urgency urgency) {
 	room := int(urgency) - len(filter(candidates, func(b *backend) bool { return b.schedule.readOut }))
 	for _, b := range candidates {
 		s := &b.schedule
-		// One that failed a read must get its /readyz, or reads could take every turn.
-		owesReadyz := s.readFailed() && urgency == inTurn && (s.readyzWanted != 0 || s.readyzOut)
-		if room <= 0 || s.readOut || owesReadyz {
+		if room <= 0 || s.readOut || urgency == inTurn && s.owesReadyz() {
 			continue
 		}
 		if rested := s.lastRead.Add(urgentPeriod); s.lastRead != 0 && (s.readFailed() || urgency == inTurn) && p.now < rested {
 			p.wakeAt(rested)
 			continue
 		}
-		if urgency == inTurn {
-			if turn := p.nextTurn(0); p.now < turn {
-				p.wakeAt(turn)
-				return
-			}
-			p.budget.spendTurn(p.now)
+		if room--; urgency == inTurn {
+			p.orderReadInTurn(b)
+		} else {
+			p.order(b, model.Quorum, witness.ReadTimeout)
 		}
-		room--
-		p.order(b, model.Quorum, witness.ReadTimeout)
 	}
+}
+
+func (p *pool) orderReadInTurn(b *backend) {
+	if turn := p.nextTurn(0); p.now < turn {
+		p.wakeAt(turn)
+		return
+	}
+	p.budget.spendTurn(p.now)
+	p.order(b, model.Quorum, witness.ReadTimeout)
 }
 
 func (p *pool) readEnded(b *backend, e model.Probed) {
@@ -55,6 +58,10 @@ func (p *pool) readEnded(b *backend, e model.Probed) {
 	}
 	if p.shared.noteReadError(""); e.Result == model.Failed && b.passing() {
 		p.shared.noteReadError(e.Detail)
+	}
+	if e.Result == model.Passed && b.unready() && !b.served() {
+		b.origin.noteServed() // it is fit for dials, but not to be a witness
+		return
 	}
 	if e.Result == model.Passed {
 		p.quorumSeen(b, e)

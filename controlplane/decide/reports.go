@@ -79,8 +79,7 @@ func (p *pool) reported(e model.Reported) {
 		return
 	}
 
-	// What piled up on a watch while this process stood still is not live.
-	live := e.Delivery == model.Changed && (p.resumed == 0 || p.now.Sub(p.resumed) >= longestSleep)
+	live := e.Delivery == model.Changed && !p.catchingUp()
 	news := live && r.Sequence > order.applied
 	if live {
 		order.applied = r.Sequence

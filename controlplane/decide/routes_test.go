@@ -3,6 +3,7 @@ package decide_test
 import (
 	"fmt"
 	"net/netip"
+	"slices"
 	"testing"
 	"time"
 
@@ -115,5 +116,24 @@ func TestTooManyBackendsAreCutAndNamed(t *testing.T) {
 	}
 	if len(plan.Warnings) != 2 || plan.Warnings[0].Code != "too-many-backends" || plan.Warnings[1].Code != "too-many-addresses" {
 		t.Errorf("the warnings are %+v", plan.Warnings)
+	}
+}
+
+func TestJunkLeavesRoomForARealServer(t *testing.T) {
+	core := decide.New(decide.Start{Now: 1, Settings: defaults})
+	junk := model.Nominated{Source: model.SourceHeartbeat}
+	for port := range uint16(2000) {
+		junk.Backends = append(junk.Backends, netip.AddrPortFrom(netip.MustParseAddr("192.0.2.1"), 1+port))
+	}
+	core.Step(2, junk)
+
+	const server = "192.0.2.2:6443"
+	plan := core.Step(3, named(model.SourceEndpoints, server))
+	if !slices.ContainsFunc(plan.Backends, func(b model.Backend) bool { return b.Address.String() == server }) {
+		t.Errorf("%s is not among the %d backends", server, len(plan.Backends))
+	}
+	junk.Backends = slices.Insert(junk.Backends, 0, netip.MustParseAddrPort("192.0.2.0:1"))
+	if changes := core.Step(4, junk).Changes; len(changes) > 0 {
+		t.Errorf("more junk changes %+v", changes)
 	}
 }

@@ -193,6 +193,8 @@ func (p *player) disturb(command string, args []string) {
 		for pair := range slices.Chunk(args[1:], 2) {
 			p.named(pair[:1])[0].behindTil = p.noQuorumUntil.Add(p.duration(pair[1]))
 		}
+	case "readyz":
+		p.allUnready = args[0] == "fails"
 	case "credentials":
 		p.credentialsBad = args[0] == "expire"
 	case "lose-dials":
@@ -231,6 +233,10 @@ func (p *player) disturbWorker(args []string) {
 			if p.observe(plan); len(plan.Probes) > 0 && p.now < until {
 				n.pausedUntil = p.now.Add(600 * time.Millisecond)
 			}
+		}
+	case "starves": // for a time, running for a moment between long waits
+		for at := time.Duration(0); at < p.duration(args[1]); at += 650 * time.Millisecond {
+			p.after(at, func() { n.pausedUntil = p.now.Add(600 * time.Millisecond) })
 		}
 	case "unplugged":
 		n.cutOff = true

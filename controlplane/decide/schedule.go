@@ -81,6 +81,10 @@ func (s *schedule) noteRead(result model.Result) { s.readPassed = result == mode
 
 func (s *schedule) readFailed() bool { return s.lastRead != 0 && !s.readPassed }
 
+// owesReadyz reports whether a failed read has yet to be followed by a /readyz. Another
+// read must wait for that, or reads could take every turn.
+func (s *schedule) owesReadyz() bool { return s.readFailed() && (s.readyzWanted != 0 || s.readyzOut) }
+
 // repeat asks again for a probe whose result had to be discarded.
 func (s *schedule) repeat(p model.Probe, now model.Instant) {
 	switch p.Check {

@@ -54,7 +54,9 @@ func (p *pool) dialEnded(b *backend, e model.Probed) {
 		if b.silence.retransmitted {
 			p.losses.noteSign(p.now)
 		}
-		b.silence.roundTrip, b.silence.retransmitted = e.Took, false
+		if b.silence.retransmitted = false; e.Probe.Began >= p.resumed {
+			b.silence.roundTrip = e.Took
+		}
 		p.answered(b, e)
 		if b.unreachable() {
 			b.probes.noteReachable()
@@ -120,7 +122,7 @@ func (p *pool) unanswered(b *backend, e model.Probed) {
 	}
 	// A server that is merely swamped drops dials too, but its kernel goes on
 	// acknowledging the held connection's keepalives.
-	if e.Quiet != 0 && p.now.Add(-e.Quiet) > e.Probe.Began {
+	if e.Quiet != 0 && e.Quiet < e.Took {
 		p.endSilence(b)
 		return
 	}

@@ -62,7 +62,8 @@ const (
 )
 
 // The request budget. All agents together send at most 500 requests a second: these two
-// shares on average, and what is left for their peaks, for heartbeats and for renewing watches.
+// shares on average, and what is left for their peaks, for heartbeats, for the prober's fresh
+// connections and for renewing watches.
 const (
 	probesPerSecond        = 300
 	watchRestartsPerSecond = 100

@@ -20,6 +20,8 @@ func (p *pool) pickWatches() {
 	case good.tier > tierRecovering:
 		if fallback := p.fallbackEndpoint(); fallback.IsValid() {
 			w.via = [2]netip.AddrPort{fallback}
+		} else if good.tier == tierAnswering && !w.via[0].IsValid() {
+			w.via[0] = p.keepOrPick(w.via[0], good.backends, w.via[1]).address
 		}
 	default:
 		first := p.keepOrPick(w.via[0], good.backends, w.via[1])

@@ -34,6 +34,7 @@ type world struct {
 	crawl          time.Duration // what every request takes, to an apiserver or to etcd
 	listTakes      time.Duration // for a survivor to list the members of etcd
 	credentialsBad bool
+	allUnready     bool          // /readyz fails everywhere, while the API serves
 	loss           float64       // of dials
 	lag            time.Duration // the most by which a watch is late
 

@@ -1,0 +1,33 @@
+package decide
+
+import "github.com/apivip/apivip/controlplane/model"
+
+// /readyz can fail on every apiserver while the API serves, as when one stored object
+// cannot be decrypted. A node that knew them keeps them. A new node takes those through
+// which it can read.
+
+func (b *backend) unready() bool { return b.probes.last == model.Failed && b.health.state == failed }
+
+func (p *pool) tryUnready() {
+	if p.some((*backend).passing) {
+		return
+	}
+	for _, b := range p.where((*backend).unready) {
+		switch due := b.schedule.lastRead.Add(routinePeriod); {
+		case b.served() || b.schedule.readOut || b.schedule.owesReadyz():
+		case b.schedule.lastRead != 0 && p.now < due:
+			p.wakeAt(due)
+		default:
+			p.orderReadInTurn(b)
+		}
+	}
+}
+
+func (p *pool) warnOfAllUnready() {
+	unready := p.where(func(b *backend) bool { return b.unready() && b.served() })
+	if len(unready) > 0 && !p.some(func(b *backend) bool { return b.passing() || b.healthy() }) {
+		p.warn("all-unready",
+			"no apiserver is ready, so dials go to those that still answer",
+			"`apivip status` has the failing check of each; look at that, at etcd and at the apiservers' logs")
+	}
+}
