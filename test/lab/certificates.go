@@ -1,6 +1,8 @@
 package lab
 
 import (
+	"crypto/tls"
+	"fmt"
 	"net/http"
 	"net/netip"
 	"path/filepath"
@@ -42,7 +44,29 @@ func (s *Server) writeServingCertificate() {
 		Name:  "kube-apiserver",
 		Names: []string{s.Name, "kubernetes", "kubernetes.default", "kubernetes.default.svc", "kubernetes.default.svc.cluster.local"},
 		Addrs: addrs,
+		Until: s.certifiedUntil,
 	}).PEM())
+}
+
+// CertifyUntil replaces the running apiserver's certificate with one that expires then.
+func (s *Server) CertifyUntil(expiry time.Time) time.Time {
+	s.lab.t.Helper()
+	s.certifiedUntil = expiry
+	s.writeServingCertificate()
+	s.APIServer.WaitUntil("on its new certificate", func() error {
+		client := s.httpClient(s.cp.admin)
+		settings := client.Transport.(*http.Transport).TLSClientConfig
+		settings.Time = func() time.Time { return time.Now().Add(-30 * time.Minute) }
+		settings.VerifyConnection = func(state tls.ConnectionState) error {
+			if shown := state.PeerCertificates[0].NotAfter; shown.Unix() != expiry.Unix() {
+				return fmt.Errorf("it shows one that expires at %s", shown)
+			}
+			return nil
+		}
+		_, err := get(client, s.url(APIServerPort)+"/version", http.StatusOK)
+		return err
+	})
+	return s.lab.Notef("%s: its certificate expires at %s", s, expiry.Format(time.TimeOnly))
 }
 
 func (s *Server) writeClientCAs() {

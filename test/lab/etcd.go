@@ -35,8 +35,8 @@ func (s *Server) startEtcd() *Process {
 	return s.Start(s.lab.program(programs.Etcd()), append(s.memberFlags(),
 		"--initial-cluster-state="+state,
 		"--listen-peer-urls="+s.url(EtcdPeerPort),
-		fmt.Sprintf("--listen-client-urls=https://127.0.0.1:%d,%s", EtcdClientPort, s.url(EtcdClientPort)),
-		fmt.Sprintf("--listen-metrics-urls=http://127.0.0.1:%d", EtcdHealthPort),
+		"--listen-client-urls=https://"+s.loopback(EtcdClientPort)+","+s.url(EtcdClientPort),
+		"--listen-metrics-urls=http://"+s.loopback(EtcdHealthPort),
 		"--advertise-client-urls="+s.url(EtcdClientPort),
 		"--client-cert-auth", "--trusted-ca-file="+ca, "--cert-file="+pair, "--key-file="+pair,
 		"--peer-client-cert-auth", "--peer-trusted-ca-file="+ca, "--peer-cert-file="+pair, "--peer-key-file="+pair,
@@ -255,4 +255,14 @@ func (cp *ControlPlane) Restore(snapshot string) {
 	}
 	cp.lab.Notef("etcd: restored")
 	cp.startMembers(cp.Servers)
+}
+
+// StoreUndecryptableSecret writes one whose key no apiserver has. From its next start,
+// each fails informer-sync in /readyz, and serves all else.
+func (cp *ControlPlane) StoreUndecryptableSecret() {
+	cp.lab.t.Helper()
+	cp.callQuorum("store a Secret", nil, func(ctx context.Context, client *clientv3.Client) error {
+		_, err := client.Put(ctx, "/registry/secrets/default/lost", "k8s:enc:aescbc:v1:lost:text")
+		return err
+	})
 }

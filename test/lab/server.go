@@ -22,7 +22,7 @@ const (
 	APIServerPort  = 6443
 	EtcdClientPort = 2379
 	EtcdPeerPort   = 2380
-	EtcdHealthPort = 2381 // plain HTTP, on 127.0.0.1
+	EtcdHealthPort = 2381 // plain HTTP, on loopback
 )
 
 // Server is a control-plane machine. Its two daemons fail separately.
@@ -36,6 +36,8 @@ type Server struct {
 	joined    bool // whether it joined a running etcd, and did not found one
 	etcdData  string
 	withdrawn bool
+
+	certifiedUntil time.Time
 }
 
 func (cp *ControlPlane) newServer(m *Machine) *Server {
@@ -54,7 +56,7 @@ func (cp *ControlPlane) newServer(m *Machine) *Server {
 func (s *Server) startAPIServer() *Process {
 	s.lab.t.Helper()
 	cp := s.cp
-	etcd := []string{fmt.Sprint("https://127.0.0.1:", EtcdClientPort)}
+	etcd := []string{"https://" + s.loopback(EtcdClientPort)}
 	if cp.options.ExternalEtcd {
 		etcd = nil
 		for _, member := range cp.members() {
@@ -97,6 +99,14 @@ func (s *Server) register() {
 
 // Backend returns the address that the apiserver advertises.
 func (s *Server) Backend() netip.AddrPort { return s.AddrPort(s.cp.family(), APIServerPort) }
+
+// loopback is in the cluster's family, as with kubeadm.
+func (s *Server) loopback(port uint16) string {
+	if s.cp.family() == IPv6 {
+		return netip.AddrPortFrom(netip.IPv6Loopback(), port).String()
+	}
+	return fmt.Sprint("127.0.0.1:", port)
+}
 
 func (s *Server) url(port uint16) string {
 	return "https://" + s.AddrPort(s.cp.family(), port).String()

@@ -3,6 +3,7 @@
 package pki
 
 import (
+	"cmp"
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/rand"
@@ -28,6 +29,7 @@ type Subject struct {
 	Groups []string
 	Names  []string
 	Addrs  []netip.Addr
+	Until  time.Time // a year from now, if zero
 }
 
 // NewCA makes a self-signed authority.
@@ -47,6 +49,7 @@ func (p Pair) Issue(subject Subject) Pair {
 		KeyUsage:    x509.KeyUsageDigitalSignature,
 		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
 		DNSNames:    subject.Names,
+		NotAfter:    subject.Until,
 	}
 	for _, addr := range subject.Addrs {
 		template.IPAddresses = append(template.IPAddresses, addr.AsSlice())
@@ -62,7 +65,7 @@ func sign(issuer *Pair, template *x509.Certificate) Pair {
 	if issuer == nil {
 		issuer = &Pair{template, key}
 	}
-	template.NotBefore, template.NotAfter = time.Now().Add(-time.Hour), time.Now().AddDate(1, 0, 0)
+	template.NotBefore, template.NotAfter = time.Now().Add(-time.Hour), cmp.Or(template.NotAfter, time.Now().AddDate(1, 0, 0))
 	der := must(x509.CreateCertificate(rand.Reader, template, issuer.cert, key.Public(), issuer.key))
 	return Pair{must(x509.ParseCertificate(der)), key}
 }
