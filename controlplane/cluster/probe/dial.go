@@ -3,6 +3,7 @@ package probe
 import (
 	"cmp"
 	"context"
+	"errors"
 	"net/netip"
 	"os"
 	"time"
@@ -38,7 +39,7 @@ func (p *Prober) connect(ctx context.Context, backend netip.AddrPort, timeout ti
 	if err != nil {
 		return err
 	}
-	if err := unix.Connect(fd, address); err != unix.EINPROGRESS { //nolint:errorlint // an errno, as it is
+	if err := unix.Connect(fd, address); !errors.Is(err, unix.EINPROGRESS) {
 		return err
 	}
 
