@@ -67,23 +67,14 @@ func (f *Flow) Live() bool { return f.Phase == Opening || f.Phase == Open }
 
 // All returns every flow in the table.
 func (f *Flows) All() ([]Flow, error) {
-	const batch = 256
-	var (
-		flows  []Flow
-		cursor ebpf.MapBatchCursor
-		keys   = make([]bpf.PacketFlowKey, batch)
-		values = make([]bpf.PacketFlow, batch)
-	)
 	now, err := kernelTime()
-	// Unlike an iterator, a batch does not start over when a key is deleted.
-	for err == nil {
-		var n int
-		n, err = f.raw.ApivipFlows.BatchLookup(&cursor, keys, values, nil)
-		for i := range n {
-			flows = append(flows, decodeFlow(keys[i], &values[i], now))
-		}
+	if err != nil {
+		return nil, err
 	}
-	if !errors.Is(err, ebpf.ErrKeyNotExist) {
+	var flows []Flow
+	if err := eachEntry(f.raw.ApivipFlows, func(key bpf.PacketFlowKey, flow *bpf.PacketFlow) {
+		flows = append(flows, decodeFlow(key, flow, now))
+	}); err != nil {
 		return nil, fmt.Errorf("read the flows: %w", err)
 	}
 	return flows, nil
