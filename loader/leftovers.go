@@ -10,7 +10,6 @@ import (
 	"strings"
 
 	"github.com/cilium/ebpf"
-	"github.com/cilium/ebpf/link"
 	"golang.org/x/sys/unix"
 )
 
@@ -57,15 +56,15 @@ func leftoversOn(dir string) (found []Leftover, err error) {
 	}
 	defer cgroup.Close()
 	for _, point := range cgroupPoints {
-		result, err := link.QueryPrograms(link.QueryOptions{Target: int(cgroup.Fd()), Attach: point})
+		attached, err := attachedTo(cgroup, point)
 		if errors.Is(err, unix.EINVAL) {
 			continue // this kernel has no such hook
 		}
 		if err != nil {
 			return nil, fmt.Errorf("list the programs on %s: %w", dir, err)
 		}
-		for _, attached := range result.Programs {
-			if name := programName(attached.ID); strings.HasPrefix(name, prefix) {
+		for _, id := range attached {
+			if name := programName(id); strings.HasPrefix(name, prefix) {
 				linked := slices.ContainsFunc(append(new(Pins).connects(), new(Pins).sockops()), func(h hook) bool { return strings.HasPrefix(h.name, name) })
 				found = append(found, Leftover{Name: name, Linked: linked})
 			}

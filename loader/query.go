@@ -6,7 +6,6 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/cilium/ebpf/link"
 	"golang.org/x/sys/unix"
 
 	"github.com/apivip/apivip/bpf"
@@ -66,17 +65,17 @@ func Occupants(dir string) (others []Occupant, unhooked []string, err error) {
 
 	for _, h := range new(Pins).hooks() {
 		name, hooked := strings.TrimPrefix(h.name, prefix), false
-		result, queryErr := link.QueryPrograms(link.QueryOptions{Target: int(cgroup.Fd()), Attach: h.point})
+		attached, queryErr := attachedTo(cgroup, h.point)
 		if queryErr != nil {
 			err = errors.Join(err, fmt.Errorf("list the programs on %s of %s: %w", name, dir, queryErr))
 			continue
 		}
 		alone := attachFlags(dir, h.point)&unix.BPF_F_ALLOW_MULTI == 0
-		for _, attached := range result.Programs {
-			if program := programName(attached.ID); strings.HasPrefix(program, prefix) {
+		for _, id := range attached {
+			if program := programName(id); strings.HasPrefix(program, prefix) {
 				hooked = true
 			} else {
-				others = append(others, Occupant{Cgroup: dir, Hook: name, Name: program, ID: uint32(attached.ID), Alone: alone})
+				others = append(others, Occupant{Cgroup: dir, Hook: name, Name: program, ID: uint32(id), Alone: alone})
 			}
 		}
 		if !hooked {
