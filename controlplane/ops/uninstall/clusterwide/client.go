@@ -43,7 +43,7 @@ func Connect(ctx context.Context, service *rest.Config, seeds []string) (*Client
 	service.Dial = (&net.Dialer{Timeout: dialTimeout}).DialContext
 	direct := func(address string) *rest.Config {
 		config := rest.CopyConfig(service)
-		config.Host, config.ServerName = "https://"+address, "kubernetes"
+		config.Host, config.ServerName = "https://"+address, client.ServerName
 		return config
 	}
 
