@@ -67,7 +67,7 @@ func TestOutput(t *testing.T) {
 			[]string{"config", "check", configFile(t, "mode: steer\nseeds: [cp:6443]\nservice: {enabled: false}\nrescue: {enabled: true}")},
 			`mode: +steer.*\[cp:6443\].*Service VIP: +off.*rescue: +true`,
 		},
-		{[]string{"status", "--listen", agent}, `^apivip v1 on worker-1, mode evict, ready\n.*192.0.2.11:6443 +- +active +- +7`},
+		{[]string{"status", "--listen", agent}, `^apivip v1 on worker-1, mode evict, ready\n.*- +192.0.2.11:6443 +active +- +7`},
 		{[]string{"status", "--listen", agent, "-o", "json"}, `^\{\n  "version": "v1".*"state": "active".*\}\n$`},
 	} {
 		out, errOut, err := execute(t.Context(), c.args...)
@@ -148,7 +148,7 @@ func TestWatchPrintsALineForEachChange(t *testing.T) {
 
 func TestWatchWaitsOutARestart(t *testing.T) {
 	out, errOut := watch(t, "table", agentWith(model.Active), hangUp, agentWith(model.Active))
-	if strings.Count(out, "BACKEND") != 2 || strings.Contains(out, clearScreen) || strings.Count(errOut, "no agent answers") != 1 {
+	if strings.Count(out, "SERVER") != 2 || strings.Contains(out, clearScreen) || strings.Count(errOut, "no agent answers") != 1 {
 		t.Errorf("want two plain tables and one complaint:\n%s%s", out, errOut)
 	}
 }

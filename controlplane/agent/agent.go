@@ -69,7 +69,9 @@ type agent struct {
 	survey     *survey
 	newVIPs    wakeup // for the survey
 	prober     *probe.Prober
-	watchConns [2]*client.WatchConn
+	watchConns [2]*client.WatchConn // for the heartbeats
+	sources    *client.WatchConn    // shares the first
+	reading    latestValue[model.Reading]
 	etcd       *etcd.Member // these two are nil without --heartbeat
 	writer     *heartbeat.Writer
 	toSave     latestValue[model.Memory]
@@ -102,6 +104,7 @@ func Run(ctx context.Context, options Options) error {
 		warnings: status.NewWarnings(options.Log),
 		newVIPs:  newWakeup(),
 		toSave:   newLatestValue[model.Memory](),
+		reading:  newLatestValue[model.Reading](),
 		events:   make(chan model.Event, 256),
 		requests: make(chan request),
 		pacing:   map[model.Eviction]context.CancelFunc{},
@@ -166,6 +169,7 @@ func (a *agent) start(ctx context.Context, cfg config.Config, credentials *clien
 	dialer := client.Dialer{Credentials: credentials, Bypass: a.routes.Bypass}
 	a.prober = probe.New(dialer, a.send)
 	a.watchConns = [2]*client.WatchConn{client.NewWatchConn(dialer), client.NewWatchConn(dialer)}
+	a.sources = a.watchConns[0].Share()
 	a.metrics = metrics.New(a.report, a.pins.Maps().SocketCounters)
 	a.metrics.AddPacketPath(func() (maps.PacketCounters, error) { return packets.Counters(a.BPFFS) })
 	if err := a.serve(ctx); err != nil {
@@ -181,7 +185,7 @@ func (a *agent) start(ctx context.Context, cfg config.Config, credentials *clien
 
 	a.tasks.Go(func() { a.survey.keep(ctx) })
 	a.tasks.Go(func() { a.survey.keepProbing(ctx) })
-	a.tasks.Go(func() { a.cluster().Run(ctx) })
+	a.tasks.Go(func() { a.readSources(ctx) })
 	a.tasks.Go(func() { a.serveRootSocket(ctx) })
 	a.tasks.Go(func() { discovery.Locate(ctx, a.send) })
 	a.tasks.Go(func() { a.hooks.keep(ctx) })
@@ -194,10 +198,6 @@ func (a *agent) start(ctx context.Context, cfg config.Config, credentials *clien
 		a.tasks.Go(func() { a.installRestore(ctx) })
 	}
 	return nil
-}
-
-func (a *agent) cluster() discovery.Cluster {
-	return discovery.Cluster{Conn: a.watchConns[0], Send: a.send, Warn: a.warnings.Warn}
 }
 
 func (a *agent) send(event model.Event) {

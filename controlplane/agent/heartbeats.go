@@ -15,7 +15,7 @@ import (
 func (a *agent) startHeartbeats(ctx context.Context, cfg config.Etcd, dialer client.Dialer) {
 	for i, code := range []string{"source-heartbeats", "source-heartbeats-second"} {
 		a.tasks.Go(func() {
-			heartbeat.Watch(ctx, a.watchConns[i], a.send, discovery.WarnUnreadable(a.warnings.Warn, code, "the heartbeats"))
+			heartbeat.Watch(ctx, i, a.watchConns[i], a.send, discovery.WarnUnreadable(a.warnings.Warn, code, "the heartbeats"))
 		})
 	}
 	if !a.Heartbeat {

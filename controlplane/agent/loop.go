@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/apivip/apivip/controlplane/kernel/sockets"
 	"github.com/apivip/apivip/controlplane/model"
 )
 
@@ -53,6 +54,9 @@ func (a *agent) execute(ctx context.Context, plan *model.Plan) {
 	a.moveWatches(plan.Watches)
 
 	before := a.latest.Swap(plan)
+	if plan.Watches.Sources != before.Watches.Sources {
+		a.reading.put(plan.Watches.Sources)
+	}
 	if !plan.Memory.Equal(before.Memory) {
 		a.toSave.put(plan.Memory)
 	}
@@ -77,14 +81,18 @@ func (a *agent) probe(ctx context.Context, p model.Probe) {
 		run = a.etcd.Run
 	}
 	outcome := run(ctx, p)
+	if a.Heartbeat && p.Check == model.Handshake && outcome.Result == model.Hung {
+		outcome.Quiet, _ = sockets.LastSent(p.Backend.Port()) // where sockets cannot be listed, there is a warning of its own
+	}
 	a.metrics.Probed(outcome)
 	a.Log.Debug("probed", "backend", p.Backend, "check", p.Asks(), "result", outcome.Result, "took", outcome.Took, "detail", outcome.Detail)
 	a.send(outcome)
 }
 
 func (a *agent) moveWatches(watches model.Watches) {
+	a.sources.Spread(watches.Spread)
 	for i, conn := range a.watchConns {
-		conn.Move(watches.Via[i], watches.Spread)
+		conn.Move(watches.Via[i], watches.Heartbeats[i])
 	}
 }
 

@@ -9,14 +9,15 @@ import (
 // backend is one address at which a server may be. Each part has a file of its own.
 type backend struct {
 	address netip.AddrPort
+	server  *server
 	origin  origin // who names it
-	drain   drain
 
 	// What has been seen of it,
 	probes      probes
 	credentials credentials
 	silence     silence
-	report      report
+	freeze      freeze
+	quorumAt    model.Instant // when it last showed that it reaches etcd's quorum
 
 	// and what follows from that.
 	health   health
@@ -36,10 +37,20 @@ func (b *backend) unreachable() bool {
 	return b.probes.last == model.Refused || b.probes.last == model.Unanswered
 }
 
-// sameMachine reports whether two addresses lead to one machine, as far as anyone
-// has said. One cannot be the other's witness, or take its place.
-func sameMachine(a, b *backend) bool {
-	return a == b || a.origin.node != "" && a.origin.node == b.origin.node
+// outOfReach reports whether the address leads nowhere from here, or to someone else.
+func (b *backend) outOfReach() bool { return b.unreachable() || b.probes.last == model.Foreign }
+
+func (b *backend) noteQuorum(now model.Instant) { b.quorumAt = now }
+
+func (b *backend) moveTo(s *server) { b.server = s }
+
+// join makes it another address of a backend's server. A new one starts with what the
+// server's agent has reported, as /readyz may yet pass from a cache.
+func (b *backend) join(other *backend) {
+	b.moveTo(other.server)
+	if c := other.health.conditions[byReport]; c.fault != noFault && b.health.state == untested {
+		b.health.set(byReport, c, other.health.setAt)
+	}
 }
 
 func addresses(backends []*backend) (list []netip.AddrPort) {

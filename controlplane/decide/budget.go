@@ -14,13 +14,14 @@ import (
 // instant brings an even flow of requests, and no burst.
 type budget struct {
 	nodes  int     // zero while unknown
+	exempt bool    // the agents beside the apiservers are few, and all others wait for them
 	shares int     // the pools that send requests
 	phase  float64 // of the turns, as a fraction of the gap
 	used   model.Instant
 }
 
-func newBudget(nodes int, random *rand.Rand) budget {
-	return budget{nodes: nodes, phase: random.Float64()}
+func newBudget(nodes int, exempt bool, random *rand.Rand) budget {
+	return budget{nodes: nodes, exempt: exempt, phase: random.Float64()}
 }
 
 func (b *budget) count(nodes int) { b.nodes = nodes }
@@ -28,7 +29,11 @@ func (b *budget) share(pools int) { b.shares = pools }
 
 // all returns what a time for each agent adds up to.
 func (b *budget) all(each time.Duration) time.Duration {
-	return time.Duration(cmp.Or(b.nodes, assumedNodes)) * each
+	nodes := cmp.Or(b.nodes, assumedNodes)
+	if b.exempt {
+		nodes = min(nodes, assumedReporters)
+	}
+	return time.Duration(nodes) * each
 }
 
 // gap is the time from one turn to the next.
@@ -58,9 +63,14 @@ func (b *budget) turn(t model.Instant) model.Instant {
 // a request, but it is not free either.
 func (b *budget) dialPause(least time.Duration) time.Duration { return max(least, b.gap()/4) }
 
-// spread is the time over which all agents restart their watches.
+// spread is the time over which all agents restart their watches of the sources.
 func (b *budget) spread() time.Duration {
 	return b.all(requestsPerRestart*time.Second) / watchRestartsPerSecond
+}
+
+// heartbeatSpread is the time over which they restart a watch of the heartbeats.
+func (b *budget) heartbeatSpread() time.Duration {
+	return b.all(time.Second) / heartbeatWatchesPerSecond
 }
 
 // nextTurn returns when a request that is due at that time may be sent.
@@ -68,7 +78,7 @@ func (b *budget) spread() time.Duration {
 // A turn that nothing waited for is gone. News can make a probe long overdue, at
 // every agent in the same instant, and each has an unused turn behind it.
 func (p *pool) nextTurn(due model.Instant) model.Instant {
-	return p.budget.turn(max(due, min(p.expected, p.now)))
+	return p.budget.turn(max(due, min(p.expected, p.now), p.watchesPaidAt()))
 }
 
 func (b *budget) spendTurn(now model.Instant) { b.used = now }

@@ -13,6 +13,9 @@ import (
 
 var crowdSize = flag.Int("crowd", 400, "how many workers the crowd's tests simulate")
 
+// A DaemonSet makes pods no faster than kube-controller-manager's default --kube-api-qps.
+const startsPerSecond = 20
+
 // crowd is a world of three servers and many workers.
 type crowd struct {
 	*world
@@ -36,17 +39,16 @@ func eachCrowd(t *testing.T, test func(*testing.T, crowd)) {
 			}
 			for i := range w.size {
 				c.workers = append(c.workers, w.addNode(fmt.Sprint("worker ", i), nil))
-				w.after(w.upTo(c.round), c.workers[i].start)
+				w.after(time.Duration(i)*time.Second/startsPerSecond, c.workers[i].start)
 			}
-			w.run(c.round + 6*time.Second)
-			clear(w.requests)
+			w.run(time.Duration(w.size)*time.Second/startsPerSecond + 6*time.Second)
+			t.Logf("while they started, at most %d requests in a second", slices.Max(slices.Collect(maps.Values(w.requests))))
 			test(t, c)
 
 			busiest := slices.Max(slices.Collect(maps.Values(w.requests)))
-			t.Logf("%d agents sent at most %d probes, lists and watches in a second", w.size, busiest)
-			// The polls of identity Leases and of the cluster's size are not modelled, and add about 25.
-			if busiest > 470 || busiest < 200 {
-				t.Errorf("got %d requests in the busiest second, want from 200 to 470", busiest)
+			t.Logf("%d agents sent at most %d requests in a second", w.size, busiest)
+			if busiest > 500 || busiest < 200 {
+				t.Errorf("got %d requests in the busiest second, want from 200 to 500", busiest)
 			}
 		})
 	}
@@ -76,6 +78,37 @@ func TestCrowdKeepsItsBudget(t *testing.T) {
 		w.b.busyUntil = w.now.Add(10 * time.Second)
 		w.set(w.c, killed)
 		w.run(10 * time.Second)
+	})
+}
+
+// Rule 13: each server restarts in turn, and what comes straight after is heard at once.
+func TestCrowdHearsAfterARollingRestart(t *testing.T) {
+	eachCrowd(t, func(t *testing.T, w crowd) {
+		for _, s := range w.servers {
+			w.set(s, killed)
+			w.run(15 * time.Second)
+			w.set(s, none)
+			w.run(15 * time.Second)
+		}
+		if len(w.leases) == 0 {
+			return // without heartbeats, only the budget holds
+		}
+		for _, step := range []struct {
+			do   func()
+			want model.State
+		}{
+			{func() { w.drain(w.a) }, model.Draining},
+			{func() { w.a.drain = ""; w.announce() }, model.Active},
+			{func() { w.set(w.a, memberRemoved) }, model.Removed},
+		} {
+			step.do()
+			w.run(time.Second / 2)
+			for _, n := range w.workers {
+				if got := n.plan.Backends[0]; got.State != step.want {
+					t.Fatalf("%s has %+v, want it %s", n.name, got, step.want)
+				}
+			}
+		}
 	})
 }
 

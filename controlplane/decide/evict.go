@@ -13,13 +13,40 @@ import (
 //   - a condition that calls for one, and has lasted long enough;
 //   - the backend out of every route, so that the redial goes elsewhere;
 //   - a witness;
-//   - if it is soft: no shared failure lately, none other in the last minute,
-//     and a random wait.
+//   - if it is soft: no shared failure lately, and a random wait;
+//   - if overload could explain it: no soft one of another server in the last minute.
 //
 // All of it is checked anew at each step, so whatever lapses calls it off.
 
-// ration spaces soft evictions, so that one overload cannot spread from server to server.
-type ration struct{ next model.Instant }
+// ration keeps one overload from spreading from server to server with its clients.
+type ration struct {
+	next  model.Instant
+	spent *server       // on which; its other addresses need not wait
+	moved model.Instant // when a soft eviction last found connections
+}
+
+func (r *ration) spend(s *server, now model.Instant) {
+	r.next, r.spent = now.Add(softEvictionSpacing), s
+}
+
+func (r *ration) giveBack() { *r = ration{} }
+
+// settle gives it back if no client was moved.
+func (r *ration) settle(sockets int, now model.Instant) {
+	if sockets > 0 {
+		r.moved = now
+	}
+	if r.next = 0; r.moved != 0 {
+		r.next = r.moved.Add(softEvictionSpacing)
+	}
+}
+
+func (r *ration) allows(s *server) model.Instant {
+	if r.spent == s {
+		return 0
+	}
+	return r.next
+}
 
 func (p *pool) evict() {
 	for _, b := range p.backends {
@@ -60,7 +87,7 @@ func (p *pool) evictionFor(b *backend) (order model.Eviction, due model.Instant,
 	}
 
 	if worst == b.health.conditions[byReport] {
-		order.Witness = b.report.witnessSince(p.now.Add(-witnessLasts - p.budget.jitter()))
+		order.Witness = b.server.report.witnessSince(p.now.Add(-witnessLasts - p.budget.jitter()))
 	}
 	// These two are hard only while their evidence is fresh. Later failures may be a new
 	// server's, at the same address.
@@ -68,10 +95,17 @@ func (p *pool) evictionFor(b *backend) (order model.Eviction, due model.Instant,
 		return order, p.now, true
 	}
 	order.Force = model.Soft
-	if due = p.failuresCount(b, worst.fault); worst.fault == unready && order.Witness.IsValid() {
-		due = p.now
+	due, mayBeOverload := p.failuresCount(b, worst.fault), b.probes.sawHang || !b.probes.failures.Failing()
+	switch {
+	case worst.fault == unready && order.Witness.IsValid():
+		due, mayBeOverload = p.now, b.server.report.cause == model.CauseFailing && mayBeOverload
+	case b.freeze.test.Proven():
+		due, mayBeOverload, order.Witness = p.now, false, b.freeze.test.Witness()
 	}
-	return order, max(due, p.shared.pausedUntil, p.ration.next), !p.shared.ongoing() && worst.fault != silent
+	if mayBeOverload {
+		due = max(due, p.ration.allows(b.server))
+	}
+	return order, max(due, p.shared.pausedUntil), !p.shared.ongoing() && worst.fault != silent
 }
 
 // failuresCount returns when a backend's failures will have lasted long enough.
@@ -103,7 +137,7 @@ func (p *pool) awaitWitness(b *backend, given netip.AddrPort, due model.Instant)
 	b.probes.expireWitness(p.staleWitness())
 	failures := b.probes.failures
 	if failures.NeedsWitness() {
-		p.seekWitness(p.elsewhere(b), inTurn)
+		p.seekWitness(p.elsewhere(b.server), inTurn)
 	}
 	if !failures.Proven() {
 		return netip.AddrPort{}
@@ -124,8 +158,8 @@ func (p *pool) evictAfterWait(b *backend, order model.Eviction) {
 	}
 	switch {
 	case p.now < b.eviction.until:
-	case order.Witness == b.report.witness || p.now.Sub(b.probes.failures.LastFailure()) <= routinePeriod:
-		p.ration.next = p.now.Add(softEvictionSpacing)
+	case order.Witness == b.server.report.witness || p.now.Sub(b.probes.failures.LastFailure()) <= routinePeriod:
+		p.ration.spend(b.server, p.now)
 		p.evictNow(b, order)
 	case b.schedule.out == 0 && b.schedule.readyzWanted == 0:
 		b.probeNow(p.now)
@@ -139,9 +173,8 @@ func (p *pool) routed(b *backend) bool {
 }
 
 func (p *pool) evicted(e model.Evicted) {
-	// The ration is for moving clients, and none moved.
-	if e.Eviction.Force == model.Soft && e.Sockets == 0 {
-		p.ration.next = 0
+	if e.Eviction.Force == model.Soft {
+		p.ration.settle(e.Sockets, p.now)
 	}
 	switch b := p.find(e.Eviction.Backend); {
 	case b == nil:
@@ -155,7 +188,7 @@ func (p *pool) evicted(e model.Evicted) {
 // reconsiderEvictions lets what was only a dry run be done, once the mode allows.
 func (p *pool) reconsiderEvictions(mode model.Mode) {
 	if mode == model.Evict && p.dryRun() {
-		p.ration.next = 0
+		p.ration.giveBack()
 		for _, b := range p.backends {
 			b.eviction.becomeIdle()
 		}

@@ -16,12 +16,14 @@ func (p *pool) followAPIServers(event model.Event) {
 	if p.kind.members == theirMachines {
 		p.nameMachines()
 	}
+	for _, s := range p.servers() {
+		s.drain.follow("")
+	}
 	for _, b := range p.backends {
-		b.drain.follow("")
 		for _, apiserver := range p.apiservers.at(b.address.Addr()) {
-			if node := apiserver.origin.node; node != "" {
-				b.origin.placeOn(node)
-				b.drain.follow(apiserver.drain.annotation)
+			if s := apiserver.server; s.name != "" {
+				p.assign(b, s.name)
+				b.server.drain.follow(s.drain.annotation)
 			}
 		}
 	}
@@ -36,8 +38,8 @@ func (p *pool) nameMachines() {
 	for _, b := range p.apiservers.backends {
 		address := netip.AddrPortFrom(b.address.Addr(), p.id.Port)
 		switch {
-		case b.health.fault(byCertificate) == foreign:
-		case b.origin.discovered:
+		case b.health.fault(byCertificate) == foreign, !b.served() && p.apiservers.replaced(b):
+		case !p.apiservers.mayBeBalancer(b):
 			named[model.SourceAPIServer] = append(named[model.SourceAPIServer], address)
 		case b.served():
 			named[model.SourceSeed] = append(named[model.SourceSeed], address)

@@ -49,30 +49,31 @@ func (n *node) check(plan model.Plan) {
 	for _, order := range plan.Evictions {
 		s := n.w.server(order.Backend)
 		// Every reset has a witness newer than the first failure, and its target is out of the map.
-		if routed(order.Backend) || !n.record.witnessed(order) {
+		if routed(order.Backend) || !n.record.witnessed(n.w, order) {
 			fail("%s is in the map, or has no witness: %+v", s.name, order)
 		}
 		// Shared failures, local stalls, duplicates and stale events reset nothing:
 		// a target has a fault of its own, or had one while the news was on its way.
 		sinceFault := n.w.now.Sub(max(s.changed, s.busyUntil))
-		if !s.faulty() && sinceFault > n.w.lag+3*time.Second {
+		if unreachable := n.reaches(s) && !n.reachesAt(order.Backend); !s.faulty() && !unreachable && sinceFault > n.w.lag+3*time.Second {
 			fail("it evicts %s, which has been sound for %s: %+v", s.name, sinceFault, order)
 		}
-		// At most one backend is soft-evicted per window.
+		// A server that is only overloaded does not go within a minute of another.
 		if order.Force == model.Soft && n.sockets[order.Backend] && !order.DryRun {
-			if since := n.w.now.Sub(n.record.lastSoft); since < time.Minute {
+			if since := n.w.now.Sub(n.record.lastSoft); since < time.Minute && s != n.record.softTarget && !s.faulty() && s.changed < s.busyUntil && n.w.now.Sub(s.changed) > n.w.lag+3*time.Second {
 				fail("a second soft eviction after %s", since)
 			}
-			n.record.lastSoft = n.w.now
+			n.record.lastSoft, n.record.softTarget = n.w.now, s
 		}
 	}
 }
 
 // record is what one core has been told.
 type record struct {
-	probes   []sighting
-	reports  []model.Reported
-	lastSoft model.Instant
+	probes     []sighting
+	reports    []model.Reported
+	lastSoft   model.Instant
+	softTarget *server
 }
 
 type sighting struct {
@@ -91,12 +92,12 @@ func (r *record) note(now model.Instant, event model.Event) {
 	}
 }
 
-func (r *record) witnessed(order model.Eviction) bool {
-	if order.Witness == order.Backend {
+func (r *record) witnessed(w *world, order model.Eviction) bool {
+	if order.Witness == order.Backend || order.Force == model.Soft && w.server(order.Witness) == w.server(order.Backend) {
 		return false
 	}
 	return slices.ContainsFunc(r.reports, func(e model.Reported) bool {
-		return e.Report.Address == order.Backend && e.Via == order.Witness && e.Delivery == model.Changed && e.Report.Health != model.Ready
+		return w.server(e.Report.Address) == w.server(order.Backend) && e.Via == order.Witness && e.Delivery == model.Changed && e.Report.Health != model.Ready
 	}) || r.tried(order)
 }
 

@@ -15,6 +15,7 @@ type known struct {
 
 	named    map[model.Source][]netip.AddrPort
 	machines map[model.Source][]model.Machine
+	claims   []model.Claim
 	service  []netip.AddrPort // the addresses of default/kubernetes
 	overflow bool             // some that are named found no room
 }
@@ -38,11 +39,6 @@ func (k *known) some(match func(*backend) bool) bool { return slices.ContainsFun
 
 func (k *known) where(match func(*backend) bool) []*backend { return filter(k.backends, match) }
 
-// elsewhere returns the backends on other machines than this one's.
-func (k *known) elsewhere(b *backend) []*backend {
-	return k.where(func(o *backend) bool { return !sameMachine(o, b) })
-}
-
 // at returns the backends at an IP address, whatever their ports.
 func (k *known) at(ip netip.Addr) []*backend {
 	return k.where(func(b *backend) bool { return b.address.Addr() == ip })
@@ -52,12 +48,20 @@ func (p *pool) nominated(e model.Nominated) {
 	p.named[e.Source] = e.Backends
 	p.mergeSources()
 	for _, b := range p.backends {
-		b.origin.placeOn(e.Nodes[b.address])
+		p.assign(b, e.Nodes[b.address])
 	}
 }
 
 func (p *pool) machinesListed(e model.Machines) {
 	p.machines[e.Source] = e.Nodes
+	p.mergeSources()
+}
+
+func (p *pool) claimed(e model.Claimed) {
+	p.claims, p.named[model.SourceHeartbeat] = e.Claims, nil
+	for _, claim := range e.Claims {
+		p.named[model.SourceHeartbeat] = append(p.named[model.SourceHeartbeat], claim.Addresses[0])
+	}
 	p.mergeSources()
 }
 
@@ -82,7 +86,7 @@ func (k *known) unname(b *backend, source model.Source) {
 	k.machines[source] = filter(k.machines[source], func(m model.Machine) bool { return !slices.Contains(m.Addresses, b.address.Addr()) })
 }
 
-// mergeSources works out anew who names which backend.
+// mergeSources works out anew who names which backend, and whose it is.
 func (p *pool) mergeSources() {
 	p.drop(func(b *backend) bool { return !p.mayServe(b.address, b.origin.discovered) }, "it is a VIP")
 	p.overflow = false
@@ -101,11 +105,21 @@ func (p *pool) mergeSources() {
 			b.origin.noteListed(slices.Contains(listed, b.address))
 		}
 	}
+	p.assignAll()
+	ports := p.likelyPorts()
 	for _, source := range []model.Source{model.SourceNode, model.SourceIdentity} {
 		for _, machine := range p.machines[source] {
-			p.nameMachine(machine, source)
+			p.nameCandidates(machine.Name, withPorts(machine.Addresses, ports), source)
 		}
 	}
+	p.assignAll()
+	for _, claim := range p.claims {
+		if b := p.find(claim.Addresses[0]); b != nil && b.server.name != "" {
+			p.nameCandidates(b.server.name, claim.Addresses, model.SourceHeartbeat)
+		}
+	}
+	p.assignAll()
+	p.dropCandidates()
 	p.followDrains()
 }
 
@@ -128,7 +142,7 @@ func (p *pool) add(address netip.AddrPort, discovered bool) *backend {
 		return nil
 	}
 	i, _ := p.position(address)
-	b := &backend{address: address}
+	b := &backend{address: address, server: new(server)}
 	b.schedule.readyzAt(p.now)
 	p.backends = slices.Insert(p.backends, i, b)
 	return b
@@ -162,44 +176,6 @@ func (p *pool) drop(match func(*backend) bool, reason string) {
 // itself says so: many have the first apiserver's address as their endpoint.
 func (p *pool) mayServe(address netip.AddrPort, discovered bool) bool {
 	return !p.isVIP(address) || discovered && slices.Contains(p.settings.ExtraVIPsOf(p.id), address)
-}
-
-// nameMachine names one address of a Node in each family: the one at which its
-// apiserver is already known to be, or else the likeliest.
-func (p *pool) nameMachine(machine model.Machine, source model.Source) {
-	onIt := func(b *backend) bool {
-		return b.origin.discovered && slices.Contains(machine.Addresses, b.address.Addr())
-	}
-	for _, ipv4 := range []bool{true, false} {
-		first := slices.IndexFunc(machine.Addresses, func(ip netip.Addr) bool { return ip.Is4() == ipv4 })
-		if first < 0 {
-			continue
-		}
-		if found := p.where(func(b *backend) bool { return onIt(b) && b.ipv4() == ipv4 }); len(found) > 0 {
-			p.name(found[max(0, slices.IndexFunc(found, (*backend).listed))].address, source)
-		} else {
-			p.name(netip.AddrPortFrom(machine.Addresses[first], p.likelyPort()), source)
-		}
-	}
-	for _, b := range p.where(onIt) {
-		b.origin.placeOn(machine.Name)
-	}
-}
-
-// likelyPort guesses an apiserver's port, which no Node tells, from the others. A seed's
-// port may be a load balancer's, so it has to wait for the EndpointSlice to turn out empty.
-func (p *pool) likelyPort() uint16 {
-	_, heard := p.named[model.SourceEndpoints]
-	for _, example := range []func(*backend) bool{
-		(*backend).listed,
-		func(b *backend) bool { return b.origin.discovered && b.served() },
-		func(b *backend) bool { return heard && b.served() },
-	} {
-		if i := slices.IndexFunc(p.backends, example); i >= 0 {
-			return p.backends[i].address.Port()
-		}
-	}
-	return 0
 }
 
 func (p *pool) warnOfOverflow() {

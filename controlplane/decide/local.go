@@ -69,7 +69,7 @@ func (p *pool) publish() {
 		apiserver.probes.dismissWitness() // any that it has is stale
 	}
 	if orders.NeedsWitness != "" {
-		p.seekWitness(p.elsewhere(apiserver), atOnce)
+		p.seekWitness(p.elsewhere(apiserver.server), atOnce)
 	}
 	if p.wakeAt(orders.Wake); orders.Busy {
 		p.watchForStall()
@@ -77,8 +77,9 @@ func (p *pool) publish() {
 
 	switch {
 	case orders.Report.Sequence != 0:
-		p.plan.Heartbeat = model.Heartbeat{Report: orders.Report, Via: p.writeVia(apiserver)}
-	case apiserver == nil && !p.justStarted():
+		others := filter(p.ownBackends(), func(b *backend) bool { return b.address != orders.Report.Address && (b.served() || b.listed()) })
+		p.plan.Heartbeat = model.Heartbeat{Report: orders.Report, Addresses: addresses(others), Picture: p.picture(), Via: p.writeVia(apiserver)}
+	case len(p.ownBackends()) == 0 && !p.justStarted():
 		p.warn("no-local-apiserver",
 			"--heartbeat is set, but the cluster lists no apiserver on this machine",
 			"check --node-name, and use --heartbeat only beside an apiserver")
@@ -92,7 +93,7 @@ func (p *pool) view(apiserver *backend) reporter.View {
 	}
 	if b := apiserver; b != nil {
 		view.Local = reporter.Local{
-			Address: b.address, Stopping: b.probes.stopping(), Passing: b.passing(), LastReadyz: b.schedule.lastReadyz,
+			Address: b.address, Stopping: b.probes.stopping(), Frozen: b.freeze.test.Proven(), Passing: b.passing(), LastReadyz: b.schedule.lastReadyz,
 			Reading: b.schedule.readOut, LastRead: b.schedule.lastRead,
 		}
 		if b.health.fault(byProbe) == failing {
@@ -102,26 +103,34 @@ func (p *pool) view(apiserver *backend) reporter.View {
 	return view
 }
 
-// findLocal picks the backend on this machine: the one that the EndpointSlice lists, or
-// else the one picked before. A seed does not count, as that may be a floating address
-// which is here for now.
-func (p *pool) findLocal() *backend {
-	here := p.where(func(b *backend) bool {
-		return b.origin.discovered && (b.origin.node == p.node || slices.Contains(p.here, b.address.Addr()))
+// ownBackends returns the addresses of the apiserver on this machine. A seed does not
+// count, as that may be a floating address which is here for now.
+func (p *pool) ownBackends() []*backend {
+	return p.where(func(b *backend) bool {
+		return b.origin.discovered && (b.server.name == p.node || slices.Contains(p.here, b.address.Addr()))
 	})
-	if len(here) == 0 {
+}
+
+// findLocal picks the one by which the reporter judges it. An address behind NAT or a
+// guessed port may never have worked from here, and would make a sound server look dead.
+func (p *pool) findLocal() *backend {
+	onInterface := func(b *backend) bool { return slices.Contains(p.here, b.address.Addr()) }
+	own := filter(p.ownBackends(), func(b *backend) bool { return b.served() || b.listed() && onInterface(b) })
+	for _, better := range []func(*backend) bool{(*backend).served, onInterface, (*backend).listed, p.local.is} {
+		if some := filter(own, better); len(some) > 0 {
+			own = some
+		}
+	}
+	if len(own) == 0 {
 		return nil
 	}
-	if i := slices.IndexFunc(here, (*backend).listed); i >= 0 {
-		return here[i]
-	}
-	return here[max(0, slices.IndexFunc(here, p.local.is))]
+	return own[0]
 }
 
 // writeVia returns the backends through which to write the heartbeat, the likeliest
 // first. The local one comes last: when there is news, it is the one that is broken.
 func (p *pool) writeVia(apiserver *backend) []netip.AddrPort {
-	others := filter(p.elsewhere(apiserver), func(b *backend) bool { return b.tier() <= tierKnownGood && !b.unreachable() })
+	others := filter(p.elsewhere(apiserver.server), func(b *backend) bool { return b.tier() <= tierKnownGood && !b.unreachable() })
 	// The order is steady, as the writer keeps its connection to the first.
 	rank := func(b *backend) tier {
 		if b.address != p.local.reporter.Witness() && (b.schedule.readOut || b.schedule.readFailed()) {

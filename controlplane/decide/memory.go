@@ -52,7 +52,8 @@ func (p *pool) recallBackends(remembered []model.Remembered) {
 			continue
 		}
 		b.origin.recall(r)
-		b.drain.follow(r.Drain)
+		p.assign(b, r.Node)
+		b.server.drain.follow(r.Drain)
 		if r.Foreign {
 			b.health.set(byCertificate, condition{foreign, "it showed another cluster's certificate before the agent started"}, 0)
 		}
@@ -81,12 +82,12 @@ func (p *pool) memory() model.Memory {
 		memory.Backends = append(memory.Backends, model.Remembered{
 			Pool:       p.id,
 			Address:    b.address,
-			Node:       b.origin.node,
+			Node:       b.server.name,
 			Discovered: b.origin.discovered,
 			Listed:     b.origin.listed,
 			Foreign:    b.health.fault(byCertificate) == foreign,
 			Removed:    b.health.fault(byReport) == removed,
-			Drain:      b.drain.annotation,
+			Drain:      b.server.drain.annotation,
 			// In coarse steps, as each one is a write to disk.
 			AbsentFor: min(b.origin.absentFor, p.settings.ForgetAfter).Truncate(p.settings.ForgetAfter / 24),
 		})

@@ -23,6 +23,7 @@ type node struct {
 	settings model.Settings
 	seeds    []*server
 	noEtcdID bool // it has only the health port
+	released bool // its heartbeat has only what release 0.1.0 wrote
 	idle     bool // no client's traffic shows silence
 	observe  func(model.Plan)
 
@@ -40,13 +41,15 @@ type node struct {
 
 // life is one run of an agent.
 type life struct {
-	core        *decide.Core
-	plan        model.Plan
-	tickAt      model.Instant
-	connections [2]connection
-	restarting  [2]int // watches, on each connection
-	written     model.Report
-	record      record
+	core       *decide.Core
+	plan       model.Plan
+	tickAt     model.Instant
+	heartbeats [2]watch
+	sources    watch
+	othersDue  model.Instant // by when the other sources' watches will have started again
+	readings   int           // changes in the way that the sources are read
+	writes     int           // changes of its heartbeat
+	record     record
 }
 
 func (w *world) addNode(name string, beside *server) *node {
@@ -67,9 +70,10 @@ func (n *node) start() {
 	n.life, n.pausedUntil = &life{core: decide.New(start)}, 0
 	n.deliver(model.Tick{})
 	if n.beside != nil {
-		n.deliver(model.Located{Addresses: []netip.Addr{n.beside.address.Addr()}})
+		n.deliver(model.Located{Addresses: n.beside.interfaces()})
 	}
 	n.deliver(model.Nominated{Source: model.SourceSeed, Backends: addressesOf(n.seeds)})
+	n.syncServices()
 }
 
 // later does f after a time, unless this run of the agent has ended by then.
@@ -126,10 +130,10 @@ func (n *node) carryOut(plan model.Plan) {
 	for _, p := range plan.Probes {
 		n.probe(p)
 	}
-	n.moveWatches(plan.Watches)
-	if report := plan.Heartbeat.Report; report != n.written {
-		if n.written = report; report.Sequence != 0 {
-			n.write(report)
+	n.moveWatches(before.Watches, plan.Watches)
+	if !plan.Heartbeat.Same(before.Heartbeat) {
+		if n.writes++; plan.Heartbeat.Report.Sequence != 0 {
+			n.write(n.writes)
 		}
 	}
 
@@ -168,8 +172,19 @@ func (n *node) reaches(s *server) bool {
 	return n.beside != nil && s.address.Addr() == n.beside.address.Addr() || !isolated && s.fault != unplugged
 }
 
+// reachesAt is for one of a server's addresses.
+func (n *node) reachesAt(address netip.AddrPort) bool {
+	s := n.w.server(address)
+	if address == s.address {
+		return n.reaches(s) && (n.beside == s || !s.second.IsValid() || !n.w.nodeNetworkDown)
+	}
+	return n.reaches(s) && !s.behindNAT && (n.beside == s || !n.w.advertisedNetworkDown)
+}
+
 func (n *node) hint(after time.Duration, s *server, sign model.Sign) {
-	n.later(after, func() { n.deliver(model.Hinted{Backend: s.address, Sign: sign}) })
+	for _, address := range slices.Compact([]netip.AddrPort{s.address, s.advertises()}) {
+		n.later(after, func() { n.deliver(model.Hinted{Backend: address, Sign: sign}) })
+	}
 }
 
 // hintSilence is a client's retransmission, and later the held connection's end.
@@ -189,7 +204,7 @@ func (n *node) probe(p model.Probe) {
 	finish := func(after time.Duration, result model.Result) {
 		took := n.w.now.Add(after).Sub(p.Began)
 		n.later(after, func() {
-			n.deliver(model.Probed{Probe: p, Result: result, Detail: string(result), Took: took, Quiet: n.quiet(p.Backend)})
+			n.deliver(model.Probed{Probe: p, Result: result, Detail: string(result), Took: took, Quiet: n.quiet(p)})
 		})
 	}
 	every, timedOut := 20*time.Millisecond, model.Hung
@@ -213,13 +228,18 @@ func (n *node) probe(p model.Probe) {
 }
 
 // quiet is the age of the last keepalive that the held connection had answered.
-func (n *node) quiet(backend netip.AddrPort) time.Duration {
+// After a handshake, it is the time since the server sent anything.
+func (n *node) quiet(p model.Probe) time.Duration {
 	const period = model.KeepalivePeriod + 30*time.Millisecond
-	s := n.w.server(backend)
-	if s.address.Port() != apiserverPort {
+	s := n.w.server(p.Backend)
+	switch {
+	case p.Check == model.Handshake && s.fault == frozen:
+		return n.w.now.Sub(s.changed)
+	case p.Check == model.Handshake:
+		return time.Millisecond
+	case s.address.Port() != apiserverPort:
 		return 0
-	}
-	if n.reaches(s) {
+	case n.reachesAt(p.Backend):
 		return time.Duration(n.w.now)%period + 1
 	}
 	if age := n.w.now.Sub(s.changed) + time.Duration(s.changed)%period; s.fault == unplugged && age < 3*time.Second {
@@ -241,14 +261,18 @@ func (n *node) answer(p model.Probe, stale bool) model.Result {
 	switch {
 	case p.Check == model.Loss && n.reaches(s) && w.loss > 0:
 		return model.Lossy
-	case !n.reaches(s) || p.Asks() == model.Dial && (w.random.Float64() < w.loss || w.now < s.swampedTil && s.fault != killed):
+	case !n.reachesAt(p.Backend) && p.Asks() != model.Dial && w.now.Sub(p.Began) >= 2*time.Second && n.reaches(s):
+		return model.Unanswered // there is no held connection
+	case !n.reachesAt(p.Backend) || p.Asks() == model.Dial && (w.random.Float64() < w.loss || w.now < s.swampedTil && s.fault != killed):
 		return ""
-	case s.fault == killed:
+	case s.fault == killed || s.name == "":
 		return model.Refused
 	case p.Asks() == model.Dial || p.Check == model.Loss:
 		return model.Passed
 	case s.fault == foreign:
 		return model.Foreign
+	case p.Check == model.Handshake && s.fault != frozen && (w.now >= s.busyUntil || w.now.Sub(p.Began) >= 1500*time.Millisecond):
+		return model.Passed
 	case s.fault == frozen || w.now < s.busyUntil:
 		return ""
 	case s.fault == withdrawn || w.credentialsBad:

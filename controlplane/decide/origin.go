@@ -10,17 +10,16 @@ import (
 // origin is how a backend comes to be known, and why it still is.
 type origin struct {
 	sources    []model.Source // those that name it now
-	node       string
-	discovered bool // some source other than a seed has named it, now or before
-	listed     bool // by the EndpointSlice
-	served     bool // it is one of the last-known-good
+	discovered bool           // some source other than a seed has named it, now or before
+	listed     bool           // by the EndpointSlice
+	served     bool           // it is one of the last-known-good
 
 	absentFor    time.Duration // unreachable while another was healthy
 	droppedSince model.Instant // by its Service
 }
 
 func (o *origin) recall(r model.Remembered) {
-	*o = origin{node: r.Node, discovered: r.Discovered, listed: r.Listed, served: true, absentFor: r.AbsentFor}
+	*o = origin{discovered: r.Discovered, listed: r.Listed, served: true, absentFor: r.AbsentFor}
 }
 
 func (o *origin) clearSources() { o.sources = nil }
@@ -38,13 +37,6 @@ func (o *origin) allSources() []model.Source {
 		sources = append(sources, model.SourceState)
 	}
 	return sources
-}
-
-// placeOn keeps the old name if the new one is empty.
-func (o *origin) placeOn(node string) {
-	if node != "" {
-		o.node = node
-	}
 }
 
 func (o *origin) noteListed(listed bool)     { o.listed = listed }

@@ -27,6 +27,7 @@ type pool struct {
 	ration    ration
 	losses    losses
 	reporters reporters
+	relay     relay
 	watches   watches
 	local     local
 
@@ -36,7 +37,7 @@ type pool struct {
 func newPool(id model.Pool, start Start, random *rand.Rand, apiservers *pool) *pool {
 	p := &pool{
 		id: id, kind: kindOf(id), apiservers: apiservers, random: random, settings: start.Settings, node: start.Node,
-		clock: newClock(start.Now), known: newKnown(), budget: newBudget(start.Memory.Nodes, random), reporters: reporters{},
+		clock: newClock(start.Now), known: newKnown(), budget: newBudget(start.Memory.Nodes, start.Incarnation != "" && !id.Extra(), random), reporters: reporters{},
 	}
 	if !p.kind.follows() {
 		p.local = newLocal(start)
@@ -68,7 +69,7 @@ func (p *pool) step(now model.Instant, event model.Event) model.Plan {
 	p.judge()
 	p.settle()
 	p.route()
-	p.pickWatches()
+	p.followCluster()
 
 	// Which connections move. That takes a backend which is out of every route, and the
 	// latest word on whether its failure is shared.
@@ -80,6 +81,7 @@ func (p *pool) step(now model.Instant, event model.Event) model.Plan {
 	// Routine probes come last, as a witness has first call on this agent's turn.
 	p.tryUnready()
 	p.orderProbes()
+	p.testForFreeze()
 
 	p.describe()
 	return p.plan
@@ -108,7 +110,9 @@ func (p *pool) take(event model.Event) {
 		p.settings = e.Settings
 		p.mergeSources()
 	case model.Nominated:
-		if e.Pool == p.id {
+		if e.Pool == p.id && e.Source == model.SourceEndpoints {
+			p.sliceRead(e)
+		} else if e.Pool == p.id {
 			p.nominated(e)
 		}
 	case model.Probed:
@@ -134,10 +138,19 @@ func (p *pool) take(event model.Event) {
 func (p *pool) takeClusterEvent(event model.Event) {
 	switch e := event.(type) {
 	case model.Machines:
-		p.machinesListed(e)
+		if e.Source == model.SourceNode {
+			p.nodesRead(e)
+		} else {
+			p.machinesListed(e)
+		}
+	case model.Watching:
+		p.watching(e)
+	case model.Claimed:
+		p.claimed(e)
 	case model.ServiceFound:
 		p.serviceFound(e)
 	case model.Reported:
+		p.heartbeatHeard(e)
 		p.reported(e)
 	case model.Counted:
 		p.budget.count(e.Nodes)
@@ -159,6 +172,7 @@ func (p *pool) probed(e model.Probed) {
 		return
 	}
 	b.schedule.ended(e.Probe, p.now)
+	wasOutOfReach, wasHealthy := b.outOfReach(), b.healthy()
 	switch {
 	case !p.trusts(e):
 		b.schedule.repeat(e.Probe, p.now)
@@ -168,6 +182,11 @@ func (p *pool) probed(e model.Probed) {
 		p.readyzEnded(b, e)
 	case e.Probe.Check == model.Quorum:
 		p.readEnded(b, e)
+	case e.Probe.Check == model.Handshake:
+		p.handshakeEnded(b, e)
+	}
+	if b.outOfReach() != wasOutOfReach || b.healthy() && !wasHealthy {
+		p.mergeSources() // other addresses of its server may now be needed, or needless
 	}
 }
 
@@ -177,13 +196,14 @@ func (p *pool) describe() {
 	p.plan.Memory = p.memory()
 	for _, b := range p.backends {
 		p.plan.Backends = append(p.plan.Backends, model.Backend{
-			Pool: p.id, Address: b.address, Node: b.origin.node, Sources: b.origin.allSources(),
+			Pool: p.id, Address: b.address, Node: b.server.name, Sources: b.origin.allSources(),
 			State: b.status.state, Reason: b.status.reason, Since: b.status.since,
 		})
 	}
 	p.warnOfCredentials()
 	p.warnOfAllUnready()
 	p.warnOfOverflow()
+	p.warnOfBlindDrain()
 	p.warnOfEmptyVIP()
 }
 
@@ -193,6 +213,6 @@ func (p *pool) warn(code, message, remedy string) {
 
 // isHere reports whether a backend is on this machine.
 func (p *pool) isHere(b *backend) bool {
-	pod := p.kind.members == serviceEndpoints && b.origin.node != "" && b.origin.node == p.node
+	pod := p.kind.members == serviceEndpoints && b.server.name != "" && b.server.name == p.node
 	return pod || b.address.Addr().IsLoopback() || slices.Contains(p.here, b.address.Addr()) || p.local.is(b)
 }

@@ -14,6 +14,7 @@ type probes struct {
 
 	failures witness.Test
 	sawError bool // among those, and not hangs or 401s alone
+	sawHang  bool // among those, which overload could explain
 }
 
 // reachable stands in for a result between a dial's success and /readyz.
@@ -23,7 +24,8 @@ func (r *probes) note(e model.Probed) { r.last, r.detail = e.Result, e.Detail }
 
 func (r *probes) restart() { *r = probes{} }
 
-func (r *probes) noteReachable() { r.last = reachable }
+// noteReachable starts afresh, as what fails from here on may be a new server's.
+func (r *probes) noteReachable() { *r = probes{last: reachable, detail: r.detail} }
 
 // offerWitness reports whether a read through another backend is now the failures' witness.
 func (r *probes) offerWitness(through netip.AddrPort, began, now model.Instant) bool {
@@ -39,6 +41,9 @@ func (r *probes) stopping() bool { return isStop(r.last) }
 func isStop(r model.Result) bool { return r == model.Refused || r == model.ShuttingDown }
 
 func (p *pool) readyzEnded(b *backend, e model.Probed) {
+	if e.Result != model.Hung {
+		b.freeze.noteAnswer(p.now)
+	}
 	switch e.Result {
 	case model.Passed:
 		p.answered(b, e)
@@ -72,11 +77,9 @@ func (p *pool) passed(b *backend, e model.Probed) {
 	b.origin.notePresent()
 	cleared := b.health.probePassed(e.Probe.Began, p.now)
 	if cleared != noFault || e.Probe.Began.Sub(b.health.setAt) >= readyzTimeout {
-		b.report.dismissWitness()
+		b.server.report.dismissWitness()
 	}
-	if cleared != noFault && cleared <= stopping {
-		b.drain.serverReplaced(p.now)
-	}
+	b.server.drain.faultCleared(cleared, p.now)
 	if b.health.state != failed {
 		b.origin.noteServed()
 	}
@@ -89,6 +92,7 @@ func (p *pool) failed(b *backend, e model.Probed) {
 	}
 	b.probes.note(e)
 	b.probes.failures.Fail(e.Probe.Began, p.now)
+	b.probes.sawHang = b.probes.sawHang || e.Result == model.Hung
 	b.health.probeFailed()
 }
 
@@ -108,6 +112,34 @@ func (p *pool) erred(b *backend, e model.Probed) {
 	if b.probes.failures.Failures() == 1 {
 		p.hurryOthers(b) // is it the only one?
 	} else {
-		b.health.set(byProbe, condition{failing, "fails its probes: " + e.Detail}, p.now)
+		b.health.set(byProbe, b.failingCondition(), p.now)
+	}
+}
+
+func (b *backend) failingCondition() condition {
+	if b.freeze.test.Proven() {
+		return condition{failing, "frozen: it completes no handshake, while another backend is quick"}
+	}
+	return condition{failing, "fails its probes: " + b.probes.detail}
+}
+
+// vouchedFrom is for a backend that failed before its own agent said that it is ready again.
+// That agent has probed it all along, so from this time an answered dial readmits it. In a
+// large cluster, this node's own probes would take minutes. It is zero for any other backend.
+func (b *backend) vouchedFrom() model.Instant {
+	since := b.server.report.readySince
+	if b.health.state < failed || !b.served() || b.health.fault(byCertificate) != noFault || since <= max(b.health.setAt, b.probes.failures.LastFailure()) {
+		return 0
+	}
+	return since.Add(recoveryLasts)
+}
+
+// readmitIfVouchedFor takes a dial that was answered.
+func (p *pool) readmitIfVouchedFor(b *backend, e model.Probed) {
+	if from := b.vouchedFrom(); from != 0 && e.Probe.Began >= from {
+		b.server.drain.faultCleared(b.health.worst().fault, p.now)
+		b.health.becomeHealthy()
+		b.freeze.thaw()
+		p.passed(b, e)
 	}
 }

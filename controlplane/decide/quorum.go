@@ -76,7 +76,8 @@ func (p *pool) readEnded(b *backend, e model.Probed) {
 
 func (p *pool) quorumSeen(through *backend, e model.Probed) {
 	p.shared.noteQuorum(p.now)
-	others := p.elsewhere(through)
+	through.noteQuorum(p.now)
+	others := p.elsewhere(through.server)
 	if p.onlyHereAnswers() && p.shared.calm(p.now) {
 		p.witnessSilence(others, through.address, e.Probe.Began)
 	}
@@ -84,6 +85,7 @@ func (p *pool) quorumSeen(through *backend, e model.Probed) {
 		if p.local.is(b) {
 			p.local.reporter.ReadElsewhere(p.now, e)
 		}
+		p.offerFreezeWitness(b, e)
 		if taken := b.probes.offerWitness(through.address, e.Probe.Began, p.now); taken {
 			b.probeNow(p.now)
 		}
@@ -92,13 +94,14 @@ func (p *pool) quorumSeen(through *backend, e model.Probed) {
 
 // staleWitness returns the time up to which a witness no longer tells of the present.
 func (p *pool) staleWitness() model.Instant {
-	return p.now.Add(-witnessLasts - p.budget.jitter() - p.budget.round(len(p.backends)))
+	return p.now.Add(-witnessLasts - p.budget.jitter() - p.budget.round(1))
 }
 
 func (p *pool) dismissWitnesses() {
 	for _, b := range p.backends {
 		b.probes.dismissWitness()
-		b.report.dismissWitness()
+		b.freeze.dismissWitness()
+		b.server.report.dismissWitness()
 	}
 	p.local.dismissWitness()
 }

@@ -44,9 +44,11 @@ func (o *reportOrder) admit(e model.Reported, now model.Instant) (current bool) 
 	return r.Sequence == o.sequence
 }
 
-// report is what the agent beside a backend has said of it.
+// report is what the agent beside a server has said of it.
 type report struct {
-	readyAt model.Instant // when it last said "ready"
+	readyUntil model.Instant // its latest "ready" counts
+	readySince model.Instant // when that was news
+	cause      model.Cause   // of its latest bad news
 
 	// A bad report that comes live through another backend brings its own witness: that
 	// backend had a quorum after the report was written.
@@ -54,9 +56,7 @@ type report struct {
 	witnessedAt model.Instant
 }
 
-func (r *report) saysReady(now model.Instant) bool {
-	return r.readyAt != 0 && now.Sub(r.readyAt) < model.HeartbeatPeriod*5/2
-}
+func (r *report) saysReady(now model.Instant) bool { return now < r.readyUntil }
 
 // witnessSince is invalid unless there is one that is later than this.
 func (r *report) witnessSince(t model.Instant) netip.AddrPort {
@@ -66,6 +66,8 @@ func (r *report) witnessSince(t model.Instant) netip.AddrPort {
 	return r.witness
 }
 
+func (r *report) becomeBad(cause model.Cause) { *r = report{cause: cause} }
+
 func (r *report) dismissWitness() { r.witness, r.witnessedAt = netip.AddrPort{}, 0 }
 
 func (p *pool) reported(e model.Reported) {
@@ -74,7 +76,11 @@ func (p *pool) reported(e model.Reported) {
 	if subject == nil {
 		return
 	}
+	if via := p.find(e.Via); via != nil && e.Delivery != model.Listed && !p.catchingUp() {
+		via.noteQuorum(p.now)
+	}
 	order := p.reporters.of(r.Node)
+	later := r.Incarnation == order.incarnation && r.Sequence > order.sequence
 	if !order.admit(e, p.now) {
 		return
 	}
@@ -83,46 +89,46 @@ func (p *pool) reported(e model.Reported) {
 	news := live && r.Sequence > order.applied
 	if live {
 		order.applied = r.Sequence
-		subject.origin.placeOn(r.Node)
 	}
-	// The report is of a server, which may have an address in each family.
-	for _, b := range p.where(func(b *backend) bool { return sameMachine(b, subject) && b.address.Port() == r.Address.Port() }) {
-		switch {
-		case r.Health == model.Ready:
-			p.reportedReady(b, e.Delivery)
-		case live:
-			p.reportedBad(b, e, news)
-		default:
-			if b.report.readyAt = 0; b.healthy() {
-				b.schedule.readyzSoon(p.now)
-			}
+	switch s := subject.server; {
+	case r.Health == model.Ready:
+		p.reportedReady(s, e, news || later)
+	case live:
+		p.reportedBad(subject, e, news)
+	default:
+		s.report.readyUntil, s.report.readySince = 0, 0
+		for _, b := range filter(p.backendsOf(s), (*backend).healthy) {
+			b.schedule.readyzSoon(p.now)
 		}
 	}
 }
 
 // reportedReady calls off an eviction, but only probes readmit.
-func (p *pool) reportedReady(b *backend, delivery model.Delivery) {
-	b.report.dismissWitness()
-	if delivery != model.Listed {
-		b.report.readyAt = p.now
+func (p *pool) reportedReady(s *server, e model.Reported, news bool) {
+	s.report.dismissWitness()
+	s.report.readyUntil = max(s.report.readyUntil, p.now.Add(heartbeatLasts-e.Age))
+	if news {
+		s.report.readySince = p.now
 	}
-	if b.unreachable() {
+	for _, b := range filter(p.backendsOf(s), (*backend).unreachable) {
 		b.schedule.dialAt(p.now)
 	}
 }
 
 // reportedBad takes a live report. If it is no news, it is the other watch's copy, which
 // can at most bring the witness that the first one lacked.
-func (p *pool) reportedBad(b *backend, e model.Reported, news bool) {
+func (p *pool) reportedBad(subject *backend, e model.Reported, news bool) {
+	s, h := subject.server, &subject.health
 	if news {
-		b.report.readyAt = 0
-		b.report.dismissWitness()
-		b.health.set(byReport, conditionOf(e.Report), p.now)
+		s.report.becomeBad(e.Report.Cause)
+		for _, b := range p.backendsOf(s) {
+			b.health.set(byReport, conditionOf(e.Report), p.now)
+		}
 	}
 	via := p.find(e.Via)
-	stands := b.health.state == failed && b.health.fault(byReport) != noFault && p.now.Sub(b.health.setAt) < witnessLasts
-	if stands && via != nil && !sameMachine(via, b) && !b.report.witness.IsValid() {
-		b.report.witness, b.report.witnessedAt = e.Via, p.now
+	stands := h.state == failed && h.fault(byReport) != noFault && p.now.Sub(h.setAt) < witnessLasts
+	if stands && via != nil && !s.has(via) && !s.report.witness.IsValid() {
+		s.report.witness, s.report.witnessedAt = e.Via, p.now
 	}
 }
 

@@ -50,12 +50,14 @@ func TestScenarios(t *testing.T) {
 
 type player struct {
 	*world
-	worker *node
-	out    strings.Builder
-	quiet  bool
-	mark   model.Instant
+	worker      *node
+	out         strings.Builder
+	quiet       bool
+	showWatches bool
+	mark        model.Instant
 
 	lastMap, lastWarnings string
+	lastReading           model.Reading
 	lastPaced             []model.Eviction
 }
 
@@ -66,6 +68,7 @@ func play(t *testing.T, script string) string {
 			line := strings.TrimSpace(fmt.Sprintf(format, args...))
 			for _, s := range slices.Concat(p.servers, p.others) {
 				line = strings.ReplaceAll(line, s.address.String(), s.name)
+				line = strings.ReplaceAll(line, s.advertises().String(), s.name+"'")
 			}
 			fmt.Fprintf(&p.out, "  %7.2fs  %s\n", p.now.Sub(p.mark).Seconds(), line)
 		}
@@ -101,8 +104,16 @@ func (p *player) do(command string, args []string) {
 		p.worker.observe = p.observe
 	case "heartbeats":
 		for _, s := range p.servers {
-			p.addNode(s.name, s).noEtcdID = slices.Contains(args, "health-port-only")
+			n := p.addNode(s.name, s)
+			n.noEtcdID, n.released = slices.Contains(args, "health-port-only"), slices.Contains(args, "released:"+s.name)
 		}
+	case "two-networks", "nat": // a advertises a'
+		p.advertiseElsewhere(command == "nat")
+	case "port": // that a balancer has
+		s := p.named(args[:1])[0]
+		s.address = netip.MustParseAddrPort(s.address.Addr().String() + ":" + args[1])
+	case "show-watches":
+		p.showWatches = true
 	case "external-etcd":
 		for _, s := range p.servers {
 			s.external = true
@@ -211,9 +222,20 @@ func (p *player) disturb(command string, args []string) {
 		}
 	case "resets":
 		p.worker.resetsFail = args[0] == "fail"
+	case "network":
+		p.nodeNetworkDown, p.advertisedNetworkDown = args[0] == "of-nodes-fails", args[0] == "advertised-fails"
+		for _, n := range p.nodes {
+			n.hintSilence(p.servers...)
+		}
+	case "restore-etcd":
+		p.version = 0
 	case "stop-agents":
 		for _, n := range p.nodes[1:] {
 			n.life = nil
+		}
+	case "start-agents":
+		for _, n := range p.nodes[1:] {
+			n.start()
 		}
 	case "worker":
 		p.disturbWorker(args)
@@ -246,6 +268,9 @@ func (p *player) disturbWorker(args []string) {
 	case "loses-state":
 		n.memory = model.Memory{}
 		n.start()
+	case "is-replaced":
+		n.memory, n.routes, p.lastMap = model.Memory{}, nil, ""
+		n.start()
 	case "reboots":
 		n.routes, p.lastMap = nil, ""
 		n.start()
@@ -265,6 +290,10 @@ func (p *player) observe(plan model.Plan) {
 	if text := describeMap(plan.Routes); text != p.lastMap {
 		p.lastMap = text
 		p.trace("map: %s", text)
+	}
+	if reading := plan.Watches.Sources; reading != p.lastReading && p.showWatches {
+		p.lastReading = reading
+		p.trace("the sources are %s", cmp.Or(reading, "not read yet"))
 	}
 	for _, order := range plan.Evictions {
 		verb := map[bool]string{false: "RESET", true: "would reset"}[order.DryRun]

@@ -12,6 +12,7 @@ type schedule struct {
 	out int // probes of any kind
 
 	readyzOut    bool
+	readyzBegan  model.Instant
 	lastReadyz   model.Instant // when it ended
 	readyzWanted model.Instant
 	lastHurried  model.Instant
@@ -19,6 +20,8 @@ type schedule struct {
 	readOut    bool
 	lastRead   model.Instant // when it ended
 	readPassed bool
+
+	handshakeOut bool
 
 	lastDial   model.Instant // when it began
 	dialWanted model.Instant
@@ -59,7 +62,9 @@ func (s *schedule) began(check model.Check, now model.Instant) {
 	s.out++
 	switch check {
 	case model.Readyz:
-		s.readyzOut, s.readyzWanted = true, 0
+		s.readyzOut, s.readyzBegan, s.readyzWanted = true, now, 0
+	case model.Handshake:
+		s.handshakeOut = true
 	case model.Quorum:
 		s.readOut = true
 	case model.Dial:
@@ -72,6 +77,8 @@ func (s *schedule) ended(p model.Probe, now model.Instant) {
 	switch p.Check {
 	case model.Readyz:
 		s.readyzOut, s.lastReadyz = false, now
+	case model.Handshake:
+		s.handshakeOut = false
 	case model.Quorum:
 		s.readOut, s.lastRead = false, now
 	}
@@ -155,6 +162,9 @@ func (p *pool) orderProbes() {
 
 func (p *pool) readyzDue(b *backend) model.Instant {
 	s := &b.schedule
+	if f := b.probes.failures; f.NeedsRetry() && s.readyzBegan < f.WitnessedAt() {
+		return p.started // before all others, while its witness is fresh
+	}
 	due := s.lastReadyz.Add(p.readyzPeriod(b))
 	if s.readyzWanted != 0 && (s.lastReadyz == 0 || s.readyzWanted < due) {
 		return s.readyzWanted
@@ -165,10 +175,10 @@ func (p *pool) readyzDue(b *backend) model.Instant {
 func (p *pool) readyzPeriod(b *backend) time.Duration {
 	switch {
 	case p.local.is(b):
-		return closePeriod
+		return urgentPeriod
 	case b.healthy() && !b.probes.failures.Failing():
 		period := max(routinePeriod, p.budget.pause(len(p.backends)-len(p.where((*backend).unreachable))))
-		if b.report.saysReady(p.now) {
+		if b.server.report.saysReady(p.now) {
 			// An apiserver closes a connection that has had no request for 90 s.
 			period = max(period, min(period*reportedSlowdown, model.HeartbeatPeriod))
 		}
@@ -202,11 +212,13 @@ func (p *pool) dialDue(b *backend) model.Instant {
 		return s.dialWanted
 	case s.burst > 0 && s.burst < dialsForSilence:
 		return s.lastDial.Add(max(dialSpacing, b.silence.roundTrip))
+	case !b.unreachable() && s.lastDial < b.vouchedFrom():
+		return b.vouchedFrom()
 	case b.unreachable() || b.silence.test.Failing():
 		if b.status.state != model.Active && p.some((*backend).passing) {
 			return s.lastDial.Add(p.budget.dialPause(routinePeriod))
 		}
-	case p.isHere(b) || !p.some(func(o *backend) bool { return o.silence.needsWitness() && !sameMachine(o, b) }):
+	case p.isHere(b) || !p.some(func(o *backend) bool { return o.silence.needsWitness() && !b.server.has(o) }):
 		return 0
 	}
 	return s.lastDial.Add(p.budget.dialPause(urgentPeriod))

@@ -62,6 +62,7 @@ func (p *pool) dialEnded(b *backend, e model.Probed) {
 			b.probes.noteReachable()
 			b.schedule.readyzAt(p.now)
 		}
+		p.readmitIfVouchedFor(b, e)
 	case model.Refused:
 		p.answered(b, e)
 		p.stopped(b, e)
@@ -79,7 +80,7 @@ func (p *pool) answered(b *backend, e model.Probed) {
 	b.silence.unconfirmed = 0
 	p.endSilence(b)
 	if p.showsOurLink(b) {
-		p.witnessSilence(p.elsewhere(b), b.address, e.Probe.Began)
+		p.witnessSilence(p.elsewhere(b.server), b.address, e.Probe.Began)
 	}
 }
 

@@ -50,6 +50,9 @@ func (w *world) populate() {
 			w.addNode("the agent on "+s.name, s).noEtcdID = w.random.IntN(3) == 0
 		}
 	}
+	if network := w.random.IntN(4); network < 2 {
+		w.advertiseElsewhere(network == 0)
+	}
 	w.addNode("the busy worker", nil)
 	w.addNode("the idle worker", nil).idle = true
 	for _, n := range w.nodes {
@@ -148,15 +151,16 @@ func (w *world) wantRecovery() {
 func (w *world) misjudgement() string {
 	for _, n := range w.nodes {
 		for _, s := range w.servers {
-			i := slices.IndexFunc(n.plan.Backends, func(b model.Backend) bool { return b.Address == s.address })
+			known := slices.DeleteFunc(slices.Clone(n.plan.Backends), func(b model.Backend) bool { return w.server(b.Address) != s })
+			inUse := func(b model.Backend) bool { return b.State == model.Active && slices.Contains(n.serving(), b.Address) }
 			switch {
 			case n.beside != nil && n.beside.fault == unplugged:
-			case i < 0:
+			case len(known) == 0:
 				return fmt.Sprintf("%s does not know %s", n.name, s.name)
-			case !s.faulty() && (n.plan.Backends[i].State != model.Active || !slices.Contains(n.serving(), s.address)):
-				return fmt.Sprintf("%s does not use %s: %+v", n.name, s.name, n.plan.Backends[i])
-			case s.faulty() && n.sockets[s.address]:
-				return fmt.Sprintf("%s has sockets on %s (%s): %+v", n.name, s.name, s.fault, n.plan.Backends[i])
+			case !s.faulty() && !slices.ContainsFunc(known, inUse):
+				return fmt.Sprintf("%s does not use %s: %+v", n.name, s.name, known)
+			case s.faulty() && (n.sockets[s.address] || n.sockets[s.advertises()]):
+				return fmt.Sprintf("%s has sockets on %s (%s): %+v", n.name, s.name, s.fault, known)
 			}
 		}
 	}

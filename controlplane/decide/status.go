@@ -2,7 +2,6 @@ package decide
 
 import (
 	"fmt"
-	"slices"
 
 	"github.com/apivip/apivip/controlplane/model"
 )
@@ -17,7 +16,7 @@ type status struct {
 
 func (p *pool) judge() {
 	for _, b := range p.backends {
-		b.drain.expire(p.now)
+		b.server.drain.expire(p.now)
 	}
 	for _, b := range p.backends {
 		state, reason := p.statusOf(b)
@@ -37,10 +36,12 @@ func (p *pool) statusOf(b *backend) (model.State, string) {
 	switch {
 	case worst.fault == removed:
 		return model.Removed, worst.reason
+	case worst.fault != noFault && !b.served() && p.replaced(b):
+		return model.Standby, "not used from this node: " + worst.reason
 	case worst.fault != noFault:
 		return model.Down, worst.reason
-	case b.drain.on():
-		return model.Draining, "its Node has the annotation " + b.drain.annotation
+	case b.server.drain.on():
+		return model.Draining, "its Node has the annotation " + b.server.drain.annotation
 	}
 	if reason := p.whyStandby(b); reason != "" {
 		return model.Standby, reason
@@ -56,23 +57,28 @@ func (p *pool) statusOf(b *backend) (model.State, string) {
 	return model.Active, p.kind.passes
 }
 
+// replaced reports whether the cluster gives an address for a server that this node reaches at another.
+func (p *pool) replaced(b *backend) bool {
+	return p.preferred(b) != nil || b.origin.discovered && p.mayBeBalancer(b)
+}
+
 func (p *pool) whyStandby(b *backend) string {
+	direct := func(o *backend) bool { return o.healthy() && !o.server.drain.on() && !p.mayBeBalancer(o) }
 	switch {
 	case b.health.state == untested && b.probes.detail != "":
 		return "not admitted yet: " + b.probes.detail
 	case b.health.state == untested:
 		return "not admitted yet"
-	case !b.origin.discovered && p.some(func(o *backend) bool { return o.origin.discovered && o.healthy() && !o.drain.on() }):
+	case !b.origin.discovered && p.some(direct):
 		return "named only by a seed, so it may be a load balancer"
+	case p.mayBeBalancer(b) && p.some(direct):
+		return "no server is known to own it, so it may be a load balancer"
 	case p.dropped(b):
 		return "the Service no longer lists it"
 	}
-	// A machine gets one share of the traffic in each family.
-	if i := slices.IndexFunc(p.backends, func(o *backend) bool {
-		twins := sameMachine(o, b) && o.ipv4() == b.ipv4() && o.healthy()
-		return twins && !b.listed() && (o.listed() || o.address.Compare(b.address) < 0)
-	}); i >= 0 {
-		return fmt.Sprintf("the same machine as %s", p.backends[i].address)
+	// A server gets one share of the traffic in each family. Two pods on a Node are two servers.
+	if best := p.preferred(b); best != nil && best != b && !b.listed() {
+		return fmt.Sprintf("the same server as %s", best.address)
 	}
 	return ""
 }

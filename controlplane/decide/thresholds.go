@@ -28,12 +28,13 @@ const (
 const (
 	// For one that is healthy, or long gone. A failure that is no older than this is current.
 	routinePeriod = 2 * time.Second
-	// For one that is down or on this machine, and between probes on a hint.
+	// For one that is down, and between probes on a hint.
 	closePeriod = time.Second
-	// For one under suspicion, for all while none works, and between quorum reads.
+	// For one under suspicion or on this machine, for all while none works, and between quorum reads.
 	urgentPeriod = 500 * time.Millisecond
-	// While a backend's own agent says that it is ready, others probe it this much less.
-	reportedSlowdown = 5
+	// While a backend's own agent says that it is ready, others probe it this much less. A ping
+	// in between shows if both have hung.
+	reportedSlowdown = 20
 )
 
 // /readyz.
@@ -44,6 +45,21 @@ const (
 	// and one pass proves little.
 	passesToRecover = 3
 	recoveryLasts   = 5 * time.Second
+)
+
+// A frozen server. The agent beside it also sees whether it sends anything, and so needs less patience.
+const (
+	localHangSuspect      = 200 * time.Millisecond
+	localHandshakeTimeout = 600 * time.Millisecond
+	hangSuspect           = time.Second
+	handshakeTimeout      = 2500 * time.Millisecond
+)
+
+// Heartbeats.
+const (
+	// One that is not renewed for this long has no live agent behind it.
+	heartbeatLasts  = model.HeartbeatPeriod * 3 / 2
+	lastWatchWithin = 5 * time.Second
 )
 
 // Dials. Where a tenth of all dials is lost, eight in a row are lost once in a hundred
@@ -69,8 +85,12 @@ const (
 	watchRestartsPerSecond = 100
 	// A list and a watch for each of an agent's five watches, and its two polls.
 	requestsPerRestart = 12
+	// A watch of the heartbeats resumes with one request, in place of probes. Two agents in
+	// three lose one with a server, which makes 300 a second.
+	heartbeatWatchesPerSecond = 450
 	// Assumed by an agent that may not count the Nodes.
-	assumedNodes = 100
+	assumedNodes     = 100
+	assumedReporters = 10
 )
 
 // Packet loss.

@@ -1,6 +1,7 @@
 package decide_test
 
 import (
+	"cmp"
 	"container/heap"
 	"fmt"
 	"math/rand/v2"
@@ -28,7 +29,8 @@ type world struct {
 
 	listed         []*server // the EndpointSlice
 	endpoints      []*server // and another Service's
-	leases         map[string]model.Report
+	leases         map[string]lease
+	version        uint64 // of the Nodes and the EndpointSlice
 	wasDrained     map[netip.Addr]bool
 	noQuorumUntil  model.Instant
 	crawl          time.Duration // what every request takes, to an apiserver or to etcd
@@ -37,6 +39,8 @@ type world struct {
 	allUnready     bool          // /readyz fails everywhere, while the API serves
 	loss           float64       // of dials
 	lag            time.Duration // the most by which a watch is late
+
+	nodeNetworkDown, advertisedNetworkDown bool // for all but a server's own machine
 
 	requests map[int]int // of all agents, by second
 }
@@ -60,18 +64,43 @@ const (
 var faults = []fault{killed, terminating, frozen, unplugged, withdrawn, foreign, memberRemoved, etcdStopped, etcdCutOff}
 
 type server struct {
-	name     string
-	address  netip.AddrPort
-	hasNode  bool
-	drain    string
-	host     string // for a pod: its Node
-	external bool   // its apiserver has other etcd members too
+	name      string
+	address   netip.AddrPort
+	second    netip.AddrPort // that it advertises instead
+	behindNAT bool           // nothing reaches that one, which is its Node's external address
+	hasNode   bool
+	drain     string
+	host      string // for a pod: its Node
+	external  bool   // its apiserver has other etcd members too
 
 	fault      fault
 	changed    model.Instant // when the fault began or ended
 	behindTil  model.Instant // it is slow to return from a shared failure
 	busyUntil  model.Instant // overloaded: it hangs
 	swampedTil model.Instant // its accept queue is full, and it serves those that it has
+}
+
+func (s *server) advertises() netip.AddrPort { return cmp.Or(s.second, s.address) }
+
+func (s *server) nodeAddresses() []netip.Addr {
+	if s.behindNAT {
+		return []netip.Addr{s.address.Addr(), s.second.Addr()}
+	}
+	return []netip.Addr{s.address.Addr()}
+}
+
+func (s *server) interfaces() []netip.Addr {
+	if s.behindNAT {
+		return []netip.Addr{s.address.Addr()}
+	}
+	return []netip.Addr{s.address.Addr(), s.advertises().Addr()}
+}
+
+// advertiseElsewhere gives each server an address on a second network.
+func (w *world) advertiseElsewhere(behindNAT bool) {
+	for i, s := range w.servers {
+		s.second, s.behindNAT = netip.MustParseAddrPort(fmt.Sprintf("198.18.0.%d:6443", i+1)), behindNAT
+	}
 }
 
 const apiserverPort = 6443
@@ -81,7 +110,7 @@ var service = netip.MustParseAddrPort("198.51.100.1:443")
 func newWorld(t *testing.T, seed uint64) *world {
 	return &world{
 		t: t, random: rand.New(rand.NewPCG(seed, 1)), now: model.Instant(time.Hour), size: 10,
-		trace: func(string, ...any) {}, leases: map[string]model.Report{}, requests: map[int]int{}, wasDrained: map[netip.Addr]bool{},
+		trace: func(string, ...any) {}, leases: map[string]lease{}, requests: map[int]int{}, wasDrained: map[netip.Addr]bool{},
 	}
 }
 
@@ -101,9 +130,12 @@ func (w *world) join(name string) *server {
 
 func (w *world) server(address netip.AddrPort) *server {
 	for _, s := range slices.Concat(w.servers, w.others) {
-		if s.address == address {
+		if s.address == address || s.second == address && address.IsValid() {
 			return s
 		}
+	}
+	if slices.ContainsFunc(w.servers, func(s *server) bool { return s.address.Addr() == address.Addr() }) {
+		return &server{} // a port on which nothing listens
 	}
 	return &server{name: address.String(), fault: unplugged}
 }
@@ -114,7 +146,10 @@ func (w *world) set(s *server, f fault) {
 	for _, n := range w.nodes {
 		switch {
 		case f == killed || f == foreign:
+			n.lose(s)
 			n.hint(w.hop(), s, model.Disturbed)
+		case f == frozen:
+			n.hint(time.Second+w.upTo(model.PingPeriod), s, model.Disturbed)
 		case f == unplugged:
 			n.hintSilence(s)
 		case n.beside == s && (f == memberRemoved || f == etcdStopped):
@@ -160,14 +195,16 @@ func (w *world) swamp(s *server, d time.Duration) {
 }
 
 func (w *world) drain(s *server) {
-	s.drain, w.wasDrained[s.address.Addr()] = model.DrainAnnotation, true
+	s.drain, w.wasDrained[s.address.Addr()], w.wasDrained[s.advertises().Addr()] = model.DrainAnnotation, true, true
 	w.announce()
 }
 
 // announce tells every watch that some object has changed.
 func (w *world) announce() {
+	w.version++
 	for _, n := range w.nodes {
-		n.sync()
+		n.sync(model.SourceNode)
+		n.syncServices()
 	}
 }
 

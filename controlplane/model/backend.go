@@ -13,6 +13,9 @@ const (
 	MaxVIPs     = 16
 )
 
+// MaxNodes is more than any cluster has.
+const MaxNodes = 1_000_000
+
 // Instant is a reading of the agent's own monotonic clock. Zero stands for
 // "never", so a clock starts above it.
 type Instant time.Duration

@@ -20,13 +20,15 @@ type Nominated struct {
 	Source   Source
 	Backends []netip.AddrPort
 	Nodes    map[netip.AddrPort]string // where they run, for a Service's
+	Version  uint64                    // the resource version of an EndpointSlice's word
 }
 
 // Machines is the whole of what one source knows of control-plane Nodes. Where two
 // have one address, it is the later one's.
 type Machines struct {
-	Source Source
-	Nodes  []Machine
+	Source  Source
+	Nodes   []Machine
+	Version uint64 // the resource version of the control-plane Nodes
 }
 
 // Machine is a Node that should have an apiserver, at one of its addresses.
@@ -42,6 +44,15 @@ type ServiceFound struct{ Addresses []netip.AddrPort }
 // Counted gives the size of the cluster, which sets each agent's share of the
 // request budget.
 type Counted struct{ Nodes int }
+
+// Watching tells that a watch of the heartbeats or of the Nodes is established, or
+// that an attempt has ended or failed.
+type Watching struct {
+	Source Source
+	Slot   int // for the heartbeats: which of the two
+	Via    netip.AddrPort
+	Up     bool
+}
 
 // Surveyed tells what the address of each VIP is without apivip.
 type Surveyed struct {
@@ -87,6 +98,8 @@ type Probed struct {
 	Took   time.Duration
 	// Quiet is for an unanswered dial: how long ago the backend's kernel last
 	// acknowledged something on the held connection. It is zero if there is none.
+	// For a handshake that hung, it is how long ago a server on this machine last sent
+	// anything to anyone.
 	Quiet time.Duration
 }
 
@@ -96,6 +109,7 @@ func (Nominated) event()    {}
 func (Machines) event()     {}
 func (ServiceFound) event() {}
 func (Counted) event()      {}
+func (Watching) event()     {}
 func (Forget) event()       {}
 func (Hinted) event()       {}
 func (Probed) event()       {}

@@ -2,6 +2,7 @@ package model
 
 import (
 	"net/netip"
+	"slices"
 	"time"
 )
 
@@ -27,6 +28,7 @@ const (
 	CauseRemoved  Cause = "etcd-member-removed"
 	CauseEtcd     Cause = "etcd-unreachable"
 	CauseFailing  Cause = "apiserver-failing"
+	CauseFrozen   Cause = "apiserver-frozen"
 	CauseStopping Cause = "apiserver-stopping" // it may still be finishing requests
 )
 
@@ -58,17 +60,37 @@ type Reported struct {
 	Report   Report
 	Delivery Delivery
 	Via      netip.AddrPort
+	Picture  *Picture // nil if it has none
+	// Age is for one that was listed. It compares two machines' clocks, so it is only a guess.
+	Age time.Duration
+}
+
+// Claimed is the whole of what the heartbeats say of their servers' addresses.
+type Claimed struct{ Claims []Claim }
+
+// Claim is one of them. Its first address is the report's, and is always there.
+type Claim struct {
+	Node      string
+	Addresses []netip.AddrPort
 }
 
 // Located gives this machine's own addresses.
 type Located struct{ Addresses []netip.Addr }
 
 func (Reported) event() {}
+func (Claimed) event()  {}
 func (Located) event()  {}
 
 // Heartbeat is what this agent should publish, and through which backends to
 // try. Its sequence is zero while there is nothing to say.
 type Heartbeat struct {
-	Report Report
-	Via    []netip.AddrPort
+	Report    Report
+	Addresses []netip.AddrPort // of its server, besides the report's
+	Picture   *Picture         // nil while this agent cannot vouch for one
+	Via       []netip.AddrPort
+}
+
+// Same reports whether two say the same.
+func (h Heartbeat) Same(other Heartbeat) bool {
+	return h.Report == other.Report && slices.Equal(h.Addresses, other.Addresses) && h.Picture.Same(other.Picture)
 }

@@ -33,9 +33,23 @@ type Watches struct {
 	// Via holds the backend to watch through, and a second one on another
 	// machine. Either is invalid while there is none.
 	Via [2]netip.AddrPort
-	// Spread is the time over which all agents spread the restart of a watch.
-	Spread time.Duration
+	// Heartbeats is the time over which all agents spread the restart of their watch through each.
+	Heartbeats [2]time.Duration
+
+	// The other sources are read through the first, and their restarts have a spread of their own.
+	Sources Reading
+	Spread  time.Duration
 }
+
+// Reading is how an agent follows the EndpointSlice, the Nodes and the other sources.
+type Reading string
+
+// The ways.
+const (
+	NotYet  Reading = ""        // it is waiting to learn whether the heartbeats will do
+	Watched Reading = "watched" // by watches of its own
+	Relayed Reading = "relayed" // by the heartbeats' picture, and a list now and then
+)
 
 // Change is a backend's move from one state to another.
 type Change struct {

@@ -5,6 +5,9 @@ import (
 	"time"
 )
 
+// PingPeriod is how long a held connection is idle before its server is pinged.
+const PingPeriod = 10 * time.Second
+
 // KeepalivePeriod is how often the kernel tests an idle held connection.
 const KeepalivePeriod = time.Second
 
@@ -13,10 +16,11 @@ type Check string
 
 // The checks.
 const (
-	Dial   Check = "dial"   // does a fresh TCP connection get an answer?
-	Readyz Check = "readyz" // does /readyz pass? Its answer may be cached.
-	Quorum Check = "quorum" // does a read succeed that needs etcd's quorum?
-	Loss   Check = "loss"   // do all of many dials get through at the first try?
+	Dial      Check = "dial"      // does a fresh TCP connection get an answer?
+	Readyz    Check = "readyz"    // does /readyz pass? Its answer may be cached.
+	Quorum    Check = "quorum"    // does a read succeed that needs etcd's quorum?
+	Loss      Check = "loss"      // do all of many dials get through at the first try?
+	Handshake Check = "handshake" // does a fresh connection get through TLS?
 
 	// These two ask about the etcd member on this machine, and name no backend.
 	EtcdHealth     Check = "etcd-health"     // does it answer a read that needs the quorum?

@@ -22,6 +22,7 @@ type Report struct {
 	Ready         bool            `json:"ready"`
 	Reason        string          `json:"reason,omitempty"` // why it is not ready
 	VIPs          []VIP           `json:"vips"`
+	Servers       []Server        `json:"servers"` // WriteJSON makes these of the backends
 	Backends      []Backend       `json:"backends"`
 	ExtraBackends []ExtraBackend  `json:"extraBackends"`
 	Bypassing     []Bypasser      `json:"bypassing"`
@@ -79,6 +80,7 @@ func (r Report) WriteJSON(w io.Writer, indent string) error {
 	for i := range r.VIPs {
 		r.VIPs[i].Backends, r.VIPs[i].PodBackends = list(r.VIPs[i].Backends), list(r.VIPs[i].PodBackends)
 	}
+	r.Servers = serversOf(r.Backends)
 	for i := range r.Backends {
 		r.Backends[i].Sources = list(r.Backends[i].Sources)
 	}

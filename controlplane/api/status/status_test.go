@@ -42,6 +42,7 @@ func example() Report {
 				Sources: []model.Source{model.SourceEndpoints, model.SourceNode}, Connections: 12,
 			},
 			{Address: two, State: model.Down, Reason: "connection refused"},
+			{Address: at("203.0.113.11:6443"), Node: "cp-1", State: model.Standby, Reason: "the same server as 192.0.2.11:6443", Connections: 1},
 		},
 		ExtraBackends: []ExtraBackend{{
 			VIP:     at("127.0.0.1:7345"),

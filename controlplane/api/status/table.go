@@ -22,15 +22,19 @@ func (r Report) WriteTable(w io.Writer, now time.Time) error {
 	}
 	t.row(fmt.Sprintf("apivip %s on %s, mode %s, %s", r.Version, r.Node, r.Mode, readiness))
 
-	t.backendHeading("BACKEND")
-	for _, b := range r.Backends {
-		t.backend(b)
+	t.heading("SERVER", "ADDRESS", "STATE", "FOR", "CONNS", "SOURCES", "REASON")
+	for _, server := range byServer(r.Backends) {
+		name := cmp.Or(server[0].Node, "-")
+		for _, b := range server {
+			t.backend(name, b.Address.String(), b)
+			name = ""
+		}
 	}
 	for i, b := range r.ExtraBackends {
 		if i == 0 || b.VIP != r.ExtraBackends[i-1].VIP {
-			t.backendHeading("BEHIND " + b.VIP.String())
+			t.heading("BEHIND "+b.VIP.String(), "NODE", "STATE", "FOR", "CONNS", "SOURCES", "REASON")
 		}
-		t.backend(b.Backend)
+		t.backend(b.Address.String(), cmp.Or(b.Node, "-"), b.Backend)
 	}
 	t.vips(r.VIPs)
 	t.bypassers(r.Bypassing)
@@ -60,12 +64,8 @@ func (t table) heading(cells ...string) {
 	t.row(cells...)
 }
 
-func (t table) backendHeading(first string) {
-	t.heading(first, "NODE", "STATE", "FOR", "CONNS", "SOURCES", "REASON")
-}
-
-func (t table) backend(b Backend) {
-	t.row(b.Address.String(), cmp.Or(b.Node, "-"), string(b.State), age(b.Since, t.now), strconv.Itoa(b.Connections), join(b.Sources), b.Reason)
+func (t table) backend(first, second string, b Backend) {
+	t.row(first, second, string(b.State), age(b.Since, t.now), strconv.Itoa(b.Connections), join(b.Sources), b.Reason)
 }
 
 func (t table) vips(vips []VIP) {

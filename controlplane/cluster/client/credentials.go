@@ -4,15 +4,17 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"net/url"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/transport"
 )
 
-// ServerName is in the certificate of every apiserver, whatever its address.
+// ServerName is in the certificate of nearly every apiserver, whatever its address.
 const ServerName = "kubernetes"
 
 // GrantRoles is the remedy for credentials that lack one of the agent's rights.
@@ -35,12 +37,14 @@ type Credentials struct {
 	mu      sync.Mutex // guards current and read
 	current *identity
 	read    time.Time
+
+	lastName atomic.Int32 // the index of the one that a server last had
 }
 
 // identity is one reading of the files.
 type identity struct {
 	server    string
-	tls       *tls.Config
+	tls       []*tls.Config // one for each name that a server may be known by
 	transport *transport.Config
 }
 
@@ -90,6 +94,10 @@ func (c *Credentials) readIdentity() (*identity, error) {
 
 func newIdentity(config *rest.Config) (*identity, error) {
 	config.UserAgent = "apivip"
+	own := config.ServerName
+	if server, err := url.Parse(config.Host); err == nil && own == "" {
+		own = server.Hostname()
+	}
 	config.ServerName = ServerName
 	config.NextProtos = []string{"h2", "http/1.1"}
 	// Read the files now, so that client-go starts no reloading of its own.
@@ -108,13 +116,20 @@ func newIdentity(config *rest.Config) (*identity, error) {
 		return nil, fmt.Errorf("%s holds no token", config.BearerTokenFile)
 	}
 
-	var err error
-	id := &identity{server: config.Host}
-	if id.transport, err = config.TransportConfig(); err == nil {
-		id.tls, err = transport.TLSConfigFor(id.transport)
+	settings, err := config.TransportConfig()
+	var usual *tls.Config
+	if err == nil {
+		usual, err = transport.TLSConfigFor(settings)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("use the credentials: %w", err)
+	}
+	id := &identity{server: config.Host, transport: settings, tls: []*tls.Config{usual}}
+	// Where kubectl would trust a server with these credentials, so does the agent.
+	if own != "" && own != ServerName {
+		asKubectl := usual.Clone()
+		asKubectl.ServerName = own
+		id.tls = append(id.tls, asKubectl)
 	}
 	return id, nil
 }

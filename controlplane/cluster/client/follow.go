@@ -27,6 +27,8 @@ const (
 	watchLife = 30 * time.Minute
 	// A watch that has run for this long resets the backoff.
 	settled = time.Minute
+	// What a watch missed for longer than this is no longer news.
+	resumeWithin = 15 * time.Second
 )
 
 // Selection is some objects of one kind.
@@ -42,6 +44,11 @@ type Selection struct {
 	// Check, if set, rejects objects that are of no use. Only their names are kept, and
 	// they add nothing to the cost of an update.
 	Check func(Object) error
+	// Resume lets a watch that moves to another backend go on from where it was, with
+	// no list. What it missed in between then comes as live.
+	Resume bool
+	// Established, if set, is told when a watch is, and when an attempt has ended or failed.
+	Established func(via netip.AddrPort, up bool)
 }
 
 // Object is a pointer to an API type.
@@ -54,6 +61,8 @@ type Object interface {
 type Update[T Object] struct {
 	All []T            // sorted by name
 	Via netip.AddrPort // the backend that sent it
+	// Version is the resource version, or zero if that is no number.
+	Version uint64
 	// Rejected is why Check rejects one of the others, if there are any.
 	Rejected error
 
@@ -67,26 +76,19 @@ type Update[T Object] struct {
 // conn moves. It tells report how each attempt went.
 //
 // It is not a Reflector, because the core must know whether a change came by list
-// or by watch, and from which backend. A Reflector also resumes from its last
+// or by watch, and from which backend. A Reflector also always resumes from its last
 // resourceVersion, and after an etcd restore would wait for ever.
 func Follow[T Object](ctx context.Context, conn *WatchConn, s Selection, handle func(Update[T]), report func(error)) {
 	backoff := Backoff(500*time.Millisecond, 30*time.Second)
 	retry := backoff
+	if s.Established == nil {
+		s.Established = func(netip.AddrPort, bool) {}
+	}
+	f := follower[T]{selection: s, handle: handle, report: report}
 	for ctx.Err() == nil {
 		began := time.Now()
 		var err error
-		moved := conn.Use(ctx, func(ctx context.Context, client *Client) {
-			f := follower[T]{client: client, selection: s, handle: handle}
-			if err = f.list(ctx); err == nil {
-				report(nil)
-			}
-			for err == nil && s.Poll == 0 {
-				err = f.watch(ctx)
-			}
-			if err != nil && ctx.Err() == nil && !errors.Is(err, errEnded) {
-				report(err)
-			}
-		})
+		moved := conn.Use(ctx, func(ctx context.Context, client *Client) { err = f.attempt(ctx, client) })
 		switch {
 		case moved || time.Since(began) > settled:
 			retry = backoff
@@ -94,6 +96,8 @@ func Follow[T Object](ctx context.Context, conn *WatchConn, s Selection, handle 
 		case err == nil:
 			retry = backoff
 			conn.Pause(ctx, s.Poll)
+		case s.Resume && errors.As(err, new(DialError)):
+			conn.Pause(ctx, backoff.Duration) // no request was made
 		default:
 			conn.Pause(ctx, retry.Step())
 		}
@@ -113,15 +117,47 @@ func Failures(report func(error)) func(error) {
 // errEnded says that a watch has ended normally, and a new list is needed.
 var errEnded = errors.New("the watch ended")
 
+// errExpired says that it ended because the server no longer has its version.
+var errExpired = fmt.Errorf("%w: its version is too old", errEnded)
+
 type follower[T Object] struct {
 	client    *Client
 	selection Selection
 	handle    func(Update[T])
+	report    func(error)
+
+	watchedUntil time.Time // zero unless the last attempt had a watch
 
 	objects  map[string]T
 	rejected map[string]error
 	example  string // of the rejected; it changes only when that one goes
 	version  string
+}
+
+// attempt follows the selection through one backend, for as long as that works.
+func (f *follower[T]) attempt(ctx context.Context, client *Client) (err error) {
+	// A restore of etcd takes the versions back. But that stops every apiserver, so the
+	// attempt after it fails, or comes too late.
+	resume := f.selection.Resume && time.Since(f.watchedUntil) < resumeWithin && client.Backend != f.client.Backend
+	f.client, f.watchedUntil = client, time.Time{}
+	defer f.selection.Established(client.Backend, false)
+
+	if resume {
+		f.send(Update[T]{})
+		err = f.watch(ctx)
+	}
+	if !resume || errors.Is(err, errExpired) {
+		if err = f.list(ctx); err == nil {
+			f.report(nil)
+		}
+	}
+	for err == nil && f.selection.Poll == 0 {
+		err = f.watch(ctx)
+	}
+	if err != nil && ctx.Err() == nil && !errors.Is(err, errEnded) {
+		f.report(err)
+	}
+	return err
 }
 
 func (f *follower[T]) request(version string) *rest.Request {
@@ -172,12 +208,14 @@ func (f *follower[T]) watch(ctx context.Context) error {
 		return err
 	}
 	defer watcher.Stop()
+	f.selection.Established(f.client.Backend, true)
+	defer func() { f.watchedUntil = time.Now() }()
 
 	for event := range watcher.ResultChan() {
 		if event.Type == watch.Error {
 			err := apierrors.FromObject(event.Object)
 			if apierrors.IsResourceExpired(err) || apierrors.IsGone(err) {
-				return errEnded
+				return errExpired
 			}
 			return err
 		}
@@ -226,6 +264,7 @@ func (f *follower[T]) send(update Update[T]) {
 		}
 	}
 	update.Via, update.Rejected = f.client.Backend, f.rejected[f.example]
+	update.Version, _ = strconv.ParseUint(f.version, 10, 64)
 	for _, name := range slices.Sorted(maps.Keys(f.objects)) {
 		update.All = append(update.All, f.objects[name])
 	}

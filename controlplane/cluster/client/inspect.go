@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/tls"
 	"crypto/x509"
+	"net"
 	"net/netip"
 	"time"
 
@@ -39,15 +40,10 @@ func (c *Credentials) Certificate() *x509.Certificate {
 
 // Certificate returns the one that a backend shows, if it is the cluster's.
 func (d Dialer) Certificate(ctx context.Context, backend netip.AddrPort) (*x509.Certificate, error) {
-	dialCtx, cancel := context.WithTimeout(ctx, dialTimeout)
-	defer cancel()
-	conn, err := d.Dial(dialCtx, backend)
-	if err == nil {
-		conn, err = d.handshake(ctx, conn)
-	}
+	conn, err := d.connect(ctx, backend, func(conn net.Conn) net.Conn { return conn })
 	if err != nil {
 		return nil, err
 	}
 	defer conn.Close()
-	return conn.(*tls.Conn).ConnectionState().PeerCertificates[0], nil
+	return conn.ConnectionState().PeerCertificates[0], nil
 }

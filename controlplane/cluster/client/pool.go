@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"k8s.io/client-go/transport"
+
+	"github.com/apivip/apivip/controlplane/model"
 )
 
 // A pool is connections to one backend that are closed together. net/http can
@@ -22,20 +24,21 @@ type pool struct {
 func newPool(d Dialer, backend netip.AddrPort, wrap func(net.Conn) net.Conn) *pool {
 	over, end := context.WithCancel(context.Background())
 	dial := func(ctx context.Context, _, _ string) (net.Conn, error) {
-		dialCtx, cancel := context.WithTimeout(ctx, dialTimeout)
-		defer cancel()
-		conn, err := d.Dial(dialCtx, backend)
+		conn, err := d.connect(ctx, backend, func(conn net.Conn) net.Conn {
+			if wrap != nil {
+				conn = wrap(conn)
+			}
+			return pooled{conn, context.AfterFunc(over, func() { conn.Close() })}
+		})
 		if err != nil {
 			return nil, err
 		}
-		if wrap != nil {
-			conn = wrap(conn)
-		}
-		return d.handshake(ctx, pooled{conn, context.AfterFunc(over, func() { conn.Close() })})
+		return conn, nil
 	}
 	base := &http.Transport{DialTLSContext: dial, ForceAttemptHTTP2: true, DisableCompression: true}
-	if wrap == nil { // the prober wraps its connections, and would take a ping's answer for a GOAWAY
-		base.HTTP2 = &http.HTTP2Config{SendPingTimeout: time.Minute}
+	base.HTTP2 = &http.HTTP2Config{SendPingTimeout: time.Minute}
+	if wrap != nil { // the prober sees for itself whether a ping is answered, and leaves the rest to the core
+		base.HTTP2 = &http.HTTP2Config{SendPingTimeout: model.PingPeriod, PingTimeout: time.Hour}
 	}
 	return &pool{close: end, base: base}
 }

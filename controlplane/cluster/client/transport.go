@@ -3,6 +3,8 @@ package client
 import (
 	"context"
 	"crypto/tls"
+	"crypto/x509"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -59,12 +61,47 @@ func (d Dialer) Transport(backend netip.AddrPort, wrap func(net.Conn) net.Conn) 
 	return &Transport{dialer: d, backend: backend, wrap: wrap}
 }
 
-func (d Dialer) handshake(ctx context.Context, conn net.Conn) (net.Conn, error) {
-	ctx, cancel := context.WithTimeout(ctx, handshakeTimeout)
+// connect returns a connection to a server that has a certificate from the cluster's CA,
+// for one of the names that it may be known by. A server may pick its certificate by the
+// name that is asked for, so each takes a handshake of its own.
+func (d Dialer) connect(ctx context.Context, backend netip.AddrPort, wrap func(net.Conn) net.Conn) (*tls.Conn, error) {
+	names, first := d.Credentials.identity(freshForHandshake).tls, int(d.Credentials.lastName.Load())
+	var refusal error
+	for i := range len(names) {
+		name := (first + i) % len(names)
+		conn, err := d.handshake(ctx, backend, names[name], wrap)
+		if err == nil {
+			d.Credentials.lastName.Store(int32(name))
+			return conn, nil
+		}
+		if !IsForeign(err) {
+			return nil, err
+		}
+		if refusal == nil || name == 0 {
+			refusal = err
+		}
+	}
+	return nil, refusal
+}
+
+// IsForeign reports whether a server showed a certificate that is not the cluster's. An
+// expired one does not count: that may be this node's clock.
+func IsForeign(err error) bool {
+	return errors.As(err, new(x509.UnknownAuthorityError)) || errors.As(err, new(x509.HostnameError))
+}
+
+func (d Dialer) handshake(ctx context.Context, backend netip.AddrPort, settings *tls.Config, wrap func(net.Conn) net.Conn) (*tls.Conn, error) {
+	dialCtx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
-	secure := tls.Client(conn, d.Credentials.identity(freshForHandshake).tls)
+	conn, err := d.Dial(dialCtx, backend)
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel = context.WithTimeout(ctx, handshakeTimeout)
+	defer cancel()
+	secure := tls.Client(wrap(conn), settings)
 	if err := secure.HandshakeContext(ctx); err != nil {
-		conn.Close()
+		secure.NetConn().Close()
 		return nil, err
 	}
 	return secure, nil

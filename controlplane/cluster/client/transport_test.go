@@ -27,15 +27,32 @@ func clientOf(t *testing.T, protocol fakeapi.Protocol, handler http.HandlerFunc)
 	return client, server
 }
 
+func TestTrustsWhatKubectlWould(t *testing.T) {
+	t.Parallel()
+	ca := fakeapi.NewAuthority(t)
+	for cluster, names := range map[string][]string{
+		caFile: {"cp.invalid", client.ServerName, "cp.invalid"},
+		caFile + ", tls-server-name: api.invalid": {"api.invalid", client.ServerName},
+	} {
+		dialer := newNode(t, ca, fakeapi.Kubeconfig(cluster, tokenFile)).dialer()
+		for _, name := range names {
+			server := fakeapi.Serve(t, fakeapi.HTTP2, ca.Issue(name), func(http.ResponseWriter, *http.Request) {})
+			if shown, err := dialer.Certificate(t.Context(), server.Address); err != nil || shown.DNSNames[0] != name {
+				t.Errorf("with %s, a server named %s gives %v", cluster, name, err)
+			}
+		}
+	}
+}
+
 func TestNoCredentialReachesAWrongServer(t *testing.T) {
 	t.Parallel()
 	ca := fakeapi.NewAuthority(t)
 	dialer := newNode(t, ca, fakeapi.Kubeconfig(caFile, tokenFile+", "+clientFile)).dialer()
 	for name, certificate := range map[string]tls.Certificate{
-		"another cluster": fakeapi.NewAuthority(t).Issue(client.ServerName),
-		"a kubelet":       ca.Issue("worker-1"),
-		"the URL's name":  ca.Issue("cp.invalid"),
-		"expired":         ca.IssueExpired(client.ServerName),
+		"another cluster":                      fakeapi.NewAuthority(t).Issue(client.ServerName),
+		"a kubelet":                            ca.Issue("worker-1"),
+		"the URL's name, from another cluster": fakeapi.NewAuthority(t).Issue("cp.invalid"),
+		"expired":                              ca.IssueExpired(client.ServerName),
 	} {
 		t.Run(name, func(t *testing.T) {
 			server := fakeapi.Serve(t, fakeapi.HTTP2, certificate, func(_ http.ResponseWriter, r *http.Request) {

@@ -2,7 +2,6 @@ package client
 
 import (
 	"context"
-	"math/rand/v2"
 	"net/netip"
 	"sync"
 	"time"
@@ -11,11 +10,16 @@ import (
 // A WatchConn is the connection that a group of watches shares. The core moves
 // it from one backend to another.
 type WatchConn struct {
+	*link
+	spread spread
+}
+
+// A link is what WatchConns that share a connection have in common.
+type link struct {
 	dialer Dialer
 
-	mu      sync.Mutex // guards what follows
+	mu      sync.Mutex // guards session
 	session *session
-	spread  time.Duration
 }
 
 // A session is the time that a WatchConn spends on one backend, or on none.
@@ -33,15 +37,21 @@ func newSession(client *Client) *session {
 
 // NewWatchConn returns one that has no backend yet.
 func NewWatchConn(dialer Dialer) *WatchConn {
-	return &WatchConn{dialer: dialer, session: newSession(nil)}
+	return &WatchConn{link: &link{dialer: dialer, session: newSession(nil)}}
 }
+
+// Share returns one that moves with this one, and has a spread of its own.
+func (c *WatchConn) Share() *WatchConn { return &WatchConn{link: c.link} }
+
+// Spread changes the time within which each watch starts again, also for those that are waiting.
+func (c *WatchConn) Spread(over time.Duration) { c.spread.set(over) }
 
 // Move switches to a backend, or to none, and never blocks. Each watch starts
 // again at a random moment within spread, so that not all agents list at once.
 func (c *WatchConn) Move(backend netip.AddrPort, spread time.Duration) {
+	c.Spread(spread)
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.spread = spread
 	old := c.session
 	if old.client == nil && !backend.IsValid() || old.client != nil && old.client.Backend == backend {
 		return
@@ -91,8 +101,5 @@ func (c *WatchConn) Use(ctx context.Context, f func(context.Context, *Client)) (
 // first, and then for this agent's random share of the spread.
 func (c *WatchConn) Pause(ctx context.Context, least time.Duration) {
 	c.Use(ctx, func(ctx context.Context, _ *Client) { sleep(ctx, least) })
-	c.mu.Lock()
-	spread := c.spread
-	c.mu.Unlock()
-	sleep(ctx, rand.N(spread+1))
+	c.spread.wait(ctx)
 }

@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"sync"
+	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
@@ -18,13 +19,22 @@ type Cluster struct {
 	Conn *client.WatchConn
 	Send func(model.Event)
 	Warn model.Warner
+	// Poll, if set, is the least time between lists, and nothing is watched.
+	Poll time.Duration
+	// Late has each source wait for its share of the spread before it begins.
+	Late bool
 }
 
 // Run follows them all until ctx ends.
 func (c Cluster) Run(ctx context.Context) {
 	var all sync.WaitGroup
 	for _, follow := range []func(context.Context){c.service, c.endpoints, c.nodes, c.identities, c.size} {
-		all.Go(func() { follow(ctx) })
+		all.Go(func() {
+			if c.Late {
+				c.Conn.Pause(ctx, 0)
+			}
+			follow(ctx)
+		})
 	}
 	all.Wait()
 }

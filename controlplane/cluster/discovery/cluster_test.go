@@ -45,7 +45,11 @@ func listen(t *testing.T, source func(Cluster, context.Context), answers api) he
 	h := heard{t, make(chan string, 100), make(chan string, 100)}
 	cluster := Cluster{
 		Conn: client.NewWatchConn(ca.Dialer()),
-		Send: func(e model.Event) { h.events <- fmt.Sprintf("%T%s", e, describe(e)) },
+		Send: func(e model.Event) {
+			if _, ofWatch := e.(model.Watching); !ofWatch {
+				h.events <- fmt.Sprintf("%T%s", e, describe(e))
+			}
+		},
 		Warn: func(code string, err error, remedy string) {
 			if err != nil {
 				h.warnings <- fmt.Sprintf("%s: %v; %s", code, err, remedy)
@@ -66,10 +70,13 @@ func (h heard) expect(events ...string) {
 	}
 }
 
-// describe leaves out what only a Service's nominations have.
+// describe leaves out what only a Service's nominations have, and the versions.
 func describe(e model.Event) string {
 	if n, ok := e.(model.Nominated); ok && !n.Pool.Extra() {
 		return fmt.Sprintf("{%s %v}", n.Source, n.Backends)
+	}
+	if m, ok := e.(model.Machines); ok {
+		return fmt.Sprintf("{%s %v}", m.Source, m.Nodes)
 	}
 	return fmt.Sprint(e)
 }

@@ -17,7 +17,7 @@ const namedKubernetes = "metadata.name=kubernetes"
 
 // service follows the address that every pod already dials.
 func (c Cluster) service(ctx context.Context) {
-	selection := client.Selection{Path: "/api/v1/namespaces/default/services", Fields: namedKubernetes}
+	selection := client.Selection{Path: "/api/v1/namespaces/default/services", Fields: namedKubernetes, Poll: c.Poll}
 	client.Follow(ctx, c.Conn, selection, func(u client.Update[*corev1.Service]) {
 		for _, service := range u.All {
 			c.Send(model.ServiceFound{Addresses: ServiceAddresses(service)})
@@ -40,9 +40,9 @@ func (c Cluster) endpoints(ctx context.Context) {
 	defer fallBack(false)
 
 	report := WarnUnreadable(c.Warn, "source-endpointslice", "the kubernetes EndpointSlice")
-	client.Follow(ctx, c.Conn, slicesOf("default", "kubernetes"), func(u client.Update[*discoveryv1.EndpointSlice]) {
+	client.Follow(ctx, c.Conn, c.slicesOf("default", "kubernetes"), func(u client.Update[*discoveryv1.EndpointSlice]) {
 		if fallBack(len(u.All) == 0); len(u.All) > 0 {
-			c.Send(model.Nominated{Source: model.SourceEndpoints, Backends: SliceAddresses(u.All...)})
+			c.Send(model.Nominated{Source: model.SourceEndpoints, Backends: SliceAddresses(u.All...), Version: u.Version})
 		}
 	}, func(err error) {
 		if report(err); apierrors.IsForbidden(err) || apierrors.IsNotFound(err) {
@@ -51,20 +51,21 @@ func (c Cluster) endpoints(ctx context.Context) {
 	})
 }
 
-func slicesOf(namespace, service string) client.Selection {
+func (c Cluster) slicesOf(namespace, service string) client.Selection {
 	return client.Selection{
 		Path:   "/apis/discovery.k8s.io/v1/namespaces/" + namespace + "/endpointslices",
 		Labels: discoveryv1.LabelServiceName + "=" + service,
+		Poll:   c.Poll,
 	}
 }
 
 func (c Cluster) legacyEndpoints(ctx context.Context) {
 	report := WarnUnreadable(c.Warn, "source-endpoints", "the kubernetes Endpoints")
 	defer report(nil)
-	selection := client.Selection{Path: "/api/v1/namespaces/default/endpoints", Fields: namedKubernetes}
+	selection := client.Selection{Path: "/api/v1/namespaces/default/endpoints", Fields: namedKubernetes, Poll: c.Poll}
 	//nolint:staticcheck // deprecated, and used only where its successor is missing
 	client.Follow(ctx, c.Conn, selection, func(u client.Update[*corev1.Endpoints]) {
-		c.Send(model.Nominated{Source: model.SourceEndpoints, Backends: EndpointsAddresses(u.All...)})
+		c.Send(model.Nominated{Source: model.SourceEndpoints, Backends: EndpointsAddresses(u.All...), Version: u.Version})
 	}, report)
 }
 

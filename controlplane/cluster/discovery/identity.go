@@ -30,7 +30,7 @@ const (
 
 // identities follows the Lease that each apiserver keeps. That finds a server
 // which is in no EndpointSlice and whose Node has no role.
-func (c Cluster) identities(ctx context.Context) { c.pollIdentities(ctx, identitiesEvery) }
+func (c Cluster) identities(ctx context.Context) { c.pollIdentities(ctx, max(c.Poll, identitiesEvery)) }
 
 func (c Cluster) pollIdentities(ctx context.Context, every time.Duration) {
 	var (

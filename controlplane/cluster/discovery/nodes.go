@@ -20,9 +20,12 @@ const (
 )
 
 func (c Cluster) nodes(ctx context.Context) {
-	selection := client.Selection{Path: client.NodesPath, Labels: client.ControlPlaneLabel}
+	selection := client.Selection{Path: client.NodesPath, Labels: client.ControlPlaneLabel, Poll: c.Poll}
+	selection.Established = func(via netip.AddrPort, up bool) {
+		c.Send(model.Watching{Source: model.SourceNode, Via: via, Up: up})
+	}
 	client.Follow(ctx, c.Conn, selection, func(u client.Update[*corev1.Node]) {
-		event := model.Machines{Source: model.SourceNode}
+		event := model.Machines{Source: model.SourceNode, Version: u.Version}
 		// The Node of a machine that is gone may linger, while a new one has its address.
 		oldestFirst := func(a, b *corev1.Node) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) }
 		for _, node := range slices.SortedStableFunc(slices.Values(u.All), oldestFirst) {

@@ -17,7 +17,7 @@ import (
 // FollowService follows the endpoints of a Service behind an extra VIP, until ctx ends.
 func (c Cluster) FollowService(ctx context.Context, pool model.Pool, report func(error)) {
 	namespace, name, _ := strings.Cut(pool.Service, "/")
-	client.Follow(ctx, c.Conn, slicesOf(namespace, name), func(u client.Update[*discoveryv1.EndpointSlice]) {
+	client.Follow(ctx, c.Conn, c.slicesOf(namespace, name), func(u client.Update[*discoveryv1.EndpointSlice]) {
 		event, err := nominate(pool, u.All)
 		c.Send(event)
 		report(err)

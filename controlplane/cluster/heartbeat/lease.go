@@ -54,7 +54,7 @@ func encode(r model.Report, owner types.UID, now time.Time) *coordinationv1.Leas
 				sequenceKey:    strconv.FormatUint(r.Sequence, 10),
 			},
 		},
-		// The time makes each renewal an event. No agent compares it with a clock.
+		// The time makes each renewal an event. No verdict rests on it.
 		Spec: coordinationv1.LeaseSpec{HolderIdentity: &r.Node, RenewTime: &metav1.MicroTime{Time: now}},
 	}
 	if owner != "" {

@@ -28,7 +28,11 @@ func listed(t *testing.T, leases ...*coordinationv1.Lease) (events []model.Event
 	conn.Move(server.Address, 0)
 	reports := make(chan error, 10)
 	fakeapi.Background(t, func(ctx context.Context) {
-		Watch(ctx, conn, func(e model.Event) { events = append(events, e) }, func(err error) { reports <- err })
+		Watch(ctx, 0, conn, func(e model.Event) {
+			if _, ofWatch := e.(model.Watching); !ofWatch {
+				events = append(events, e)
+			}
+		}, func(err error) { reports <- err })
 	})
 	report = fakeapi.Next(t, reports)
 	return events, report
@@ -43,7 +47,7 @@ func TestASuccessfulListDoesNotHideABadLease(t *testing.T) {
 	conn := client.NewWatchConn(ca.Dialer())
 	conn.Move(server.Address, 0)
 	fakeapi.Background(t, func(ctx context.Context) {
-		Watch(ctx, conn, func(model.Event) {}, func(err error) { reports <- err })
+		Watch(ctx, 0, conn, func(model.Event) {}, func(err error) { reports <- err })
 	})
 
 	for _, after := range []string{"the list", "the event"} {

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
-	"slices"
 	"sync"
 	"time"
 
@@ -48,7 +47,7 @@ func NewWriter(dialer client.Dialer, warn model.Warner) *Writer {
 func (w *Writer) Set(heartbeat model.Heartbeat) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if heartbeat.Report != w.wanted.Report {
+	if !heartbeat.Same(w.wanted) {
 		w.abort()
 	}
 	w.wanted = heartbeat
@@ -59,12 +58,12 @@ func (w *Writer) Run(ctx context.Context) {
 	for ctx.Err() == nil {
 		current, abort := context.WithCancel(ctx)
 		w.mu.Lock()
-		report := w.wanted.Report
+		speaks := w.wanted.Report.Sequence != 0
 		w.abort = abort
 		w.mu.Unlock()
 
-		if report.Sequence != 0 {
-			w.keep(current, report)
+		if speaks {
+			w.keep(current)
 		}
 		<-current.Done()
 	}
@@ -73,9 +72,9 @@ func (w *Writer) Run(ctx context.Context) {
 	}
 }
 
-func (w *Writer) keep(ctx context.Context, report model.Report) {
+func (w *Writer) keep(ctx context.Context) {
 	client.Repeat(ctx, model.HeartbeatPeriod, client.Backoff(firstRetry, lastRetry), func() error {
-		err := w.writeSomewhere(ctx, report)
+		err := w.writeSomewhere(ctx)
 		if ctx.Err() != nil {
 			return ctx.Err()
 		}
@@ -88,14 +87,14 @@ func (w *Writer) keep(ctx context.Context, report model.Report) {
 	})
 }
 
-func (w *Writer) writeSomewhere(ctx context.Context, report model.Report) error {
+func (w *Writer) writeSomewhere(ctx context.Context) error {
 	w.mu.Lock()
-	via := slices.Clone(w.wanted.Via)
+	heartbeat := w.wanted // if it says something else by now, ctx has ended
 	w.mu.Unlock()
 
 	err := errors.New("no backend is known")
-	for _, backend := range via {
-		err = w.write(ctx, backend, report)
+	for _, backend := range heartbeat.Via {
+		err = w.write(ctx, backend, heartbeat)
 		// Every other backend would refuse it too.
 		if err == nil || ctx.Err() != nil || apierrors.IsForbidden(err) || apierrors.IsNotFound(err) {
 			break
@@ -107,7 +106,8 @@ func (w *Writer) writeSomewhere(ctx context.Context, report model.Report) error 
 	return nil
 }
 
-func (w *Writer) write(ctx context.Context, backend netip.AddrPort, report model.Report) error {
+func (w *Writer) write(ctx context.Context, backend netip.AddrPort, heartbeat model.Heartbeat) error {
+	report := heartbeat.Report
 	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
 	defer cancel()
 	if w.client == nil || w.client.Backend != backend {
@@ -122,23 +122,25 @@ func (w *Writer) write(ctx context.Context, backend netip.AddrPort, report model
 	}
 	// A report of a fault must not wait for the Node's UID, so it is written first without an owner.
 	if report.Health != model.Ready && w.owner == "" {
-		if err := w.apply(ctx, report); err != nil {
+		if err := w.apply(ctx, heartbeat); err != nil {
 			return err
 		}
 	}
 	if report.Health == model.Ready || w.owner == "" {
 		w.findOwner(ctx, report.Node)
 	}
-	return w.apply(ctx, report)
+	return w.apply(ctx, heartbeat)
 }
 
-func (w *Writer) apply(ctx context.Context, report model.Report) error {
-	body, err := json.Marshal(encode(report, w.owner, time.Now()))
+func (w *Writer) apply(ctx context.Context, heartbeat model.Heartbeat) error {
+	lease := encode(heartbeat.Report, w.owner, time.Now())
+	describe(lease, heartbeat)
+	body, err := json.Marshal(lease)
 	if err != nil {
 		return err
 	}
 	// One request creates or replaces it, with no resourceVersion to go stale.
-	return w.client.Patch(types.ApplyPatchType).AbsPath(leasesPath, report.Node).
+	return w.client.Patch(types.ApplyPatchType).AbsPath(leasesPath, lease.Name).
 		Param("fieldManager", "apivip").Param("force", "true").Body(body).MaxRetries(0).Do(ctx).Error()
 }
 

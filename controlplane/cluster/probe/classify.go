@@ -2,7 +2,6 @@ package probe
 
 import (
 	"context"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"net/http"
@@ -30,8 +29,7 @@ func classifyError(err error, probe model.Probe) (model.Result, string) {
 		return model.Refused, "connection refused"
 	case errors.As(err, new(client.DialError)) && !errors.Is(err, unix.ECONNRESET):
 		return model.Unanswered, detail
-	case errors.As(err, new(x509.UnknownAuthorityError)), errors.As(err, new(x509.HostnameError)):
-		// Not an expired certificate: that may be this node's clock.
+	case client.IsForeign(err):
 		return model.Foreign, detail
 	case errors.Is(err, context.DeadlineExceeded):
 		return model.Hung, fmt.Sprintf("no response in %s", probe.Timeout)

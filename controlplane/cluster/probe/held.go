@@ -5,6 +5,7 @@ import (
 	"math/rand/v2"
 	"net"
 	"net/netip"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -18,9 +19,11 @@ import (
 // on an idle one is two lost keepalives in a row.
 const silenceLimit = 2500 * time.Millisecond
 
+const pingAnsweredWithin = time.Second
+
 // held is the connection on which a backend is probed. Between probes it is a
 // tripwire: a server that exits closes it, one that shuts down sends GOAWAY,
-// and one that falls silent misses its keepalives.
+// one that falls silent misses its keepalives, and one that hangs misses a ping.
 type held struct {
 	transport  *client.Transport
 	asking     atomic.Int32 // requests in flight
@@ -38,7 +41,7 @@ func hold(dialer client.Dialer, backend netip.AddrPort, send func(model.Event)) 
 			_ = noticeSilence(tcp) // without it the next probe notices
 			h.latest.Store(tcp)
 		}
-		return &tripwire{Conn: conn, asking: &h.asking, trip: trip}
+		return &tripwire{Conn: conn, asking: &h.asking, trip: trip, lastRead: time.Now()}
 	})
 	return h
 }
@@ -68,17 +71,35 @@ func infoOf(conn *net.TCPConn) (info unix.TCPInfo) {
 	return info
 }
 
-// tripwire looks under TLS, as net/http does not tell of a GOAWAY on an idle
-// connection. Any bytes that come with no request in flight may be one.
+// tripwire looks under TLS, as net/http tells neither of a GOAWAY on an idle connection
+// nor of its pings. Any bytes that come unasked may be a GOAWAY, and what is written
+// after a ping's period of silence is a ping.
 type tripwire struct {
 	net.Conn
 	asking *atomic.Int32
 	trip   func()
+
+	mu       sync.Mutex // guards the rest
+	lastRead time.Time
+	ping     *time.Timer // while one is unanswered
+}
+
+func (t *tripwire) Write(b []byte) (int, error) {
+	t.mu.Lock()
+	if t.ping == nil && t.asking.Load() == 0 && time.Since(t.lastRead) >= model.PingPeriod {
+		t.ping = time.AfterFunc(pingAnsweredWithin, t.trip)
+	}
+	t.mu.Unlock()
+	return t.Conn.Write(b)
 }
 
 func (t *tripwire) Read(b []byte) (int, error) {
 	n, err := t.Conn.Read(b)
-	if t.asking.Load() == 0 && !errors.Is(err, net.ErrClosed) {
+	t.mu.Lock()
+	pong := t.ping != nil && t.ping.Stop() && err == nil
+	t.lastRead, t.ping = time.Now(), nil
+	t.mu.Unlock()
+	if !pong && t.asking.Load() == 0 && !errors.Is(err, net.ErrClosed) {
 		t.trip()
 	}
 	return n, err

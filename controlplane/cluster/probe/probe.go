@@ -56,6 +56,8 @@ func (p *Prober) Run(ctx context.Context, probe model.Probe) model.Probed {
 		}
 	case model.Loss:
 		outcome.Result = p.sample(timed, probe.Backend)
+	case model.Handshake:
+		outcome.Result, outcome.Detail = p.shakeHands(timed, probe)
 	default:
 		outcome.Result, outcome.Detail = p.get(timed, probe)
 	}
@@ -80,6 +82,13 @@ func (p *Prober) get(ctx context.Context, probe model.Probe) (model.Result, stri
 	}
 	p.recheckCertificate(ctx, probe.Backend, held, response.TLS)
 	return classifyResponse(response.StatusCode, string(body), probe.Check)
+}
+
+func (p *Prober) shakeHands(ctx context.Context, probe model.Probe) (model.Result, string) {
+	if _, err := p.dialer.Certificate(ctx, probe.Backend); err != nil {
+		return classifyError(err, probe)
+	}
+	return model.Passed, ""
 }
 
 func ask(ctx context.Context, transport *client.Transport, backend netip.AddrPort, check model.Check) (*http.Response, error) {

@@ -25,6 +25,7 @@ var (
 	ready           = state{health: model.Ready}
 	stopping        = state{model.Unready, model.CauseStopping}
 	failing         = state{model.Unready, model.CauseFailing}
+	frozen          = state{model.Unready, model.CauseFrozen}
 	etcdUnreachable = state{model.Unready, model.CauseEtcd}
 	memberRemoved   = state{model.MemberRemoved, model.CauseRemoved}
 )
@@ -50,6 +51,7 @@ type View struct {
 type Local struct {
 	Address    netip.AddrPort
 	Stopping   bool // it refuses, or says that it is shutting down
+	Frozen     bool // it answers nobody, while another apiserver is quick
 	Passing    bool // its latest /readyz
 	LastReadyz model.Instant
 
@@ -128,7 +130,7 @@ func (r *Reporter) Step(view View) Orders {
 	}
 	// Bad news that a shared failure has held up must not arrive just as that ends,
 	// when the other agents have forgotten the failure, or never saw it.
-	if s := r.state(); t.Calm || s != failing && s != etcdUnreachable {
+	if s := r.state(); t.Calm || s != failing && s != frozen && s != etcdUnreachable {
 		t.Report = r.report
 	}
 	return t.Orders
@@ -149,6 +151,8 @@ func (r *Reporter) nextState(v View) (next state, known bool) {
 		return memberRemoved, true
 	case v.Local.Stopping:
 		return stopping, true
+	case v.Local.Frozen:
+		return frozen, r.state().well() && v.Calm
 	case r.member.inDoubt():
 		return etcdUnreachable, r.state().well() && v.Calm && r.reads.test.Proven() && r.etcdFaultCounts(v)
 	case v.Local.Failures.Failing():

@@ -120,7 +120,7 @@ func (doc *document) check() error {
 	if doc.Version < 1 {
 		return errors.New("it has no version")
 	}
-	if doc.Nodes < 0 || doc.Nodes > 1e6 || len(doc.Service) > 2 {
+	if doc.Nodes < 0 || doc.Nodes > model.MaxNodes || len(doc.Service) > 2 {
 		return fmt.Errorf("no cluster has %d Nodes and %d Service addresses", doc.Nodes, len(doc.Service))
 	}
 	if slices.ContainsFunc(doc.Extras, func(b backend) bool { return b.Pool.Port == 0 }) {

@@ -2,6 +2,7 @@ package sockets
 
 import (
 	"net/netip"
+	"time"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
@@ -26,4 +27,29 @@ func IsLocal(ip netip.Addr) bool {
 	}
 	routes, _ := netlink.RouteGet(ip.AsSlice()) // there may be none
 	return len(routes) > 0 && routes[0].Type == unix.RTN_LOCAL
+}
+
+// LastSent returns how long ago the server at a port of this machine last sent data to any
+// of its clients, or zero if it has none that it has ever answered.
+func LastSent(port uint16) (ago time.Duration, err error) {
+	d, err := openDiag()
+	if err != nil {
+		return 0, err
+	}
+	defer d.close()
+	var clients []socket
+	err = d.dump(nil, 1<<unix.BPF_TCP_ESTABLISHED, func(s *socket) {
+		if s.local.Port() == port {
+			clients = append(clients, *s)
+		}
+	})
+	for _, s := range clients {
+		if d.refresh(&s) != nil || s.info.Bytes_sent == 0 {
+			continue
+		}
+		if since := time.Duration(max(s.info.Last_data_sent, 1)) * time.Millisecond; ago == 0 || since < ago {
+			ago = since
+		}
+	}
+	return ago, err
 }

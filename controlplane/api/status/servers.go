@@ -1,0 +1,48 @@
+package status
+
+import (
+	"net/netip"
+	"slices"
+
+	"github.com/apivip/apivip/controlplane/model"
+)
+
+// Server is one apiserver, with all of its backends. An address that no server is known
+// to own stands alone, with no Node.
+type Server struct {
+	Node        string           `json:"node,omitempty"`
+	State       model.State      `json:"state"`
+	Addresses   []netip.AddrPort `json:"addresses"` // first the one that gives it that state
+	Connections int              `json:"connections"`
+}
+
+// A server is in the first of these that any of its addresses is in.
+var precedence = []model.State{model.Active, model.Draining, model.Removed, model.Down, model.Standby}
+
+// byServer groups backends, each server's in that order.
+func byServer(backends []Backend) (groups [][]Backend) {
+	for _, b := range backends {
+		if i := slices.IndexFunc(groups, func(group []Backend) bool { return b.Node != "" && group[0].Node == b.Node }); i >= 0 {
+			groups[i] = append(groups[i], b)
+		} else {
+			groups = append(groups, []Backend{b})
+		}
+	}
+	for _, group := range groups {
+		slices.SortStableFunc(group, func(a, b Backend) int { return slices.Index(precedence, a.State) - slices.Index(precedence, b.State) })
+	}
+	return groups
+}
+
+func serversOf(backends []Backend) []Server {
+	servers := []Server{}
+	for _, group := range byServer(backends) {
+		server := Server{Node: group[0].Node, State: group[0].State}
+		for _, b := range group {
+			server.Addresses = append(server.Addresses, b.Address)
+			server.Connections += b.Connections
+		}
+		servers = append(servers, server)
+	}
+	return servers
+}

@@ -1,0 +1,71 @@
+package decide
+
+import (
+	"net/netip"
+	"slices"
+
+	"github.com/apivip/apivip/controlplane/model"
+)
+
+// A server may have many addresses, and no Node tells a port. To probe them all would
+// multiply the load, and knock at other programs' doors. So a node tries one, and the
+// others only while it cannot reach the server.
+
+const usualPort = 6443
+
+// nameCandidates names the addresses of a server that are worth probing, from a list
+// that has the likeliest first.
+func (p *pool) nameCandidates(name string, candidates []netip.AddrPort, source model.Source) {
+	for _, family := range []func(*backend) bool{(*backend).ipv4, (*backend).ipv6} {
+		candidates := filter(candidates, func(a netip.AddrPort) bool { return family(&backend{address: a}) })
+		tried := p.where(func(b *backend) bool { return b.server.name == name && b.origin.discovered && family(b) })
+		lost := len(tried) > 0 && !slices.ContainsFunc(tried, func(b *backend) bool { return !b.outOfReach() })
+		for i, address := range candidates {
+			b := p.find(address)
+			if lost || i == 0 && len(tried) == 0 || b != nil && (b.served() || len(b.origin.sources) > 0 || p.preferred(b) == nil) {
+				p.name(address, source)
+			}
+		}
+	}
+}
+
+func withPorts(ips []netip.Addr, ports []uint16) (addresses []netip.AddrPort) {
+	for _, port := range ports {
+		for _, ip := range ips {
+			addresses = append(addresses, netip.AddrPortFrom(ip, port))
+		}
+	}
+	return addresses
+}
+
+// likelyPorts returns those on which an apiserver may listen, the likeliest first. A seed's
+// port may be a balancer's, even on an apiserver's own machine. So that is tried only
+// where the cluster's own word is missing, or has led to no server.
+func (p *pool) likelyPorts() (ports []uint16) {
+	add := func(addresses ...netip.AddrPort) {
+		for _, address := range addresses {
+			if !slices.Contains(ports, address.Port()) {
+				ports = append(ports, address.Port())
+			}
+		}
+	}
+	owned := p.where(func(b *backend) bool { return b.server.name != "" && b.origin.discovered })
+	add(addresses(filter(owned, (*backend).served))...)
+	found := len(ports) > 0
+	add(p.named[model.SourceHeartbeat]...)
+	add(addresses(p.where((*backend).listed))...)
+
+	_, heard := p.named[model.SourceEndpoints]
+	failed := len(owned) > 0 && !slices.ContainsFunc(owned, func(b *backend) bool { return !b.outOfReach() && slices.Contains(ports, b.address.Port()) })
+	if !found && (failed || heard && len(ports) == 0) {
+		add(addresses(p.where((*backend).served))...)
+		add(netip.AddrPortFrom(netip.Addr{}, usualPort))
+	}
+	return ports
+}
+
+// dropCandidates forgets those that led nowhere, once their server is reached otherwise.
+func (p *pool) dropCandidates() {
+	needless := p.where(func(b *backend) bool { return !b.served() && len(b.origin.sources) == 0 && p.preferred(b) != nil })
+	p.drop(func(b *backend) bool { return slices.Contains(needless, b) }, "it never served, and its server is reached at another address")
+}

@@ -1,0 +1,97 @@
+package decide
+
+import (
+	"time"
+
+	"github.com/apivip/apivip/controlplane/decide/witness"
+	"github.com/apivip/apivip/controlplane/model"
+)
+
+// freeze tells a frozen server from a busy one. Both let /readyz hang. But a busy one still
+// completes a handshake, if late, and goes on sending to its other clients, which the agent
+// beside it can see. The witness is a quorum read that is quick, so that there is
+// somewhere better to go.
+type freeze struct {
+	test     witness.Test  // of handshakes
+	answered model.Instant // when the server last showed that it runs
+	shook    model.Instant // and when a handshake last did
+}
+
+// patience is how long /readyz is out before a handshake is tried, and how long that is given.
+type patience struct{ readyz, handshake time.Duration }
+
+func (p *pool) patienceWith(b *backend) patience {
+	if p.local.is(b) {
+		return patience{localHangSuspect, localHandshakeTimeout}
+	}
+	return patience{hangSuspect, handshakeTimeout}
+}
+
+func (f *freeze) thaw()           { f.test = witness.Test{} }
+func (f *freeze) dismissWitness() { f.test.Dismiss() }
+
+func (f *freeze) noteAnswer(now model.Instant) {
+	f.answered = now
+	f.thaw()
+}
+
+// testForFreeze takes each test a step further.
+func (p *pool) testForFreeze() {
+	for _, b := range p.backends {
+		f, local := &b.freeze, p.local.is(b)
+		// Its own agent sees more, and would have said so.
+		if p.kind.dialsOnly || !b.served() || !local && b.server.report.saysReady(p.now) {
+			f.thaw()
+			continue
+		}
+		if !local && !b.eviction.possible() {
+			continue
+		}
+		f.test.Expire(p.staleWitness())
+		switch due := p.handshakeDue(b); {
+		case f.test.NeedsWitness() && local:
+			p.seekWitness(p.elsewhere(b.server), atOnce)
+		case f.test.NeedsWitness():
+			p.seekWitness(p.elsewhere(b.server), inTurn)
+		case due != 0 && p.now >= due:
+			p.order(b, model.Handshake, p.patienceWith(b).handshake)
+		default:
+			p.wakeAt(due)
+		}
+	}
+}
+
+// handshakeDue is zero if none is wanted.
+func (p *pool) handshakeDue(b *backend) model.Instant {
+	f, s := &b.freeze, &b.schedule
+	// A handshake costs a busy server more than a request, so it has to show only once that it lives.
+	shown := f.shook >= s.readyzBegan || !p.local.is(b) && f.shook != 0 && p.now.Sub(f.shook) < hangCountsAfter
+	switch {
+	case s.handshakeOut:
+	case f.test.NeedsRetry():
+		return p.now
+	case !f.test.Failing() && s.readyzOut && !shown:
+		return s.readyzBegan.Add(p.patienceWith(b).readyz)
+	}
+	return 0
+}
+
+func (p *pool) handshakeEnded(b *backend, e model.Probed) {
+	f := &b.freeze
+	if e.Result != model.Hung || p.local.is(b) && e.Quiet < e.Took || f.answered > e.Probe.Began {
+		f.noteAnswer(p.now)
+		f.shook = p.now
+		return
+	}
+	if f.test.Fail(e.Probe.Began, p.now); f.test.Proven() && !b.silence.test.Failing() {
+		p.failed(b, e)
+		b.health.set(byProbe, b.failingCondition(), p.now)
+	}
+}
+
+// offerFreezeWitness takes a quorum read that passed through another server.
+func (p *pool) offerFreezeWitness(b *backend, e model.Probed) {
+	if 2*e.Took < p.patienceWith(b).handshake {
+		b.freeze.test.Offer(e.Probe.Backend, e.Probe.Began, p.now)
+	}
+}

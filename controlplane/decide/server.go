@@ -1,0 +1,108 @@
+package decide
+
+import (
+	"net/netip"
+	"slices"
+
+	"github.com/apivip/apivip/controlplane/model"
+)
+
+// server is one apiserver. Its backends are the addresses at which it may be reached.
+// What the cluster says, a drain or a report, holds for all of them. What probes show
+// holds for one, as each network fails by itself.
+type server struct {
+	// name is its Node's. While it is empty, nobody has said whose the one address is.
+	name   string
+	drain  drain
+	report report
+}
+
+func (s *server) has(b *backend) bool { return b.server == s }
+
+// backendsOf returns a server's addresses.
+func (k *known) backendsOf(s *server) []*backend { return k.where(s.has) }
+
+// elsewhere returns the backends of all other servers. Only those can be a witness
+// against this one, or take its place.
+func (k *known) elsewhere(s *server) []*backend {
+	return k.where(func(b *backend) bool { return !s.has(b) })
+}
+
+func (k *known) servers() (servers []*server) {
+	for _, b := range k.backends {
+		if !slices.Contains(servers, b.server) {
+			servers = append(servers, b.server)
+		}
+	}
+	return servers
+}
+
+// assign makes an address a server's. An empty name leaves it whose it was.
+func (p *pool) assign(b *backend, name string) {
+	if name == "" || name == b.server.name {
+		return
+	}
+	switch i := slices.IndexFunc(p.backends, func(o *backend) bool { return o.server.name == name }); {
+	case i >= 0:
+		b.join(p.backends[i])
+	case b.server.name == "":
+		b.server.name = name
+	default:
+		b.moveTo(&server{name: name})
+	}
+}
+
+// assignAll works out whose each address is. A Node's word comes before a heartbeat's,
+// and of two Nodes the later one's. An address that several heartbeats claim is nobody's.
+func (p *pool) assignAll() {
+	nodes := map[netip.Addr]string{}
+	for _, machine := range slices.Concat(p.machines[model.SourceIdentity], p.machines[model.SourceNode]) {
+		for _, ip := range machine.Addresses {
+			nodes[ip] = machine.Name
+		}
+	}
+	claims := map[netip.AddrPort][]string{}
+	for _, claim := range p.claims {
+		name, ofNode := nodes[claim.Addresses[0].Addr()] // an agent may spell its Node's name otherwise
+		if !ofNode {
+			name = claim.Node
+		}
+		for _, address := range claim.Addresses {
+			claims[address] = append(claims[address], name)
+		}
+	}
+	for _, b := range p.backends {
+		switch name, claimed := nodes[b.address.Addr()], claims[b.address]; {
+		case name != "":
+			p.assign(b, name)
+		case len(claimed) == 1:
+			p.assign(b, claimed[0])
+		case len(claimed) > 1 && b.server.name != "":
+			b.moveTo(new(server))
+		}
+	}
+}
+
+// mayBeBalancer reports whether an address may lead to any server, so that no drain or
+// report could cover it. Each apiserver advertises one address. So one that nobody owns is
+// a server of its own, unless a server that works has advertised none of those that it owns.
+func (p *pool) mayBeBalancer(b *backend) bool {
+	if !b.origin.discovered {
+		return true
+	}
+	return b.server.name == "" && !p.kind.follows() && p.some(func(o *backend) bool {
+		return o.server.name != "" && o.origin.discovered && o.healthy() && !slices.ContainsFunc(p.backendsOf(o.server), (*backend).listed)
+	})
+}
+
+// preferred returns the address at which this node reaches a backend's server in that
+// family: of those that work, the listed one. It is nil if none works.
+func (p *pool) preferred(b *backend) *backend {
+	working := p.where(func(o *backend) bool {
+		return b.server.has(o) && o.ipv4() == b.ipv4() && o.healthy() && o.origin.discovered
+	})
+	if len(working) == 0 {
+		return nil
+	}
+	return working[max(0, slices.IndexFunc(working, (*backend).listed))]
+}

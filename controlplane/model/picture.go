@@ -1,0 +1,38 @@
+package model
+
+import (
+	"net/netip"
+	"slices"
+)
+
+// Picture is all that the sources in the API say of the control plane. The agents
+// beside the apiservers put it in their heartbeats, so that no worker has to watch them.
+type Picture struct {
+	Nodes   int // zero where unknown
+	Service []netip.AddrPort
+
+	Listed   []netip.AddrPort // by the EndpointSlice
+	Machines []Machine        // the control-plane Nodes
+	// The resource versions at which those two were read.
+	ListedVersion, MachinesVersion uint64
+
+	// What the apiservers' identity Leases name.
+	Identities []netip.AddrPort
+	Hosts      []Machine
+}
+
+// Same reports whether two pictures say the same, whenever they were read. Either may be nil.
+func (p *Picture) Same(other *Picture) bool {
+	if p == nil || other == nil {
+		return p == other
+	}
+	return p.Nodes == other.Nodes && slices.Equal(p.Service, other.Service) && slices.Equal(p.Listed, other.Listed) &&
+		slices.Equal(p.Identities, other.Identities) && SameMachines(p.Machines, other.Machines) && SameMachines(p.Hosts, other.Hosts)
+}
+
+// SameMachines reports whether two lists are equal.
+func SameMachines(a, b []Machine) bool {
+	return slices.EqualFunc(a, b, func(a, b Machine) bool {
+		return a.Name == b.Name && a.Drain == b.Drain && slices.Equal(a.Addresses, b.Addresses)
+	})
+}
