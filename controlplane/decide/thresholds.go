@@ -85,12 +85,11 @@ const (
 	watchRestartsPerSecond = 100
 	// A list and a watch for each of an agent's five watches, and its two polls.
 	requestsPerRestart = 12
-	// A watch of the heartbeats resumes with one request, in place of probes. Two agents in
-	// three lose one with a server, which makes 300 a second.
-	heartbeatWatchesPerSecond = 450
+	// A watch of the heartbeats resumes with one request, in place of probes.
+	heartbeatWatchesPerSecond = 400
 	// Assumed by an agent that may not count the Nodes.
 	assumedNodes     = 100
-	assumedReporters = 10
+	assumedReporters = 3
 )
 
 // Packet loss.

@@ -13,7 +13,7 @@ import (
 // watch on a broken one is silent.
 type watches struct {
 	via     [2]netip.AddrPort
-	up      [2]bool       // whether the heartbeats' watch is established there
+	state   [2]watchState // of the heartbeats' watch through each
 	lost    model.Instant // when one of those was last lost or moved
 	sources model.Reading
 
@@ -23,18 +23,47 @@ type watches struct {
 	deafSince model.Instant // zero while some are heard
 }
 
+// watchState is what a watch of the heartbeats has to do to be established.
+//
+//	listing ---> established --- it ends ---> dropped
+//	   ^              '-------- a move -----> resuming <-- a move --'
+//	   '--- a failure or a further move ---------'
+type watchState int
+
+const (
+	listing watchState = iota
+	established
+	dropped
+	resuming
+)
+
+func (w *watches) up(slot int) bool { return w.state[slot] == established }
+
+func (w *watches) moved(slot int, now model.Instant) {
+	if was := w.state[slot]; was == established || was == dropped {
+		w.state[slot] = resuming
+	} else {
+		w.state[slot] = listing
+	}
+	w.lost = now
+}
+
 func (p *pool) watching(e model.Watching) {
 	if e.Source == model.SourceNode {
 		p.relay.nodesWatched(e.Up, p.now)
 		return
 	}
 	w := &p.watches
-	if w.via[e.Slot] == e.Via {
-		w.attempted = true
-		if w.up[e.Slot] && !e.Up {
-			w.lost = p.now
-		}
-		w.up[e.Slot] = e.Up
+	if w.via[e.Slot] != e.Via {
+		return
+	}
+	switch w.attempted = true; {
+	case e.Up:
+		w.state[e.Slot] = established
+	case w.up(e.Slot):
+		w.state[e.Slot], w.lost = dropped, p.now
+	default:
+		w.state[e.Slot] = listing
 	}
 }
 
@@ -52,7 +81,7 @@ func (p *pool) followCluster() {
 	}
 	for i := range w.via {
 		if w.via[i] != before[i] && before[i].IsValid() {
-			w.up[i], w.lost = false, p.now
+			w.moved(i, p.now)
 		}
 	}
 	p.chooseReading()
@@ -73,16 +102,23 @@ func (p *pool) chooseReading() {
 	}
 }
 
-// heartbeatSpreads restores one watch at a time, and the last one soonest.
-func (p *pool) heartbeatSpreads() [2]time.Duration {
-	w, usual := &p.watches, p.budget.heartbeatSpread()
-	switch {
-	case !w.expected:
-		return [2]time.Duration{p.budget.spread(), p.budget.spread()}
-	case !w.up[0] && !w.up[1]:
-		return [2]time.Duration{min(usual, lastWatchWithin), 2 * usual}
+// heartbeatSpreads keeps to the budget, but for a node that has no watch left.
+func (p *pool) heartbeatSpreads() (spreads [2]time.Duration) {
+	w := &p.watches
+	for slot, state := range w.state {
+		switch {
+		case !w.expected:
+			spreads[slot] = p.budget.spread()
+		case state == resuming || state == established:
+			spreads[slot] = p.budget.heartbeatSpread()
+		default:
+			spreads[slot] = 2 * p.budget.heartbeatSpread()
+		}
 	}
-	return [2]time.Duration{usual, usual}
+	if w.expected && !w.up(0) && !w.up(1) {
+		spreads[0] = min(spreads[0], lastWatchWithin)
+	}
+	return spreads
 }
 
 // watchesPaidAt is the end of the turns that a lost watch of the heartbeats costs: one
@@ -99,7 +135,7 @@ func (p *pool) watchesPaidAt() model.Instant {
 
 func (p *pool) warnOfDeafness() {
 	w := &p.watches
-	watching := w.up[0] || w.up[1]
+	watching := w.up(0) || w.up(1)
 	if !w.expected || watching && len(p.relay.heard) > 0 {
 		w.deafSince = 0
 		return
@@ -120,7 +156,7 @@ func (p *pool) warnOfDeafness() {
 
 // pickWatches keeps them on good backends. An apiserver without etcd holds a watch open
 // and says nothing, so a watch cannot be left to notice by itself. It is moved only to a
-// better place, as a move costs a list.
+// better place, as a node hears nothing by a watch that is moving.
 func (p *pool) pickWatches() {
 	w, good := &p.watches, best(p.backends)
 	switch {
@@ -132,15 +168,27 @@ func (p *pool) pickWatches() {
 			w.via[0] = p.keepOrPick(w.via[0], good.backends, w.via[1]).address
 		}
 	default:
-		first := p.keepOrPick(w.via[0], good.backends, w.via[1])
-		others := filter(good.backends, func(b *backend) bool { return !first.server.has(b) })
+		first := p.keepOrPick(w.via[0], p.staying(w.via[0], good), w.via[1])
 		w.via[0] = first.address
-		if len(others) > 0 {
+		seconds := good.backends
+		if !first.server.drain.on() {
+			seconds = p.staying(w.via[1], good)
+		}
+		// With no other server to go to, or while it is the only watch, the second stays where it is.
+		others := filter(seconds, func(b *backend) bool { return !first.server.has(b) })
+		if len(others) > 0 && (w.up(0) || w.via[1] != w.via[0]) {
 			w.via[1] = p.keepOrPick(w.via[1], others, netip.AddrPort{}).address
-		} else if w.via[1] == w.via[0] {
-			w.via[1] = netip.AddrPort{}
 		}
 	}
+}
+
+// staying adds a watch's present backend to the best ones, if it is only draining or
+// a second address. Each drain would otherwise cost the nodes their news of its end.
+func (p *pool) staying(current netip.AddrPort, good choice) []*backend {
+	if b := p.find(current); b != nil && b.tier() == tierSpare && !p.mayBeBalancer(b) {
+		return append([]*backend{b}, good.backends...)
+	}
+	return good.backends
 }
 
 // keepOrPick returns the current backend if it is among the candidates, or else

@@ -64,7 +64,7 @@ func (n *node) moveWatches(before, plan model.Watches) {
 	n.move(&n.sources, via, plan.Spread, before.Sources == model.NotYet || n.sources.attempt == 0 && before.Sources == model.Watched)
 	if plan.Sources != before.Sources {
 		n.readings++
-		n.poll(n.readings, 0)
+		n.poll(n.readings, 10*time.Second)
 	}
 }
 

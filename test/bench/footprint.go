@@ -1,7 +1,6 @@
 package main
 
 import (
-	"context"
 	"flag"
 	"fmt"
 	"net/netip"
@@ -9,10 +8,6 @@ import (
 	"time"
 
 	"github.com/prometheus/procfs"
-	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/kubernetes"
-	"k8s.io/client-go/util/workqueue"
 
 	"github.com/apivip/apivip/controlplane/model"
 	"github.com/apivip/apivip/test/lab"
@@ -74,7 +69,7 @@ func measureFootprint(t lab.T, window time.Duration, nodes int) {
 	watch("no heartbeats", nginx, haproxy)
 	cp.StartHeartbeats()
 	watch("with heartbeats")
-	addNodes(t, cp.Admin(), nodes)
+	cp.AddNodes(nodes, 50)
 	for _, a := range agents {
 		a.agent.Restart() // a start is when it would read them all
 	}
@@ -82,7 +77,7 @@ func measureFootprint(t lab.T, window time.Duration, nodes int) {
 	rows = append(rows, idlersRow("nginx, in one process", nginx), idlersRow("tuned HAProxy", haproxy))
 
 	t.Logf("\nIdle for %s, with a readiness probe every %s. Memory is the most that was seen.", window, kubeletAsksEvery)
-	t.Logf("Median / worst of %d agents. The target is 30 MB and 0.3%%.\n", idleAgents)
+	t.Logf("Median / worst of %d agents. The target is 25 MB and 0.1%%, with heartbeats.\n", idleAgents)
 	t.Logf("%s", table(rows))
 	took := timeRestores(t, agents[0], cp.Service())
 	t.Logf("restore, from exec to exit on a node with no pins: %s median, %s worst of %d. The target is 200 ms.",
@@ -141,24 +136,6 @@ func medianAndWorst[Run any](runs []Run, format string, read func(Run) float64) 
 		return fmt.Sprintf(format, values[0])
 	}
 	return fmt.Sprintf(format+" / "+format, quantile(values, 0.5), quantile(values, 1))
-}
-
-// addNodes makes Nodes of a usual size, most of which is their list of images.
-func addNodes(t lab.T, admin kubernetes.Interface, count int) {
-	var status corev1.NodeStatus
-	for i := range 50 {
-		status.Images = append(status.Images, corev1.ContainerImage{Names: []string{fmt.Sprintf("example.com/image@sha256:%064x", i)}})
-	}
-	errs := make([]error, count)
-	workqueue.ParallelizeUntil(context.Background(), 8, count, func(i int) {
-		node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("node-", i)}, Status: status}
-		_, errs[i] = admin.CoreV1().Nodes().Create(context.Background(), node, metav1.CreateOptions{})
-	})
-	for _, err := range errs {
-		if err != nil {
-			t.Fatalf("add a Node: %v", err)
-		}
-	}
 }
 
 // timeRestores returns seconds.

@@ -179,9 +179,21 @@ func (a *Agent) Metrics() string {
 // written as `state="down"`. It fails if there is no such series, so that a
 // misspelt name does not pass for zero.
 func (a *Agent) Metric(name string, labels ...string) (sum float64) {
-	l := a.machine.lab
+	a.machine.lab.t.Helper()
+	return a.machine.lab.sumOf(a.Metrics(), name, labels)
+}
+
+// Metric is Agent.Metric for the apiserver.
+func (s *Server) Metric(name string, labels ...string) float64 {
+	s.lab.t.Helper()
+	metrics, err := get(s.httpClient(s.cp.admin), s.url(APIServerPort)+"/metrics", http.StatusOK)
+	s.lab.check(err, "read the metrics of %s", s)
+	return s.lab.sumOf(string(metrics), name, labels)
+}
+
+func (l *Lab) sumOf(metrics, name string, labels []string) (sum float64) {
 	l.t.Helper()
-	metrics, found := a.Metrics(), false
+	found := false
 	for line := range strings.Lines(metrics) {
 		isOfMetric := strings.HasPrefix(line, name+" ") || strings.HasPrefix(line, name+"{")
 		if !isOfMetric || slices.ContainsFunc(labels, func(label string) bool { return !strings.Contains(line, label) }) {
@@ -193,7 +205,7 @@ func (a *Agent) Metric(name string, labels ...string) (sum float64) {
 		sum, found = sum+value, true
 	}
 	if !found {
-		l.t.Fatalf("%s has no metric %s with the labels %v:\n%s", a, name, labels, metrics)
+		l.t.Fatalf("there is no metric %s with the labels %v:\n%.20000s", name, labels, metrics)
 	}
 	return sum
 }

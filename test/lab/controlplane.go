@@ -16,7 +16,9 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/util/workqueue"
 
+	"github.com/apivip/apivip/controlplane/model"
 	"github.com/apivip/apivip/test/lab/pki"
 	"github.com/apivip/apivip/test/lab/protocol"
 )
@@ -40,6 +42,9 @@ type ControlPlaneOptions struct {
 	APIServerFlags []string
 	// ExternalEtcd gives each apiserver every member's address.
 	ExternalEtcd bool
+	Network      Network
+	// Balancer is a machine whose address every apiserver advertises in place of its own.
+	Balancer *Machine
 }
 
 // ControlPlane is a set of real apiservers on real etcd.
@@ -78,6 +83,7 @@ func (l *Lab) StartControlPlane(options ControlPlaneOptions) *ControlPlane {
 	cp := &ControlPlane{lab: l, dir: l.unique("cluster"), options: options}
 	cp.startChurn = sync.OnceFunc(cp.churn)
 	cp.createAuthorities()
+	l.twoNetworks = l.twoNetworks || options.Network == TwoNetworks
 	for i := range cmp.Or(options.Servers, 3) {
 		cp.newServer(l.NewMachine(fmt.Sprintf("cp-%c", 'a'+i)))
 	}
@@ -125,6 +131,18 @@ func (cp *ControlPlane) AddServer(m *Machine) *Server {
 	s.WaitReady()
 	s.register()
 	return s
+}
+
+// RestartInTurn kills and starts each apiserver, and goes on to the next when the agent uses it again.
+func (cp *ControlPlane) RestartInTurn(agent *Agent) {
+	cp.lab.t.Helper()
+	for _, s := range cp.Servers {
+		s.APIServer.Kill()
+		agent.WaitState(model.Down, s.Backend())
+		s.APIServer.Start()
+		s.WaitReady()
+		agent.WaitState(model.Active, s.Backend())
+	}
 }
 
 // Decommission removes the server's member, its Node and its machine.
@@ -210,9 +228,10 @@ func (cp *ControlPlane) WaitListed(servers ...*Server) {
 	cp.lab.t.Helper()
 	var want []netip.AddrPort
 	for _, s := range servers {
-		want = append(want, s.Backend())
+		want = append(want, s.Advertised())
 	}
 	slices.SortFunc(want, netip.AddrPort.Compare)
+	want = slices.Compact(want)
 	cp.lab.Eventually(waitLimit, func() error {
 		if got := cp.Listed(); !slices.Equal(got, want) {
 			return fmt.Errorf("the EndpointSlice lists %v, not %v", got, want)
@@ -227,11 +246,24 @@ func (cp *ControlPlane) RegisterNode(m *Machine, labels map[string]string) {
 	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: m.Name, Labels: labels}}
 	metav1.SetMetaDataLabel(&node.ObjectMeta, corev1.LabelHostname, m.Name)
 	node.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}
-	for _, family := range cp.options.Families {
-		node.Status.Addresses = append(node.Status.Addresses,
-			corev1.NodeAddress{Type: corev1.NodeInternalIP, Address: m.Addr(family).String()})
-	}
+	node.Status.Addresses = cp.nodeAddresses(m)
 	create(cp, cp.Admin().CoreV1().Nodes(), node)
+}
+
+// AddNodes makes Nodes that have no machine, each with that many images in its status.
+// Fifty give one its usual size.
+func (cp *ControlPlane) AddNodes(count, images int) {
+	cp.lab.t.Helper()
+	var status corev1.NodeStatus
+	for i := range images {
+		status.Images = append(status.Images, corev1.ContainerImage{Names: []string{fmt.Sprintf("example.com/image@sha256:%064x", i)}})
+	}
+	nodes, errs := cp.Leader().keptAdmin().CoreV1().Nodes(), make([]error, count)
+	workqueue.ParallelizeUntil(context.Background(), 16, count, func(i int) {
+		node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("node-", i)}, Status: status}
+		_, errs[i] = nodes.Create(context.Background(), node, metav1.CreateOptions{})
+	})
+	cp.lab.check(cmp.Or(errs...), "add %d Nodes", count)
 }
 
 // creator is a typed client for objects of one kind.

@@ -33,6 +33,7 @@
 // Go code ([Host.Do]), and has its own /etc/hosts ([Host.SetHosts]).
 //
 //	machines  192.0.2.11 and up     2001:db8::b and up
+//	          203.0.113.11 and up   2001:db8:2::b and up  with [TwoNetworks]
 //	pods      198.51.100.11 and up  2001:db8:1::b and up  masqueraded
 //	Services  10.96.0.0/16          fd00:10:96::/112      unreachable without kube-proxy
 //

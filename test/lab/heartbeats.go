@@ -36,6 +36,13 @@ func (cp *ControlPlane) StartHeartbeats() (agents []*Agent) {
 	for _, s := range cp.Servers {
 		agents = append(agents, s.StartAgent(s.HeartbeatOptions()))
 	}
+	cp.WaitReporting(agents...)
+	return agents
+}
+
+// WaitReporting waits until the agents beside the servers, in their order, have each said that it is ready.
+func (cp *ControlPlane) WaitReporting(agents ...*Agent) {
+	cp.lab.t.Helper()
 	for i, s := range cp.Servers {
 		agents[i].WaitUntil("reporting on its apiserver", func() error {
 			// The Lease may be an earlier agent's.
@@ -56,7 +63,6 @@ func (cp *ControlPlane) StartHeartbeats() (agents []*Agent) {
 			return nil
 		})
 	}
-	return agents
 }
 
 // WaitHeartbeats waits until the agent is ready, has a heartbeat of each of the

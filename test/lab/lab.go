@@ -23,10 +23,11 @@ type T interface {
 
 // Lab is one network of machines, cut off from every other.
 type Lab struct {
-	t         T
-	began     time.Time
-	workspace workspace
-	bridge    *namespaces
+	t           T
+	began       time.Time
+	workspace   workspace
+	bridge      *namespaces
+	twoNetworks bool // new machines join the second
 
 	mu        sync.Mutex // guards all below
 	serial    int

@@ -46,6 +46,9 @@ func (l *Lab) NewMachineAt(name string, addr netip.Addr) *Machine {
 	l.check(l.claimAddress(m, addr), "find an address for %s", m)
 	l.check(os.Mkdir(m.Cgroup, 0o755), "make the cgroup of %s", m)
 	m.boot(l.bridge)
+	if l.twoNetworks {
+		m.joinSecondNetwork()
+	}
 
 	mount := filepath.Dir(m.BPFFS)
 	l.check(errors.Join(os.Mkdir(m.StateDir, 0o700), os.Mkdir(mount, 0o700)), "make the directories of %s", m)

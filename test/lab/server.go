@@ -70,7 +70,7 @@ func (s *Server) startAPIServer() *Process {
 	etcdClient := s.writeFile("etcd-client.pem", cp.etcdCA.Issue(pki.Subject{Name: "kube-apiserver-etcd-client"}).PEM())
 
 	cmd := s.Command(s.lab.program(programs.Kubernetes("kube-apiserver")), slices.Concat([]string{
-		"--advertise-address=" + s.Backend().Addr().String(),
+		"--advertise-address=" + s.Advertised().Addr().String(),
 		fmt.Sprint("--secure-port=", APIServerPort),
 		"--service-cluster-ip-range=" + strings.Join(services, ","),
 		"--tls-cert-file=" + s.path(servingFile),
@@ -116,6 +116,17 @@ func (s *Server) url(port uint16) string {
 // bridge, so it is on no side of a partition, and keeps no connection open.
 func (s *Server) Admin() kubernetes.Interface {
 	client, err := kubernetes.NewForConfigAndClient(&rest.Config{Host: s.url(APIServerPort), QPS: -1}, s.httpClient(s.cp.admin))
+	s.lab.check(err, "make a client for %s", s)
+	return client
+}
+
+// keptAdmin is Admin for many requests: it keeps its connections until the lab ends.
+func (s *Server) keptAdmin() kubernetes.Interface {
+	kept := s.httpClient(s.cp.admin)
+	transport := kept.Transport.(*http.Transport)
+	transport.DisableKeepAlives, transport.MaxIdleConnsPerHost = false, 64
+	s.lab.t.Cleanup(transport.CloseIdleConnections)
+	client, err := kubernetes.NewForConfigAndClient(&rest.Config{Host: s.url(APIServerPort), QPS: -1}, kept)
 	s.lab.check(err, "make a client for %s", s)
 	return client
 }

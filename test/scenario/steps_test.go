@@ -105,12 +105,17 @@ func (c *cluster) waitDial(to netip.AddrPort, want lab.Outcome) {
 // waitSaved waits until the worker's state file has these and the Service address.
 func (c *cluster) waitSaved(backends ...netip.AddrPort) {
 	c.t.Helper()
+	for _, address := range append(backends, c.Service()) {
+		c.waitSavedText(address.String())
+	}
+}
+
+func (c *cluster) waitSavedText(text string) {
+	c.t.Helper()
 	c.Eventually(soon, func() error {
 		content, err := os.ReadFile(filepath.Join(c.worker.StateDir, "state.json"))
-		for _, address := range append(backends, c.Service()) {
-			if err == nil && !strings.Contains(string(content), address.String()) {
-				err = fmt.Errorf("the state file lacks %s:\n%s", address, content)
-			}
+		if err == nil && !strings.Contains(string(content), text) {
+			err = fmt.Errorf("the state file lacks %s:\n%s", text, content)
 		}
 		return err
 	})

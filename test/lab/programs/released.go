@@ -1,0 +1,38 @@
+package programs
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+)
+
+// The commit of release 0.1.0.
+const released = "2ae2415de981a6e96fa4a1732f06db879d38d69b"
+
+// Released builds the last release, from the checkout's history.
+func Released() (string, error) {
+	checkout, err := Checkout()
+	if err != nil {
+		return "", err
+	}
+	return once("released-"+released[:7], func(dir string) (string, error) {
+		binary, archive, source := filepath.Join(dir, "apivip"), filepath.Join(dir, "source.tar"), filepath.Join(dir, "source")
+		if exists(binary) {
+			return binary, nil
+		}
+		if err := os.MkdirAll(source, 0o755); err != nil {
+			return "", err
+		}
+		for _, step := range []*exec.Cmd{
+			exec.Command("git", "-C", checkout, "archive", "--output", archive, released),
+			exec.Command("tar", "-C", source, "-xf", archive),
+			Go("build", source, "-buildvcs=false", "-o", binary, "./cmd/apivip"),
+		} {
+			if err := run("building the last release", step); err != nil {
+				return "", fmt.Errorf("%w\nthis needs the git history, which a shallow clone lacks", err)
+			}
+		}
+		return binary, nil
+	})
+}
