@@ -233,7 +233,7 @@ spec:
             privileged: true
           resources:
             requests:
-              cpu: 10m
+              cpu: 100m
               memory: 64Mi
           terminationMessagePolicy: FallbackToLogsOnError
           startupProbe:
@@ -338,7 +338,7 @@ spec:
             privileged: true
           resources:
             requests:
-              cpu: 10m
+              cpu: 100m
               memory: 64Mi
           terminationMessagePolicy: FallbackToLogsOnError
           startupProbe:

@@ -48,7 +48,7 @@ spec:
           terminationMessagePolicy: FallbackToLogsOnError
           resources:
             requests:
-              cpu: 10m
+              cpu: 100m
               memory: 64Mi
       containers:
         - name: idle
@@ -61,5 +61,5 @@ spec:
             capabilities: {drop: [ALL]}
           resources:
             requests:
-              cpu: 10m
+              cpu: 100m
               memory: 64Mi

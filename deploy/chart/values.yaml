@@ -49,7 +49,8 @@ maxUnavailable: 10%
 
 resources:
   requests:
-    cpu: 10m
+    # An idle agent uses a hundredth of this. It is its share when pods saturate the node.
+    cpu: 100m
     memory: 64Mi
 
 systemd:

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"runtime"
 	"time"
 
 	"github.com/apivip/apivip/test/lab"
@@ -42,4 +43,16 @@ func cpuTime(t lab.T, m *lab.Machine) time.Duration {
 		t.Fatalf("read the CPU time of %s: %v", m, err)
 	}
 	return time.Duration(microseconds) * time.Microsecond
+}
+
+// The scheduler gives a thread of this niceness a weight of 110, where one of none has 1,024.
+// kubelet gives a pod that asks for the chart's 100m a weight of 102, and one that asks for a CPU 1,024.
+const agentNiceness = 10
+
+// saturate stands in for pods that ask for every CPU and use it, for that long.
+func saturate(m *lab.Machine, agent *lab.Agent, period time.Duration) {
+	agent.SetNiceness(agentNiceness)
+	for range runtime.NumCPU() {
+		m.Start("timeout", fmt.Sprint(period.Seconds()), "sh", "-c", "while :; do :; done")
+	}
 }

@@ -14,8 +14,10 @@ const (
 	// Long enough for a request that hangs to time out, and so to be counted.
 	hangWindow = requestTimeout + 2*time.Second
 	// An exit closes the connections, so the clients know of it at once.
-	exitWindow = 5 * time.Second
-	quorumLoss = 20 * time.Second
+	exitWindow  = 5 * time.Second
+	quorumLoss  = 20 * time.Second
+	frozenApart = 10 * time.Second
+	defragLasts = 17 * time.Second
 )
 
 // fault is one way to break the control plane.
@@ -23,9 +25,10 @@ type fault struct {
 	name, title string
 	onLeader    bool // the victim is a follower otherwise
 	// strands says that the victim's connections hang until something resets them.
-	strands bool
-	lasts   time.Duration // if it ends by itself; the window follows that
-	window  time.Duration
+	strands  bool
+	busyNode bool          // pods saturate the CPU beside apivip's agent
+	lasts    time.Duration // if it ends by itself; the window follows that
+	window   time.Duration
 	// inject returns when the fault began.
 	inject func(cp *lab.ControlPlane, victim *lab.Server) time.Time
 	// repair is nil if there is nothing left to do.
@@ -49,9 +52,29 @@ var faults = []fault{
 	},
 	{
 		name: "silent", title: "machine silent", strands: true, window: hangWindow,
-		inject:  func(_ *lab.ControlPlane, victim *lab.Server) time.Time { return victim.Unplug() },
-		repair:  func(_ *lab.ControlPlane, victim *lab.Server) { victim.Plug() },
+		inject: unplug, repair: plug,
 		targets: []target{gapWithinShareOfTuned(0.6), none(failedGets), none(relists)},
+	},
+	{
+		name: "busy", title: "machine silent, on a busy node", strands: true, busyNode: true, window: hangWindow,
+		inject: unplug, repair: plug,
+		targets: []target{gapWithinShareOfTuned(0.6), none(failedGets), none(relists)},
+	},
+	{
+		name: "frozen", title: "an apiserver frozen", strands: true, window: hangWindow,
+		inject:  func(_ *lab.ControlPlane, victim *lab.Server) time.Time { return victim.APIServer.Freeze() },
+		repair:  thawAPIServers,
+		targets: []target{gapWithinShareOfTuned(0.8), none(failedGets)},
+	},
+	{
+		name: "two-frozen", title: "two apiservers frozen", lasts: frozenApart, window: hangWindow,
+		inject: freezeTwo, repair: thawAPIServers,
+		targets: []target{gapWithinShareOfTuned(0.8), none(failedGets)},
+	},
+	{
+		name: "defrag", title: "etcd followers stall in turn", lasts: 2 * defragLasts, window: exitWindow,
+		inject:  stallFollowers,
+		targets: []target{gapWithinShareOfTuned(0.8), none(failedGets)},
 	},
 	{
 		name: "sigkill", title: "SIGKILL to an apiserver", window: exitWindow,
@@ -91,6 +114,34 @@ func parseFaults(list string) (chosen []fault, roll bool, err error) {
 }
 
 func removeMember(_ *lab.ControlPlane, victim *lab.Server) time.Time { return victim.RemoveMember() }
+
+func unplug(_ *lab.ControlPlane, victim *lab.Server) time.Time { return victim.Unplug() }
+func plug(_ *lab.ControlPlane, victim *lab.Server)             { victim.Plug() }
+
+func freezeTwo(cp *lab.ControlPlane, _ *lab.Server) time.Time {
+	victims := cp.Followers()
+	frozen := victims[0].APIServer.Freeze()
+	time.Sleep(frozenApart)
+	victims[1].APIServer.Freeze()
+	return frozen
+}
+
+func thawAPIServers(cp *lab.ControlPlane, _ *lab.Server) {
+	for _, s := range cp.Servers {
+		s.APIServer.Thaw()
+	}
+}
+
+// stallFollowers stands in for a defragmentation of each, during which a member serves nothing.
+func stallFollowers(cp *lab.ControlPlane, _ *lab.Server) time.Time {
+	followers, began := cp.Followers(), time.Now()
+	for _, s := range followers {
+		s.Etcd.Freeze()
+		time.Sleep(defragLasts)
+		s.Etcd.Thaw()
+	}
+	return began
+}
 
 func rejoin(cp *lab.ControlPlane, victim *lab.Server) {
 	victim.Reboot()

@@ -85,6 +85,10 @@ func (r *rig) try(f fault) (result run, err error) {
 		return result, err
 	}
 	stranded := clients[apivip].On(victim)
+	if f.busyNode {
+		saturate(w.machines[apivip], w.agent, settle+f.watched())
+		time.Sleep(settle)
+	}
 	all.Reset()
 
 	struck := f.inject(cp, victim)

@@ -111,13 +111,13 @@ func (cp *ControlPlane) startMembers(servers []*Server) {
 	for _, s := range servers {
 		s.Etcd.WaitUntil("in a quorum", s.etcdHealth)
 		s.APIServer.Start()
-		s.APIServer.setNiceness(bootNiceness)
+		s.APIServer.SetNiceness(bootNiceness)
 	}
 	for _, s := range servers {
 		s.WaitReady()
 	}
 	for _, s := range servers {
-		s.APIServer.setNiceness(0)
+		s.APIServer.SetNiceness(0)
 	}
 }
 

@@ -159,8 +159,8 @@ func (p *Process) end(signal syscall.Signal) time.Time {
 	return sent
 }
 
-// setNiceness counts from our own.
-func (p *Process) setNiceness(niceness int) {
+// SetNiceness counts from our own.
+func (p *Process) SetNiceness(niceness int) {
 	if priority, err := unix.Getpriority(unix.PRIO_PROCESS, 0); err == nil {
 		_ = unix.Setpriority(unix.PRIO_PGRP, p.Pid(), 20-priority+niceness) // whoever waits for it will see that it has exited
 	}

@@ -16,7 +16,7 @@ import (
 	"github.com/apivip/apivip/test/lab/programs"
 )
 
-// cluster is three servers, each with an agent beside it, and two workers.
+// cluster is three servers, each with an agent beside it, and two workers, all on two networks.
 type cluster struct {
 	*lab.Lab
 	t           lab.T
@@ -54,7 +54,7 @@ func startCluster(t lab.T, l *lab.Lab) *cluster {
 	c.must(err)
 	_, err = programs.Build("test/lab/cmd/dialer") // now, and not while a bound runs
 	c.must(err)
-	c.cp = l.StartControlPlane(lab.ControlPlaneOptions{})
+	c.cp = l.StartControlPlane(lab.ControlPlaneOptions{Network: lab.TwoNetworks})
 	for i, agent := range c.cp.StartHeartbeats() {
 		c.seats[i] = seat{c.cp.Servers[i], agent}
 	}

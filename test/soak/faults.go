@@ -18,6 +18,8 @@ type fault struct {
 	// A change of members needs a whole etcd, so it is struck first and mended last.
 	changesMembers bool
 	inject, repair func()
+	// prelude, if set, strikes another server first, and keeps the ledger for that itself.
+	prelude func()
 }
 
 // A part is something on a machine, or on none.
@@ -41,8 +43,10 @@ var kinds = []struct {
 	{"apiserver killed", (*soak).killAPIServer},
 	{"apiserver stopped", (*soak).stopAPIServer},
 	{"apiserver frozen", (*soak).freezeAPIServer},
+	{"two apiservers frozen", (*soak).freezeTwoAPIServers},
 	{"etcd killed", (*soak).killEtcd},
 	{"etcd frozen", (*soak).freezeEtcd},
+	{"etcd members stall in turn", (*soak).stallInTurn},
 	{"server unplugged", (*soak).unplugServer},
 	{"server cut off from its peers", (*soak).cutOffFromPeers},
 	{"server cut off from a worker", (*soak).cutOffFromWorker},
@@ -94,6 +98,43 @@ func (s *soak) stopAPIServer() fault {
 func (s *soak) freezeAPIServer() fault {
 	v := s.anySeat()
 	return on(v, "apiserver", harm{}, do(v.APIServer.Freeze), do(v.APIServer.Thaw))
+}
+
+func (s *soak) twoSeats() (first, second *seat) {
+	order := s.random.Perm(len(s.seats))
+	return &s.seats[order[0]], &s.seats[order[1]]
+}
+
+func (s *soak) freezeTwoAPIServers() fault {
+	first, second := s.twoSeats()
+	apart, end := s.upTo(longestStand), func() {}
+	f := on(second, "apiserver", harm{}, do(second.APIServer.Freeze), func() {
+		first.APIServer.Thaw()
+		second.APIServer.Thaw()
+		end()
+	})
+	f.victim, f.takes = pair{first.Machine, second.Machine}, append(f.takes, part{first.Machine, "apiserver"})
+	f.prelude = func() {
+		end = s.ledger.open(harm{backend: first.Backend()})
+		first.APIServer.Freeze()
+		time.Sleep(apart)
+	}
+	return f
+}
+
+// stallInTurn is a rolling defragmentation.
+func (s *soak) stallInTurn() fault {
+	first, second := s.twoSeats()
+	lasts := s.upTo(2 * longestStand)
+	f := on(second, "etcd", harm{vote: true}, do(second.Etcd.Freeze), do(second.Etcd.Thaw))
+	f.victim, f.takes = pair{first.Machine, second.Machine}, append(f.takes, part{first.Machine, "etcd"})
+	f.prelude = func() {
+		defer s.ledger.open(harm{backend: first.Backend(), vote: true})()
+		first.Etcd.Freeze()
+		time.Sleep(lasts)
+		first.Etcd.Thaw()
+	}
+	return f
 }
 
 func (s *soak) killEtcd() fault {

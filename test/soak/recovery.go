@@ -10,8 +10,8 @@ const (
 	// For one server that refuses or is silent, and for faults that harm none. It is
 	// under the 45 s after which client-go gives up on a connection by itself.
 	plainBound = 30 * time.Second
-	// For all else. A soft eviction comes at most once a minute, and a client may
-	// then have a request's timeout to sit out.
+	// For all else. An eviction that overload could explain waits up to a minute, and a
+	// client may then have a request's timeout to sit out.
 	slowBound = 90 * time.Second
 )
 

@@ -64,7 +64,7 @@ func isReset(end lab.Outcome) bool { return end == lab.EOF || end == lab.Reset |
 
 // judgeReset judges one that came at some time in a period.
 func (s *soak) judgeReset(p *observer, who string, backend netip.AddrPort, from, until time.Time) {
-	from = from.Add(-aftermath)
+	backend, from = lab.OnFirstNetwork(backend), from.Add(-aftermath)
 	switch {
 	case s.ledger.between(from, until).hit(p.worker, backend), s.ledger.vanished(backend, until):
 		s.score.reset(ofBroken)

@@ -57,6 +57,9 @@ func (s *soak) play(round []fault) {
 	ends := make([]func(), len(round))
 	for i, f := range round {
 		time.Sleep(s.upTo(longestStagger))
+		if f.prelude != nil {
+			f.prelude()
+		}
 		ends[i] = s.ledger.open(f.harm)
 		f.inject()
 	}
