@@ -24,7 +24,10 @@ func (m *Machine) NewPod(name string) *Pod {
 	p := m.reservePod(name)
 	p.ProcessCgroup = filepath.Join(m.Cgroup, m.podCgroup, p.dir)
 	p.boot(m.ns)
-	l.check(p.ns.run(func() error { return errors.Join(routeVia(podNet, machineNet), routeVia(podNet, secondNet)) }), "route %s through %s", p, m)
+	l.check(p.ns.run(func() error { return routeVia(podNet, machineNet) }), "route %s through %s", p, m)
+	if l.twoNetworks {
+		l.check(p.ns.run(func() error { return routeVia(podNet, secondNet) }), "route %s to the second network", p)
+	}
 	if m.routesServices {
 		p.routeServices()
 	}

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/apivip/apivip/controlplane/api/status"
@@ -69,6 +70,10 @@ func TestAdvertisedBehindNAT(t *testing.T) {
 	c.startAgent(lab.AgentOptions{})
 	c.startHeartbeats()
 	c.agent.WaitState(model.Standby, seed.Advertised())
+	findings, _ := c.worker.Apivip("doctor", "--kubeconfig="+c.agent.Options.Kubeconfig) // it may find other things
+	if !strings.Contains(findings, "from 3 of 3") || strings.Contains(findings, "backend-unreachable") {
+		t.Errorf("the doctor takes NAT for a fault:\n%s", findings)
+	}
 
 	seed.APIServer.Kill()
 

@@ -173,6 +173,33 @@ func TestFollowMovesWithTheConnection(t *testing.T) {
 	f.expectNoFailure()
 }
 
+func TestFollowResumesOnAnotherBackend(t *testing.T) {
+	established := make(chan bool, 10)
+	f := follow(t, client.Selection{Resume: true, Established: func(_ netip.AddrPort, up bool) { established <- up }})
+	first := f.moveTo(fakeapi.Collection(fakeapi.List("v1", "Node", nodeAt("a", "1")), nil))
+	f.expect(first, "[a1]")
+	fakeapi.Until(t, "it watches", func() bool { return fakeapi.Next(t, established) })
+
+	events := make(chan string, 1)
+	events <- fakeapi.Event("MODIFIED", nodeAt("a", "8"))
+	second := f.moveTo(func(w http.ResponseWriter, r *http.Request) {
+		if query := r.URL.Query(); query.Has("watch") && query.Get("resourceVersion") != "7" {
+			t.Errorf("it asks for %s", r.URL)
+		}
+		fakeapi.Collection(fakeapi.List("v1", "Node", nodeAt("b", "1")), events)(w, r)
+	})
+	f.expect(second, "[a1]")
+	f.expect(second, "[a8] live from [a1] to [a8]")
+
+	// This one no longer has that version.
+	gone := make(chan string, 1)
+	gone <- fakeapi.Event("ERROR", fakeapi.Status(http.StatusGone, "too old"))
+	third := f.moveTo(fakeapi.Collection(fakeapi.List("v1", "Node", nodeAt("c", "1")), gone))
+	f.expect(third, "[a8]")
+	f.expect(third, "[c1]")
+	f.expectNoFailure()
+}
+
 // A WatchConn connects on the first request, and these tests make none.
 var here, there = netip.MustParseAddrPort("127.0.0.1:1"), netip.MustParseAddrPort("127.0.0.1:2")
 
@@ -229,6 +256,12 @@ func TestWatchConnPause(t *testing.T) {
 		}
 		if shortest < 0 || longest > time.Second || longest-shortest < time.Second/2 {
 			t.Errorf("a spread of 1s added from %s to %s", shortest, longest)
+		}
+
+		conn.Spread(1000 * time.Hour)
+		time.AfterFunc(time.Second, func() { conn.Spread(0) })
+		if took := pause(0); took != time.Second {
+			t.Errorf("a spread that fell to nothing after 1s ended the pause after %s", took)
 		}
 
 		time.AfterFunc(time.Second, func() { conn.Move(there, 0) })

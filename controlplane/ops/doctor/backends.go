@@ -32,6 +32,13 @@ func (f *facts) nodeOf(address netip.AddrPort) string {
 	return ""
 }
 
+// reachedOtherwise reports whether the agent does without an address, as it uses another of that server's.
+func (f *facts) reachedOtherwise(address netip.AddrPort) bool {
+	node, all := f.nodeOf(address), f.agentBackends()
+	return node != "" && slices.ContainsFunc(all, func(b status.Backend) bool { return b.Address == address && b.State == model.Standby }) &&
+		slices.ContainsFunc(all, func(b status.Backend) bool { return b.Node == node && b.State == model.Active })
+}
+
 func (f *facts) describe(address netip.AddrPort) string {
 	if node := f.nodeOf(address); node != "" {
 		return fmt.Sprintf("%s (%s)", address, node)
@@ -79,6 +86,9 @@ func countBackends(f *facts, r *checkResult, tried []answer) {
 		unlisted           []netip.AddrPort
 	)
 	for _, a := range tried {
+		if f.reachedOtherwise(a.address) {
+			continue
+		}
 		if f.unlisted(a.address) {
 			unlisted = append(unlisted, a.address)
 			continue
@@ -154,6 +164,7 @@ func checkBackend(f *facts, r *checkResult, a answer) {
 	subject, message := a.address.String(), f.describe(a.address)+" "+a.trouble()
 	switch {
 	case a.passed(), a.badCertificate(), a.result == model.Unauthorized && !f.cluster.api.via.IsValid(): // other checks tell of those
+	case f.reachedOtherwise(a.address):
 	case a.result == model.Refused, a.result == model.Unanswered:
 		remedy := "check that machine, its apiserver and the firewalls on the way"
 		switch {

@@ -8,6 +8,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/util/duration"
 
+	"github.com/apivip/apivip/controlplane/api/status"
 	"github.com/apivip/apivip/controlplane/cluster/heartbeat"
 	"github.com/apivip/apivip/controlplane/model"
 )
@@ -27,7 +28,7 @@ func checkHeartbeats(f *facts, r *checkResult) {
 	case a.via.IsValid() && f.agent != nil:
 		for _, b := range f.agent.Backends {
 			if slices.Contains(b.Sources, model.SourceEndpoints) {
-				if listed = append(listed, b.Address); !slices.Contains(b.Sources, model.SourceHeartbeat) {
+				if listed = append(listed, b.Address); !f.agentHears(b) {
 					missing = append(missing, b.Address)
 				}
 			}
@@ -56,6 +57,14 @@ func checkHeartbeats(f *facts, r *checkResult) {
 	}
 }
 
+// agentHears reports whether a listed address has a heartbeat, perhaps by another address of its server.
+func (f *facts) agentHears(listed status.Backend) bool {
+	return slices.ContainsFunc(f.agent.Backends, func(b status.Backend) bool {
+		its := b.Address == listed.Address || b.Node != "" && (b.Node == listed.Node || listed.Node == "" && listed.State == model.Standby)
+		return its && slices.Contains(b.Sources, model.SourceHeartbeat)
+	})
+}
+
 func byRenewal(a, b heartbeat.Stored) int { return a.Renewed.Compare(b.Renewed) }
 
 // checkLeases returns the listed apiservers that have no heartbeat.
@@ -71,6 +80,13 @@ func checkLeases(f *facts, r *checkResult) (missing []netip.AddrPort) {
 				fmt.Sprintf("the heartbeat of %s (%s) was last renewed %s ago, by this node's clock", address, h.Node, duration.HumanDuration(f.now.Sub(h.Renewed))),
 				"run `apivip doctor` on that machine, and compare the two clocks")
 		}
+	}
+	// Behind NAT or a balancer, a server's heartbeat does not have the address that it advertises.
+	unlisted := slices.DeleteFunc(slices.Clone(a.heartbeats), func(h heartbeat.Stored) bool {
+		return slices.Contains(a.listed, h.Address) || h.Health != model.Ready || f.now.Sub(h.Renewed) > staleAfter
+	})
+	if len(unlisted) >= len(missing) {
+		return nil
 	}
 	return missing
 }
