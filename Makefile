@@ -63,9 +63,10 @@ bench: root ## the data path and API work, beside a direct connection, kube-prox
 bench-failover: root ## what clients see in each fault, beside kube-proxy, nginx and HAProxy; draws docs/failover.svg
 	$(STATIC) go run ./test/bench failover -chart docs/failover.svg -gaps docs/failover.json
 
-bench-scale: root ## an idle agent's footprint; 100 real agents; 5,000 simulated ones
+bench-scale: root ## an idle agent's footprint; 100 real agents; 5,000 Node objects; 5,000 simulated agents
 	$(STATIC) go run ./test/bench footprint
 	$(STATIC) go run ./test/bench scale
+	$(STATIC) go run ./test/bench size
 	$(STATIC) go test -count=1 -v -timeout 30m ./controlplane/decide -run Crowd -crowd 5000
 
 lint: $(GOLANGCI) ## go vet and golangci-lint

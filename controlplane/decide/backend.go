@@ -48,7 +48,7 @@ func (b *backend) moveTo(s *server) { b.server = s }
 // server's agent has reported, as /readyz may yet pass from a cache.
 func (b *backend) join(other *backend) {
 	b.moveTo(other.server)
-	if c := other.health.conditions[byReport]; c.fault != noFault && b.health.state == untested {
+	if c := other.health.conditions[byReport]; c.fault != noFault && b.health.state == untested && !b.served() {
 		b.health.set(byReport, c, other.health.setAt)
 	}
 }

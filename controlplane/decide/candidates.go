@@ -52,7 +52,11 @@ func (p *pool) likelyPorts() (ports []uint16) {
 	owned := p.where(func(b *backend) bool { return b.server.name != "" && b.origin.discovered })
 	add(addresses(filter(owned, (*backend).served))...)
 	found := len(ports) > 0
-	add(p.named[model.SourceHeartbeat]...)
+	for _, claim := range p.claims {
+		if slices.ContainsFunc(p.machines[model.SourceNode], func(m model.Machine) bool { return m.Name == claim.Node }) {
+			add(claim.Addresses[0])
+		}
+	}
 	add(addresses(p.where((*backend).listed))...)
 
 	_, heard := p.named[model.SourceEndpoints]

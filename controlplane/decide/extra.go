@@ -56,7 +56,8 @@ func (p *pool) nameMachines() {
 func (p *pool) borrowCertificates() {
 	for _, b := range p.backends {
 		if machine := p.apiservers.at(b.address.Addr()); len(machine) > 0 {
-			b.health.copyCertificate(&machine[0].health, b.passing(), p.now)
+			apiserver := machine[max(0, slices.IndexFunc(machine, (*backend).served))] // another port may be a wrong guess
+			b.health.copyCertificate(&apiserver.health, b.passing(), p.now)
 		}
 	}
 	p.drop(func(b *backend) bool {

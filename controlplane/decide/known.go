@@ -57,9 +57,18 @@ func (p *pool) machinesListed(e model.Machines) {
 	p.mergeSources()
 }
 
+// claimed takes only so many heartbeats that nothing else vouches for, as they may be junk.
 func (p *pool) claimed(e model.Claimed) {
-	p.claims, p.named[model.SourceHeartbeat] = e.Claims, nil
+	p.claims, p.named[model.SourceHeartbeat] = nil, nil
+	room := model.MaxBackends
 	for _, claim := range e.Claims {
+		b := p.find(claim.Addresses[0])
+		if vouched := b != nil && (b.served() || b.listed() || slices.Contains(b.origin.sources, model.SourceNode)); !vouched {
+			if room--; room < 0 {
+				continue
+			}
+		}
+		p.claims = append(p.claims, claim)
 		p.named[model.SourceHeartbeat] = append(p.named[model.SourceHeartbeat], claim.Addresses[0])
 	}
 	p.mergeSources()
@@ -109,7 +118,7 @@ func (p *pool) mergeSources() {
 	ports := p.likelyPorts()
 	for _, source := range []model.Source{model.SourceNode, model.SourceIdentity} {
 		for _, machine := range p.machines[source] {
-			p.nameCandidates(machine.Name, withPorts(machine.Addresses, ports), source)
+			p.nameCandidates(machine.Name, withPorts(p.ownAddresses(machine), ports), source)
 		}
 	}
 	p.assignAll()
@@ -149,9 +158,9 @@ func (p *pool) add(address netip.AddrPort, discovered bool) *backend {
 }
 
 // privileged are the sources whose addresses get a place even when junk has taken all.
-var privileged = []model.Source{model.SourceSeed, model.SourceEndpoints}
+var privileged = []model.Source{model.SourceSeed, model.SourceEndpoints, model.SourceNode}
 
-// makeRoom drops an address that never served, and that neither those nor a Node vouch for.
+// makeRoom drops an address that never served, and that none of those vouches for.
 func (p *pool) makeRoom() {
 	for _, b := range p.backends {
 		names := func(s model.Source) bool { return slices.Contains(p.named[s], b.address) }

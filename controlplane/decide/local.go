@@ -116,7 +116,11 @@ func (p *pool) ownBackends() []*backend {
 func (p *pool) findLocal() *backend {
 	onInterface := func(b *backend) bool { return slices.Contains(p.here, b.address.Addr()) }
 	own := filter(p.ownBackends(), func(b *backend) bool { return b.served() || b.listed() && onInterface(b) })
-	for _, better := range []func(*backend) bool{(*backend).served, onInterface, (*backend).listed, p.local.is} {
+	// Where all advertise one address, that may float away in the moment that this server fails.
+	stays := func(b *backend) bool {
+		return len(p.named[model.SourceEndpoints]) != 1 || slices.Contains(b.origin.sources, model.SourceNode)
+	}
+	for _, better := range []func(*backend) bool{(*backend).served, onInterface, stays, (*backend).listed, p.local.is} {
 		if some := filter(own, better); len(some) > 0 {
 			own = some
 		}

@@ -2,6 +2,7 @@ package decide
 
 import (
 	"net/netip"
+	"slices"
 
 	"github.com/apivip/apivip/controlplane/decide/witness"
 	"github.com/apivip/apivip/controlplane/model"
@@ -128,7 +129,8 @@ func (b *backend) failingCondition() condition {
 // large cluster, this node's own probes would take minutes. It is zero for any other backend.
 func (b *backend) vouchedFrom() model.Instant {
 	since := b.server.report.readySince
-	if b.health.state < failed || !b.served() || b.health.fault(byCertificate) != noFault || since <= max(b.health.setAt, b.probes.failures.LastFailure()) {
+	current := slices.Contains(b.origin.sources, model.SourceHeartbeat) || slices.Contains(b.origin.sources, model.SourceNode) // not an earlier machine's
+	if b.health.state < failed || !b.served() || !current || b.health.fault(byCertificate) != noFault || since <= max(b.health.setAt, b.probes.failures.LastFailure()) {
 		return 0
 	}
 	return since.Add(recoveryLasts)

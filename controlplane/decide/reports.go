@@ -1,6 +1,7 @@
 package decide
 
 import (
+	"cmp"
 	"fmt"
 	"net/netip"
 
@@ -75,6 +76,9 @@ func (p *pool) reported(e model.Reported) {
 	subject := p.find(r.Address)
 	if subject == nil {
 		return
+	}
+	if subject.server.name == "" { // the address floats, and others claim it too
+		subject = cmp.Or(p.anyOf(r.Node), subject)
 	}
 	if via := p.find(e.Via); via != nil && e.Delivery != model.Listed && !p.catchingUp() {
 		via.noteQuorum(p.now)

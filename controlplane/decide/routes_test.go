@@ -137,3 +137,18 @@ func TestJunkLeavesRoomForARealServer(t *testing.T) {
 		t.Errorf("more junk changes %+v", changes)
 	}
 }
+
+func TestJunkHeartbeatsLeaveRoomForANode(t *testing.T) {
+	var junk model.Claimed
+	for i := range uint16(2000) {
+		junk.Claims = append(junk.Claims, model.Claim{Node: fmt.Sprint("junk-", i), Addresses: []netip.AddrPort{netip.AddrPortFrom(netip.MustParseAddr("192.0.2.1"), 1+i)}})
+	}
+	core := decide.New(decide.Start{Now: 1, Settings: defaults})
+	core.Step(2, junk)
+	core.Step(3, named(model.SourceEndpoints, "192.0.2.100:6443"))
+
+	plan := core.Step(4, machine("a", "192.0.2.2"))
+	if !slices.ContainsFunc(plan.Backends, func(b model.Backend) bool { return b.Address.String() == "192.0.2.2:6443" }) {
+		t.Errorf("the Node is not among the %d backends", len(plan.Backends))
+	}
+}

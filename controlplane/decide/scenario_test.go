@@ -109,6 +109,21 @@ func (p *player) do(command string, args []string) {
 		}
 	case "two-networks", "nat": // a advertises a'
 		p.advertiseElsewhere(command == "nat")
+	case "external-address":
+		for _, s := range p.servers {
+			s.sharedAddress = p.named(args)[0].address.Addr()
+		}
+	case "floats-to":
+		holder := p.named(args)[0]
+		for _, s := range p.servers {
+			s.second = netip.AddrPort{}
+		}
+		holder.second, p.listed = netip.MustParseAddrPort("198.18.0.100:6443"), []*server{holder}
+		for _, n := range p.nodes {
+			if n.beside != nil {
+				n.deliver(model.Located{Addresses: n.beside.interfaces()})
+			}
+		}
 	case "port": // that a balancer has
 		s := p.named(args[:1])[0]
 		s.address = netip.MustParseAddrPort(s.address.Addr().String() + ":" + args[1])

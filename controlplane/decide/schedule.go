@@ -218,7 +218,7 @@ func (p *pool) dialDue(b *backend) model.Instant {
 		if b.status.state != model.Active && p.some((*backend).passing) {
 			return s.lastDial.Add(p.budget.dialPause(routinePeriod))
 		}
-	case p.isHere(b) || !p.some(func(o *backend) bool { return o.silence.needsWitness() && !b.server.has(o) }):
+	case p.isHere(b) || !p.some(func(o *backend) bool { return o.silence.needsWitness() && o != b }):
 		return 0
 	}
 	return s.lastDial.Add(p.budget.dialPause(urgentPeriod))

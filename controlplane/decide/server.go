@@ -22,8 +22,8 @@ func (s *server) has(b *backend) bool { return b.server == s }
 // backendsOf returns a server's addresses.
 func (k *known) backendsOf(s *server) []*backend { return k.where(s.has) }
 
-// elsewhere returns the backends of all other servers. Only those can be a witness
-// against this one, or take its place.
+// elsewhere returns the backends of all other servers. Only those can show a quorum
+// that this one lacks, or take its place.
 func (k *known) elsewhere(s *server) []*backend {
 	return k.where(func(b *backend) bool { return !s.has(b) })
 }
@@ -37,14 +37,22 @@ func (k *known) servers() (servers []*server) {
 	return servers
 }
 
+// anyOf returns one address of the server with that name, or nil.
+func (k *known) anyOf(name string) *backend {
+	if i := slices.IndexFunc(k.backends, func(b *backend) bool { return b.server.name == name }); i >= 0 {
+		return k.backends[i]
+	}
+	return nil
+}
+
 // assign makes an address a server's. An empty name leaves it whose it was.
 func (p *pool) assign(b *backend, name string) {
 	if name == "" || name == b.server.name {
 		return
 	}
-	switch i := slices.IndexFunc(p.backends, func(o *backend) bool { return o.server.name == name }); {
-	case i >= 0:
-		b.join(p.backends[i])
+	switch other := p.anyOf(name); {
+	case other != nil:
+		b.join(other)
 	case b.server.name == "":
 		b.server.name = name
 	default:
@@ -52,13 +60,36 @@ func (p *pool) assign(b *backend, name string) {
 	}
 }
 
+func (p *pool) disown(b *backend) {
+	if b.server.name != "" {
+		b.moveTo(new(server))
+	}
+}
+
+// sharedByNodes reports whether an address of a Node's is another's too, as a balancer's may be.
+// A first address does not count: a Node may linger while a new machine has that.
+func (k *known) sharedByNodes(machine model.Machine, ip netip.Addr) bool {
+	first := slices.IndexFunc(machine.Addresses, func(other netip.Addr) bool { return other.Is4() == ip.Is4() })
+	return machine.Addresses[first] != ip && slices.ContainsFunc(k.machines[model.SourceNode], func(other model.Machine) bool {
+		return other.Name != machine.Name && slices.Contains(other.Addresses, ip)
+	})
+}
+
+func (k *known) ownAddresses(machine model.Machine) []netip.Addr {
+	return filter(machine.Addresses, func(ip netip.Addr) bool { return !k.sharedByNodes(machine, ip) })
+}
+
 // assignAll works out whose each address is. A Node's word comes before a heartbeat's,
-// and of two Nodes the later one's. An address that several heartbeats claim is nobody's.
+// and of two Nodes the later one's. An address that several have is nobody's.
 func (p *pool) assignAll() {
-	nodes := map[netip.Addr]string{}
+	nodes, shared := map[netip.Addr]string{}, map[netip.Addr]bool{}
 	for _, machine := range slices.Concat(p.machines[model.SourceIdentity], p.machines[model.SourceNode]) {
 		for _, ip := range machine.Addresses {
-			nodes[ip] = machine.Name
+			if p.sharedByNodes(machine, ip) {
+				shared[ip] = true
+			} else {
+				nodes[ip] = machine.Name
+			}
 		}
 	}
 	claims := map[netip.AddrPort][]string{}
@@ -75,10 +106,10 @@ func (p *pool) assignAll() {
 		switch name, claimed := nodes[b.address.Addr()], claims[b.address]; {
 		case name != "":
 			p.assign(b, name)
+		case len(claimed) > 1 || shared[b.address.Addr()]:
+			p.disown(b)
 		case len(claimed) == 1:
 			p.assign(b, claimed[0])
-		case len(claimed) > 1 && b.server.name != "":
-			b.moveTo(new(server))
 		}
 	}
 }

@@ -80,7 +80,7 @@ func (p *pool) answered(b *backend, e model.Probed) {
 	b.silence.unconfirmed = 0
 	p.endSilence(b)
 	if p.showsOurLink(b) {
-		p.witnessSilence(p.elsewhere(b.server), b.address, e.Probe.Began)
+		p.witnessSilence(p.where(func(o *backend) bool { return o != b }), b.address, e.Probe.Began)
 	}
 }
 

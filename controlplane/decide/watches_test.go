@@ -220,7 +220,7 @@ func (w *world) heartbeatsFor(watch *watch) []model.Event {
 			e.Delivery, e.Age = model.Listed, w.now.Sub(l.renewed)
 		case old.Report != l.Report:
 			e.Delivery = model.Changed
-		case old.renewed != l.renewed:
+		case old.renewed != l.renewed || !old.Same(l.Heartbeat):
 			e.Delivery = model.Renewed
 		default:
 			continue

@@ -64,14 +64,15 @@ const (
 var faults = []fault{killed, terminating, frozen, unplugged, withdrawn, foreign, memberRemoved, etcdStopped, etcdCutOff}
 
 type server struct {
-	name      string
-	address   netip.AddrPort
-	second    netip.AddrPort // that it advertises instead
-	behindNAT bool           // nothing reaches that one, which is its Node's external address
-	hasNode   bool
-	drain     string
-	host      string // for a pod: its Node
-	external  bool   // its apiserver has other etcd members too
+	name          string
+	address       netip.AddrPort
+	second        netip.AddrPort // that it advertises instead
+	behindNAT     bool           // nothing reaches that one, which is its Node's external address
+	sharedAddress netip.Addr     // that its Node has besides its own
+	hasNode       bool
+	drain         string
+	host          string // for a pod: its Node
+	external      bool   // its apiserver has other etcd members too
 
 	fault      fault
 	changed    model.Instant // when the fault began or ended
@@ -83,6 +84,9 @@ type server struct {
 func (s *server) advertises() netip.AddrPort { return cmp.Or(s.second, s.address) }
 
 func (s *server) nodeAddresses() []netip.Addr {
+	if s.sharedAddress.IsValid() {
+		return []netip.Addr{s.address.Addr(), s.sharedAddress}
+	}
 	if s.behindNAT {
 		return []netip.Addr{s.address.Addr(), s.second.Addr()}
 	}

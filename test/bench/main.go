@@ -24,6 +24,7 @@ const usage = `usage: bench BENCHMARK [flags]
   rescue     connects from fresh processes while apiservers are killed
   resets     the eviction of 5,000 sockets in 250 pods, and of a tenth of that
   scale      what 100 agents cost the control plane, and how soon the last one evicts
+  size       how soon a worker hears of a drain or a removal, among 3 Nodes and among 5,000
 
 bench BENCHMARK -h lists the flags.
 `
@@ -39,6 +40,7 @@ var benchmarks = map[string]func(*flag.FlagSet) func(lab.T){
 	"rescue":    rescueFlags,
 	"resets":    resetsFlags,
 	"scale":     scaleFlags,
+	"size":      sizeFlags,
 }
 
 func main() {

@@ -1,6 +1,7 @@
 package scenario_test
 
 import (
+	"errors"
 	"strings"
 	"testing"
 	"time"
@@ -13,6 +14,7 @@ import (
 func TestHeardAmongManyNodes(t *testing.T) {
 	c := newClusterAlone(t, lab.ControlPlaneOptions{}) // the writes would starve other clusters
 	c.AddNodes(5000, 0)
+	ownOfNodes, ownOfLeases := c.watchesOf("nodes"), c.watchesOf("leases")
 	c.beside = c.StartHeartbeats()
 	c.startAgent(lab.AgentOptions{})
 	c.agent.WaitHeartbeats(c.Backends()...)
@@ -34,16 +36,19 @@ func TestHeardAmongManyNodes(t *testing.T) {
 		heard("an undrain", began, model.Active, s)
 	}
 	c.Eventually(soon, func() error {
-		return equal("Node watches, of the agents beside the apiservers", c.watchesOf("nodes"), len(c.Servers))
+		return errors.Join(
+			equal("watches of Nodes, by the agents beside the apiservers", c.watchesOf("nodes")-ownOfNodes, len(c.beside)),
+			equal("watches of heartbeats, two by each agent", c.watchesOf("leases")-ownOfLeases, 2*(len(c.beside)+1)),
+		)
 	})
 	victim := c.Followers()[0]
 	heard("a removal", victim.RemoveMember(), model.Removed, victim)
 }
 
-// watchesOf counts those that the apiservers serve to anyone but themselves. Each has one of its own.
+// watchesOf counts those that the apiservers serve, to themselves too.
 func (c *cluster) watchesOf(resource string) (count int) {
 	for _, s := range c.Servers {
-		count += int(s.Metric("apiserver_longrunning_requests", `resource="`+resource+`"`, `verb="WATCH"`)) - 1
+		count += int(s.Metric("apiserver_longrunning_requests", `resource="`+resource+`"`, `verb="WATCH"`))
 	}
 	return count
 }

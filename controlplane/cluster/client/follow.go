@@ -29,6 +29,8 @@ const (
 	settled = time.Minute
 	// What a watch missed for longer than this is no longer news.
 	resumeWithin = 15 * time.Second
+	// A sound watch has at least a bookmark every minute.
+	longestQuiet = 75 * time.Second
 )
 
 // Selection is some objects of one kind.
@@ -126,7 +128,9 @@ type follower[T Object] struct {
 	handle    func(Update[T])
 	report    func(error)
 
-	watchedUntil time.Time // zero unless the last attempt had a watch
+	watchedUntil time.Time   // zero unless the last attempt had a watch
+	heard        time.Time   // its last list or event
+	unheard      *time.Timer // ends a resumed watch
 
 	objects  map[string]T
 	rejected map[string]error
@@ -136,15 +140,12 @@ type follower[T Object] struct {
 
 // attempt follows the selection through one backend, for as long as that works.
 func (f *follower[T]) attempt(ctx context.Context, client *Client) (err error) {
-	// A restore of etcd takes the versions back. But that stops every apiserver, so the
-	// attempt after it fails, or comes too late.
-	resume := f.selection.Resume && time.Since(f.watchedUntil) < resumeWithin && client.Backend != f.client.Backend
+	resume := f.selection.Resume && time.Since(f.watchedUntil) < resumeWithin && time.Since(f.heard) < longestQuiet && client.Backend != f.client.Backend
 	f.client, f.watchedUntil = client, time.Time{}
 	defer f.selection.Established(client.Backend, false)
 
 	if resume {
-		f.send(Update[T]{})
-		err = f.watch(ctx)
+		err = f.resume(ctx)
 	}
 	if !resume || errors.Is(err, errExpired) {
 		if err = f.list(ctx); err == nil {
@@ -158,6 +159,23 @@ func (f *follower[T]) attempt(ctx context.Context, client *Client) (err error) {
 		f.report(err)
 	}
 	return err
+}
+
+// resume is a watch that is given up if it hears nothing. A restore of etcd takes the
+// versions back, and a server waits in silence for one that it has yet to reach.
+func (f *follower[T]) resume(ctx context.Context) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	f.unheard = time.AfterFunc(longestQuiet, cancel)
+	defer f.unheard.Stop()
+	f.send(Update[T]{})
+	return f.watch(ctx)
+}
+
+func (f *follower[T]) hear() {
+	if f.heard = time.Now(); f.unheard != nil {
+		f.unheard.Stop()
+	}
 }
 
 func (f *follower[T]) request(version string) *rest.Request {
@@ -180,6 +198,7 @@ func (f *follower[T]) list(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	f.hear()
 	f.objects, f.rejected = map[string]T{}, map[string]error{}
 	if err := meta.EachListItem(list, func(item runtime.Object) error {
 		object, err := as[T](item)
@@ -212,6 +231,9 @@ func (f *follower[T]) watch(ctx context.Context) error {
 	defer func() { f.watchedUntil = time.Now() }()
 
 	for event := range watcher.ResultChan() {
+		if event.Type == watch.Error && ctx.Err() != nil {
+			break
+		}
 		if event.Type == watch.Error {
 			err := apierrors.FromObject(event.Object)
 			if apierrors.IsResourceExpired(err) || apierrors.IsGone(err) {
@@ -224,6 +246,7 @@ func (f *follower[T]) watch(ctx context.Context) error {
 			return err
 		}
 		f.version = object.GetResourceVersion()
+		f.hear()
 		switch name := object.GetName(); event.Type {
 		case watch.Added, watch.Modified:
 			old := f.objects[name]

@@ -69,6 +69,9 @@ func (d Dialer) connect(ctx context.Context, backend netip.AddrPort, wrap func(n
 	var refusal error
 	for i := range len(names) {
 		name := (first + i) % len(names)
+		if !mayName(names[name].ServerName, backend) {
+			continue
+		}
 		conn, err := d.handshake(ctx, backend, names[name], wrap)
 		if err == nil {
 			d.Credentials.lastName.Store(int32(name))
@@ -82,6 +85,12 @@ func (d Dialer) connect(ctx context.Context, backend netip.AddrPort, wrap func(n
 		}
 	}
 	return nil, refusal
+}
+
+// mayName keeps a name for loopback to this machine. Other machines' kubelets may have it too.
+func mayName(name string, backend netip.AddrPort) bool {
+	ip, _ := netip.ParseAddr(name)
+	return backend.Addr().IsLoopback() || name != "localhost" && !ip.IsLoopback()
 }
 
 // IsForeign reports whether a server showed a certificate that is not the cluster's. An
