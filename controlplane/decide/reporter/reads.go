@@ -48,12 +48,14 @@ func (r *reads) pause(said state) time.Duration {
 	return etcdPeriod
 }
 
-// timeout gives the second try twice what the witness took. With the member gone, the
-// first try only starts the test.
+// timeout gives the second try twice what the witness took. The first try only starts the test, as
+// the member has already refused, or hung for a second.
 func (r *reads) timeout(m member, said state) time.Duration {
 	switch {
 	case r.test.Proven() || said == memberRemoved || !said.well() && !m.removed:
 		return witness.ReadTimeout // or a slow apiserver could never recover
+	case m.state == stalled && !r.test.Failing():
+		return stalledReadTimeout / 2
 	case m.state == stalled:
 		return max(stalledReadTimeout, 2*r.witnessTook)
 	case !r.test.Failing():
