@@ -192,28 +192,28 @@ spec:
   template:
     metadata:
       labels:
-        app.kubernetes.io/name: apivip
         app.kubernetes.io/component: control-plane
+        app.kubernetes.io/name: apivip
     spec:
       serviceAccountName: apivip-control-plane
-      priorityClassName: system-node-critical
+      priorityClassName: "system-node-critical"
       hostNetwork: true
       # The host's cgroups and files, and the pods' namespaces, are reached through /proc.
       hostPID: true
       # Cluster DNS needs the apiserver, so seeds are resolved as the host would.
       dnsPolicy: Default
       enableServiceLinks: false
-      tolerations:
-        - operator: Exists
       nodeSelector:
         kubernetes.io/os: linux
+      tolerations:
+        - operator: Exists
       affinity:
         nodeAffinity:
           requiredDuringSchedulingIgnoredDuringExecution:
             nodeSelectorTerms:
-              - matchExpressions:
-                  - key: node-role.kubernetes.io/control-plane
-                    operator: Exists
+            - matchExpressions:
+              - key: node-role.kubernetes.io/control-plane
+                operator: Exists
       containers:
         - name: apivip
           image: "localhost/apivip:0.1.0"
@@ -255,9 +255,6 @@ spec:
             - {name: state, mountPath: /var/lib/apivip}
             # If the agent has to mount bpffs, the host must keep it, or the pins would go with the pod.
             - {name: bpffs, mountPath: /sys/fs/bpf, mountPropagation: Bidirectional}
-            - {name: etcd-ca-crt, mountPath: /etc/kubernetes/pki/etcd/ca.crt, readOnly: true}
-            - {name: etcd-healthcheck-client-crt, mountPath: /etc/kubernetes/pki/etcd/healthcheck-client.crt, readOnly: true}
-            - {name: etcd-healthcheck-client-key, mountPath: /etc/kubernetes/pki/etcd/healthcheck-client.key, readOnly: true}
       volumes:
         - name: config
           configMap: {name: apivip}
@@ -265,14 +262,6 @@ spec:
           hostPath: {path: /var/lib/apivip, type: DirectoryOrCreate}
         - name: bpffs
           hostPath: {path: /sys/fs/bpf, type: Directory}
-        # Single files, as the CA's key lies beside them. With any other type, a
-        # missing one would be made on the host, where the installer would trip over it.
-        - name: etcd-ca-crt
-          hostPath: {path: /etc/kubernetes/pki/etcd/ca.crt, type: File}
-        - name: etcd-healthcheck-client-crt
-          hostPath: {path: /etc/kubernetes/pki/etcd/healthcheck-client.crt, type: File}
-        - name: etcd-healthcheck-client-key
-          hostPath: {path: /etc/kubernetes/pki/etcd/healthcheck-client.key, type: File}
 ---
 # Source: apivip/templates/agents.yaml
 apiVersion: apps/v1
@@ -298,28 +287,28 @@ spec:
   template:
     metadata:
       labels:
-        app.kubernetes.io/name: apivip
         app.kubernetes.io/component: worker
+        app.kubernetes.io/name: apivip
     spec:
       serviceAccountName: apivip-worker
-      priorityClassName: system-node-critical
+      priorityClassName: "system-node-critical"
       hostNetwork: true
       # The host's cgroups and files, and the pods' namespaces, are reached through /proc.
       hostPID: true
       # Cluster DNS needs the apiserver, so seeds are resolved as the host would.
       dnsPolicy: Default
       enableServiceLinks: false
-      tolerations:
-        - operator: Exists
       nodeSelector:
         kubernetes.io/os: linux
+      tolerations:
+        - operator: Exists
       affinity:
         nodeAffinity:
           requiredDuringSchedulingIgnoredDuringExecution:
             nodeSelectorTerms:
-              - matchExpressions:
-                  - key: node-role.kubernetes.io/control-plane
-                    operator: DoesNotExist
+            - matchExpressions:
+              - key: node-role.kubernetes.io/control-plane
+                operator: DoesNotExist
       containers:
         - name: apivip
           image: "localhost/apivip:0.1.0"

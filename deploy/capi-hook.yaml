@@ -1,3 +1,6 @@
+# Made from deploy/chart by `make manifests`. Do not edit.
+---
+# Source: apivip/templates/capi-hook.yaml
 # For a Cluster API management cluster; see docs/reference/cluster-api.md.
 # After deleting this, run `apivip capi-hook --cleanup`, or Machine deletions hang.
 apiVersion: v1
@@ -9,6 +12,7 @@ metadata:
     pod-security.kubernetes.io/enforce: restricted
     pod-security.kubernetes.io/warn: restricted
 ---
+# Source: apivip/templates/capi-hook.yaml
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -17,6 +21,7 @@ metadata:
   labels:
     app.kubernetes.io/name: apivip-capi-hook
 ---
+# Source: apivip/templates/capi-hook.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -26,6 +31,7 @@ metadata:
 rules:
   - {apiGroups: [cluster.x-k8s.io], resources: [machines], verbs: [list, watch, patch]}
 ---
+# Source: apivip/templates/capi-hook.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
@@ -36,6 +42,7 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: apivip-c
 subjects:
   - {kind: ServiceAccount, namespace: apivip-capi, name: apivip-capi-hook}
 ---
+# Source: apivip/templates/capi-hook.yaml
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -76,7 +83,8 @@ spec:
       containers:
         - name: hook
           image: "localhost/apivip:0.1.0"
-          args: [capi-hook]
+          imagePullPolicy: IfNotPresent
+          args: ["capi-hook"]
           resources:
             requests: {cpu: 5m, memory: 32Mi}
           securityContext:

@@ -5,13 +5,14 @@ HELM         := $(CACHE)/helm-$(HELM_VERSION)/bin/helm
 
 ARCH      ?= $(shell go env GOARCH)
 ARCHS     ?= amd64 arm64
-MANIFESTS := deploy/apivip.yaml deploy/uninstall.yaml deploy/systemd/rbac.yaml
+MANIFESTS := deploy/apivip.yaml deploy/uninstall.yaml deploy/systemd/rbac.yaml deploy/capi-hook.yaml
+SCHEMA    := deploy/chart/values.schema.json
 
 # $(call render,VARIANT) prints a manifest.
 render = echo '\# Made from deploy/chart by `make manifests`. Do not edit.' && \
 	$(HELM) template apivip deploy/chart --namespace kube-system --set admissionPolicy=always,variant=$(1)
 
-.PHONY: image dist manifests check-manifests helm
+.PHONY: image dist schema manifests check-manifests helm
 
 image: ## build dist/apivip-image-ARCH.tar, with no container engine; IMAGE=name:tag renames it
 	GOOS=linux GOARCH=$(ARCH) $(BUILD) -o dist/apivip-linux-$(ARCH) ./cmd/apivip
@@ -21,13 +22,18 @@ dist: ## build static binaries for amd64 and arm64 in dist/, with checksums
 	for arch in $(ARCHS); do GOOS=linux GOARCH=$$arch $(BUILD) -o dist/apivip-linux-$$arch ./cmd/apivip || exit; done
 	cd dist && sha256sum $(ARCHS:%=apivip-linux-%) >SHA256SUMS
 
-manifests: $(MANIFESTS:%=render/%) ## render the manifests in deploy/ from the chart
+manifests: schema $(MANIFESTS:%=render/%) ## make the chart's schema, and render the manifests in deploy/ from the chart
 
 check-manifests: $(MANIFESTS:%=check/%) ## fail if one of them is not current
+	@$(STATIC) go run ./deploy/schema | diff -u $(SCHEMA) - || { echo "$(SCHEMA) is not current: run make manifests"; exit 1; }
+
+schema:
+	@text=$$($(STATIC) go run ./deploy/schema) && printf '%s\n' "$$text" >$(SCHEMA)
 
 %/deploy/apivip.yaml:       VARIANT := daemonset
 %/deploy/uninstall.yaml:    VARIANT := uninstall
 %/deploy/systemd/rbac.yaml: VARIANT := systemd
+%/deploy/capi-hook.yaml:    VARIANT := capi-hook
 
 # A chart that does not render leaves the file as it was.
 render/%: $(HELM)

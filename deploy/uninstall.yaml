@@ -25,17 +25,17 @@ spec:
         app.kubernetes.io/component: uninstall
     spec:
       automountServiceAccountToken: false
-      priorityClassName: system-node-critical
+      priorityClassName: "system-node-critical"
       hostNetwork: true
       # The host's cgroups and files, and the pods' namespaces, are reached through /proc.
       hostPID: true
       # Cluster DNS needs the apiserver, so seeds are resolved as the host would.
       dnsPolicy: Default
       enableServiceLinks: false
-      tolerations:
-        - operator: Exists
       nodeSelector:
         kubernetes.io/os: linux
+      tolerations:
+        - operator: Exists
       initContainers:
         - name: uninstall
           image: "localhost/apivip:0.1.0"

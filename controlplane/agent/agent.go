@@ -46,6 +46,7 @@ type Options struct {
 	Kubeconfig     string
 	NodeName       string
 	Heartbeat      bool
+	EtcdLayout     string
 	Listen         string
 	MetricsListen  string
 	InstallRestore bool
@@ -115,6 +116,9 @@ func Run(ctx context.Context, options Options) error {
 	// What a typing mistake can break comes before the kernel is touched.
 	if err := reloader.Check(); err != nil {
 		return err
+	}
+	if err := etcd.Layout(a.EtcdLayout).Check(); err != nil {
+		return fmt.Errorf("--etcd-layout: %w", err)
 	}
 	credentials, err := client.LoadCredentials(a.Kubeconfig, func(err error) {
 		a.warnings.Warn("credentials-unreadable", err, "fix the kubeconfig, or the files that it names; the last good credentials stay in use")

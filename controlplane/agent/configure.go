@@ -9,6 +9,7 @@ import (
 	"github.com/apivip/apivip/controlplane/cluster/client"
 	"github.com/apivip/apivip/controlplane/cluster/discovery"
 	"github.com/apivip/apivip/controlplane/host/config"
+	"github.com/apivip/apivip/controlplane/host/kubelet"
 	"github.com/apivip/apivip/controlplane/model"
 )
 
@@ -17,7 +18,12 @@ func (a *agent) followConfig(ctx context.Context, reloader *config.Reloader, cre
 	server := a.serverSeed(credentials)
 	followSeeds := func(seeds []config.Seed) (stop func()) {
 		resolver := discovery.Seeds{Resolve: net.DefaultResolver.LookupNetIP, Send: a.send, Warn: a.warnings.Warn}
-		return discovery.Background(ctx, func(ctx context.Context) { resolver.Run(ctx, slices.Concat(server, seeds)) })
+		return discovery.Background(ctx, func(ctx context.Context) {
+			if len(seeds) == 0 {
+				seeds = a.kubeletSeed(ctx, server)
+			}
+			resolver.Run(ctx, slices.Concat(server, seeds))
+		})
 	}
 
 	first := *a.config.Load()
@@ -53,4 +59,21 @@ func (a *agent) serverSeed(credentials *client.Credentials) []config.Seed {
 		return nil
 	}
 	return []config.Seed{server}
+}
+
+// kubeletSeed returns kubelet's server, for an agent whose own takes no connection: in a
+// pod that is the Service address, which leads nowhere without kube-proxy.
+func (a *agent) kubeletSeed(ctx context.Context, own []config.Seed) []config.Seed {
+	seed, err := config.ParseSeed(kubelet.Find(a.HostRoot, a.sockets().Cgroup).Server())
+	if err != nil {
+		return nil
+	}
+	dialer := net.Dialer{Timeout: dialTimeout, Control: a.routes.Bypass}
+	for _, server := range own {
+		if conn, err := dialer.DialContext(ctx, "tcp", server.String()); err == nil {
+			conn.Close()
+			return nil
+		}
+	}
+	return []config.Seed{seed}
 }

@@ -21,7 +21,7 @@ func (a *agent) startHeartbeats(ctx context.Context, cfg config.Etcd, dialer cli
 	if !a.Heartbeat {
 		return
 	}
-	a.etcd = etcd.New(cfg, a.send, a.warnings.Warn)
+	a.etcd = etcd.New(cfg, etcd.Host{Root: a.HostRoot, Layout: etcd.Layout(a.EtcdLayout)}, a.send, a.warnings.Warn)
 	a.writer = heartbeat.NewWriter(dialer, a.warnings.Warn)
 	a.tasks.Go(func() {
 		defer a.etcd.Close()

@@ -2,27 +2,33 @@
 #   daemonset  the agents, their config and their roles; `helm uninstall` cleans the nodes
 #   systemd    only the roles, for agents that systemd runs
 #   uninstall  only a DaemonSet that removes apivip from every node
+#   capi-hook  only the drain hook, for a Cluster API management cluster
 variant: daemonset
 
 image:
   repository: localhost/apivip
   tag: "" # the chart's appVersion
+  digest: "" # as sha256:..., which then decides
   pullPolicy: IfNotPresent
   pullSecrets: [] # names of Secrets
 
 # The config file, without apiVersion and kind. A change restarts no pod.
 config:
   mode: evict
-  # Apiserver addresses, as host:port. With no kube-proxy, a node's first start needs one.
+  # Apiserver addresses, as host:port. A node's first start needs one only if it has
+  # no kube-proxy, and its kubelet dials a VIP.
   seeds: []
 
 # Put the binary and apivip-restore.service on each host, so that the VIPs are
 # back before kubelet starts.
 installRestore: true
 
-# Whose etcd client files the control-plane agents get: kubeadm, k3s, rke2 or
-# none. A pod does not start where they are missing, so use none with external etcd.
-etcdLayout: kubeadm
+# More flags for `apivip run`, such as --verbose, or for `apivip capi-hook`.
+extraArgs: []
+
+# Whose etcd client files the control-plane agents use, if the host has them: kubeadm, k3s,
+# rke2 or none. With auto they look for each.
+etcdLayout: auto
 
 # An address, such as ":7447", that serves /metrics alone, without authentication.
 metricsListen: ""
@@ -43,6 +49,14 @@ admissionPolicy: auto
 
 # Limits every DaemonSet to some nodes.
 nodeSelector: {}
+
+# For the agents' pods. Each DaemonSet adds its control-plane requirement to the node affinity.
+affinity: {}
+tolerations:
+  - operator: Exists
+priorityClassName: system-node-critical
+podLabels: {}
+podAnnotations: {}
 
 # How many workers a rollout updates at once. Control-plane machines go one at a time.
 maxUnavailable: 10%

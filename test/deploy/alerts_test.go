@@ -42,6 +42,8 @@ func TestEachAlertHasATestAndARemedy(t *testing.T) {
 			"test that it keeps quiet": strings.Contains(tests, "{alertname: "+rule.Alert+","),
 			"test that it fires":       strings.Contains(tests, `ALERTS{alertname="`+rule.Alert+`"`),
 			"row in the manual":        strings.Contains(page, "| `"+rule.Alert+"` | "+rule.Labels["severity"]+" | "+rule.For),
+			"description":              rule.Annotations["description"] != "",
+			"runbook_url of its page":  strings.HasPrefix(rule.Annotations["runbook_url"], "https://") && strings.HasSuffix(rule.Annotations["runbook_url"], "/"+rule.Annotations["runbook"]),
 			"summary and remedy":       rule.Annotations["summary"] != "" && rule.Annotations["remedy"] != "",
 		} {
 			if !found {

@@ -23,7 +23,7 @@ const (
 )
 
 func TestChartLints(t *testing.T) {
-	for _, variant := range []string{"daemonset", "systemd", "uninstall"} {
+	for _, variant := range []string{"daemonset", "systemd", "uninstall", "capi-hook"} {
 		if _, err := output(helm(t), "lint", "--strict", chart, "--set=admissionPolicy=always,variant="+variant); err != nil {
 			t.Error(err)
 		}
@@ -110,32 +110,68 @@ func TestValuesReachEveryPod(t *testing.T) {
 	}
 }
 
-// etcdFiles returns what a pod takes from the host beyond its own two directories.
-func etcdFiles(t *testing.T, set *appsv1.DaemonSet) (paths []string) {
-	t.Helper()
-	pod := set.Spec.Template.Spec
-	for _, volume := range pod.Volumes {
-		if volume.HostPath == nil || volume.Name == "state" || volume.Name == "bpffs" {
-			continue
+// kubelet would not start a pod that lacks one.
+func TestPodsNeedNoFileOfTheHost(t *testing.T) {
+	for layout, flags := range map[string][]string{"auto": nil, "k3s": {"--etcd-layout=k3s"}, "none": {"--etcd-layout=none"}} {
+		pod := daemonSet(t, render(t, "--set=etcdLayout="+layout), controlPlane).Spec.Template.Spec
+		var volumes []string
+		for _, volume := range pod.Volumes {
+			volumes = append(volumes, volume.Name)
 		}
-		paths = append(paths, volume.HostPath.Path)
-		equal(t, "the type of "+volume.Name, *volume.HostPath.Type, corev1.HostPathFile)
-		if !slices.ContainsFunc(pod.Containers[0].VolumeMounts, func(m corev1.VolumeMount) bool {
-			return m.Name == volume.Name && m.MountPath == volume.HostPath.Path && m.ReadOnly
-		}) {
-			t.Errorf("%s is not mounted read-only at its own path", volume.HostPath.Path)
-		}
+		equal(t, "the volumes with "+layout, volumes, []string{"config", "state", "bpffs"})
+		got := slices.DeleteFunc(pod.Containers[0].Args, func(arg string) bool { return !strings.HasPrefix(arg, "--etcd-") })
+		equal(t, "the flags with "+layout, strings.Join(got, " "), strings.Join(flags, " "))
 	}
-	return paths
 }
 
-// That they are the right files is for TestDaemonSet to show.
-func TestEtcdLayouts(t *testing.T) {
-	for layout, count := range map[string]int{"kubeadm": 3, "k3s": 3, "rke2": 3, "none": 0} {
-		objects := render(t, "--set=etcdLayout="+layout)
-		equal(t, "a worker's files with "+layout, etcdFiles(t, daemonSet(t, objects, worker)), nil)
-		equal(t, "the number of files with "+layout, len(etcdFiles(t, daemonSet(t, objects, controlPlane))), count)
+func TestValuesForTheAgentsPods(t *testing.T) {
+	digest := "sha256:" + strings.Repeat("a", 64)
+	objects := render(t, valuesFile(t, `
+image: {digest: "`+digest+`"}
+extraArgs: [--verbose]
+priorityClassName: mine
+podLabels: {team: platform, app.kubernetes.io/name: other}
+podAnnotations: {note: "1"}
+tolerations: [{key: gpu, operator: Exists}]
+affinity:
+  nodeAffinity:
+    requiredDuringSchedulingIgnoredDuringExecution:
+      nodeSelectorTerms:
+        - matchExpressions: [{key: pool, operator: Exists}]
+        - matchFields: [{key: metadata.name, operator: In, values: [one]}]
+`))
+	for name, operator := range map[string]corev1.NodeSelectorOperator{controlPlane: corev1.NodeSelectorOpExists, worker: corev1.NodeSelectorOpDoesNotExist} {
+		pod := daemonSet(t, objects, name).Spec.Template
+		container, role := pod.Spec.Containers[0], corev1.NodeSelectorRequirement{Key: "node-role.kubernetes.io/control-plane", Operator: operator}
+		equal(t, "the image", container.Image, "localhost/apivip:0.1.0@"+digest)
+		equal(t, "the last flag", container.Args[len(container.Args)-1], "--verbose")
+		equal(t, "the priority class", pod.Spec.PriorityClassName, "mine")
+		equal(t, "the labels, of which the selector's stay", []string{pod.Labels["team"], pod.Labels["app.kubernetes.io/name"]}, []string{"platform", "apivip"})
+		equal(t, "the annotations", pod.Annotations, map[string]string{"note": "1"})
+		equal(t, "the tolerations", pod.Spec.Tolerations, []corev1.Toleration{{Key: "gpu", Operator: corev1.TolerationOpExists}})
+		equal(t, "the nodes of "+name, pod.Spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms, []corev1.NodeSelectorTerm{
+			{MatchExpressions: []corev1.NodeSelectorRequirement{{Key: "pool", Operator: corev1.NodeSelectorOpExists}, role}},
+			{
+				MatchExpressions: []corev1.NodeSelectorRequirement{role},
+				MatchFields:      []corev1.NodeSelectorRequirement{{Key: "metadata.name", Operator: corev1.NodeSelectorOpIn, Values: []string{"one"}}},
+			},
+		})
 	}
+}
+
+// With --reuse-values, a release of the last version lacks these.
+func TestNewValuesMayBeMissing(t *testing.T) {
+	missing := valuesFile(t, "{extraArgs: null, affinity: null, tolerations: null, priorityClassName: null, podLabels: null, podAnnotations: null, image: {digest: null}}")
+	equal(t, "the DaemonSets", all[*appsv1.DaemonSet](render(t, missing)), all[*appsv1.DaemonSet](render(t)))
+}
+
+func TestHookForClusterAPI(t *testing.T) {
+	objects := render(t, "--set=variant=capi-hook,admissionPolicy=always,image.repository=example.com/vip,image.pullSecrets={login},extraArgs={--window=1m}")
+	equal(t, "the number of objects", len(objects), 5)
+	pod := all[*appsv1.Deployment](objects)[0].Spec.Template.Spec
+	equal(t, "the image", pod.Containers[0].Image, "example.com/vip:0.1.0")
+	equal(t, "the flags", pod.Containers[0].Args, []string{"capi-hook", "--window=1m"})
+	equal(t, "the secrets", pod.ImagePullSecrets, []corev1.LocalObjectReference{{Name: "login"}})
 }
 
 func TestPolicyFollowsTheCluster(t *testing.T) {

@@ -1,7 +1,8 @@
 package deploy_test
 
 import (
-	"fmt"
+	"errors"
+	"os"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -23,9 +24,9 @@ func TestDaemonSet(t *testing.T) {
 	c.check(err)
 	config := shipped.Data["config.yaml"]
 	agent := c.worker.StartAgent(lab.AgentOptions{Kubeconfig: reader, Config: config})
-	for _, layout := range []string{"kubeadm", "k3s", "rke2"} {
-		files := etcdFiles(t, daemonSet(t, render(t, "--set=etcdLayout="+layout), controlPlane))
-		reporter := c.startReporter(lab.AgentOptions{Kubeconfig: own, Config: config, Wrapper: c.withEtcdFiles(files)})
+	for _, files := range etcdFiles {
+		c.installEtcdFiles(files)
+		reporter := c.startReporter(lab.AgentOptions{Kubeconfig: own, Config: config})
 		c.waitContent(reporter, agent)
 		reporter.Stop()
 	}
@@ -42,21 +43,25 @@ func TestDaemonSet(t *testing.T) {
 	c.kubectl("apply", "-f", root+"/deploy/uninstall.yaml")
 }
 
-// withEtcdFiles gives an agent the lab's etcd files at these paths, as a pod's
-// mounts would. The directories that it covers are covered for the agent alone.
-func (c *cluster) withEtcdFiles(paths []string) []string {
-	script := []string{"mount -t tmpfs tmpfs /etc", "mount -t tmpfs tmpfs /var/lib"}
-	for _, path := range paths {
-		source := "healthcheck-client" + filepath.Ext(path)
-		if strings.HasSuffix(path, "ca.crt") {
-			source = "ca.crt"
-		}
-		if !strings.HasPrefix(path, "/etc/") && !strings.HasPrefix(path, "/var/lib/") {
-			c.t.Fatalf("%s would be written to the real machine", path)
-		}
-		script = append(script, fmt.Sprintf("install -D %s %s", filepath.Join(c.EtcdPKI, source), path))
+// etcdFiles has where kubeadm, k3s and RKE2 keep etcd's CA, a client's certificate and its key, and the member's data.
+var etcdFiles = [][]string{
+	{"etc/kubernetes/pki/etcd/ca.crt", "etc/kubernetes/pki/etcd/healthcheck-client.crt", "etc/kubernetes/pki/etcd/healthcheck-client.key", "var/lib/etcd/member"},
+	rancherFiles("var/lib/rancher/k3s/server/"),
+	rancherFiles("var/lib/rancher/rke2/server/"),
+}
+
+func rancherFiles(dir string) []string {
+	return []string{dir + "tls/etcd/server-ca.crt", dir + "tls/etcd/client.crt", dir + "tls/etcd/client.key", dir + "db/etcd/member"}
+}
+
+// installEtcdFiles gives the server's host the lab's at these paths, and at no others.
+func (c *cluster) installEtcdFiles(paths []string) {
+	host := c.server.HostRoot
+	c.check(errors.Join(os.RemoveAll(host+"/etc/kubernetes"), os.RemoveAll(host+"/var/lib"), os.MkdirAll(filepath.Join(host, paths[3]), 0o700)))
+	for i, source := range []string{"ca.crt", "healthcheck-client.crt", "healthcheck-client.key"} {
+		path := filepath.Join(host, paths[i])
+		c.check(errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), os.Link(filepath.Join(c.EtcdPKI, source), path)))
 	}
-	return []string{"unshare", "--mount", "--propagation=private", "sh", "-ec", strings.Join(append(script, `exec "$@"`), "\n"), "sh"}
 }
 
 func TestSystemdRoles(t *testing.T) {
@@ -70,8 +75,8 @@ func TestSystemdRoles(t *testing.T) {
 	c.waitEnforced(own)
 
 	agent := c.worker.StartAgent(lab.AgentOptions{Kubeconfig: kubelet})
-	files := etcdFiles(t, daemonSet(t, render(t), controlPlane))
-	c.waitContent(c.startReporter(lab.AgentOptions{Kubeconfig: own, Wrapper: c.withEtcdFiles(files)}), agent)
+	c.installEtcdFiles(etcdFiles[0])
+	c.waitContent(c.startReporter(lab.AgentOptions{Kubeconfig: own}), agent)
 
 	c.checkReads(own)
 	c.checkCannotWrite(kubelet, byRBAC)
@@ -83,7 +88,7 @@ func TestSystemdRoles(t *testing.T) {
 
 func TestHelmInstallsAndTurnsIntoTheCleaner(t *testing.T) {
 	c := newCluster(t)
-	c.helm("install", "apivip", chart)
+	equal(t, "whether Helm says what to do next", strings.Contains(c.helm("install", "apivip", chart), "rollout status ds/apivip-control-plane"), true)
 	c.waitEnforced(c.podKubeconfig(controlPlane, c.server.Name))
 
 	c.helm("upgrade", "apivip", chart, "--reuse-values", "--set=variant=uninstall")

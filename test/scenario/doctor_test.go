@@ -102,7 +102,7 @@ func TestDoctorThroughANodesLife(t *testing.T) {
 		has("warning certificate-name", "warning first-boot-stuck").says("192.0.2.100, an extra VIP", "in a pod")
 	p.examine("--kubeconfig=" + c.KubeconfigWith(lab.KubeconfigOptions{User: "nobody"})).has("error credentials-forbidden").says("Nodes")
 	p.installKubeconfig(kubelet(a.Backend(), ""))
-	p.examine().has("error first-boot-stuck").is(doctor.Unchecked, "heartbeats").says(kubeletConf+": accepted", "2 of 2 ready", "Is there a kube-proxy?")
+	p.examine().has().is(doctor.Unchecked, "heartbeats").says(kubeletConf+": accepted", "2 of 2 ready", "needs no kube-proxy")
 
 	c.examineWithoutSeeds(token)
 

@@ -298,3 +298,13 @@ func TestBadState(t *testing.T) {
 	c.worker.FreeDisk()
 	c.waitSaved(c.Backends()...)
 }
+
+// In a pod, the agent's own server is the Service address.
+func TestNoKubeProxyAndNoSeeds(t *testing.T) {
+	c := newCluster(t, lab.ControlPlaneOptions{Servers: 1})
+	c.pointKubeletAt(c.Servers[0].Backend())
+
+	c.startAgent(lab.AgentOptions{Kubeconfig: c.Kubeconfig(c.Service())})
+
+	c.startClients(c.worker.NewPod("pod"))
+}

@@ -39,8 +39,8 @@ func connect(endpoint string, settings *tls.Config, options ...grpc.DialOption) 
 
 func (m *Member) askClientPort(ctx context.Context) error {
 	if m.client == nil {
-		cfg := complete(m.configured, m.at, "/")
-		settings, err := loadTLS(cfg)
+		cfg := m.host.complete(m.configured, m.at)
+		settings, err := m.host.loadTLS(cfg)
 		if err != nil {
 			return err
 		}

@@ -4,9 +4,11 @@ import (
 	"cmp"
 	"crypto/tls"
 	"crypto/x509"
+	"errors"
 	"fmt"
-	"os"
+	"io/fs"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/apivip/apivip/controlplane/host/config"
@@ -21,23 +23,55 @@ var loopbacks = []loopback{"127.0.0.1", "[::1]"}
 func (l loopback) clientEndpoint() string { return "https://" + string(l) + ":2379" }
 func (l loopback) healthEndpoint() string { return "http://" + string(l) + ":2381" }
 
-// layouts are where installers keep client files for etcd.
-var layouts = []struct{ dir, ca, client string }{
-	{"etc/kubernetes/pki/etcd", "ca.crt", "healthcheck-client"},
-	{"var/lib/rancher/k3s/server/tls/etcd", "server-ca.crt", "client"},
-	{"var/lib/rancher/rke2/server/tls/etcd", "server-ca.crt", "client"},
+// Layout names the installer whose client files for etcd are used.
+type Layout string
+
+// These two name no installer.
+const (
+	AnyLayout Layout = "auto"
+	NoLayout  Layout = "none"
+)
+
+// An installer keeps client files in dir. One that does so even where it runs no
+// member has the member's data in member.
+type installer struct {
+	layout                  Layout
+	dir, ca, client, member string
 }
 
-// complete fills in what the config leaves open, from what lies under root.
-func complete(cfg config.Etcd, at loopback, root string) config.Etcd {
+var installers = []installer{
+	{"kubeadm", "/etc/kubernetes/pki/etcd", "ca.crt", "healthcheck-client", "/"},
+	{"k3s", "/var/lib/rancher/k3s/server/tls/etcd", "server-ca.crt", "client", "/var/lib/rancher/k3s/server/db/etcd/member"},
+	{"rke2", "/var/lib/rancher/rke2/server/tls/etcd", "server-ca.crt", "client", "/var/lib/rancher/rke2/server/db/etcd/member"},
+}
+
+// Check returns an error for a name that is not known.
+func (l Layout) Check() error {
+	known := []Layout{AnyLayout, NoLayout}
+	for _, i := range installers {
+		known = append(known, i.layout)
+	}
+	if !slices.Contains(known, l) {
+		return fmt.Errorf("%q is none of %v", l, known)
+	}
+	return nil
+}
+
+// Host is where etcd's client files are looked for.
+type Host struct {
+	Root   string // where its file system is seen
+	Layout Layout
+}
+
+// complete fills in what the config leaves open.
+func (h Host) complete(cfg config.Etcd, at loopback) config.Etcd {
 	cfg.Endpoint = cmp.Or(cfg.Endpoint, at.clientEndpoint())
 	if cfg.CAFile != "" || !secure(cfg) {
 		return cfg
 	}
-	for _, layout := range layouts {
-		dir := filepath.Join(root, layout.dir)
-		ca, client := filepath.Join(dir, layout.ca), filepath.Join(dir, layout.client)
-		if isFile(ca) && isFile(client+".crt") && isFile(client+".key") {
+	for _, i := range installers {
+		ca, client := filepath.Join(i.dir, i.ca), filepath.Join(i.dir, i.client)
+		if (h.Layout == AnyLayout || h.Layout == i.layout) && h.has(ca, client+".crt", client+".key", i.member) {
 			cfg.CAFile, cfg.CertFile, cfg.KeyFile = ca, client+".crt", client+".key"
 			break
 		}
@@ -45,24 +79,37 @@ func complete(cfg config.Etcd, at loopback, root string) config.Etcd {
 	return cfg
 }
 
-func secure(cfg config.Etcd) bool { return strings.HasPrefix(cfg.Endpoint, "https:") }
-
-// isFile is false for the empty file or directory that a container gets in
-// place of a missing one.
-func isFile(path string) bool {
-	info, err := os.Stat(path)
-	return err == nil && info.Mode().IsRegular() && info.Size() > 0
+func (h Host) has(paths ...string) bool {
+	for _, path := range paths {
+		file, err := safefile.OpenIn(h.Root, path)
+		if err != nil {
+			return false
+		}
+		file.Close()
+	}
+	return true
 }
 
+// read takes the host's file. A config may also name one that is mounted in the agent's pod.
+func (h Host) read(path string) ([]byte, error) {
+	content, err := safefile.ReadIn(h.Root, path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return safefile.Read(path)
+	}
+	return content, err
+}
+
+func secure(cfg config.Etcd) bool { return strings.HasPrefix(cfg.Endpoint, "https:") }
+
 // loadTLS reads the files as they are now. It returns nil for plain http.
-func loadTLS(cfg config.Etcd) (*tls.Config, error) {
+func (h Host) loadTLS(cfg config.Etcd) (*tls.Config, error) {
 	if !secure(cfg) {
 		return nil, nil
 	}
 	if cfg.CAFile == "" {
 		return nil, fmt.Errorf("found no client files for %s where kubeadm, k3s or RKE2 keep them", cfg.Endpoint)
 	}
-	ca, err := safefile.Read(cfg.CAFile)
+	ca, err := h.read(cfg.CAFile)
 	if err != nil {
 		return nil, err
 	}
@@ -71,8 +118,10 @@ func loadTLS(cfg config.Etcd) (*tls.Config, error) {
 		return nil, fmt.Errorf("%s holds no certificate", cfg.CAFile)
 	}
 	if cfg.CertFile != "" {
-		pair, err := tls.LoadX509KeyPair(cfg.CertFile, cfg.KeyFile)
-		if err != nil {
+		cert, certErr := h.read(cfg.CertFile)
+		key, keyErr := h.read(cfg.KeyFile)
+		pair, err := tls.X509KeyPair(cert, key)
+		if err = cmp.Or(certErr, keyErr, err); err != nil {
 			return nil, fmt.Errorf("read %s and its key: %w", cfg.CertFile, err)
 		}
 		settings.Certificates = []tls.Certificate{pair}

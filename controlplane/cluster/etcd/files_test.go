@@ -1,6 +1,8 @@
 package etcd
 
 import (
+	"cmp"
+	"errors"
 	"os"
 	"path/filepath"
 	"strings"
@@ -15,35 +17,33 @@ func TestEachInstallersFilesAreFound(t *testing.T) {
 		k3s     = "var/lib/rancher/k3s/server/tls/etcd/"
 		rke2    = "var/lib/rancher/rke2/server/tls/etcd/"
 	)
+	ofKubeadm := []string{kubeadm + "ca.crt", kubeadm + "healthcheck-client.crt", kubeadm + "healthcheck-client.key"}
+	ofRancher := func(dir string) []string {
+		return []string{dir + "server-ca.crt", dir + "client.crt", dir + "client.key", dir + "../../db/etcd/member/wal"}
+	}
 	for name, tc := range map[string]struct {
-		files, empty []string
-		configured   config.Etcd
-		wantKey      string
+		files      []string
+		layout     Layout
+		configured config.Etcd
+		wantKey    string
 	}{
-		"kubeadm": {files: []string{kubeadm + "ca.crt", kubeadm + "healthcheck-client.crt", kubeadm + "healthcheck-client.key"}, wantKey: kubeadm + "healthcheck-client.key"},
-		"k3s":     {files: []string{k3s + "server-ca.crt", k3s + "client.crt", k3s + "client.key"}, wantKey: k3s + "client.key"},
-		"RKE2, beside empty mounts": {
-			files:   []string{rke2 + "server-ca.crt", rke2 + "client.crt", rke2 + "client.key"},
-			empty:   []string{kubeadm + "ca.crt", kubeadm + "healthcheck-client.crt", kubeadm + "healthcheck-client.key"},
-			wantKey: rke2 + "client.key",
-		},
-		"a CA alone is no layout": {files: []string{kubeadm + "ca.crt"}},
-		"http needs none":         {files: []string{k3s + "server-ca.crt", k3s + "client.crt", k3s + "client.key"}, configured: config.Etcd{Endpoint: "http://127.0.0.1:2379"}},
-		"the config wins":         {files: []string{k3s + "server-ca.crt", k3s + "client.crt", k3s + "client.key"}, configured: config.Etcd{CAFile: "ca", KeyFile: "mine"}, wantKey: "mine"},
+		"kubeadm":                 {files: ofKubeadm, wantKey: kubeadm + "healthcheck-client.key"},
+		"k3s":                     {files: ofRancher(k3s), wantKey: k3s + "client.key"},
+		"k3s with no member":      {files: ofRancher(k3s)[:3]},
+		"RKE2, beside leftovers":  {files: append(ofRancher(rke2), ofKubeadm...), layout: "rke2", wantKey: rke2 + "client.key"},
+		"none is wanted":          {files: ofKubeadm, layout: NoLayout},
+		"a CA alone is no layout": {files: ofKubeadm[:1]},
+		"http needs none":         {files: ofKubeadm, configured: config.Etcd{Endpoint: "http://127.0.0.1:2379"}},
+		"the config wins":         {files: ofKubeadm, configured: config.Etcd{CAFile: "ca", KeyFile: "mine"}, wantKey: "mine"},
 	} {
-		root := t.TempDir()
-		for content, files := range map[string][]string{"PEM": tc.files, "": tc.empty} {
-			for _, file := range files {
-				path := filepath.Join(root, file)
-				if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
-					t.Fatal(err)
-				}
-				if err := os.WriteFile(path, []byte(content), 0o600); err != nil {
-					t.Fatal(err)
-				}
+		host := Host{Root: t.TempDir(), Layout: cmp.Or(tc.layout, AnyLayout)}
+		for _, file := range tc.files {
+			path := filepath.Join(host.Root, file)
+			if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, []byte("PEM"), 0o600)); err != nil {
+				t.Fatal(err)
 			}
 		}
-		if got := strings.TrimPrefix(complete(tc.configured, loopbacks[0], root).KeyFile, root+"/"); got != tc.wantKey {
+		if got := strings.TrimPrefix(host.complete(tc.configured, loopbacks[0]).KeyFile, "/"); got != tc.wantKey {
 			t.Errorf("%s: the key is %q, want %q", name, got, tc.wantKey)
 		}
 	}

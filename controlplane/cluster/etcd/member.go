@@ -36,6 +36,7 @@ const (
 
 // Member is the local member. It is safe for concurrent use.
 type Member struct {
+	host Host
 	send func(model.Event)
 	warn model.Warner
 
@@ -54,8 +55,8 @@ type Member struct {
 
 // New returns the member that the config describes. It sends a hint when the
 // member closes a connection.
-func New(cfg config.Etcd, send func(model.Event), warn model.Warner) *Member {
-	m := &Member{configured: cfg, soughtSince: time.Now(), send: send, warn: warn}
+func New(cfg config.Etcd, host Host, send func(model.Event), warn model.Warner) *Member {
+	m := &Member{configured: cfg, host: host, soughtSince: time.Now(), send: send, warn: warn}
 	m.plain = &http.Transport{DialContext: func(ctx context.Context, _, address string) (net.Conn, error) {
 		return m.dialWatched(ctx, address)
 	}}
@@ -136,10 +137,10 @@ func (m *Member) seek(ctx context.Context) error {
 		m.dropClient()
 	}
 	// With neither files nor a config for it, this machine is taken to have no member.
-	cfg := complete(m.configured, loopbacks[0], "/")
+	cfg := m.host.complete(m.configured, loopbacks[0])
 	if expected := cfg.CAFile != "" || m.configured.Endpoint != ""; expected && time.Since(m.soughtSince) >= warnUnseenAfter {
 		m.warn("etcd-unseen", fmt.Errorf("no etcd member has answered on this machine, so its removal would be noticed late: %w", first),
-			"start it, or set etcd.endpoint in the config; if etcd runs elsewhere, set the chart's etcdLayout to none")
+			"start it, or set etcd.endpoint in the config; if etcd runs elsewhere, pass --etcd-layout=none, which is the chart's etcdLayout")
 	}
 	return first
 }

@@ -150,7 +150,7 @@ func (c *Config) read(root value) {
 		s.LoopbackPort = 0
 	}
 	// Last, as these must differ from the loopback VIPs.
-	if seen["extraVIPs"] {
+	if extraVIPs.takes(Schema{"uniqueItems": true}) || seen["extraVIPs"] {
 		taken := s.Loopback()
 		extraVIPs.items(maxExtraVIPs, func(v value) { taken = append(taken, c.readExtraVIP(v, taken)) })
 	}
@@ -168,6 +168,7 @@ func (c *Config) readExtraVIP(entry value, taken []netip.AddrPort) netip.AddrPor
 		"service":     func(v value) { pool.Service = v.serviceName() },
 		"check":       func(v value) { check = oneOf(v, "readyz", "tcp") },
 	})
+	entry.never(without("address"), with("backendPort", "service"), both(withText("check", "tcp"), both(without("backendPort"), without("service"))))
 	switch {
 	case !seen["address"]:
 		entry.fail("has no address", "write it as {address: 192.0.2.100:6443}")
@@ -194,6 +195,8 @@ func (e *Etcd) read(v value) {
 		"certFile": func(v value) { e.CertFile = v.text() },
 		"keyFile":  func(v value) { e.KeyFile = v.text() },
 	})
+	v.never(both(with("certFile"), without("keyFile")), both(with("keyFile"), without("certFile")),
+		both(with("caFile"), withText("endpoint", "^http:")), both(with("certFile"), without("caFile")))
 	files := seen["caFile"] || seen["certFile"] || seen["keyFile"]
 	switch {
 	case seen["certFile"] != seen["keyFile"]:

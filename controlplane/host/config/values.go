@@ -3,6 +3,7 @@ package config
 import (
 	"errors"
 	"fmt"
+	"math"
 	"net"
 	"net/netip"
 	"net/url"
@@ -13,6 +14,12 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/validation"
+)
+
+// For the schema.
+const (
+	ipPattern   = `([0-9]{1,3}(\.[0-9]{1,3}){3}|\[[.:0-9A-Fa-f]+\])`
+	portPattern = `0*([1-9][0-9]{0,3}|[1-5][0-9]{4}|6[0-4][0-9]{3}|65[0-4][0-9]{2}|655[0-2][0-9]|6553[0-5])`
 )
 
 // Seed is an address or a DNS name at which to look for an apiserver.
@@ -72,11 +79,14 @@ func parsePort(text string) (uint16, error) {
 }
 
 func oneOf[T ~string](v value, choices ...T) T {
-	var names []string
+	var (
+		names []string
+		enum  []any
+	)
 	for _, choice := range choices {
-		names = append(names, string(choice))
+		names, enum = append(names, string(choice)), append(enum, choice)
 	}
-	return scalar(v, "use "+strings.Join(names, " or "), func(text string) (T, error) {
+	return scalar(v, "use "+strings.Join(names, " or "), Schema{"enum": enum}, func(text string) (T, error) {
 		if !slices.Contains(names, text) {
 			return "", errors.New("is not known")
 		}
@@ -85,12 +95,13 @@ func oneOf[T ~string](v value, choices ...T) T {
 }
 
 func (v value) text() string {
-	return scalar(v, "give some text", func(text string) (string, error) { return text, nil })
+	return scalar(v, "give some text", matching(`\S`), func(text string) (string, error) { return text, nil })
 }
 
 // boolean takes the older spellings too, as Kubernetes' own files do.
 func (v value) boolean() bool {
-	return scalar(v, "use true or false", func(text string) (bool, error) {
+	schema := Schema{"type": []string{"boolean", "string"}, "pattern": "^(?i:true|yes|on|false|no|off)$"}
+	return scalar(v, "use true or false", schema, func(text string) (bool, error) {
 		switch strings.ToLower(text) {
 		case "true", "yes", "on":
 			return true, nil
@@ -101,14 +112,20 @@ func (v value) boolean() bool {
 	})
 }
 
-func (v value) port() uint16 { return scalar(v, "use a number from 1 to 65535", parsePort) }
+func (v value) port() uint16 {
+	schema := Schema{"type": []string{"integer", "string"}, "minimum": 1, "maximum": math.MaxUint16, "pattern": "^" + portPattern + "$"}
+	return scalar(v, "use a number from 1 to 65535", schema, parsePort)
+}
 
 func (v value) seed() Seed {
-	return scalar(v, `write 192.0.2.11:6443, "[2001:db8::11]:6443" or cp.example.com:6443`, ParseSeed)
+	const host = `(` + ipPattern + `|[-_.0-9A-Za-z]*[-_A-Za-z][-_.0-9A-Za-z]*)`
+	schema := matching(`^(` + host + `:` + portPattern + `|(?i:https)://` + host + `(:` + portPattern + `)?/*)$`)
+	return scalar(v, `write 192.0.2.11:6443, "[2001:db8::11]:6443" or cp.example.com:6443`, schema, ParseSeed)
 }
 
 func (v value) address() netip.AddrPort {
-	return scalar(v, `write 192.0.2.100:6443 or "[2001:db8::100]:6443"`, func(text string) (netip.AddrPort, error) {
+	schema := matching("^" + ipPattern + ":" + portPattern + "$")
+	return scalar(v, `write 192.0.2.100:6443 or "[2001:db8::100]:6443"`, schema, func(text string) (netip.AddrPort, error) {
 		a, err := netip.ParseAddrPort(text)
 		if err != nil || a.Port() == 0 {
 			return a, errors.New("is not an IP address and a port")
@@ -118,7 +135,12 @@ func (v value) address() netip.AddrPort {
 }
 
 func (v value) duration(most time.Duration) time.Duration {
-	return scalar(v, "write it as 30s, 10m or 24h", func(text string) (time.Duration, error) {
+	schema, refused := matching(`^([0-9]*\.?[0-9]*(ns|us|µs|μs|ms|s|m|h))+$`), `^(0+[a-z]+|[0-9]{1,3}ms)$`
+	if most == time.Hour {
+		refused += `|^([2-9]|[1-9][0-9]+)h|^(6[1-9]|[7-9][0-9]|[1-9][0-9]{2,})m([0-9]|$)`
+	}
+	schema["not"] = matching(refused)
+	return scalar(v, "write it as 30s, 10m or 24h", schema, func(text string) (time.Duration, error) {
 		d, err := time.ParseDuration(text)
 		if err != nil || d < time.Second {
 			return 0, errors.New("is not a duration of at least 1s")
@@ -131,7 +153,8 @@ func (v value) duration(most time.Duration) time.Duration {
 }
 
 func (v value) serviceName() string {
-	return scalar(v, "write NAMESPACE/NAME", func(text string) (string, error) {
+	const label = "[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
+	return scalar(v, "write NAMESPACE/NAME", matching("^"+label+"/"+label+"$"), func(text string) (string, error) {
 		namespace, name, _ := strings.Cut(text, "/")
 		if len(validation.IsDNS1123Label(namespace))+len(validation.IsDNS1123Label(name)) > 0 {
 			return "", errors.New("does not name a Service")
@@ -141,7 +164,7 @@ func (v value) serviceName() string {
 }
 
 func (v value) interfacePattern() string {
-	return scalar(v, `write a name, or a pattern such as "tap*", one to an entry`, func(text string) (string, error) {
+	return scalar(v, `write a name, or a pattern such as "tap*", one to an entry`, matching("^[^/: ,]+$"), func(text string) (string, error) {
 		if _, err := path.Match(text, ""); err != nil || strings.ContainsAny(text, "/: ,") {
 			return "", errors.New("is not an interface's name, nor a pattern for one")
 		}
@@ -150,7 +173,8 @@ func (v value) interfacePattern() string {
 }
 
 func (v value) url() (endpoint string, secure bool) {
-	endpoint = scalar(v, "write it as https://127.0.0.1:2379", func(text string) (string, error) {
+	schema := matching("^(?i:https?)://[^/]+:" + portPattern + "/*$")
+	endpoint = scalar(v, "write it as https://127.0.0.1:2379", schema, func(text string) (string, error) {
 		u, err := url.Parse(text)
 		if err == nil {
 			_, err = parsePort(u.Port())

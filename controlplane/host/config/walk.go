@@ -25,6 +25,8 @@ type value struct {
 	file *file
 	path string
 	node *yaml.Node
+	// schema is nil unless the readers are describing themselves.
+	schema Schema
 }
 
 // keys says how to read each key that a mapping may have.
@@ -56,6 +58,12 @@ func section(known keys) func(value) {
 // none, as when all under it is commented out, keeps its default.
 func (v value) fields(known keys) map[string]bool {
 	names := slices.Sorted(maps.Keys(known))
+	if properties := (Schema{}); v.takes(Schema{"type": "object", "additionalProperties": false, "properties": properties}) {
+		for name, read := range known {
+			properties[name] = v.describe(read)
+		}
+		return nil
+	}
 	if v.node.Kind != yaml.MappingNode {
 		v.fail("is not a mapping", "write `key: value` pairs, with keys from "+strings.Join(names, ", "))
 		return nil
@@ -101,6 +109,8 @@ func suggest(wrong string, names []string) string {
 // items reads a list of at most limit entries.
 func (v value) items(limit int, read func(value)) {
 	switch n := len(v.node.Content); {
+	case v.takes(Schema{"type": "array", "maxItems": limit}):
+		v.schema["items"] = v.describe(read)
 	case v.node.Kind != yaml.SequenceNode:
 		v.fail("is not a list", "write it as [a, b], or start each entry's line with `- `")
 	case n > limit:
@@ -114,8 +124,11 @@ func (v value) items(limit int, read func(value)) {
 
 // scalar reads a single value with parse, and says what it should look like if
 // that fails.
-func scalar[T any](v value, remedy string, parse func(string) (T, error)) T {
+func scalar[T any](v value, remedy string, schema Schema, parse func(string) (T, error)) T {
 	var zero T
+	if v.takes(schema) {
+		return zero
+	}
 	text := strings.TrimSpace(v.node.Value)
 	if v.node.Kind != yaml.ScalarNode || text == "" {
 		v.fail("is not a single value", remedy)

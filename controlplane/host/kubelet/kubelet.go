@@ -46,6 +46,16 @@ func Find(hostRoot, cgroup string) Kubelet {
 	return k
 }
 
+// Server returns the one in the surest kubeconfig that can be read, or nothing.
+func (k Kubelet) Server() string {
+	for _, c := range k.Kubeconfigs {
+		if cluster, err := c.cluster(); err == nil {
+			return cluster.Server
+		}
+	}
+	return ""
+}
+
 func (k *Kubelet) add(kubeconfigs []Kubeconfig) {
 	for _, c := range kubeconfigs {
 		if c.find() && !slices.ContainsFunc(k.Kubeconfigs, c.sameAs) {

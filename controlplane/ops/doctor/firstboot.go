@@ -13,13 +13,15 @@ import (
 
 // An agent's first start has no state file. It has its seeds, and the server of
 // its credentials: that of the unit's kubeconfig, or in a pod the Service address.
-// The file that the doctor was given is neither.
+// Failing those, it has kubelet's. The file that the doctor was given is none of them.
 
 // hasSeed reports whether an agent is given an address that is no VIP.
 func (f *facts) hasSeed() bool {
 	seeds := slices.Clone(f.config.Seeds)
-	if server, err := config.ParseSeed(f.identity.unit.server); err == nil {
-		seeds = append(seeds, server)
+	for _, text := range []string{f.identity.unit.server, f.identity.kubelet.server} {
+		if server, err := config.ParseSeed(text); err == nil {
+			seeds = append(seeds, server)
+		}
 	}
 	return slices.ContainsFunc(seeds, f.avoidsVIPs) ||
 		slices.ContainsFunc(f.agentBackends(), func(b status.Backend) bool { return slices.Contains(b.Sources, model.SourceSeed) })

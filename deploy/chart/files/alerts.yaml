@@ -9,8 +9,10 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Prometheus knows of no apivip agent, so no other alert can fire.
-          remedy: Scrape the agents' metrics port as the job "apivip".
+          description: &ApivipNotScraped Scrape the agents' metrics port as the job "apivip".
+          remedy: *ApivipNotScraped
           runbook: docs/monitoring.md#scraping
+          runbook_url: https://github.com/apivip/apivip/blob/main/docs/monitoring.md#scraping
 
       # With no agent, no connection is moved.
       - alert: ApivipAgentDown
@@ -19,8 +21,10 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The agent on {{ $labels.instance }} does not answer. If it is down, nothing updates that node's backends or moves its connections.
-          remedy: Read the agent's log, and run `apivip doctor` on the node. If the agent is healthy, open its metrics port to Prometheus.
+          description: &ApivipAgentDown Read the agent's log, and run `apivip doctor` on the node. If the agent is healthy, open its metrics port to Prometheus.
+          remedy: *ApivipAgentDown
           runbook: docs/troubleshooting.md#the-doctors-codes
+          runbook_url: https://github.com/apivip/apivip/blob/main/docs/troubleshooting.md#the-doctors-codes
 
       - alert: ApivipNotReady
         expr: apivip_ready == 0
@@ -28,8 +32,10 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Dials to a VIP on {{ $labels.instance }} are not steered to an apiserver.
-          remedy: Run `apivip status` on the node for the cause, and `apivip doctor` for the remedy.
+          description: &ApivipNotReady Run `apivip status` on the node for the cause, and `apivip doctor` for the remedy.
+          remedy: *ApivipNotReady
           runbook: docs/troubleshooting.md#the-doctors-codes
+          runbook_url: https://github.com/apivip/apivip/blob/main/docs/troubleshooting.md#the-doctors-codes
 
       - alert: ApivipWarning
         expr: count by (cluster, code) (apivip_warning)
@@ -37,8 +43,10 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: apivip warns of {{ $labels.code }} on {{ $value }} node(s).
-          remedy: On one of them, `apivip status` gives the cause and its remedy.
+          description: &ApivipWarning On one of them, `apivip status` gives the cause and its remedy.
+          remedy: *ApivipWarning
           runbook: docs/troubleshooting.md
+          runbook_url: https://github.com/apivip/apivip/blob/main/docs/troubleshooting.md
 
       - alert: ApivipNoActiveBackend
         expr: count by (cluster) (sum by (cluster, instance) (apivip_backend_state{state="active"}) == 0)
@@ -46,8 +54,10 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: No apiserver is active for {{ $value }} node(s).
-          remedy: If all nodes are affected, check etcd's quorum and look for drained Nodes. Otherwise run `apivip doctor` on an affected node.
+          description: &ApivipNoActiveBackend If all nodes are affected, check etcd's quorum and look for drained Nodes. Otherwise run `apivip doctor` on an affected node.
+          remedy: *ApivipNoActiveBackend
           runbook: docs/troubleshooting.md#the-doctors-codes
+          runbook_url: https://github.com/apivip/apivip/blob/main/docs/troubleshooting.md#the-doctors-codes
 
       # On dual stack a machine has an address in each family, and one of them may never serve.
       - alert: ApivipOneBackendLeft
@@ -63,8 +73,10 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Only one apiserver is active, and there is none to fail over to.
-          remedy: Bring back the apiservers that `apivip status` shows as down.
+          description: &ApivipOneBackendLeft Bring back the apiservers that `apivip status` shows as down.
+          remedy: *ApivipOneBackendLeft
           runbook: docs/troubleshooting.md#the-doctors-codes
+          runbook_url: https://github.com/apivip/apivip/blob/main/docs/troubleshooting.md#the-doctors-codes
 
       # A machine that is gone for good stays known for a day, so this is only a note.
       - alert: ApivipBackendDown
@@ -76,8 +88,10 @@ groups:
         labels: {severity: info}
         annotations:
           summary: The apiserver {{ $labels.backend }} is down for {{ $value }} node(s), and active for none.
-          remedy: The reason is in `apivip status`. If the machine is gone for good, wait a day or run `apivip forget`.
+          description: &ApivipBackendDown The reason is in `apivip status`. If the machine is gone for good, wait a day or run `apivip forget`.
+          remedy: *ApivipBackendDown
           runbook: docs/troubleshooting.md
+          runbook_url: https://github.com/apivip/apivip/blob/main/docs/troubleshooting.md
 
       - alert: ApivipBackendCutOff
         expr: |-
@@ -87,8 +101,10 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The apiserver {{ $labels.backend }} is down for {{ $value }} node(s), and active for others.
-          remedy: Look at the routes and firewalls between them. On such a node, `apivip doctor` tries each backend.
+          description: &ApivipBackendCutOff Look at the routes and firewalls between them. On such a node, `apivip doctor` tries each backend.
+          remedy: *ApivipBackendCutOff
           runbook: docs/troubleshooting.md#the-doctors-codes
+          runbook_url: https://github.com/apivip/apivip/blob/main/docs/troubleshooting.md#the-doctors-codes
 
       - alert: ApivipBackendsFlapping
         expr: count by (cluster) (increase(apivip_backend_changes_total{state="down"}[30m]) > 10)
@@ -96,8 +112,10 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Backends went down more than ten times in half an hour, for {{ $value }} node(s).
-          remedy: The agent's log has the reason for each change. Look for packet loss, a slow etcd or an apiserver that restarts.
+          description: &ApivipBackendsFlapping The agent's log has the reason for each change. Look for packet loss, a slow etcd or an apiserver that restarts.
+          remedy: *ApivipBackendsFlapping
           runbook: docs/troubleshooting.md
+          runbook_url: https://github.com/apivip/apivip/blob/main/docs/troubleshooting.md
 
       - alert: ApivipDrainForgotten
         expr: count by (cluster, backend) (apivip_backend_state{state="draining"} == 1)
@@ -105,8 +123,10 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The apiserver {{ $labels.backend }} has been drained for two hours, and is still there.
-          remedy: Finish its removal, or run `apivip undrain`.
+          description: &ApivipDrainForgotten Finish its removal, or run `apivip undrain`.
+          remedy: *ApivipDrainForgotten
           runbook: docs/troubleshooting.md
+          runbook_url: https://github.com/apivip/apivip/blob/main/docs/troubleshooting.md
 
       - alert: ApivipExtraVIPDown
         expr: count by (cluster, vip) (sum by (cluster, instance, vip) (apivip_extra_backend_state{state="active"}) == 0)
@@ -114,8 +134,10 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The extra VIP {{ $labels.vip }} has no active backend on {{ $value }} node(s).
-          remedy: Run `apivip status` to see why each backend is down. Check the program behind that port or Service.
+          description: &ApivipExtraVIPDown Run `apivip status` to see why each backend is down. Check the program behind that port or Service.
+          remedy: *ApivipExtraVIPDown
           runbook: docs/troubleshooting.md#the-doctors-codes
+          runbook_url: https://github.com/apivip/apivip/blob/main/docs/troubleshooting.md#the-doctors-codes
 
       - alert: ApivipBypassed
         expr: count by (cluster, command) (apivip_bypassing_connections > 0)
@@ -123,8 +145,10 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: On {{ $value }} node(s), {{ $labels.command }} is connected straight to one apiserver, and will not fail over.
-          remedy: Run `apivip kubeconfig` on its kubeconfig, and restart it. For kube-proxy, set seeds first, then point its ConfigMap at the VIP.
+          description: &ApivipBypassed Run `apivip kubeconfig` on its kubeconfig, and restart it. For kube-proxy, set seeds first, then point its ConfigMap at the VIP.
+          remedy: *ApivipBypassed
           runbook: docs/kubelet.md
+          runbook_url: https://github.com/apivip/apivip/blob/main/docs/kubelet.md
 
       - alert: ApivipDialsFailing
         expr: |-
@@ -136,13 +160,17 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: More than a quarter of the dials through a VIP fail, on {{ $value }} node(s).
-          remedy: If the backends are active, look for a firewall or network policy that blocks the apiservers' real addresses.
+          description: &ApivipDialsFailing If the backends are active, look for a firewall or network policy that blocks the apiservers' real addresses.
+          remedy: *ApivipDialsFailing
           runbook: docs/troubleshooting.md
+          runbook_url: https://github.com/apivip/apivip/blob/main/docs/troubleshooting.md
 
       - alert: ApivipSocketsNotMoved
         expr: sum by (cluster, instance, method) (increase(apivip_evicted_sockets_total{method=~"survived|skipped_mptcp"}[15m])) > 0
         labels: {severity: warning}
         annotations:
           summary: An eviction on {{ $labels.instance }} left sockets on a bad backend ({{ $labels.method }}).
-          remedy: Restart the stuck processes. `apivip status` lists the processes of each eviction.
+          description: &ApivipSocketsNotMoved Restart the stuck processes. `apivip status` lists the processes of each eviction.
+          remedy: *ApivipSocketsNotMoved
           runbook: docs/troubleshooting.md
+          runbook_url: https://github.com/apivip/apivip/blob/main/docs/troubleshooting.md

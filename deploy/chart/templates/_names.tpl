@@ -23,3 +23,8 @@ app.kubernetes.io/name: apivip
 {kind: ServiceAccount, namespace: apivip-system, name: apivip-control-plane}
 {{- end }}
 {{- end }}
+
+{{/* Not empty if this variant is for agents, in pods or not. */}}
+{{- define "apivip.forAgents" -}}
+{{ if has .Values.variant (list "daemonset" "systemd") }}true{{ end }}
+{{- end }}

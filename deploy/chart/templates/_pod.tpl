@@ -1,17 +1,34 @@
 {{/* What the agents' pods share with those that clean a node. */}}
 {{- define "apivip.pod" -}}
-priorityClassName: system-node-critical
+{{- /* `helm upgrade --reuse-values` brings no default for a value that is new. */ -}}
+priorityClassName: {{ dig "priorityClassName" "system-node-critical" .Values.AsMap | quote }}
 hostNetwork: true
 # The host's cgroups and files, and the pods' namespaces, are reached through /proc.
 hostPID: true
 # Cluster DNS needs the apiserver, so seeds are resolved as the host would.
 dnsPolicy: Default
 enableServiceLinks: false
-tolerations:
-  - operator: Exists
 nodeSelector:
   {{- merge (dict "kubernetes.io/os" "linux") .Values.nodeSelector | toYaml | nindent 2 }}
 {{- include "apivip.pullSecrets" . }}
+{{- end }}
+
+{{/* A node must be cleaned whatever taints it has got since. */}}
+{{- define "apivip.cleanerPod" -}}
+{{ include "apivip.pod" . }}
+tolerations:
+  - operator: Exists
+{{- end }}
+
+{{/* The user's affinity, with a requirement added to each of its alternatives for nodes. */}}
+{{- define "apivip.affinity" -}}
+{{- $affinity := deepCopy (.affinity | default dict) }}
+{{- $key := "requiredDuringSchedulingIgnoredDuringExecution" }}
+{{- $terms := dig "nodeAffinity" $key "nodeSelectorTerms" list $affinity | default (list dict) }}
+{{- range $terms }}
+{{- $_ := set . "matchExpressions" (append (.matchExpressions | default list) $.requirement) }}
+{{- end }}
+{{- mergeOverwrite $affinity (dict "nodeAffinity" (dict $key (dict "nodeSelectorTerms" $terms))) | toYaml }}
 {{- end }}
 
 {{- define "apivip.pullSecrets" }}
@@ -24,7 +41,7 @@ imagePullSecrets:
 {{- end }}
 
 {{- define "apivip.image" -}}
-image: "{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
+image: "{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}{{ with .Values.image.digest }}@{{ . }}{{ end }}"
 imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{- end }}
 

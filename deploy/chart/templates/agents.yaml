@@ -1,13 +1,6 @@
 {{- if eq .Values.variant "daemonset" }}
-{{- $layouts := dict
-  "kubeadm" (dict "dir" "/etc/kubernetes/pki/etcd" "files" (list "ca.crt" "healthcheck-client.crt" "healthcheck-client.key"))
-  "k3s" (dict "dir" "/var/lib/rancher/k3s/server/tls/etcd" "files" (list "server-ca.crt" "client.crt" "client.key"))
-  "rke2" (dict "dir" "/var/lib/rancher/rke2/server/tls/etcd" "files" (list "server-ca.crt" "client.crt" "client.key"))
-  "none" dict
-}}
 {{- range $component := list "control-plane" "worker" }}
 {{- $heartbeat := eq $component "control-plane" }}
-{{- $etcd := get $layouts ($heartbeat | ternary $.Values.etcdLayout "none") }}
 ---
 apiVersion: v1
 kind: ServiceAccount
@@ -40,18 +33,19 @@ spec:
   template:
     metadata:
       labels:
-        {{- include "apivip.labels" $ | nindent 8 }}
-        app.kubernetes.io/component: {{ $component }}
+        {{- merge (include "apivip.labels" $ | fromYaml) (dict "app.kubernetes.io/component" $component) ($.Values.podLabels | default dict) | toYaml | nindent 8 }}
+      {{- with $.Values.podAnnotations }}
+      annotations:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
     spec:
       serviceAccountName: apivip-{{ $component }}
       {{- include "apivip.pod" $ | nindent 6 }}
+      tolerations:
+        {{- dig "tolerations" (list (dict "operator" "Exists")) $.Values.AsMap | toYaml | nindent 8 }}
       affinity:
-        nodeAffinity:
-          requiredDuringSchedulingIgnoredDuringExecution:
-            nodeSelectorTerms:
-              - matchExpressions:
-                  - key: node-role.kubernetes.io/control-plane
-                    operator: {{ $heartbeat | ternary "Exists" "DoesNotExist" }}
+        {{- $role := dict "key" "node-role.kubernetes.io/control-plane" "operator" ($heartbeat | ternary "Exists" "DoesNotExist") }}
+        {{- include "apivip.affinity" (dict "affinity" $.Values.affinity "requirement" $role) | nindent 8 }}
       containers:
         - name: apivip
           {{- include "apivip.image" $ | nindent 10 }}
@@ -61,6 +55,9 @@ spec:
             - --node-name=$(NODE_NAME)
             {{- if $heartbeat }}
             - --heartbeat
+            {{- if ne $.Values.etcdLayout "auto" }}
+            - --etcd-layout={{ $.Values.etcdLayout }}
+            {{- end }}
             {{- end }}
             {{- if $.Values.installRestore }}
             - --install-restore
@@ -68,6 +65,9 @@ spec:
             - --host-root=/proc/1/root
             {{- with include "apivip.metricsListen" $ }}
             - {{ print "--metrics-listen=" . | quote }}
+            {{- end }}
+            {{- range $.Values.extraArgs }}
+            - {{ quote . }}
             {{- end }}
           env:
             - name: NODE_NAME
@@ -101,9 +101,6 @@ spec:
             - {name: state, mountPath: /var/lib/apivip}
             # If the agent has to mount bpffs, the host must keep it, or the pins would go with the pod.
             - {name: bpffs, mountPath: /sys/fs/bpf, mountPropagation: Bidirectional}
-            {{- range $etcd.files }}
-            - {name: etcd-{{ replace "." "-" . }}, mountPath: {{ $etcd.dir }}/{{ . }}, readOnly: true}
-            {{- end }}
       volumes:
         - name: config
           configMap: {name: apivip}
@@ -111,13 +108,5 @@ spec:
           hostPath: {path: /var/lib/apivip, type: DirectoryOrCreate}
         - name: bpffs
           hostPath: {path: /sys/fs/bpf, type: Directory}
-        {{- if $etcd }}
-        # Single files, as the CA's key lies beside them. With any other type, a
-        # missing one would be made on the host, where the installer would trip over it.
-        {{- end }}
-        {{- range $etcd.files }}
-        - name: etcd-{{ replace "." "-" . }}
-          hostPath: {path: {{ $etcd.dir }}/{{ . }}, type: File}
-        {{- end }}
 {{- end }}
 {{- end }}

@@ -23,7 +23,7 @@ spec:
       relabelings:
         - {action: replace, sourceLabels: [__meta_kubernetes_pod_node_name], targetLabel: instance}
 {{- end }}
-{{- if and (.Values.prometheusRule).enabled (ne .Values.variant "uninstall") }}
+{{- if and (.Values.prometheusRule).enabled (include "apivip.forAgents" .) }}
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule

@@ -1,5 +1,5 @@
 {{- /* Helm needs a release's own namespace before it can install anything. */}}
-{{- if and (ne .Values.variant "uninstall") (ne .Release.Namespace "apivip-system") }}
+{{- if and (include "apivip.forAgents" .) (ne .Release.Namespace "apivip-system") }}
 apiVersion: v1
 kind: Namespace
 metadata:

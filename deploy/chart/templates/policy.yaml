@@ -1,6 +1,6 @@
 {{- $served := .Capabilities.APIVersions.Has "admissionregistration.k8s.io/v1/ValidatingAdmissionPolicy" }}
 {{- $wanted := or (eq .Values.admissionPolicy "always") (and (eq .Values.admissionPolicy "auto") $served) }}
-{{- if and $wanted (ne .Values.variant "uninstall") }}
+{{- if and $wanted (include "apivip.forAgents" .) }}
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:

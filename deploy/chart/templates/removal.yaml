@@ -68,7 +68,7 @@ template:
   spec:
     restartPolicy: Never
     automountServiceAccountToken: false
-    {{- include "apivip.pod" . | nindent 4 }}
+    {{- include "apivip.cleanerPod" . | nindent 4 }}
     containers:
       - {{ include "apivip.uninstall" . | indent 8 | trim }}
 ---

@@ -30,7 +30,7 @@ metadata:
 rules:
 {{- end }}
 
-{{- if ne .Values.variant "uninstall" }}
+{{- if include "apivip.forAgents" . }}
 {{- $writers := list (include "apivip.writers" .) }}
 {{- $all := append $writers (include "apivip.workers" .) }}
 

@@ -23,7 +23,7 @@ spec:
         app.kubernetes.io/component: uninstall
     spec:
       automountServiceAccountToken: false
-      {{- include "apivip.pod" . | nindent 6 }}
+      {{- include "apivip.cleanerPod" . | nindent 6 }}
       initContainers:
         - {{ include "apivip.uninstall" . | indent 10 | trim }}
           resources:
