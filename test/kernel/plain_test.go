@@ -138,7 +138,7 @@ func TestAPodThatMayOnlyDialTheServicePassesThrough(t *testing.T) {
 			t.Run(fmt.Sprint(verdict, " ", vip), func(t *testing.T) {
 				r := newRig(t)
 				backends := map[netip.AddrPort][]netip.AddrPort{service4: r.v4, service6: r.v6}[vip]
-				r.routeWith(model.Terms{Healthy: true})
+				r.routeWith(model.Terms{Healthy: true, Works: true})
 				r.node.Translate(vip, backends[0])
 				strict, other := r.node.NewPod("strict"), r.node.NewPod("other")
 				r.node.AllowOnlyServices(strict, verdict)
@@ -168,13 +168,18 @@ func TestAnOutageDoesNotCostAPodTheVIP(t *testing.T) {
 	t.Log("while the agent knows that the backends are down")
 	r.wantOutcome(dialer.Dial(service4, 6), lab.Refused)
 
-	t.Log("and where it did not, but nothing else serves the address")
-	r.routeWith(model.Terms{Healthy: true})
-	dialer.Dial(service4, 2)
-	for _, backend := range r.v4 {
-		r.listen(backend)
+	t.Log("and where it did not, but nothing else serves the address: one dial tries that, if it is thought to work")
+	for failures, works := range []bool{false, true} {
+		r.routeWith(model.Terms{Healthy: true, Works: works})
+		dialer.Dial(service4, 2)
+		for _, backend := range r.v4 {
+			r.listen(backend)
+		}
+		r.must(equal("failed dials", len(dialer.Dial(service4, 10).Failed()), failures))
+		for _, backend := range r.v4 {
+			r.echoes[backend].Close()
+		}
 	}
-	r.must(equal("failed dials", len(dialer.Dial(service4, 10).Failed()), 1))
 }
 
 func TestDialsThatOneDeadBackendFailsDoNotCostAPodTheVIP(t *testing.T) {
@@ -182,7 +187,7 @@ func TestDialsThatOneDeadBackendFailsDoNotCostAPodTheVIP(t *testing.T) {
 	r.node.Translate(service4, r.v4[2])
 	dialer := r.node.NewPod("pod").StartDialer()
 	serve := func(backends ...netip.AddrPort) {
-		r.must(r.path.Apply([]model.Route{{VIP: service4, Node: backends, Pods: backends, Terms: model.Terms{Healthy: true}}}))
+		r.must(r.path.Apply([]model.Route{{VIP: service4, Node: backends, Pods: backends, Terms: model.Terms{Healthy: true, Works: true}}}))
 	}
 	serve(r.v4[0])
 	r.node.PartitionPort(r.v4[0].Port(), r.server)
