@@ -97,7 +97,7 @@ static __always_inline enum outcome objection(struct bpf_sock_addr *ctx, struct 
 			if (is_nested(net))
 				return NESTED;
 		}
-		if (dial->terms.works && pass_blocked_pod(ctx->sk, &dial->key, dial->now))
+		if (pass_blocked_pod(ctx->sk, &dial->key, dial->now, dial->terms.works))
 			return STEERING_FAILED;
 	}
 	if (is_loopback(address) && !dial->terms.shadows && has_listener(ctx, address))

@@ -114,11 +114,13 @@ static __always_inline bool pass_unkept(struct bpf_sock *sk, struct passage_key 
 	return passage && take(passage, sk, key, now);
 }
 
-static __always_inline bool pass_blocked_pod(struct bpf_sock *sk, struct passage_key *key, __u64 now)
+static __always_inline bool pass_blocked_pod(struct bpf_sock *sk, struct passage_key *key, __u64 now,
+					     bool address_works)
 {
 	struct passage *passage = bpf_map_lookup_elem(&apivip_passages, key);
 
-	return passage && now < passage->blocked_until && take(passage, sk, key, now);
+	return passage && now < passage->blocked_until && (address_works || passage->proven) &&
+	       take(passage, sk, key, now);
 }
 
 static __always_inline bool was_passed(struct bpf_sock *sk, struct endpoint *vip)

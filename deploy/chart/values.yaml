@@ -51,6 +51,7 @@ admissionPolicy: auto
 nodeSelector: {}
 
 # For the agents' pods. Each DaemonSet adds its control-plane requirement to the node affinity.
+# Removal goes by nodeSelector alone, so use that for nodes that cannot run the image.
 affinity: {}
 tolerations:
   - operator: Exists

@@ -161,7 +161,7 @@ affinity:
 
 // With --reuse-values, a release of the last version lacks these.
 func TestNewValuesMayBeMissing(t *testing.T) {
-	missing := valuesFile(t, "{extraArgs: null, affinity: null, tolerations: null, priorityClassName: null, podLabels: null, podAnnotations: null, image: {digest: null}}")
+	missing := valuesFile(t, "{etcdLayout: null, extraArgs: null, affinity: null, tolerations: null, priorityClassName: null, podLabels: null, podAnnotations: null, image: {digest: null}}")
 	equal(t, "the DaemonSets", all[*appsv1.DaemonSet](render(t, missing)), all[*appsv1.DaemonSet](render(t)))
 }
 

@@ -21,6 +21,9 @@ func TestHelmAndTheAgentAgreeOnAConfig(t *testing.T) {
 	for good, lines := range map[bool]string{
 		true: `
 seeds: ["192.0.2.1:6443", "[2001:db8::1]:1", "CP_1.example.com.:65535", "https://cp.example.com/"]
+seeds: [" 192.0.2.1:6443 ", "[cp.example.com]:6443", "https://192.0.2.1:"]
+drainWindow: "+30s"
+packetPath: {interfaces: [100]}
 loopback: {enabled: "off", port: "7000"}
 service: {enabled: false, scope: null}
 forgetAfter: 1h30m

@@ -153,6 +153,10 @@ func TestAPodThatMayOnlyDialTheServicePassesThrough(t *testing.T) {
 				blocked, err := r.pins.Maps().BlockedPods()
 				r.must(err)
 				r.must(equal("it is named", len(blocked) == 1 && blocked[0].Command == "dialer" && blocked[0].VIP == vip, true))
+
+				t.Log("its own dials count for more than a failed one of the agent's")
+				r.routeWith(model.Terms{Healthy: true})
+				r.wantSpread(strict.Dial(vip, 3), vip)
 			})
 		}
 	}

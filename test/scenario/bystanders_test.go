@@ -44,6 +44,7 @@ func TestPodsThatAreNotPlain(t *testing.T) {
 	c.wantLeftAlone(maps.OwnNetfilter, 30)
 
 	t.Log("a pod that may dial only the Service address goes back to kube-proxy")
+	c.waitKnown(c.Service(), "works")
 	strict := c.worker.NewPod("strict")
 	c.worker.AllowOnlyServices(strict, "drop")
 	dials := strict.StartDialer().DialWith(lab.DialOptions{To: c.Service(), Count: 12, Timeout: 2 * time.Second})

@@ -12,8 +12,8 @@ type Schema map[string]any
 // Describe returns the schema of a config file, less its two required keys. It runs the
 // readers over no document, and each says what it would take.
 //
-// The schema refuses nothing that Parse takes. It lets through what a pattern cannot
-// tell, such as one VIP in two spellings, or 999 in an address.
+// The schema lets through what a pattern cannot tell, such as one VIP in two spellings,
+// or 999 in an address.
 func Describe() Schema {
 	schema := Schema{}
 	new(Config).read(value{file: new(file), node: new(yaml.Node), schema: schema})
@@ -56,6 +56,11 @@ func withText(name, pattern string) Schema {
 func both(a, b Schema) Schema { return Schema{"allOf": []Schema{a, b}} }
 
 func matching(pattern string) Schema { return Schema{"type": "string", "pattern": pattern} }
+
+// whole matches all of a value, which is read without the spaces around it. It may be of another type instead.
+func whole(pattern string, orType ...string) Schema {
+	return Schema{"type": append(orType, "string"), "pattern": `^\s*(` + pattern + `)\s*$`}
+}
 
 // orNull lets a mapping be left empty, and each key's value in it.
 func orNull(s Schema) Schema {

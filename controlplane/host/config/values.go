@@ -95,12 +95,12 @@ func oneOf[T ~string](v value, choices ...T) T {
 }
 
 func (v value) text() string {
-	return scalar(v, "give some text", matching(`\S`), func(text string) (string, error) { return text, nil })
+	return scalar(v, "give some text", whole(`\S.*`, "number"), func(text string) (string, error) { return text, nil })
 }
 
 // boolean takes the older spellings too, as Kubernetes' own files do.
 func (v value) boolean() bool {
-	schema := Schema{"type": []string{"boolean", "string"}, "pattern": "^(?i:true|yes|on|false|no|off)$"}
+	schema := whole("(?i:true|yes|on|false|no|off)", "boolean")
 	return scalar(v, "use true or false", schema, func(text string) (bool, error) {
 		switch strings.ToLower(text) {
 		case "true", "yes", "on":
@@ -113,18 +113,19 @@ func (v value) boolean() bool {
 }
 
 func (v value) port() uint16 {
-	schema := Schema{"type": []string{"integer", "string"}, "minimum": 1, "maximum": math.MaxUint16, "pattern": "^" + portPattern + "$"}
+	schema := whole(portPattern, "integer")
+	schema["minimum"], schema["maximum"] = 1, math.MaxUint16
 	return scalar(v, "use a number from 1 to 65535", schema, parsePort)
 }
 
 func (v value) seed() Seed {
-	const host = `(` + ipPattern + `|[-_.0-9A-Za-z]*[-_A-Za-z][-_.0-9A-Za-z]*)`
-	schema := matching(`^(` + host + `:` + portPattern + `|(?i:https)://` + host + `(:` + portPattern + `)?/*)$`)
+	const host = `(` + ipPattern + `|\[?[-_.0-9A-Za-z]*[-_A-Za-z][-_.0-9A-Za-z]*\]?)`
+	schema := whole(host + `:` + portPattern + `|(?i:https)://` + host + `(:` + portPattern + `?)?/*`)
 	return scalar(v, `write 192.0.2.11:6443, "[2001:db8::11]:6443" or cp.example.com:6443`, schema, ParseSeed)
 }
 
 func (v value) address() netip.AddrPort {
-	schema := matching("^" + ipPattern + ":" + portPattern + "$")
+	schema := whole(ipPattern + ":" + portPattern)
 	return scalar(v, `write 192.0.2.100:6443 or "[2001:db8::100]:6443"`, schema, func(text string) (netip.AddrPort, error) {
 		a, err := netip.ParseAddrPort(text)
 		if err != nil || a.Port() == 0 {
@@ -135,7 +136,7 @@ func (v value) address() netip.AddrPort {
 }
 
 func (v value) duration(most time.Duration) time.Duration {
-	schema, refused := matching(`^([0-9]*\.?[0-9]*(ns|us|µs|μs|ms|s|m|h))+$`), `^(0+[a-z]+|[0-9]{1,3}ms)$`
+	schema, refused := whole(`\+?([0-9]*\.?[0-9]*(ns|us|µs|μs|ms|s|m|h))+`), `^(0+[a-z]+|[0-9]{1,3}ms)$`
 	if most == time.Hour {
 		refused += `|^([2-9]|[1-9][0-9]+)h|^(6[1-9]|[7-9][0-9]|[1-9][0-9]{2,})m([0-9]|$)`
 	}
@@ -154,7 +155,7 @@ func (v value) duration(most time.Duration) time.Duration {
 
 func (v value) serviceName() string {
 	const label = "[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
-	return scalar(v, "write NAMESPACE/NAME", matching("^"+label+"/"+label+"$"), func(text string) (string, error) {
+	return scalar(v, "write NAMESPACE/NAME", whole(label+"/"+label), func(text string) (string, error) {
 		namespace, name, _ := strings.Cut(text, "/")
 		if len(validation.IsDNS1123Label(namespace))+len(validation.IsDNS1123Label(name)) > 0 {
 			return "", errors.New("does not name a Service")
@@ -164,7 +165,7 @@ func (v value) serviceName() string {
 }
 
 func (v value) interfacePattern() string {
-	return scalar(v, `write a name, or a pattern such as "tap*", one to an entry`, matching("^[^/: ,]+$"), func(text string) (string, error) {
+	return scalar(v, `write a name, or a pattern such as "tap*", one to an entry`, whole("[^/: ,]+", "number"), func(text string) (string, error) {
 		if _, err := path.Match(text, ""); err != nil || strings.ContainsAny(text, "/: ,") {
 			return "", errors.New("is not an interface's name, nor a pattern for one")
 		}
@@ -173,7 +174,7 @@ func (v value) interfacePattern() string {
 }
 
 func (v value) url() (endpoint string, secure bool) {
-	schema := matching("^(?i:https?)://[^/]+:" + portPattern + "/*$")
+	schema := whole("(?i:https?)://[^/]+:" + portPattern + "/*")
 	endpoint = scalar(v, "write it as https://127.0.0.1:2379", schema, func(text string) (string, error) {
 		u, err := url.Parse(text)
 		if err == nil {

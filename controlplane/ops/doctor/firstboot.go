@@ -18,7 +18,11 @@ import (
 // hasSeed reports whether an agent is given an address that is no VIP.
 func (f *facts) hasSeed() bool {
 	seeds := slices.Clone(f.config.Seeds)
-	for _, text := range []string{f.identity.unit.server, f.identity.kubelet.server} {
+	servers := []string{f.identity.unit.server}
+	if len(seeds) == 0 {
+		servers = append(servers, f.identity.kubelet.server)
+	}
+	for _, text := range servers {
 		if server, err := config.ParseSeed(text); err == nil {
 			seeds = append(seeds, server)
 		}

@@ -55,7 +55,7 @@ spec:
             - --node-name=$(NODE_NAME)
             {{- if $heartbeat }}
             - --heartbeat
-            {{- if ne $.Values.etcdLayout "auto" }}
+            {{- if ne ($.Values.etcdLayout | default "auto") "auto" }}
             - --etcd-layout={{ $.Values.etcdLayout }}
             {{- end }}
             {{- end }}
