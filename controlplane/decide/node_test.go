@@ -168,7 +168,7 @@ func (n *node) serving() []netip.AddrPort {
 }
 
 func (n *node) reaches(s *server) bool {
-	isolated := n.cutOff || n.beside != nil && n.beside.fault == unplugged
+	isolated := n.cutOff || n.beside != nil && (n.beside.fault == unplugged || n.beside.alone || s.alone)
 	return n.beside != nil && s.address.Addr() == n.beside.address.Addr() || !isolated && s.fault != unplugged
 }
 

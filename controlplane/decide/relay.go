@@ -78,7 +78,13 @@ func (p *pool) picture() *model.Picture {
 	return &model.Picture{
 		Nodes: p.budget.nodes, Service: p.service, Identities: p.named[model.SourceIdentity], Hosts: p.machines[model.SourceIdentity],
 		Listed: listed, ListedVersion: p.relay.listed.number, Machines: machines, MachinesVersion: p.relay.machines.number,
+		Doubted: addresses(p.where(p.doubts)),
 	}
+}
+
+// doubts is for a server that is cut off from its peers, whose agent cannot write the bad news.
+func (p *pool) doubts(b *backend) bool {
+	return b.served() && !p.isHere(b) && b.health.state == failed && b.server.report.saysReady(p.now)
 }
 
 // heartbeatHeard takes the picture of a heartbeat that is live. A listed one's age may be
@@ -109,6 +115,12 @@ func (p *pool) takePicture(picture, before *model.Picture) {
 	}
 	if admit(&p.relay.machines, picture.MachinesVersion, model.SameMachines(picture.Machines, p.machines[model.SourceNode])) {
 		p.machinesListed(model.Machines{Source: model.SourceNode, Nodes: picture.Machines})
+	}
+
+	for _, address := range picture.Doubted {
+		if b := p.find(address); b != nil {
+			b.server.report.doubt()
+		}
 	}
 
 	// The rest has no version, and seldom changes. The latest change counts.

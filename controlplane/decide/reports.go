@@ -67,6 +67,9 @@ func (r *report) witnessSince(t model.Instant) netip.AddrPort {
 	return r.witness
 }
 
+// doubt has the server probed as if it had no heartbeat, until that is renewed.
+func (r *report) doubt() { r.readyUntil = 0 }
+
 func (r *report) becomeBad(cause model.Cause) { *r = report{cause: cause} }
 
 func (r *report) dismissWitness() { r.witness, r.witnessedAt = netip.AddrPort{}, 0 }

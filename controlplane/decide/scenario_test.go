@@ -242,6 +242,13 @@ func (p *player) disturb(command string, args []string) {
 		for _, n := range p.nodes {
 			n.hintSilence(p.servers...)
 		}
+	case "cut-off-from-peers":
+		s := p.named(args)[0]
+		s.alone = true
+		p.set(s, etcdCutOff)
+		for _, n := range p.nodes[1:] {
+			n.hint(2500*time.Millisecond, s, model.Disturbed) // the held connection ends
+		}
 	case "restore-etcd":
 		p.version = 0
 	case "stop-agents":

@@ -69,6 +69,7 @@ type server struct {
 	second        netip.AddrPort // that it advertises instead
 	behindNAT     bool           // nothing reaches that one, which is its Node's external address
 	sharedAddress netip.Addr     // that its Node has besides its own
+	alone         bool           // only workers reach it
 	hasNode       bool
 	drain         string
 	host          string // for a pod: its Node

@@ -19,6 +19,9 @@ type Picture struct {
 	// What the apiservers' identity Leases name.
 	Identities []netip.AddrPort
 	Hosts      []Machine
+
+	// Doubted are those that fail this agent's probes, while their own heartbeats say ready.
+	Doubted []netip.AddrPort
 }
 
 // Same reports whether two pictures say the same, whenever they were read. Either may be nil.
@@ -26,7 +29,7 @@ func (p *Picture) Same(other *Picture) bool {
 	if p == nil || other == nil {
 		return p == other
 	}
-	return p.Nodes == other.Nodes && slices.Equal(p.Service, other.Service) && slices.Equal(p.Listed, other.Listed) &&
+	return p.Nodes == other.Nodes && slices.Equal(p.Service, other.Service) && slices.Equal(p.Listed, other.Listed) && slices.Equal(p.Doubted, other.Doubted) &&
 		slices.Equal(p.Identities, other.Identities) && SameMachines(p.Machines, other.Machines) && SameMachines(p.Hosts, other.Hosts)
 }
 

@@ -148,3 +148,18 @@ func TestJunkLeases(t *testing.T) {
 		t.Logf("it logged %d bytes", logged)
 	}
 }
+
+// Its agent cannot write the bad news, and a worker that believed its heartbeat would probe it only now and then.
+func TestCutOffFromItsPeers(t *testing.T) {
+	c := newCluster(t, lab.ControlPlaneOptions{})
+	c.beside = c.StartHeartbeats()
+	c.startAgent(lab.AgentOptions{})
+	c.agent.WaitHeartbeats(c.Backends()...)
+	followers := c.Followers()
+	victim := followers[0]
+
+	cut := victim.Partition(c.Leader().Machine, followers[1].Machine)
+
+	c.Eventually(soon, func() error { return c.agent.InState(model.Down, victim.Backend()) })
+	t.Logf("down after %s", time.Since(cut).Round(100*time.Millisecond))
+}

@@ -31,6 +31,7 @@ type picture struct {
 	MachinesVersion uint64           `json:"machinesVersion"`
 	Identities      []netip.AddrPort `json:"identities,omitempty"`
 	Hosts           []machine        `json:"hosts,omitempty"`
+	Doubted         []netip.AddrPort `json:"doubted,omitempty"`
 }
 
 type machine struct {
@@ -52,7 +53,7 @@ func describe(lease *coordinationv1.Lease, h model.Heartbeat) {
 		toWire := func(m model.Machine) machine { return machine(m) }
 		text, err := json.Marshal(picture{
 			Nodes: p.Nodes, Service: p.Service, Listed: p.Listed, ListedVersion: p.ListedVersion, Identities: p.Identities,
-			Machines: convert(p.Machines, toWire), MachinesVersion: p.MachinesVersion, Hosts: convert(p.Hosts, toWire),
+			Machines: convert(p.Machines, toWire), MachinesVersion: p.MachinesVersion, Hosts: convert(p.Hosts, toWire), Doubted: p.Doubted,
 		})
 		if err == nil && len(text) <= maxPictureSize {
 			lease.Annotations[pictureKey] = string(text)
@@ -78,7 +79,7 @@ func pictureOf(lease *coordinationv1.Lease) *model.Picture {
 	toModel := func(m machine) model.Machine { return model.Machine(m) }
 	return &model.Picture{
 		Nodes: p.Nodes, Service: p.Service, Listed: p.Listed, ListedVersion: p.ListedVersion, Identities: p.Identities,
-		Machines: convert(p.Machines, toModel), MachinesVersion: p.MachinesVersion, Hosts: convert(p.Hosts, toModel),
+		Machines: convert(p.Machines, toModel), MachinesVersion: p.MachinesVersion, Hosts: convert(p.Hosts, toModel), Doubted: p.Doubted,
 	}
 }
 

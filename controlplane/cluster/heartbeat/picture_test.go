@@ -19,7 +19,7 @@ func whole() model.Heartbeat {
 	second := netip.MustParseAddrPort("203.0.113.11:6443")
 	return model.Heartbeat{Report: sample, Addresses: []netip.AddrPort{second}, Picture: &model.Picture{
 		Nodes: 5000, Service: []netip.AddrPort{netip.MustParseAddrPort("10.96.0.1:443")},
-		Listed: []netip.AddrPort{sample.Address}, ListedVersion: 7,
+		Listed: []netip.AddrPort{sample.Address}, ListedVersion: 7, Doubted: []netip.AddrPort{netip.MustParseAddrPort("192.0.2.13:6443")},
 		Machines: []model.Machine{{Name: "cp-a", Addresses: []netip.Addr{second.Addr()}, Drain: model.DrainAnnotation}}, MachinesVersion: 9,
 		Identities: []netip.AddrPort{sample.Address}, Hosts: []model.Machine{{Name: "cp-b", Addresses: []netip.Addr{netip.MustParseAddr("2001:db8::c")}}},
 	}}
