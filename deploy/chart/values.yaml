@@ -64,7 +64,7 @@ maxUnavailable: 10%
 
 resources:
   requests:
-    # An idle agent uses a hundredth of this. It is its share when pods saturate the node.
+    # An idle agent uses very little of this. It is its share when pods saturate the node.
     cpu: 100m
     memory: 64Mi
 
