@@ -1,12 +1,16 @@
 package kernel_test
 
 import (
+	"context"
 	"fmt"
 	"net/netip"
 	"os"
 	"strings"
+	"sync"
 	"testing"
 	"time"
+
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/apivip/apivip/controlplane/model"
 	"github.com/apivip/apivip/loader"
@@ -132,12 +136,26 @@ func TestEveryPodIsSteeredOnRequest(t *testing.T) {
 	r.wantSpread(pod.StartDialerIn(append(container, container...)...).Dial(service4, 3), r.v4...)
 }
 
+// keepRenewing stands in for a running agent, without which dials to an address that works soon pass through.
+func (r *rig) keepRenewing() {
+	var renewing sync.WaitGroup
+	r.t.Cleanup(renewing.Wait)
+	renewing.Go(func() {
+		wait.UntilWithContext(r.t.Context(), func(context.Context) {
+			if err := r.path.Renew(); err != nil {
+				r.t.Error(err)
+			}
+		}, time.Second)
+	})
+}
+
 func TestAPodThatMayOnlyDialTheServicePassesThrough(t *testing.T) {
 	for _, verdict := range []string{"drop", "reject with tcp reset"} {
 		for _, vip := range []netip.AddrPort{service4, service6} {
 			t.Run(fmt.Sprint(verdict, " ", vip), func(t *testing.T) {
 				r := newRig(t)
 				backends := map[netip.AddrPort][]netip.AddrPort{service4: r.v4, service6: r.v6}[vip]
+				r.keepRenewing()
 				r.routeWith(model.Terms{Healthy: true, Works: true})
 				r.node.Translate(vip, backends[0])
 				strict, other := r.node.NewPod("strict"), r.node.NewPod("other")
@@ -164,6 +182,7 @@ func TestAPodThatMayOnlyDialTheServicePassesThrough(t *testing.T) {
 
 func TestAnOutageDoesNotCostAPodTheVIP(t *testing.T) {
 	r := newRig(t)
+	r.keepRenewing()
 	dialer := r.node.NewPod("pod").StartDialer()
 	for _, backend := range r.v4 {
 		r.echoes[backend].Close()
@@ -188,6 +207,7 @@ func TestAnOutageDoesNotCostAPodTheVIP(t *testing.T) {
 
 func TestDialsThatOneDeadBackendFailsDoNotCostAPodTheVIP(t *testing.T) {
 	r := newRig(t)
+	r.keepRenewing()
 	r.node.Translate(service4, r.v4[2])
 	dialer := r.node.NewPod("pod").StartDialer()
 	serve := func(backends ...netip.AddrPort) {
