@@ -101,6 +101,9 @@ func (p *pool) evictionFor(b *backend) (order model.Eviction, due model.Instant,
 		due, mayBeOverload = p.now, b.server.report.cause == model.CauseFailing && mayBeOverload
 	case b.freeze.test.Proven():
 		due, mayBeOverload, order.Witness = p.now, false, b.freeze.test.Witness()
+	case p.local.reporter == nil && b.server.report.saysReady(p.now):
+		// Its agent may be pausing after a shared failure, which fell between this node's probes.
+		due = max(due, b.probes.failures.FirstFailure().Add(longestPause))
 	}
 	if mayBeOverload {
 		due = max(due, p.ration.allows(b.server))

@@ -84,7 +84,7 @@ func (p *pool) picture() *model.Picture {
 
 // doubts is for a server that is cut off from its peers, whose agent cannot write the bad news.
 func (p *pool) doubts(b *backend) bool {
-	return b.served() && !p.isHere(b) && b.health.state == failed && b.server.report.saysReady(p.now)
+	return b.served() && !p.isHere(b) && b.health.state == failed && b.server.report.saysReady(p.now) && p.shared.calm(p.now)
 }
 
 // heartbeatHeard takes the picture of a heartbeat that is live. A listed one's age may be

@@ -380,3 +380,15 @@ func (p *player) duration(text string) time.Duration {
 	}
 	return d
 }
+
+// With heartbeats a worker probes so seldom that a whole outage can fall between two probes.
+// Whenever the next one comes, the server that is last to recover keeps its connections.
+func TestQuorumReturnsBetweenProbes(t *testing.T) {
+	t.Parallel()
+	for phase := 0; phase < 40; phase += 2 {
+		script := fmt.Sprintf("servers a b c\nheartbeats\nstart\nwait %ds\nlose-quorum 30s c 25s\nwait 70s\n", phase)
+		if got := play(t, script); strings.Contains(got, "RESET") {
+			t.Fatalf("want no reset:\n%s", got)
+		}
+	}
+}
