@@ -7,7 +7,7 @@ COPY . .
 ARG TARGETARCH
 ARG VERSION=devel
 RUN CGO_ENABLED=0 GOOS=linux GOARCH=$TARGETARCH \
-    go build -trimpath -tags grpcnotrace -ldflags "-s -w -X main.version=$VERSION" -o /apivip ./cmd/apivip
+    go build -trimpath -ldflags "-s -w -X main.version=$VERSION" -o /apivip ./cmd/apivip
 
 FROM scratch
 COPY --from=build /apivip /apivip

@@ -7,8 +7,7 @@ GOLANGCI_VERSION := 2.12.2
 GOLANGCI         := $(CACHE)/golangci-lint-$(GOLANGCI_VERSION)/bin/golangci-lint
 
 # As the product is built, so that the dependencies are compiled once. The race detector needs its own copy.
-# gRPC's tracing would bring in text/template, and then the linker must keep every method: 5 MB.
-FLAGS := -trimpath -tags=grpcnotrace
+FLAGS := -trimpath
 STATIC := CGO_ENABLED=0 GOFLAGS='$(GOFLAGS) $(FLAGS)'
 BUILD := $(STATIC) go build -ldflags '-s -w -X main.version=$(VERSION)'
 UNIT  := ./cmd/... ./controlplane/... ./loader/... ./maps/... ./test/bench/... ./test/soak/... ./test/structure/...

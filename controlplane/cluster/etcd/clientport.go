@@ -4,13 +4,7 @@ import (
 	"context"
 	"crypto/tls"
 	"net"
-	"net/url"
 	"slices"
-
-	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
-	"google.golang.org/grpc"
-	"google.golang.org/grpc/credentials"
-	"google.golang.org/grpc/credentials/insecure"
 
 	"github.com/apivip/apivip/controlplane/model"
 )
@@ -22,56 +16,35 @@ type identity struct {
 	tls             *tls.Config
 }
 
-// connect uses etcd's own gRPC client without the retries that clientv3 puts
-// around it. They would turn a refusal, which shows that etcd has stopped, into a timeout.
-func connect(endpoint string, settings *tls.Config, options ...grpc.DialOption) (*grpc.ClientConn, error) {
-	u, err := url.Parse(endpoint)
-	if err != nil {
-		return nil, err
-	}
-	security := insecure.NewCredentials()
-	if settings != nil {
-		security = credentials.NewTLS(settings)
-	}
-	return grpc.NewClient("passthrough:///"+u.Host,
-		append(options, grpc.WithTransportCredentials(security), grpc.WithNoProxy(), grpc.WithUserAgent("apivip"))...)
-}
-
 func (m *Member) askClientPort(ctx context.Context) error {
+	if m.client != nil && m.client.Available() == 0 { // etcd has closed it, or is about to
+		m.dropClient()
+	}
 	if m.client == nil {
 		cfg := m.host.complete(m.configured, m.at)
-		settings, err := m.host.loadTLS(cfg)
-		if err != nil {
+		var err error
+		if m.tls, err = m.host.loadTLS(cfg); err != nil {
 			return err
 		}
-		m.tls = settings
-		m.client, err = connect(cfg.Endpoint, settings, grpc.WithContextDialer(func(ctx context.Context, address string) (net.Conn, error) {
-			conn, err := m.dialWatched(ctx, address)
-			m.dialErr.Store(&err) // gRPC keeps only its text
-			return conn, err
-		}))
-		if err != nil {
+		if m.client, err = connect(ctx, cfg.Endpoint, m.tls, m.dialWatched); err != nil {
 			return err
 		}
 	}
 
-	list, err := pb.NewClusterClient(m.client).MemberList(ctx, &pb.MemberListRequest{Linearizable: true})
+	list, err := m.client.memberList(ctx, linearizable)
 	if err != nil {
-		if dialErr := m.dialErr.Swap(nil); dialErr != nil && *dialErr != nil {
-			err = *dialErr
-		}
-		// The next check starts afresh, with no back-off and with the latest files.
-		// A connection that merely hangs is kept, to hear it close.
+		// The next check starts afresh, with the latest files. A connection that merely
+		// hangs is kept, to hear it close.
 		if ctx.Err() == nil {
 			m.dropClient()
 		}
 		return err
 	}
 
-	id := &identity{cluster: list.GetHeader().GetClusterId(), member: list.GetHeader().GetMemberId(), tls: m.tls}
-	for _, member := range list.Members {
-		if member.ID != id.member && !member.IsLearner {
-			id.others = append(id.others, member.ClientURLs...)
+	id := &identity{cluster: list.cluster, member: list.answeredBy, tls: m.tls}
+	for _, member := range list.members {
+		if member.id != id.member && !member.learner {
+			id.others = append(id.others, member.clientURLs...)
 		}
 	}
 	m.identity.Store(id)
@@ -109,17 +82,16 @@ func (m *Member) askSurvivors(ctx context.Context) model.Result {
 }
 
 func (id *identity) askSurvivor(ctx context.Context, endpoint string) model.Result {
-	client, err := connect(endpoint, id.tls)
+	client, err := connect(ctx, endpoint, id.tls, new(net.Dialer).DialContext)
 	if err != nil {
 		return model.Inconclusive
 	}
 	defer client.Close()
-	// Not linearizable, so that it is answered during an election too.
-	list, err := pb.NewClusterClient(client).MemberList(ctx, &pb.MemberListRequest{})
-	if err != nil || list.GetHeader().GetClusterId() != id.cluster {
+	list, err := client.memberList(ctx, serializable)
+	if err != nil || list.cluster != id.cluster {
 		return model.Inconclusive
 	}
-	if slices.ContainsFunc(list.Members, func(member *pb.Member) bool { return member.ID == id.member }) {
+	if slices.ContainsFunc(list.members, func(member listedMember) bool { return member.id == id.member }) {
 		return model.Passed
 	}
 	return model.Absent

@@ -21,7 +21,6 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
-	"google.golang.org/grpc"
 
 	"github.com/apivip/apivip/controlplane/host/config"
 	"github.com/apivip/apivip/controlplane/model"
@@ -41,13 +40,12 @@ type Member struct {
 	warn model.Warner
 
 	identity atomic.Pointer[identity]
-	dialErr  atomic.Pointer[error]
 
 	mu          sync.Mutex // guards the rest, and is held during a health check
 	configured  config.Etcd
 	at          loopback
 	soughtSince time.Time // zero once it has answered
-	client      *grpc.ClientConn
+	client      *clientConn
 	tls         *tls.Config // of client
 	plain       *http.Transport
 	clientTried time.Time // zero unless only the health port works
@@ -57,9 +55,7 @@ type Member struct {
 // member closes a connection.
 func New(cfg config.Etcd, host Host, send func(model.Event), warn model.Warner) *Member {
 	m := &Member{configured: cfg, host: host, soughtSince: time.Now(), send: send, warn: warn}
-	m.plain = &http.Transport{DialContext: func(ctx context.Context, _, address string) (net.Conn, error) {
-		return m.dialWatched(ctx, address)
-	}}
+	m.plain = &http.Transport{DialContext: m.dialWatched}
 	return m
 }
 
@@ -201,8 +197,8 @@ func (m *Member) askHealthPort(ctx context.Context) error {
 	return nil
 }
 
-func (m *Member) dialWatched(ctx context.Context, address string) (net.Conn, error) {
-	conn, err := new(net.Dialer).DialContext(ctx, "tcp", address)
+func (m *Member) dialWatched(ctx context.Context, network, address string) (net.Conn, error) {
+	conn, err := new(net.Dialer).DialContext(ctx, network, address)
 	if err != nil {
 		return nil, err
 	}

@@ -59,7 +59,7 @@ func Build(pkg string, flags ...string) (string, error) {
 // Go prepares a go command that builds in a directory. It builds as the Makefile
 // does, and so finds the dependencies compiled.
 func Go(verb, dir string, args ...string) *exec.Cmd {
-	cmd := exec.Command("go", append([]string{verb, "-C", dir, "-trimpath", "-tags=grpcnotrace"}, args...)...)
+	cmd := exec.Command("go", append([]string{verb, "-C", dir, "-trimpath"}, args...)...)
 	if cmd.Env = append(os.Environ(), "CGO_ENABLED=0"); slices.Contains(args, "-race") {
 		cmd.Env = append(cmd.Env, "CGO_ENABLED=1")
 	}
