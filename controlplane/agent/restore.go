@@ -49,7 +49,7 @@ func Restore(places Places, log *slog.Logger) error {
 	if err != nil {
 		return err
 	}
-	adopted, err := routes.Routes(pins.Maps())
+	inherited, err := routes.Routes(pins.Maps())
 	if err != nil {
 		return err
 	}
@@ -62,7 +62,7 @@ func Restore(places Places, log *slog.Logger) error {
 	}
 
 	now := model.Instant(time.Second)
-	plan := decide.New(decide.Start{Now: now, Settings: cfg.Settings, Memory: memory, Adopted: adopted}).Step(now, model.Tick{})
+	plan := decide.New(decide.Start{Now: now, Settings: cfg.Settings, Memory: memory, Inherited: inherited}).Step(now, model.Tick{})
 	// No agent may ever come, so until one does, the list counts as unkept.
 	if err := errors.Join(path.Apply(plan.Routes), path.Lapse()); err != nil {
 		return err

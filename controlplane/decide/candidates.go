@@ -22,7 +22,9 @@ func (p *pool) nameCandidates(name string, candidates []netip.AddrPort, source m
 		lost := len(tried) > 0 && !slices.ContainsFunc(tried, func(b *backend) bool { return !b.outOfReach() })
 		for i, address := range candidates {
 			b := p.find(address)
-			if lost || i == 0 && len(tried) == 0 || b != nil && (b.served() || len(b.origin.sources) > 0 || p.preferred(b) == nil) {
+			first := i == 0 && len(tried) == 0
+			stillWanted := b != nil && (b.served() || len(b.origin.sources) > 0 || p.preferred(b) == nil)
+			if lost || first || stillWanted {
 				p.name(address, source)
 			}
 		}

@@ -21,12 +21,12 @@ import (
 
 // Start is what the core begins with.
 type Start struct {
-	Now      model.Instant
-	Seed     uint64
-	Settings model.Settings
-	Memory   model.Memory  // from the state file
-	Adopted  []model.Route // what an earlier agent left in the kernel
-	Node     string        // this one's name
+	Now       model.Instant
+	Seed      uint64
+	Settings  model.Settings
+	Memory    model.Memory  // from the state file
+	Inherited []model.Route // what an earlier agent left in the kernel
+	Node      string        // this one's name
 	// Incarnation names this run, if the agent writes a heartbeat.
 	Incarnation string
 }

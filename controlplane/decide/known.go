@@ -16,6 +16,7 @@ type known struct {
 	named    map[model.Source][]netip.AddrPort
 	machines map[model.Source][]model.Machine
 	claims   []model.Claim
+	owners   owners
 	service  []netip.AddrPort // the addresses of default/kubernetes
 	overflow bool             // some that are named found no room
 }
@@ -98,9 +99,10 @@ func (k *known) unname(b *backend, source model.Source) {
 // mergeSources works out anew who names which backend, and whose it is.
 func (p *pool) mergeSources() {
 	p.drop(func(b *backend) bool { return !p.mayServe(b.address, b.origin.discovered) }, "it is a VIP")
-	p.overflow = false
+	p.overflow, p.owners = false, p.findOwners()
 	for _, b := range p.backends {
 		b.origin.clearSources()
+		p.assignOwner(b)
 	}
 
 	for _, source := range []model.Source{model.SourceSeed, model.SourceEndpoints, model.SourceHeartbeat, model.SourceIdentity, model.SourceAPIServer} {
@@ -114,20 +116,17 @@ func (p *pool) mergeSources() {
 			b.origin.noteListed(slices.Contains(listed, b.address))
 		}
 	}
-	p.assignAll()
 	ports := p.likelyPorts()
 	for _, source := range []model.Source{model.SourceNode, model.SourceIdentity} {
 		for _, machine := range p.machines[source] {
-			p.nameCandidates(machine.Name, withPorts(p.ownAddresses(machine), ports), source)
+			p.nameCandidates(machine.Name, withPorts(p.unsharedAddresses(machine), ports), source)
 		}
 	}
-	p.assignAll()
 	for _, claim := range p.claims {
 		if b := p.find(claim.Addresses[0]); b != nil && b.server.name != "" {
 			p.nameCandidates(b.server.name, claim.Addresses, model.SourceHeartbeat)
 		}
 	}
-	p.assignAll()
 	p.dropCandidates()
 	p.followDrains()
 }
@@ -138,6 +137,7 @@ func (p *pool) name(address netip.AddrPort, source model.Source) {
 	}
 	if b := p.add(address, source != model.SourceSeed); b != nil {
 		b.origin.namedBy(source)
+		p.assignOwner(b)
 	}
 }
 

@@ -9,33 +9,33 @@ import (
 // startup is what the agent before this one left. Until the first round of probes is
 // over, the core knows less than that one did, and leaves its routes alone.
 type startup struct {
-	adopted []model.Route
-	settled bool
-	steered bool // this node has had VIPs
+	inherited []model.Route
+	settled   bool
+	steered   bool // this node has had VIPs
 }
 
 // recall takes up what the state file and the kernel hold.
-func (p *pool) recall(memory model.Memory, adopted []model.Route) {
-	p.startup.steered = memory.Steered || len(adopted) > 0
+func (p *pool) recall(memory model.Memory, inherited []model.Route) {
+	p.startup.steered = memory.Steered || len(inherited) > 0
 	p.recallService(memory.Service...)
 	if p.kind.follows() {
 		// The kernel does not say what another pool is, and the config may have changed.
-		p.startup.adopted = filter(adopted, func(r model.Route) bool {
+		p.startup.inherited = filter(inherited, func(r model.Route) bool {
 			return r.Pool != 0 && slices.Contains(p.settings.ExtraVIPsOf(p.id), r.VIP)
 		})
 		p.recallBackends(memory.Extras)
 		return
 	}
 
-	p.startup.adopted = filter(adopted, func(r model.Route) bool { return r.Pool == 0 })
-	for _, route := range p.startup.adopted {
+	p.startup.inherited = filter(inherited, func(r model.Route) bool { return r.Pool == 0 })
+	for _, route := range p.startup.inherited {
 		if route.Kind == model.ServiceVIP {
 			p.recallService(route.VIP)
 		}
 	}
 	p.recallBackends(memory.Backends)
 	// Whatever is in the kernel served too, so the pins are a second copy of the file.
-	for _, route := range p.startup.adopted {
+	for _, route := range p.startup.inherited {
 		for _, address := range route.Node {
 			if b := p.add(address, false); b != nil {
 				b.origin.noteServed()

@@ -63,7 +63,7 @@ func (w *world) addNode(name string, beside *server) *node {
 
 // start starts the agent, in place of any that runs.
 func (n *node) start() {
-	start := decide.Start{Now: n.w.now, Seed: n.w.random.Uint64(), Settings: n.settings, Memory: n.memory, Adopted: n.routes, Node: n.name}
+	start := decide.Start{Now: n.w.now, Seed: n.w.random.Uint64(), Settings: n.settings, Memory: n.memory, Inherited: n.routes, Node: n.name}
 	if n.beside != nil {
 		start.Node, start.Incarnation = n.beside.name, fmt.Sprint(n.w.random.Uint32())
 	}

@@ -42,7 +42,7 @@ func newPool(id model.Pool, start Start, random *rand.Rand, apiservers *pool) *p
 	if !p.kind.follows() {
 		p.local = newLocal(start)
 	}
-	p.recall(start.Memory, start.Adopted)
+	p.recall(start.Memory, start.Inherited)
 	return p
 }
 

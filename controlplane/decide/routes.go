@@ -54,8 +54,8 @@ func best(backends []*backend) choice {
 }
 
 func (p *pool) route() {
-	if !p.startup.settled && len(p.startup.adopted) > 0 {
-		for _, route := range p.startup.adopted {
+	if !p.startup.settled && len(p.startup.inherited) > 0 {
+		for _, route := range p.startup.inherited {
 			route.Pool = p.number
 			p.plan.Routes = append(p.plan.Routes, route)
 		}

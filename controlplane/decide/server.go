@@ -1,6 +1,7 @@
 package decide
 
 import (
+	"cmp"
 	"net/netip"
 	"slices"
 
@@ -75,42 +76,46 @@ func (k *known) sharedByNodes(machine model.Machine, ip netip.Addr) bool {
 	})
 }
 
-func (k *known) ownAddresses(machine model.Machine) []netip.Addr {
+func (k *known) unsharedAddresses(machine model.Machine) []netip.Addr {
 	return filter(machine.Addresses, func(ip netip.Addr) bool { return !k.sharedByNodes(machine, ip) })
 }
 
-// assignAll works out whose each address is. A Node's word comes before a heartbeat's,
-// and of two Nodes the later one's. An address that several have is nobody's.
-func (p *pool) assignAll() {
-	nodes, shared := map[netip.Addr]string{}, map[netip.Addr]bool{}
-	for _, machine := range slices.Concat(p.machines[model.SourceIdentity], p.machines[model.SourceNode]) {
+// owners is what the sources say of whose each address is.
+type owners struct {
+	nodes  map[netip.Addr]string // of two Nodes, the later one
+	shared map[netip.Addr]bool
+	claims map[netip.AddrPort][]string
+}
+
+func (k *known) findOwners() owners {
+	o := owners{map[netip.Addr]string{}, map[netip.Addr]bool{}, map[netip.AddrPort][]string{}}
+	for _, machine := range slices.Concat(k.machines[model.SourceIdentity], k.machines[model.SourceNode]) {
 		for _, ip := range machine.Addresses {
-			if p.sharedByNodes(machine, ip) {
-				shared[ip] = true
+			if k.sharedByNodes(machine, ip) {
+				o.shared[ip] = true
 			} else {
-				nodes[ip] = machine.Name
+				o.nodes[ip] = machine.Name
 			}
 		}
 	}
-	claims := map[netip.AddrPort][]string{}
-	for _, claim := range p.claims {
-		name, ofNode := nodes[claim.Addresses[0].Addr()] // an agent may spell its Node's name otherwise
-		if !ofNode {
-			name = claim.Node
-		}
+	for _, claim := range k.claims {
+		name := cmp.Or(o.nodes[claim.Addresses[0].Addr()], claim.Node) // an agent may spell its Node's name otherwise
 		for _, address := range claim.Addresses {
-			claims[address] = append(claims[address], name)
+			o.claims[address] = append(o.claims[address], name)
 		}
 	}
-	for _, b := range p.backends {
-		switch name, claimed := nodes[b.address.Addr()], claims[b.address]; {
-		case name != "":
-			p.assign(b, name)
-		case len(claimed) > 1 || shared[b.address.Addr()]:
-			p.disown(b)
-		case len(claimed) == 1:
-			p.assign(b, claimed[0])
-		}
+	return o
+}
+
+// assignOwner puts a Node's word before a heartbeat's. An address that several have is nobody's.
+func (p *pool) assignOwner(b *backend) {
+	switch name, claimed := p.owners.nodes[b.address.Addr()], p.owners.claims[b.address]; {
+	case name != "":
+		p.assign(b, name)
+	case len(claimed) > 1 || p.owners.shared[b.address.Addr()]:
+		p.disown(b)
+	case len(claimed) == 1:
+		p.assign(b, claimed[0])
 	}
 }
 

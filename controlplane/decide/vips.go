@@ -18,7 +18,7 @@ type vips struct {
 
 func newVIPs(start Start) vips {
 	v := vips{known: start.Memory.VIPs, kubeletCgroup: start.Memory.KubeletCgroup}
-	v.noteInUse(start.Adopted)
+	v.noteInUse(start.Inherited)
 	return v
 }
 

@@ -15,6 +15,7 @@ type watches struct {
 	via     [2]netip.AddrPort
 	state   [2]watchState // of the heartbeats' watch through each
 	lost    model.Instant // when one of those was last lost or moved
+	alarmed model.Instant // and when bad news last came
 	sources model.Reading
 
 	firstVia  model.Instant // since when there has been a backend to ask
@@ -121,16 +122,23 @@ func (p *pool) heartbeatSpreads() (spreads [2]time.Duration) {
 	return spreads
 }
 
+func (w *watches) noteBadNews(now model.Instant) { w.alarmed = now }
+
 // watchesPaidAt is the end of the turns that a lost watch of the heartbeats costs: one
-// for a list and one for the watch.
-func (p *pool) watchesPaidAt() model.Instant {
+// for a list and one for the watch. Bad news moves most agents' watches at once, so it
+// costs every agent a turn.
+func (p *pool) watchesPaidAt() (paid model.Instant) {
 	if p.kind.follows() {
 		return p.apiservers.watchesPaidAt()
 	}
-	if w := &p.watches; w.expected && w.lost != 0 {
-		return w.lost.Add(2 * p.budget.gap())
+	w := &p.watches
+	if w.expected && w.lost != 0 {
+		paid = w.lost.Add(2 * p.budget.gap())
 	}
-	return 0
+	if w.alarmed != 0 {
+		paid = max(paid, w.alarmed.Add(p.budget.gap()))
+	}
+	return paid
 }
 
 func (p *pool) warnOfDeafness() {
