@@ -29,6 +29,17 @@ type ApivipEndpoint struct {
 	Zero uint16
 }
 
+type ApivipEntry struct {
+	_         structs.HostLayout
+	Tag       ApivipTag
+	Outcome   ApivipOutcome
+	Local     ApivipEndpoint
+	Remote    ApivipEndpoint
+	Netns     uint32
+	Interface uint32
+	Zero      uint32
+}
+
 type ApivipEvent struct {
 	_       structs.HostLayout
 	Kind    ApivipEventKind
@@ -53,6 +64,23 @@ type ApivipNode struct {
 	NetnsCookie uint64
 	PodsUntil   uint64
 }
+
+type ApivipOutcome uint32
+
+const (
+	ApivipOutcomeSTEERED         ApivipOutcome = 0
+	ApivipOutcomeNOT_VIP         ApivipOutcome = 1
+	ApivipOutcomeBYPASSED        ApivipOutcome = 2
+	ApivipOutcomeNO_BACKEND      ApivipOutcome = 3
+	ApivipOutcomeOUT_OF_SCOPE    ApivipOutcome = 4
+	ApivipOutcomeORPHANED        ApivipOutcome = 5
+	ApivipOutcomeNO_MEMORY       ApivipOutcome = 6
+	ApivipOutcomeOWN_NETFILTER   ApivipOutcome = 7
+	ApivipOutcomeNESTED          ApivipOutcome = 8
+	ApivipOutcomeSTEERING_FAILED ApivipOutcome = 9
+	ApivipOutcomeLISTENER        ApivipOutcome = 10
+	ApivipOutcomeDONE_BEFORE     ApivipOutcome = 11
+)
 
 type ApivipPassage struct {
 	_            structs.HostLayout
@@ -142,13 +170,15 @@ const (
 )
 
 type ApivipTerms struct {
-	_        structs.HostLayout
-	Works    bool
-	Needed   bool
-	Shadows  bool
-	EveryPod bool
-	Healthy  bool
-	Zero     [3]uint8
+	_           structs.HostLayout
+	Works       bool
+	Needed      bool
+	Shadows     bool
+	EveryPod    bool
+	Healthy     bool
+	DaemonsOnly bool
+	Adopted     bool
+	Zero        uint8
 }
 
 type ApivipVip struct {
@@ -181,8 +211,11 @@ const (
 	ApivipMapApivipBaseline  = "apivip_baseline"
 	ApivipMapApivipCounts    = "apivip_counts"
 	ApivipMapApivipEvents    = "apivip_events"
+	ApivipMapApivipIndex     = "apivip_index"
 	ApivipMapApivipMarks     = "apivip_marks"
+	ApivipMapApivipMissed    = "apivip_missed"
 	ApivipMapApivipNode      = "apivip_node"
+	ApivipMapApivipNotes     = "apivip_notes"
 	ApivipMapApivipPassages  = "apivip_passages"
 	ApivipMapApivipPassed    = "apivip_passed"
 	ApivipMapApivipPodmarks  = "apivip_podmarks"
@@ -191,6 +224,7 @@ const (
 	ApivipMapApivipTags      = "apivip_tags"
 	ApivipMapApivipTerms     = "apivip_terms"
 	ApivipMapApivipVips      = "apivip_vips"
+	ApivipMapApivipWatched   = "apivip_watched"
 	ApivipProgApivipConnect4 = "apivip_connect4"
 	ApivipProgApivipConnect6 = "apivip_connect6"
 	ApivipProgApivipMeasure  = "apivip_measure"
@@ -260,8 +294,11 @@ type ApivipMapSpecs struct {
 	ApivipBaseline *ebpf.MapSpec `ebpf:"apivip_baseline"`
 	ApivipCounts   *ebpf.MapSpec `ebpf:"apivip_counts"`
 	ApivipEvents   *ebpf.MapSpec `ebpf:"apivip_events"`
+	ApivipIndex    *ebpf.MapSpec `ebpf:"apivip_index"`
 	ApivipMarks    *ebpf.MapSpec `ebpf:"apivip_marks"`
+	ApivipMissed   *ebpf.MapSpec `ebpf:"apivip_missed"`
 	ApivipNode     *ebpf.MapSpec `ebpf:"apivip_node"`
+	ApivipNotes    *ebpf.MapSpec `ebpf:"apivip_notes"`
 	ApivipPassages *ebpf.MapSpec `ebpf:"apivip_passages"`
 	ApivipPassed   *ebpf.MapSpec `ebpf:"apivip_passed"`
 	ApivipPodmarks *ebpf.MapSpec `ebpf:"apivip_podmarks"`
@@ -270,6 +307,7 @@ type ApivipMapSpecs struct {
 	ApivipTags     *ebpf.MapSpec `ebpf:"apivip_tags"`
 	ApivipTerms    *ebpf.MapSpec `ebpf:"apivip_terms"`
 	ApivipVips     *ebpf.MapSpec `ebpf:"apivip_vips"`
+	ApivipWatched  *ebpf.MapSpec `ebpf:"apivip_watched"`
 }
 
 // ApivipVariableSpecs contains global variables before they are loaded into the kernel.
@@ -301,8 +339,11 @@ type ApivipMaps struct {
 	ApivipBaseline *ebpf.Map `ebpf:"apivip_baseline"`
 	ApivipCounts   *ebpf.Map `ebpf:"apivip_counts"`
 	ApivipEvents   *ebpf.Map `ebpf:"apivip_events"`
+	ApivipIndex    *ebpf.Map `ebpf:"apivip_index"`
 	ApivipMarks    *ebpf.Map `ebpf:"apivip_marks"`
+	ApivipMissed   *ebpf.Map `ebpf:"apivip_missed"`
 	ApivipNode     *ebpf.Map `ebpf:"apivip_node"`
+	ApivipNotes    *ebpf.Map `ebpf:"apivip_notes"`
 	ApivipPassages *ebpf.Map `ebpf:"apivip_passages"`
 	ApivipPassed   *ebpf.Map `ebpf:"apivip_passed"`
 	ApivipPodmarks *ebpf.Map `ebpf:"apivip_podmarks"`
@@ -311,6 +352,7 @@ type ApivipMaps struct {
 	ApivipTags     *ebpf.Map `ebpf:"apivip_tags"`
 	ApivipTerms    *ebpf.Map `ebpf:"apivip_terms"`
 	ApivipVips     *ebpf.Map `ebpf:"apivip_vips"`
+	ApivipWatched  *ebpf.Map `ebpf:"apivip_watched"`
 }
 
 func (m *ApivipMaps) Close() error {
@@ -318,8 +360,11 @@ func (m *ApivipMaps) Close() error {
 		m.ApivipBaseline,
 		m.ApivipCounts,
 		m.ApivipEvents,
+		m.ApivipIndex,
 		m.ApivipMarks,
+		m.ApivipMissed,
 		m.ApivipNode,
+		m.ApivipNotes,
 		m.ApivipPassages,
 		m.ApivipPassed,
 		m.ApivipPodmarks,
@@ -328,6 +373,7 @@ func (m *ApivipMaps) Close() error {
 		m.ApivipTags,
 		m.ApivipTerms,
 		m.ApivipVips,
+		m.ApivipWatched,
 	)
 }
 

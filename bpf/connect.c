@@ -12,23 +12,9 @@
 
 #include "choose.h"
 #include "endpoint.h"
+#include "index.h"
 #include "passage.h"
 #include "plain.h"
-
-enum outcome {
-	STEERED,
-	NOT_VIP,
-	BYPASSED,
-	NO_BACKEND,
-	OUT_OF_SCOPE,
-	ORPHANED,
-	NO_MEMORY,
-	OWN_NETFILTER,
-	NESTED,
-	STEERING_FAILED,
-	LISTENER,
-	DONE_BEFORE, /* by another copy of this hook */
-};
 
 /* One connect() to a VIP. */
 struct dial {
@@ -59,6 +45,24 @@ static __always_inline bool has_listener(struct bpf_sock_addr *ctx, struct endpo
 	return true;
 }
 
+static __always_inline bool is_named(const char *comm, const char *name)
+{
+	char difference = 0;
+
+#pragma unroll
+	for (__u32 i = 0; i <= __builtin_strlen(name); i++)
+		difference |= comm[i] ^ name[i];
+	return !difference;
+}
+
+static __always_inline bool is_daemon(void)
+{
+	char comm[16] = {};
+
+	bpf_get_current_comm(comm, sizeof(comm));
+	return is_named(comm, "kubelet") || is_named(comm, "kube-proxy");
+}
+
 /* Where nobody keeps the list, a dial goes to the address itself if that is the better
  * chance. kubelet stays with the list until that fails it: what answers at the address
  * may be a balancer with no backend left, and only kubelet can bring the agent back.
@@ -70,8 +74,11 @@ static __always_inline enum outcome unkept(struct bpf_sock_addr *ctx, struct dia
 	__u64 failed = backends & marked_slots(dial->from_node, vip->pool, dial->now);
 	bool works = dial->terms.works, needed = dial->from_node && dial->terms.needed;
 
-	if (is_loopback(&dial->key.vip))
-		return failed && has_listener(ctx, &dial->key.vip) ? LISTENER : STEERED;
+	if (is_loopback(&dial->key.vip)) {
+		if (!(works || failed) || !has_listener(ctx, &dial->key.vip))
+			return STEERED;
+		return works ? ORPHANED : LISTENER;
+	}
 	if (works ? needed && !failed : failed != backends)
 		return STEERED;
 	return pass_unkept(ctx->sk, &dial->key, dial->now, works && failed == backends) ? ORPHANED :
@@ -84,6 +91,8 @@ static __always_inline enum outcome objection(struct bpf_sock_addr *ctx, struct 
 {
 	struct endpoint *address = &dial->key.vip;
 
+	if (dial->terms.daemons_only && !is_daemon())
+		return NOT_VIP;
 	if (!(vip->node_slots | vip->pod_slots))
 		return NO_BACKEND;
 	if (!dial->from_node) {
@@ -139,9 +148,10 @@ static __always_inline enum outcome steer(struct bpf_sock_addr *ctx, enum family
 	return STEERED;
 }
 
-static __always_inline enum outcome on_connect(struct bpf_sock_addr *ctx, enum family family)
+static __always_inline enum outcome on_connect(struct bpf_sock_addr *ctx, enum family family,
+					       struct endpoint *address)
 {
-	struct dial dial = { .key.vip = read_address(ctx, family) };
+	struct dial dial = { .key.vip = *address };
 	struct tag *tag = bpf_sk_storage_get(&apivip_tags, ctx->sk, NULL, 0);
 	enum outcome outcome;
 	struct node *node;
@@ -229,8 +239,11 @@ static __always_inline bool counts_at_root(enum outcome outcome)
 static __always_inline int hook(struct bpf_sock_addr *ctx, enum family family, bool backstop)
 {
 	if (ctx->protocol == IPPROTO_TCP) {
-		enum outcome outcome = on_connect(ctx, family);
+		struct endpoint address = read_address(ctx, family);
+		enum outcome outcome = on_connect(ctx, family, &address);
 
+		if (outcome != STEERED && outcome != BYPASSED && outcome != DONE_BEFORE)
+			note_unsteered(ctx->sk, &address, outcome);
 		if (outcome != DONE_BEFORE && (!backstop || counts_at_root(outcome)))
 			record(outcome);
 	}

@@ -10,20 +10,8 @@
  * FIN, so its writes succeed until it has read the end.
  */
 
-#include <linux/if_ether.h>
-#include <linux/ip.h>
-#include <linux/ipv6.h>
-#include <linux/tcp.h>
-
 #include "failure.h"
-
-#define DROP 0
-#define PASS 1
-
-/* The agent's segments carry this in their unused urgent pointer. A packet mark
- * could mean something to the node's routes or firewall.
- */
-const volatile __u16 signature;
+#include "segment.h"
 
 /* By socket cookie. */
 struct {
@@ -34,36 +22,21 @@ struct {
 	__type(value, bool);
 } apivip_held SEC(".maps");
 
-static __always_inline bool read_tcp(struct __sk_buff *skb, struct tcphdr *tcp)
-{
-	struct iphdr ip;
-
-	if (skb->protocol != bpf_htons(ETH_P_IP))
-		return !bpf_skb_load_bytes(skb, sizeof(struct ipv6hdr), tcp, sizeof(*tcp));
-	return !bpf_skb_load_bytes(skb, 0, &ip, sizeof(ip)) &&
-	       !bpf_skb_load_bytes(skb, ip.ihl * 4, tcp, sizeof(*tcp));
-}
-
 SEC("cgroup_skb/ingress")
 int apivip_hush(struct __sk_buff *skb)
 {
+	__u64 cookie = bpf_get_socket_cookie(skb);
 	struct bpf_sock *sk = skb->sk;
 	struct tcphdr tcp;
 	struct tag *tag;
-	__u64 cookie;
 
-	if (!sk || !(sk = bpf_sk_fullsock(sk)))
+	if (!bpf_map_lookup_elem(&apivip_held, &cookie) || !sk || !(sk = bpf_sk_fullsock(sk)))
 		return PASS;
-	tag = bpf_sk_storage_get(&apivip_tags, sk, NULL, 0);
-	if (!tag)
-		return PASS;
-	cookie = bpf_get_socket_cookie(skb);
-	if (!bpf_map_lookup_elem(&apivip_held, &cookie))
-		return PASS;
-	if (!read_tcp(skb, &tcp) || tcp.urg_ptr != bpf_htons(signature))
+	if (!is_agents(skb, &tcp))
 		return DROP;
 
-	if (tcp.fin) {
+	tag = bpf_sk_storage_get(&apivip_tags, sk, NULL, 0);
+	if (tag && tcp.fin) {
 		/* sockops.c would take this for an orderly end, and what the client
 		 * retransmits from now on for a sign of packet loss.
 		 */

@@ -19,7 +19,12 @@ struct netns_nf {
 	struct nf_hook_entries *hooks_ipv6[NETFILTER_HOOKS];
 } __attribute__((preserve_access_index));
 
+struct ns_common {
+	unsigned int inum;
+} __attribute__((preserve_access_index));
+
 struct net {
+	struct ns_common ns;
 	struct netns_nf nf;
 } __attribute__((preserve_access_index));
 
@@ -46,6 +51,7 @@ typedef struct {
 } __attribute__((preserve_access_index)) possible_net_t;
 
 struct sock_common {
+	int skc_bound_dev_if;
 	possible_net_t skc_net;
 } __attribute__((preserve_access_index));
 

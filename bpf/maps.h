@@ -60,7 +60,9 @@ struct terms {
 	bool shadows;	/* it is steered although a program listens there */
 	bool every_pod; /* and not plain ones alone */
 	bool healthy;	/* all its backends pass their probes */
-	__u8 zero[3];
+	bool daemons_only; /* kubelet and kube-proxy; others may want the address itself */
+	bool adopted;	/* it is not from the config, though its kind says extra */
+	__u8 zero;
 };
 
 struct {

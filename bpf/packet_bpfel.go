@@ -81,8 +81,11 @@ const (
 	PacketMapApivipEvents   = "apivip_events"
 	PacketMapApivipExits    = "apivip_exits"
 	PacketMapApivipFlows    = "apivip_flows"
+	PacketMapApivipIndex    = "apivip_index"
 	PacketMapApivipMarks    = "apivip_marks"
+	PacketMapApivipMissed   = "apivip_missed"
 	PacketMapApivipNode     = "apivip_node"
+	PacketMapApivipNotes    = "apivip_notes"
 	PacketMapApivipPodmarks = "apivip_podmarks"
 	PacketMapApivipReplies  = "apivip_replies"
 	PacketMapApivipRotors   = "apivip_rotors"
@@ -92,6 +95,7 @@ const (
 	PacketMapApivipTerms    = "apivip_terms"
 	PacketMapApivipTickets  = "apivip_tickets"
 	PacketMapApivipVips     = "apivip_vips"
+	PacketMapApivipWatched  = "apivip_watched"
 	PacketProgApivipExitRx  = "apivip_exit_rx"
 	PacketProgApivipExitTx  = "apivip_exit_tx"
 	PacketProgApivipGuestRx = "apivip_guest_rx"
@@ -165,8 +169,11 @@ type PacketMapSpecs struct {
 	ApivipEvents   *ebpf.MapSpec `ebpf:"apivip_events"`
 	ApivipExits    *ebpf.MapSpec `ebpf:"apivip_exits"`
 	ApivipFlows    *ebpf.MapSpec `ebpf:"apivip_flows"`
+	ApivipIndex    *ebpf.MapSpec `ebpf:"apivip_index"`
 	ApivipMarks    *ebpf.MapSpec `ebpf:"apivip_marks"`
+	ApivipMissed   *ebpf.MapSpec `ebpf:"apivip_missed"`
 	ApivipNode     *ebpf.MapSpec `ebpf:"apivip_node"`
+	ApivipNotes    *ebpf.MapSpec `ebpf:"apivip_notes"`
 	ApivipPodmarks *ebpf.MapSpec `ebpf:"apivip_podmarks"`
 	ApivipReplies  *ebpf.MapSpec `ebpf:"apivip_replies"`
 	ApivipRotors   *ebpf.MapSpec `ebpf:"apivip_rotors"`
@@ -176,6 +183,7 @@ type PacketMapSpecs struct {
 	ApivipTerms    *ebpf.MapSpec `ebpf:"apivip_terms"`
 	ApivipTickets  *ebpf.MapSpec `ebpf:"apivip_tickets"`
 	ApivipVips     *ebpf.MapSpec `ebpf:"apivip_vips"`
+	ApivipWatched  *ebpf.MapSpec `ebpf:"apivip_watched"`
 }
 
 // PacketVariableSpecs contains global variables before they are loaded into the kernel.
@@ -211,8 +219,11 @@ type PacketMaps struct {
 	ApivipEvents   *ebpf.Map `ebpf:"apivip_events"`
 	ApivipExits    *ebpf.Map `ebpf:"apivip_exits"`
 	ApivipFlows    *ebpf.Map `ebpf:"apivip_flows"`
+	ApivipIndex    *ebpf.Map `ebpf:"apivip_index"`
 	ApivipMarks    *ebpf.Map `ebpf:"apivip_marks"`
+	ApivipMissed   *ebpf.Map `ebpf:"apivip_missed"`
 	ApivipNode     *ebpf.Map `ebpf:"apivip_node"`
+	ApivipNotes    *ebpf.Map `ebpf:"apivip_notes"`
 	ApivipPodmarks *ebpf.Map `ebpf:"apivip_podmarks"`
 	ApivipReplies  *ebpf.Map `ebpf:"apivip_replies"`
 	ApivipRotors   *ebpf.Map `ebpf:"apivip_rotors"`
@@ -222,6 +233,7 @@ type PacketMaps struct {
 	ApivipTerms    *ebpf.Map `ebpf:"apivip_terms"`
 	ApivipTickets  *ebpf.Map `ebpf:"apivip_tickets"`
 	ApivipVips     *ebpf.Map `ebpf:"apivip_vips"`
+	ApivipWatched  *ebpf.Map `ebpf:"apivip_watched"`
 }
 
 func (m *PacketMaps) Close() error {
@@ -232,8 +244,11 @@ func (m *PacketMaps) Close() error {
 		m.ApivipEvents,
 		m.ApivipExits,
 		m.ApivipFlows,
+		m.ApivipIndex,
 		m.ApivipMarks,
+		m.ApivipMissed,
 		m.ApivipNode,
+		m.ApivipNotes,
 		m.ApivipPodmarks,
 		m.ApivipReplies,
 		m.ApivipRotors,
@@ -243,6 +258,7 @@ func (m *PacketMaps) Close() error {
 		m.ApivipTerms,
 		m.ApivipTickets,
 		m.ApivipVips,
+		m.ApivipWatched,
 	)
 }
 

@@ -20,6 +20,7 @@
 
 #include "failure.h"
 #include "choose.h"
+#include "index.h"
 #include "kernel.h"
 #include "quota.h"
 #include "translate.h"
@@ -145,7 +146,7 @@ static __always_inline void begin(struct bpf_sock_ops *ops, struct tcp_sock *tcp
 	ops->reply = first_timeout;
 }
 
-static __always_inline void settle(struct tag *tag)
+static __always_inline void settle(struct bpf_sock_ops *ops, struct tag *tag)
 {
 	struct attempt *a = bpf_map_lookup_elem(&apivip_attempts, &tag->send_base);
 
@@ -157,6 +158,7 @@ static __always_inline void settle(struct tag *tag)
 	skip_for(&tag->vip, tag->tgid, tag->slot);
 	tag->backend = try_at(a, a->winner)->backend;
 	tag->slot = try_at(a, a->winner)->slot;
+	update_index(ops, tag);
 }
 
 SEC("sockops")
@@ -177,7 +179,7 @@ int apivip_rescue(struct bpf_sock_ops *ops)
 	if (tcp && ops->op == BPF_SOCK_OPS_TIMEOUT_INIT && tag->state == TAG_CONNECTING)
 		begin(ops, tcp, tag);
 	else if (ops->op == BPF_SOCK_OPS_ACTIVE_ESTABLISHED_CB)
-		settle(tag);
+		settle(ops, tag);
 	return 1;
 }
 

@@ -14,6 +14,7 @@
 #include <asm-generic/errno.h>
 
 #include "failure.h"
+#include "index.h"
 #include "kernel.h"
 #include "passage.h"
 
@@ -26,6 +27,7 @@ static __always_inline void on_syn(struct bpf_sock_ops *ops, struct tcp_sock *tc
 		flags |= BPF_SOCK_OPS_STATE_CB_FLAG;
 		tag->state = TAG_CONNECTING;
 		tag->send_base = tcp->write_seq;
+		add_to_index(ops, (struct sock *)tcp, tag, STEERED);
 	}
 	bpf_sock_ops_cb_flags_set(ops, flags);
 }
@@ -39,6 +41,7 @@ static __always_inline void on_established(struct bpf_sock_ops *ops, struct tcp_
 	tag->receive_base = ops->rcv_nxt - ops->bytes_received;
 	if (bpf_core_field_exists(tcp->is_mptcp))
 		tag->multipath = tcp->is_mptcp;
+	update_index(ops, tag);
 	count(established);
 	if (!tag->from_node)
 		steering_worked(&tag->vip, bpf_get_netns_cookie(ops));
@@ -84,6 +87,25 @@ static __always_inline void on_state(struct bpf_sock_ops *ops, struct tcp_sock *
 		skip_for(&tag->vip, tag->tgid, tag->slot);
 }
 
+static __always_inline void on_unsteered_syn(struct bpf_sock_ops *ops, struct bpf_sock *sk)
+{
+	struct entry *note = bpf_sk_storage_get(&apivip_notes, sk, NULL, 0);
+	struct tcp_sock *tcp = bpf_skc_to_tcp_sock(sk);
+
+	if (!note || !tcp)
+		return;
+	bpf_sock_ops_cb_flags_set(ops, ops->bpf_sock_ops_cb_flags | BPF_SOCK_OPS_STATE_CB_FLAG);
+	add_to_index(ops, (struct sock *)tcp, &note->tag, note->outcome);
+	bpf_sk_storage_delete(&apivip_notes, sk);
+}
+
+/* Whether a process may be waiting on the other end. */
+static __always_inline bool is_live(__u32 state)
+{
+	return state == BPF_TCP_SYN_SENT || state == BPF_TCP_ESTABLISHED ||
+	       state == BPF_TCP_CLOSE_WAIT;
+}
+
 SEC("sockops")
 int apivip_sockops(struct bpf_sock_ops *ops)
 {
@@ -93,9 +115,13 @@ int apivip_sockops(struct bpf_sock_ops *ops)
 
 	if (!sk)
 		return 1;
+	if (ops->op == BPF_SOCK_OPS_STATE_CB && is_live(ops->args[0]) && !is_live(ops->args[1]))
+		remove_from_index(ops);
 	tag = bpf_sk_storage_get(&apivip_tags, sk, NULL, 0);
 	if (!tag) {
-		if (ops->op == BPF_SOCK_OPS_ACTIVE_ESTABLISHED_CB)
+		if (ops->op == BPF_SOCK_OPS_TCP_CONNECT_CB)
+			on_unsteered_syn(ops, sk);
+		else if (ops->op == BPF_SOCK_OPS_ACTIVE_ESTABLISHED_CB)
 			passing_worked(sk);
 		return 1;
 	}

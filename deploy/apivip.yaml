@@ -96,6 +96,18 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
+  name: apivip-read-cluster-info
+  namespace: kube-public
+  labels:
+    app.kubernetes.io/name: apivip
+rules:
+  # It names the address that kube-proxy dials.
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [cluster-info], verbs: [get]}
+---
+# Source: apivip/templates/roles.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
   name: apivip-read-heartbeats
   namespace: apivip-system
   labels:
@@ -139,6 +151,19 @@ metadata:
   labels:
     app.kubernetes.io/name: apivip
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: apivip-read-identities}
+subjects:
+  - {kind: ServiceAccount, namespace: apivip-system, name: apivip-control-plane}
+  - {kind: ServiceAccount, namespace: apivip-system, name: apivip-worker}
+---
+# Source: apivip/templates/roles.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: apivip-read-cluster-info
+  namespace: kube-public
+  labels:
+    app.kubernetes.io/name: apivip
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: apivip-read-cluster-info}
 subjects:
   - {kind: ServiceAccount, namespace: apivip-system, name: apivip-control-plane}
   - {kind: ServiceAccount, namespace: apivip-system, name: apivip-worker}

@@ -44,10 +44,13 @@ func Inspect(dir string) (*maps.Maps, error) {
 		raw.Close()
 		return nil, err
 	}
-	// The first release pinned neither of these.
+	// The first release pinned none of these.
 	if err := openPinned(dir, map[string]**ebpf.Map{
-		bpf.ApivipMapApivipTerms:  &raw.ApivipTerms,
-		bpf.ApivipMapApivipSpared: &raw.ApivipSpared,
+		bpf.ApivipMapApivipTerms:   &raw.ApivipTerms,
+		bpf.ApivipMapApivipSpared:  &raw.ApivipSpared,
+		bpf.ApivipMapApivipIndex:   &raw.ApivipIndex,
+		bpf.ApivipMapApivipMissed:  &raw.ApivipMissed,
+		bpf.ApivipMapApivipWatched: &raw.ApivipWatched,
 	}); err != nil && !errors.Is(err, os.ErrNotExist) {
 		raw.Close()
 		return nil, err

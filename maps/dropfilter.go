@@ -9,8 +9,8 @@ import (
 	"github.com/apivip/apivip/bpf"
 )
 
-// DropFilterSignature is the urgent pointer of the segments that may reach a held socket.
-const DropFilterSignature uint16 = 0xa91f
+// Signature is the urgent pointer of the agent's segments. No others reach a held socket.
+const Signature uint16 = 0xa91f
 
 // DropFilter is an ingress filter that drops all other segments to the sockets that it holds.
 type DropFilter struct {
@@ -26,7 +26,7 @@ func (m *Maps) LoadDropFilter() (*DropFilter, error) {
 	}
 	spec, err := bpf.LoadDropFilter()
 	if err == nil {
-		err = spec.Variables[bpf.DropFilterVarSignature].Set(DropFilterSignature)
+		err = spec.Variables[bpf.DropFilterVarSignature].Set(Signature)
 	}
 	if err == nil {
 		err = spec.LoadAndAssign(&objects, &ebpf.CollectionOptions{MapReplacements: map[string]*ebpf.Map{
@@ -40,7 +40,7 @@ func (m *Maps) LoadDropFilter() (*DropFilter, error) {
 	return &DropFilter{objects.ApivipHush, objects.Held}, nil
 }
 
-// Hold takes the cookie of a socket that came through a VIP.
+// Hold takes the cookie of a socket.
 func (f *DropFilter) Hold(cookie uint64) error { return f.held.Put(cookie, true) }
 
 // Release undoes Hold.

@@ -63,6 +63,10 @@ func DecodeTag(value []byte) (Tag, bool) {
 	if raw.State < bpf.ApivipTagStateTAG_STEERED {
 		return Tag{}, false
 	}
+	return decodeTag(&raw), true
+}
+
+func decodeTag(raw *bpf.ApivipTag) Tag {
 	return Tag{
 		VIP:         decodeEndpoint(raw.Vip),
 		Backend:     decodeEndpoint(raw.Backend),
@@ -72,5 +76,5 @@ func DecodeTag(value []byte) (Tag, bool) {
 		SendBase:    raw.SendBase,
 		ReceiveBase: raw.ReceiveBase,
 		Multipath:   raw.Multipath,
-	}, true
+	}
 }

@@ -9,16 +9,18 @@ import (
 
 // Terms say when a dial to a VIP is steered, and when it is left alone.
 type Terms struct {
-	Works    bool // the address answers without us
-	Needed   bool // kubelet dials it
-	Shadows  bool // it is steered although a program listens there
-	EveryPod bool // and not plain ones alone
-	Healthy  bool // its backends pass their probes, so a failed dial is the pod's own
+	Works       bool // the address answers without us
+	Needed      bool // kubelet dials it
+	Shadows     bool // it is steered although a program listens there
+	EveryPod    bool // and not plain ones alone
+	Healthy     bool // its backends pass their probes, so a failed dial is the pod's own
+	DaemonsOnly bool // other programs' dials than kubelet's and kube-proxy's are left alone
+	Adopted     bool // the first release knows no such kind, so it is stored as an extra VIP
 }
 
 func (m *Maps) setTerms(vip netip.AddrPort, t Terms) error {
 	return m.raw.ApivipTerms.Put(encodeEndpoint(vip), bpf.ApivipTerms{
-		Works: t.Works, Needed: t.Needed, Shadows: t.Shadows, EveryPod: t.EveryPod, Healthy: t.Healthy,
+		Works: t.Works, Needed: t.Needed, Shadows: t.Shadows, EveryPod: t.EveryPod, Healthy: t.Healthy, DaemonsOnly: t.DaemonsOnly, Adopted: t.Adopted,
 	})
 }
 
@@ -29,7 +31,7 @@ func (m *Maps) terms(vip bpf.ApivipEndpoint) (Terms, error) {
 		return Terms{}, nil
 	}
 	err := unlessMissing(m.raw.ApivipTerms.Lookup(vip, &t))
-	return Terms{Works: t.Works, Needed: t.Needed, Shadows: t.Shadows, EveryPod: t.EveryPod, Healthy: t.Healthy}, err
+	return Terms{Works: t.Works, Needed: t.Needed, Shadows: t.Shadows, EveryPod: t.EveryPod, Healthy: t.Healthy, DaemonsOnly: t.DaemonsOnly, Adopted: t.Adopted}, err
 }
 
 // SetRootCgroup names the cgroup that the backstops are on.

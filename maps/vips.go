@@ -14,7 +14,7 @@ import (
 )
 
 // Kind tells where a VIP comes from. The programs treat all kinds alike; it is
-// stored so that an agent can make sense of the pins that it adopts.
+// stored so that an agent can make sense of the pins that it finds.
 type Kind uint32
 
 // The kinds of VIP.

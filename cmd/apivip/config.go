@@ -41,6 +41,11 @@ func configCommand() *cobra.Command {
 			for _, vip := range s.PooledVIPs {
 				fmt.Fprintf(out, "                 %s, for %s\n", vip.Address, vip.Pool)
 			}
+			for _, vip := range s.NamedVIPs {
+				fmt.Fprintf(out, "                 %s, for %s\n", config.Seed{Host: vip.Host, Port: vip.Port}, vip.Pool)
+			}
+			fmt.Fprintf(out, "  adopt:         %v\n", s.Adopt)
+			fmt.Fprintf(out, "  rebalance:     %s\n", status.Printable(fmt.Sprint(cfg.Rebalance)))
 			fmt.Fprintf(out, "  attach:        %s\n", cfg.Attach)
 			fmt.Fprintf(out, "  local etcd:    %s\n", status.Printable(describeEtcd(cfg.Etcd)))
 			fmt.Fprintf(out, "  forget after:  %s\n", s.ForgetAfter)

@@ -68,6 +68,8 @@ type agent struct {
 	hooks      *hooks
 	packets    *packetPath
 	survey     *survey
+	endpoints  *endpoints
+	tracking   *tracking
 	newVIPs    wakeup // for the survey
 	prober     *probe.Prober
 	watchConns [2]*client.WatchConn // for the heartbeats
@@ -77,7 +79,6 @@ type agent struct {
 	writer     *heartbeat.Writer
 	toSave     latestValue[model.Memory]
 	census     recent[sockets.Census]
-	direct     recent[[]sockets.Direct]
 
 	tasks    sync.WaitGroup
 	events   chan model.Event
@@ -136,7 +137,7 @@ func Run(ctx context.Context, options Options) error {
 	defer a.tasks.Wait()
 	defer cancel()
 
-	a.hooks = newHooks(a)
+	a.hooks, a.endpoints, a.tracking = newHooks(a), newEndpoints(a), newTracking(a)
 	cfg, err := reloader.Start()
 	if err != nil {
 		return err
@@ -189,6 +190,9 @@ func (a *agent) start(ctx context.Context, cfg config.Config, credentials *clien
 
 	a.tasks.Go(func() { a.survey.keep(ctx) })
 	a.tasks.Go(func() { a.survey.keepProbing(ctx) })
+	a.tasks.Go(func() { a.endpoints.keep(ctx, dialer) })
+	a.tasks.Go(func() { a.tracking.keep(ctx) })
+	a.tasks.Go(func() { a.tracking.keepMoving(ctx) })
 	a.tasks.Go(func() { a.readSources(ctx) })
 	a.tasks.Go(func() { a.serveRootSocket(ctx) })
 	a.tasks.Go(func() { discovery.Locate(ctx, a.send) })

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"net"
+	"net/netip"
 	"slices"
 
 	"github.com/apivip/apivip/controlplane/cluster/client"
@@ -27,7 +28,7 @@ func (a *agent) followConfig(ctx context.Context, reloader *config.Reloader, cre
 	}
 
 	first := *a.config.Load()
-	stopSeeds := followSeeds(first.Seeds)
+	stopSeeds, stopNames := followSeeds(first.Seeds), a.followNames(ctx, first.Settings.NamedVIPs)
 	services := newServices(a.cluster())
 	services.follow(ctx, first.Settings.Pools())
 	reloader.Follow(ctx, first, func(cfg config.Config) {
@@ -39,6 +40,12 @@ func (a *agent) followConfig(ctx context.Context, reloader *config.Reloader, cre
 			stopSeeds()
 			stopSeeds = followSeeds(cfg.Seeds)
 		}
+		if !slices.Equal(cfg.Settings.NamedVIPs, old.Settings.NamedVIPs) {
+			stopNames()
+			stopNames = a.followNames(ctx, cfg.Settings.NamedVIPs)
+		}
+		a.endpoints.again.notify()
+		a.tracking.toMove.notify()
 		services.follow(ctx, cfg.Settings.Pools())
 		if a.etcd != nil {
 			a.etcd.Configure(cfg.Etcd)
@@ -47,6 +54,7 @@ func (a *agent) followConfig(ctx context.Context, reloader *config.Reloader, cre
 		a.Log.Info("a new config is in force", "mode", cfg.Settings.Mode)
 	})
 	stopSeeds()
+	stopNames()
 	services.follow(ctx, nil)
 }
 
@@ -64,16 +72,37 @@ func (a *agent) serverSeed(credentials *client.Credentials) []config.Seed {
 // kubeletSeed returns kubelet's server, for an agent whose own takes no connection: in a
 // pod that is the Service address, which leads nowhere without kube-proxy.
 func (a *agent) kubeletSeed(ctx context.Context, own []config.Seed) []config.Seed {
-	seed, err := config.ParseSeed(kubelet.Find(a.HostRoot, a.sockets().Cgroup).Server())
-	if err != nil {
+	dials := kubelet.Find(a.HostRoot, a.sockets().Cgroup).Endpoint()
+	if dials.Port == 0 || slices.ContainsFunc(own, func(server config.Seed) bool { return a.answers(ctx, server.String()) }) {
 		return nil
 	}
-	dialer := net.Dialer{Timeout: dialTimeout, Control: a.routes.Bypass}
-	for _, server := range own {
-		if conn, err := dialer.DialContext(ctx, "tcp", server.String()); err == nil {
-			conn.Close()
-			return nil
-		}
+	return []config.Seed{{Host: dials.Host, Port: dials.Port}}
+}
+
+// followNames sends the addresses of the extra VIPs that have a DNS name.
+func (a *agent) followNames(ctx context.Context, vips []model.NamedVIP) (stop func()) {
+	var hosts []string
+	for _, vip := range vips {
+		hosts = append(hosts, vip.Host)
 	}
-	return []config.Seed{seed}
+	hosts = slices.Compact(slices.Sorted(slices.Values(hosts)))
+	return discovery.Background(ctx, func(ctx context.Context) {
+		discovery.Resolver(net.DefaultResolver.LookupNetIP).Follow(ctx, hosts, func(answers [][]netip.Addr, changed bool, failure error) {
+			a.warnings.Warn("vip-unresolved", failure, "check the name, and this node's DNS; meanwhile the VIP keeps its last addresses")
+			var event model.Resolved
+			for i, ips := range answers {
+				for _, ip := range ips[:min(len(ips), model.MaxVIPs)] {
+					event.Answers = append(event.Answers, model.Answer{Host: hosts[i], Address: ip})
+				}
+			}
+			if changed && len(event.Answers) > 0 {
+				a.send(event)
+			}
+		})
+	})
+}
+
+// settings returns those in force, with the addresses of the extra VIPs' names.
+func (a *agent) settings() model.Settings {
+	return a.config.Load().Settings.Recalling(a.latest.Load().Memory)
 }

@@ -30,7 +30,7 @@ func (a *agent) pace(ctx context.Context, plan *model.Plan) {
 }
 
 func (a *agent) startEviction(ctx context.Context, eviction model.Eviction, routes []model.Route) {
-	target, routed := sockets.Target{Backend: eviction.Backend, Spare: a.config.Load().Settings.VIPsNotOf(eviction.Pool, routes)}, a.synced
+	target, routed := sockets.Target{Backend: eviction.Backend, Spare: a.settings().VIPsNotOf(eviction.Pool, routes)}, a.synced
 	a.tasks.Go(func() { a.evict(ctx, eviction, target, routed) })
 }
 

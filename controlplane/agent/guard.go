@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"net/netip"
 	"slices"
 
@@ -23,9 +24,10 @@ func (a *agent) guard(cfg config.Config) error {
 	if err != nil {
 		return err
 	}
+	routes = slices.DeleteFunc(routes, func(r model.Route) bool { return r.Kind == model.AdoptedVIP }) // which work without us
 	// After a reboot or a change of layout, the kernel has yet to be told of them.
 	_, memory, _ := state.Open(a.StateDir) // its error is told elsewhere
-	current := config.StoredVIPs(a.StateDir, memory.Service)
+	current := config.StoredVIPs(a.StateDir, memory)
 	service := memory.Service
 	for _, route := range routes {
 		if current = append(current, route.VIP); route.Kind == model.ServiceVIP {
@@ -40,7 +42,8 @@ func (a *agent) guard(cfg config.Config) error {
 		}
 	}
 
-	wanted := cfg.Settings.VIPs(service)
+	memory.Answers = append(memory.Answers, newAnswers(cfg.Settings.NamedVIPs, memory.Answers)...)
+	wanted := cfg.Settings.Recalling(memory).VIPs(service)
 	if removed := without(current, wanted); len(removed) > 0 && !cfg.Allow.RemovingBusyVIPs {
 		if err := a.checkUnused(removed); err != nil {
 			return fmt.Errorf("%w; move its clients first, or set allow.removingBusyVIPs", err)
@@ -49,12 +52,27 @@ func (a *agent) guard(cfg config.Config) error {
 	return nil
 }
 
+// newAnswers resolves the names that are new, as one may take the place of its address.
+func newAnswers(vips []model.NamedVIP, known []model.Answer) (answers []model.Answer) {
+	ctx, cancel := context.WithTimeout(context.Background(), dialTimeout)
+	defer cancel()
+	for _, vip := range vips {
+		if !slices.ContainsFunc(known, func(a model.Answer) bool { return a.Host == vip.Host }) {
+			ips, _ := net.DefaultResolver.LookupNetIP(ctx, "ip", vip.Host) // then it keeps no VIP
+			for _, ip := range ips {
+				answers = append(answers, model.Answer{Host: vip.Host, Address: ip.Unmap()})
+			}
+		}
+	}
+	return answers
+}
+
 func (a *agent) checkUnused(vips []netip.AddrPort) error {
 	node := locate.Dirs{HostRoot: a.HostRoot, Cgroup: a.Cgroup}
 	if uses := node.Kubelet().Dials(context.Background(), vips); len(uses) > 0 {
 		return fmt.Errorf("the config removes the VIP %s, and %s", uses[0].VIP, uses[0])
 	}
-	census, err := a.sockets().Census()
+	census, err := a.sockets().Census(nil, nil)
 	users := census.Users(func(vip netip.AddrPort) bool { return slices.Contains(vips, vip) })
 	if len(users) > 0 {
 		return fmt.Errorf("the config removes the VIP %s, which %s is using", users[0].VIP, users[0])

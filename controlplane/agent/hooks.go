@@ -75,7 +75,6 @@ func (h *hooks) check(ctx context.Context, where config.Attach) error {
 	}
 
 	if _, before := h.state(); err == nil && before != nil {
-		a.connections()      // to warn now if they cannot be seen, and not at the first eviction
 		debug.FreeOSMemory() // loading the programs takes more than all that follows
 	}
 
@@ -84,6 +83,7 @@ func (h *hooks) check(ctx context.Context, where config.Attach) error {
 	switch {
 	case err == nil && h.problem != nil:
 		a.Log.Info("ready: dials to the VIPs are steered", "cgroup", cgroup, "attach", where)
+		a.tracking.hooksReady()
 	case err != nil && (h.problem == nil || h.problem.Error() != err.Error()):
 		a.Log.Warn("not ready", "reason", err)
 	}

@@ -33,7 +33,7 @@ func (a *agent) loop(ctx context.Context) {
 		if req.reply != nil {
 			req.reply <- plan
 		}
-		timer.Reset(plan.Wake.Sub(a.now()))
+		timer.Reset(min(plan.Wake.Sub(a.now()), onTheSecond(time.Second)))
 	}
 }
 
@@ -60,8 +60,15 @@ func (a *agent) execute(ctx context.Context, plan *model.Plan) {
 	if !plan.Memory.Equal(before.Memory) {
 		a.toSave.put(plan.Memory)
 	}
-	if !slices.Equal(plan.Memory.Service, before.Memory.Service) {
+	if !slices.Equal(plan.Memory.Service, before.Memory.Service) || !slices.Equal(plan.Memory.Answers, before.Memory.Answers) {
 		a.newVIPs.notify()
+	}
+	if len(plan.Changes) > 0 || plan.Informed != before.Informed {
+		a.endpoints.again.notify()
+	}
+	if len(plan.Changes) > 0 || !slices.EqualFunc(plan.Routes, before.Routes, model.Route.Equal) || plan.Mode != before.Mode || !slices.Equal(plan.Adoptions, before.Adoptions) {
+		a.tracking.planChanged(plan)
+		a.logAdoptions(before.Adoptions, plan.Adoptions)
 	}
 	if len(plan.Changes) > 0 {
 		a.prober.Keep(slices.Concat(plan.Backends, plan.Extras))
@@ -153,6 +160,18 @@ func (a *agent) logChange(ctx context.Context, change model.Change) {
 	}
 	a.logOf(change.Pool).Log(ctx, level, "backend changed state", "backend", change.Backend,
 		"from", cmp.Or(change.From, "unknown"), "to", cmp.Or(change.To, "forgotten"), "evidence", change.Reason)
+}
+
+func (a *agent) logAdoptions(before, now []model.Adoption) {
+	for _, adoption := range now {
+		switch log := a.Log.With("address", adoption.Address, "name", adoption.Name); {
+		case slices.Contains(before, adoption):
+		case adoption.Refusal == "":
+			log.Info("adopted an endpoint")
+		default:
+			log.Info("leaving an endpoint alone", "reason", adoption.Refusal)
+		}
+	}
 }
 
 func (a *agent) logOf(pool model.Pool) *slog.Logger {

@@ -8,13 +8,14 @@ import (
 
 func (a *agent) report() status.Report {
 	census := a.connections()
-	plan, settings := a.latest.Load(), a.config.Load().Settings
+	plan, settings := a.latest.Load(), a.settings()
 	report := status.Report{
 		Version:   a.Version,
 		Node:      a.NodeName,
 		Mode:      plan.Mode,
 		Ready:     true,
 		VIPs:      status.VIPsOf(plan.Routes),
+		Endpoints: status.EndpointsOf(plan.Adoptions),
 		Evictions: a.history.All(),
 		Warnings:  a.warnings.All(),
 	}
@@ -35,9 +36,7 @@ func (a *agent) report() status.Report {
 	for _, b := range plan.Backends {
 		report.Backends = append(report.Backends, a.describe(b, census.Counts.Of(sockets.Target{Backend: b.Address, Spare: otherVIPs})))
 	}
-	for _, direct := range a.direct.get(directLasts, census.Direct) {
-		report.Bypassing = append(report.Bypassing, status.Bypasser(direct))
-	}
+	report.SetBypassing(census.Unprotected(report.Balancers()...))
 	return report
 }
 

@@ -10,11 +10,8 @@ import (
 	"github.com/apivip/apivip/loader"
 )
 
-const (
-	// A count of sockets visits every pod, so callers share one for a while.
-	censusLasts = 250 * time.Millisecond
-	directLasts = 2 * time.Second
-)
+// Callers share a count of sockets for a while. Until they are tracked, it visits every pod.
+const censusLasts = 250 * time.Millisecond
 
 // recent is the latest result of something costly.
 type recent[T any] struct {
@@ -35,14 +32,21 @@ func (r *recent[T]) get(lasts time.Duration, take func() T) T {
 
 func (a *agent) connections() sockets.Census {
 	return a.census.get(censusLasts, func() sockets.Census {
+		plan := a.latest.Load()
 		var apiservers []netip.AddrPort
-		for _, b := range a.latest.Load().Backends {
+		for _, b := range plan.Backends {
 			apiservers = append(apiservers, b.Address)
 		}
-		census, err := a.sockets().Census(apiservers...)
-		a.warnings.Warn("sockets-unreadable", err, "run the agent privileged and with hostPID, on a kernel with sock_diag")
+		census, err := a.sockets().Census(apiservers, plan.Ways())
+		if err != nil || !a.sockets().Complete() { // otherwise a sweep has seen more
+			a.warnOfUnreadableSockets(err)
+		}
 		return census
 	})
+}
+
+func (a *agent) warnOfUnreadableSockets(err error) {
+	a.warnings.Warn("sockets-unreadable", err, "run the agent privileged and with hostPID, on a kernel with sock_diag")
 }
 
 func (a *agent) sockets() sockets.Node {
@@ -50,5 +54,5 @@ func (a *agent) sockets() sockets.Node {
 	if cgroup = cmp.Or(cgroup, a.Cgroup); cgroup == "" {
 		cgroup, _ = loader.LookForCgroup() // without one, no pod has come through our hooks
 	}
-	return sockets.Node{Maps: a.pins.Maps(), Cgroup: cgroup, Pins: a.BPFFS}
+	return sockets.Node{Maps: a.pins.Maps(), Cgroup: cgroup, Pins: a.BPFFS, Tracker: &a.tracking.tracker}
 }

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/apivip/apivip/controlplane/cluster/discovery"
+	"github.com/apivip/apivip/controlplane/host/kubelet"
 	"github.com/apivip/apivip/controlplane/model"
 )
 
@@ -29,9 +30,21 @@ func (a *agent) readSources(ctx context.Context) {
 			if reading == model.Relayed {
 				cluster.Poll = relayedPoll
 			}
+			if first {
+				a.readClusterInfo(ctx, reading)
+			}
 			// An agent that starts with nothing cannot wait. Any other change comes to all agents at once.
 			cluster.Late = !first || reading == model.Relayed
 			stop = discovery.Background(ctx, cluster.Run)
 		}
 	}
+}
+
+// readClusterInfo waits for its share of the spread on a worker that has just listed all sources.
+func (a *agent) readClusterInfo(ctx context.Context, reading model.Reading) {
+	cluster := a.cluster()
+	cluster.Late = reading == model.Watched && !a.Heartbeat
+	a.tasks.Go(func() {
+		cluster.ClusterInfo(ctx, func(server string) { a.endpoints.set("kube-proxy", kubelet.EndpointAt(server)) })
+	})
 }

@@ -11,8 +11,6 @@ import (
 	"sync"
 	"time"
 
-	"k8s.io/apimachinery/pkg/util/wait"
-
 	"github.com/apivip/apivip/controlplane/host/kubelet"
 	"github.com/apivip/apivip/controlplane/kernel/sockets"
 	"github.com/apivip/apivip/controlplane/model"
@@ -51,24 +49,30 @@ func newSurvey(a *agent, memory model.Memory) *survey {
 }
 
 func (s *survey) vips() []netip.AddrPort {
-	return s.agent.config.Load().Settings.VIPs(s.agent.latest.Load().Memory.Service)
+	return s.agent.settings().VIPs(s.agent.latest.Load().Memory.Service)
 }
 
 // first does without dials. It looks for kubelet only where a listener makes that matter.
 func (s *survey) first(ctx context.Context) model.Surveyed {
-	if slices.ContainsFunc(s.current().VIPs, func(vip model.SeenVIP) bool { return vip.Listens && !vip.Kubelet }) {
+	listeners := s.listeners()
+	if slices.ContainsFunc(s.current(listeners).VIPs, func(vip model.SeenVIP) bool { return vip.Listens && !vip.Kubelet }) {
 		s.needed, _ = s.findKubelet(ctx, s.vips())
 	}
-	return s.current()
+	return s.current(listeners)
 }
 
-func (s *survey) current() model.Surveyed {
-	event := model.Surveyed{KubeletCgroup: s.kubelet}
+func (*survey) listeners() sockets.Listeners {
+	listeners, _ := sockets.ListListeners() // where sockets cannot be listed, there is a warning of its own
+	return listeners
+}
+
+func (s *survey) current(listeners sockets.Listeners) model.Surveyed {
+	event, service := model.Surveyed{KubeletCgroup: s.kubelet}, s.agent.latest.Load().Memory.Service
 	for _, vip := range s.vips() {
 		seen := model.SeenVIP{Address: vip, Works: s.works[vip], Kubelet: slices.Contains(s.needed, vip)}
-		if seen.Here = sockets.IsLocal(vip.Addr()); seen.Here {
-			seen.Listens, _ = sockets.Listens(vip) // where sockets cannot be listed, there is a warning of its own
-		}
+		// The Service address is steered wherever it is.
+		seen.Here = !slices.Contains(service, vip) && sockets.IsLocal(vip.Addr())
+		seen.Listens = seen.Here && listeners.Take(vip)
 		event.VIPs = append(event.VIPs, seen)
 	}
 	return event
@@ -78,17 +82,19 @@ func (s *survey) current() model.Surveyed {
 func (s *survey) look() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if event := s.current(); event.KubeletCgroup != s.last.KubeletCgroup || !slices.Equal(event.VIPs, s.last.VIPs) {
+	listeners := s.listeners()
+	if event := s.current(listeners); event.KubeletCgroup != s.last.KubeletCgroup || !slices.Equal(event.VIPs, s.last.VIPs) {
 		s.last = event
 		s.agent.send(event)
 	}
+	s.agent.endpoints.look(listeners)
 }
 
 func (s *survey) keep(ctx context.Context) {
-	wait.UntilWithContext(ctx, func(context.Context) {
+	for ; ctx.Err() == nil; sleep(ctx, surveyEvery) {
 		s.look()
 		s.warnOfBlockedPods()
-	}, surveyEvery)
+	}
 }
 
 // keepProbing does the slow part, and at once for a new VIP.
@@ -124,6 +130,7 @@ func (s *survey) worked(vip netip.AddrPort) bool {
 
 func (s *survey) findKubelet(ctx context.Context, vips []netip.AddrPort) (needed []netip.AddrPort, cgroup string) {
 	found := kubelet.Find(s.agent.HostRoot, s.agent.sockets().Cgroup)
+	s.agent.endpoints.set("kubelet", found.Endpoint())
 	for _, use := range found.Dials(ctx, vips) {
 		needed = append(needed, use.VIP)
 	}
@@ -132,15 +139,17 @@ func (s *survey) findKubelet(ctx context.Context, vips []netip.AddrPort) (needed
 
 // dial tries twice, as kube-proxy may pick a server that has just gone.
 func (s *survey) dial(ctx context.Context, vip netip.AddrPort) {
-	dialer := net.Dialer{Timeout: dialTimeout, Control: s.agent.routes.Bypass}
-	conn, err := dialer.DialContext(ctx, "tcp", vip.String())
-	if err != nil && s.worked(vip) {
-		conn, err = dialer.DialContext(ctx, "tcp", vip.String())
-	}
+	works := s.agent.answers(ctx, vip.String()) || s.worked(vip) && s.agent.answers(ctx, vip.String())
+	s.update(ctx, func() { s.works[vip] = works })
+}
+
+// answers reports whether an address takes a connection past our hook.
+func (a *agent) answers(ctx context.Context, address string) bool {
+	conn, err := (&net.Dialer{Timeout: dialTimeout, Control: a.routes.Bypass}).DialContext(ctx, "tcp", address)
 	if err == nil {
 		conn.Close()
 	}
-	s.update(ctx, func() { s.works[vip] = err == nil })
+	return err == nil
 }
 
 // update drops what was found while the agent was stopping.

@@ -23,6 +23,17 @@ func (w wakeup) wait(ctx context.Context, timeout time.Duration) {
 	select {
 	case <-ctx.Done():
 	case <-w:
-	case <-time.After(timeout):
+	case <-time.After(onTheSecond(timeout)):
 	}
 }
+
+// onTheSecond shortens a wait of a second or more, so that it ends on a whole second. To
+// wake up costs an idle agent more than its routine work, which thus shares one wake-up.
+func onTheSecond(wait time.Duration) time.Duration {
+	if wait < time.Second {
+		return wait
+	}
+	return time.Until(time.Now().Add(wait).Truncate(time.Second))
+}
+
+func sleep(ctx context.Context, d time.Duration) { wakeup(nil).wait(ctx, d) }

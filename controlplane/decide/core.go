@@ -39,11 +39,14 @@ type Core struct {
 	apiservers *pool
 	extras     []*pool
 	vips       vips
+	names      names
 }
 
 // New returns a core that knows only what it is given. Send it a Tick to begin.
 func New(start Start) *Core {
-	c := &Core{apiservers: newPool(model.Pool{}, start, rand.New(rand.NewPCG(start.Seed, 0)), nil), vips: newVIPs(start)}
+	c := &Core{vips: newVIPs(start), names: newNames(start)}
+	start.Settings = c.names.expand()
+	c.apiservers = newPool(model.Pool{}, start, rand.New(rand.NewPCG(start.Seed, 0)), nil)
 	c.arrange(start)
 	return c
 }
@@ -65,6 +68,13 @@ func (c *Core) arrange(start Start) {
 	}
 }
 
+// reconfigure returns the event that tells each pool of the settings in force.
+func (c *Core) reconfigure(now model.Instant) model.Configured {
+	settings := c.names.expand()
+	c.arrange(Start{Now: now, Settings: settings, Node: c.apiservers.node})
+	return model.Configured{Settings: settings}
+}
+
 func (c *Core) all() []*pool { return append([]*pool{c.apiservers}, c.extras...) }
 
 // Step takes one event and says what follows from it.
@@ -72,7 +82,11 @@ func (c *Core) Step(now model.Instant, event model.Event) model.Plan {
 	var refusal string
 	switch e := event.(type) {
 	case model.Configured:
-		c.arrange(Start{Now: now, Settings: e.Settings, Node: c.apiservers.node})
+		c.names.configure(e.Settings)
+		event = c.reconfigure(now)
+	case model.Resolved:
+		c.names.resolved(e)
+		event = c.reconfigure(now)
 	case model.Surveyed:
 		c.vips.surveyed(e)
 	case model.Forget:
@@ -86,6 +100,7 @@ func (c *Core) Step(now model.Instant, event model.Event) model.Plan {
 		merge(&plan, extra.step(now, event))
 	}
 	c.vips.apply(&plan, c.apiservers.settings)
+	c.names.describe(&plan)
 	plan.Refusal = refusal
 	return plan
 }

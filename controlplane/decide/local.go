@@ -107,7 +107,7 @@ func (p *pool) view(apiserver *backend) reporter.View {
 // count, as that may be a floating address which is here for now.
 func (p *pool) ownBackends() []*backend {
 	return p.where(func(b *backend) bool {
-		return b.origin.discovered && (b.server.name == p.node || slices.Contains(p.here, b.address.Addr()))
+		return b.origin.discovered && (b.server.name != "" && b.server.name == p.node || slices.Contains(p.here, b.address.Addr()))
 	})
 }
 

@@ -27,7 +27,7 @@ func (p *pool) recall(memory model.Memory, inherited []model.Route) {
 		return
 	}
 
-	p.startup.inherited = filter(inherited, func(r model.Route) bool { return r.Pool == 0 })
+	p.startup.inherited = filter(inherited, func(r model.Route) bool { return r.Pool == 0 && !isAdopted(r) })
 	for _, route := range p.startup.inherited {
 		if route.Kind == model.ServiceVIP {
 			p.recallService(route.VIP)
@@ -77,7 +77,7 @@ func (p *pool) settle() {
 }
 
 func (p *pool) memory() model.Memory {
-	memory := model.Memory{Service: p.service, Steered: p.startup.steered, Nodes: p.budget.nodes}
+	memory := model.Memory{Service: p.service, Steered: p.startup.steered, Nodes: p.budget.nodes, Endpoints: p.adoption.known}
 	for _, b := range p.where((*backend).served) {
 		memory.Backends = append(memory.Backends, model.Remembered{
 			Pool:       p.id,

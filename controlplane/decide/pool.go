@@ -30,6 +30,7 @@ type pool struct {
 	relay     relay
 	watches   watches
 	local     local
+	adoption  adoption
 
 	plan model.Plan // the one being made
 }
@@ -41,6 +42,9 @@ func newPool(id model.Pool, start Start, random *rand.Rand, apiservers *pool) *p
 	}
 	if !p.kind.follows() {
 		p.local = newLocal(start)
+	}
+	if !id.Extra() {
+		p.adoption = newAdoption(start)
 	}
 	p.recall(start.Memory, start.Inherited)
 	return p
@@ -123,6 +127,10 @@ func (p *pool) take(event model.Event) {
 		if e.Eviction.Pool == p.id {
 			p.evicted(e)
 		}
+	case model.Inspected:
+		if !p.id.Extra() {
+			p.adoption.inspected(e)
+		}
 	case model.Forget:
 		p.forgetNow(e)
 	case model.Hinted:
@@ -191,7 +199,7 @@ func (p *pool) probed(e model.Probed) {
 }
 
 func (p *pool) describe() {
-	p.plan.Mode, p.plan.Wake = p.settings.Mode, p.wake
+	p.plan.Mode, p.plan.Wake, p.plan.Jitter = p.settings.Mode, p.wake, p.budget.jitter()
 	p.plan.Informed = p.startup.settled && p.some((*backend).healthy) && (len(p.service) > 0 || !p.settings.Service)
 	p.plan.Memory = p.memory()
 	for _, b := range p.backends {

@@ -128,7 +128,6 @@ func (p *pool) reportedBad(subject *backend, e model.Reported, news bool) {
 	s, h := subject.server, &subject.health
 	if news {
 		s.report.becomeBad(e.Report.Cause)
-		p.watches.noteBadNews(p.now)
 		for _, b := range p.backendsOf(s) {
 			b.health.set(byReport, conditionOf(e.Report), p.now)
 		}

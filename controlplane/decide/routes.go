@@ -59,6 +59,7 @@ func (p *pool) route() {
 			route.Pool = p.number
 			p.plan.Routes = append(p.plan.Routes, route)
 		}
+		p.adopt(func(model.Endpoint) []*backend { return p.where((*backend).served) })
 		return
 	}
 	ipv4, ipv6 := p.choose((*backend).ipv4), p.choose((*backend).ipv6)
@@ -70,19 +71,26 @@ func (p *pool) route() {
 	}
 	p.fit(&ipv4, &ipv6)
 
-	for _, route := range p.vips() {
-		chosen := ipv6
+	choiceFor := func(vip netip.Addr) choice {
 		// An IPv6 socket can reach an IPv4 backend, so [::1] works in any cluster.
-		if route.VIP.Addr().Is4() || route.VIP.Addr().IsLoopback() && (ipv4.tier < ipv6.tier || len(ipv6.backends) == 0) {
-			chosen = ipv4
+		if vip.Is4() || vip.IsLoopback() && (ipv4.tier < ipv6.tier || len(ipv6.backends) == 0) {
+			return ipv4
 		}
-		route.Node = addresses(chosen.backends)
-		route.Healthy = !slices.ContainsFunc(chosen.backends, func(b *backend) bool { return !b.passing() })
+		return ipv6
+	}
+	for _, route := range p.vips() {
+		chosen := choiceFor(route.VIP.Addr())
+		route.Node, route.Healthy = addresses(chosen.backends), allPassing(chosen.backends)
 		if p.forPods(route) {
 			route.Pods = addresses(chosen.forPods())
 		}
 		p.plan.Routes = append(p.plan.Routes, route)
 	}
+	p.adopt(func(e model.Endpoint) []*backend { return choiceFor(e.Address.Addr()).backends })
+}
+
+func allPassing(backends []*backend) bool {
+	return !slices.ContainsFunc(backends, func(b *backend) bool { return !b.passing() })
 }
 
 // choose returns the best backends of one family. A Service's are those that it listed

@@ -64,6 +64,9 @@ func (v *vips) apply(plan *model.Plan, settings model.Settings) {
 	var taken []netip.AddrPort
 	for i := range plan.Routes {
 		route := &plan.Routes[i]
+		if isAdopted(*route) {
+			continue
+		}
 		k := v.find(route.VIP)
 		// kube-proxy in IPVS mode puts the Service address on every machine.
 		waits := k.Held && route.Kind != model.ServiceVIP && !settings.ShadowListeners

@@ -15,7 +15,6 @@ type watches struct {
 	via     [2]netip.AddrPort
 	state   [2]watchState // of the heartbeats' watch through each
 	lost    model.Instant // when one of those was last lost or moved
-	alarmed model.Instant // and when bad news last came
 	sources model.Reading
 
 	firstVia  model.Instant // since when there has been a backend to ask
@@ -122,23 +121,16 @@ func (p *pool) heartbeatSpreads() (spreads [2]time.Duration) {
 	return spreads
 }
 
-func (w *watches) noteBadNews(now model.Instant) { w.alarmed = now }
-
 // watchesPaidAt is the end of the turns that a lost watch of the heartbeats costs: one
-// for a list and one for the watch. Bad news moves most agents' watches at once, so it
-// costs every agent a turn.
-func (p *pool) watchesPaidAt() (paid model.Instant) {
+// for a list and one for the watch.
+func (p *pool) watchesPaidAt() model.Instant {
 	if p.kind.follows() {
 		return p.apiservers.watchesPaidAt()
 	}
-	w := &p.watches
-	if w.expected && w.lost != 0 {
-		paid = w.lost.Add(2 * p.budget.gap())
+	if w := &p.watches; w.expected && w.lost != 0 {
+		return w.lost.Add(2 * p.budget.gap())
 	}
-	if w.alarmed != 0 {
-		paid = max(paid, w.alarmed.Add(p.budget.gap()))
-	}
-	return paid
+	return 0
 }
 
 func (p *pool) warnOfDeafness() {
@@ -183,8 +175,9 @@ func (p *pool) pickWatches() {
 			seconds = p.staying(w.via[1], good)
 		}
 		// With no other server to go to, or while it is the only watch, the second stays where it is.
+		// Nor does it leave the first's side while other agents are still moving their first.
 		others := filter(seconds, func(b *backend) bool { return !first.server.has(b) })
-		if len(others) > 0 && (w.up(0) || w.via[1] != w.via[0]) {
+		if len(others) > 0 && (w.via[1] != w.via[0] || w.up(0) && p.now >= p.watchesPaidAt()) {
 			w.via[1] = p.keepOrPick(w.via[1], others, netip.AddrPort{}).address
 		}
 	}
@@ -211,10 +204,15 @@ func (p *pool) keepOrPick(current netip.AddrPort, candidates []*backend, spare n
 	return candidates[p.random.IntN(len(candidates))]
 }
 
-// fallbackEndpoint is a way to the API when no backend works: a seed that is a VIP on this
-// node may still lead somewhere past our hook, to kube-proxy or to the old load
-// balancer.
+// fallbackEndpoint is a way to the API when no backend works. Past our hook, a seed that
+// is a VIP may still lead to kube-proxy or to the old load balancer, and so does an endpoint.
 func (p *pool) fallbackEndpoint() netip.AddrPort {
+	// kube-proxy itself goes through the endpoint, so that comes first.
+	for _, known := range p.adoption.known {
+		if known.Adopted && p.find(known.Address) == nil {
+			return known.Address
+		}
+	}
 	for _, seed := range p.named[model.SourceSeed] {
 		if p.isVIP(seed) && !seed.Addr().IsLoopback() {
 			return seed

@@ -74,6 +74,7 @@ const (
 	ServiceVIP  VIPKind = "service"
 	LoopbackVIP VIPKind = "loopback"
 	ExtraVIP    VIPKind = "extra"
+	AdoptedVIP  VIPKind = "adopted"
 )
 
 // Route is one VIP and the backends that dials to it may reach. A dial for
@@ -90,11 +91,12 @@ type Route struct {
 
 // Terms say when the kernel steers a dial to a VIP, and when it leaves it alone.
 type Terms struct {
-	Works    bool // the address answers without apivip, so that will do when no agent runs
-	Needed   bool // kubelet dials it
-	Shadows  bool // it is steered although a program listens there
-	EveryPod bool // and not plain ones alone
-	Healthy  bool // its backends pass their probes, so a failed dial is the pod's own
+	Works       bool // the address answers without apivip, so that will do when no agent runs
+	Needed      bool // kubelet dials it
+	Shadows     bool // it is steered although a program listens there
+	EveryPod    bool // and not plain ones alone
+	Healthy     bool // its backends pass their probes, so a failed dial is the pod's own
+	DaemonsOnly bool // other programs' dials are left alone
 }
 
 // Warning is something that an operator should fix.

@@ -11,6 +11,7 @@ type Plan struct {
 	// How things should stand. Every plan has all of this.
 	Mode      Mode
 	Routes    []Route
+	Adoptions []Adoption
 	Informed  bool // the routes come from probes and the API, and not from memory alone
 	Memory    Memory
 	Watches   Watches
@@ -19,13 +20,32 @@ type Plan struct {
 	Extras    []Backend  // those of the other pools
 	Paced     []Eviction // under way, until each has ended or is no longer here
 	Warnings  []Warning
-	Wake      Instant // when to send a Tick, if no other event comes first
+	Jitter    time.Duration // over which all agents spread what they would do at once
+	Wake      Instant       // when to send a Tick, if no other event comes first
 
 	// What to do once, after the routes are in the kernel.
 	Changes   []Change
 	Probes    []Probe
 	Evictions []Eviction
 	Refusal   string // why a Forget was not obeyed
+}
+
+// Ways returns every address that leads to the apiserver, as far as the plan knows.
+func (p *Plan) Ways() []netip.AddrPort {
+	ways := slices.Clone(p.Memory.Service)
+	for _, b := range p.Backends {
+		ways = append(ways, b.Address)
+	}
+	for _, adoption := range p.Adoptions {
+		ways = append(ways, adoption.Address)
+	}
+	for _, route := range p.Routes {
+		// What another program serves on loopback may be anything.
+		if route.Pool == 0 && (route.Waits == "" || route.Kind != LoopbackVIP) {
+			ways = append(ways, route.VIP)
+		}
+	}
+	return slices.Compact(slices.SortedFunc(slices.Values(ways), netip.AddrPort.Compare))
 }
 
 // Watches says how the agent's own watches reach the API.
@@ -62,12 +82,14 @@ type Change struct {
 
 // Memory is what outlives the agent, and a reboot.
 type Memory struct {
-	Service  []netip.AddrPort
-	Steered  bool         // this node has had VIPs, so something on it may depend on them
-	Nodes    int          // zero where unknown
-	Backends []Remembered // the apiservers
-	Extras   []Remembered // those of the other pools
-	VIPs     []KnownVIP
+	Service   []netip.AddrPort
+	Steered   bool         // this node has had VIPs, so something on it may depend on them
+	Nodes     int          // zero where unknown
+	Backends  []Remembered // the apiservers
+	Extras    []Remembered // those of the other pools
+	VIPs      []KnownVIP
+	Endpoints []KnownEndpoint
+	Answers   []Answer // for the extra VIPs that have a name
 	// KubeletCgroup is the child of the root cgroup that kubelet was last seen in.
 	KubeletCgroup string
 }
@@ -96,6 +118,7 @@ type Remembered struct {
 // Equal reports whether two memories are the same.
 func (m Memory) Equal(other Memory) bool {
 	return m.Steered == other.Steered && m.Nodes == other.Nodes && m.KubeletCgroup == other.KubeletCgroup && slices.Equal(m.VIPs, other.VIPs) &&
+		slices.Equal(m.Endpoints, other.Endpoints) && slices.Equal(m.Answers, other.Answers) &&
 		slices.Equal(m.Service, other.Service) && slices.Equal(m.Backends, other.Backends) && slices.Equal(m.Extras, other.Extras)
 }
 

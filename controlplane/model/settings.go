@@ -34,6 +34,8 @@ type Settings struct {
 	LoopbackPort uint16           // zero for no loopback VIPs
 	ExtraVIPs    []netip.AddrPort // further addresses for the apiserver
 	PooledVIPs   []PooledVIP      // and for anything else
+	NamedVIPs    []NamedVIP       // of either kind; see WithAnswers
+	Adopt        bool             // whether an endpoint may become a VIP
 	ForgetAfter  time.Duration
 	DrainWindow  time.Duration
 	// ShadowListeners keeps a VIP at an address that a program on the node holds.
@@ -66,10 +68,16 @@ func (s Settings) VIPs(service []netip.AddrPort) []netip.AddrPort {
 // Pools returns those that the extra VIPs lead to, besides the apiservers.
 func (s Settings) Pools() []Pool {
 	var pools []Pool
-	for _, vip := range s.PooledVIPs {
-		if !slices.Contains(pools, vip.Pool) {
-			pools = append(pools, vip.Pool)
+	add := func(pool Pool) {
+		if pool.Extra() && !slices.Contains(pools, pool) {
+			pools = append(pools, pool)
 		}
+	}
+	for _, vip := range s.PooledVIPs {
+		add(vip.Pool)
+	}
+	for _, vip := range s.NamedVIPs {
+		add(vip.Pool)
 	}
 	return pools
 }

@@ -62,6 +62,18 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
+  name: apivip-systemd-read-cluster-info
+  namespace: kube-public
+  labels:
+    app.kubernetes.io/name: apivip
+rules:
+  # It names the address that kube-proxy dials.
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [cluster-info], verbs: [get]}
+---
+# Source: apivip/templates/roles.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
   name: apivip-systemd-read-heartbeats
   namespace: apivip-system
   labels:
@@ -105,6 +117,19 @@ metadata:
   labels:
     app.kubernetes.io/name: apivip
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: apivip-systemd-read-identities}
+subjects:
+  - {kind: Group, apiGroup: rbac.authorization.k8s.io, name: "apivip:control-plane"}
+  - {kind: Group, apiGroup: rbac.authorization.k8s.io, name: "system:nodes"}
+---
+# Source: apivip/templates/roles.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: apivip-systemd-read-cluster-info
+  namespace: kube-public
+  labels:
+    app.kubernetes.io/name: apivip
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: apivip-systemd-read-cluster-info}
 subjects:
   - {kind: Group, apiGroup: rbac.authorization.k8s.io, name: "apivip:control-plane"}
   - {kind: Group, apiGroup: rbac.authorization.k8s.io, name: "system:nodes"}

@@ -118,7 +118,7 @@ func (n *crowdedNode) evict(drain bool) (e eviction) {
 	target := sockets.Target{Backend: n.backend.Addr().(*net.TCPAddr).AddrPort()}
 
 	e.count = n.measure("count the sockets", func() (int, error) {
-		census, err := n.sockets.Census()
+		census, err := n.sockets.Census(nil, nil)
 		return census.Counts.Of(target), err
 	})
 	method, cut := sockets.ByReset, n.sockets.Reset

@@ -33,9 +33,13 @@ extraVIPs: [{address: "192.0.2.9:443"}, {address: "[::1]:9", backendPort: 9345, 
 etcd: {endpoint: "https://[::1]:2379", caFile: a, certFile: b, keyFile: c}
 etcd: {endpoint: "http://127.0.0.1:2381"}
 packetPath: {interfaces: ["tap*"], xdp: true}
+adopt: {enabled: false}
+rebalance: {commands: ["*", k3s-agent]}
+extraVIPs: [{address: "api.example.com:6443"}]
 allow: null`,
 		false: `
 seed: x
+rebalance: {commands: [/bin/sh]}
 seeds: ["192.0.2.1"]
 seeds: ["192.0.2:6443"]
 seeds: ["cp:65536"]

@@ -173,13 +173,10 @@ func TestConnectionsAreCountedInEveryNamespace(t *testing.T) {
 	dialer.DialWith(lab.DialOptions{To: lab.Mapped(service4), Count: 3, Hold: true})
 	dialer.DialWith(lab.DialOptions{To: service6, Count: 3, Hold: true})
 
-	census, err := r.sockets().Census()
+	census, err := r.sockets().Census(nil, nil)
 	r.must(err)
 	for i := range r.v4 {
 		r.must(equal("IPv4 sockets", census.Counts.Of(sockets.Target{Backend: r.v4[i]}), 2))
 		r.must(equal("IPv6 sockets", census.Counts.Of(sockets.Target{Backend: r.v6[i]}), 1))
 	}
 }
-
-// sockets is the node as seen from outside, where its own namespace is one more.
-func (r *rig) sockets() sockets.Node { return sockets.Node{Maps: r.pins.Maps(), Cgroup: r.node.Cgroup} }

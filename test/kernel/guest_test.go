@@ -97,7 +97,7 @@ func (w *packetRig) evict(backend netip.AddrPort, want int) {
 func (w *packetRig) wantOpen(backend netip.AddrPort, want int) {
 	w.t.Helper()
 	w.Eventually(soon, func() error {
-		census, err := w.everything().Census()
+		census, err := w.everything().Census(nil, nil)
 		return errors.Join(err, equal("counted to "+backend.String(), census.Counts.Of(sockets.Target{Backend: backend}), want),
 			equal("open at "+backend.String(), w.echoes[backend].Open(), want))
 	})

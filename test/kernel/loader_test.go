@@ -149,7 +149,7 @@ func TestNoDescriptorLeaks(t *testing.T) {
 	for range 3 {
 		r.close()
 		r.install()
-		_, err := r.sockets().Census()
+		_, err := r.sockets().Census(nil, nil)
 		r.must(err)
 	}
 	for target, count := range open() {

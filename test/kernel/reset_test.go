@@ -205,7 +205,7 @@ func TestResetEndsAPendingConnectWithoutARefusal(t *testing.T) {
 		dialer := r.node.NewPod("pod").StartDialer()
 		dialer.DialWith(lab.DialOptions{To: vip, Background: true, Hold: true, Timeout: time.Minute})
 		r.Eventually(soon, func() error {
-			census, err := r.sockets().Census()
+			census, err := r.sockets().Census(nil, nil)
 			r.must(err)
 			return equal("pending connects", census.Counts.Of(sockets.Target{Backend: backend}), 1)
 		})

@@ -40,9 +40,17 @@ func (s *Server) writeServingCertificate() {
 	for _, family := range s.cp.options.Families {
 		addrs = append(addrs, s.Addr(family))
 	}
+	names := []string{s.Name, "kubernetes", "kubernetes.default", "kubernetes.default.svc", "kubernetes.default.svc.cluster.local"}
+	for _, san := range s.cp.options.SANs {
+		if addr, err := netip.ParseAddr(san); err == nil {
+			addrs = append(addrs, addr)
+		} else {
+			names = append(names, san)
+		}
+	}
 	s.writeFile(servingFile, s.cp.cas[0].Issue(pki.Subject{
 		Name:  "kube-apiserver",
-		Names: []string{s.Name, "kubernetes", "kubernetes.default", "kubernetes.default.svc", "kubernetes.default.svc.cluster.local"},
+		Names: names,
 		Addrs: addrs,
 		Until: s.certifiedUntil,
 	}).PEM())

@@ -27,10 +27,16 @@ type Client struct{ *remote }
 // StartClient starts a client on a host. It does not wait for it.
 func (cp *ControlPlane) StartClient(on Place, options ClientOptions) *Client {
 	cp.lab.t.Helper()
+	return cp.StartClientAs("apiclient", on, options)
+}
+
+// StartClientAs starts one that stands in for another program, under its name.
+func (cp *ControlPlane) StartClientAs(command string, on Place, options ClientOptions) *Client {
+	cp.lab.t.Helper()
 	if options.Informers > 0 {
 		cp.startChurn()
 	}
-	c := &Client{on.host().startRemote("apiclient")}
+	c := &Client{on.host().startRemote("apiclient", command)}
 	c.ask(protocol.ClientQuestion{Start: &options}, new(ClientStats))
 	return c
 }

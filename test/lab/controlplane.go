@@ -40,6 +40,8 @@ type ControlPlaneOptions struct {
 	// etcd advertise the first.
 	Families       []Family
 	APIServerFlags []string
+	// SANs are further names and addresses for the apiservers' certificates.
+	SANs []string
 	// ExternalEtcd gives each apiserver every member's address.
 	ExternalEtcd bool
 	Network      Network

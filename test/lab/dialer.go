@@ -38,7 +38,13 @@ type Dialer struct{ *remote }
 // StartDialer starts a Dialer on the host. That takes a few milliseconds.
 func (h *Host) StartDialer() *Dialer {
 	h.lab.t.Helper()
-	return &Dialer{h.startRemote("dialer")}
+	return &Dialer{h.startRemote("dialer", "dialer")}
+}
+
+// StartDialerAs starts one under another program's name.
+func (h *Host) StartDialerAs(command string) *Dialer {
+	h.lab.t.Helper()
+	return &Dialer{h.startRemote("dialer", command)}
 }
 
 // StartDialerIn starts one behind a command line, such as {"unshare", "--pid", "--fork"}.

@@ -32,6 +32,14 @@ const (
 		timeout connect 30s`
 )
 
+// HAProxyByName passes on only the connections that ask for a name, as a gateway that routes by SNI does.
+func HAProxyByName(name string) HAProxyTuning {
+	return HAProxyUnchecked + HAProxyTuning(`
+		tcp-request inspect-delay 5s
+		tcp-request content accept if { req.ssl_sni `+name+` }
+		tcp-request content reject if { req.ssl_hello_type 1 }`)
+}
+
 const haproxyConfig = `
 global
 	maxconn 4000

@@ -20,11 +20,16 @@ type Peer struct {
 // address work for the machine and its pods. It follows the API through one
 // server, which a test should leave alone.
 func (m *Machine) StartKubeProxy(through *Server) *Peer {
-	l, cp := m.lab, through.cp
-	l.t.Helper()
+	m.lab.t.Helper()
+	return m.StartKubeProxyThrough(through.cp, through.cp.Kubeconfig(through.Backend()))
+}
+
+// StartKubeProxyThrough is StartKubeProxy with any kubeconfig.
+func (m *Machine) StartKubeProxyThrough(cp *ControlPlane, kubeconfig string) *Peer {
+	m.lab.t.Helper()
 	cp.RegisterNode(m, nil)
 	m.routeServicesForAll()
-	return m.awaitPeer(m.StartKubeProxyWith(cp.Kubeconfig(through.Backend())), cp.Service())
+	return m.awaitPeer(m.StartKubeProxyWith(kubeconfig), cp.Service())
 }
 
 // StartKubeProxyWith starts only the process, and does not wait for it.

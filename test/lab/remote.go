@@ -5,6 +5,7 @@ import (
 	"errors"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"sync"
 	"time"
 
@@ -27,9 +28,16 @@ type Remote struct{ *remote }
 // Ask puts a question and waits for the answer.
 func (r Remote) Ask(question, answer any) { r.ask(question, answer) }
 
-func (h *Host) startRemote(name string) *remote {
+// startRemote runs a program under another name, which the kernel takes from the link.
+func (h *Host) startRemote(program, as string) *remote {
 	h.lab.t.Helper()
-	return h.StartRemote(h.Command(h.lab.program(programs.Build("test/lab/cmd/" + name)))).remote
+	path := h.lab.program(programs.Build("test/lab/cmd/" + program))
+	if as != program {
+		link := filepath.Join(h.path(h.lab.unique("as")), as)
+		h.lab.check(errors.Join(os.Mkdir(filepath.Dir(link), 0o755), os.Symlink(path, link)), "name %s %s", program, as)
+		path = link
+	}
+	return h.StartRemote(h.Command(path)).remote
 }
 
 // StartRemote is StartCommand for a program that takes questions.

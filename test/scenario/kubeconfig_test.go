@@ -12,6 +12,7 @@ import (
 	"github.com/apivip/apivip/test/fakeapi"
 	"github.com/apivip/apivip/test/lab"
 	"github.com/apivip/apivip/test/lab/pki"
+	"github.com/apivip/apivip/test/lab/programs"
 )
 
 // A set-up step left a worker's kubelet on the first server, which then dies.
@@ -88,7 +89,7 @@ func TestKubeconfigMovesKubeletOffOneServer(t *testing.T) {
 func TestKubeconfigOnIPv6BehindAProxy(t *testing.T) {
 	c := newCluster(t, lab.ControlPlaneOptions{Servers: 1, Families: []lab.Family{lab.IPv6}})
 	c.startAgent(lab.AgentOptions{Config: configOf()})
-	conf := c.KubeconfigWith(lab.KubeconfigOptions{Server: "cp.invalid:6443"})
+	conf := c.KubeconfigWith(lab.KubeconfigOptions{Server: "cp.invalid:6443", User: "system:kube-proxy", Groups: []string{"system:masters"}})
 	_, err := c.worker.Kubectl(conf, "config", "set-cluster", "lab", "--proxy-url=http://127.0.0.1:3128")
 	c.must(err)
 	pointsAt := func(vip fmt.Stringer) {
@@ -106,4 +107,21 @@ func TestKubeconfigOnIPv6BehindAProxy(t *testing.T) {
 	c.apivip("kubeconfig", "--revert", "--force", conf)
 	cluster, err := c.worker.Kubectl(conf, "config", "view", "-o=jsonpath={.clusters[0].cluster['server','proxy-url','tls-server-name']}")
 	c.must(errors.Join(err, equal("the cluster", cluster, "https://cp.invalid:6443 http://127.0.0.1:3128")))
+}
+
+// Debian's Python client ignores tls-server-name.
+func TestPythonReadsARewrittenKubeconfig(t *testing.T) {
+	c := newCluster(t, lab.ControlPlaneOptions{Servers: 1})
+	c.startAgent(lab.AgentOptions{})
+	conf := c.KubeconfigWith(lab.KubeconfigOptions{Embed: true})
+	python, err := programs.PythonWithKubernetes()
+	c.must(err)
+
+	c.apivip("kubeconfig", conf)
+
+	out := c.worker.Run(python, "-c", `import sys, kubernetes
+kubernetes.config.load_kube_config(sys.argv[1])
+api = kubernetes.client.CoreV1Api()
+print(api.api_client.configuration.host, api.read_namespace("default").metadata.name)`, conf)
+	c.must(equal("what Python prints", out, fmt.Sprintf("https://%s default\n", c.Service())))
 }

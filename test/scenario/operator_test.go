@@ -28,9 +28,15 @@ func TestBypassIsNamed(t *testing.T) {
 
 	var want []status.Bypasser
 	for _, client := range []*lab.Client{onNode, inPod} {
-		want = append(want, status.Bypasser{PID: client.Pid(), Command: "apiclient", Backend: server.Backend(), Sockets: 1})
+		want = append(want, status.Bypasser{PID: client.Pid(), Command: "apiclient", Backend: server.Backend(), Sockets: 1, Reason: status.Direct})
 	}
-	c.Eventually(soon, func() error { return equal("bypassing", fmt.Sprint(c.agent.Status().Bypassing), fmt.Sprint(want)) })
+	c.Eventually(soon, func() error {
+		got := c.agent.Status().Bypassing
+		for i := range got {
+			got[i].Meaning, got[i].Remedy = "", ""
+		}
+		return equal("bypassing", fmt.Sprint(got), fmt.Sprint(want))
+	})
 	c.must(equal("the metric", c.agent.Metric("apivip_bypassing_connections", `command="apiclient"`), 2))
 	c.must(equal("bypassing on the server's own machine", len(beside.Status().Bypassing), 0))
 

@@ -61,7 +61,7 @@ func TestRemovalWaitsForAnyInstallersKubelet(t *testing.T) {
 	kubelet := c.startKubeletStandIn(&c.worker.Host, "--kubeconfig", conf)
 	remedy := fmt.Sprintf("%s kubeconfig --revert %s && systemctl restart kubelet", bootunit.Binary, conf)
 	c.wantRefusal(remedy, "uninstall", "--dry-run")
-	c.agent.SetConfig(configOf("loopback: {enabled: false}"))
+	c.agent.SetConfig(configOf("service: {enabled: false}"))
 	c.waitWarning(c.agent, "config-rejected", conf+" names the VIP")
 	c.agent.SetConfig(configOf())
 

@@ -26,7 +26,8 @@ var (
 	connectionsDesc      = describe("backend_connections", "Sockets that reached a backend through a VIP.", "backend")
 	extraStateDesc       = describe("extra_backend_state", "1 for the state that an extra VIP's backend is in, 0 for the others.", "vip", "backend", "state")
 	extraConnectionsDesc = describe("extra_backend_connections", "Sockets that reached a backend through an extra VIP.", "vip", "backend")
-	bypassingDesc        = describe("bypassing_connections", "Sockets that are connected straight to an apiserver on another machine.", "command")
+	bypassingDesc        = describe("bypassing_connections", "Sockets to the apiserver that would not be moved, and for which there is a remedy.", "command", "reason")
+	leftAloneDesc        = describe("left_alone_connections", "Sockets to the apiserver that would not be moved, and are meant to be so.", "command", "reason")
 	vipDesc              = describe("vip_backends", "Backends that a VIP leads to.", "vip", "scope")
 	dialsDesc            = describe("dials_total", "TCP dials, by what the connect hook did.", "outcome")
 	endingsDesc          = describe("steered_dials_total", "Dials through a VIP, by how they ended.", "result")
@@ -137,8 +138,8 @@ func (s scraper) Collect(out chan<- prometheus.Metric) {
 			gauge(extraStateDesc, oneIf(b.State == state), b.VIP.String(), b.Address.String(), string(state))
 		}
 	}
-	for command, sockets := range byCommand(report.Bypassing) {
-		gauge(bypassingDesc, sockets, command)
+	for series, sockets := range byCommand(report.Bypassing) {
+		gauge(series.desc, sockets, series.command, series.reason)
 	}
 	for _, vip := range report.VIPs {
 		gauge(vipDesc, len(vip.Backends), vip.Address.String(), "node")
@@ -162,14 +163,22 @@ func (s scraper) Collect(out chan<- prometheus.Metric) {
 // maxCommands bounds the number of series, as any process may choose any name.
 const maxCommands = 32
 
-func byCommand(bypassers []status.Bypasser) map[string]int {
-	sockets := map[string]int{}
+type clientSeries struct {
+	desc            *prometheus.Desc
+	command, reason string
+}
+
+func byCommand(bypassers []status.Bypasser) map[clientSeries]int {
+	sockets := map[clientSeries]int{}
 	for _, b := range bypassers {
-		command := status.Printable(b.Command)
-		if sockets[command] == 0 && len(sockets) >= maxCommands {
-			command = "others"
+		series := clientSeries{bypassingDesc, status.Printable(b.Command), string(b.Reason)}
+		if b.Remedy == "" {
+			series.desc = leftAloneDesc
 		}
-		sockets[command] += b.Sockets
+		if sockets[series] == 0 && len(sockets) >= maxCommands {
+			series.command = "others"
+		}
+		sockets[series] += b.Sockets
 	}
 	return sockets
 }

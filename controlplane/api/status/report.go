@@ -22,6 +22,7 @@ type Report struct {
 	Ready         bool            `json:"ready"`
 	Reason        string          `json:"reason,omitempty"` // why it is not ready
 	VIPs          []VIP           `json:"vips"`
+	Endpoints     []Endpoint      `json:"endpoints"`
 	Servers       []Server        `json:"servers"` // WriteJSON makes these of the backends
 	Backends      []Backend       `json:"backends"`
 	ExtraBackends []ExtraBackend  `json:"extraBackends"`
@@ -57,14 +58,6 @@ type ExtraBackend struct {
 	Backend
 }
 
-// Bypasser is a process that is connected straight to an apiserver on another machine.
-type Bypasser struct {
-	PID     int            `json:"pid"`
-	Command string         `json:"command"`
-	Backend netip.AddrPort `json:"backend"`
-	Sockets int            `json:"sockets"`
-}
-
 // VIPsOf describes routes.
 func VIPsOf(routes []model.Route) []VIP {
 	var vips []VIP
@@ -80,7 +73,7 @@ func (r Report) WriteJSON(w io.Writer, indent string) error {
 	for i := range r.VIPs {
 		r.VIPs[i].Backends, r.VIPs[i].PodBackends = list(r.VIPs[i].Backends), list(r.VIPs[i].PodBackends)
 	}
-	r.Servers = serversOf(r.Backends)
+	r.Servers, r.Endpoints = serversOf(r.Backends), list(r.Endpoints)
 	for i := range r.Backends {
 		r.Backends[i].Sources = list(r.Backends[i].Sources)
 	}

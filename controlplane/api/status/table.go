@@ -37,6 +37,7 @@ func (r Report) WriteTable(w io.Writer, now time.Time) error {
 		t.backend(b.Address.String(), cmp.Or(b.Node, "-"), b.Backend)
 	}
 	t.vips(r.VIPs)
+	t.endpoints(r.Endpoints)
 	t.bypassers(r.Bypassing)
 	t.leftAlone(r.LeftAlone)
 	t.evictions(r.Evictions)
@@ -92,12 +93,31 @@ func (t table) leftAlone(reasons []LeftAlone) {
 	}
 }
 
+func (t table) endpoints(endpoints []Endpoint) {
+	if len(endpoints) > 0 {
+		t.heading("ENDPOINT", "NAME", "STATE")
+	}
+	for _, e := range endpoints {
+		state := "adopted"
+		if !e.Adopted {
+			state = "not adopted"
+		}
+		t.row(e.Address.String(), cmp.Or(e.Name, "-"), strings.TrimSuffix(state+": "+e.Meaning, ": "))
+		if e.Remedy != "" {
+			t.row("", "", "Remedy: "+e.Remedy)
+		}
+	}
+}
+
 func (t table) bypassers(bypassers []Bypasser) {
 	if len(bypassers) > 0 {
-		t.heading("BYPASSES THE VIP", "STRAIGHT TO", "CONNS")
+		t.heading("NOT PROTECTED", "DIALS", "CONNS", "BECAUSE")
 	}
 	for _, b := range bypassers {
-		t.row(Process{PID: b.PID, Command: b.Command}.String(), b.Backend.String(), strconv.Itoa(b.Sockets))
+		t.row(Process{PID: b.PID, Command: b.Command}.String(), b.Backend.String(), strconv.Itoa(b.Sockets), b.Meaning)
+		if b.Remedy != "" {
+			t.row("", "", "", "Remedy: "+b.Remedy)
+		}
 	}
 }
 

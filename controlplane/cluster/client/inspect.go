@@ -47,3 +47,20 @@ func (d Dialer) Certificate(ctx context.Context, backend netip.AddrPort) (*x509.
 	defer conn.Close()
 	return conn.ConnectionState().PeerCertificates[0], nil
 }
+
+// CA returns the cluster's, in PEM.
+func (c *Credentials) CA() []byte { return c.identity(freshForRequest).transport.TLS.CAData }
+
+// Chain returns the certificates that an address shows when it is asked for a name.
+func (d Dialer) Chain(ctx context.Context, address netip.AddrPort, name string) ([]*x509.Certificate, error) {
+	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
+	defer cancel()
+	// Nothing is sent, and the caller verifies them. A handshake that failed would be in the server's log.
+	settings := &tls.Config{ServerName: name, InsecureSkipVerify: true, MinVersion: tls.VersionTLS12} //nolint:gosec // see above
+	conn, err := d.handshake(ctx, address, settings, func(conn net.Conn) net.Conn { return conn })
+	if err != nil {
+		return nil, err
+	}
+	defer conn.Close()
+	return conn.ConnectionState().PeerCertificates, nil
+}

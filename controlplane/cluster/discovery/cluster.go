@@ -5,6 +5,7 @@ package discovery
 import (
 	"context"
 	"fmt"
+	"math/rand/v2"
 	"sync"
 	"time"
 
@@ -37,6 +38,33 @@ func (c Cluster) Run(ctx context.Context) {
 		})
 	}
 	all.Wait()
+}
+
+const repeatRetry = 5 * time.Second
+
+// repeat makes a request about once in each period, and sooner after a failure.
+func (c Cluster) repeat(ctx context.Context, period time.Duration, report func(error), ask func(context.Context, *client.Client) error) {
+	backoff := client.Backoff(repeatRetry, period)
+	for retry := backoff; ctx.Err() == nil; c.Conn.Pause(ctx, 0) {
+		wait := period/2 + rand.N(period)
+		c.Conn.Use(ctx, func(ctx context.Context, api *client.Client) {
+			err := ask(ctx, api)
+			switch {
+			case ctx.Err() != nil:
+				wait = 0 // the connection moved
+				return
+			case err != nil:
+				wait = retry.Step()
+			default:
+				retry = backoff
+			}
+			report(err)
+		})
+		select {
+		case <-ctx.Done():
+		case <-time.After(wait):
+		}
+	}
 }
 
 // WarnUnreadable turns the failures to read one kind of object into a warning.

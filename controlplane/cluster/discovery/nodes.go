@@ -2,7 +2,6 @@ package discovery
 
 import (
 	"context"
-	"math/rand/v2"
 	"net/netip"
 	"slices"
 	"time"
@@ -14,10 +13,7 @@ import (
 	"github.com/apivip/apivip/controlplane/model"
 )
 
-const (
-	recountEvery = 10 * time.Minute
-	recountRetry = 5 * time.Second
-)
+const recountEvery = 10 * time.Minute
 
 func (c Cluster) nodes(ctx context.Context) {
 	selection := client.Selection{Path: client.NodesPath, Labels: client.ControlPlaneLabel, Poll: c.Poll}
@@ -62,29 +58,12 @@ func addressesOf(node *corev1.Node, kind corev1.NodeAddressType) []netip.Addr {
 // size counts the Nodes, at the cost of fetching one.
 func (c Cluster) size(ctx context.Context) {
 	report := WarnUnreadable(c.Warn, "source-size", "the number of Nodes, which sets this agent's share of requests")
-	backoff := client.Backoff(recountRetry, recountEvery)
-	retry := backoff
-	for ctx.Err() == nil {
-		wait := recountEvery/2 + rand.N(recountEvery)
-		c.Conn.Use(ctx, func(ctx context.Context, api *client.Client) {
-			var page corev1.NodeList
-			err := api.Get().AbsPath(client.NodesPath).Param("limit", "1").Timeout(client.RequestTimeout).MaxRetries(0).Do(ctx).Into(&page)
-			if err == nil {
-				retry = backoff
-				c.Send(model.Counted{Nodes: max(1, len(page.Items)+int(ptr.Deref(page.RemainingItemCount, 0)))})
-			} else {
-				wait = retry.Step()
-			}
-			if ctx.Err() == nil {
-				report(err)
-			} else {
-				wait = 0 // the connection moved
-			}
-		})
-		select {
-		case <-ctx.Done():
-		case <-time.After(wait):
+	c.repeat(ctx, recountEvery, report, func(ctx context.Context, api *client.Client) error {
+		var page corev1.NodeList
+		err := api.Get().AbsPath(client.NodesPath).Param("limit", "1").Timeout(client.RequestTimeout).MaxRetries(0).Do(ctx).Into(&page)
+		if err == nil {
+			c.Send(model.Counted{Nodes: max(1, len(page.Items)+int(ptr.Deref(page.RemainingItemCount, 0)))})
 		}
-		c.Conn.Pause(ctx, 0)
-	}
+		return err
+	})
 }

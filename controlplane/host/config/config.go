@@ -27,9 +27,6 @@ const requiredKeys = "`apiVersion: " + APIVersion + "` and `kind: " + Kind + "`"
 // DefaultLoopbackPort is the port of the loopback VIPs.
 const DefaultLoopbackPort = 7445
 
-// maxExtraVIPs leaves room for two Service and two loopback addresses.
-const maxExtraVIPs = model.MaxVIPs - 4
-
 // Config is a valid config file, with the defaults filled in.
 type Config struct {
 	Settings model.Settings
@@ -37,6 +34,8 @@ type Config struct {
 	Etcd     Etcd
 	Attach   Attach
 	Allow    Allow
+	// Rebalance has the commands whose connections may be moved while their server is well. "*" is all.
+	Rebalance []string
 	// PacketPath has the keys packetPath and rescue.
 	PacketPath model.PacketPath
 }
@@ -65,11 +64,12 @@ type Etcd struct {
 
 // Default returns the configuration of an agent that has no file.
 func Default() Config {
-	return Config{Attach: AttachAuto, Settings: model.Settings{
+	return Config{Attach: AttachAuto, Rebalance: model.Daemons(), Settings: model.Settings{
 		Mode:         model.Evict,
 		Service:      true,
 		ServiceScope: model.ScopeAll,
 		LoopbackPort: DefaultLoopbackPort,
+		Adopt:        true,
 		ForgetAfter:  24 * time.Hour,
 		DrainWindow:  model.DrainWindow,
 	}}
@@ -128,6 +128,11 @@ func (c *Config) read(root value) {
 			"enabled": func(v value) { loopback = v.boolean() },
 			"port":    func(v value) { s.LoopbackPort = v.port() },
 		}),
+		"adopt": section(keys{"enabled": func(v value) { s.Adopt = v.boolean() }}),
+		"rebalance": section(keys{"commands": func(v value) {
+			c.Rebalance = nil
+			v.items(64, func(v value) { c.Rebalance = append(c.Rebalance, v.command()) })
+		}}),
 		"attach": func(v value) { c.Attach = oneOf(v, AttachAuto, AttachRoot, AttachChildren) },
 		"allow": section(keys{
 			"removingBusyVIPs":   func(v value) { c.Allow.RemovingBusyVIPs = v.boolean() },
@@ -151,14 +156,17 @@ func (c *Config) read(root value) {
 	}
 	// Last, as these must differ from the loopback VIPs.
 	if extraVIPs.takes(Schema{"uniqueItems": true}) || seen["extraVIPs"] {
-		taken := s.Loopback()
-		extraVIPs.items(maxExtraVIPs, func(v value) { taken = append(taken, c.readExtraVIP(v, taken)) })
+		var taken []Seed
+		for _, vip := range s.Loopback() {
+			taken = append(taken, Seed{vip.Addr().String(), vip.Port()})
+		}
+		extraVIPs.items(model.MaxExtraVIPs, func(v value) { taken = append(taken, c.readExtraVIP(v, taken)) })
 	}
 }
 
-func (c *Config) readExtraVIP(entry value, taken []netip.AddrPort) netip.AddrPort {
+func (c *Config) readExtraVIP(entry value, taken []Seed) Seed {
 	var (
-		address netip.AddrPort
+		address Seed
 		pool    model.Pool
 		check   string
 	)
@@ -172,19 +180,31 @@ func (c *Config) readExtraVIP(entry value, taken []netip.AddrPort) netip.AddrPor
 	switch {
 	case !seen["address"]:
 		entry.fail("has no address", "write it as {address: 192.0.2.100:6443}")
-	case address.IsValid() && slices.Contains(taken, address):
+	case address.Port != 0 && slices.Contains(taken, address):
 		entry.fail(fmt.Sprintf("%s is a VIP already", address), "remove this entry, or give it another address")
 	case seen["backendPort"] && seen["service"]:
 		entry.fail("has both backendPort and service", "keep one: a Service's endpoints have their own port")
 	case seen["backendPort"] || seen["service"]:
-		pool.Port, pool.TCP = cmp.Or(pool.Port, address.Port()), check != "readyz"
-		c.Settings.PooledVIPs = append(c.Settings.PooledVIPs, model.PooledVIP{Address: address, Pool: pool})
+		pool.Port, pool.TCP = cmp.Or(pool.Port, address.Port), check != "readyz"
+		c.addExtraVIP(address, pool)
 	case check == "tcp":
 		entry.fail("has check: tcp, but leads to the apiserver", "remove the check, or add backendPort or service")
 	default:
-		c.Settings.ExtraVIPs = append(c.Settings.ExtraVIPs, address)
+		c.addExtraVIP(address, model.Pool{})
 	}
 	return address
+}
+
+func (c *Config) addExtraVIP(at Seed, pool model.Pool) {
+	s := &c.Settings
+	switch address, err := netip.ParseAddrPort(at.String()); {
+	case err != nil:
+		s.NamedVIPs = append(s.NamedVIPs, model.NamedVIP{Host: at.Host, Port: at.Port, Pool: pool})
+	case pool.Extra():
+		s.PooledVIPs = append(s.PooledVIPs, model.PooledVIP{Address: address, Pool: pool})
+	default:
+		s.ExtraVIPs = append(s.ExtraVIPs, address)
+	}
 }
 
 func (e *Etcd) read(v value) {

@@ -50,14 +50,28 @@ func wide(order binary.ByteOrder, text string) string {
 	return string(content)
 }
 
+func TestAdoptionAndNames(t *testing.T) {
+	got := parse(t, "apiVersion: "+APIVersion+"\nkind: "+Kind+`
+adopt: {enabled: false}
+rebalance: {commands: [kube-controller-manager, "*"]}
+extraVIPs: [{address: API.example.com:6443}, {address: api.example.com:9345, backendPort: 9345}]`)
+	want := Default()
+	want.Settings.Adopt, want.Rebalance = false, []string{"kube-controller", "*"}
+	want.Settings.NamedVIPs = []model.NamedVIP{{Host: "api.example.com", Port: 6443}, {Host: "api.example.com", Port: 9345, Pool: model.Pool{Port: 9345, TCP: true}}}
+	same(t, want, got)
+	same(t, 0, len(parse(t, "apiVersion: "+APIVersion+"\nkind: "+Kind+"\nrebalance: {commands: []}").Rebalance))
+}
+
 func TestV1alpha1StaysReadable(t *testing.T) {
 	const pki = "/etc/kubernetes/pki/etcd/"
 	got := parse(t, sample(t, "v1alpha1.yaml"))
 	same(t, Config{
+		Rebalance:  model.Daemons(),
 		PacketPath: model.PacketPath{Interfaces: []string{"tap*"}},
 		Attach:     AttachChildren,
 		Allow:      Allow{RemovingBusyVIPs: true},
 		Settings: model.Settings{
+			Adopt:           true,
 			ShadowListeners: true, Mode: model.Steer, Service: true, ServiceScope: model.ScopeHost, LoopbackPort: 7443, ForgetAfter: 12 * time.Hour,
 			ExtraVIPs: []netip.AddrPort{netip.MustParseAddrPort("192.0.2.100:6443")},
 			PooledVIPs: []model.PooledVIP{
@@ -153,7 +167,9 @@ var mistakes = []struct {
 	{"seeds: [http://a:1]", 3, "not an https:// URL", "write"},
 	{"seeds: [https://a/k8s/clusters/c]", 3, "leads to a proxy", "write"},
 	{"extraVIPs: [{check: tcp}]", 3, "has no address", "{address:"},
-	{"extraVIPs: [{address: lb:1}]", 3, "not an IP address", "192.0.2.100:6443"},
+	{"extraVIPs: [{address: 192.0.2:1}]", 3, "neither an IP address nor a DNS name", "192.0.2.100:6443"},
+	{"extraVIPs: [{address: lb:1}, {address: LB:1}]", 3, "a VIP already", "remove this entry"},
+	{"rebalance: {commands: [/usr/bin/kubelet]}", 3, "is a path", "as ps shows it"},
 	{"extraVIPs: [{address: 127.0.0.1:1}]\nloopback: {port: 1}", 3, "a VIP already", "remove this entry"},
 	{"extraVIPs:\n- address: 192.0.2.1:1\n- address: '[::ffff:192.0.2.1]:1'", 5, "a VIP already", "remove this entry"},
 	{"extraVIPs: [{address: 192.0.2.1:1, backendPort: 1, service: a/b}]", 3, "has both", "keep one"},

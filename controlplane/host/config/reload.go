@@ -48,7 +48,7 @@ func (r *Reloader) Check() error {
 func (r *Reloader) Start() (Config, error) {
 	text, err := r.read()
 	if err == nil {
-		err = r.adopt(text)
+		err = r.accept(text)
 	}
 	if err != nil {
 		var lastErr error
@@ -63,14 +63,12 @@ func (r *Reloader) Start() (Config, error) {
 
 // Follow calls apply with each new config in force, until ctx ends.
 func (r *Reloader) Follow(ctx context.Context, current Config, apply func(Config)) {
-	ticker := time.NewTicker(pollEvery)
-	defer ticker.Stop()
 	for {
 		r.store()
 		select {
 		case <-ctx.Done():
 			return
-		case <-ticker.C:
+		case <-time.After(time.Until(time.Now().Add(pollEvery).Truncate(pollEvery))): // when the agent wakes anyway
 		}
 		r.poll()
 		if next := r.inForce(); !reflect.DeepEqual(next, current) {
@@ -90,7 +88,7 @@ func (r *Reloader) poll() {
 		r.seenText, r.refusedAt = text, time.Time{}
 	case time.Since(r.refusedAt) >= guardAgainAfter:
 		r.refusedAt = time.Now()
-		r.report(r.adopt(text))
+		r.report(r.accept(text))
 	}
 }
 
@@ -105,7 +103,7 @@ func (r *Reloader) read() ([]byte, error) {
 	return text, nil
 }
 
-func (r *Reloader) adopt(text []byte) error {
+func (r *Reloader) accept(text []byte) error {
 	cfg, err := Parse(r.Path, text)
 	if err == nil {
 		err = r.Guard(cfg)

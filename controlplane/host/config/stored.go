@@ -48,14 +48,13 @@ func Stored(stateDir string) (Config, error) {
 	return cfg, errors.Join(err, modeErr)
 }
 
-// StoredVIPs returns those that the node had when an agent last ran, given the
-// Service addresses that it remembers.
-func StoredVIPs(stateDir string, service []netip.AddrPort) []netip.AddrPort {
+// StoredVIPs returns those of the config when an agent last ran, given what that one remembers.
+func StoredVIPs(stateDir string, memory model.Memory) []netip.AddrPort {
 	_, cfg, err := lastGood(stateDir)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
-	return cfg.Settings.VIPs(service)
+	return cfg.Settings.Recalling(memory).VIPs(memory.Service)
 }
 
 // lastGood gives the defaults with an error. The copy may be a later release's:

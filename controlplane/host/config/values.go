@@ -19,6 +19,7 @@ import (
 // For the schema.
 const (
 	ipPattern   = `([0-9]{1,3}(\.[0-9]{1,3}){3}|\[[.:0-9A-Fa-f]+\])`
+	hostPattern = `(` + ipPattern + `|\[?[-_.0-9A-Za-z]*[-_A-Za-z][-_.0-9A-Za-z]*\]?)`
 	portPattern = `0*([1-9][0-9]{0,3}|[1-5][0-9]{4}|6[0-4][0-9]{3}|65[0-4][0-9]{2}|655[0-2][0-9]|6553[0-5])`
 )
 
@@ -44,6 +45,10 @@ func ParseSeed(text string) (Seed, error) {
 			text = net.JoinHostPort(u.Hostname(), "443")
 		}
 	}
+	return parseHostPort(text)
+}
+
+func parseHostPort(text string) (Seed, error) {
 	host, portText, err := net.SplitHostPort(text)
 	if err != nil {
 		return Seed{}, errors.New("is not a host and a port")
@@ -119,19 +124,21 @@ func (v value) port() uint16 {
 }
 
 func (v value) seed() Seed {
-	const host = `(` + ipPattern + `|\[?[-_.0-9A-Za-z]*[-_A-Za-z][-_.0-9A-Za-z]*\]?)`
-	schema := whole(host + `:` + portPattern + `|(?i:https)://` + host + `(:` + portPattern + `?)?/*`)
+	schema := whole(hostPattern + `:` + portPattern + `|(?i:https)://` + hostPattern + `(:` + portPattern + `?)?/*`)
 	return scalar(v, `write 192.0.2.11:6443, "[2001:db8::11]:6443" or cp.example.com:6443`, schema, ParseSeed)
 }
 
-func (v value) address() netip.AddrPort {
-	schema := whole(ipPattern + ":" + portPattern)
-	return scalar(v, `write 192.0.2.100:6443 or "[2001:db8::100]:6443"`, schema, func(text string) (netip.AddrPort, error) {
-		a, err := netip.ParseAddrPort(text)
-		if err != nil || a.Port() == 0 {
-			return a, errors.New("is not an IP address and a port")
+func (v value) address() Seed {
+	return scalar(v, `write 192.0.2.100:6443, "[2001:db8::100]:6443" or api.example.com:6443`, whole(hostPattern+":"+portPattern), parseHostPort)
+}
+
+// command takes a program's name as the kernel has it, which is its first 15 bytes.
+func (v value) command() string {
+	return scalar(v, `write a program's name as ps shows it, or "*" for all`, whole(`[^/\s][^/]*`, "number"), func(text string) (string, error) {
+		if strings.Contains(text, "/") {
+			return "", errors.New("is a path")
 		}
-		return netip.AddrPortFrom(a.Addr().Unmap(), a.Port()), checkUnicast(a.Addr())
+		return text[:min(len(text), 15)], nil
 	})
 }
 

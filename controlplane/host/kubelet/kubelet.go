@@ -7,11 +7,12 @@ package kubelet
 
 import "slices"
 
-// wellKnown are where kubeadm, others, k3s and RKE2 put kubelet's kubeconfig.
+// wellKnown are where kubeadm, others, Talos, k3s and RKE2 put kubelet's kubeconfig.
 // k3s has no kubelet process, and neither it nor RKE2 has a unit for one.
 var wellKnown = []string{
 	"/etc/kubernetes/kubelet.conf",
 	"/var/lib/kubelet/kubeconfig",
+	"/etc/kubernetes/kubeconfig-kubelet",
 	"/var/lib/rancher/k3s/agent/kubelet.kubeconfig",
 	"/var/lib/rancher/rke2/agent/kubelet.kubeconfig",
 }
@@ -44,16 +45,6 @@ func Find(hostRoot, cgroup string) Kubelet {
 		}
 	}
 	return k
-}
-
-// Server returns the one in the surest kubeconfig that can be read, or nothing.
-func (k Kubelet) Server() string {
-	for _, c := range k.Kubeconfigs {
-		if cluster, err := c.cluster(); err == nil {
-			return cluster.Server
-		}
-	}
-	return ""
 }
 
 func (k *Kubelet) add(kubeconfigs []Kubeconfig) {

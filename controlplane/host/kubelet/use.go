@@ -9,15 +9,12 @@ import (
 	"net"
 	"net/netip"
 	"net/url"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
 
 	"k8s.io/client-go/tools/clientcmd/api"
-
-	"github.com/apivip/apivip/controlplane/host/safefile"
 )
 
 const (
@@ -34,14 +31,13 @@ type Use struct {
 	// Cluster is that of the file's current context.
 	Cluster *api.Cluster
 
-	root      string
-	host      string
+	endpoint  Endpoint
 	addresses []netip.AddrPort // all that the host stands for
 }
 
 func (u Use) String() string {
 	if u.InDoubt {
-		return fmt.Sprintf("kubelet's %s names %s, which does not resolve and may be the VIP %s", u.Path, u.host, u.VIP)
+		return fmt.Sprintf("kubelet's %s names %s, which does not resolve and may be the VIP %s", u.Path, u.endpoint.Host, u.VIP)
 	}
 	return fmt.Sprintf("kubelet's %s names the VIP %s", u.Path, u.VIP)
 }
@@ -63,7 +59,7 @@ func (k Kubelet) Dials(ctx context.Context, vips []netip.AddrPort) []Use {
 		addresses := resolve(ctx, host, port)
 		for _, vip := range vips {
 			if inDoubt := len(addresses) == 0 && vip.Port() == port; inDoubt || slices.Contains(addresses, vip) {
-				uses = append(uses, Use{Path: c.Path, VIP: vip, InDoubt: inDoubt, Cluster: cluster, root: c.Root, host: host, addresses: addresses})
+				uses = append(uses, Use{Path: c.Path, VIP: vip, InDoubt: inDoubt, Cluster: cluster, endpoint: c.endpointOf(cluster), addresses: addresses})
 			}
 		}
 	}
@@ -100,12 +96,8 @@ func resolve(ctx context.Context, host string, port uint16) (addresses []netip.A
 // one of its server's addresses shows a certificate of its CA, for the name that
 // it asks for. No credentials are sent.
 func (u Use) Answers(ctx context.Context, dialer *net.Dialer) bool {
-	ca := u.Cluster.CertificateAuthorityData
-	if len(ca) == 0 { // without one, nothing is verified
-		ca, _ = safefile.ReadIn(u.root, api.ResolvePath(u.Cluster.CertificateAuthority, filepath.Dir(u.Path)))
-	}
-	config := &tls.Config{RootCAs: x509.NewCertPool(), ServerName: cmp.Or(u.Cluster.TLSServerName, u.host), MinVersion: tls.VersionTLS12}
-	config.RootCAs.AppendCertsFromPEM(ca)
+	config := &tls.Config{RootCAs: x509.NewCertPool(), ServerName: u.endpoint.Name, MinVersion: tls.VersionTLS12}
+	config.RootCAs.AppendCertsFromPEM([]byte(u.endpoint.CA)) // without one, nothing is verified
 
 	return slices.ContainsFunc(u.addresses, func(address netip.AddrPort) bool {
 		ctx, cancel := context.WithTimeout(ctx, handshakeTimeout)

@@ -27,6 +27,19 @@ type document struct {
 	Extras        []backend        `json:"extraBackends,omitempty"`
 	VIPs          []vip            `json:"vips,omitempty"`
 	KubeletCgroup string           `json:"kubeletCgroup,omitempty"`
+	Endpoints     []endpoint       `json:"endpoints,omitempty"`
+	Answers       []answer         `json:"answers,omitempty"`
+}
+
+type endpoint struct {
+	Address netip.AddrPort `json:"address"`
+	Shows   model.Showing  `json:"shows,omitempty"`
+	Adopted bool           `json:"adopted,omitempty"`
+}
+
+type answer struct {
+	Host    string     `json:"host"`
+	Address netip.Addr `json:"address"`
 }
 
 type vip struct {
@@ -61,6 +74,12 @@ func encode(memory model.Memory) ([]byte, error) {
 	}
 	for _, known := range memory.VIPs {
 		doc.VIPs = append(doc.VIPs, vip(known))
+	}
+	for _, known := range memory.Endpoints {
+		doc.Endpoints = append(doc.Endpoints, endpoint(known))
+	}
+	for _, known := range memory.Answers {
+		doc.Answers = append(doc.Answers, answer(known))
 	}
 	content, err := json.MarshalIndent(doc, "", "  ")
 	return append(content, '\n'), err
@@ -102,6 +121,12 @@ func decode(content []byte) (model.Memory, error) {
 	}
 	for _, stored := range doc.VIPs {
 		memory.VIPs = append(memory.VIPs, model.KnownVIP(stored))
+	}
+	for _, stored := range doc.Endpoints {
+		memory.Endpoints = append(memory.Endpoints, model.KnownEndpoint(stored))
+	}
+	for _, stored := range doc.Answers {
+		memory.Answers = append(memory.Answers, model.Answer(stored))
 	}
 	return memory, nil
 }

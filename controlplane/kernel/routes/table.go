@@ -3,6 +3,7 @@
 package routes
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -54,11 +55,16 @@ func Routes(m *maps.Maps) ([]model.Route, error) {
 	}
 	var routes []model.Route
 	for _, vip := range vips {
-		route := model.Route{VIP: vip.Address, Pool: int(vip.Pool), Node: vip.Backends(vip.Node), Pods: vip.Backends(vip.Pods), Terms: model.Terms(vip.Terms)}
+		route := model.Route{VIP: vip.Address, Pool: int(vip.Pool), Node: vip.Backends(vip.Node), Pods: vip.Backends(vip.Pods)}
+		t := vip.Terms
+		route.Terms = model.Terms{Works: t.Works, Needed: t.Needed, Shadows: t.Shadows, EveryPod: t.EveryPod, Healthy: t.Healthy, DaemonsOnly: t.DaemonsOnly}
 		for kind, stored := range kinds {
 			if stored == vip.Kind {
 				route.Kind = kind
 			}
+		}
+		if t.Adopted {
+			route.Kind = model.AdoptedVIP
 		}
 		routes = append(routes, route)
 	}
@@ -94,12 +100,15 @@ func (t *Table) Apply(routes []model.Route) error {
 		slots := t.slots[route.Pool]
 		errs = append(errs, t.maps.SetVIP(&maps.VIP{
 			Address: route.VIP,
-			Kind:    kinds[route.Kind],
+			Kind:    cmp.Or(kinds[route.Kind], maps.Extra),
 			Pool:    uint32(route.Pool),
 			Slots:   slots,
 			Node:    setOf(&slots, route.Node),
 			Pods:    setOf(&slots, route.Pods),
-			Terms:   maps.Terms(route.Terms),
+			Terms: maps.Terms{
+				Works: route.Works, Needed: route.Needed, Shadows: route.Shadows, EveryPod: route.EveryPod, Healthy: route.Healthy,
+				DaemonsOnly: route.DaemonsOnly, Adopted: route.Kind == model.AdoptedVIP,
+			},
 		}))
 	}
 	return errors.Join(errs...)

@@ -7,8 +7,6 @@ import (
 	"net/netip"
 	"slices"
 	"sync"
-
-	"golang.org/x/sys/unix"
 )
 
 // User is a process with a connection through a VIP.
@@ -37,30 +35,60 @@ func (c Counts) Of(target Target) (sockets int) {
 type Census struct {
 	Counts Counts // of sockets, and guests' flows
 
-	node   Node
-	users  map[User]bool
-	direct []socket
+	users       map[User]bool
+	unprotected []socket
 }
 
-// Census visits each namespace once. It also notes the sockets that reached any of
-// these backends through no VIP; if Maps is nil, that is all of them. With an error
-// it still returns what it could see.
-func (n Node) Census(backends ...netip.AddrPort) (Census, error) {
-	var mu sync.Mutex // guards c
-	c := Census{Counts: Counts{}, node: n, users: map[User]bool{}}
-	err := n.everywhere(func() error {
+// Census counts the connections through the VIPs. It also notes those to the watched
+// addresses that no eviction of these backends would move; if Maps is nil, that is all
+// of them. With an error it still returns what it could see.
+func (n Node) Census(backends, watched []netip.AddrPort) (Census, error) {
+	sockets, err := n.current(watched)
+	c := Census{Counts: Counts{}, users: map[User]bool{}}
+	for i := range sockets {
+		s := &sockets[i]
+		movable := s.origin == steered || s.origin == early && slices.Contains(backends, s.tag.Backend)
+		if movable {
+			c.Counts[s.path()]++
+		}
+		if s.origin == steered {
+			c.users[User{PID: s.tag.PID, Command: s.tag.Command, VIP: s.tag.VIP}] = true
+		}
+		if (!movable || s.tag.Multipath) && s.established() && slices.Contains(watched, s.tag.VIP) {
+			c.unprotected = append(c.unprotected, *s)
+		}
+	}
+	return c, errors.Join(err, n.countGuests(c.Counts))
+}
+
+// current returns the sockets that were steered, or have dialled one of these addresses.
+func (n Node) current(watched []netip.AddrPort) ([]socket, error) {
+	sockets, tracked := n.tracked(func(*socket) bool { return true })
+	if !tracked {
+		sockets, err := n.list(func(s *socket) bool { return s.origin == steered || slices.Contains(watched, s.remote) })
+		n.identify(sockets)
+		return sockets, err
+	}
+	open, gone, err := n.verify(slices.DeleteFunc(slices.Clone(sockets), func(s socket) bool { return s.indexed }))
+	n.Tracker.forget(gone)
+	return append(slices.DeleteFunc(sockets, func(s socket) bool { return !s.indexed }), open...), err
+}
+
+// list visits each namespace once, and returns the sockets that match. The agent's own never do.
+func (n Node) list(match func(*socket) bool) (sockets []socket, err error) {
+	var mu sync.Mutex // guards sockets
+	err = n.everywhere(func(ns *namespace) error {
 		return dumpHere(n.Maps, liveStates, func(s *socket) {
-			mu.Lock()
-			defer mu.Unlock()
-			if s.steered {
-				c.Counts[s.path()]++
-				c.users[User{PID: s.tag.PID, Command: s.tag.Command, VIP: s.tag.VIP}] = true
-			} else if !s.known && s.State == unix.BPF_TCP_ESTABLISHED && slices.Contains(backends, s.remote) && s.local.Addr() != s.remote.Addr() {
-				c.direct = append(c.direct, *s)
+			if s.origin != agents && match(s) {
+				s.namespace = ns.inode
+				n.Tracker.recall(s)
+				mu.Lock()
+				defer mu.Unlock()
+				sockets = append(sockets, *s)
 			}
 		})
 	})
-	return c, errors.Join(err, n.countGuests(c.Counts))
+	return sockets, err
 }
 
 // Users returns the processes that are connected through the VIPs that match.

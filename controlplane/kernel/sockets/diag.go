@@ -15,7 +15,8 @@ import (
 
 // All namespaces share one table of TCP sockets, and a dump walks the whole of it
 // to find those of one. On a node full of pods that is most of the cost of any
-// job. So a job dumps each namespace once, and from then on asks for single sockets.
+// job. So a job dumps each namespace once, or goes by a Tracker, and from then on asks
+// for single sockets.
 //
 // This does not use the netlink package's sock_diag calls: they cannot ask for BPF
 // storage, where the tags are, and work only in the calling thread's namespace.

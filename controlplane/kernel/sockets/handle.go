@@ -2,9 +2,8 @@ package sockets
 
 import (
 	"errors"
+	"slices"
 	"sync"
-
-	"github.com/apivip/apivip/maps"
 )
 
 // An nsHandle is a handle on one network namespace. Its descriptors work from any
@@ -27,18 +26,17 @@ func (n Node) eachNamespace(target Target, work func(*nsHandle, []socket) ([]Cut
 	)
 	shared := &dropFilter{node: n}
 	defer shared.close()
-	err := n.everywhere(func() error {
+	begin := func(sockets []socket) error {
 		d, err := openDiag()
 		if err != nil {
 			return err
 		}
-		sockets, err := d.socketsOf(n.Maps, target)
-		if err != nil || len(sockets) == 0 {
-			d.close()
-			return err
-		}
 		ns := &nsHandle{diag: d, filter: shared}
-		ns.raw, ns.rawErr = openRawIP(target.Backend.Addr())
+		if sockets = ns.stillLive(sockets); len(sockets) == 0 {
+			d.close()
+			return nil
+		}
+		ns.raw, ns.rawErr = openRawIP(sockets[0].remote.Addr())
 		working.Go(func() {
 			defer ns.close()
 			some, err := work(ns, sockets)
@@ -49,18 +47,46 @@ func (n Node) eachNamespace(target Target, work func(*nsHandle, []socket) ([]Cut
 			}
 		})
 		return nil
-	})
+	}
+	err := n.eachGroup(target, begin)
 	working.Wait()
 	return cuts, errors.Join(err, workErr)
 }
 
-func (d *diag) socketsOf(m *maps.Maps, target Target) (sockets []socket, err error) {
-	err = d.dump(m, liveStates, func(s *socket) {
-		if target.has(s) {
+// eachGroup runs f in each namespace that has some of a target's sockets, with those.
+func (n Node) eachGroup(target Target, f func([]socket) error) error {
+	if sockets, tracked := n.tracked(target.has); tracked {
+		_, err := n.among(sockets, f)
+		return err
+	}
+	return n.everywhere(func(*namespace) error {
+		d, err := openDiag()
+		if err != nil {
+			return err
+		}
+		defer d.close()
+		sockets, err := d.socketsOf(n, target)
+		if err != nil || len(sockets) == 0 {
+			return err
+		}
+		return f(sockets)
+	})
+}
+
+func (d *diag) socketsOf(n Node, target Target) (sockets []socket, err error) {
+	err = d.dump(n.Maps, liveStates, func(s *socket) {
+		if n.Tracker.recall(s); target.has(s) {
 			sockets = append(sockets, *s)
 		}
 	})
 	return sockets, err
+}
+
+// stillLive drops the sockets that have closed since they were found, which may be long ago.
+func (d *diag) stillLive(sockets []socket) []socket {
+	return slices.DeleteFunc(sockets, func(s socket) bool {
+		return !s.indexed && (errors.Is(d.refresh(&s), errGone) || s.closed())
+	})
 }
 
 func (ns *nsHandle) close() {

@@ -2,21 +2,43 @@ package sockets
 
 import (
 	"net/netip"
+	"slices"
 	"time"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 )
 
-// Listens reports whether a dial to one of this machine's addresses would, but for
-// a VIP, reach a listener in the calling thread's network namespace.
-func Listens(address netip.AddrPort) (listens bool, err error) {
-	err = dumpHere(nil, 1<<unix.BPF_TCP_LISTEN, func(s *socket) {
-		// A listener on :: takes IPv4 too, unless it has asked not to.
-		wildcard := s.local.Addr().IsUnspecified() && (s.Family == unix.AF_INET6 || address.Addr().Is4())
-		listens = listens || s.local == address || wildcard && s.local.Port() == address.Port()
-	})
-	return listens, err
+// Listeners are those of one network namespace.
+type Listeners []socket
+
+// ListListeners returns those of the calling thread's.
+func ListListeners() (all Listeners, err error) {
+	err = dumpHere(nil, 1<<unix.BPF_TCP_LISTEN, func(s *socket) { all = append(all, *s) })
+	return all, err
+}
+
+// Take reports whether a dial to one of this machine's addresses would, but for a VIP, reach one.
+func (l Listeners) Take(address netip.AddrPort) bool {
+	return slices.ContainsFunc(l, func(s socket) bool { return s.takes(address) })
+}
+
+func (s *socket) takes(address netip.AddrPort) bool {
+	// A listener on :: takes IPv4 too, unless it has asked not to.
+	wildcard := s.local.Addr().IsUnspecified() && (s.Family == unix.AF_INET6 || address.Addr().Is4())
+	return s.local == address || wildcard && s.local.Port() == address.Port()
+}
+
+// heldBy reports whether a process has a listener for one of the addresses.
+func (l Listeners) heldBy(pid int, addresses []netip.AddrPort) bool {
+	wanted, owners := map[string]uint32{}, map[uint32]int{}
+	for i := range l {
+		if slices.ContainsFunc(addresses, l[i].takes) {
+			wanted[l[i].link()] = l[i].Inode
+		}
+	}
+	claim(pid, wanted, owners)
+	return len(owners) > 0
 }
 
 // IsLocal reports whether an address is this machine's. It asks for the route, as

@@ -26,12 +26,13 @@ type namespace struct {
 	pids  []int // none for the agent's own
 }
 
-// otherNamespaces finds those that the processes under a cgroup are in. No
+func ownNamespace() (inode uint64, err error) { return inodeOf("/proc/thread-self/ns/net") }
+
+// otherNamespaces finds those that the processes under the node's cgroup are in. No
 // other process can have dialled through our hooks.
-func otherNamespaces(cgroup string) ([]*namespace, error) {
-	own, err := inodeOf("/proc/thread-self/ns/net")
-	if err != nil {
-		return nil, err
+func (n Node) otherNamespaces(own uint64) ([]*namespace, error) {
+	if n.Cgroup == "" {
+		return nil, nil
 	}
 	var (
 		found  []*namespace
@@ -39,7 +40,7 @@ func otherNamespaces(cgroup string) ([]*namespace, error) {
 	)
 	byInode := map[uint64]*namespace{}
 
-	for _, pids := range cgroups(cgroup) {
+	for _, pids := range cgroups(n.Cgroup) {
 		for _, pid := range pids {
 			if pid == 0 {
 				hidden = ErrHidden
@@ -86,9 +87,6 @@ func inodeOf(path string) (uint64, error) {
 
 // visit runs f inside the namespace, or not at all if its processes are gone.
 func (n *namespace) visit(f func() error) error {
-	if n.pids == nil {
-		return f()
-	}
 	for _, pid := range n.pids {
 		handle, err := netns.GetFromPath(namespacePath(pid))
 		if err != nil {

@@ -7,8 +7,6 @@ import (
 	"slices"
 	"sync"
 	"time"
-
-	"github.com/apivip/apivip/maps"
 )
 
 // How a connection is cut decides what its client does next. After SOCK_DESTROY
@@ -67,38 +65,38 @@ func (n Node) Reset(target Target) (cuts []Cut, err error) {
 
 func (n Node) resetSockets(target Target) ([]Cut, error) {
 	return n.eachNamespace(target, func(ns *nsHandle, sockets []socket) ([]Cut, error) {
-		s := sweep{nsHandle: ns, maps: n.Maps, target: target, cuts: map[uint64]Cut{}}
-		err := s.run(sockets)
-		return slices.Collect(gomaps.Values(s.cuts)), err
+		c := cutter{nsHandle: ns, node: n, target: target, cuts: map[uint64]Cut{}}
+		err := c.run(sockets)
+		return slices.Collect(gomaps.Values(c.cuts)), err
 	})
 }
 
-// sweep is an eviction's work in one namespace.
-type sweep struct {
+// cutter is an eviction's work in one namespace.
+type cutter struct {
 	*nsHandle
-	maps   *maps.Maps
+	node   Node
 	target Target
 	cuts   map[uint64]Cut // by socket cookie
 }
 
-func (s *sweep) run(sockets []socket) error {
-	if sockets = s.take(sockets); s.rawErr != nil {
-		return errors.Join(s.rawErr, s.destroyAll(sockets))
+func (c *cutter) run(sockets []socket) error {
+	if sockets = c.take(sockets); c.rawErr != nil {
+		return errors.Join(c.rawErr, c.destroyAll(sockets))
 	}
 	var finished []socket
 	for round := 0; round < rounds && len(sockets) > 0; round++ {
-		sockets = s.withEach(sockets, func(socket *socket) { socket.resetServer(s.raw) })
+		sockets = c.withEach(sockets, func(socket *socket) { socket.resetServer(c.raw) })
 		time.Sleep(firstPause << round)
 		gently := round < finRounds
-		sockets = s.withEach(sockets, func(socket *socket) {
-			socket.resetServer(s.raw) // the last chance, if the first one missed
+		sockets = c.withEach(sockets, func(socket *socket) {
+			socket.resetServer(c.raw) // the last chance, if the first one missed
 			if gently && socket.takesFIN() {
-				socket.finishClient(s.raw)
+				socket.finishClient(c.raw)
 			} else {
-				socket.resetClient(s.raw)
+				socket.resetClient(c.raw)
 			}
 		})
-		sockets = slices.DeleteFunc(s.withEach(sockets, func(*socket) {}), func(socket socket) bool {
+		sockets = slices.DeleteFunc(c.withEach(sockets, func(*socket) {}), func(socket socket) bool {
 			if gently && socket.takesFIN() && !socket.established() {
 				finished = append(finished, socket)
 				return true
@@ -106,57 +104,65 @@ func (s *sweep) run(sockets []socket) error {
 			return false
 		})
 		var err error
-		if sockets, err = s.followConnects(sockets); err != nil {
+		if sockets, err = c.followConnects(sockets); err != nil {
 			return err
 		}
 	}
-	return errors.Join(s.destroyAll(sockets), s.destroyAll(s.awaitClose(finished)))
+	return errors.Join(c.destroyAll(sockets), c.destroyAll(c.awaitClose(finished)))
 }
 
 // take notes the sockets, and holds and returns those that are to be cut.
-func (s *sweep) take(sockets []socket) (taken []socket) {
+func (c *cutter) take(sockets []socket) (taken []socket) {
 	for i := range sockets {
 		socket := &sockets[i]
 		if socket.tag.Multipath {
-			s.note(socket, SkippedMultipath)
+			c.note(socket, SkippedMultipath)
 			continue
 		}
-		if s.note(socket, ByReset); !socket.connecting() {
-			s.filter.hold(socket)
+		if c.note(socket, ByReset); !socket.connecting() {
+			c.filter.hold(socket)
 		}
 		taken = append(taken, *socket)
 	}
 	return taken
 }
 
-// followConnects lists those sockets again that were connecting, as the end of a
+// followConnects looks up those sockets again that were connecting, as the end of a
 // handshake changes the tag.
-func (s *sweep) followConnects(sockets []socket) ([]socket, error) {
-	connects := map[uint64]bool{}
+func (c *cutter) followConnects(sockets []socket) ([]socket, error) {
+	var now []socket
+	toList := map[uint64]bool{}
 	sockets = slices.DeleteFunc(sockets, func(socket socket) bool {
-		if socket.connecting() {
-			connects[socket.cookie()] = true
+		if !socket.connecting() {
+			return false
 		}
-		return socket.connecting()
+		if !socket.indexed {
+			toList[socket.cookie()] = true
+		} else if entry, ok := c.node.Maps.Indexed(socket.cookie()); ok {
+			now = append(now, socketOf(&entry))
+		}
+		return true
 	})
-	if len(connects) == 0 {
-		return sockets, nil
+	var err error
+	if len(toList) > 0 {
+		var listed []socket
+		listed, err = c.socketsOf(c.node, c.target)
+		now = append(now, slices.DeleteFunc(listed, func(socket socket) bool { return !toList[socket.cookie()] })...)
 	}
-	now, err := s.socketsOf(s.maps, s.target)
-	now = slices.DeleteFunc(now, func(socket socket) bool { return !connects[socket.cookie()] })
-	return append(sockets, s.take(now)...), err
+	now = slices.DeleteFunc(now, func(socket socket) bool { return !c.target.has(&socket) }) // it may have been rescued
+	return append(sockets, c.take(now)...), err
 }
 
-func (s *sweep) note(socket *socket, method Method) { s.cuts[socket.cookie()] = socket.cut(method) }
+func (c *cutter) note(socket *socket, method Method) { c.cuts[socket.cookie()] = socket.cut(method) }
 
-func (s *sweep) destroyAll(sockets []socket) (failure error) {
+func (c *cutter) destroyAll(sockets []socket) (failure error) {
 	for i := range sockets {
-		switch err := s.destroy(&sockets[i]); {
+		switch err := c.destroy(&sockets[i]); {
 		case errors.Is(err, errGone) || sockets[i].closed(): // no client has felt it
 		case err == nil:
-			s.note(&sockets[i], Destroyed)
+			c.note(&sockets[i], Destroyed)
 		default:
-			s.note(&sockets[i], Survived)
+			c.note(&sockets[i], Survived)
 			failure = fmt.Errorf("a socket ignores resets, and SOCK_DESTROY, which needs CONFIG_INET_DIAG_DESTROY, fails: %w", err)
 		}
 	}

@@ -26,16 +26,51 @@ const liveStates = 1<<unix.BPF_TCP_SYN_SENT | 1<<unix.BPF_TCP_ESTABLISHED | 1<<u
 // closedStates follow them, while the kernel may still have data to send.
 const closedStates = 1<<unix.BPF_TCP_FIN_WAIT1 | 1<<unix.BPF_TCP_CLOSING | 1<<unix.BPF_TCP_LAST_ACK
 
+// stateClosed is for one that no process has any more.
+const stateClosed = unix.BPF_TCP_CLOSE
+
+// origin is how a socket came to its server.
+type origin int
+
+const (
+	unsteered origin = iota // as it dialled
+	agents                  // past the hook
+	steered                 // through a VIP, and it has a tag
+	early                   // see early.go
+)
+
 // socket is a TCP socket.
 type socket struct {
 	diagMessage
 	local, remote netip.AddrPort
+	namespace     uint64 // its inode
 	cgroup        uint64 // in which it was made
-	known         bool   // to the hooks: it came through a VIP, or is the agent's
-	steered       bool   // it came through a VIP, and has a tag
-	held          bool   // by the filter
-	tag           maps.Tag
+	origin        origin
+	outcome       maps.Outcome // why it is unsteered, if the hook saw its dial
+	indexed       bool
+	held          bool     // by the filter
+	tag           maps.Tag // if it is unsteered, only the address that was dialled and the process
 	info          unix.TCPInfo
+}
+
+// socketOf returns one that can be asked for. The index does not follow an unsteered one's handshake.
+func socketOf(e *maps.Entry) socket {
+	s := socket{local: e.Local, remote: e.Remote, namespace: e.Namespace, outcome: e.Outcome, indexed: true, tag: e.Tag}
+	if e.Outcome == maps.Steered {
+		s.origin = steered
+	}
+	if s.State = unix.BPF_TCP_ESTABLISHED; e.Connecting {
+		s.State = unix.BPF_TCP_SYN_SENT
+	}
+	if s.Family = unix.AF_INET6; e.Remote.Addr().Is4() { // which finds an IPv6 socket too
+		s.Family = unix.AF_INET
+	}
+	copy(s.ID.Local[:], e.Local.Addr().AsSlice())
+	copy(s.ID.Remote[:], e.Remote.Addr().AsSlice())
+	binary.BigEndian.PutUint16(s.ID.LocalPort[:], e.Local.Port())
+	binary.BigEndian.PutUint16(s.ID.RemotePort[:], e.Remote.Port())
+	s.ID.Interface, s.ID.Cookie = e.Interface, [2]uint32{uint32(e.Cookie), uint32(e.Cookie >> 32)}
+	return s
 }
 
 func (s *socket) connecting() bool { return s.State == unix.BPF_TCP_SYN_SENT }
@@ -88,8 +123,8 @@ func (s *socket) resetClient(w rawSocket) {
 }
 
 func (s *socket) toClient(w rawSocket, seg segment) {
-	seg.from, seg.to, seg.urgent = s.remote, s.local, maps.DropFilterSignature
-	if s.tag.Backend.Addr() == s.local.Addr() {
+	seg.from, seg.to, seg.urgent = s.remote, s.local, maps.Signature
+	if s.origin == steered && s.tag.Backend.Addr() == s.local.Addr() {
 		// If it was rescued to this very node, conntrack has seen its replies under this name.
 		seg.from = s.tag.Backend
 	}
@@ -105,8 +140,10 @@ func (s *socket) parse(message []byte) {
 	copy(bytesOf(&s.cgroup), attribute(attributes, diagCgroup))
 	copy(bytesOf(&s.info), attribute(attributes, diagInfo)) // the kernel's grows from release to release
 	if value := attribute(attribute(attribute(attributes, diagStorages), storageEntry), storageValue); value != nil {
-		s.known = true
-		s.tag, s.steered = maps.DecodeTag(value)
+		s.origin = agents
+		if tag, ok := maps.DecodeTag(value); ok {
+			s.origin, s.tag = steered, tag
+		}
 	}
 }
 

@@ -16,11 +16,18 @@ type Target struct {
 	Spare   []netip.AddrPort // but for these VIPs: another pool may have the same backend
 
 	rescuedFrom netip.AddrPort // if valid, only those
+
+	// If valid, it is these commands' early connections to that VIP, whatever their backends.
+	earlyTo  netip.AddrPort
+	commands []string
 }
 
 // has goes by the tag, as a rescued socket still believes in its first backend.
 func (t Target) has(s *socket) bool {
-	return s.steered && t.takes(s.path()) && (!t.rescuedFrom.IsValid() || s.remote == t.rescuedFrom)
+	if t.earlyTo.IsValid() {
+		return s.origin == early && s.remote == t.earlyTo && (slices.Contains(t.commands, "*") || slices.Contains(t.commands, s.tag.Command))
+	}
+	return (s.origin == steered || s.origin == early) && t.takes(s.path()) && (!t.rescuedFrom.IsValid() || s.remote == t.rescuedFrom)
 }
 
 func (t Target) hasFlow(f *maps.Flow) bool { return t.takes(Path{f.Dialled, f.Backend}) }

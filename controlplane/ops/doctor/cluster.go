@@ -150,7 +150,7 @@ func (f *facts) service() []netip.AddrPort {
 
 func (f *facts) isVIP(address netip.AddrPort) bool {
 	return slices.Contains(f.service(), address) || slices.Contains(f.config.Settings.VIPs(nil), address) ||
-		slices.ContainsFunc(f.routes, func(r model.Route) bool { return r.VIP == address })
+		slices.ContainsFunc(f.routes, func(r model.Route) bool { return r.VIP == address && r.Kind != model.AdoptedVIP })
 }
 
 // knownBackends returns those in the state file, the kernel and the agent.

@@ -39,6 +39,7 @@ type installation struct {
 func surveyInstallation(ctx context.Context, o Options) installation {
 	var in installation
 	in.readState(locate.Dir(o.HostRoot, o.StateDir), o)
+	in.config.Settings = in.config.Settings.Recalling(in.memory)
 
 	var err error
 	if in.maps, err = loader.Inspect(locate.Dir(o.HostRoot, o.BPFFS)); err == nil {

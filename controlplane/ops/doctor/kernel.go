@@ -3,7 +3,6 @@ package doctor
 import (
 	"errors"
 	"fmt"
-	"net/netip"
 	"strings"
 
 	"github.com/apivip/apivip/controlplane/kernel/sockets"
@@ -19,7 +18,7 @@ type kernel struct {
 }
 
 func surveyKernel() kernel {
-	_, err := sockets.Listens(netip.MustParseAddrPort("127.0.0.1:1")) // any question to sock_diag will do
+	_, err := sockets.ListListeners() // any question to sock_diag will do
 	return kernel{loadErr: loader.TryLoad(), diagErr: err}
 }
 

@@ -15,7 +15,6 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/apivip/apivip/controlplane/api/status"
-	"github.com/apivip/apivip/controlplane/kernel/sockets"
 	"github.com/apivip/apivip/controlplane/model"
 )
 
@@ -31,7 +30,8 @@ func troubled() *facts {
 	}
 	f.boot.problem = errors.New("apivip-restore.service is not enabled")
 	f.cluster.backends = []answer{{address: backend, result: model.Passed}}
-	f.sockets.direct = []sockets.Direct{{PID: 7, Command: "kube\rlet", Backend: backend, Sockets: 1}}
+	f.agent.Backends = []status.Backend{{Address: backend, State: model.Active}}
+	f.agent.SetBypassing([]model.Client{{PID: 7, Command: "kube\rlet", Address: backend, Sockets: 1}})
 	return f
 }
 

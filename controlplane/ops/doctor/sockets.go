@@ -7,26 +7,33 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/apivip/apivip/controlplane/api/status"
 	"github.com/apivip/apivip/controlplane/kernel/sockets"
+	"github.com/apivip/apivip/controlplane/model"
 )
 
 // connections is how the node's processes reach the apiserver.
 type connections struct {
-	direct       []sockets.Direct
+	unprotected  []model.Client
 	err          error
-	kubeProxyVIP netip.AddrPort // the one that kube-proxy is connected through, if any
+	kubeProxyVIP netip.AddrPort // the one that kube-proxy depends on, if any
 }
 
 func surveySockets(ctx context.Context, f *facts) connections {
-	node := sockets.Node{Maps: f.maps, Cgroup: f.hooks.cgroup}
-	var backends []netip.AddrPort
-	for _, a := range f.cluster.backends {
-		backends = append(backends, a.address)
+	node, report := sockets.Node{Maps: f.maps, Cgroup: f.hooks.cgroup}, f.ownReport()
+	var backends, watched []netip.AddrPort
+	for _, b := range report.Backends {
+		backends = append(backends, b.Address)
+	}
+	for _, route := range f.routes {
+		if route.Pool == 0 && len(route.Node) > 0 {
+			watched = append(watched, route.VIP)
+		}
 	}
 	s, err := within(ctx, stepLimit, func(context.Context) (s connections, err error) {
-		census, err := node.Census(backends...)
-		s.direct = census.Direct()
-		users := census.Users(func(netip.AddrPort) bool { return true })
+		census, err := node.Census(backends, slices.Concat(backends, watched))
+		s.unprotected = census.Unprotected(slices.Concat(report.Balancers(), f.kubeletAddresses())...)
+		users := census.Users(f.isVIP)
 		if i := slices.IndexFunc(users, func(u sockets.User) bool { return u.Command == "kube-proxy" }); i >= 0 {
 			s.kubeProxyVIP = users[i].VIP
 		}
@@ -36,6 +43,23 @@ func surveySockets(ctx context.Context, f *facts) connections {
 	return s
 }
 
+// ownReport stands in for an agent's.
+func (f *facts) ownReport() status.Report {
+	report := status.Report{Mode: f.config.Settings.Mode, VIPs: status.VIPsOf(f.routes)}
+	for _, a := range f.cluster.backends {
+		b := status.Backend{Address: a.address, State: model.Down}
+		if f.unlisted(a.address) {
+			b.State = model.Standby
+		} else if a.passed() {
+			b.State = model.Active
+		}
+		report.Backends = append(report.Backends, b)
+	}
+	return report
+}
+
+// checkBypass takes the agent's word where there is one, as only that knows which early
+// connections it can move.
 func checkBypass(f *facts, r *checkResult) {
 	switch {
 	case f.kernel.unprivileged():
@@ -48,37 +72,34 @@ func checkBypass(f *facts, r *checkResult) {
 		r.skip("no backend is known")
 		return
 	}
-	for _, d := range f.sockets.direct {
-		process := fmt.Sprintf("%s[%d]", d.Command, d.PID)
-		message := "%s has %s straight to %s, and will not be moved if that fails"
-		if f.unlisted(d.Backend) {
-			message = "%s has %s to %s, which the API does not list. If that is a load balancer, this process still depends on it"
-		}
-		r.find(Warning, bypassing, process+" "+d.Backend.String(),
-			fmt.Sprintf(message, process, count(d.Sockets, "connection"), f.describe(d.Backend)), f.bypassRemedy(d.Command))
+	report := f.ownReport()
+	if report.SetBypassing(f.sockets.unprotected); f.agent != nil {
+		report = *f.agent
+	}
+	for _, b := range report.Bypassing {
+		process := fmt.Sprintf("%s[%d]", b.Command, b.PID)
+		level, remedy := f.bypassRemedy(b)
+		r.find(level, bypassing, process+" "+b.Backend.String(),
+			fmt.Sprintf("%s has %s to %s that would not be moved: %s", process, count(b.Sockets, "connection"), f.describe(b.Backend), b.Meaning), remedy)
 	}
 	switch err := errors.Join(f.sockets.err, f.processes.err); {
 	case err != nil:
 		r.skip("%v", err)
-	case len(f.sockets.direct) > 0:
-		r.say("not every connection to an apiserver is through a VIP")
+	case len(report.Bypassing) > 0:
+		r.say("not every connection to an apiserver is protected")
 	default:
-		r.say("no process is connected straight to another machine's apiserver")
+		r.say("no client of the apiserver is unprotected")
 	}
 }
 
-func (f *facts) bypassRemedy(command string) string {
-	file := "FILE"
-	if k := f.identity.kubelet; command == "kubelet" && k.path != "" {
-		file = k.path
+func (f *facts) bypassRemedy(b status.Bypasser) (Level, string) {
+	switch {
+	case b.Remedy == "":
+		return Note, "none is needed"
+	case f.agent == nil && f.config.Settings.Adopt && b.Reason == status.Balanced && slices.Contains(f.kubeletAddresses(), b.Backend):
+		return Note, "none yet: an agent adopts kubelet's address if it can, and `apivip status` says whether it has"
+	case !f.hasVIPs():
+		return Warning, "once apivip runs here, " + b.Remedy
 	}
-	remedy := fmt.Sprintf("point its kubeconfig at the VIP with `apivip kubeconfig %s`, and restart it", file)
-	if command == "kube-proxy" { // a new node's agent may need it to find the API
-		remedy = "set seeds in apivip's config first. Then, in the ConfigMap kube-system/kube-proxy, set server to the loopback VIP " +
-			"and tls-server-name to kubernetes, and restart kube-proxy"
-	}
-	if !f.hasVIPs() {
-		return "once apivip runs here, " + remedy
-	}
-	return remedy
+	return Warning, b.Remedy
 }

@@ -7,7 +7,6 @@ import (
 	"testing"
 
 	"github.com/apivip/apivip/controlplane/host/bootunit"
-	"github.com/apivip/apivip/controlplane/kernel/sockets"
 	"github.com/apivip/apivip/controlplane/model"
 	"github.com/apivip/apivip/test/fakeapi"
 )
@@ -108,9 +107,9 @@ func TestLoadBalancerIsNoApiserver(t *testing.T) {
 	f := steering(t, loopback)
 	f.cluster.seeds = []netip.AddrPort{balancer}
 	f.cluster.backends = append(f.cluster.backends, answer{address: balancer, result: model.Passed})
-	f.sockets.direct = []sockets.Direct{{PID: 7, Command: "kubelet", Backend: balancer, Sockets: 1}}
+	f.sockets.unprotected = []model.Client{{PID: 7, Command: "kubelet", Address: balancer, Sockets: 1}}
 	wantText(t, want(t, checkBackends, f, OK), "1 of 1 ready; not counting "+balancer.String())
-	wantText(t, want(t, checkBypass, f, Warning, bypassing), "If that is a load balancer")
+	wantText(t, want(t, checkBypass, f, Warning, bypassing), "may be a load balancer")
 
 	// An apiserver that has dropped out of the slice still counts.
 	f.memory.Backends = append(f.memory.Backends, model.Remembered{Address: balancer, Discovered: true})
@@ -120,7 +119,7 @@ func TestLoadBalancerIsNoApiserver(t *testing.T) {
 
 func TestKubeProxyNeedsSeedsFirst(t *testing.T) {
 	f := steering(t, loopback)
-	f.sockets.direct = []sockets.Direct{{PID: 7, Command: "kube-proxy", Backend: cpA, Sockets: 1}}
+	f.sockets.unprotected = []model.Client{{PID: 7, Command: "kube-proxy", Address: cpA, Sockets: 1}}
 	wantText(t, want(t, checkBypass, f, Warning, bypassing), "set seeds in apivip's config first. Then, in the ConfigMap kube-system/kube-proxy, set server to the loopback VIP "+
 		"and tls-server-name to kubernetes, and restart kube-proxy")
 }

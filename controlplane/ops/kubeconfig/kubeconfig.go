@@ -55,22 +55,29 @@ func (n Node) point(ctx context.Context, f *file, force bool) error {
 	if err := n.allows(who); err != nil && !force {
 		return fmt.Errorf(forcible, err)
 	}
-	vip, err := n.choose(f.config.Clusters[name].Server, bootstrap)
-	if err != nil {
+	server := f.config.Clusters[name].Server
+	aim := func(who owner) error {
+		vip, err := n.choose(server, who, bootstrap)
+		if err != nil {
+			return err
+		}
+		f.Server = "https://" + vip.Address.String()
+		if err := f.point(name, f.Server); err != nil {
+			return err
+		}
+		// One process's dials reach every backend in turn, and with no agent some may be dead.
+		return f.check(ctx, len(vip.Backends), asItsUser)
+	}
+	if err := aim(who); err != nil || who != anyone {
 		return err
 	}
-	f.Server = "https://" + vip.Address.String()
-	if err := f.point(name, f.Server); err != nil {
-		return err
+	if who = f.tokenOwner(ctx); who == anyone {
+		return nil
 	}
-	// One process's dials reach every backend in turn, and with no agent some may be dead.
-	if err := f.check(ctx, len(vip.Backends), asItsUser); err != nil || force || who != anyone {
-		return err
-	}
-	if err := n.allows(f.tokenOwner(ctx)); err != nil {
+	if err := n.allows(who); err != nil && !force {
 		return fmt.Errorf(forcible, err)
 	}
-	return nil
+	return aim(who)
 }
 
 const forcible = "%w; --force changes it anyway"

@@ -253,16 +253,19 @@ func TestChoice(t *testing.T) {
 		{[]status.VIP{extra, service}, four, "10.96.0.1:443"},
 		{[]status.VIP{extra}, four, "no loopback VIP and no Service VIP"},
 	} {
-		got, err := Node{Report: status.Report{VIPs: c.vips}}.choose("https://"+c.server, false)
+		got, err := Node{Report: status.Report{VIPs: c.vips}}.choose("https://"+c.server, theKubelet, false)
 		if !strings.Contains(fmt.Sprint(got.Address, err), c.want) {
 			t.Errorf("%s among %v: got %v, %v, want %s", c.server, c.vips, got.Address, err, c.want)
 		}
 	}
-	_, err := Node{Report: status.Report{Mode: model.Observe, VIPs: []status.VIP{service}}}.choose(four, false)
+	if got, _ := (Node{Report: status.Report{VIPs: loopback([]string{four}, nil)}}).choose(four, anyone, false); got.Address != service.Address {
+		t.Errorf("for any other client: got %v, want the Service address", got.Address)
+	}
+	_, err := Node{Report: status.Report{Mode: model.Observe, VIPs: []status.VIP{service}}}.choose(four, anyone, false)
 	wantError(t, err, "mode observe")
 
 	node := Node{Report: status.Report{VIPs: loopback([]string{four}, nil)}}
-	same(t, "the VIP of a bootstrap file", must(node.choose(four, true)).Kind, model.ServiceVIP)
+	same(t, "the VIP of a bootstrap file", must(node.choose(four, theKubelet, true)).Kind, model.ServiceVIP)
 }
 
 func TestControlPlaneMachineKeepsItsOwnFiles(t *testing.T) {

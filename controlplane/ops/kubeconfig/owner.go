@@ -21,6 +21,7 @@ type owner string
 const (
 	anyone            owner = ""
 	theKubelet        owner = "kubelet"
+	kubeProxy         owner = "kube-proxy"
 	scheduler         owner = "scheduler"
 	controllerManager owner = "controller-manager"
 	administrator     owner = "administrator"
@@ -29,6 +30,7 @@ const (
 // fileNames are kubeadm's, and then k3s's and RKE2's.
 var fileNames = map[owner][]string{
 	theKubelet:        {"kubelet.conf", "bootstrap-kubelet.conf", "kubelet/kubeconfig", "kubelet/bootstrap-kubeconfig", "kubelet.kubeconfig"},
+	kubeProxy:         {"kube-proxy.conf", "kube-proxy.kubeconfig", "kube-proxy/kubeconfig", "kubeproxy.kubeconfig"},
 	scheduler:         {"scheduler.conf", "scheduler.kubeconfig"},
 	controllerManager: {"controller-manager.conf", "controller.kubeconfig"},
 	administrator:     {"admin.conf", "super-admin.conf", "admin.kubeconfig", "k3s.yaml", "rke2.yaml"},
@@ -71,6 +73,8 @@ func ownerByUser(name string, groups []string) owner {
 	switch {
 	case strings.HasPrefix(name, "system:node:"), strings.HasPrefix(name, "system:bootstrap:"):
 		return theKubelet
+	case name == "system:kube-proxy", name == "system:serviceaccount:kube-system:kube-proxy":
+		return kubeProxy
 	case name == "system:kube-scheduler":
 		return scheduler
 	case name == "system:kube-controller-manager":

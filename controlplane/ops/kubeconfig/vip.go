@@ -29,11 +29,12 @@ func movable(cluster *api.Cluster) error {
 	return nil
 }
 
-// choose returns a loopback VIP or, where those are off, the Service address. It
-// takes one with backends of its own family, and between two keeps to the server's.
-// kubelet copies a bootstrap file's server and not its TLS name, so that gets the
-// Service address, which every certificate has.
-func (n Node) choose(server string, bootstrap bool) (status.VIP, error) {
+// choose returns the Service address, which is in every certificate. Some clients ignore
+// tls-server-name, and kubelet does not copy it from a bootstrap file. A daemon gets a
+// loopback VIP, as kube-proxy could not serve the Service address for its own sake. Where one
+// kind is off, the other does. It takes one with backends of its own family, and between two
+// keeps to the server's.
+func (n Node) choose(server string, who owner, bootstrap bool) (status.VIP, error) {
 	if n.Report.Mode == model.Observe {
 		return status.VIP{}, errors.New("the agent is in mode observe, so it does not update the VIPs: use mode steer or evict")
 	}
@@ -41,7 +42,7 @@ func (n Node) choose(server string, bootstrap bool) (status.VIP, error) {
 		return slices.DeleteFunc(slices.Clone(n.Report.VIPs), func(vip status.VIP) bool { return vip.Kind != kind })
 	}
 	vips := ofKind(model.LoopbackVIP)
-	if len(vips) == 0 || bootstrap {
+	if daemon := who == theKubelet || who == kubeProxy; len(vips) == 0 || bootstrap || !daemon && len(ofKind(model.ServiceVIP)) > 0 {
 		vips = ofKind(model.ServiceVIP)
 	}
 	if len(vips) == 0 && bootstrap {

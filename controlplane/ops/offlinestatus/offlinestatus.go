@@ -38,10 +38,12 @@ func Report(dirs locate.Dirs) (status.Report, error) {
 		Reason: "no agent answers, and this is what the kernel holds",
 		VIPs:   status.VIPsOf(routes),
 	}
-	var routed, apiservers []netip.AddrPort
+	var routed, vips, apiservers []netip.AddrPort
 	for _, route := range routes {
 		if route.Pool == 0 {
-			routed = append(routed, route.Node...)
+			if routed = append(routed, route.Node...); len(route.Node) > 0 {
+				vips = append(vips, route.VIP)
+			}
 			continue
 		}
 		for _, b := range backendsOf(route.Node, nil) {
@@ -53,8 +55,8 @@ func Report(dirs locate.Dirs) (status.Report, error) {
 		apiservers = append(apiservers, b.Address)
 	}
 
-	census, _ := sockets.Node{Maps: m, Cgroup: dirs.Cgroup, Pins: dirs.BPFFS}.Census(apiservers...)
-	otherVIPs := cfg.Settings.VIPsNotOf(model.Pool{}, routes)
+	census, _ := sockets.Node{Maps: m, Cgroup: dirs.Cgroup, Pins: dirs.BPFFS}.Census(apiservers, slices.Concat(apiservers, vips))
+	otherVIPs := cfg.Settings.Recalling(memory).VIPsNotOf(model.Pool{}, routes)
 	for i, b := range report.Backends {
 		report.Backends[i].Connections = census.Counts.Of(sockets.Target{Backend: b.Address, Spare: otherVIPs})
 	}
@@ -63,9 +65,7 @@ func Report(dirs locate.Dirs) (status.Report, error) {
 	}
 	counts, _ := m.SocketCounters()
 	report.LeftAlone = status.LeftAloneOf(counts)
-	for _, direct := range census.Direct() {
-		report.Bypassing = append(report.Bypassing, status.Bypasser(direct))
-	}
+	report.SetBypassing(census.Unprotected(report.Balancers()...))
 	return report, nil
 }
 

@@ -37,7 +37,7 @@ type removal struct {
 // checkDependents fails with a line for each client that would be cut off, and its remedy.
 func (n node) checkDependents(ctx context.Context) error {
 	_, memory, _ := state.Open(n.StateDir) // the kernel may know the rest
-	r := removal{vips: config.StoredVIPs(n.StateDir, memory.Service), service: memory.Service, without: &net.Dialer{Timeout: dialTimeout}}
+	r := removal{vips: config.StoredVIPs(n.StateDir, memory), service: memory.Service, without: &net.Dialer{Timeout: dialTimeout}}
 	m, err := loader.Inspect(n.BPFFS)
 	if err == nil {
 		defer m.Close()
@@ -70,6 +70,9 @@ func (r *removal) readKernel(m *maps.Maps) error {
 		return err
 	}
 	for _, route := range all {
+		if route.Kind == model.AdoptedVIP { // its clients are as they were before apivip
+			continue
+		}
 		if r.vips = append(r.vips, route.VIP); route.Kind == model.ServiceVIP {
 			r.service = append(r.service, route.VIP)
 		}
@@ -79,7 +82,7 @@ func (r *removal) readKernel(m *maps.Maps) error {
 		return err
 	}
 	r.without.Control = path.Bypass
-	r.census, err = sockets.Node{Maps: m}.Census()
+	r.census, err = sockets.Node{Maps: m}.Census(nil, nil)
 	return err
 }
 
@@ -91,7 +94,7 @@ func (r *removal) stranded(ctx context.Context) (users []sockets.User) {
 		isService := slices.Contains(r.service, vip)
 		connected := slices.DeleteFunc(r.census.Users(func(used netip.AddrPort) bool { return used == vip }), func(user sockets.User) bool {
 			// The agent dials each VIP to see that it works.
-			return user.Command == "apivip" || isService && user.Command != "kubelet"
+			return user.Command == "apivip" || isService && !slices.Contains(model.Daemons(), user.Command)
 		})
 		if len(connected) > 0 && (isService || !r.takesConnection(ctx, vip)) {
 			users = append(users, connected...)

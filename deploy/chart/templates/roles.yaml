@@ -47,6 +47,10 @@ rules:
 {{- include "apivip.grant" (dict "root" . "name" "read-identities" "namespace" "kube-system" "subjects" $all) }}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list]}
 
+{{- include "apivip.grant" (dict "root" . "name" "read-cluster-info" "namespace" "kube-public" "subjects" $all) }}
+  # It names the address that kube-proxy dials.
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [cluster-info], verbs: [get]}
+
 {{- include "apivip.grant" (dict "root" . "name" "read-heartbeats" "namespace" "apivip-system" "subjects" $all) }}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list, watch]}
 

@@ -60,6 +60,15 @@ func NginxStreamModule() (string, error) {
 	return file, nil
 }
 
+// PythonWithKubernetes returns the system's Python, with the system's Kubernetes client.
+func PythonWithKubernetes() (string, error) {
+	const python = "/usr/bin/python3"
+	if exec.Command(python, "-c", "import kubernetes").Run() == nil {
+		return python, nil
+	}
+	return python, install("python3-kubernetes")
+}
+
 // lookPath also tries /usr/sbin, which a PATH kept through sudo may lack.
 func lookPath(name string) (string, error) {
 	path, err := exec.LookPath(name)

@@ -3,49 +3,48 @@ package sockets
 import (
 	"cmp"
 	"fmt"
-	"net/netip"
 	"os"
-	"slices"
 	"strings"
+
+	"github.com/apivip/apivip/maps"
 )
 
-// Direct is a process that is connected straight to a backend. Nothing will move
-// it when that one fails.
-type Direct struct {
-	PID     int // zero if no process could be found
-	Command string
-	Backend netip.AddrPort
-	Sockets int
-}
-
-// Direct finds the processes that reached the census's backends through no VIP. It
-// leaves out this process and the agent, and those on the backend's own machine:
-// a control plane's components are meant to keep to the apiserver beside them.
-func (c Census) Direct() []Direct {
-	sockets := c.direct
-	owners, counts := c.node.owners(sockets), map[Direct]int{}
+// identify adds what the index says of listed sockets, and finds the process of each other
+// one that has no tag.
+func (n Node) identify(sockets []socket) {
+	var strangers []*socket
 	for i := range sockets {
-		if pid, open := owners[sockets[i].Inode]; open && pid != os.Getpid() {
-			counts[Direct{PID: pid, Backend: sockets[i].remote}]++
+		s := &sockets[i]
+		var entry maps.Entry
+		if n.Maps != nil {
+			entry, s.indexed = n.Maps.Indexed(s.cookie())
+		}
+		switch {
+		case s.origin != unsteered || s.tag.VIP.IsValid():
+		case s.indexed:
+			s.tag, s.outcome = entry.Tag, entry.Outcome
+		default:
+			strangers = append(strangers, s)
 		}
 	}
-	var direct []Direct
-	for d, count := range counts {
-		name, _ := os.ReadFile(fmt.Sprintf("/proc/%d/comm", d.PID)) // it may just have ended
-		d.Command, d.Sockets = cmp.Or(strings.TrimSuffix(string(name), "\n"), "unknown"), count
-		direct = append(direct, d)
+	owners := n.owners(strangers)
+	for _, s := range strangers {
+		pid, open := owners[s.Inode]
+		name, _ := os.ReadFile(fmt.Sprintf("/proc/%d/comm", pid)) // it may just have ended
+		s.tag = maps.Tag{VIP: s.remote, PID: pid, Command: cmp.Or(strings.TrimSuffix(string(name), "\n"), "unknown")}
+		if !open {
+			s.State = stateClosed
+		}
 	}
-	slices.SortFunc(direct, func(a, b Direct) int { return cmp.Or(a.PID-b.PID, a.Backend.Compare(b.Backend)) })
-	return direct
 }
 
 // owners finds a process for each socket's inode. Only its descriptors tell, and a
 // node has many, so it begins in the cgroups that the sockets were made in. A
 // socket that none has is left out, as it has closed, unless some cannot be seen.
-func (n Node) owners(sockets []socket) map[uint32]int {
+func (n Node) owners(sockets []*socket) map[uint32]int {
 	wanted, likely, owners := map[string]uint32{}, map[uint64]bool{}, map[uint32]int{}
 	for i := range sockets {
-		wanted[fmt.Sprintf("socket:[%d]", sockets[i].Inode)], likely[sockets[i].cgroup] = sockets[i].Inode, true
+		wanted[sockets[i].link()], likely[sockets[i].cgroup] = sockets[i].Inode, true
 	}
 	hidden := n.Cgroup == ""
 	for _, first := range []bool{true, false} {
@@ -71,6 +70,9 @@ func (n Node) owners(sockets []socket) map[uint32]int {
 	}
 	return owners
 }
+
+// link is how a process's descriptor for the socket reads.
+func (s *socket) link() string { return fmt.Sprintf("socket:[%d]", s.Inode) }
 
 // claim moves the sockets that a process holds from wanted to owners, and reports
 // whether it was allowed to look.

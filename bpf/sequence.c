@@ -1,0 +1,60 @@
+// SPDX-License-Identifier: (GPL-2.0-only OR BSD-2-Clause)
+
+//go:build ignore
+
+/* Reads the sequence numbers of sockets that have no tag, as they connected before
+ * their address was steered.
+ *
+ * It is attached for some milliseconds. The agent sends each socket a segment, so that
+ * this runs also for an idle one, and the segment goes no further.
+ */
+
+#include "plain.h"
+#include "segment.h"
+
+struct reading {
+	__u32 send_base, receive_base; /* as in a tag */
+	/* Nothing locks the socket, so one reading may be torn. Two that agree are not. */
+	bool taken, confirmed;
+	bool own_netfilter;
+	__u8 zero;
+};
+
+/* By socket cookie. */
+struct {
+	__uint(type, BPF_MAP_TYPE_HASH);
+	__uint(map_flags, BPF_F_NO_PREALLOC);
+	__uint(max_entries, 1 << 15);
+	__type(key, __u64);
+	__type(value, struct reading);
+} apivip_readings SEC(".maps");
+
+SEC("cgroup_skb/ingress")
+int apivip_sequence(struct __sk_buff *skb)
+{
+	__u64 cookie = bpf_get_socket_cookie(skb);
+	struct reading *reading = bpf_map_lookup_elem(&apivip_readings, &cookie);
+	struct bpf_sock *sk = skb->sk;
+	__u32 send_base, receive_base;
+	struct bpf_tcp_sock *numbers;
+	struct tcphdr tcp;
+
+	if (!reading || !sk || !(sk = bpf_sk_fullsock(sk)) || !is_agents(skb, &tcp) || !tcp.rst ||
+	    tcp.seq || !(numbers = bpf_tcp_sock(sk)))
+		return PASS;
+	if (reading->confirmed)
+		return DROP;
+
+	send_base = numbers->snd_una - numbers->bytes_acked;
+	receive_base = numbers->rcv_nxt - numbers->bytes_received;
+	reading->own_netfilter =
+		has_own_netfilter(network_of(sk), skb->protocol == bpf_htons(ETH_P_IP) ? IPV4 : IPV6);
+	reading->confirmed = reading->taken && reading->send_base == send_base &&
+			     reading->receive_base == receive_base;
+	reading->send_base = send_base;
+	reading->receive_base = receive_base;
+	reading->taken = true;
+	return DROP;
+}
+
+char LICENSE[] SEC("license") = "Dual BSD/GPL";

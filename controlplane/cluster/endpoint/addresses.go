@@ -1,0 +1,73 @@
+package endpoint
+
+import (
+	"context"
+	"net"
+	"net/netip"
+	"slices"
+	"sync"
+
+	"github.com/apivip/apivip/controlplane/cluster/discovery"
+	"github.com/apivip/apivip/controlplane/host/kubelet"
+	"github.com/apivip/apivip/controlplane/model"
+)
+
+// Addresses follows the DNS names of what the daemons dial. It is for one goroutine at a time.
+type Addresses struct {
+	Changed func() // is called from another
+
+	hosts []string
+	end   func()
+
+	mu      sync.Mutex // guards answers
+	answers map[string][]netip.Addr
+}
+
+// Stop ends the following.
+func (r *Addresses) Stop() {
+	if r.end != nil {
+		r.end()
+	}
+}
+
+// Targets returns those that are known so far, and reports whether a name has had no answer yet.
+func (r *Addresses) Targets(ctx context.Context, dialled []kubelet.Endpoint) (targets []Target, unresolved bool) {
+	var hosts []string
+	for _, d := range dialled {
+		hosts = append(hosts, d.Host)
+	}
+	if hosts = slices.Compact(hosts); !slices.Equal(hosts, r.hosts) {
+		r.Stop()
+		r.hosts, r.end = hosts, discovery.Background(ctx, func(ctx context.Context) { r.follow(ctx, hosts) })
+	}
+
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, d := range dialled {
+		ips := r.answers[d.Host]
+		unresolved = unresolved || len(ips) == 0
+		for _, ip := range ips[:min(len(ips), model.MaxVIPs)] {
+			if address := netip.AddrPortFrom(ip, d.Port); model.Dialable(address) {
+				targets = append(targets, Target{Address: address, Trust: Trust{Name: d.Name, CA: d.CA}})
+			}
+		}
+	}
+	return targets, unresolved
+}
+
+func (r *Addresses) follow(ctx context.Context, hosts []string) {
+	discovery.Resolver(net.DefaultResolver.LookupNetIP).Follow(ctx, hosts, func(answers [][]netip.Addr, changed bool, _ error) {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		before := r.answers
+		r.answers = map[string][]netip.Addr{}
+		for i, host := range hosts {
+			if r.answers[host] = answers[i]; len(answers[i]) == 0 {
+				r.answers[host] = before[host]
+			}
+		}
+		if changed {
+			r.Changed()
+		}
+	})
+}

@@ -1,0 +1,153 @@
+// Package endpoint looks at the addresses that the node's daemons dial for the apiserver:
+// what answers there, and which backends those daemons would accept in its place.
+package endpoint
+
+import (
+	"cmp"
+	"context"
+	"crypto/x509"
+	"net/netip"
+	"slices"
+	"sync"
+
+	"github.com/apivip/apivip/controlplane/cluster/client"
+	"github.com/apivip/apivip/controlplane/model"
+)
+
+// strangeName is one that no balancer has a rule for.
+const strangeName = "apivip.invalid"
+
+// Trust is how a daemon verifies its server.
+type Trust struct {
+	Name string
+	CA   string // in PEM; empty for the cluster's
+}
+
+// Target is an address that a daemon dials.
+type Target struct {
+	Address netip.AddrPort
+	Trust
+}
+
+// Inspector is for one goroutine at a time.
+type Inspector struct {
+	Dialer client.Dialer
+	// accepted keeps its verdict on a backend that does not answer.
+	accepted map[Target]bool
+}
+
+// Inspect returns an endpoint for each address. It shakes hands with those, and with the
+// backends that are in use. No credentials are sent.
+func (in *Inspector) Inspect(ctx context.Context, targets []Target, backends []model.Backend) []model.Endpoint {
+	chains := in.fetch(ctx, targets, backends)
+	before := in.accepted
+	in.accepted = map[Target]bool{}
+
+	var endpoints []model.Endpoint
+	for _, target := range targets {
+		e := model.Endpoint{Address: target.Address, Name: target.Name, Shows: in.showing(target, backends, chains)}
+		for _, b := range backends {
+			at := Target{b.Address, target.Trust}
+			if in.accepted[at] = before[at]; chains[hello{b.Address, target.Name}] != nil && inUse(b) {
+				in.accepted[at] = in.verifies(chains[hello{b.Address, target.Name}], target.Trust)
+			}
+			if in.accepted[at] {
+				e.Valid = append(e.Valid, b.Address)
+			}
+		}
+		endpoints = merge(endpoints, e)
+	}
+	return endpoints
+}
+
+// Uninspected returns the endpoints with nothing known of them.
+func Uninspected(targets []Target) (endpoints []model.Endpoint) {
+	for _, target := range targets {
+		endpoints = merge(endpoints, model.Endpoint{Address: target.Address, Name: target.Name})
+	}
+	return endpoints
+}
+
+// merge makes one endpoint of an address that two daemons dial. It has to suit both.
+func merge(endpoints []model.Endpoint, e model.Endpoint) []model.Endpoint {
+	i := slices.IndexFunc(endpoints, func(other model.Endpoint) bool { return other.Address == e.Address })
+	if i < 0 {
+		return append(endpoints, e)
+	}
+	first := &endpoints[i]
+	if len(e.Valid) < len(first.Valid) {
+		first.Name = e.Name
+	}
+	first.Valid = slices.DeleteFunc(first.Valid, func(a netip.AddrPort) bool { return !slices.Contains(e.Valid, a) })
+	caution := []model.Showing{model.ShowsNothing, model.ShowsServer, model.ShowsByName, model.ShowsOther}
+	first.Shows = caution[max(slices.Index(caution, first.Shows), slices.Index(caution, e.Shows))]
+	return endpoints
+}
+
+func inUse(b model.Backend) bool { return b.State == model.Active || b.State == model.Draining }
+
+// hello is a handshake that asks an address for a name.
+type hello struct {
+	address netip.AddrPort
+	name    string
+}
+
+type chain []*x509.Certificate
+
+func (in *Inspector) fetch(ctx context.Context, targets []Target, backends []model.Backend) map[hello]chain {
+	wanted := map[hello]bool{}
+	for _, target := range targets {
+		wanted[hello{target.Address, target.Name}], wanted[hello{target.Address, strangeName}] = true, true
+		for _, b := range backends {
+			if inUse(b) {
+				wanted[hello{b.Address, target.Name}] = true
+			}
+		}
+	}
+	var (
+		all    sync.WaitGroup
+		mu     sync.Mutex // guards chains
+		chains = map[hello]chain{}
+	)
+	for h := range wanted {
+		all.Go(func() {
+			shown, err := in.Dialer.Chain(ctx, h.address, h.name)
+			if err != nil { // a balancer may have picked a server that is gone
+				shown, _ = in.Dialer.Chain(ctx, h.address, h.name)
+			}
+			mu.Lock()
+			defer mu.Unlock()
+			chains[h] = shown
+		})
+	}
+	all.Wait()
+	return chains
+}
+
+func (in *Inspector) showing(target Target, backends []model.Backend, chains map[hello]chain) model.Showing {
+	ofAServer := func(shown chain) bool {
+		return shown != nil && (in.verifies(shown, Trust{Name: client.ServerName}) || slices.ContainsFunc(backends, func(b model.Backend) bool {
+			own := chains[hello{b.Address, target.Name}]
+			return inUse(b) && own != nil && own[0].Equal(shown[0])
+		}))
+	}
+	switch shown := chains[hello{target.Address, target.Name}]; {
+	case shown == nil:
+		return model.ShowsNothing
+	case !ofAServer(shown):
+		return model.ShowsOther
+	case !ofAServer(chains[hello{target.Address, strangeName}]):
+		return model.ShowsByName
+	}
+	return model.ShowsServer
+}
+
+func (in *Inspector) verifies(shown chain, trust Trust) bool {
+	options := x509.VerifyOptions{DNSName: trust.Name, Roots: x509.NewCertPool(), Intermediates: x509.NewCertPool()}
+	options.Roots.AppendCertsFromPEM([]byte(cmp.Or(trust.CA, string(in.Dialer.Credentials.CA()))))
+	for _, intermediate := range shown[1:] {
+		options.Intermediates.AddCert(intermediate)
+	}
+	_, err := shown[0].Verify(options)
+	return err == nil
+}

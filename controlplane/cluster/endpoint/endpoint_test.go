@@ -1,0 +1,45 @@
+package endpoint_test
+
+import (
+	"fmt"
+	"net/http"
+	"testing"
+
+	"github.com/apivip/apivip/controlplane/cluster/endpoint"
+	"github.com/apivip/apivip/controlplane/model"
+	"github.com/apivip/apivip/test/fakeapi"
+)
+
+func TestInspect(t *testing.T) {
+	cluster, other := fakeapi.NewAuthority(t), fakeapi.NewAuthority(t)
+	serve := func(by *fakeapi.Authority, name string) *fakeapi.Server {
+		return fakeapi.Serve(t, fakeapi.HTTP2, by.Issue(name), func(http.ResponseWriter, *http.Request) { t.Error("a request was sent") })
+	}
+	named, nameless := serve(cluster, "api.test"), serve(cluster, "kubernetes")
+	backends := []model.Backend{{Address: named.Address, State: model.Active}, {Address: nameless.Address, State: model.Active}}
+	inspector := endpoint.Inspector{Dialer: cluster.Dialer()}
+	want := func(what string, at *fakeapi.Server, shows model.Showing, valid []*fakeapi.Server, daemons ...endpoint.Trust) {
+		t.Helper()
+		var targets []endpoint.Target
+		for _, trust := range daemons {
+			targets = append(targets, endpoint.Target{Address: at.Address, Trust: trust})
+		}
+		wanted := model.Endpoint{Address: at.Address, Shows: shows}
+		for _, server := range valid {
+			wanted.Valid = append(wanted.Valid, server.Address)
+		}
+		got := inspector.Inspect(t.Context(), targets, backends)
+		if got[0].Name = ""; fmt.Sprint(got) != fmt.Sprint([]model.Endpoint{wanted}) {
+			t.Errorf("%s: got %+v, want %+v", what, got, wanted)
+		}
+	}
+	byName, onlyNamed := endpoint.Trust{Name: "api.test"}, []*fakeapi.Server{named}
+
+	want("a server that this node does not know", serve(cluster, "kubernetes"), model.ShowsServer, onlyNamed, byName)
+	want("a known one with no usual name", named, model.ShowsServer, onlyNamed, byName)
+	want("a gateway with a certificate from the cluster's CA", serve(cluster, "api.test"), model.ShowsOther, onlyNamed, byName)
+	want("a gateway with its own CA", serve(other, "api.test"), model.ShowsOther, nil, endpoint.Trust{Name: "api.test", CA: other.PEM()})
+	want("two daemons that verify different names", nameless, model.ShowsServer, nil, byName, endpoint.Trust{Name: "kubernetes"})
+	named.Exit()
+	want("a server that has gone silent", named, model.ShowsNothing, onlyNamed, byName)
+}

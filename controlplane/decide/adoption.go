@@ -1,0 +1,120 @@
+package decide
+
+import (
+	"cmp"
+	"net/netip"
+	"slices"
+
+	"github.com/apivip/apivip/controlplane/model"
+)
+
+// adoption makes a VIP of each address that the node's daemons already dial, so that no
+// file has to change. That address worked before and will work after, so wherever there
+// is doubt it is simply left alone.
+type adoption struct {
+	endpoints []model.Endpoint
+	known     []model.KnownEndpoint
+}
+
+// newAdoption goes by the last agent's routes until the endpoints have been inspected.
+func newAdoption(start Start) adoption {
+	a := adoption{known: start.Memory.Endpoints}
+	for _, route := range filter(start.Inherited, isAdopted) {
+		here := route.VIP.Addr().IsLoopback()
+		a.endpoints = append(a.endpoints, model.Endpoint{Address: route.VIP, Here: here, Listens: here, Valid: route.Node})
+	}
+	return a
+}
+
+func isAdopted(route model.Route) bool { return route.Kind == model.AdoptedVIP }
+
+// inspected lets an endpoint that has gone silent keep what it last showed.
+func (a *adoption) inspected(e model.Inspected) {
+	absent := func(address netip.AddrPort) bool {
+		return e.Partial && !slices.ContainsFunc(e.Endpoints, func(other model.Endpoint) bool { return other.Address == address })
+	}
+	known := filter(a.known, func(k model.KnownEndpoint) bool { return absent(k.Address) })
+	for _, endpoint := range e.Endpoints {
+		before := a.recall(endpoint)
+		known = append(known, model.KnownEndpoint{Address: endpoint.Address, Shows: cmp.Or(endpoint.Shows, before.Shows), Adopted: before.Adopted})
+	}
+	a.endpoints = append(filter(a.endpoints, func(old model.Endpoint) bool { return absent(old.Address) }), e.Endpoints...)
+	a.known = known
+}
+
+func (a *adoption) recall(e model.Endpoint) model.KnownEndpoint {
+	if i := slices.IndexFunc(a.known, func(k model.KnownEndpoint) bool { return k.Address == e.Address }); i >= 0 {
+		return a.known[i]
+	}
+	return model.KnownEndpoint{Address: e.Address}
+}
+
+func (a *adoption) noteAdopted(e model.Endpoint) {
+	if i := slices.Index(a.known, a.recall(e)); i >= 0 && !a.known[i].Adopted {
+		a.known = slices.Clone(a.known) // an earlier plan has the old one
+		a.known[i].Adopted = true
+	}
+}
+
+// adopt adds the endpoints' routes to the others, each with the backends that choose gives it.
+func (p *pool) adopt(choose func(model.Endpoint) []*backend) {
+	for _, e := range p.adoption.endpoints {
+		// Talos has its balancer at the address of our loopback VIP, which waits for it.
+		if p.isVIP(e.Address) && (!e.Listens || !slices.Contains(p.settings.Loopback(), e.Address) || p.settings.ShadowListeners) {
+			continue
+		}
+		backends := filter(choose(e), func(b *backend) bool { return slices.Contains(e.Valid, b.address) && !b.unreachable() })
+		verdict := model.Adoption{Address: e.Address, Name: e.Name, Refusal: p.whyNotAdopt(e, backends), Shared: p.sharedWithOthers(e)}
+		if p.plan.Adoptions = append(p.plan.Adoptions, verdict); verdict.Refusal != "" {
+			continue
+		}
+		p.adoption.noteAdopted(e)
+		p.plan.Routes = append(filter(p.plan.Routes, func(r model.Route) bool { return r.VIP != e.Address }), model.Route{
+			VIP: e.Address, Kind: model.AdoptedVIP, Node: addresses(backends),
+			Terms: model.Terms{Works: true, Shadows: e.Here, Healthy: allPassing(backends), DaemonsOnly: verdict.Shared},
+		})
+	}
+}
+
+func (p *pool) whyNotAdopt(e model.Endpoint, backends []*backend) model.Refusal {
+	known, own, loopback := p.adoption.recall(e), p.ownBackends(), e.Address.Addr().IsLoopback()
+	served := func(b *backend) bool { return b.served() && !p.mayBeBalancer(b) }
+	valid := func(b *backend) bool { return served(b) && slices.Contains(e.Valid, b.address) }
+	switch {
+	case !p.settings.Adopt:
+		return model.AdoptionOff
+	// The control plane's own programs must keep to it: in an upgrade they may be newer than the others.
+	case loopback && len(own) > 0, slices.Contains(addresses(own), e.Address) && !p.mayFloat(e):
+		return model.OwnAPIServer
+	// keepalived and kube-vip check themselves through a floating address.
+	case e.Here && !loopback:
+		return model.HeldHere
+	case known.Shows == model.ShowsNothing:
+		return model.NeverSeen
+	case known.Shows == model.ShowsOther:
+		return model.EndsTLS
+	// Once it is adopted, a failure that leaves one server is just what it is for.
+	case !known.Adopted && p.countServers(served) < 2:
+		return model.OneServer
+	case !known.Adopted && p.countServers(valid) < 2, len(e.Valid) == 0 && p.some((*backend).passing):
+		return model.NameMissing
+	case len(backends) == 0:
+		return model.NoServer
+	case len(p.settings.VIPs(p.service))+len(filter(p.plan.Routes, isAdopted)) >= model.MaxVIPs:
+		return model.NoRoom
+	}
+	return ""
+}
+
+func (p *pool) mayFloat(e model.Endpoint) bool { return p.mayBeBalancer(p.find(e.Address)) }
+
+// sharedWithOthers is for a gateway, which may serve other names, and for one server's own
+// address, which others may dial to reach that very server.
+func (p *pool) sharedWithOthers(e model.Endpoint) bool {
+	shows, b := p.adoption.recall(e).Shows, p.find(e.Address)
+	return shows == model.ShowsByName || shows == model.ShowsOther || b != nil && !p.mayBeBalancer(b)
+}
+
+func (k *known) countServers(match func(*backend) bool) int {
+	return len(filter(k.servers(), func(s *server) bool { return slices.ContainsFunc(k.backendsOf(s), match) }))
+}

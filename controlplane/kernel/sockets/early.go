@@ -1,0 +1,141 @@
+package sockets
+
+import (
+	"context"
+	"errors"
+	"net/netip"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/prometheus/procfs"
+
+	"github.com/apivip/apivip/controlplane/model"
+	"github.com/apivip/apivip/loader"
+	"github.com/apivip/apivip/maps"
+)
+
+// An early socket dialled a VIP's address before that was steered, so it has no tag. What
+// a tag would say is found afterwards: its sequence numbers by bpf/sequence.c, and behind
+// kube-proxy its server by conntrack. Behind a balancer nothing tells its server.
+
+// The segment passes through loopback, so it has nearly always arrived when the send returns.
+const (
+	readingRounds = 4
+	readingPause  = time.Millisecond
+)
+
+// wouldBeSteered reports whether the hook would take a socket's dial, if it were made now.
+func wouldBeSteered(s *socket, route model.Route, inPod bool) bool {
+	passedForNow := s.outcome == "" || s.outcome == maps.Orphaned || s.outcome == maps.NoBackend || s.outcome == maps.NotVIP
+	backends := route.Node
+	if inPod {
+		backends = route.Pods
+	}
+	return s.origin == unsteered && s.established() && passedForNow && route.Pool == 0 && len(backends) > 0 &&
+		(!route.DaemonsOnly || slices.Contains(model.Daemons(), s.tag.Command))
+}
+
+// prepareEarly makes early those of the sockets that are, and whose numbers can be read.
+func (n Node) prepareEarly(sockets []socket, routes []model.Route) error {
+	own, err := ownNamespace()
+	if err != nil {
+		return err
+	}
+	routeOf := func(s *socket) model.Route {
+		if i := slices.IndexFunc(routes, func(r model.Route) bool { return r.VIP == s.remote }); i >= 0 {
+			return routes[i]
+		}
+		return model.Route{}
+	}
+	candidates := slices.DeleteFunc(slices.Clone(sockets), func(s socket) bool { return !wouldBeSteered(&s, routeOf(&s), s.namespace != own) })
+	readings, err := n.readSequences(candidates)
+	for i := range sockets {
+		s := &sockets[i]
+		plainOnly := s.namespace != own && !routeOf(s).EveryPod
+		switch reading, ok := readings[s.cookie()]; {
+		case !ok:
+		case plainOnly && reading.OwnNetfilter:
+			s.outcome = maps.OwnNetfilter
+		case plainOnly && nested(s.tag.PID):
+			s.outcome = maps.Nested
+		default:
+			s.origin, s.tag.SendBase, s.tag.ReceiveBase = early, reading.SendBase, reading.ReceiveBase
+			s.tag.Backend = translatedTo(s.local, s.remote)
+		}
+	}
+	return err
+}
+
+// nested reports whether a process is deeper in PID namespaces than a pod's would be.
+func nested(pid int) bool {
+	process, err := procfs.NewProc(pid)
+	if err != nil {
+		return false // it has ended
+	}
+	status, _ := process.NewStatus()
+	return len(status.NSpids) > 2
+}
+
+// readSequences leaves out a socket whose firewall keeps the agent's segments from it.
+func (n Node) readSequences(sockets []socket) (map[uint64]maps.Reading, error) {
+	if len(sockets) == 0 {
+		return nil, nil
+	}
+	reader, err := loader.AttachSequenceReader(n.Maps, n.Cgroup)
+	if err != nil {
+		return nil, err
+	}
+	defer reader.Close()
+	var (
+		mu       sync.Mutex // guards readings
+		readings = map[uint64]maps.Reading{}
+	)
+	_, err = n.among(sockets, func(sockets []socket) (failure error) {
+		for i := range sockets {
+			reading, ok, err := readSequence(reader, &sockets[i])
+			if failure = errors.Join(failure, err); ok {
+				mu.Lock()
+				readings[sockets[i].cookie()] = reading
+				mu.Unlock()
+			}
+		}
+		return failure
+	})
+	return readings, err
+}
+
+// readSequence asks with a RST, for which conntrack makes no entry. Should one get past the
+// filter, its number is not the one that the socket expects.
+func readSequence(reader *loader.SequenceReader, s *socket) (reading maps.Reading, ok bool, err error) {
+	raw, err := openRawIP(s.remote.Addr())
+	if err != nil {
+		return reading, false, err
+	}
+	defer raw.close()
+	if err := reader.Ask(s.cookie()); err != nil {
+		return reading, false, err
+	}
+	for round := range readingRounds {
+		time.Sleep(time.Duration(round/2) * readingPause)
+		s.toClient(raw, segment{flags: flagRST})
+		if reading, ok = reader.Answer(s.cookie()); ok {
+			break
+		}
+	}
+	return reading, ok, nil
+}
+
+// MoveEarly cuts the early connections of these commands to the VIPs, each at a quiet moment,
+// so that they dial again and are steered. "*" is every command. Nothing is wrong with their
+// servers, so one that is never quiet is left as it is when ctx ends.
+func (n Node) MoveEarly(ctx context.Context, vips []netip.AddrPort, commands []string, spread time.Duration) []Cut {
+	var all sync.WaitGroup
+	room, cuts := make(chan struct{}, maxFollowed), make([][]Cut, len(vips))
+	for i, vip := range vips {
+		p := pacer{node: n, target: Target{earlyTo: vip, commands: commands}, room: room}
+		all.Go(func() { cuts[i] = p.run(ctx, spread) })
+	}
+	all.Wait()
+	return slices.Concat(cuts...)
+}

@@ -1,0 +1,149 @@
+package sockets
+
+import (
+	"errors"
+	gomaps "maps"
+	"net/netip"
+	"slices"
+	"sync"
+
+	"github.com/apivip/apivip/controlplane/model"
+	"github.com/apivip/apivip/maps"
+)
+
+// A Tracker spares a Node the listing of all sockets. The kernel's index has those that
+// dialled while the hooks watched their address, and a Tracker holds the rest, which
+// Sweep finds. It is safe for concurrent use, and its zero value knows nothing.
+type Tracker struct {
+	mu     sync.Mutex // guards the rest
+	swept  bool
+	missed uint64            // by the index, before that sweep
+	others map[uint64]socket // by cookie; they take the place of any entry
+}
+
+// Complete reports whether the index and the last Sweep together have every socket.
+func (n Node) Complete() bool {
+	if n.Tracker == nil {
+		return false
+	}
+	missed, err := n.Maps.Missed()
+	n.Tracker.mu.Lock()
+	defer n.Tracker.mu.Unlock()
+	return n.Tracker.swept && missed == n.Tracker.missed && err == nil
+}
+
+// tracked returns the sockets that match, and false if all must be listed to find them.
+// Those that are not from the index may have closed.
+func (n Node) tracked(match func(*socket) bool) ([]socket, bool) {
+	if !n.Complete() {
+		return nil, false
+	}
+	entries, err := n.Maps.Index()
+	if err != nil {
+		return nil, false
+	}
+	t := n.Tracker
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	sockets := slices.Collect(gomaps.Values(t.others))
+	for i := range entries {
+		if _, replaced := t.others[entries[i].Cookie]; !replaced {
+			sockets = append(sockets, socketOf(&entries[i]))
+		}
+	}
+	return slices.DeleteFunc(sockets, func(s socket) bool { return !match(&s) }), true
+}
+
+// recall adds what a Sweep has learnt to a socket that was listed with no tag.
+func (t *Tracker) recall(s *socket) {
+	if t == nil || s.origin != unsteered {
+		return
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if known, ok := t.others[s.cookie()]; ok {
+		s.origin, s.outcome, s.tag = known.origin, known.outcome, known.tag
+	}
+}
+
+func (t *Tracker) forget(sockets []socket) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for i := range sockets {
+		delete(t.others, sockets[i].cookie())
+	}
+}
+
+// Sweep has the hooks watch these addresses, and lists all sockets for those that the index
+// lacks. Early ones, which dialled a VIP before it was steered, are made ready to be cut.
+// Call it once the hooks are attached, and whenever there is a new address or VIP.
+func (n Node) Sweep(watched []netip.AddrPort, routes []model.Route) error {
+	missed, missedErr := n.Maps.Missed()
+	if err := errors.Join(missedErr, n.Maps.Watch(watched)); err != nil {
+		return err
+	}
+	before, err := n.Maps.Index()
+	if err != nil {
+		return err
+	}
+	found, listErr := n.list(func(s *socket) bool { return s.origin == steered || slices.Contains(watched, s.remote) })
+	if listErr != nil && !errors.Is(listErr, ErrHidden) {
+		return listErr
+	}
+	n.identify(found)
+	earlyErr := n.prepareEarly(found, routes)
+
+	others, seen := map[uint64]socket{}, map[uint64]bool{}
+	for _, s := range found {
+		if seen[s.cookie()] = true; !s.indexed || s.origin == early {
+			s.indexed = false
+			others[s.cookie()] = s
+		}
+	}
+	t := n.Tracker
+	t.mu.Lock()
+	t.swept, t.missed, t.others = true, missed, others
+	t.mu.Unlock()
+	return errors.Join(listErr, earlyErr, n.prune(slices.DeleteFunc(before, func(e maps.Entry) bool { return seen[e.Cookie] })))
+}
+
+// prune drops the entries of sockets that closed while other hooks or none were attached.
+// A listing can miss a socket, so each is asked for.
+func (n Node) prune(unseen []maps.Entry) error {
+	var sockets []socket
+	for i := range unseen {
+		sockets = append(sockets, socketOf(&unseen[i]))
+	}
+	_, gone, err := n.verify(sockets)
+	for i := range gone {
+		err = errors.Join(err, n.Maps.Unindex(gone[i].cookie()))
+	}
+	return err
+}
+
+// verify asks for each socket. With an error, those that could not be asked for are in neither list.
+func (n Node) verify(sockets []socket) (open, gone []socket, err error) {
+	var mu sync.Mutex // guards the results
+	unreached, err := n.among(sockets, func(sockets []socket) error {
+		d, err := openDiag()
+		if err != nil {
+			return err
+		}
+		defer d.close()
+		for _, s := range sockets {
+			err := d.refresh(&s)
+			mu.Lock()
+			if errors.Is(err, errGone) || s.closed() {
+				gone = append(gone, s)
+			} else {
+				open = append(open, s)
+			}
+			mu.Unlock()
+		}
+		return nil
+	})
+	if err == nil { // their namespaces have no process left
+		gone = append(gone, unreached...)
+	}
+	return open, gone, err
+}

@@ -1,0 +1,69 @@
+package model
+
+import "net/netip"
+
+// Daemons are the programs whose way to the API is read from their configuration.
+// connect.c has the same names.
+func Daemons() []string { return []string{"kubelet", "kube-proxy"} }
+
+// Inspected is all the endpoints, as they are now.
+type Inspected struct {
+	Endpoints []Endpoint
+	Partial   bool // others may follow, so none is given up for being absent
+}
+
+func (Inspected) event() {}
+
+// Endpoint is an address at which the node's daemons dial the apiserver, such as
+// kubeadm's controlPlaneEndpoint.
+type Endpoint struct {
+	Address netip.AddrPort
+	Name    string // that they verify
+	Here    bool   // the address is one of this machine's
+	Listens bool   // and a program listens there
+	Shows   Showing
+	Valid   []netip.AddrPort // the backends whose certificates they would accept
+}
+
+// Showing is whose certificate an endpoint shows.
+type Showing string
+
+// The showings.
+const (
+	ShowsNothing Showing = ""
+	ShowsServer  Showing = "server"  // an apiserver's, whatever name is asked for
+	ShowsByName  Showing = "by-name" // an apiserver's for this name alone: it routes by SNI
+	ShowsOther   Showing = "other"
+)
+
+// KnownEndpoint is what is remembered of one, for when it no longer answers.
+type KnownEndpoint struct {
+	Address netip.AddrPort
+	Shows   Showing
+	Adopted bool
+}
+
+// Adoption is what became of an endpoint.
+type Adoption struct {
+	Address netip.AddrPort
+	Name    string
+	Refusal Refusal // empty if it is a VIP
+	// Shared says that others may dial it for something else, so it counts for the daemons alone.
+	Shared bool
+}
+
+// Refusal is why an endpoint is no VIP.
+type Refusal string
+
+// The refusals.
+const (
+	AdoptionOff  Refusal = "off"
+	OwnAPIServer Refusal = "own-apiserver"
+	HeldHere     Refusal = "held-here"
+	NeverSeen    Refusal = "never-answered"
+	EndsTLS      Refusal = "ends-tls"
+	OneServer    Refusal = "one-server"
+	NameMissing  Refusal = "name-missing"
+	NoServer     Refusal = "no-server"
+	NoRoom       Refusal = "no-room"
+)

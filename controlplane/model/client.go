@@ -1,0 +1,19 @@
+package model
+
+import "net/netip"
+
+// Client is one process's connections to one address, which no eviction would move.
+type Client struct {
+	PID     int // zero if no process could be found
+	Command string
+	Address netip.AddrPort // that it dialled
+	Sockets int
+
+	InPod     bool
+	ToItself  bool // both ends have the same IP address
+	Balances  bool // it listens at an endpoint, so these carry other clients' traffic
+	Multipath bool
+	// LeftAlone is the connect hook's reason, as the metrics name it. It is empty where
+	// the hook did not see the dial.
+	LeftAlone string
+}

@@ -1,0 +1,89 @@
+package maps
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"github.com/apivip/apivip/bpf"
+)
+
+// Entry is a socket in the index: see bpf/index.h.
+type Entry struct {
+	Cookie        uint64
+	Outcome       Outcome
+	Tag           Tag // unless it was steered, only the address that was dialled and the process
+	Connecting    bool
+	Local, Remote netip.AddrPort
+	Namespace     uint64 // its inode
+	Interface     uint32 // that it is bound to, if any
+}
+
+var indexedOutcomes = map[bpf.ApivipOutcome]Outcome{
+	bpf.ApivipOutcomeSTEERED:         Steered,
+	bpf.ApivipOutcomeNOT_VIP:         NotVIP,
+	bpf.ApivipOutcomeNO_BACKEND:      NoBackend,
+	bpf.ApivipOutcomeOUT_OF_SCOPE:    OutOfScope,
+	bpf.ApivipOutcomeORPHANED:        Orphaned,
+	bpf.ApivipOutcomeNO_MEMORY:       NoMemory,
+	bpf.ApivipOutcomeOWN_NETFILTER:   OwnNetfilter,
+	bpf.ApivipOutcomeNESTED:          Nested,
+	bpf.ApivipOutcomeSTEERING_FAILED: SteeringFailed,
+	bpf.ApivipOutcomeLISTENER:        Listener,
+}
+
+func decodeEntry(cookie uint64, raw *bpf.ApivipEntry) Entry {
+	return Entry{
+		Cookie: cookie, Outcome: indexedOutcomes[bpf.ApivipOutcome(raw.Outcome)],
+		Tag: decodeTag(&raw.Tag), Connecting: raw.Tag.State == bpf.ApivipTagStateTAG_CONNECTING,
+		Local: decodeEndpoint(raw.Local), Remote: decodeEndpoint(raw.Remote), Namespace: uint64(raw.Netns), Interface: raw.Interface,
+	}
+}
+
+// Index returns every entry. The first release's pins have none.
+func (m *Maps) Index() (entries []Entry, err error) {
+	if m.raw.ApivipIndex == nil {
+		return nil, nil
+	}
+	err = eachEntry(m.raw.ApivipIndex, func(cookie uint64, raw *bpf.ApivipEntry) { entries = append(entries, decodeEntry(cookie, raw)) })
+	if err != nil {
+		return nil, fmt.Errorf("read the index of sockets: %w", err)
+	}
+	return entries, nil
+}
+
+// Indexed returns one socket's entry, and false if it has none.
+func (m *Maps) Indexed(cookie uint64) (Entry, bool) {
+	var raw bpf.ApivipEntry
+	if m.raw.ApivipIndex == nil || m.raw.ApivipIndex.Lookup(cookie, &raw) != nil {
+		return Entry{}, false
+	}
+	return decodeEntry(cookie, &raw), true
+}
+
+// Unindex drops the entry of a socket whose end the hooks did not see.
+func (m *Maps) Unindex(cookie uint64) error { return unlessMissing(m.raw.ApivipIndex.Delete(cookie)) }
+
+// Missed counts the sockets that have found no room in the index.
+func (m *Maps) Missed() (missed uint64, err error) {
+	err = m.raw.ApivipMissed.Lookup(only, &missed)
+	return missed, err
+}
+
+// Watch has the index take in the dials to these addresses, even where they are not steered.
+func (m *Maps) Watch(addresses []netip.AddrPort) error {
+	var errs []error
+	errs = append(errs, eachEntry(m.raw.ApivipWatched, func(key bpf.ApivipEndpoint, _ *bool) {
+		if !slices.Contains(addresses, decodeEndpoint(key)) {
+			errs = append(errs, m.raw.ApivipWatched.Delete(key))
+		}
+	}))
+	for _, address := range addresses {
+		errs = append(errs, m.raw.ApivipWatched.Put(encodeEndpoint(address), true))
+	}
+	if err := errors.Join(errs...); err != nil {
+		return fmt.Errorf("set the addresses to watch: %w", err)
+	}
+	return nil
+}
