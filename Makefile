@@ -58,6 +58,7 @@ bench: root ## the data path and API work, beside a direct connection, kube-prox
 	$(STATIC) go run ./test/bench guests
 	$(STATIC) go run ./test/bench rescue
 	$(STATIC) go run ./test/bench resets
+	$(STATIC) go run ./test/bench crowded
 
 bench-failover: root ## what clients see in each fault, beside kube-proxy, nginx and HAProxy; draws docs/failover.svg
 	$(STATIC) go run ./test/bench failover -chart docs/failover.svg -gaps docs/failover.json

@@ -185,7 +185,9 @@ tests:
     interval: 1m
     input_series:
       - {series: 'apivip_bypassing_connections{instance="a", command="kubelet"}', values: 1x40}
-      - {series: 'apivip_bypassing_connections{instance="b", command="kubelet"}', values: 2x40}
+      - {series: 'apivip_bypassing_connections{instance="b", command="kubelet", reason="direct"}', values: 2x40}
+      - {series: 'apivip_bypassing_connections{instance="b", command="kubelet", reason="early"}', values: 1x40}
+      - {series: 'apivip_left_alone_connections{instance="b", command="k3s-agent", reason="proxy"}', values: 3x40}
       - {series: 'apivip_bypassing_connections{instance="a", command="kubectl"}', values: 1x5 stale}
     alert_rule_test:
       - {alertname: ApivipBypassed, eval_time: 29m}

@@ -63,7 +63,13 @@ func (c *cluster) checkReads(kubeconfig string) {
 		watch.Stop()
 	}
 
-	_, err := client.CoreV1().Endpoints("default").List(ctx, metav1.ListOptions{})
+	if _, err := client.CoreV1().ConfigMaps(metav1.NamespacePublic).Get(ctx, "cluster-info", metav1.GetOptions{}); !apierrors.IsNotFound(err) {
+		c.t.Errorf("get cluster-info, which the lab lacks: %v", err)
+	}
+
+	_, err := client.CoreV1().ConfigMaps(metav1.NamespacePublic).Get(ctx, "another", metav1.GetOptions{})
+	c.wantRefused("get another ConfigMap", err, byRBAC)
+	_, err = client.CoreV1().Endpoints("default").List(ctx, metav1.ListOptions{})
 	c.wantRefused("list all Endpoints", err, byRBAC)
 	_, err = client.CoreV1().Namespaces().List(ctx, metav1.ListOptions{})
 	c.wantRefused("list Namespaces", err, byRBAC)

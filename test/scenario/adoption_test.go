@@ -92,7 +92,7 @@ func TestBehindALoadBalancer(t *testing.T) {
 	kubelet, terminal := c.startAs("kubelet", c.worker, conf), c.startAs("kubectl", c.worker, conf)
 	controllers := c.startClients(c.worker.NewPod("controllers"))
 	c.beside = c.StartHeartbeats()
-	kubelet.Reset()
+	lab.Clients{kubelet, terminal}.Reset()
 
 	t.Log("the daemons are moved, and the controllers are covered where they are")
 	began := time.Now()
@@ -102,7 +102,7 @@ func TestBehindALoadBalancer(t *testing.T) {
 	c.waitSteered(kubelet)
 	t.Logf("that took %s", time.Since(began).Round(100*time.Millisecond))
 	c.wantUnharmed(lab.Clients{kubelet})
-	c.must(equal("redials of the others", c.wantUnharmed(append(lab.Clients{terminal}, controllers...)).Dials-1, 0))
+	c.must(equal("redials of the others", c.wantUnharmed(append(lab.Clients{terminal}, controllers...)).Dials, 0))
 	newDoctorNode(t, c.Lab, c.worker).examine("--kubeconfig="+conf).says(fmt.Sprintf("kubectl[%d]", terminal.Pid()), "restart it")
 	terminal.Close()
 	c.wantSpread(c.worker.NewPod("pod").Dial(lab.Floating, 1), lab.Floating)

@@ -26,6 +26,7 @@ func TestKubelet(t *testing.T) {
 	l := lab.New(t)
 	c := &cluster{t: t, cp: l.StartControlPlane(lab.ControlPlaneOptions{
 		APIServerFlags: []string{"--kubelet-preferred-address-types=InternalIP"}, // the lab has no DNS
+		SANs:           []string{lab.Floating.Addr().String()},
 	})}
 	c.last = c.cp.Servers[len(c.cp.Servers)-1]
 	c.kubeconfig = c.cp.Kubeconfig(c.last.Backend())
@@ -43,7 +44,23 @@ func TestKubelet(t *testing.T) {
 		systemctl enable --now kubelet
 		sync`, c.Addr())))(t)
 
-	checks.Run(t, c)
+	if t.Run("with no kube-proxy", func(t *testing.T) { checks.Run(t, c) }) {
+		t.Run("behind a balancer", func(t *testing.T) { checks.RunBehind(t, c, c.startBalancer(l)) })
+	}
+}
+
+// startBalancer leaves out the servers that earlier checks have ruined.
+func (c *cluster) startBalancer(l *lab.Lab) checks.Balancer {
+	for _, s := range c.cp.Servers {
+		if !s.APIServer.Running() {
+			c.cp.Decommission(s)
+		}
+	}
+	front := l.NewMachine("balancer")
+	l.Float(front)
+	haproxy := front.StartHAProxy(lab.Floating, c.cp.Backends(), lab.HAProxyStock)
+	c.cp.PublishEndpoint(lab.Floating.String())
+	return checks.Balancer{Address: lab.Floating, Freeze: func() { haproxy.Freeze() }, Thaw: func() { haproxy.Thaw() }}
 }
 
 // sandboxImage stands in for the pause image, as the lab has no route out.
@@ -83,6 +100,8 @@ func (c *cluster) fillDisk(disk guest.Disk, images []string) {
 	disk.Copy(c.cp.KubeconfigWith(lab.KubeconfigOptions{
 		User: "system:node:" + workerName, Groups: []string{"system:nodes"}, Embed: true,
 	}), "/etc/kubernetes/kubelet.conf")
+	disk.Copy(must(programs.Kubernetes("kube-proxy"))(c.t), "/usr/local/bin/kube-proxy")
+	disk.Copy(c.cp.KubeconfigWith(lab.KubeconfigOptions{Server: lab.Floating.String(), User: "system:kube-proxy", Embed: true}), "/etc/kubernetes/kube-proxy.conf")
 	for _, tar := range images {
 		disk.Copy(tar, "/opt/images/"+filepath.Base(tar))
 	}

@@ -140,12 +140,12 @@ groups:
           runbook_url: https://github.com/apivip/apivip/blob/main/docs/troubleshooting.md#the-doctors-codes
 
       - alert: ApivipBypassed
-        expr: count by (cluster, command) (apivip_bypassing_connections > 0)
+        expr: count by (cluster, command) (sum by (cluster, instance, command) (apivip_bypassing_connections) > 0)
         for: 30m
         labels: {severity: warning}
         annotations:
-          summary: On {{ $value }} node(s), {{ $labels.command }} is connected straight to one apiserver, and will not fail over.
-          description: &ApivipBypassed Run `apivip kubeconfig` on its kubeconfig, and restart it. For kube-proxy, set seeds first, then point its ConfigMap at the VIP.
+          summary: On {{ $value }} node(s), {{ $labels.command }} has a connection to the apiserver that will not fail over.
+          description: &ApivipBypassed On one of them, `apivip status` has the reason and the remedy, under NOT PROTECTED.
           remedy: *ApivipBypassed
           runbook: docs/kubelet.md
           runbook_url: https://github.com/apivip/apivip/blob/main/docs/kubelet.md

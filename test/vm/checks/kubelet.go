@@ -28,7 +28,7 @@ func (r *suite) pointKubelet(server netip.AddrPort) {
 	config, err := clientcmd.Load([]byte(r.sh("cat " + kubeletKubeconfig)))
 	r.must(err)
 	for _, cluster := range config.Clusters {
-		cluster.Server, cluster.TLSServerName = "https://"+server.String(), "kubernetes"
+		cluster.Server, cluster.TLSServerName = "https://"+server.String(), ""
 		cluster.Extensions = nil // or a later --revert would go back to the server before this one
 	}
 	text, err := clientcmd.Write(*config)
@@ -62,16 +62,22 @@ func (r *suite) awaitRenewal(what string) {
 	})
 }
 
-// kubeletsServers returns those that kubelet has a connection to. Unlike
+// peersOf returns where a program has connections to the apiserver's port. Unlike
 // getpeername, ss tells where the packets go.
-func (r *suite) kubeletsServers() (servers []Server) {
+func (r *suite) peersOf(program string) (peers []netip.AddrPort) {
 	r.t.Helper()
-	for line := range strings.Lines(r.sh("ss --no-header --numeric --processes --tcp state established")) {
-		for _, s := range r.Servers() {
-			if strings.Contains(line, `"kubelet"`) && slices.Contains(strings.Fields(line), s.Address.String()) && !slices.Contains(servers, s) {
-				servers = append(servers, s)
-			}
+	for line := range strings.Lines(r.sh(fmt.Sprint("ss --no-header --numeric --processes --tcp state established dport = :", r.first.Address.Port()))) {
+		if strings.Contains(line, `"`+program+`"`) {
+			peer, err := netip.ParseAddrPort(strings.Fields(line)[3])
+			r.must(err)
+			peers = append(peers, peer)
 		}
 	}
-	return servers
+	return peers
+}
+
+func (r *suite) kubeletsServers() []Server {
+	r.t.Helper()
+	peers := r.peersOf("kubelet")
+	return slices.DeleteFunc(slices.Clone(r.Servers()), func(s Server) bool { return !slices.Contains(peers, s.Address) })
 }

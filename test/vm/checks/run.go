@@ -21,19 +21,15 @@ type suite struct {
 	renewals    watch.Interface // of kubelet's Lease, from before the removal
 }
 
-// Run runs the checks. Each builds on those before it, so a failure ends them.
-func Run(t *testing.T, cluster Cluster) {
+func newSuite(t *testing.T, cluster Cluster) *suite {
 	servers := cluster.Servers()
-	r := &suite{Cluster: cluster, t: t, first: servers[0], last: servers[len(servers)-1]}
-	defer func() {
-		if t.Failed() {
-			r.postMortem()
-		}
-	}()
-	for i, check := range []struct {
-		claim string
-		run   func()
-	}{
+	return &suite{Cluster: cluster, t: t, first: servers[0], last: servers[len(servers)-1]}
+}
+
+// Run runs the checks of a cluster with no kube-proxy.
+func Run(t *testing.T, cluster Cluster) {
+	r := newSuite(t, cluster)
+	r.run([]check{
 		{"the DaemonSet becomes ready, and bpftool shows its work", r.install},
 		{"a pod needs no kube-proxy, and leaves a removed member without a relist", r.podMoves},
 		{"kubelet keeps its Lease through that removal", r.kubeletMoves},
@@ -43,11 +39,26 @@ func Run(t *testing.T, cluster Cluster) {
 		{"removal leaves nothing behind", r.uninstall},
 		{"helm uninstall changes nothing while kubelet depends on the VIP, and says why", r.helmRefuses},
 		{"after the remedy, helm uninstall leaves nothing behind", r.helmUninstalls},
-	} {
-		t.Logf("check %d: %s", i+1, check.claim)
+	}...)
+}
+
+type check struct {
+	claim string
+	run   func()
+}
+
+// run ends at a failure, as each check builds on those before it.
+func (r *suite) run(checks ...check) {
+	defer func() {
+		if r.t.Failed() {
+			r.postMortem()
+		}
+	}()
+	for i, check := range checks {
+		r.t.Logf("check %d: %s", i+1, check.claim)
 		began := time.Now()
 		check.run()
-		t.Logf("check %d passed in %v", i+1, time.Since(began).Round(time.Second))
+		r.t.Logf("check %d passed in %v", i+1, time.Since(began).Round(time.Second))
 	}
 }
 
@@ -55,7 +66,7 @@ func (r *suite) postMortem() {
 	objects, err := r.Kubectl("get", "nodes,pods,events", "--all-namespaces", "--output=wide")
 	r.t.Logf("the cluster (error: %v):\n%s", err, objects)
 	logs, err := r.Run(`
-		journalctl --no-pager --lines=60 --unit=kubelet --unit=` + restoreUnit + ` | cut -c-400
+		journalctl --no-pager --lines=60 --unit=kubelet --unit=kube-proxy --unit=` + restoreUnit + ` | cut -c-400
 		for log in /var/log/pods/*apivip*/*/*.log; do echo "--- $log"; tail -n 40 "$log"; done
 		` + hostBinary + ` status || true
 		{ wget -qO- 127.0.0.1:7446/metrics || curl -s 127.0.0.1:7446/metrics; } | grep '^apivip_.*_total'`)

@@ -1,0 +1,119 @@
+package checks
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/apivip/apivip/controlplane/api/status"
+	"github.com/apivip/apivip/controlplane/model"
+)
+
+// Balancer is a cluster's controlPlaneEndpoint.
+type Balancer struct {
+	Address      netip.AddrPort
+	Freeze, Thaw func()
+}
+
+// RunBehind runs the checks of a cluster with a load balancer. Two servers are enough. The
+// worker has a unit kube-proxy, which is not started, and which dials the balancer.
+func RunBehind(t *testing.T, cluster Cluster, balancer Balancer) {
+	r := newSuite(t, cluster)
+	var untouched string
+	state := func() string {
+		return r.sh("cksum /etc/kubernetes/*.conf; systemctl show --property=MainPID kubelet kube-proxy")
+	}
+	r.run(
+		check{"kubelet and kube-proxy work through the balancer", func() {
+			r.sh("systemctl start kube-proxy")
+			r.pointKubelet(balancer.Address)
+			r.awaitServiceSync()
+			r.awaitDaemonsOn(balancer.Address)
+			untouched = state()
+		}},
+		check{"helm install protects them", func() { r.adopt(balancer.Address) }},
+		check{"the Node stays Ready and Services sync, with the balancer frozen and a member removed", func() {
+			ready := r.readiness()
+			r.watchLease()
+			balancer.Freeze()
+			r.RemoveMember(r.first)
+			r.awaitDaemonsOn(addresses(r.survivors())...)
+			r.kubeletMoves()
+			r.awaitServiceSync()
+			r.must(equal("the Node's readiness", r.readiness(), ready))
+			r.must(equal("the daemons and their files", state(), untouched))
+		}},
+		check{"after helm uninstall, all goes through the balancer again", func() {
+			r.Kill(r.first)
+			balancer.Thaw()
+			r.helm("uninstall", "apivip")
+			r.await("the worker to be clean", func() error { return equal("what is left", r.sh(traces), "") })
+			r.sh("systemctl restart kubelet kube-proxy")
+			r.awaitDaemonsOn(balancer.Address)
+			r.awaitServiceSync()
+			r.awaitRenewal("kubelet to renew its Lease")
+		}},
+	)
+}
+
+// adopt has the daemons land on the first server, by draining the others meanwhile.
+func (r *suite) adopt(balancer netip.AddrPort) {
+	r.drainSurvivors(`"true"`)
+	r.helm("install", "apivip", r.inDeploy("chart"))
+	r.awaitPod("the agent's pod", ourPods)
+	r.awaitDaemonsOn(r.first.Address)
+	r.drainSurvivors("null")
+	r.awaitInUse(r.Servers()...)
+	r.awaitStatus("no client to be unprotected", func(report status.Report) error {
+		adopted := slices.ContainsFunc(report.Endpoints, func(e status.Endpoint) bool { return e.Address == balancer && e.Adopted })
+		return errors.Join(equal("adopted", adopted, true), equal("unprotected and warnings", fmt.Sprint(report.Bypassing, report.Warnings), "[] []"))
+	})
+	r.wantNoFindings()
+}
+
+// awaitDaemonsOn waits until kubelet and kube-proxy are each connected to some of these, and to no other.
+func (r *suite) awaitDaemonsOn(want ...netip.AddrPort) {
+	r.t.Helper()
+	r.await(fmt.Sprint("kubelet and kube-proxy to be connected to ", want), func() error {
+		for _, daemon := range model.Daemons() {
+			got := r.peersOf(daemon)
+			if len(got) == 0 || slices.ContainsFunc(got, func(peer netip.AddrPort) bool { return !slices.Contains(want, peer) }) {
+				return fmt.Errorf("%s is connected to %v", daemon, got)
+			}
+		}
+		return nil
+	})
+}
+
+func (r *suite) awaitServiceSync() {
+	r.t.Helper()
+	service, err := r.API().CoreV1().Services(metav1.NamespaceDefault).Create(r.t.Context(), &corev1.Service{
+		ObjectMeta: metav1.ObjectMeta{GenerateName: "sync-"},
+		Spec:       corev1.ServiceSpec{Ports: []corev1.ServicePort{{Port: 80}}},
+	}, metav1.CreateOptions{})
+	r.must(err)
+	r.await("kube-proxy to have a new Service", func() error {
+		rules, err := r.Run("nft list table ip kube-proxy")
+		return errors.Join(err, equal("it has "+service.Spec.ClusterIP, strings.Contains(rules, service.Spec.ClusterIP+" "), true))
+	})
+}
+
+// readiness includes since when the Node is so.
+func (r *suite) readiness() string {
+	r.t.Helper()
+	node, err := r.API().CoreV1().Nodes().Get(r.t.Context(), r.Worker(), metav1.GetOptions{})
+	r.must(err)
+	i := slices.IndexFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
+		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
+	})
+	if i < 0 {
+		r.t.Fatalf("the Node is not Ready: %+v", node.Status.Conditions)
+	}
+	return node.Status.Conditions[i].LastTransitionTime.String()
+}
