@@ -38,7 +38,7 @@ func (l *Lab) Float(to *Machine) {
 	defer l.mu.Unlock()
 	address := &netlink.Addr{IPNet: ipNet(netip.PrefixFrom(Floating.Addr(), 32))}
 	for _, m := range l.machines {
-		if m == nil {
+		if m == nil || m.ns == nil { // it is gone, or a guest
 			continue
 		}
 		if err := m.ns.run(func() error {
