@@ -52,7 +52,7 @@ struct {
 	__type(value, struct entry);
 } apivip_index SEC(".maps");
 
-/* Counts the sockets that found no room. The agent then lists all sockets again. */
+/* Counts the writes to it that failed, as when it is full. The agent then lists all sockets again. */
 struct {
 	__uint(type, BPF_MAP_TYPE_ARRAY);
 	__uint(max_entries, 1);
@@ -108,12 +108,20 @@ static __always_inline void note_unsteered(struct bpf_sock *sk, struct endpoint 
 		}                                                              \
 	} while (0)
 
+static __always_inline void put_entry(__u64 cookie, struct entry *entry, __u64 flags)
+{
+	__u64 *missed;
+	__u32 key = 0;
+
+	if (bpf_map_update_elem(&apivip_index, &cookie, entry, flags) &&
+	    (missed = bpf_map_lookup_elem(&apivip_missed, &key)))
+		__sync_fetch_and_add(missed, 1);
+}
+
 static __always_inline void add_to_index(struct bpf_sock_ops *ops, struct sock *sock,
 					 struct tag *tag, enum outcome outcome)
 {
-	__u64 cookie = bpf_get_socket_cookie(ops), *missed;
 	struct entry entry;
-	__u32 key = 0;
 
 	__builtin_memset(&entry, 0, sizeof(entry));
 	__builtin_memcpy(&entry.tag, tag, sizeof(*tag));
@@ -124,10 +132,7 @@ static __always_inline void add_to_index(struct bpf_sock_ops *ops, struct sock *
 	entry.remote.port = bpf_ntohl(ops->remote_port);
 	entry.netns = sock->__sk_common.skc_net.net->ns.inum;
 	entry.interface = sock->__sk_common.skc_bound_dev_if;
-
-	if (bpf_map_update_elem(&apivip_index, &cookie, &entry, BPF_ANY) &&
-	    (missed = bpf_map_lookup_elem(&apivip_missed, &key)))
-		__sync_fetch_and_add(missed, 1);
+	put_entry(bpf_get_socket_cookie(ops), &entry, BPF_ANY);
 }
 
 /* The entry is replaced whole, as the agent may be reading it. */
@@ -140,7 +145,7 @@ static __always_inline void update_index(struct bpf_sock_ops *ops, struct tag *t
 		return;
 	__builtin_memcpy(&updated, entry, sizeof(updated));
 	__builtin_memcpy(&updated.tag, tag, sizeof(*tag));
-	bpf_map_update_elem(&apivip_index, &cookie, &updated, BPF_EXIST);
+	put_entry(cookie, &updated, BPF_EXIST);
 }
 
 static __always_inline void remove_from_index(struct bpf_sock_ops *ops)

@@ -16,8 +16,7 @@ struct reading {
 	__u32 send_base, receive_base; /* as in a tag */
 	/* Nothing locks the socket, so one reading may be torn. Two that agree are not. */
 	bool taken, confirmed;
-	bool own_netfilter;
-	__u8 zero;
+	bool own_netfilter, multipath;
 };
 
 /* By socket cookie. */
@@ -37,6 +36,7 @@ int apivip_sequence(struct __sk_buff *skb)
 	struct bpf_sock *sk = skb->sk;
 	__u32 send_base, receive_base;
 	struct bpf_tcp_sock *numbers;
+	struct tcp_sock *sock;
 	struct tcphdr tcp;
 
 	if (!reading || !sk || !(sk = bpf_sk_fullsock(sk)) || !is_agents(skb, &tcp) || !tcp.rst ||
@@ -49,6 +49,9 @@ int apivip_sequence(struct __sk_buff *skb)
 	receive_base = numbers->rcv_nxt - numbers->bytes_received;
 	reading->own_netfilter =
 		has_own_netfilter(network_of(sk), skb->protocol == bpf_htons(ETH_P_IP) ? IPV4 : IPV6);
+	sock = bpf_skc_to_tcp_sock(sk);
+	if (sock && bpf_core_field_exists(sock->is_mptcp))
+		reading->multipath = sock->is_mptcp;
 	reading->confirmed = reading->taken && reading->send_base == send_base &&
 			     reading->receive_base == receive_base;
 	reading->send_base = send_base;

@@ -20,7 +20,7 @@ type SequenceReading struct {
 	Taken        bool
 	Confirmed    bool
 	OwnNetfilter bool
-	Zero         uint8
+	Multipath    bool
 }
 
 // Names of all BPF objects in the ELF.

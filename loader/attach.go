@@ -80,7 +80,7 @@ func (p *Pins) attachTo(hooks []hook, dir string) (string, error) {
 		return "", err
 	}
 	for _, h := range hooks {
-		attach := h.attachLink
+		attach := func(cgroup *os.File, dir string) error { return p.attachLink(h, cgroup, dir) }
 		if h.backstop {
 			attach = h.attachBackstop
 		}
@@ -96,7 +96,7 @@ func (p *Pins) attachTo(hooks []hook, dir string) (string, error) {
 	return pins, nil
 }
 
-func (h hook) attachLink(cgroup *os.File, dir string) error {
+func (p *Pins) attachLink(h hook, cgroup *os.File, dir string) error {
 	pin := filepath.Join(dir, h.name)
 	err := h.update(pin)
 	switch {
@@ -114,8 +114,12 @@ func (h hook) attachLink(cgroup *os.File, dir string) error {
 		return h.explain(cgroup, err)
 	}
 	defer fresh.Close()
+	p.linksMade++
 	return fresh.Pin(pin)
 }
+
+// LinksMade counts the links that Attach found missing. Sockets may have passed them by.
+func (p *Pins) LinksMade() int { return p.linksMade }
 
 // explain names the program that is in the way of an attachment.
 func (h hook) explain(cgroup *os.File, err error) error {

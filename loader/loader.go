@@ -32,11 +32,12 @@ var ErrLocked = errors.New("another apivip is running")
 
 // Pins is what is pinned under one directory, with the lock that allows changing it.
 type Pins struct {
-	dir      string
-	lock     *os.File
-	maps     *maps.Maps
-	programs bpf.ApivipPrograms
-	measured bool // whether the programs know what a plain pod is
+	dir       string
+	lock      *os.File
+	maps      *maps.Maps
+	programs  bpf.ApivipPrograms
+	linksMade int
+	measured  bool // whether the programs know what a plain pod is
 }
 
 // Open checks the kernel, takes the lock on dir, adopts or makes the maps and

@@ -45,15 +45,17 @@ func Inspect(dir string) (*maps.Maps, error) {
 		return nil, err
 	}
 	// The first release pinned none of these.
-	if err := openPinned(dir, map[string]**ebpf.Map{
+	for name, target := range map[string]**ebpf.Map{
 		bpf.ApivipMapApivipTerms:   &raw.ApivipTerms,
 		bpf.ApivipMapApivipSpared:  &raw.ApivipSpared,
 		bpf.ApivipMapApivipIndex:   &raw.ApivipIndex,
 		bpf.ApivipMapApivipMissed:  &raw.ApivipMissed,
 		bpf.ApivipMapApivipWatched: &raw.ApivipWatched,
-	}); err != nil && !errors.Is(err, os.ErrNotExist) {
-		raw.Close()
-		return nil, err
+	} {
+		if err := openPinned(dir, map[string]**ebpf.Map{name: target}); err != nil && !errors.Is(err, os.ErrNotExist) {
+			raw.Close()
+			return nil, err
+		}
 	}
 	return maps.New(raw), nil
 }

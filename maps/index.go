@@ -65,7 +65,7 @@ func (m *Maps) Indexed(cookie uint64) (Entry, bool) {
 // Unindex drops the entry of a socket whose end the hooks did not see.
 func (m *Maps) Unindex(cookie uint64) error { return unlessMissing(m.raw.ApivipIndex.Delete(cookie)) }
 
-// Missed counts the sockets that have found no room in the index.
+// Missed counts the writes to the index that have failed.
 func (m *Maps) Missed() (missed uint64, err error) {
 	err = m.raw.ApivipMissed.Lookup(only, &missed)
 	return missed, err

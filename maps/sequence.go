@@ -19,6 +19,7 @@ type SequenceReader struct {
 type Reading struct {
 	SendBase, ReceiveBase uint32 // as in a Tag
 	OwnNetfilter          bool   // if it is a pod's, that pod is not plain
+	Multipath             bool
 }
 
 // LoadSequenceReader returns one that reads no socket yet.
@@ -48,7 +49,7 @@ func (r *SequenceReader) Ask(cookie uint64) error {
 func (r *SequenceReader) Answer(cookie uint64) (Reading, bool) {
 	var raw bpf.SequenceReading
 	err := r.Readings.Lookup(cookie, &raw)
-	return Reading{raw.SendBase, raw.ReceiveBase, raw.OwnNetfilter}, err == nil && raw.Confirmed
+	return Reading{raw.SendBase, raw.ReceiveBase, raw.OwnNetfilter, raw.Multipath}, err == nil && raw.Confirmed
 }
 
 // Close unloads it, once it is detached too.

@@ -26,7 +26,6 @@ import (
 	"github.com/apivip/apivip/controlplane/host/state"
 	"github.com/apivip/apivip/controlplane/kernel/packets"
 	"github.com/apivip/apivip/controlplane/kernel/routes"
-	"github.com/apivip/apivip/controlplane/kernel/sockets"
 	"github.com/apivip/apivip/controlplane/model"
 	"github.com/apivip/apivip/loader"
 	"github.com/apivip/apivip/maps"
@@ -78,7 +77,7 @@ type agent struct {
 	etcd       *etcd.Member // these two are nil without --heartbeat
 	writer     *heartbeat.Writer
 	toSave     latestValue[model.Memory]
-	census     recent[sockets.Census]
+	census     recentCensus
 
 	tasks    sync.WaitGroup
 	events   chan model.Event

@@ -56,7 +56,11 @@ func (h *hooks) keep(ctx context.Context) {
 // check attaches each time, in case someone has detached a link.
 func (h *hooks) check(ctx context.Context, where config.Attach) error {
 	a := h.agent
+	links := a.pins.LinksMade()
 	cgroup, targets, err := a.attach(a.pins, where)
+	if a.pins.LinksMade() != links {
+		a.tracking.doubt()
+	}
 	if err == nil {
 		a.packets.apply(ctx, targets) // before the last release's is retired
 	}
@@ -83,7 +87,7 @@ func (h *hooks) check(ctx context.Context, where config.Attach) error {
 	switch {
 	case err == nil && h.problem != nil:
 		a.Log.Info("ready: dials to the VIPs are steered", "cgroup", cgroup, "attach", where)
-		a.tracking.hooksReady()
+		a.tracking.toSweep.notify()
 	case err != nil && (h.problem == nil || h.problem.Error() != err.Error()):
 		a.Log.Warn("not ready", "reason", err)
 	}

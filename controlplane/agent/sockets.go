@@ -10,39 +10,39 @@ import (
 	"github.com/apivip/apivip/loader"
 )
 
-// Callers share a count of sockets for a while. Until they are tracked, it visits every pod.
-const censusLasts = 250 * time.Millisecond
+// Callers share a count of sockets for a while. Until they are tracked it visits every pod,
+// and may then take no more than a twentieth of the time.
+const (
+	censusLasts = 250 * time.Millisecond
+	censusRest  = 20
+)
 
-// recent is the latest result of something costly.
-type recent[T any] struct {
+// recentCensus is the latest count.
+type recentCensus struct {
 	mu    sync.Mutex // guards the rest, and is held while taking a new one
 	taken time.Time
-	value T
-}
-
-func (r *recent[T]) get(lasts time.Duration, take func() T) T {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if time.Since(r.taken) > lasts {
-		r.value = take()
-		r.taken = time.Now()
-	}
-	return r.value
+	took  time.Duration
+	sockets.Census
 }
 
 func (a *agent) connections() sockets.Census {
-	return a.census.get(censusLasts, func() sockets.Census {
-		plan := a.latest.Load()
-		var apiservers []netip.AddrPort
-		for _, b := range plan.Backends {
-			apiservers = append(apiservers, b.Address)
-		}
-		census, err := a.sockets().Census(apiservers, plan.Ways())
-		if err != nil || !a.sockets().Complete() { // otherwise a sweep has seen more
-			a.warnOfUnreadableSockets(err)
-		}
-		return census
-	})
+	last, node := &a.census, a.sockets()
+	last.mu.Lock()
+	defer last.mu.Unlock()
+	if age := time.Since(last.taken); age < censusLasts || age < censusRest*last.took && !node.Complete() {
+		return last.Census
+	}
+	plan, began := a.latest.Load(), time.Now()
+	var apiservers []netip.AddrPort
+	for _, b := range plan.Backends {
+		apiservers = append(apiservers, b.Address)
+	}
+	census, err := node.Census(apiservers, plan.Ways())
+	if err != nil || !node.Complete() { // otherwise a sweep has seen more
+		a.warnOfUnreadableSockets(err)
+	}
+	last.Census, last.taken, last.took = census, time.Now(), time.Since(began)
+	return census
 }
 
 func (a *agent) warnOfUnreadableSockets(err error) {

@@ -2,22 +2,25 @@ package agent
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
 	"sync/atomic"
 	"time"
 
+	"github.com/apivip/apivip/controlplane/cluster/client"
+	"github.com/apivip/apivip/controlplane/kernel/routes"
 	"github.com/apivip/apivip/controlplane/kernel/sockets"
 	"github.com/apivip/apivip/controlplane/model"
 )
 
 const (
-	// Nothing should escape the index, but a link that someone has detached would let it.
+	// Nothing should escape the index. This is in case something does.
 	sweepEvery = 10 * time.Minute
 	sweepRetry = 10 * time.Second
 	// On a crowded node a sweep takes seconds, so the next waits this many times as long.
-	restAfterSweep, routineRest = 5, 1000
+	restAfterNews, restAfterFailure, routineRest = 5, 20, 1000
 
 	moveWithin = 30 * time.Second
 	moveRetry  = 5 * time.Second
@@ -29,7 +32,6 @@ type tracking struct {
 	agent           *agent
 	tracker         sockets.Tracker
 	toSweep, toMove wakeup
-	stale           atomic.Bool // the hooks may have been away
 	stopMoving      atomic.Pointer[context.CancelFunc]
 }
 
@@ -37,8 +39,9 @@ func newTracking(a *agent) *tracking {
 	return &tracking{agent: a, toSweep: newWakeup(), toMove: newWakeup()}
 }
 
-func (t *tracking) hooksReady() {
-	t.stale.Store(true)
+// doubt is for when a hook may have been away.
+func (t *tracking) doubt() {
+	t.tracker.Doubt()
 	t.toSweep.notify()
 }
 
@@ -53,26 +56,32 @@ func (t *tracking) planChanged(plan *model.Plan) {
 func (t *tracking) keep(ctx context.Context) {
 	var (
 		ways, steered []netip.AddrPort
-		due           = time.Now().Add(sweepEvery)
+		due           time.Time
+		rest          time.Duration
 	)
-	for ; ctx.Err() == nil; t.toSweep.wait(ctx, max(time.Until(due), sweepRetry)) {
-		plan := t.agent.latest.Load()
-		if _, problem := t.agent.hooks.state(); problem != nil || plan.Mode == model.Observe {
+	for a := t.agent; ctx.Err() == nil; t.toSweep.wait(ctx, sweepRetry) {
+		plan := a.latest.Load()
+		if _, problem := a.hooks.state(); problem != nil || plan.Mode == model.Observe {
 			continue
 		}
-		news := t.stale.Swap(false) || gained(plan.Ways(), ways) || gained(served(plan.Routes), steered)
+		news := gained(plan.Ways(), ways) || gained(served(plan.Routes), steered) || !a.sockets().Complete()
 		if steered = served(plan.Routes); !news && time.Now().Before(due) {
 			continue
 		}
 		began := time.Now()
 		ways = plan.Ways()
-		t.agent.warnOfUnreadableSockets(t.agent.sockets().Sweep(ways, plan.Routes))
-		took := time.Since(began)
-		if due = time.Now().Add(max(sweepEvery, routineRest*took)); !t.agent.sockets().Complete() {
-			due = time.Now().Add(max(sweepRetry, routineRest*took))
+		found, err := a.sockets().Sweep(ways, plan.Routes)
+		if a.warnOfUnreadableSockets(err); len(found) > 0 {
+			a.send(model.Swept{Backends: found})
 		}
 		t.toMove.notify()
-		sleep(ctx, restAfterSweep*took)
+
+		took := time.Since(began)
+		due, rest = time.Now().Add(max(sweepEvery, routineRest*took)), restAfterNews*took
+		if err != nil && !errors.Is(err, sockets.ErrHidden) || !a.sockets().Complete() {
+			due, rest = time.Now(), restAfterFailure*took
+		}
+		sleep(ctx, rest)
 	}
 }
 
@@ -82,11 +91,20 @@ func mayMove(plan *model.Plan) bool {
 		!slices.ContainsFunc(plan.Routes, func(r model.Route) bool { return r.Pool == 0 && len(r.Node) > 0 && !r.Healthy })
 }
 
+// keepMoving backs off, as a socket may never be quiet, and to follow one is costly.
 func (t *tracking) keepMoving(ctx context.Context) {
-	for pause := sweepEvery; ctx.Err() == nil; {
+	backoff := client.Backoff(moveRetry, sweepEvery)
+	for retry, pause := backoff, sweepEvery; ctx.Err() == nil; {
 		t.toMove.wait(ctx, pause)
-		if pause = sweepEvery; t.agent.sockets().Complete() && !t.move(ctx) && t.agent.latest.Load().Mode == model.Evict {
+		switch plan := t.agent.latest.Load(); {
+		case plan.Mode != model.Evict || !t.agent.sockets().Complete():
+			pause = sweepEvery
+		case !mayMove(plan):
 			pause = moveRetry
+		case t.move(ctx):
+			retry, pause = backoff, sweepEvery
+		default:
+			pause = retry.Step()
 		}
 	}
 }
@@ -97,10 +115,11 @@ func (t *tracking) move(ctx context.Context) bool {
 	defer stop()
 	t.stopMoving.Store(&stop)
 	a, plan := t.agent, t.agent.latest.Load()
-	if !mayMove(plan) {
+	inKernel, err := routes.Routes(a.pins.Maps()) // which is what a redial meets
+	if err != nil || !mayMove(plan) {
 		return false
 	}
-	if cuts := a.sockets().MoveEarly(ctx, served(plan.Routes), a.config.Load().Rebalance, plan.Jitter); len(cuts) > 0 {
+	if cuts := a.sockets().MoveEarly(ctx, served(inKernel), a.config.Load().Rebalance, plan.Jitter); len(cuts) > 0 {
 		record := recordOf(time.Now(), model.Eviction{}, cuts, nil)
 		a.Log.Info("moved connections that were made before their address was steered", "sockets", record.Sockets, "processes", fmt.Sprint(record.Processes))
 	}

@@ -188,6 +188,15 @@ func (p *pool) evicted(e model.Evicted) {
 	}
 }
 
+// swept has an eviction that is done be made again, if its backend still calls for one.
+func (p *pool) swept(e model.Swept) {
+	for _, address := range e.Backends {
+		if b := p.find(address); b != nil {
+			b.eviction.callOff(done)
+		}
+	}
+}
+
 // reconsiderEvictions lets what was only a dry run be done, once the mode allows.
 func (p *pool) reconsiderEvictions(mode model.Mode) {
 	if mode == model.Evict && p.dryRun() {

@@ -11,7 +11,7 @@ import "github.com/apivip/apivip/controlplane/model"
 //	  '------ 10 s ------ retrying <--- sockets missed ---'
 //
 // From any state it becomes idle when the backend is in a route again. Waiting and
-// pacing also end when their reason does.
+// pacing also end when their reason does, and done when early connections are found.
 type evictionState int
 
 const (

@@ -131,6 +131,10 @@ func (p *pool) take(event model.Event) {
 		if !p.id.Extra() {
 			p.adoption.inspected(e)
 		}
+	case model.Swept:
+		if !p.id.Extra() {
+			p.swept(e)
+		}
 	case model.Forget:
 		p.forgetNow(e)
 	case model.Hinted:

@@ -282,6 +282,9 @@ func (p *player) disturbWorker(args []string) {
 		for at := time.Duration(0); at < p.duration(args[1]); at += 650 * time.Millisecond {
 			p.after(at, func() { n.pausedUntil = p.now.Add(600 * time.Millisecond) })
 		}
+	case "finds-early": // connections to a server
+		n.sockets[p.named(args[1:])[0].address] = true
+		n.deliver(model.Swept{Backends: addressesOf(p.named(args[1:]))})
 	case "unplugged":
 		n.cutOff = true
 		n.hintSilence(p.servers...)

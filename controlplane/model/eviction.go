@@ -36,4 +36,8 @@ type Evicted struct {
 	Failed   bool // some sockets may have been missed
 }
 
+// Swept names the backends on which early connections have been found. An eviction that came before did not know of them.
+type Swept struct{ Backends []netip.AddrPort }
+
 func (Evicted) event() {}
+func (Swept) event()   {}

@@ -88,7 +88,8 @@ func newCrowdedNode(t lab.T, l *lab.Lab, pods int) *crowdedNode {
 	n.check(err, "open the maps")
 	t.Cleanup(func() { maps.Close() })
 	n.sockets = sockets.Node{Maps: maps, Cgroup: n.machine.Cgroup, Tracker: new(sockets.Tracker)}
-	n.check(n.sockets.Sweep(nil, nil), "sweep")
+	_, err = n.sockets.Sweep(nil, nil)
+	n.check(err, "sweep")
 	for i := range pods {
 		n.dialers = append(n.dialers, n.machine.NewPod(fmt.Sprint("pod", i)).StartDialer())
 	}

@@ -21,7 +21,8 @@ func (r *rig) sockets() sockets.Node {
 	r.t.Helper()
 	node := r.untracked()
 	node.Tracker = new(sockets.Tracker)
-	r.must(node.Sweep(nil, nil))
+	_, err := node.Sweep(nil, nil)
+	r.must(err)
 	return node
 }
 
@@ -30,7 +31,7 @@ func (r *rig) untracked() sockets.Node {
 }
 
 func (r *rig) watched() []netip.AddrPort {
-	return slices.Concat(r.v4, r.v6, []netip.AddrPort{service4, service6})
+	return slices.Concat(r.v4, r.v6, []netip.AddrPort{service4, service6, loopback4})
 }
 
 // swept is the node as its agent would see it, and must be used within the node's Do.
@@ -39,7 +40,7 @@ func (r *rig) swept() (node sockets.Node) {
 	node = r.untracked()
 	node.Tracker = new(sockets.Tracker)
 	var err error
-	r.node.Do(func() { err = node.Sweep(r.watched(), usualRoutes(r.v4, r.v6)) })
+	r.node.Do(func() { _, err = node.Sweep(r.watched(), usualRoutes(r.v4, r.v6)) })
 	r.must(err)
 	return node
 }
@@ -157,6 +158,10 @@ func TestUnsteeredClientsAreListedWithTheReason(t *testing.T) {
 	after.DialWith(lab.DialOptions{To: service4, Hold: true})
 	after.DialWith(lab.DialOptions{To: r.v6[0], Hold: true})
 
+	own := r.node.NewPod("own")
+	own.StartEcho(loopback4)
+	own.StartDialer().DialWith(lab.DialOptions{To: loopback4, Hold: true})
+
 	want := []string{`dialer in a pod false: "" 1`, `dialer in a pod true: "not_vip" 1`, `dialer in a pod true: "own_netfilter" 2`}
 	r.wantUnprotected(node, want...)
 	r.wantUnprotected(r.untracked(), want...)
@@ -225,7 +230,7 @@ func TestOnlyTheDaemonsAreMovedOrSteeredAtASharedAddress(t *testing.T) {
 	defer cancel()
 
 	var err error
-	r.node.Do(func() { err = node.Sweep([]netip.AddrPort{gateway}, routes) })
+	r.node.Do(func() { _, err = node.Sweep([]netip.AddrPort{gateway}, routes) })
 	r.must(err)
 	cuts := node.MoveEarly(ctx, []netip.AddrPort{gateway}, []string{"kubelet", "kubelet2"}, 0)
 

@@ -14,6 +14,7 @@ import (
 	"github.com/apivip/apivip/controlplane/api/status"
 	"github.com/apivip/apivip/controlplane/model"
 	"github.com/apivip/apivip/test/lab"
+	"github.com/apivip/apivip/test/lab/programs"
 )
 
 const apiName = "api.test"
@@ -134,6 +135,24 @@ func TestBehindALoadBalancer(t *testing.T) {
 	c.wantSpread(c.worker.Dial(lab.Floating, 1), lab.Floating)
 }
 
+// A server fails while the node has no agent, and a controller there is from before the install.
+func TestANewAgentMovesEarlyClientsOffAFailedServer(t *testing.T) {
+	c := newCluster(t, lab.ControlPlaneOptions{Servers: 2})
+	victim := c.Followers()[0]
+	c.worker.Translate(c.Service(), victim.Backend())
+	controller := c.StartClients(c.worker.NewPod("controller"), c.load(), 1, victim)
+	c.startAgent(lab.AgentOptions{})
+	c.waitSaved(c.Backends()...)
+	c.agent.Stop()
+	c.ageWatches(controller)
+	victim.PartitionPort(lab.APIServerPort, c.worker)
+
+	c.agent.Start()
+
+	c.waitMoved(controller, victim)
+	c.must(equal("how its connection ended", controller[0].Stats().BrokenBy, lab.EOF))
+}
+
 // The controlPlaneEndpoint is a name. kubeadm has the control plane's own kubelets dial their own apiservers.
 func TestAnEndpointsNameIsFollowed(t *testing.T) {
 	c := newCluster(t, lab.ControlPlaneOptions{Servers: 2, SANs: []string{apiName}})
@@ -205,7 +224,7 @@ func TestAFloatingEndpoint(t *testing.T) {
 	c.Float(a.Machine)
 	c.PublishEndpoint(lab.Floating.String())
 	conf := c.configureKubelet(c.worker, kubeletConf, lab.Floating.String())
-	c.startAgent(lab.AgentOptions{})
+	c.startAgent(lab.AgentOptions{Config: configOf("attach: root")}) // as a rollback needs
 	onA, onB := c.startAgentOn(a.Machine, lab.AgentOptions{}), c.startAgentOn(b.Machine, lab.AgentOptions{})
 	adopted, held := lab.Floating.String()+" adopted", lab.Floating.String()+" held-here"
 
@@ -224,6 +243,15 @@ func TestAFloatingEndpoint(t *testing.T) {
 	c.wantSpread(b.Dial(lab.Floating, 2), lab.Floating)
 	c.must(equal("kubelet's redials", c.wantUnharmed(kubelet).Dials, 0))
 	c.waitNoWarnings(onA)
+
+	t.Log("the first release takes over, and gives the address back")
+	released, err := programs.Released()
+	c.must(err)
+	c.agent.Options.Binary = released
+	c.agent.Restart()
+	c.waitLeadsTo(lab.Floating)
+	c.waitNoWarnings(c.agent)
+	c.wantSpread(c.worker.Dial(lab.Floating, 2), lab.Floating)
 }
 
 // Kubespray's nginx is real. For the others, nginx stands in at their ports and paths.

@@ -35,6 +35,7 @@ func (c Counts) Of(target Target) (sockets int) {
 type Census struct {
 	Counts Counts // of sockets, and guests' flows
 
+	own         uint64 // the node's namespace
 	users       map[User]bool
 	unprotected []socket
 }
@@ -44,7 +45,8 @@ type Census struct {
 // of them. With an error it still returns what it could see.
 func (n Node) Census(backends, watched []netip.AddrPort) (Census, error) {
 	sockets, err := n.current(watched)
-	c := Census{Counts: Counts{}, users: map[User]bool{}}
+	own, _ := ownNamespace() // or that would have failed
+	c := Census{own: own, Counts: Counts{}, users: map[User]bool{}}
 	for i := range sockets {
 		s := &sockets[i]
 		movable := s.origin == steered || s.origin == early && slices.Contains(backends, s.tag.Backend)
@@ -54,7 +56,8 @@ func (n Node) Census(backends, watched []netip.AddrPort) (Census, error) {
 		if s.origin == steered {
 			c.users[User{PID: s.tag.PID, Command: s.tag.Command, VIP: s.tag.VIP}] = true
 		}
-		if (!movable || s.tag.Multipath) && s.established() && slices.Contains(watched, s.tag.VIP) {
+		ownLoopback := s.namespace != own && s.remote.Addr().IsLoopback() // a pod's is not the node's
+		if (!movable || s.tag.Multipath) && s.established() && slices.Contains(watched, s.tag.VIP) && !ownLoopback {
 			c.unprotected = append(c.unprotected, *s)
 		}
 	}

@@ -61,7 +61,7 @@ func (n Node) prepareEarly(sockets []socket, routes []model.Route) error {
 			s.outcome = maps.Nested
 		default:
 			s.origin, s.tag.SendBase, s.tag.ReceiveBase = early, reading.SendBase, reading.ReceiveBase
-			s.tag.Backend = translatedTo(s.local, s.remote)
+			s.tag.Backend, s.tag.Multipath = translatedTo(s.local, s.remote), reading.Multipath
 		}
 	}
 	return err

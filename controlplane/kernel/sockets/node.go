@@ -5,6 +5,7 @@ package sockets
 import (
 	"cmp"
 	"errors"
+	gomaps "maps"
 	"slices"
 	"sync"
 
@@ -82,34 +83,47 @@ func (n Node) among(sockets []socket, f func([]socket) error) (unreached []socke
 	if err != nil {
 		return nil, err
 	}
-	visits, groups := newVisits(), map[uint64][]socket{}
+	var (
+		visits = newVisits()
+		mu     sync.Mutex // guards groups
+		groups = map[uint64][]socket{}
+	)
 	for _, s := range sockets {
 		groups[s.namespace] = append(groups[s.namespace], s)
 	}
+	// A group stays until its namespace has been entered, as the process that leads there may end.
 	enter := func(ns *namespace) {
-		if group := groups[ns.inode]; len(group) > 0 {
-			delete(groups, ns.inode)
-			visits.start(ns, func() error { return f(group) })
+		mu.Lock()
+		group := groups[ns.inode]
+		mu.Unlock()
+		if len(group) > 0 {
+			visits.start(ns, func() error {
+				mu.Lock()
+				delete(groups, ns.inode)
+				mu.Unlock()
+				return f(group)
+			})
 		}
 	}
 
 	enter(&namespace{inode: own})
-	// The process that dialled is nearly always still there.
-	for inode, group := range groups {
-		there := func(s socket) bool { in, _ := inodeOf(namespacePath(s.tag.PID)); return in == inode }
-		if i := slices.IndexFunc(group, there); i >= 0 && n.Cgroup != "" {
-			enter(&namespace{inode: inode, pids: []int{group[i].tag.PID}})
+	// The processes that dialled are nearly always still there.
+	for inode, group := range gomaps.Clone(groups) {
+		ns := &namespace{inode: inode}
+		for i := range group {
+			ns.pids = append(ns.pids, group[i].tag.PID)
+		}
+		if n.Cgroup != "" {
+			enter(ns)
 		}
 	}
-	if len(groups) > 0 {
+	if _ = visits.wait(); len(groups) > 0 { // its error is returned below
 		var others []*namespace
 		others, err = n.otherNamespaces(own)
 		for _, ns := range others {
 			enter(ns)
 		}
 	}
-	for _, group := range groups {
-		unreached = append(unreached, group...)
-	}
-	return unreached, errors.Join(err, visits.wait())
+	err = errors.Join(err, visits.wait())
+	return slices.Concat(slices.Collect(gomaps.Values(groups))...), err
 }

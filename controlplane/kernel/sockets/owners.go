@@ -20,6 +20,8 @@ func (n Node) identify(sockets []socket) {
 			entry, s.indexed = n.Maps.Indexed(s.cookie())
 		}
 		switch {
+		case s.origin == steered && s.established() && entry.Tag != s.tag:
+			s.indexed = false // its entry is out of date
 		case s.origin != unsteered || s.tag.VIP.IsValid():
 		case s.indexed:
 			s.tag, s.outcome = entry.Tag, entry.Outcome

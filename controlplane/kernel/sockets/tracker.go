@@ -74,41 +74,61 @@ func (t *Tracker) forget(sockets []socket) {
 	}
 }
 
+// Doubt has every job list all sockets until the next Sweep.
+func (t *Tracker) Doubt() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.swept = false
+}
+
 // Sweep has the hooks watch these addresses, and lists all sockets for those that the index
 // lacks. Early ones, which dialled a VIP before it was steered, are made ready to be cut.
+// It returns the backends of those that are newly found, which no eviction so far has met.
 // Call it once the hooks are attached, and whenever there is a new address or VIP.
-func (n Node) Sweep(watched []netip.AddrPort, routes []model.Route) error {
+func (n Node) Sweep(watched []netip.AddrPort, routes []model.Route) (found []netip.AddrPort, err error) {
+	t := n.Tracker
+	n.Tracker = nil // all is looked at anew
 	missed, missedErr := n.Maps.Missed()
-	if err := errors.Join(missedErr, n.Maps.Watch(watched)); err != nil {
-		return err
+	watchErr := n.Maps.Watch(watched)
+	entries, err := n.Maps.Index()
+	if err := errors.Join(missedErr, watchErr, err); err != nil {
+		return nil, err
 	}
-	before, err := n.Maps.Index()
-	if err != nil {
-		return err
-	}
-	found, listErr := n.list(func(s *socket) bool { return s.origin == steered || slices.Contains(watched, s.remote) })
+	listed, listErr := n.list(func(s *socket) bool { return s.origin == steered || slices.Contains(watched, s.remote) })
 	if listErr != nil && !errors.Is(listErr, ErrHidden) {
-		return listErr
+		return nil, listErr
 	}
-	n.identify(found)
-	earlyErr := n.prepareEarly(found, routes)
+	n.identify(listed)
+	earlyErr := n.prepareEarly(listed, routes)
 
+	t.mu.Lock()
+	before := gomaps.Clone(t.others)
+	t.mu.Unlock()
 	others, seen := map[uint64]socket{}, map[uint64]bool{}
-	for _, s := range found {
+	for _, s := range listed {
+		if old := before[s.cookie()]; s.origin == early && s.tag.Backend.IsValid() && old.tag.Backend != s.tag.Backend {
+			found = append(found, s.tag.Backend)
+		}
+		delete(before, s.cookie())
 		if seen[s.cookie()] = true; !s.indexed || s.origin == early {
 			s.indexed = false
 			others[s.cookie()] = s
 		}
 	}
-	t := n.Tracker
+	// A listing can miss a socket, so each that it lacks is asked for.
+	open, _, verifyErr := n.verify(slices.Collect(gomaps.Values(before)))
+	for _, s := range open {
+		others[s.cookie()] = s
+	}
+
 	t.mu.Lock()
 	t.swept, t.missed, t.others = true, missed, others
 	t.mu.Unlock()
-	return errors.Join(listErr, earlyErr, n.prune(slices.DeleteFunc(before, func(e maps.Entry) bool { return seen[e.Cookie] })))
+	pruneErr := n.prune(slices.DeleteFunc(entries, func(e maps.Entry) bool { return seen[e.Cookie] }))
+	return slices.Compact(slices.SortedFunc(slices.Values(found), netip.AddrPort.Compare)), errors.Join(listErr, earlyErr, verifyErr, pruneErr)
 }
 
 // prune drops the entries of sockets that closed while other hooks or none were attached.
-// A listing can miss a socket, so each is asked for.
 func (n Node) prune(unseen []maps.Entry) error {
 	var sockets []socket
 	for i := range unseen {

@@ -12,12 +12,11 @@ import (
 // Unprotected returns the clients that no eviction would move, but for this process. Those
 // that listen at one of the endpoints are marked as balancers.
 func (c Census) Unprotected(endpoints ...netip.AddrPort) []model.Client {
-	own, _ := ownNamespace() // the census would have failed
 	counts := map[model.Client]int{}
 	for i := range c.unprotected {
 		if s := &c.unprotected[i]; s.tag.PID != os.Getpid() {
 			counts[model.Client{
-				PID: s.tag.PID, Command: s.tag.Command, Address: s.tag.VIP, InPod: s.namespace != own,
+				PID: s.tag.PID, Command: s.tag.Command, Address: s.tag.VIP, InPod: s.namespace != c.own,
 				ToItself: s.local.Addr() == s.remote.Addr(), Multipath: s.tag.Multipath, LeftAlone: string(s.outcome),
 			}]++
 		}
@@ -25,7 +24,7 @@ func (c Census) Unprotected(endpoints ...netip.AddrPort) []model.Client {
 	if len(counts) == 0 {
 		return nil
 	}
-	listeners, _ := ListListeners() // likewise
+	listeners, _ := ListListeners() // the census would have failed too
 	var clients []model.Client
 	for client, sockets := range counts {
 		client.Sockets, client.Balances = sockets, !client.InPod && listeners.heldBy(client.PID, endpoints)

@@ -27,7 +27,7 @@ func RunBehind(t *testing.T, cluster Cluster, balancer Balancer) {
 	r := newSuite(t, cluster)
 	var untouched string
 	state := func() string {
-		return r.sh("cksum /etc/kubernetes/*.conf; systemctl show --property=MainPID kubelet kube-proxy")
+		return r.sh("sha256sum /etc/kubernetes/*.conf; systemctl show --property=MainPID kubelet kube-proxy")
 	}
 	r.run(
 		check{"kubelet and kube-proxy work through the balancer", func() {
