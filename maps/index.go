@@ -35,7 +35,7 @@ var indexedOutcomes = map[bpf.ApivipOutcome]Outcome{
 
 func decodeEntry(cookie uint64, raw *bpf.ApivipEntry) Entry {
 	return Entry{
-		Cookie: cookie, Outcome: indexedOutcomes[bpf.ApivipOutcome(raw.Outcome)],
+		Cookie: cookie, Outcome: indexedOutcomes[raw.Outcome],
 		Tag: decodeTag(&raw.Tag), Connecting: raw.Tag.State == bpf.ApivipTagStateTAG_CONNECTING,
 		Local: decodeEndpoint(raw.Local), Remote: decodeEndpoint(raw.Remote), Namespace: uint64(raw.Netns), Interface: raw.Interface,
 	}

@@ -2,6 +2,7 @@ package agent
 
 import (
 	"context"
+	"fmt"
 	"math/rand/v2"
 	"net/netip"
 	"reflect"
@@ -19,6 +20,9 @@ import (
 const (
 	inspectEvery = 10 * time.Minute // for a certificate that is replaced in place
 	inspectRetry = 2 * time.Second
+	// By then, what has not been heard of the daemons is not coming.
+	heardWithin    = 2 * time.Minute
+	resolvesWithin = 10 * time.Second
 )
 
 // endpoints follows what kubelet and kube-proxy dial, and tells the core what is there.
@@ -46,8 +50,8 @@ func (e *endpoints) set(daemon string, dials kubelet.Endpoint) {
 	}
 }
 
-// dialled also reports whether a daemon has yet to be heard of.
-func (e *endpoints) dialled() (all []kubelet.Endpoint, partial bool) {
+// dialled has kubelet's apart, and reports whether a daemon has yet to be heard of.
+func (e *endpoints) dialled() (all []kubelet.Endpoint, kubelets kubelet.Endpoint, unheard bool) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	for _, daemon := range model.Daemons() {
@@ -55,7 +59,7 @@ func (e *endpoints) dialled() (all []kubelet.Endpoint, partial bool) {
 			all = append(all, dials)
 		}
 	}
-	return all, len(e.daemons) < len(model.Daemons())
+	return all, e.daemons["kubelet"], len(e.daemons) < len(model.Daemons())
 }
 
 // question is all that an inspection's result depends on, but for the certificates.
@@ -65,41 +69,50 @@ type question struct {
 	adopt   bool
 }
 
+func (e *endpoints) ask(ctx context.Context, resolver *endpoint.Addresses) question {
+	a := e.agent
+	dialled, kubelets, unheard := e.dialled()
+	targets, unresolved := resolver.Targets(ctx, dialled)
+	var failure error
+	if slices.Contains(unresolved, kubelets.Host) && time.Since(a.started) > resolvesWithin {
+		failure = fmt.Errorf("kubelet's server %s does not resolve, so its clients are neither protected nor listed", kubelets.Host)
+	}
+	a.warnings.Warn("endpoint-unresolved", failure, "check this node's DNS; if the name is new in /etc/hosts, restart the agent")
+	partial := (unheard || len(unresolved) > 0) && time.Since(a.started) < heardWithin
+	return question{targets, partial, a.config.Load().Settings.Adopt}
+}
+
 func (e *endpoints) keep(ctx context.Context, dialer client.Dialer) {
 	var (
 		inspector = endpoint.Inspector{Dialer: dialer}
 		resolver  = endpoint.Addresses{Changed: e.again.notify}
+		backoff   = client.Backoff(inspectRetry, inspectEvery)
 		asked     *question
 		inUse     []netip.AddrPort
 		due       time.Time
-		retry     = client.Backoff(inspectRetry, inspectEvery)
 	)
 	defer resolver.Stop()
-	for ; ctx.Err() == nil; e.again.wait(ctx, max(time.Until(due), inspectRetry)) {
-		dialled, partial := e.dialled()
-		targets, unresolved := resolver.Targets(ctx, dialled)
-		q, plan := question{targets, partial || unresolved, e.agent.config.Load().Settings.Adopt}, e.agent.latest.Load()
-		before := inUse
+	for retry := backoff; ctx.Err() == nil; e.again.wait(ctx, min(max(time.Until(due), inspectRetry), resolvesWithin)) {
+		q, plan, before := e.ask(ctx, &resolver), e.agent.latest.Load(), inUse
 		if !plan.Informed {
-			continue // with no backend to compare, the last agent's verdict is the better one
+			continue // with no backend to compare, the last verdict is the better one
 		}
 		switch inUse = activeIn(plan); {
-		case asked == nil || !reflect.DeepEqual(q, *asked) || time.Now().After(due):
+		case asked == nil || !reflect.DeepEqual(q, *asked):
+			retry = backoff
 		case gained(inUse, before):
+			retry = backoff
 			sleep(ctx, rand.N(plan.Jitter)) // every agent has seen that server come
-		default:
+		case time.Now().Before(due):
 			continue
 		}
 
-		event := model.Inspected{Partial: q.partial, Endpoints: endpoint.Uninspected(targets)}
+		event, settled := model.Inspected{Partial: q.partial, Endpoints: endpoint.Uninspected(q.targets)}, true
 		if q.adopt {
-			event.Endpoints = inspector.Inspect(ctx, targets, plan.Backends)
+			event.Endpoints, settled = inspector.Inspect(ctx, q.targets, plan.Backends)
 		}
-		asked, due = &q, time.Now().Add(inspectEvery)
-		if q.adopt && slices.ContainsFunc(event.Endpoints, func(e model.Endpoint) bool { return e.Shows == model.ShowsNothing }) {
-			due = time.Now().Add(retry.Step())
-		} else {
-			retry = client.Backoff(inspectRetry, inspectEvery)
+		if asked, due = &q, time.Now().Add(retry.Step()); settled {
+			retry, due = backoff, time.Now().Add(inspectEvery)
 		}
 		if ctx.Err() == nil {
 			e.mu.Lock()

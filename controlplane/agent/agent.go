@@ -163,6 +163,7 @@ func (a *agent) start(ctx context.Context, cfg config.Config, credentials *clien
 	}
 	store, memory, damage := state.Open(a.StateDir)
 	a.warnings.Warn("state-unreadable", damage, "check the disk; the agent rewrites the file, and restarting it clears this warning")
+	memory.Answers = append(memory.Answers, newAnswers(cfg.Settings.NamedVIPs, memory.Answers)...)
 	start := decide.Start{Now: a.now(), Seed: rand.Uint64(), Settings: cfg.Settings, Memory: memory, Inherited: a.applied, Node: a.NodeName}
 	if a.Heartbeat {
 		start.Incarnation = fmt.Sprintf("%016x", rand.Uint64())

@@ -35,7 +35,7 @@ func (a *agent) followConfig(ctx context.Context, reloader *config.Reloader, cre
 		old := a.config.Swap(&cfg)
 		a.survey.look()
 		a.newVIPs.notify()
-		a.send(model.Configured{Settings: cfg.Settings})
+		a.send(model.Configured{Settings: cfg.Settings, Answers: newAnswers(cfg.Settings.NamedVIPs, a.latest.Load().Memory.Answers)})
 		if !slices.Equal(cfg.Seeds, old.Seeds) {
 			stopSeeds()
 			stopSeeds = followSeeds(cfg.Seeds)

@@ -57,7 +57,7 @@ func newAnswers(vips []model.NamedVIP, known []model.Answer) (answers []model.An
 	ctx, cancel := context.WithTimeout(context.Background(), dialTimeout)
 	defer cancel()
 	for _, vip := range vips {
-		if !slices.ContainsFunc(known, func(a model.Answer) bool { return a.Host == vip.Host }) {
+		if !slices.ContainsFunc(slices.Concat(known, answers), func(a model.Answer) bool { return a.Host == vip.Host }) {
 			ips, _ := net.DefaultResolver.LookupNetIP(ctx, "ip", vip.Host) // then it keeps no VIP
 			for _, ip := range ips {
 				answers = append(answers, model.Answer{Host: vip.Host, Address: ip.Unmap()})

@@ -2,6 +2,7 @@ package decide
 
 import (
 	"cmp"
+	"fmt"
 	"net/netip"
 	"slices"
 
@@ -64,7 +65,7 @@ func (p *pool) adopt(choose func(model.Endpoint) []*backend) {
 			continue
 		}
 		backends := filter(choose(e), func(b *backend) bool { return slices.Contains(e.Valid, b.address) && !b.unreachable() })
-		verdict := model.Adoption{Address: e.Address, Name: e.Name, Refusal: p.whyNotAdopt(e, backends), Shared: p.sharedWithOthers(e)}
+		verdict := model.Adoption{Address: e.Address, Name: e.Name, Refusal: p.whyNotAdopt(e, backends), Shared: p.sharedWithOthers(e, backends)}
 		if p.plan.Adoptions = append(p.plan.Adoptions, verdict); verdict.Refusal != "" {
 			continue
 		}
@@ -108,11 +109,38 @@ func (p *pool) whyNotAdopt(e model.Endpoint, backends []*backend) model.Refusal 
 
 func (p *pool) mayFloat(e model.Endpoint) bool { return p.mayBeBalancer(p.find(e.Address)) }
 
-// sharedWithOthers is for a gateway, which may serve other names, and for one server's own
-// address, which others may dial to reach that very server.
-func (p *pool) sharedWithOthers(e model.Endpoint) bool {
-	shows, b := p.adoption.recall(e).Shows, p.find(e.Address)
-	return shows == model.ShowsByName || shows == model.ShowsOther || b != nil && !p.mayBeBalancer(b)
+const httpsPort = 443
+
+// sharedWithOthers reports whether steering could break another program's dial.
+func (p *pool) sharedWithOthers(e model.Endpoint, backends []*backend) bool {
+	shows, b, remote := p.adoption.recall(e).Shows, p.find(e.Address), !e.Address.Addr().IsLoopback()
+	// No handshake can tell that a gateway has the apiserver only as its default route.
+	gateway := shows == model.ShowsByName || shows == model.ShowsOther || remote && e.Address.Port() == httpsPort
+	oneServer := b != nil && !p.mayBeBalancer(b)
+	// Go's IPv6 sockets can reach an IPv4 backend, and not everyone's can.
+	otherFamily := remote && e.Address.Addr().Is6() && slices.ContainsFunc(backends, (*backend).ipv4)
+	return gateway || oneServer || otherFamily
+}
+
+func (p *pool) warnOfSilentEndpoint() {
+	for _, e := range p.adoption.endpoints {
+		if e.Silent && slices.ContainsFunc(p.plan.Routes, func(r model.Route) bool { return isAdopted(r) && r.VIP == e.Address }) {
+			p.warn("endpoint-silent",
+				fmt.Sprintf("without apivip nothing answers at %s, which this node needs after a reboot or an uninstall", e.Address),
+				"repair the load balancer; or, to retire it, make its address an extra VIP")
+			return
+		}
+	}
+}
+
+// fallbackAmongEndpoints returns an endpoint that has been adopted and still answers, if it is no backend.
+func (p *pool) fallbackAmongEndpoints() netip.AddrPort {
+	for _, e := range p.adoption.endpoints {
+		if p.settings.Adopt && p.adoption.recall(e).Adopted && !e.Silent && p.find(e.Address) == nil {
+			return e.Address
+		}
+	}
+	return netip.AddrPort{}
 }
 
 func (k *known) countServers(match func(*backend) bool) int {

@@ -48,8 +48,10 @@ func TestAdoption(t *testing.T) {
 		"a balancer":                        {want: all + "false"},
 		"also on a control-plane machine":   {also: onTheFirst, want: all + "false"},
 		"one that routes by name":           {change: func(e *model.Endpoint, _ *model.Settings) { e.Shows = model.ShowsByName }, want: all + "true"},
-		"another machine's apiserver":       {change: func(e *model.Endpoint, _ *model.Settings) { e.Address = servers[0] }, want: all + "true"},
-		"this machine's":                    {change: func(e *model.Endpoint, _ *model.Settings) { e.Address = servers[0] }, also: onTheFirst, want: "own-apiserver"},
+		"one on the port of HTTPS":          {change: moved("192.0.2.100:443"), want: all + "true"},
+		"one in the other family":           {change: moved("[2001:db8::100]:6443"), want: all + "true"},
+		"another machine's apiserver":       {change: moved(servers[0].String()), want: all + "true"},
+		"this machine's":                    {change: moved(servers[0].String()), also: onTheFirst, want: "own-apiserver"},
 		"loopback on a worker":              {change: at("127.0.0.1:6443", true), want: all + "false"},
 		"loopback beside an apiserver":      {change: at("127.0.0.1:6444", true), also: onTheFirst, want: "own-apiserver"},
 		"a balancer at our loopback VIP":    {change: at(kubePrism.String(), true), want: all + "false"},
@@ -76,6 +78,10 @@ func TestAdoption(t *testing.T) {
 			t.Errorf("%s: got %s, want %s", name, got, tc.want)
 		}
 	}
+}
+
+func moved(address string) func(*model.Endpoint, *model.Settings) {
+	return func(e *model.Endpoint, _ *model.Settings) { e.Address = netip.MustParseAddrPort(address) }
 }
 
 func at(address string, listens bool) func(*model.Endpoint, *model.Settings) {
@@ -130,6 +136,11 @@ func TestANamedVIPKeepsItsLastAnswers(t *testing.T) {
 	rebooted := decide.New(decide.Start{Now: now, Settings: settings, Memory: plan.Memory}).Step(now, model.Tick{})
 	if vips(plan) != want || vips(rebooted) != want {
 		t.Errorf("got %s, and after a reboot %s; want %s", vips(plan), vips(rebooted), want)
+	}
+
+	changed := settle(defaults, threeServers, model.Configured{Settings: settings, Answers: plan.Memory.Answers})
+	if vips(changed) != want {
+		t.Errorf("with a config that brings its answers: got %s", vips(changed))
 	}
 
 	plan = settle(settings, threeServers, answers("api.test", 1, model.MaxVIPs))

@@ -83,6 +83,7 @@ func (c *Core) Step(now model.Instant, event model.Event) model.Plan {
 	switch e := event.(type) {
 	case model.Configured:
 		c.names.configure(e.Settings)
+		c.names.resolved(model.Resolved{Answers: e.Answers})
 		event = c.reconfigure(now)
 	case model.Resolved:
 		c.names.resolved(e)

@@ -217,6 +217,7 @@ func (p *pool) describe() {
 	p.warnOfOverflow()
 	p.warnOfBlindDrain()
 	p.warnOfEmptyVIP()
+	p.warnOfSilentEndpoint()
 }
 
 func (p *pool) warn(code, message, remedy string) {

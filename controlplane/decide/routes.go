@@ -86,7 +86,12 @@ func (p *pool) route() {
 		}
 		p.plan.Routes = append(p.plan.Routes, route)
 	}
-	p.adopt(func(e model.Endpoint) []*backend { return choiceFor(e.Address.Addr()).backends })
+	p.adopt(func(e model.Endpoint) []*backend {
+		if chosen := choiceFor(e.Address.Addr()); len(chosen.backends) > 0 {
+			return chosen.backends
+		}
+		return ipv4.backends // for a dual-stack name before IPv4 servers
+	})
 }
 
 func allPassing(backends []*backend) bool {

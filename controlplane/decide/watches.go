@@ -207,16 +207,10 @@ func (p *pool) keepOrPick(current netip.AddrPort, candidates []*backend, spare n
 // fallbackEndpoint is a way to the API when no backend works. Past our hook, a seed that
 // is a VIP may still lead to kube-proxy or to the old load balancer, and so does an endpoint.
 func (p *pool) fallbackEndpoint() netip.AddrPort {
-	// kube-proxy itself goes through the endpoint, so that comes first.
-	for _, known := range p.adoption.known {
-		if known.Adopted && p.find(known.Address) == nil {
-			return known.Address
-		}
-	}
 	for _, seed := range p.named[model.SourceSeed] {
 		if p.isVIP(seed) && !seed.Addr().IsLoopback() {
-			return seed
+			return cmp.Or(p.fallbackAmongEndpoints(), seed) // kube-proxy has no better way itself
 		}
 	}
-	return netip.AddrPort{}
+	return p.fallbackAmongEndpoints()
 }

@@ -1,10 +1,21 @@
 package model
 
-import "net/netip"
+import (
+	"net/netip"
+	"slices"
+	"strings"
+)
 
 // Daemons are the programs whose way to the API is read from their configuration.
 // connect.c has the same names.
 func Daemons() []string { return []string{"kubelet", "kube-proxy"} }
+
+// IsOneOf reports whether a program is among the commands. "*" is all, and k3s has kubelet within it.
+func IsOneOf(program string, commands []string) bool {
+	return slices.ContainsFunc(commands, func(command string) bool {
+		return command == "*" || command == program || command == "kubelet" && strings.HasPrefix(program, "k3s")
+	})
+}
 
 // Inspected is all the endpoints, as they are now.
 type Inspected struct {
@@ -18,10 +29,11 @@ func (Inspected) event() {}
 // kubeadm's controlPlaneEndpoint.
 type Endpoint struct {
 	Address netip.AddrPort
-	Name    string // that they verify
-	Here    bool   // the address is one of this machine's
-	Listens bool   // and a program listens there
-	Shows   Showing
+	Name    string           // that they verify
+	Here    bool             // the address is one of this machine's
+	Listens bool             // and a program listens there
+	Silent  bool             // it completed no handshake
+	Shows   Showing          // nothing, unless that is sure
 	Valid   []netip.AddrPort // the backends whose certificates they would accept
 }
 

@@ -12,7 +12,10 @@ type Event interface{ event() }
 type Tick struct{}
 
 // Configured brings new settings.
-type Configured struct{ Settings Settings }
+type Configured struct {
+	Settings Settings
+	Answers  []Answer // of the names that are new, as one may take the place of its address
+}
 
 // Nominated is the whole of what one source names at present.
 type Nominated struct {

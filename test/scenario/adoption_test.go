@@ -114,6 +114,7 @@ func TestBehindALoadBalancer(t *testing.T) {
 	c.agent.WaitHeartbeats(c.Backends()...)
 	c.waitLeadsTo(lab.Floating, c.Backends()...)
 	c.waitUnprotected(c.agent, soon)
+	c.waitWarning(c.agent, "endpoint-silent", lab.Floating.String())
 	victim := c.Servers[slices.Index(c.Backends(), kubelet.Stats().Peer)]
 	survivors := slices.DeleteFunc(slices.Clone(c.Servers), func(s *lab.Server) bool { return s == victim })
 	c.MoveLeader(survivors[0])
@@ -258,19 +259,19 @@ func TestAFloatingEndpoint(t *testing.T) {
 func TestABalancerOnLoopback(t *testing.T) {
 	c := newCluster(t, lab.ControlPlaneOptions{Servers: 2, SANs: []string{"127.0.0.1", "localhost"}})
 	for _, installer := range []struct {
-		name, path, host string
-		port             uint16
+		name, kubelet, path, host string
+		port                      uint16
 	}{
-		{"kubespray", kubeletConf, "localhost", 6443},
-		{"k3s", "var/lib/rancher/k3s/agent/kubelet.kubeconfig", "127.0.0.1", 6444},
-		{"rke2", "var/lib/rancher/rke2/agent/kubelet.kubeconfig", "127.0.0.1", 6443},
-		{"talos", "etc/kubernetes/kubeconfig-kubelet", "127.0.0.1", 7445},
+		{"kubespray", "kubelet", kubeletConf, "localhost", 6443},
+		{"k3s", "k3s-agent", "var/lib/rancher/k3s/agent/kubelet.kubeconfig", "127.0.0.1", 6444},
+		{"rke2", "kubelet", "var/lib/rancher/rke2/agent/kubelet.kubeconfig", "127.0.0.1", 6443},
+		{"talos", "kubelet", "etc/kubernetes/kubeconfig-kubelet", "127.0.0.1", 7445},
 	} {
 		t.Log(installer.name)
 		node, listen := c.NewMachine(installer.name), netip.AddrPortFrom(loopback4.Addr(), installer.port)
 		nginx := node.StartNginx(listen, c.Backends())
 		conf := c.configureKubelet(node, installer.path, fmt.Sprint(installer.host, ":", installer.port))
-		kubelet := c.startAs("kubelet", node, conf)
+		kubelet := c.startAs(installer.kubelet, node, conf)
 		c.startAs("other", node, conf)
 		kubelet.Reset()
 
@@ -297,6 +298,9 @@ func TestWhatIsNotAdopted(t *testing.T) {
 	c.StartGateway(front, gateway)
 	front.StartNginx(plain, c.Backends())
 	front.StartHAProxy(router, c.Backends(), lab.HAProxyByName(apiName))
+	lost := c.NewMachine("lost")
+	c.configureKubelet(lost, kubeletConf, "nowhere.test:6443")
+	defer c.waitWarning(c.startAgentOn(lost, lab.AgentOptions{}), "endpoint-unresolved", "nowhere.test")
 	for i, tc := range []struct {
 		address            netip.AddrPort
 		host, config       string

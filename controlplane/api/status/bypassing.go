@@ -60,18 +60,22 @@ func (r *Report) explain(c model.Client, all []model.Client) (_ Bypasser, listed
 	backend, isBackend := find(r.Backends, func(b Backend) bool { return b.Address == c.Address })
 	isServer := isBackend && (backend.Node != "" || backend.State != model.Standby)
 	stranger := endpoint.Shared && (c.InPod || !slices.Contains(model.Daemons(), c.Command))
+	ownServer := endpoint.Reason == model.OwnAPIServer && !c.InPod &&
+		slices.ContainsFunc(r.Backends, func(b Backend) bool { return b.Address.Port() == c.Address.Port() })
 
 	switch {
 	case c.Multipath:
 		return Bypasser{Reason: Multipath, Meaning: "it uses MPTCP, which cannot be reset", Remedy: "have it dial the apiserver with plain TCP"}, true
-	case endpoint.Reason == model.OwnAPIServer && !c.InPod, endpoint.Reason == model.HeldHere && !c.InPod,
-		c.ToItself && isBackend && !isVIP && !isEndpoint,
-		stranger && !isServer: // a gateway's other clients may not be the apiserver's
+	case ownServer, c.ToItself && isBackend && !isVIP && !isEndpoint:
 		return Bypasser{}, false
+	case stranger && !isServer: // of a gateway's other clients, only Cilium is sure to be the apiserver's
+		return Bypasser{Reason: Balanced, Meaning: "other programs' dials to that address are left alone", Remedy: r.redirect(c)}, isCilium(c)
+	case c.Balances:
+		return Bypasser{Reason: Proxy, Meaning: "it is this node's load balancer, and these are its own or carry what is not steered past it"}, true
 	case isVIP && !stranger && r.Mode != model.Observe:
 		return r.explainVIP(c, vip), true
-	case isServer && c.Balances:
-		return Bypasser{Reason: Proxy, Meaning: "it is this node's load balancer, and these carry what is not steered past it"}, true
+	case endpoint.Reason == model.OneServer && isServer:
+		return Bypasser{Reason: Direct, Meaning: "it is connected straight to the only apiserver"}, true
 	case isServer && r.reachesEachServer(c, all):
 		return Bypasser{Reason: EachServer, Meaning: "it keeps a connection to each apiserver, as a scraper does"}, true
 	case isServer && !isVIP, isServer && stranger:
@@ -100,7 +104,7 @@ func (r *Report) explainVIP(c model.Client, vip VIP) Bypasser {
 	case len(vip.Backends) == 0:
 		return Bypasser{Reason: NotSteered, Meaning: "that VIP has no backend, or is waiting"}
 	}
-	return Bypasser{Reason: Early, Meaning: "it connected while that address was not steered, and nothing tells which server it is on", Remedy: "restart it"}
+	return Bypasser{Reason: Early, Meaning: "it connected while that address was not steered, and nothing tells which server it is on", Remedy: "restart it, or add it to rebalance.commands"}
 }
 
 func (r *Report) reachesEachServer(c model.Client, all []model.Client) bool {
@@ -116,6 +120,8 @@ func (r *Report) reachesEachServer(c model.Client, all []model.Client) bool {
 	return c.PID != 0 && reached > 1 && reached == len(active)
 }
 
+func isCilium(c model.Client) bool { return strings.HasPrefix(c.Command, "cilium") }
+
 // redirect says how to have that very program dial a VIP.
 func (r *Report) redirect(c model.Client) string {
 	host, port := "the cluster IP of the Service default/kubernetes", "443"
@@ -123,7 +129,7 @@ func (r *Report) redirect(c model.Client) string {
 		host, port = service.Address.Addr().String(), fmt.Sprint(service.Address.Port())
 	}
 	switch {
-	case strings.HasPrefix(c.Command, "cilium"):
+	case isCilium(c):
 		return fmt.Sprintf("set Cilium's k8sServiceHost to %s and k8sServicePort to %s", host, port)
 	case c.InPod:
 		return "have it dial the Service kubernetes.default.svc; if it does, restart it"

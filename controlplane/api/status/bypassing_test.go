@@ -12,7 +12,7 @@ func TestEachUnprotectedClientHasItsReasonAndRemedy(t *testing.T) {
 	at := netip.MustParseAddrPort
 	a, b, service, adopted := at("192.0.2.1:6443"), at("192.0.2.2:6443"), at("10.96.0.1:443"), at("192.0.2.100:6443")
 	nameless, gateway, seed, own := at("192.0.2.101:6443"), at("192.0.2.102:443"), at("192.0.2.103:6443"), at("127.0.0.1:6443")
-	servers := []netip.AddrPort{a, b}
+	servers, held := []netip.AddrPort{a, b}, at("192.0.2.104:8443")
 	report := Report{
 		Mode:     model.Evict,
 		Backends: []Backend{{Address: a, Node: "a", State: model.Active}, {Address: b, Node: "b", State: model.Active}, {Address: seed, State: model.Standby}},
@@ -24,6 +24,8 @@ func TestEachUnprotectedClientHasItsReasonAndRemedy(t *testing.T) {
 			{Address: adopted},
 			{Address: nameless, Name: "api.test", Refusal: model.NameMissing},
 			{Address: gateway, Refusal: model.EndsTLS, Shared: true},
+			{Address: b, Refusal: model.OneServer, Shared: true},
+			{Address: held, Refusal: model.HeldHere},
 			{Address: own, Refusal: model.OwnAPIServer},
 		}),
 	}
@@ -43,6 +45,10 @@ func TestEachUnprotectedClientHasItsReasonAndRemedy(t *testing.T) {
 		{model.Client{Command: "kubelet", Address: own, ToItself: true}, unlisted, none},
 		{model.Client{Command: "kubelet", Address: nameless}, Balanced, "add api.test to"},
 		{model.Client{Command: "kubelet", Address: gateway}, Balanced, none},
+		{model.Client{Command: "cilium-agent", Address: gateway}, Balanced, "k8sServiceHost"},
+		{model.Client{Command: "machined", Address: adopted, Balances: true}, Proxy, none},
+		{model.Client{Command: "kubelet", Address: b}, Direct, none},
+		{model.Client{Command: "kubelet", Address: held, ToItself: true}, Balanced, none},
 		{model.Client{Command: "containerd", Address: gateway}, unlisted, none},
 		{model.Client{Command: "kubectl", Address: adopted}, Early, "restart it"},
 		{model.Client{Command: "operator", Address: adopted, InPod: true}, Balanced, "kubernetes.default.svc"},

@@ -20,7 +20,7 @@ type Endpoint struct {
 
 var refusals = map[model.Refusal]struct{ meaning, remedy string }{
 	model.AdoptionOff:  {"adoption is off", "set adopt.enabled: true"},
-	model.OwnAPIServer: {"it leads to this machine's own apiserver, which the control plane's programs must keep", ""},
+	model.OwnAPIServer: {"it is on this machine, whose programs must keep to their own apiserver", ""},
 	model.HeldHere:     {"this machine holds the address for now, and keepalived or kube-vip may check itself through it", ""},
 	model.NeverSeen:    {"it has not answered yet, so what it leads to is not known", "check the load balancer at that address"},
 	model.EndsTLS:      {"it shows a certificate that is no apiserver's, so it ends TLS and its clients may need it", ""},

@@ -30,8 +30,8 @@ func (r *Addresses) Stop() {
 	}
 }
 
-// Targets returns those that are known so far, and reports whether a name has had no answer yet.
-func (r *Addresses) Targets(ctx context.Context, dialled []kubelet.Endpoint) (targets []Target, unresolved bool) {
+// Targets returns those that are known so far, and the names that have had no answer yet.
+func (r *Addresses) Targets(ctx context.Context, dialled []kubelet.Endpoint) (targets []Target, unresolved []string) {
 	var hosts []string
 	for _, d := range dialled {
 		hosts = append(hosts, d.Host)
@@ -45,7 +45,9 @@ func (r *Addresses) Targets(ctx context.Context, dialled []kubelet.Endpoint) (ta
 	defer r.mu.Unlock()
 	for _, d := range dialled {
 		ips := r.answers[d.Host]
-		unresolved = unresolved || len(ips) == 0
+		if len(ips) == 0 {
+			unresolved = append(unresolved, d.Host)
+		}
 		for _, ip := range ips[:min(len(ips), model.MaxVIPs)] {
 			if address := netip.AddrPortFrom(ip, d.Port); model.Dialable(address) {
 				targets = append(targets, Target{Address: address, Trust: Trust{Name: d.Name, CA: d.CA}})

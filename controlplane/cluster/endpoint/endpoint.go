@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/x509"
+	"maps"
 	"net/netip"
 	"slices"
 	"sync"
@@ -34,18 +35,26 @@ type Inspector struct {
 	Dialer client.Dialer
 	// accepted keeps its verdict on a backend that does not answer.
 	accepted map[Target]bool
+	shown    map[Target]model.Showing
 }
 
 // Inspect returns an endpoint for each address. It shakes hands with those, and with the
-// backends that are in use. No credentials are sent.
-func (in *Inspector) Inspect(ctx context.Context, targets []Target, backends []model.Backend) []model.Endpoint {
+// backends that are in use. No credentials are sent. Unless all of them have shown an
+// apiserver's certificate, the result is not settled, and another look may differ.
+func (in *Inspector) Inspect(ctx context.Context, targets []Target, backends []model.Backend) (endpoints []model.Endpoint, settled bool) {
 	chains := in.fetch(ctx, targets, backends)
-	before := in.accepted
-	in.accepted = map[Target]bool{}
+	before, shownBefore := in.accepted, in.shown
+	in.accepted, in.shown = map[Target]bool{}, map[Target]model.Showing{}
+	settled = !slices.ContainsFunc(slices.Collect(maps.Values(chains)), func(c chain) bool { return c == nil })
 
-	var endpoints []model.Endpoint
 	for _, target := range targets {
-		e := model.Endpoint{Address: target.Address, Name: target.Name, Shows: in.showing(target, backends, chains)}
+		shows := in.showing(target, backends, chains)
+		e := model.Endpoint{Address: target.Address, Name: target.Name, Silent: shows == model.ShowsNothing, Shows: shows}
+		// The balancer may have picked one bad server, so a change for the worse has to be seen twice.
+		if in.shown[target] = cmp.Or(shows, shownBefore[target]); shownBefore[target] == model.ShowsServer && shows != model.ShowsServer {
+			e.Shows = model.ShowsNothing
+		}
+		settled = settled && shows == model.ShowsServer
 		for _, b := range backends {
 			at := Target{b.Address, target.Trust}
 			if in.accepted[at] = before[at]; chains[hello{b.Address, target.Name}] != nil && inUse(b) {
@@ -57,7 +66,7 @@ func (in *Inspector) Inspect(ctx context.Context, targets []Target, backends []m
 		}
 		endpoints = merge(endpoints, e)
 	}
-	return endpoints
+	return endpoints, settled
 }
 
 // Uninspected returns the endpoints with nothing known of them.
@@ -79,6 +88,7 @@ func merge(endpoints []model.Endpoint, e model.Endpoint) []model.Endpoint {
 		first.Name = e.Name
 	}
 	first.Valid = slices.DeleteFunc(first.Valid, func(a netip.AddrPort) bool { return !slices.Contains(e.Valid, a) })
+	first.Silent = first.Silent && e.Silent
 	caution := []model.Showing{model.ShowsNothing, model.ShowsServer, model.ShowsByName, model.ShowsOther}
 	first.Shows = caution[max(slices.Index(caution, first.Shows), slices.Index(caution, e.Shows))]
 	return endpoints

@@ -28,8 +28,8 @@ func TestInspect(t *testing.T) {
 		for _, server := range valid {
 			wanted.Valid = append(wanted.Valid, server.Address)
 		}
-		got := inspector.Inspect(t.Context(), targets, backends)
-		if got[0].Name = ""; fmt.Sprint(got) != fmt.Sprint([]model.Endpoint{wanted}) {
+		got, _ := inspector.Inspect(t.Context(), targets, backends)
+		if got[0].Name, got[0].Silent = "", false; fmt.Sprint(got) != fmt.Sprint([]model.Endpoint{wanted}) {
 			t.Errorf("%s: got %+v, want %+v", what, got, wanted)
 		}
 	}
@@ -40,6 +40,11 @@ func TestInspect(t *testing.T) {
 	want("a gateway with a certificate from the cluster's CA", serve(cluster, "api.test"), model.ShowsOther, onlyNamed, byName)
 	want("a gateway with its own CA", serve(other, "api.test"), model.ShowsOther, nil, endpoint.Trust{Name: "api.test", CA: other.PEM()})
 	want("two daemons that verify different names", nameless, model.ShowsServer, nil, byName, endpoint.Trust{Name: "kubernetes"})
+	balancer := serve(cluster, "kubernetes")
+	want("a balancer", balancer, model.ShowsServer, onlyNamed, byName)
+	balancer.Show(cluster.IssueExpired("kubernetes"))
+	want("which picks a bad server once", balancer, model.ShowsNothing, onlyNamed, byName)
+	want("and again", balancer, model.ShowsOther, onlyNamed, byName)
 	named.Exit()
 	want("a server that has gone silent", named, model.ShowsNothing, onlyNamed, byName)
 }

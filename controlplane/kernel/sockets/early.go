@@ -127,7 +127,7 @@ func readSequence(reader *loader.SequenceReader, s *socket) (reading maps.Readin
 }
 
 // MoveEarly cuts the early connections of these commands to the VIPs, each at a quiet moment,
-// so that they dial again and are steered. "*" is every command. Nothing is wrong with their
+// so that they dial again and are steered. Nothing is wrong with their
 // servers, so one that is never quiet is left as it is when ctx ends.
 func (n Node) MoveEarly(ctx context.Context, vips []netip.AddrPort, commands []string, spread time.Duration) []Cut {
 	var all sync.WaitGroup

@@ -4,6 +4,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/apivip/apivip/controlplane/model"
 	"github.com/apivip/apivip/maps"
 )
 
@@ -25,7 +26,7 @@ type Target struct {
 // has goes by the tag, as a rescued socket still believes in its first backend.
 func (t Target) has(s *socket) bool {
 	if t.earlyTo.IsValid() {
-		return s.origin == early && s.remote == t.earlyTo && (slices.Contains(t.commands, "*") || slices.Contains(t.commands, s.tag.Command))
+		return s.origin == early && s.remote == t.earlyTo && model.IsOneOf(s.tag.Command, t.commands)
 	}
 	return (s.origin == steered || s.origin == early) && t.takes(s.path()) && (!t.rescuedFrom.IsValid() || s.remote == t.rescuedFrom)
 }

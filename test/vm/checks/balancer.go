@@ -65,7 +65,7 @@ func RunBehind(t *testing.T, cluster Cluster, balancer Balancer) {
 // adopt has the daemons land on the first server, by draining the others meanwhile.
 func (r *suite) adopt(balancer netip.AddrPort) {
 	r.drainSurvivors(`"true"`)
-	r.helm("install", "apivip", r.inDeploy("chart"))
+	r.helm("install", "apivip", r.inDeploy("chart"), "--take-ownership") // the lab may have made its namespace
 	r.awaitPod("the agent's pod", ourPods)
 	r.awaitDaemonsOn(r.first.Address)
 	r.drainSurvivors("null")
