@@ -1,6 +1,7 @@
 package decide_test
 
 import (
+	"hash/crc32"
 	"maps"
 	"net/netip"
 	"slices"
@@ -62,6 +63,13 @@ func (n *node) moveWatches(before, plan model.Watches) {
 		via = plan.Via[0]
 	}
 	n.move(&n.sources, via, plan.Spread, before.Sources == model.NotYet || n.sources.attempt == 0 && before.Sources == model.Watched)
+	switch { // cluster-info is read once in the time of a test
+	case before.Sources != model.NotYet || plan.Sources == model.NotYet:
+	case plan.Sources == model.Watched && n.beside == nil:
+		n.later(plan.Spread/256*time.Duration(crc32.ChecksumIEEE([]byte(n.name))%256), n.w.request)
+	default:
+		n.w.request()
+	}
 	if plan.Sources != before.Sources {
 		n.readings++
 		n.poll(n.readings, 10*time.Second)
