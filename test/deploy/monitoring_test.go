@@ -47,10 +47,14 @@ func TestMonitoring(t *testing.T) {
 	_, err = c.client(credentials).DiscoveryV1().EndpointSlices("kube-system").List(t.Context(), metav1.ListOptions{})
 	c.wantRefused("list another namespace's EndpointSlices", err, byRBAC)
 
-	// One client uses the VIP and one bypasses it, someone overrides the mode, and a backend falls silent.
+	// One client uses the VIP, one bypasses it and one is left alone, someone overrides the mode, and a backend falls silent.
 	for _, server := range []netip.AddrPort{lab.Loopback4, c.server.Backend()} {
 		c.StartClient(c.worker, lab.ClientOptions{Kubeconfig: c.Kubeconfig(server)}).WaitWorking()
 	}
+	c.worker.Translate(c.Service(), c.server.Backend())
+	walled := c.worker.NewPod("walled")
+	walled.Run("nft", "add table ip own; add chain ip own out { type filter hook output priority 0; }")
+	c.StartClient(walled, lab.ClientOptions{Kubeconfig: c.Kubeconfig(c.Service())}).WaitWorking()
 	c.check(os.WriteFile(filepath.Join(c.worker.StateDir, "mode"), []byte(model.Evict), 0o600))
 	c.worker.StartDialer().DialWith(lab.DialOptions{To: extraVIP, Count: 4, Hold: true, Stream: true})
 	c.Eventually(soon, func() error { return p.shows("apivip_extra_backend_connections") })
