@@ -2,6 +2,7 @@ package deploy_test
 
 import (
 	"fmt"
+	"net/http"
 	"slices"
 	"testing"
 	"time"
@@ -106,9 +107,19 @@ func (c *cluster) client(kubeconfig string) kubernetes.Interface {
 	settings, err := clientcmd.BuildConfigFromFlags("", kubeconfig)
 	c.check(err)
 	settings.Dial, settings.QPS, settings.WarningHandler = c.worker.DialContext, -1, rest.NoWarnings{}
+	settings.Wrap(func(next http.RoundTripper) http.RoundTripper { return closing{next} })
 	client, err := kubernetes.NewForConfig(settings)
 	c.check(err)
 	return client
+}
+
+// closing keeps no connection, which the worker's agent would rightly list as unprotected.
+type closing struct{ next http.RoundTripper }
+
+func (c closing) RoundTrip(request *http.Request) (*http.Response, error) {
+	request = request.Clone(request.Context())
+	request.Close = true
+	return c.next.RoundTrip(request)
 }
 
 // startReporter starts the agent beside the apiserver, and waits for its first
