@@ -186,6 +186,8 @@ func (c *cluster) agentKubeconfig(account string) string {
 	c.t.Helper()
 	c.kubectl(c.Servers[0], "create", "clusterrole", account, "--verb=get,list,watch", "--resource=nodes,services,endpoints,leases")
 	c.letReadSlices("default", account)
+	c.kubectl(c.Servers[0], "-n", "kube-public", "create", "role", account, "--verb=get", "--resource=configmaps")
+	c.kubectl(c.Servers[0], "-n", "kube-public", "create", "rolebinding", account, "--role="+account, "--serviceaccount="+lab.Namespace+":"+account)
 	return c.KubeconfigWith(lab.KubeconfigOptions{ServiceAccount: account, ClusterRole: account})
 }
 
