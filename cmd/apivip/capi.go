@@ -29,8 +29,8 @@ If this stops, the hooks stay and block deletions until it is back or --cleanup 
 			if err := checkWindow(timing.Window); err != nil {
 				return err
 			}
-			if timing.Deadline < timing.Hold() {
-				return fmt.Errorf("--deadline is %v, but a window of %v needs at least %v", timing.Deadline, timing.Window, timing.Hold())
+			if timing.Deadline < timing.Hold(0) {
+				return fmt.Errorf("--deadline is %v, but a window of %v needs at least %v", timing.Deadline, timing.Window, timing.Hold(0))
 			}
 			api, err := o.api()
 			if err != nil {

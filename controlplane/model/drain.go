@@ -11,6 +11,12 @@ const DrainWindow = 15 * time.Second
 // LongestDrainWindow is the limit of that time.
 const LongestDrainWindow = time.Hour
 
+// DrainWindowFor stretches the configured window in a large cluster, so that at most 100 nodes
+// move in a second, and each has a turn for its witness.
+func DrainWindowFor(configured time.Duration, nodes int) time.Duration {
+	return min(max(configured, time.Duration(nodes)*10*time.Millisecond), LongestDrainWindow)
+}
+
 // The annotations that drain a Node, when set to "true".
 const (
 	DrainAnnotation = "apivip.io/drain"

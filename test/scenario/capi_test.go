@@ -103,6 +103,8 @@ func (c *clusterAPI) reconcileDeletion(name string) (waiting error) {
 			waiting = fmt.Errorf("%s waits for %s", name, key)
 		}
 	}
+	c.patch(`{"status": {"conditions": [{"type": "Deleting", "status": "True", "reason": "WaitingForPreDrainHook",
+		"message": "", "lastTransitionTime": "2026-01-01T00:00:00Z"}]}}`, name, "status")
 	return waiting
 }
 
@@ -172,12 +174,15 @@ func TestClusterAPIHook(t *testing.T) {
 
 	c.Notef("a machine goes, and the hook crashes in mid-window")
 	clients := c.startClients(c.worker)
-	deleted := c.deleteMachine(old.Name)
+	c.deleteMachine(old.Name)
 	c.waitSaid(hook, "msg=draining machine=default/"+old.Name)
 	hook.Kill()
 	hook = start("--window=" + window.String())
+	c.Notef("the manager has just restarted, and waits for its lease")
+	c.Consistently(window+6*time.Second, func() error { return c.hooked(old.Name, true) })
+	awaited := time.Now()
 	c.Eventually(soon, func() error { return c.reconcileDeletion(old.Name) })
-	c.must(equal("held for the window", time.Since(deleted) > window+5*time.Second, true))
+	c.must(equal("held for the window", time.Since(awaited) > window+5*time.Second, true))
 	c.must(c.agent.InState(model.Draining, old.Backend()))
 	c.must(equal("clients left on "+old.Name, len(clients.On(old)), 0))
 	c.Decommission(old)
@@ -198,7 +203,7 @@ func TestClusterAPIHook(t *testing.T) {
 
 	c.Notef("a hook that never lives for a whole window still keeps the deadline")
 	hook.Stop()
-	deleted = c.deleteMachine("unlucky")
+	deleted := c.deleteMachine("unlucky")
 	c.Eventually(soon, func() error {
 		hook = start("--window=1s", "--deadline=6s")
 		time.Sleep(2 * time.Second)

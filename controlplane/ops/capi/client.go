@@ -61,6 +61,13 @@ func (c machineClient) list(ctx context.Context, selector string) (*machineList,
 	return machines, c.get(selector).Timeout(client.RequestTimeout).Do(ctx).Into(machines)
 }
 
+// count returns how many Machines are in the same cluster as one.
+func (c machineClient) count(ctx context.Context, m machine) (int, error) {
+	var all machineList
+	err := c.get(clusterLabel + "=" + m.Spec.ClusterName).Namespace(m.Namespace).Timeout(client.RequestTimeout).Do(ctx).Into(&all)
+	return len(all.Items), err
+}
+
 // sync keeps store up to date with the control-plane Machines. It returns nil
 // when it is time to list them again.
 func (c machineClient) sync(ctx context.Context, store cache.ReflectorStore) error {

@@ -2,7 +2,7 @@
 //
 // Each control-plane Machine gets a pre-drain hook, which holds up its deletion.
 // A deleted one gets the annotation that Cluster API copies to the Node, and
-// loses the hook when the window is over.
+// loses the hook when Cluster API has waited on it for the window.
 //
 // All that must last is on the Machine. After a restart the window starts over,
 // but the deadline counts from the deletionTimestamp, by the API's own clock.
@@ -27,6 +27,7 @@ import (
 const (
 	lookEvery   = 250 * time.Millisecond
 	relistAfter = time.Second
+	countEvery  = time.Second
 )
 
 var backoff = client.Backoff(time.Second, 8*time.Second)
@@ -55,6 +56,7 @@ func Run(ctx context.Context, api *client.API, timing Timing, log *slog.Logger) 
 			return err
 		})
 	})
+	following.Go(func() { wait.UntilWithContext(ctx, h.countMachines, countEvery) })
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
 		for m, s := h.mostUrgent(); s != nil && ctx.Err() == nil; m, s = h.mostUrgent() {
 			h.take(ctx, m, s)
@@ -78,6 +80,26 @@ func (h *hook) follow(ctx context.Context) error {
 	return machines.sync(ctx, &h.store)
 }
 
+// countMachines learns the size of a cluster that is about to drain, as its window depends on that.
+func (h *hook) countMachines(ctx context.Context) {
+	var uncounted []machine
+	h.mu.Lock()
+	for _, t := range h.machines {
+		if t.DeletionTimestamp != nil && t.has(hookAnnotation) && t.size == 0 {
+			uncounted = append(uncounted, t.machine)
+		}
+	}
+	h.mu.Unlock()
+	for _, m := range uncounted {
+		size, err := h.client.Load().count(ctx, m)
+		h.mu.Lock()
+		if t := h.machines[m.UID]; t != nil && err == nil {
+			t.size = max(1, size)
+		}
+		h.mu.Unlock()
+	}
+}
+
 // mostUrgent puts deleted Machines first: at a first start, thousands may want a hook.
 func (h *hook) mostUrgent() (chosen machine, due *step) {
 	h.mu.Lock()
@@ -96,7 +118,7 @@ func (h *hook) mostUrgent() (chosen machine, due *step) {
 }
 
 func (h *hook) situationOf(t *tracked) situation {
-	s := situation{machine: t.machine}
+	s := situation{machine: t.machine, size: t.size}
 	if t.DeletionTimestamp == nil {
 		return s
 	}

@@ -103,7 +103,11 @@ func (api *management) change(f func()) {
 	f()
 }
 
+var waiting = []condition{{"Deleting", "True", "WaitingForPreDrainHook"}}
+
+// markDeleted does the controller's part too.
 func (api *management) markDeleted(name string) {
+	api.machines[name].Status.Conditions = waiting
 	api.machines[name].DeletionTimestamp = &metav1.Time{Time: time.Now().Add(api.skew)}
 	api.machines[name].ResourceVersion += "+"
 }
@@ -140,7 +144,7 @@ func TestWindowAndDeadlineGoByNoLocalClock(t *testing.T) {
 				api.skew = skew
 				api.runFor(t, 30*time.Second)
 				api.change(func() { api.markDeleted("a") })
-				time.Sleep(timing.Hold() - time.Second)
+				time.Sleep(timing.Hold(0) - time.Second)
 				api.want(t, "a", drained, hookAnnotation)
 				time.Sleep(10 * time.Second)
 				api.want(t, "a", drained)
@@ -167,17 +171,55 @@ func TestTheWindowCountsOnlyWhileTheNodeCanBeDraining(t *testing.T) {
 		api.change(func() { delete(api.machines["a"].Annotations, drained) })
 		time.Sleep(time.Minute)
 		api.change(func() {
-			api.machines["b"].Status.Conditions = []condition{{"Paused", "True"}}
 			api.markDeleted("a")
 			api.markDeleted("b")
+			api.machines["b"].Status.Conditions = append(slices.Clone(waiting), condition{Type: "Paused", Status: "True"})
 		})
 		time.Sleep(timing.Window + 4*time.Second)
 		api.want(t, "a", drained, hookAnnotation)
 		time.Sleep(time.Minute)
 		api.want(t, "b", drained, hookAnnotation)
-		api.change(func() { api.machines["b"].Status.Conditions = nil })
-		time.Sleep(timing.Hold() + 3*time.Second)
+		api.change(func() { api.machines["b"].Status.Conditions = waiting })
+		time.Sleep(timing.Hold(0) + 3*time.Second)
 		api.want(t, "b", drained)
+	})
+}
+
+func TestTheWindowWaitsForAManagerThatHasJustRestarted(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		api := newManagement()
+		api.runFor(t, time.Hour)
+		api.change(func() {
+			for _, name := range []string{"a", "b"} {
+				api.markDeleted(name)
+				api.machines[name].Status.Conditions = nil
+			}
+		})
+		time.Sleep(time.Minute)
+		api.change(func() { api.machines["a"].Status.V1Beta2.Conditions = waiting })
+		time.Sleep(timing.Window)
+		api.want(t, "a", drained, hookAnnotation)
+		time.Sleep(10 * time.Second)
+		api.want(t, "a", drained)
+
+		api.want(t, "b", drained, hookAnnotation)
+		time.Sleep(timing.Deadline - time.Minute - timing.Window)
+		api.want(t, "b", drained)
+	})
+}
+
+func TestALargeClusterGetsALongerWindow(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		api := newManagement()
+		for i := range 4000 {
+			api.machines[fmt.Sprint(i)] = &machine{ObjectMeta: metav1.ObjectMeta{Labels: map[string]string{"worker": ""}}}
+		}
+		api.runFor(t, time.Hour)
+		api.change(func() { api.markDeleted("a") })
+		time.Sleep(40 * time.Second)
+		api.want(t, "a", drained, hookAnnotation)
+		time.Sleep(10 * time.Second)
+		api.want(t, "a", drained)
 	})
 }
 
@@ -204,7 +246,7 @@ func TestErrorsHoldUpNoOtherRelease(t *testing.T) {
 		})
 		time.Sleep(3 * time.Second)
 		api.change(func() { api.fails = func(r *http.Request) bool { return path.Base(r.URL.Path) != "b" } })
-		time.Sleep(timing.Hold())
+		time.Sleep(timing.Hold(0))
 		api.want(t, "a", hookAnnotation)
 		api.want(t, "b", drained)
 

@@ -9,6 +9,7 @@ import (
 
 const (
 	controlPlaneLabel = "cluster.x-k8s.io/control-plane"
+	clusterLabel      = "cluster.x-k8s.io/cluster-name"
 	pausedAnnotation  = "cluster.x-k8s.io/paused"
 )
 
@@ -24,17 +25,39 @@ type machine struct {
 			Name string `json:"name"`
 		} `json:"nodeRef"`
 		Conditions []condition `json:"conditions"`
+		// Where v1beta1 keeps the conditions of v1beta2.
+		V1Beta2 struct {
+			Conditions []condition `json:"conditions"`
+		} `json:"v1beta2"`
 	} `json:"status"`
 }
 
 type condition struct {
 	Type   string `json:"type"`
 	Status string `json:"status"`
+	Reason string `json:"reason"`
 }
 
-// paused goes by the annotation too, as v1beta1 has no such condition.
+// holds returns the condition of a type, if it is true.
+func (m machine) holds(kind string) (condition, bool) {
+	for _, c := range slices.Concat(m.Status.Conditions, m.Status.V1Beta2.Conditions) {
+		if c.Type == kind && c.Status == string(metav1.ConditionTrue) {
+			return c, true
+		}
+	}
+	return condition{}, false
+}
+
 func (m machine) paused() bool {
-	return m.has(pausedAnnotation) || slices.Contains(m.Status.Conditions, condition{"Paused", "True"})
+	_, paused := m.holds("Paused")
+	return paused || m.has(pausedAnnotation)
+}
+
+// awaited reports whether Cluster API has come to the hook. Until then, as while its
+// manager waits for its lease, it copies nothing to the Node.
+func (m machine) awaited() bool {
+	deleting, _ := m.holds("Deleting")
+	return deleting.Reason == "WaitingForPreDrainHook" && !m.paused()
 }
 
 func (m machine) String() string { return m.Namespace + "/" + m.Name }
@@ -46,6 +69,7 @@ func (m machine) has(annotation string) bool {
 
 func (m machine) DeepCopyObject() runtime.Object {
 	m.ObjectMeta, m.Status.Conditions = *m.DeepCopy(), slices.Clone(m.Status.Conditions)
+	m.Status.V1Beta2.Conditions = slices.Clone(m.Status.V1Beta2.Conditions)
 	return &m
 }
 

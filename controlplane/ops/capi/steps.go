@@ -18,20 +18,23 @@ const (
 
 // Timing says how long a deleted Machine is held.
 type Timing struct {
-	// Window is the agents' drain window.
+	// Window is the agents' drainWindow.
 	Window time.Duration
 	// Deadline counts from the deletion, and overrides all else.
 	Deadline time.Duration
 }
 
-// Hold is how long a deletion is held up when all goes well.
-func (t Timing) Hold() time.Duration { return t.Window + copyAllowance }
+// Hold is how long a deletion is held up when all goes well, in a cluster of that size.
+func (t Timing) Hold(nodes int) time.Duration {
+	return model.DrainWindowFor(t.Window, nodes) + copyAllowance
+}
 
 // situation is all that bears on the next step for a Machine.
 type situation struct {
 	machine
 	deletedFor  time.Duration
 	drainingFor time.Duration // as far as this process has seen
+	size        int           // of its cluster
 	survivors   int           // its cluster's control-plane Machines that are not being deleted
 }
 
@@ -59,7 +62,7 @@ func (t Timing) next(s situation) *step {
 		return release("it has no Node")
 	case s.survivors == 0:
 		return release("its whole control plane is being deleted")
-	case s.draining() && s.drainingFor >= t.Hold():
+	case s.draining() && s.drainingFor >= t.Hold(s.size):
 		return release("the window is over")
 	case s.deletedFor >= t.Deadline:
 		// The agents may still get some time, while Cluster API evicts the pods.

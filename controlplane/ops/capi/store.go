@@ -24,6 +24,7 @@ type tracked struct {
 	deletedSince, drainingSince time.Time
 	retry                       wait.Backoff
 	notBefore                   time.Time
+	size                        int // the Machines of its cluster; zero until it is deleted and they are counted
 }
 
 func (s *store) Replace(listed []any, _ string) error {
@@ -75,7 +76,7 @@ func (t *tracked) updated(m machine) *tracked {
 	if m.DeletionTimestamp != nil && t.deletedSince.IsZero() {
 		t.deletedSince = time.Now()
 	}
-	if !m.draining() || m.paused() { // nothing is copied to the Node while it is paused
+	if !m.draining() || !m.awaited() {
 		t.drainingSince = time.Time{}
 	} else if t.drainingSince.IsZero() {
 		t.drainingSince = time.Now()
