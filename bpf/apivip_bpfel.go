@@ -19,7 +19,7 @@ type ApivipBaseline struct {
 	Ipv4Hooks  uint32
 	Ipv6Hooks  uint32
 	PidLevel   uint32
-	Zero       uint32
+	Seed       uint32
 }
 
 type ApivipEndpoint struct {
@@ -179,6 +179,7 @@ type ApivipTerms struct {
 	DaemonsOnly bool
 	Adopted     bool
 	Zero        uint8
+	Distant     uint64
 }
 
 type ApivipVip struct {

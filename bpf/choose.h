@@ -42,6 +42,34 @@ static __always_inline __u64 avoiding(__u64 set, __u64 suspects)
 	return set & ~suspects ?: set;
 }
 
+/* A process's home among a set, by rendezvous hashing: each slot draws a score
+ * that depends on the process alone, and the highest wins. So when the set
+ * changes, only those processes move that must. All scores are drawn together,
+ * a bit at a time. maps/homes.go does the same.
+ */
+#define SCORE_BITS 16
+
+static __always_inline __u32 home_among(__u64 set, __u64 process)
+{
+#pragma unroll
+	for (int bit = 0; bit < SCORE_BITS; bit++) {
+		__u64 draw = process += 0x9e3779b97f4a7c15; /* SplitMix64 */
+		__u64 none;
+
+		draw = (draw ^ draw >> 30) * 0xbf58476d1ce4e5b9;
+		draw = (draw ^ draw >> 27) * 0x94d049bb133111eb;
+		draw = (draw ^ draw >> 31) & set;
+
+		/* With no branch, for the verifier's sake. */
+		none = -draw;
+		barrier_var(none);
+		none = (none | draw) >> 63;
+		barrier_var(none);
+		set = draw | (set & (none - 1));
+	}
+	return nth_slot(set, 0);
+}
+
 /* A mark bridges the time until the agent has looked at the backend. So it ages
  * only up to the agent's last renewal, or with no agent, a minute late.
  */
@@ -84,11 +112,22 @@ static __always_inline struct round_robin *round_robin_of(struct round_robin_key
 	return bpf_map_lookup_elem(&apivip_rotors, key);
 }
 
+static __always_inline __u64 failed_slots(struct round_robin *rr, __u64 now)
+{
+	__u32 slot = rr->failed_slot;
+
+	if (now >= rr->failed_until)
+		return 0;
+	return slot & ALL_BUT ? ~slot_bit(slot) : slot_bit(slot);
+}
+
 /* Which of a VIP's backends may be chosen. */
 struct backend_filter {
 	bool from_node;
 	enum family family; /* a socket can change it, and a packet cannot */
 	__u64 tried;
+	__u64 distant; /* avoided, as in struct terms */
+	__u64 process; /* whose home is the first choice; zero for one at random */
 };
 
 static __always_inline __u64 candidates(struct vip *vip, struct backend_filter filter)
@@ -107,7 +146,7 @@ static __always_inline __u32 choose(struct vip *vip, struct backend_filter filte
 				    struct round_robin *rr, __u64 now, struct endpoint *backend)
 {
 	__u64 marked = marked_slots(filter.from_node, vip->pool, now);
-	__u64 failed = now < rr->failed_until ? slot_bit(rr->failed_slot) : 0;
+	__u64 failed = failed_slots(rr, now);
 	__u32 turn = bpf_get_prandom_u32();
 	__u32 slot = NO_SLOT;
 	__u64 set;
@@ -115,16 +154,19 @@ static __always_inline __u32 choose(struct vip *vip, struct backend_filter filte
 	bpf_spin_lock(&vip->lock);
 	set = candidates(vip, filter);
 	if (set) {
-		/* A process whose last backend was removed starts at random, or
+		/* A process whose last backend was removed starts at home again, or
 		 * all would land on the next one. If it is only suspected the
 		 * order is kept, so that N dials still try N backends.
 		 */
 		bool resume = rr->last_slot != NO_SLOT && set & slot_bit(rr->last_slot);
 
-		set = avoiding(avoiding(set, marked), failed);
+		set = avoiding(avoiding(avoiding(set, marked), failed), filter.distant);
 		if (resume)
 			turn = size_of(set & (2 * slot_bit(rr->last_slot) - 1));
-		slot = nth_slot(set, turn % size_of(set));
+		if (resume || !filter.process)
+			slot = nth_slot(set, turn % size_of(set));
+		else
+			slot = home_among(set, filter.process) % MAX_BACKENDS;
 		rr->last_slot = slot;
 		*backend = vip->slots[slot];
 	}

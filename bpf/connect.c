@@ -120,14 +120,16 @@ static __always_inline enum outcome steer(struct bpf_sock_addr *ctx, enum family
 	struct round_robin_key key = { .vip = dial->key.vip,
 				       .tgid = bpf_get_current_pid_tgid() >> 32 };
 	struct round_robin *rr = round_robin_of(&key);
+	struct backend_filter filter = { dial->from_node, EITHER, .distant = dial->terms.distant };
+	struct baseline *baseline = this_baseline();
 	struct endpoint backend = {};
 	struct tag *tag;
 	__u32 slot;
 
-	if (!rr)
+	if (!rr || !baseline)
 		return NO_MEMORY;
-	slot = choose(vip, (struct backend_filter){ dial->from_node, EITHER }, rr, dial->now,
-		      &backend);
+	filter.process = (__u64)baseline->seed << 32 | key.tgid;
+	slot = choose(vip, filter, rr, dial->now, &backend);
 	if (slot == NO_SLOT)
 		return NO_BACKEND;
 	write_address(ctx, family, &backend);

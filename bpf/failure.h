@@ -33,11 +33,15 @@ static __always_inline void skip_for(struct endpoint *vip, __u32 tgid, __u32 slo
 {
 	struct round_robin_key key = { .vip = *vip, .tgid = tgid };
 	struct round_robin *rr = bpf_map_lookup_elem(&apivip_rotors, &key);
+	__u64 now = bpf_ktime_get_ns();
 
 	if (!rr)
 		return;
+	/* Where the agent has aimed the process at another slot, this one is avoided already. */
+	if (now < rr->failed_until && rr->failed_slot & ALL_BUT && rr->failed_slot != slot + ALL_BUT)
+		return;
 	rr->failed_slot = slot;
-	rr->failed_until = bpf_ktime_get_ns() + SKIP_LASTS;
+	rr->failed_until = now + SKIP_LASTS;
 }
 
 static __always_inline void set_mark(struct marks *marks, __u32 slot)

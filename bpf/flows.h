@@ -33,7 +33,7 @@ struct side {
 /* The two directions run on different CPUs, so no two flags share a byte. */
 struct flow {
 	__u64 seen;
-	__u64 quiet_until;
+	__u64 quiet_until; /* no retransmission event before then; once evicted, no RST to a guest */
 	struct endpoint backend;
 	__u32 slot;
 	__u32 opening; /* the number of the client's SYN */

@@ -39,12 +39,11 @@ static __always_inline __u32 choose_for_guest(struct flow_key *key, struct vip *
 					      struct endpoint *backend)
 {
 	struct round_robin_key whose = { .vip = key->server, .tgid = tgid_of(key) };
+	struct backend_filter filter = { .family = family_of(&key->server),
+					 .distant = terms_of(&key->server).distant };
 	struct round_robin *rr = round_robin_of(&whose);
 
-	if (!rr)
-		return NO_SLOT;
-	return choose(vip, (struct backend_filter){ .family = family_of(&key->server) }, rr, now,
-		      backend);
+	return rr ? choose(vip, filter, rr, now, backend) : NO_SLOT;
 }
 
 /* Makes a flow for a SYN, if it can. Returns false if the SYN must be dropped. */
@@ -130,6 +129,9 @@ int apivip_guest_rx(struct __sk_buff *skb)
 	if (!flow)
 		return NEXT;
 
+	/* The agent has sent it a FIN, which a RST must not overtake before it has closed. */
+	if (flow->evicted && !(p.flags & (RST | FIN)) && bpf_ktime_get_ns() < flow->quiet_until)
+		return TC_ACT_SHOT;
 	if (flow->evicted && !(p.flags & RST))
 		return answer_with_reset(f, &p, key.link, 0);
 	return forward(f, &p, flow) ? NEXT : TC_ACT_SHOT;

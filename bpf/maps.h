@@ -63,6 +63,7 @@ struct terms {
 	bool daemons_only; /* kubelet and kube-proxy; others may want the address itself */
 	bool adopted;	/* it is not from the config, though its kind says extra */
 	__u8 zero;
+	__u64 distant; /* the slots that serve only when all others have failed */
 };
 
 struct {
@@ -109,14 +110,16 @@ struct round_robin_key {
 	__u32 tgid;
 };
 
+#define ALL_BUT MAX_BACKENDS
+
 /* One process's round-robin state for one VIP. */
 struct round_robin {
 	__u64 failed_until;
-	__u32 failed_slot;
+	__u32 failed_slot; /* plus ALL_BUT, it is the only one that is not to be avoided */
 	__u32 last_slot; /* guarded by the VIP's lock; MAX_BACKENDS at first */
 };
 
-/* Losing an entry costs its process one fresh random start, so LRU is safe. */
+/* Losing an entry costs its process one fresh start at home, so LRU is safe. */
 struct {
 	__uint(type, BPF_MAP_TYPE_LRU_HASH);
 	__uint(max_entries, 8192);

@@ -18,7 +18,7 @@ struct baseline {
 	/* Those of a new network namespace: SELinux, for one, puts some in each. */
 	__u32 ipv4_hooks, ipv6_hooks;
 	__u32 pid_level; /* of the node's own PID namespace */
-	__u32 zero;
+	__u32 seed;	 /* sets its processes apart from those with the same IDs on other nodes */
 };
 
 struct {
@@ -96,6 +96,8 @@ int apivip_measure(struct __sk_buff *skb)
 		baseline->ipv4_hooks = netfilter_hooks(task->nsproxy->net_ns, IPV4);
 		baseline->ipv6_hooks = netfilter_hooks(task->nsproxy->net_ns, IPV6);
 		baseline->pid_level = task->thread_pid->level;
+		if (!baseline->seed)
+			baseline->seed = bpf_get_prandom_u32();
 	}
 	return 0;
 }

@@ -141,14 +141,15 @@ func (f *Flows) Refresh(flow *Flow) (bool, error) {
 }
 
 // Stop blocks a guest's flow: nothing more reaches either end, and whatever
-// either sends is answered with a RST. In all else it is Refresh.
-func (f *Flows) Stop(flow *Flow) (bool, error) {
+// either sends is answered with a RST. The guest is spared that for a time, unless
+// it closes. In all else it is Refresh.
+func (f *Flows) Stop(flow *Flow, spared time.Duration) (bool, error) {
 	now, clockErr := kernelTime()
 	value, err := f.current(flow)
 	if err = errors.Join(err, clockErr); err != nil || value == nil {
 		return false, err
 	}
-	value.Evicted, value.Seen = true, uint64(now)
+	value.Evicted, value.Seen, value.QuietUntil = true, uint64(now), uint64(now+spared)
 	if err := unlessMissing(f.raw.ApivipFlows.Update(flow.key, value, ebpf.UpdateExist)); err != nil {
 		return false, fmt.Errorf("stop the flow from %s: %w", flow.Client, err)
 	}

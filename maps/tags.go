@@ -24,6 +24,7 @@ type Tag struct {
 	// acknowledged and bytes received start.
 	SendBase, ReceiveBase uint32
 
+	FromNode  bool // and not from a pod
 	Multipath bool // a subflow of an MPTCP connection
 }
 
@@ -75,6 +76,7 @@ func decodeTag(raw *bpf.ApivipTag) Tag {
 		Command:     unix.ByteSliceToString(raw.Comm[:]),
 		SendBase:    raw.SendBase,
 		ReceiveBase: raw.ReceiveBase,
+		FromNode:    raw.FromNode,
 		Multipath:   raw.Multipath,
 	}
 }

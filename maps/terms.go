@@ -16,11 +16,14 @@ type Terms struct {
 	Healthy     bool // its backends pass their probes, so a failed dial is the pod's own
 	DaemonsOnly bool // other programs' dials than kubelet's and kube-proxy's are left alone
 	Adopted     bool // the first release knows no such kind, so it is stored as an extra VIP
+
+	Distant SlotSet // these serve only when all others have failed
 }
 
 func (m *Maps) setTerms(vip netip.AddrPort, t Terms) error {
 	return m.raw.ApivipTerms.Put(encodeEndpoint(vip), bpf.ApivipTerms{
 		Works: t.Works, Needed: t.Needed, Shadows: t.Shadows, EveryPod: t.EveryPod, Healthy: t.Healthy, DaemonsOnly: t.DaemonsOnly, Adopted: t.Adopted,
+		Distant: uint64(t.Distant),
 	})
 }
 
@@ -31,7 +34,10 @@ func (m *Maps) terms(vip bpf.ApivipEndpoint) (Terms, error) {
 		return Terms{}, nil
 	}
 	err := unlessMissing(m.raw.ApivipTerms.Lookup(vip, &t))
-	return Terms{Works: t.Works, Needed: t.Needed, Shadows: t.Shadows, EveryPod: t.EveryPod, Healthy: t.Healthy, DaemonsOnly: t.DaemonsOnly, Adopted: t.Adopted}, err
+	return Terms{
+		Works: t.Works, Needed: t.Needed, Shadows: t.Shadows, EveryPod: t.EveryPod, Healthy: t.Healthy, DaemonsOnly: t.DaemonsOnly, Adopted: t.Adopted,
+		Distant: SlotSet(t.Distant),
+	}, err
 }
 
 // SetRootCgroup names the cgroup that the backstops are on.

@@ -63,6 +63,7 @@ type Backend struct {
 	State   State
 	Reason  string
 	Since   Instant
+	Drained bool // its server is, whatever its health
 	Sources []Source
 }
 
@@ -85,6 +86,8 @@ type Route struct {
 	Pool int              // the kernel's number for it; zero for the apiservers
 	Node []netip.AddrPort // for the node's own network namespace
 	Pods []netip.AddrPort // for every other one
+	// Distant are those of Node that get a dial only when the others have failed.
+	Distant []netip.AddrPort
 	Terms
 	Waits string // why it has no backends, where it stands aside for another program
 }

@@ -39,6 +39,7 @@ type Machine struct {
 	Name      string
 	Addresses []netip.Addr // the likeliest first
 	Drain     string       // the annotation that drains it, if any does
+	Zone      string
 }
 
 // ServiceFound gives the addresses of the Service default/kubernetes.
@@ -76,6 +77,9 @@ type SeenVIP struct {
 // it is for all at that address.
 type Forget struct{ Backend netip.AddrPort }
 
+// TurnWanted asks for room in the request budget, for one request that is not a probe.
+type TurnWanted struct{}
+
 // Sign is a kind of trouble that a socket can show.
 type Sign string
 
@@ -106,6 +110,7 @@ type Probed struct {
 	Quiet time.Duration
 }
 
+func (TurnWanted) event()   {}
 func (Tick) event()         {}
 func (Configured) event()   {}
 func (Nominated) event()    {}

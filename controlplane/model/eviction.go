@@ -15,11 +15,39 @@ const (
 	Paced Force = "paced" // it is draining: each socket at a quiet moment
 )
 
+// Ground is the kind of reason for an eviction.
+type Ground string
+
+// The grounds.
+const (
+	ForeignServer  Ground = "foreign"
+	RemovedServer  Ground = "removed"
+	SilentServer   Ground = "silent"
+	StoppingServer Ground = "stopping"
+	UnreadyServer  Ground = "unready"
+	FrozenServer   Ground = "frozen"
+	FailingServer  Ground = "failing"
+	DrainedServer  Ground = "drained"
+)
+
+// Grounds lists those on which an eviction of this force can come.
+func (f Force) Grounds() []Ground {
+	switch f {
+	case Hard:
+		return []Ground{ForeignServer, RemovedServer, SilentServer}
+	case Soft:
+		return []Ground{ForeignServer, RemovedServer, StoppingServer, UnreadyServer, FrozenServer, FailingServer}
+	default:
+		return []Ground{DrainedServer}
+	}
+}
+
 // Eviction orders a reset of every socket that reached a backend through a VIP.
 type Eviction struct {
 	Pool    Pool
 	Backend netip.AddrPort
 	Force   Force
+	Ground  Ground
 	Reason  string
 	Witness netip.AddrPort // the backend that worked while this one did not
 	DryRun  bool           // the mode forbids it: record it, and touch nothing

@@ -19,6 +19,7 @@ type Plan struct {
 	Backends  []Backend  // the apiservers
 	Extras    []Backend  // those of the other pools
 	Paced     []Eviction // under way, until each has ended or is no longer here
+	Rebalance Rebalance  // likewise
 	Warnings  []Warning
 	Jitter    time.Duration // over which all agents spread what they would do at once
 	Wake      Instant       // when to send a Tick, if no other event comes first
@@ -27,6 +28,7 @@ type Plan struct {
 	Changes   []Change
 	Probes    []Probe
 	Evictions []Eviction
+	TurnGiven bool   // the request of a TurnWanted may go
 	Refusal   string // why a Forget was not obeyed
 }
 
@@ -125,5 +127,5 @@ func (m Memory) Equal(other Memory) bool {
 // Equal reports whether two routes are the same.
 func (r Route) Equal(other Route) bool {
 	return r.VIP == other.VIP && r.Kind == other.Kind && r.Pool == other.Pool && r.Terms == other.Terms &&
-		slices.Equal(r.Node, other.Node) && slices.Equal(r.Pods, other.Pods)
+		slices.Equal(r.Node, other.Node) && slices.Equal(r.Pods, other.Pods) && slices.Equal(r.Distant, other.Distant)
 }

@@ -38,6 +38,9 @@ type Settings struct {
 	Adopt        bool             // whether an endpoint may become a VIP
 	ForgetAfter  time.Duration
 	DrainWindow  time.Duration
+	// RebalanceAfter is how long all must have been well before connections go home; zero for never.
+	RebalanceAfter time.Duration
+	PreferZone     bool
 	// ShadowListeners keeps a VIP at an address that a program on the node holds.
 	ShadowListeners bool
 }

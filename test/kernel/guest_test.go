@@ -180,6 +180,7 @@ func TestGuests(t *testing.T) {
 
 	guest := guests[lab.OnTap]
 	w.step("that miss their RST get one with their next packet", func() { w.missTheReset(guest) })
+	w.step("read an end, where another pool's get a RST", func() { w.cutGently(guest) })
 	w.step("are drained at a quiet moment", func() { w.drain(guest) })
 	w.step("hear of a refusal, and go elsewhere", func() {
 		w.echoes[w.v4[0]].Close()
@@ -251,6 +252,20 @@ func (w *packetRig) missTheReset(guest *lab.Guest) {
 	w.evict(w.v4[1], 1)
 	guest.Run("nft", "delete table ip deaf")
 	w.wantReset(dialer, 2)
+}
+
+func (w *packetRig) cutGently(guest *lab.Guest) {
+	defer w.route(w.v4[:2], w.v6[:2])
+	for pool, end := range []lab.Outcome{lab.EOF, lab.Reset} {
+		w.must(w.path.Apply([]model.Route{{VIP: service4, Kind: model.ExtraVIP, Pool: pool, Node: w.v4[:1], Pods: w.v4[:1]}}))
+		dialer := guest.StartDialer()
+		dialer.DialWith(holdOne)
+		w.wantOpen(w.v4[0], 1)
+		w.evict(w.v4[0], 1)
+		w.wantEnds(dialer, service4, end) // a guest knows no other peer
+		w.wantOpen(w.v4[0], 0)
+		dialer.Close()
+	}
 }
 
 func (w *packetRig) drain(guest *lab.Guest) {

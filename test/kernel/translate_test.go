@@ -244,7 +244,7 @@ func (b *bench) evicted(vip netip.AddrPort) {
 	first.vlans = []uint16{3}
 	data := b.shakeHands(first)
 	flow := b.flowOf(first)
-	_, err := b.packets.Flows().Stop(&flow)
+	_, err := b.packets.Flows().Stop(&flow, 0)
 	b.must(err)
 
 	data.payload, data.tcpOptions = []byte("anyone there?"), 3

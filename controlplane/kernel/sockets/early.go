@@ -133,7 +133,7 @@ func (n Node) MoveEarly(ctx context.Context, vips []netip.AddrPort, commands []s
 	var all sync.WaitGroup
 	room, cuts := make(chan struct{}, maxFollowed), make([][]Cut, len(vips))
 	for i, vip := range vips {
-		p := pacer{node: n, target: Target{earlyTo: vip, commands: commands}, room: room}
+		p := pacer{node: n, target: Target{vip: vip, origin: early, commands: commands}, room: room}
 		all.Go(func() { cuts[i] = p.run(ctx, spread) })
 	}
 	all.Wait()

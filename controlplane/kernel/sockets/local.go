@@ -1,10 +1,12 @@
 package sockets
 
 import (
+	"maps"
 	"net/netip"
 	"slices"
 	"time"
 
+	"github.com/prometheus/procfs"
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 )
@@ -74,4 +76,40 @@ func LastSent(port uint16) (ago time.Duration, err error) {
 		}
 	}
 	return ago, err
+}
+
+// ClientsOf counts the connections to a server at these ports of this machine, by the other
+// machine's address. It returns nil if nothing listens there.
+func ClientsOf(ports []uint16) (map[netip.Addr]int, error) {
+	clients, listens := map[netip.Addr]int{}, false
+	err := dumpHere(nil, 1<<unix.BPF_TCP_LISTEN|1<<unix.BPF_TCP_ESTABLISHED, func(s *socket) {
+		switch {
+		case !slices.Contains(ports, s.local.Port()):
+		case s.established():
+			clients[s.remote.Addr()]++
+		default:
+			listens = true
+		}
+	})
+	if err != nil || !listens {
+		return nil, err
+	}
+	maps.DeleteFunc(clients, func(from netip.Addr, _ int) bool { return IsLocal(from) })
+	return clients, nil
+}
+
+// OwnPeers counts this process's connections, by the other end.
+func OwnPeers() map[netip.AddrPort]int {
+	peers := map[netip.AddrPort]int{}
+	self, _ := procfs.Self() // with an error it has no descriptors
+	descriptors, _ := self.FileDescriptors()
+	for _, fd := range descriptors {
+		switch peer, _ := unix.Getpeername(int(fd)); peer := peer.(type) {
+		case *unix.SockaddrInet4:
+			peers[netip.AddrPortFrom(netip.AddrFrom4(peer.Addr), uint16(peer.Port))]++
+		case *unix.SockaddrInet6:
+			peers[netip.AddrPortFrom(netip.AddrFrom16(peer.Addr).Unmap(), uint16(peer.Port))]++
+		}
+	}
+	return peers
 }

@@ -134,6 +134,11 @@ func (ns *nsHandle) follow(ctx context.Context, s *socket, turn time.Duration) (
 		case attempts == maxAttempts:
 			return false, errResetIgnored
 		case pattern.quiet(time.Now(), &s.info):
+			if s.aim != nil {
+				if err := s.aim(); err != nil {
+					return false, err
+				}
+			}
 			// The client first: every moment is one in which it could begin a request.
 			// If data has come meanwhile this misses, and no harm is done.
 			if s.framed() {

@@ -40,7 +40,7 @@ func (n Node) paceGuests(ctx context.Context, target Target, spread time.Duratio
 				quiet = g.follow(ctx, flow, turnLasts)
 				<-room
 			}
-			if cut, _ := g.cut(flow, send); cut {
+			if cut, _ := g.cut(flow, send, &all); cut {
 				mu.Lock()
 				defer mu.Unlock()
 				cuts = append(cuts, cutOf(flow, WhenQuiet))

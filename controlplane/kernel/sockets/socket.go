@@ -51,6 +51,7 @@ type socket struct {
 	held          bool     // by the filter
 	tag           maps.Tag // if it is unsteered, only the address that was dialled and the process
 	info          unix.TCPInfo
+	aim           func() error // if set, it says where the redial goes, just before a cut at a quiet moment
 }
 
 // socketOf returns one that can be asked for. The index does not follow an unsteered one's handshake.

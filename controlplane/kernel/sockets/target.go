@@ -18,15 +18,16 @@ type Target struct {
 
 	rescuedFrom netip.AddrPort // if valid, only those
 
-	// If valid, it is these commands' early connections to that VIP, whatever their backends.
-	earlyTo  netip.AddrPort
+	// If valid, it is these commands' connections of that origin to this VIP, whatever their backends.
+	vip      netip.AddrPort
+	origin   origin
 	commands []string
 }
 
 // has goes by the tag, as a rescued socket still believes in its first backend.
 func (t Target) has(s *socket) bool {
-	if t.earlyTo.IsValid() {
-		return s.origin == early && s.remote == t.earlyTo && model.IsOneOf(s.tag.Command, t.commands)
+	if t.vip.IsValid() {
+		return s.origin == t.origin && s.tag.VIP == t.vip && model.IsOneOf(s.tag.Command, t.commands)
 	}
 	return (s.origin == steered || s.origin == early) && t.takes(s.path()) && (!t.rescuedFrom.IsValid() || s.remote == t.rescuedFrom)
 }

@@ -1,0 +1,47 @@
+package model
+
+import (
+	"net/netip"
+	"time"
+)
+
+// RecordPeriod is how often an unchanged record is renewed: all together, under ten a second.
+func RecordPeriod(nodes int) time.Duration {
+	return max(5*time.Minute, time.Duration(nodes)*120*time.Millisecond)
+}
+
+// RecordDelay is the time over which all agents spread the writes that one change brings about.
+func RecordDelay(nodes int) time.Duration { return time.Duration(nodes) * 10 * time.Millisecond }
+
+// Record is what an agent tells people of its node. No agent reads one.
+type Record struct {
+	Version string `json:"version"`
+	Mode    Mode   `json:"mode"`
+	Ready   bool   `json:"ready"`
+	Reason  string `json:"reason,omitempty"` // why it is not
+
+	// Servers has each by its Node's name, or by its address if it has none.
+	Servers     map[string]State `json:"servers"`
+	Warnings    []Warning        `json:"warnings"`
+	Unprotected []Unprotected    `json:"unprotected"`
+
+	// Moves has one for each server that drains.
+	Moves map[string]Move `json:"moves,omitempty"`
+	// Leftovers counts the connections to this machine's own server by where they come
+	// from. It is nil unless that server drains.
+	Leftovers map[netip.Addr]int `json:"leftovers,omitzero"`
+}
+
+// Unprotected is the programs of one name that would not be moved, for one reason.
+type Unprotected struct {
+	Command string `json:"command"`
+	Reason  string `json:"reason"`
+	Remedy  string `json:"remedy,omitempty"`
+}
+
+// Move is how far a node has come in leaving a server.
+type Move struct {
+	Since time.Time `json:"since"` // by the node's clock; it tells one drain from the next
+	Done  bool      `json:"done"`  // no connection that apivip could move is left, and no dial goes there
+	Own   int       `json:"own"`   // the agent's connections, which stay
+}
