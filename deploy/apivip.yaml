@@ -8,6 +8,15 @@ metadata:
   labels:
     app.kubernetes.io/name: apivip
     pod-security.kubernetes.io/enforce: privileged
+---
+# Source: apivip/templates/namespace.yaml
+# For the agents' records alone, as every node can write there.
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: apivip-nodes
+  labels:
+    app.kubernetes.io/name: apivip
 
 ---
 # Source: apivip/templates/agents.yaml
@@ -127,6 +136,29 @@ rules:
   # A server-side apply is a patch, and the first one is a create too. Nothing is deleted,
   # but OwnerReferencesPermissionEnforcement asks for that right of one who sets an owner.
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create, patch, delete]}
+---
+# Source: apivip/templates/roles.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: apivip-write-records
+  namespace: apivip-nodes
+  labels:
+    app.kubernetes.io/name: apivip
+rules:
+  - {apiGroups: [""], resources: [configmaps], verbs: [create, patch, delete]}
+---
+# Source: apivip/templates/roles.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: apivip-write-events
+  namespace: default
+  labels:
+    app.kubernetes.io/name: apivip
+rules:
+  # The list shows whether another agent has written the same.
+  - {apiGroups: [""], resources: [events], verbs: [list, create]}
 
 ---
 # Source: apivip/templates/roles.yaml
@@ -190,6 +222,31 @@ metadata:
   labels:
     app.kubernetes.io/name: apivip
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: apivip-write-heartbeats}
+subjects:
+  - {kind: ServiceAccount, namespace: apivip-system, name: apivip-control-plane}
+---
+# Source: apivip/templates/roles.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: apivip-write-records
+  namespace: apivip-nodes
+  labels:
+    app.kubernetes.io/name: apivip
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: apivip-write-records}
+subjects:
+  - {kind: ServiceAccount, namespace: apivip-system, name: apivip-control-plane}
+  - {kind: ServiceAccount, namespace: apivip-system, name: apivip-worker}
+---
+# Source: apivip/templates/roles.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: apivip-write-events
+  namespace: default
+  labels:
+    app.kubernetes.io/name: apivip
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: apivip-write-events}
 subjects:
   - {kind: ServiceAccount, namespace: apivip-system, name: apivip-control-plane}
 ---
@@ -411,6 +468,34 @@ spec:
 ---
 # Source: apivip/templates/policy.yaml
 apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: apivip-own-record
+  labels:
+    app.kubernetes.io/name: apivip
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    namespaceSelector:
+      matchLabels: {kubernetes.io/metadata.name: apivip-nodes}
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: ["*"]
+        resources: [configmaps]
+        operations: [CREATE, UPDATE, DELETE]
+  matchConditions:
+    - name: by-an-agent
+      expression: request.userInfo.username.startsWith('system:serviceaccount:apivip-system:apivip-')
+  validations:
+    - expression: request.name in request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([])
+      message: an agent may write only its own record, which is named after the node in its token
+      reason: Forbidden
+    - expression: object == null || !has(object.metadata.finalizers)
+      message: a record may have no finalizer, which would hold up the namespace's deletion
+      reason: Forbidden
+---
+# Source: apivip/templates/policy.yaml
+apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
   name: apivip-own-heartbeat
@@ -418,4 +503,15 @@ metadata:
     app.kubernetes.io/name: apivip
 spec:
   policyName: apivip-own-heartbeat
+  validationActions: [Deny]
+---
+# Source: apivip/templates/policy.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: apivip-own-record
+  labels:
+    app.kubernetes.io/name: apivip
+spec:
+  policyName: apivip-own-record
   validationActions: [Deny]

@@ -6,24 +6,27 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/term"
 
 	"github.com/apivip/apivip/controlplane/api/status"
+	"github.com/apivip/apivip/controlplane/cluster/client"
 	"github.com/apivip/apivip/controlplane/model"
 	"github.com/apivip/apivip/controlplane/ops/drain"
 )
 
-const completionTimeout = 2 * time.Second
+const (
+	completionTimeout = 2 * time.Second
+	drainTimeout      = 90 * time.Second
+)
 
 type drainOptions struct {
 	operator
 	wait, force bool
 	window      time.Duration // zero for the configured one
+	timeout     time.Duration // zero for one that suits the window
 }
 
 func drainCommand() *cobra.Command {
@@ -40,16 +43,21 @@ Pods stay where they are: that is "kubectl drain".`,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if cmd.Flags().Changed("window") {
 				if !o.wait {
-					return errors.New("--window is how long --wait waits; add --wait, or to change how long a drain takes, set drainWindow in the agents' config")
+					return errors.New("--window is how long --wait waits where no agent counts the connections; add --wait, or to change how long a drain takes, set drainWindow in the agents' config")
 				}
 				if err := checkWindow(o.window); err != nil {
 					return err
 				}
 			}
+			if cmd.Flags().Changed("timeout") && (!o.wait || o.timeout <= 0) {
+				return errors.New("--timeout needs --wait, and must be above zero")
+			}
 			return o.run(cmd.Context(), args[0], cmd.OutOrStdout(), cmd.ErrOrStderr())
 		},
 	}
-	cmd.Flags().BoolVar(&o.wait, "wait", false, "return when the drain window is over")
+	cmd.Flags().BoolVar(&o.wait, "wait", false, "return when its clients have left, and fail if a node has not moved them")
+	cmd.Flags().DurationVar(&o.timeout, "timeout", 0,
+		fmt.Sprintf("fail after this `DURATION` (default: %gs, or five windows if that is more)", drainTimeout.Seconds()))
 	cmd.Flags().DurationVar(&o.window, "window", 0,
 		fmt.Sprintf("the agents' drainWindow, a `DURATION` (default: that in their ConfigMap, or else %v)", model.DrainWindow))
 	cmd.Flags().BoolVar(&o.force, "force", false, "go ahead even if no other apiserver is known to be healthy")
@@ -95,35 +103,26 @@ func (o *drainOptions) run(ctx context.Context, node string, out, errOut io.Writ
 	if settings.Mode != model.Evict {
 		fmt.Fprintf(errOut, "apivip: the agents are in mode %s, and will move no open connection\n", settings.Mode)
 	}
-	if !o.wait {
+	nodes, _ := client.CountNodes(ctx, api.RESTClient) // as has just worked for the control plane's
+	if o.window = model.DrainWindowFor(o.window, nodes); !o.wait {
 		fmt.Fprintf(out, "Leave it running for %v more.\n", o.window)
 		return nil
 	}
 
+	patience := drain.Patience{
+		Window: o.window, Timeout: cmp.Or(o.timeout, max(drainTimeout, 5*o.window)),
+		ByTime: settings.Mode != model.Evict || len(d.Successors) == 0, // as --force has allowed
+	}
 	show, end := drainProgress(out, o.window)
-	err = d.Wait(ctx, o.window, show)
+	progress, err := d.Wait(ctx, patience, show)
 	end()
-	if err == nil {
-		fmt.Fprintln(out, status.Printable(d.Node), "is drained: the window is over.")
+	switch {
+	case errors.Is(err, drain.ErrUnmoved):
+		return unmovedError(d.Node, patience.Timeout, progress)
+	case err == nil:
+		printDrained(out, d.Node, progress)
 	}
 	return err
-}
-
-// drainProgress redraws a bar on a terminal, and elsewhere prints a few lines.
-func drainProgress(out io.Writer, window time.Duration) (show func(passed time.Duration), end func()) {
-	if file, ok := out.(*os.File); ok && term.IsTerminal(int(file.Fd())) {
-		const width, eraseLine = 30, "\r\x1b[K"
-		return func(passed time.Duration) {
-			fmt.Fprintf(out, "%s[%-*s] %v of %v", eraseLine, width, strings.Repeat("#", int(width*passed/window)), passed, window)
-		}, func() { fmt.Fprint(out, eraseLine) }
-	}
-	var next time.Duration
-	return func(passed time.Duration) {
-		if passed >= next && passed < window {
-			fmt.Fprintf(out, "  %v of %v\n", passed, window)
-			next = passed + window/5
-		}
-	}, func() {}
 }
 
 func undrainCommand() *cobra.Command {
@@ -131,7 +130,7 @@ func undrainCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:               "undrain NODE",
 		Short:             "Let an apiserver serve again",
-		Long:              "Remove the annotation that \"apivip drain\" set. New connections reach the apiserver again; none is moved back.",
+		Long:              "Remove the annotation that \"apivip drain\" set. New connections reach the apiserver again,\nand those of rebalance.commands spread out over it.",
 		Args:              takes(1, "the name of one control-plane Node"),
 		ValidArgsFunction: o.completeNode,
 		RunE: func(cmd *cobra.Command, args []string) error {

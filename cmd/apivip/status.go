@@ -14,6 +14,7 @@ import (
 
 	"github.com/apivip/apivip/controlplane/api/status"
 	"github.com/apivip/apivip/controlplane/host/locate"
+	"github.com/apivip/apivip/controlplane/ops/fleet"
 	"github.com/apivip/apivip/controlplane/ops/offlinestatus"
 )
 
@@ -28,17 +29,28 @@ type statusOptions struct {
 	listen string
 	output format
 	watch  bool
+
+	cluster  bool
+	operator operator
 }
 
 func statusCommand() *cobra.Command {
 	var o statusOptions
 	cmd := &cobra.Command{
 		Use:   "status",
-		Short: "Show this node's backends and VIPs",
-		Long:  "Show this node's backends and VIPs, as the agent sees them or, if none runs, as the kernel holds them.",
-		Args:  cobra.NoArgs,
+		Short: "Show this node's backends and VIPs, or the whole cluster",
+		Long: "Show this node's backends and VIPs, as the agent sees them or, if none runs, as the kernel holds them.\n" +
+			"With --cluster, show every server and node, from any machine where kubectl works.",
+		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			if o.watch {
+			switch {
+			case o.cluster && o.watch:
+				return errors.New("--cluster does not go with --watch; use watch(1)")
+			case o.cluster:
+				return o.showCluster(cmd.Context(), cmd.OutOrStdout())
+			case o.operator != operator{}:
+				return errors.New("--kubeconfig and --context need --cluster")
+			case o.watch:
 				return o.follow(cmd.Context(), cmd.OutOrStdout(), cmd.ErrOrStderr())
 			}
 			report, err := o.fetch(cmd.Context())
@@ -50,9 +62,26 @@ func statusCommand() *cobra.Command {
 	}
 	outputFlag(cmd, &o.output)
 	cmd.Flags().BoolVarP(&o.watch, "watch", "w", false, "keep running and show each change; with -o json, one line per change")
+	cmd.Flags().BoolVar(&o.cluster, "cluster", false, "show what all agents have reported, and what is wrong")
+	o.operator.flags(cmd)
 	listenFlag(cmd, &o.listen)
 	nodeFlags(cmd, &o.node)
 	return cmd
+}
+
+func (o statusOptions) showCluster(ctx context.Context, out io.Writer) error {
+	api, err := o.operator.api()
+	if err != nil {
+		return err
+	}
+	report, err := fleet.Read(ctx, api)
+	switch {
+	case err != nil:
+		return err
+	case o.output == asTable:
+		return report.WriteTable(out)
+	}
+	return status.WriteJSON(out, report, "  ")
 }
 
 func (o statusOptions) fetch(ctx context.Context) (status.Report, error) {

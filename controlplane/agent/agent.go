@@ -62,22 +62,25 @@ type agent struct {
 	metrics  *metrics.Metrics
 	history  status.History
 
-	pins       *loader.Pins
-	routes     *routes.Table
-	hooks      *hooks
-	packets    *packetPath
-	survey     *survey
-	endpoints  *endpoints
-	tracking   *tracking
-	newVIPs    wakeup // for the survey
-	prober     *probe.Prober
-	watchConns [2]*client.WatchConn // for the heartbeats
-	sources    *client.WatchConn    // shares the first
-	reading    latestValue[model.Reading]
-	etcd       *etcd.Member // these two are nil without --heartbeat
-	writer     *heartbeat.Writer
-	toSave     latestValue[model.Memory]
-	census     recentCensus
+	pins           *loader.Pins
+	routes         *routes.Table
+	hooks          *hooks
+	packets        *packetPath
+	survey         *survey
+	endpoints      *endpoints
+	tracking       *tracking
+	recording      *recording
+	turns          turns
+	newVIPs        wakeup // for the survey
+	serversChanged wakeup // for announce
+	prober         *probe.Prober
+	watchConns     [2]*client.WatchConn // for the heartbeats
+	sources        *client.WatchConn    // shares the first
+	reading        latestValue[model.Reading]
+	etcd           *etcd.Member // these two are nil without --heartbeat
+	writer         *heartbeat.Writer
+	toSave         latestValue[model.Memory]
+	census         recentCensus
 
 	tasks    sync.WaitGroup
 	events   chan model.Event
@@ -85,11 +88,12 @@ type agent struct {
 	done     <-chan struct{}
 
 	// The loop's own.
-	core    *decide.Core
-	pacing  map[model.Eviction]context.CancelFunc
-	applied []model.Route
-	renewed time.Time // the lease
-	synced  bool      // whether the kernel holds what applied says
+	core          *decide.Core
+	pacing        map[model.Eviction]context.CancelFunc
+	stopRebalance context.CancelFunc
+	applied       []model.Route
+	renewed       time.Time // the lease
+	synced        bool      // whether the kernel holds what applied says
 
 	config atomic.Pointer[config.Config] // the one in force
 	latest atomic.Pointer[model.Plan]    // the last one carried out
@@ -100,17 +104,22 @@ func Run(ctx context.Context, options Options) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	a := &agent{
-		Options:  options,
-		started:  time.Now(),
-		warnings: status.NewWarnings(options.Log),
-		newVIPs:  newWakeup(),
-		toSave:   newLatestValue[model.Memory](),
-		reading:  newLatestValue[model.Reading](),
-		events:   make(chan model.Event, 256),
-		requests: make(chan request),
-		pacing:   map[model.Eviction]context.CancelFunc{},
-		done:     ctx.Done(),
+		Options:        options,
+		started:        time.Now(),
+		warnings:       status.NewWarnings(options.Log),
+		newVIPs:        newWakeup(),
+		serversChanged: newWakeup(),
+		turns:          turns{given: newWakeup()},
+		toSave:         newLatestValue[model.Memory](),
+		reading:        newLatestValue[model.Reading](),
+		events:         make(chan model.Event, 256),
+		requests:       make(chan request),
+		pacing:         map[model.Eviction]context.CancelFunc{},
+		done:           ctx.Done(),
 	}
+
+	a.recording = &recording{agent: a, changed: newWakeup()}
+	a.warnings.Changed = a.recording.changed.notify
 
 	reloader := &config.Reloader{Path: a.Config, StateDir: a.StateDir, Guard: a.guard, Warn: a.warnings.Warn}
 	// What a typing mistake can break comes before the kernel is touched.
@@ -194,6 +203,8 @@ func (a *agent) start(ctx context.Context, cfg config.Config, credentials *clien
 	a.tasks.Go(func() { a.tracking.keep(ctx) })
 	a.tasks.Go(func() { a.tracking.keepMoving(ctx) })
 	a.tasks.Go(func() { a.readSources(ctx) })
+	a.tasks.Go(func() { a.recording.followOwnNode(ctx) })
+	a.tasks.Go(func() { a.recording.keep(ctx) })
 	a.tasks.Go(func() { a.serveRootSocket(ctx) })
 	a.tasks.Go(func() { discovery.Locate(ctx, a.send) })
 	a.tasks.Go(func() { a.hooks.keep(ctx) })
@@ -202,6 +213,9 @@ func (a *agent) start(ctx context.Context, cfg config.Config, credentials *clien
 	a.tasks.Go(func() {
 		a.warnings.Warn("kernel-events", a.routes.Hints(ctx, a.send), "restart the agent; until then it is slower to notice a failed apiserver")
 	})
+	if a.Heartbeat {
+		a.tasks.Go(func() { a.announce(ctx) })
+	}
 	if a.InstallRestore {
 		a.tasks.Go(func() { a.installRestore(ctx) })
 	}

@@ -59,6 +59,7 @@ func (a *agent) evict(ctx context.Context, eviction model.Eviction, target socke
 	record := recordOf(began, eviction, cuts, err)
 	a.history.Add(record)
 	a.metrics.Evicted(eviction, cuts)
+	a.recording.changed.notify()
 
 	log := a.logOf(eviction.Pool).With("backend", eviction.Backend, "force", eviction.Force, "evidence", eviction.Reason, "witness", eviction.Witness)
 	if eviction.DryRun {

@@ -54,6 +54,12 @@ func (a *agent) execute(ctx context.Context, plan *model.Plan) {
 	a.moveWatches(plan.Watches)
 
 	before := a.latest.Swap(plan)
+	if plan.TurnGiven {
+		a.turns.given.notify()
+	}
+	if plan.Rebalance != before.Rebalance {
+		a.followRebalance(ctx, plan.Rebalance)
+	}
 	if plan.Watches.Sources != before.Watches.Sources {
 		a.reading.put(plan.Watches.Sources)
 	}
@@ -68,10 +74,15 @@ func (a *agent) execute(ctx context.Context, plan *model.Plan) {
 	}
 	if len(plan.Changes) > 0 || !slices.EqualFunc(plan.Routes, before.Routes, model.Route.Equal) || plan.Mode != before.Mode || !slices.Equal(plan.Adoptions, before.Adoptions) {
 		a.tracking.planChanged(plan)
+		a.recording.changed.notify()
 		a.logAdoptions(before.Adoptions, plan.Adoptions)
 	}
 	if len(plan.Changes) > 0 {
 		a.prober.Keep(slices.Concat(plan.Backends, plan.Extras))
+	}
+	if !slices.EqualFunc(plan.Backends, before.Backends, func(a, b model.Backend) bool { return a.Node == b.Node && a.State == b.State && a.Drained == b.Drained }) {
+		a.serversChanged.notify()
+		a.recording.changed.notify()
 	}
 	for _, change := range plan.Changes {
 		a.logChange(ctx, change)

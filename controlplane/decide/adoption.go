@@ -71,7 +71,7 @@ func (p *pool) adopt(choose func(model.Endpoint) []*backend) {
 		}
 		p.adoption.noteAdopted(e)
 		p.plan.Routes = append(filter(p.plan.Routes, func(r model.Route) bool { return r.VIP != e.Address }), model.Route{
-			VIP: e.Address, Kind: model.AdoptedVIP, Node: addresses(backends),
+			VIP: e.Address, Kind: model.AdoptedVIP, Node: addresses(backends), Distant: p.distant(backends),
 			Terms: model.Terms{Works: true, Shadows: e.Here, Healthy: allPassing(backends), DaemonsOnly: verdict.Shared},
 		})
 	}

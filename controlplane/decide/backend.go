@@ -17,6 +17,7 @@ type backend struct {
 	credentials credentials
 	silence     silence
 	freeze      freeze
+	outages     outages
 	quorumAt    model.Instant // when it last showed that it reaches etcd's quorum
 
 	// and what follows from that.

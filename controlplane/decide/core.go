@@ -82,6 +82,7 @@ func (c *Core) Step(now model.Instant, event model.Event) model.Plan {
 	var refusal string
 	switch e := event.(type) {
 	case model.Configured:
+		c.apiservers.balance.becomeUneven() // it may name other commands
 		c.names.configure(e.Settings)
 		c.names.resolved(model.Resolved{Answers: e.Answers})
 		event = c.reconfigure(now)

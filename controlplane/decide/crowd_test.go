@@ -39,6 +39,7 @@ func eachCrowd(t *testing.T, test func(*testing.T, crowd)) {
 			}
 			for i := range w.size {
 				c.workers = append(c.workers, w.addNode(fmt.Sprint("worker ", i), nil))
+				c.workers[i].records, c.workers[i].settings.RebalanceAfter = true, rebalanceAfter
 				w.after(time.Duration(i)*time.Second/startsPerSecond, c.workers[i].start)
 			}
 			w.run(time.Duration(w.size)*time.Second/startsPerSecond + 6*time.Second)
@@ -73,6 +74,9 @@ func TestCrowdKeepsItsBudget(t *testing.T) {
 			t.Fatal(wrong)
 		}
 		t.Logf("the last agent evicted after %s", last.Round(10*time.Millisecond))
+		if behind := slices.IndexFunc(w.workers, func(n *node) bool { return n.writeDue }); behind >= 0 && len(w.leases) > 0 {
+			t.Errorf("%s has not written its record", w.workers[behind].name)
+		}
 
 		w.set(w.a, none)
 		w.b.busyUntil = w.now.Add(10 * time.Second)
@@ -108,6 +112,37 @@ func TestCrowdHearsAfterARollingRestart(t *testing.T) {
 					t.Fatalf("%s has %+v, want it %s", n.name, got, step.want)
 				}
 			}
+		}
+	})
+}
+
+// A server returns, and every node sends it some clients, but not all at once.
+func TestCrowdRebalances(t *testing.T) {
+	eachCrowd(t, func(t *testing.T, w crowd) {
+		w.set(w.a, killed)
+		w.run(15 * time.Second)
+		w.set(w.a, none)
+		returned, began := w.now, map[*node]time.Duration{}
+		for _, n := range w.workers {
+			n.observe = func(plan model.Plan) {
+				if plan.Rebalance.Due != 0 && began[n] == 0 {
+					began[n] = w.now.Sub(returned)
+				}
+			}
+		}
+		for range 60 {
+			if len(began) < w.size {
+				w.run(10 * time.Second)
+			}
+		}
+		perSecond := map[time.Duration]int{}
+		for _, after := range began {
+			perSecond[after.Truncate(time.Second)]++
+		}
+		busiest := slices.Max(slices.Collect(maps.Values(perSecond)))
+		t.Logf("the last began to move its clients after %s, and at most %d in a second", slices.Max(slices.Collect(maps.Keys(perSecond))), busiest)
+		if len(began) < w.size || busiest > 100 {
+			t.Errorf("%d of %d began, and up to %d in a second", len(began), w.size, busiest)
 		}
 	})
 }

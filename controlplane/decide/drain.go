@@ -95,11 +95,15 @@ func (p *pool) window() time.Duration {
 	if p.justStarted() { // it may have begun before the agent did
 		return p.shortWindow()
 	}
-	return p.settings.DrainWindow
+	return p.wholeWindow()
+}
+
+func (p *pool) wholeWindow() time.Duration {
+	return model.DrainWindowFor(p.settings.DrainWindow, p.budget.nodes)
 }
 
 // shortWindow is what a drain gets that has been held up.
-func (p *pool) shortWindow() time.Duration { return p.settings.DrainWindow / 3 }
+func (p *pool) shortWindow() time.Duration { return p.wholeWindow() / 3 }
 
 // targetsFrom returns where a backend's connections can go. It leaves out what may be a
 // load balancer, which would lead straight back.
@@ -123,7 +127,8 @@ func (p *pool) startPacing(b *backend) {
 	}
 	left := max(d.windowEnds.Sub(p.now), p.shortWindow())
 	b.eviction.becomePacing(model.Eviction{
-		Pool: p.id, Backend: b.address, Force: model.Paced, Reason: b.status.reason, Witness: targets[i].address, DryRun: p.dryRun(),
+		Pool: p.id, Backend: b.address, Force: model.Paced, Ground: model.DrainedServer, Reason: b.status.reason,
+		Witness: targets[i].address, DryRun: p.dryRun(),
 		Spread: left / 2, Deadline: p.now.Add(left*16/20 + time.Duration(p.random.Int64N(int64(left*3/20)+1))),
 	})
 }

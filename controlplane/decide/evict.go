@@ -77,12 +77,12 @@ func (p *pool) evictionFor(b *backend) (order model.Eviction, due model.Instant,
 	if worst.fault == noFault || !b.served() || !b.eviction.possible() || p.routed(b) {
 		return order, 0, false
 	}
-	order = model.Eviction{Pool: p.id, Backend: b.address, Force: model.Hard, Reason: worst.reason, DryRun: p.dryRun()}
+	order = model.Eviction{Pool: p.id, Backend: b.address, Force: model.Hard, Ground: b.ground(), Reason: worst.reason, DryRun: p.dryRun()}
 
 	if probed := b.health.conditions[byProbe]; probed.fault == silent && b.silence.test.Proven() {
 		// While none works and others hang, it may only be the most overloaded of them.
 		overload := p.shared.ongoing() && !p.some((*backend).passing) && p.some(func(o *backend) bool { return o.probes.last == model.Hung })
-		order.Reason, order.Witness = probed.reason, b.silence.test.Witness()
+		order.Ground, order.Reason, order.Witness = model.SilentServer, probed.reason, b.silence.test.Witness()
 		return order, p.now, !overload && b.silence.unconfirmed == 0
 	}
 
@@ -109,6 +109,19 @@ func (p *pool) evictionFor(b *backend) (order model.Eviction, due model.Instant,
 		due = max(due, p.ration.allows(b.server))
 	}
 	return order, max(due, p.shared.pausedUntil), !p.shared.ongoing() && worst.fault != silent
+}
+
+var grounds = [...]model.Ground{
+	foreign: model.ForeignServer, removed: model.RemovedServer, silent: model.SilentServer,
+	stopping: model.StoppingServer, unready: model.UnreadyServer, failing: model.FailingServer,
+}
+
+func (b *backend) ground() model.Ground {
+	worst := b.health.worst().fault
+	if worst == unready && b.server.report.cause == model.CauseFrozen || worst == failing && b.freeze.test.Proven() {
+		return model.FrozenServer
+	}
+	return grounds[worst]
 }
 
 // failuresCount returns when a backend's failures will have lasted long enough.

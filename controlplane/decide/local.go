@@ -94,7 +94,7 @@ func (p *pool) view(apiserver *backend) reporter.View {
 	if b := apiserver; b != nil {
 		view.Local = reporter.Local{
 			Address: b.address, Stopping: b.probes.stopping(), Frozen: b.freeze.test.Proven(), Passing: b.passing(), LastReadyz: b.schedule.lastReadyz,
-			Reading: b.schedule.readOut, LastRead: b.schedule.lastRead,
+			Reading: b.schedule.readOut, LastRead: b.schedule.lastRead, FailedAt: b.health.setAt,
 		}
 		if b.health.fault(byProbe) == failing {
 			view.Local.Failures, view.Local.FailuresCount = b.probes.failures, p.failuresCount(b, failing)

@@ -25,10 +25,12 @@ type node struct {
 	noEtcdID bool // it has only the health port
 	released bool // its heartbeat has only what release 0.1.0 wrote
 	idle     bool // no client's traffic shows silence
+	records  bool // it reads its Node and writes its record
 	observe  func(model.Plan)
 
 	cutOff      bool
 	resetsFail  bool
+	restless    bool // its clients never stay at home
 	pausedUntil model.Instant
 
 	// These outlive the agent.
@@ -50,6 +52,8 @@ type life struct {
 	readings   int           // changes in the way that the sources are read
 	writes     int           // changes of its heartbeat
 	record     record
+	requests   int  // that wait for a turn
+	writeDue   bool // of its record
 }
 
 func (w *world) addNode(name string, beside *server) *node {
@@ -74,6 +78,9 @@ func (n *node) start() {
 	}
 	n.deliver(model.Nominated{Source: model.SourceSeed, Backends: addressesOf(n.seeds)})
 	n.syncServices()
+	if n.records {
+		n.wantTurn()
+	}
 }
 
 // later does f after a time, unless this run of the agent has ended by then.
@@ -130,6 +137,10 @@ func (n *node) carryOut(plan model.Plan) {
 	for _, p := range plan.Probes {
 		n.probe(p)
 	}
+	if order := plan.Rebalance; order != before.Rebalance && order.Due != 0 {
+		n.later(3*time.Second, func() { n.deliver(model.Rebalanced{Order: order, Even: !n.restless}) })
+	}
+	n.keepRecord(plan)
 	n.moveWatches(before.Watches, plan.Watches)
 	if !plan.Heartbeat.Same(before.Heartbeat) {
 		if n.writes++; plan.Heartbeat.Report.Sequence != 0 {
@@ -144,6 +155,26 @@ func (n *node) carryOut(plan model.Plan) {
 				n.deliver(model.Tick{})
 			}
 		})
+	}
+}
+
+func (n *node) wantTurn() {
+	if n.requests++; n.requests == 1 {
+		n.later(0, func() { n.deliver(model.TurnWanted{}) })
+	}
+}
+
+func (n *node) keepRecord(plan model.Plan) {
+	if plan.TurnGiven {
+		n.w.request()
+		if n.requests--; n.requests > 0 {
+			n.later(0, func() { n.deliver(model.TurnWanted{}) })
+		}
+		n.writeDue = n.writeDue && n.requests > 0
+	}
+	if n.records && len(plan.Changes) > 0 && !n.writeDue {
+		n.writeDue = true
+		n.later(250*time.Millisecond+n.w.upTo(model.RecordDelay(n.w.size)), n.wantTurn)
 	}
 }
 

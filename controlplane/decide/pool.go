@@ -18,6 +18,7 @@ type pool struct {
 	settings   model.Settings
 	node       string       // this machine's name
 	here       []netip.Addr // and its addresses
+	zone       zone
 
 	clock
 	known
@@ -31,6 +32,8 @@ type pool struct {
 	watches   watches
 	local     local
 	adoption  adoption
+	balance   balance
+	spare     spareTurn
 
 	plan model.Plan // the one being made
 }
@@ -81,6 +84,7 @@ func (p *pool) step(now model.Instant, event model.Event) model.Plan {
 	p.evict()
 	p.pace()
 	p.publish()
+	p.rebalance()
 
 	// Routine probes come last, as a witness has first call on this agent's turn.
 	p.tryUnready()
@@ -168,6 +172,12 @@ func (p *pool) takeClusterEvent(event model.Event) {
 		p.budget.count(e.Nodes)
 	case model.Located:
 		p.here = e.Addresses
+	case model.Zoned:
+		p.zone.follow(e)
+	case model.Rebalanced:
+		p.balance.ended(e, p.now)
+	case model.TurnWanted:
+		p.spare.want(p.now)
 	}
 }
 
@@ -209,7 +219,7 @@ func (p *pool) describe() {
 	for _, b := range p.backends {
 		p.plan.Backends = append(p.plan.Backends, model.Backend{
 			Pool: p.id, Address: b.address, Node: b.server.name, Sources: b.origin.allSources(),
-			State: b.status.state, Reason: b.status.reason, Since: b.status.since,
+			State: b.status.state, Reason: b.status.reason, Since: b.status.since, Drained: b.server.drain.on(),
 		})
 	}
 	p.warnOfCredentials()

@@ -81,6 +81,7 @@ func (p *pool) route() {
 	for _, route := range p.vips() {
 		chosen := choiceFor(route.VIP.Addr())
 		route.Node, route.Healthy = addresses(chosen.backends), allPassing(chosen.backends)
+		route.Distant = p.distant(chosen.backends)
 		if p.forPods(route) {
 			route.Pods = addresses(chosen.forPods())
 		}

@@ -152,3 +152,52 @@ func TestJunkHeartbeatsLeaveRoomForANode(t *testing.T) {
 		t.Errorf("the Node is not among the %d backends", len(plan.Backends))
 	}
 }
+
+// A server that listens again at once may refuse a worker, and show its own agent only a few failed probes.
+func TestARestartThatWasNotReportedEndsAtOnceAtAnySize(t *testing.T) {
+	w := newWorld(t, 1)
+	w.size = 5000
+	a := w.join("a")
+	for _, s := range []*server{a, w.join("b"), w.join("c")} {
+		w.addNode("the agent on "+s.name, s).start()
+	}
+	beside, worker := w.nodes[0], w.addNode("worker", nil)
+	worker.start()
+	w.run(time.Minute)
+
+	beside.pausedUntil = w.now.Add(200 * time.Millisecond)
+	w.set(a, killed)
+	w.run(100 * time.Millisecond)
+	w.set(a, none)
+	a.busyUntil = w.now.Add(8 * time.Second)
+	if slices.Contains(worker.serving(), a.address) {
+		t.Fatal("the worker has noticed nothing")
+	}
+
+	if w.run(16 * time.Second); !slices.Contains(worker.serving(), a.address) {
+		t.Errorf("the worker has %+v", worker.plan.Backends[0])
+	}
+}
+
+// A server that is slow to answer is also slow to acknowledge, and its clients' kernels send again.
+func TestASlowServerIsNoSignOfPacketLoss(t *testing.T) {
+	w := newWorld(t, 1)
+	a, b := w.join("a"), w.join("b")
+	for _, s := range []*server{a, b, w.join("c")} {
+		w.addNode("the agent on "+s.name, s).start()
+	}
+	w.run(10 * time.Second)
+	w.set(b, frozen)
+	w.run(5 * time.Second)
+	for i := range 4 {
+		w.nodes[0].hint(time.Duration(i)*time.Second, a, model.Retransmitted)
+		w.nodes[0].hint(time.Duration(i)*time.Second, b, model.Retransmitted)
+	}
+	w.run(5 * time.Second)
+
+	w.set(a, etcdCutOff)
+
+	if w.run(5 * time.Second); w.nodes[0].plan.Heartbeat.Report.Cause != model.CauseEtcd {
+		t.Errorf("its agent says %+v", w.nodes[0].plan.Heartbeat.Report)
+	}
+}

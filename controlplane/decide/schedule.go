@@ -145,6 +145,7 @@ func (p *pool) orderProbes() {
 			next, nextDue = b, due
 		}
 	}
+	p.giveSpareTurn(nextDue, next != nil)
 	// Whichever has waited longest gets this agent's next turn.
 	switch turn := p.nextTurn(nextDue); {
 	case next == nil:

@@ -51,7 +51,7 @@ func (p *pool) hinted(e model.Hinted) {
 func (p *pool) dialEnded(b *backend, e model.Probed) {
 	switch e.Result {
 	case model.Passed:
-		if b.silence.retransmitted {
+		if b.silence.retransmitted && b.healthy() && !p.isHere(b) {
 			p.losses.noteSign(p.now)
 		}
 		if b.silence.retransmitted = false; e.Probe.Began >= p.resumed {

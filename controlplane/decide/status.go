@@ -22,6 +22,9 @@ func (p *pool) judge() {
 		state, reason := p.statusOf(b)
 		if s := &b.status; state != s.state {
 			p.plan.Changes = append(p.plan.Changes, model.Change{Pool: p.id, Backend: b.address, From: s.state, To: state, Reason: reason})
+			if state == model.Down && s.state == model.Active {
+				b.outages.note(p.now)
+			}
 			s.state, s.since = state, p.now
 		}
 		b.status.reason = reason

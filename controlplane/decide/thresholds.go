@@ -98,6 +98,17 @@ const (
 	lossLasts   = 30 * time.Second
 )
 
+// Balance.
+const (
+	// So 50 nodes a second at most begin to move their daemons.
+	balancePerAgent = 20 * time.Millisecond
+	// A socket that is never quiet, or a program that will not stay, is then left as it is.
+	balancePasses  = 3
+	balanceRecheck = 20 * time.Second
+	// A server that has gone down twice within this time gets nobody's connections for balance.
+	flapLasts = 10 * time.Minute
+)
+
 // Evictions.
 const (
 	errorsCountAfter = 5 * time.Second

@@ -76,7 +76,7 @@ func (v *vips) apply(plan *model.Plan, settings model.Settings) {
 		if !waits {
 			continue
 		}
-		route.Node, route.Pods, route.Waits = nil, nil, "this machine holds the address"
+		route.Node, route.Pods, route.Distant, route.Waits = nil, nil, nil, "this machine holds the address"
 		if route.VIP.Addr().IsLoopback() {
 			route.Waits, taken = "another program listens there", append(taken, route.VIP)
 		}

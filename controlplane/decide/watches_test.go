@@ -243,7 +243,7 @@ func (w *world) objects() []model.Event {
 	machines := model.Machines{Source: model.SourceNode, Version: w.version}
 	for _, s := range w.servers {
 		if s.hasNode {
-			machines.Nodes = append(machines.Nodes, model.Machine{Name: s.name, Addresses: s.nodeAddresses(), Drain: s.drain})
+			machines.Nodes = append(machines.Nodes, model.Machine{Name: s.name, Addresses: s.nodeAddresses(), Drain: s.drain, Zone: s.zone})
 		}
 	}
 	listed := model.Nominated{Source: model.SourceEndpoints, Version: w.version}

@@ -72,6 +72,7 @@ type server struct {
 	alone         bool           // only workers reach it
 	hasNode       bool
 	drain         string
+	zone          string
 	host          string // for a pod: its Node
 	external      bool   // its apiserver has other etcd members too
 

@@ -8,6 +8,15 @@ metadata:
   labels:
     app.kubernetes.io/name: apivip
     pod-security.kubernetes.io/enforce: privileged
+---
+# Source: apivip/templates/namespace.yaml
+# For the agents' records alone, as every node can write there.
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: apivip-nodes
+  labels:
+    app.kubernetes.io/name: apivip
 
 ---
 # Source: apivip/templates/roles.yaml
@@ -93,6 +102,29 @@ rules:
   # A server-side apply is a patch, and the first one is a create too. Nothing is deleted,
   # but OwnerReferencesPermissionEnforcement asks for that right of one who sets an owner.
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create, patch, delete]}
+---
+# Source: apivip/templates/roles.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: apivip-systemd-write-records
+  namespace: apivip-nodes
+  labels:
+    app.kubernetes.io/name: apivip
+rules:
+  - {apiGroups: [""], resources: [configmaps], verbs: [create, patch, delete]}
+---
+# Source: apivip/templates/roles.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: apivip-systemd-write-events
+  namespace: default
+  labels:
+    app.kubernetes.io/name: apivip
+rules:
+  # The list shows whether another agent has written the same.
+  - {apiGroups: [""], resources: [events], verbs: [list, create]}
 
 ---
 # Source: apivip/templates/roles.yaml
@@ -159,6 +191,31 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: apivip-systemd-
 subjects:
   - {kind: Group, apiGroup: rbac.authorization.k8s.io, name: "apivip:control-plane"}
 ---
+# Source: apivip/templates/roles.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: apivip-systemd-write-records
+  namespace: apivip-nodes
+  labels:
+    app.kubernetes.io/name: apivip
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: apivip-systemd-write-records}
+subjects:
+  - {kind: Group, apiGroup: rbac.authorization.k8s.io, name: "apivip:control-plane"}
+  - {kind: Group, apiGroup: rbac.authorization.k8s.io, name: "system:nodes"}
+---
+# Source: apivip/templates/roles.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: apivip-systemd-write-events
+  namespace: default
+  labels:
+    app.kubernetes.io/name: apivip
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: apivip-systemd-write-events}
+subjects:
+  - {kind: Group, apiGroup: rbac.authorization.k8s.io, name: "apivip:control-plane"}
+---
 # Source: apivip/templates/policy.yaml
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -187,6 +244,34 @@ spec:
 ---
 # Source: apivip/templates/policy.yaml
 apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: apivip-systemd-own-record
+  labels:
+    app.kubernetes.io/name: apivip
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    namespaceSelector:
+      matchLabels: {kubernetes.io/metadata.name: apivip-nodes}
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: ["*"]
+        resources: [configmaps]
+        operations: [CREATE, UPDATE, DELETE]
+  matchConditions:
+    - name: by-an-agent
+      expression: "'apivip:control-plane' in request.userInfo.groups || \"system:nodes\" in request.userInfo.groups"
+  validations:
+    - expression: request.userInfo.username.endsWith(':node:' + request.name)
+      message: an agent may write only its own record, so its user's name must end in :node:NODE
+      reason: Forbidden
+    - expression: object == null || !has(object.metadata.finalizers)
+      message: a record may have no finalizer, which would hold up the namespace's deletion
+      reason: Forbidden
+---
+# Source: apivip/templates/policy.yaml
+apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
   name: apivip-systemd-own-heartbeat
@@ -194,4 +279,15 @@ metadata:
     app.kubernetes.io/name: apivip
 spec:
   policyName: apivip-systemd-own-heartbeat
+  validationActions: [Deny]
+---
+# Source: apivip/templates/policy.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: apivip-systemd-own-record
+  labels:
+    app.kubernetes.io/name: apivip
+spec:
+  policyName: apivip-systemd-own-record
   validationActions: [Deny]

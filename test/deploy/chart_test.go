@@ -180,13 +180,15 @@ func TestPolicyFollowsTheCluster(t *testing.T) {
 		return len(all[*admissionv1.ValidatingAdmissionPolicy](render(t, flags...)))
 	}
 	equal(t, "without the API", policies(), 0)
-	equal(t, "with the API", policies(served), 1)
-	equal(t, "always", policies("--set=admissionPolicy=always"), 1)
+	equal(t, "with the API", policies(served), 2)
+	equal(t, "always", policies("--set=admissionPolicy=always"), 2)
 	equal(t, "never", policies("--set=admissionPolicy=never", served), 0)
 }
 
 func TestNamespaceIsLeftToHelmWhereItHoldsTheRelease(t *testing.T) {
-	equal(t, "the number of Namespaces", len(all[*corev1.Namespace](render(t, "--namespace=apivip-system"))), 0)
+	namespaces := all[*corev1.Namespace](render(t, "--namespace=apivip-system"))
+	equal(t, "the number of Namespaces", len(namespaces), 1)
+	equal(t, "the one that is left", namespaces[0].Name, "apivip-nodes")
 }
 
 func TestSystemdVariantCanLeaveKubeletsOut(t *testing.T) {

@@ -15,6 +15,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/client-go/tools/clientcmd/api"
 
+	"github.com/apivip/apivip/controlplane/cluster/record"
 	"github.com/apivip/apivip/controlplane/model"
 	"github.com/apivip/apivip/test/lab"
 )
@@ -39,14 +40,16 @@ func newCluster(t *testing.T) *cluster {
 	c.server, c.worker = c.Servers[0], c.NewMachine("worker")
 	c.RegisterNode(c.worker, nil)
 
-	// The lab has made the namespace, and no controller is there to finish it off.
+	// The lab has made the namespaces, and no controller is there to finish them off.
 	namespaces := c.Admin().CoreV1().Namespaces()
-	c.check(namespaces.Delete(t.Context(), lab.Namespace, metav1.DeleteOptions{}))
-	namespace, err := namespaces.Get(t.Context(), lab.Namespace, metav1.GetOptions{})
-	c.check(err)
-	namespace.Spec.Finalizers = nil
-	_, err = namespaces.Finalize(t.Context(), namespace, metav1.UpdateOptions{})
-	c.check(err)
+	for _, name := range []string{lab.Namespace, record.Namespace} {
+		c.check(namespaces.Delete(t.Context(), name, metav1.DeleteOptions{}))
+		namespace, err := namespaces.Get(t.Context(), name, metav1.GetOptions{})
+		c.check(err)
+		namespace.Spec.Finalizers = nil
+		_, err = namespaces.Finalize(t.Context(), namespace, metav1.UpdateOptions{})
+		c.check(err)
+	}
 	return c
 }
 

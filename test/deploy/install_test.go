@@ -28,9 +28,11 @@ func TestDaemonSet(t *testing.T) {
 		c.installEtcdFiles(files)
 		reporter := c.startReporter(lab.AgentOptions{Kubeconfig: own, Config: config})
 		c.waitContent(reporter, agent)
+		c.checkRecords(reader)
 		reporter.Stop()
 	}
 
+	c.checkEvents(own)
 	c.checkReads(own)
 	c.checkReads(reader)
 	c.checkCannotWrite(reader, byRBAC)
@@ -77,7 +79,9 @@ func TestSystemdRoles(t *testing.T) {
 	agent := c.worker.StartAgent(lab.AgentOptions{Kubeconfig: kubelet})
 	c.installEtcdFiles(etcdFiles[0])
 	c.waitContent(c.startReporter(lab.AgentOptions{Kubeconfig: own}), agent)
+	c.checkRecords(kubelet)
 
+	c.checkEvents(own)
 	c.checkReads(own)
 	c.checkCannotWrite(kubelet, byRBAC)
 	c.checkCannotWrite(as("system:node:"+c.server.Name, "system:nodes"), byRBAC)

@@ -5,11 +5,13 @@ import (
 	"strings"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	applyv1 "k8s.io/client-go/applyconfigurations/coordination/v1"
 
+	"github.com/apivip/apivip/controlplane/cluster/record"
 	"github.com/apivip/apivip/test/lab"
 )
 
@@ -100,4 +102,44 @@ func (c *cluster) checkCannotWrite(kubeconfig, by string) {
 	c.wantRefused("update", err, byRBAC)
 	c.wantRefused("delete", leases.Delete(ctx, name, metav1.DeleteOptions{}), by)
 	c.wantRefused("delete all", leases.DeleteCollection(ctx, metav1.DeleteOptions{}, metav1.ListOptions{}), byRBAC)
+}
+
+// checkRecords waits for the records of both agents, and has the worker try all else that its right to write one might allow.
+func (c *cluster) checkRecords(kubeconfig string) {
+	c.t.Helper()
+	const byRecordPolicy = "only its own record"
+	ctx, core := c.t.Context(), c.client(kubeconfig).CoreV1()
+	for _, name := range []string{c.worker.Name, c.server.Name} {
+		c.Eventually(soon, func() error {
+			_, err := c.Admin().CoreV1().ConfigMaps(record.Namespace).Get(ctx, name, metav1.GetOptions{})
+			return err
+		})
+	}
+	records, change := core.ConfigMaps(record.Namespace), []byte(`{"metadata": {"annotations": {"apivip.io/drain": "true"}}}`)
+	_, err := records.Patch(ctx, c.worker.Name, types.MergePatchType, change, metav1.PatchOptions{})
+	c.check(err)
+
+	_, err = records.Patch(ctx, c.server.Name, types.MergePatchType, change, metav1.PatchOptions{})
+	c.wantRefused("change another's record", err, byRecordPolicy)
+	c.wantRefused("delete another's record", records.Delete(ctx, c.server.Name, metav1.DeleteOptions{}), byRecordPolicy)
+	_, err = records.Create(ctx, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{GenerateName: "x"}}, metav1.CreateOptions{})
+	c.wantRefused("make a further record", err, byRecordPolicy)
+	_, err = records.Patch(ctx, c.worker.Name, types.MergePatchType, []byte(`{"metadata": {"finalizers": ["example.com/stay"]}}`), metav1.PatchOptions{})
+	c.wantRefused("add a finalizer", err, "no finalizer")
+	_, err = records.List(ctx, metav1.ListOptions{})
+	c.wantRefused("read the records", err, byRBAC)
+	_, err = core.ConfigMaps(lab.Namespace).Patch(ctx, "apivip", types.MergePatchType, change, metav1.PatchOptions{})
+	c.wantRefused("change the config", err, byRBAC)
+	_, err = core.Nodes().Patch(ctx, c.server.Name, types.MergePatchType, change, metav1.PatchOptions{})
+	c.wantRefused("drain a Node", err, "")
+}
+
+// checkEvents has a reporter do what it needs to leave one.
+func (c *cluster) checkEvents(kubeconfig string) {
+	c.t.Helper()
+	events := c.client(kubeconfig).CoreV1().Events("default")
+	_, err := events.List(c.t.Context(), metav1.ListOptions{})
+	c.check(err)
+	_, err = events.Create(c.t.Context(), &corev1.Event{ObjectMeta: metav1.ObjectMeta{Name: "x"}}, metav1.CreateOptions{})
+	c.check(err)
 }

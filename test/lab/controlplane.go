@@ -18,6 +18,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/util/workqueue"
 
+	"github.com/apivip/apivip/controlplane/cluster/record"
 	"github.com/apivip/apivip/controlplane/model"
 	"github.com/apivip/apivip/test/lab/pki"
 	"github.com/apivip/apivip/test/lab/protocol"
@@ -94,7 +95,9 @@ func (l *Lab) StartControlPlane(options ControlPlaneOptions) *ControlPlane {
 	}
 	cp.startMembers(cp.Servers)
 
-	create(cp, cp.Admin().CoreV1().Namespaces(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: Namespace}})
+	for _, name := range []string{Namespace, record.Namespace} {
+		create(cp, cp.Admin().CoreV1().Namespaces(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}})
+	}
 	create(cp, cp.Admin().CoreV1().ConfigMaps(protocol.LoadNamespace),
 		&corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: protocol.LoadObject}})
 	for _, s := range cp.Servers {

@@ -23,7 +23,7 @@ func (c *cluster) drainedBy(s *lab.Server) string {
 	return model.DrainedBy(node.Annotations)
 }
 
-// The rights that docs/reference/security.md names.
+// The rights that docs/reference/security.md names, less that to the records, which an operator may lack.
 const drainerRights = `
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -61,7 +61,7 @@ func TestDrainCommand(t *testing.T) {
 	c.Notef("a drain, for the configured window")
 	clients := c.startClients(c.worker)
 	began := time.Now()
-	c.wantExit(me.start("drain", "node/"+a.Name, "--wait"), true, "cp-a is draining. Its clients go to cp-b.", "0s of 6s", "cp-a is drained")
+	c.wantExit(me.start("drain", "node/"+a.Name, "--wait"), true, "cp-a is draining. Its clients go to cp-b.", "0s of 6s", "cp-a is drained", "This went by time")
 	c.must(equal("waited out the window", time.Since(began) > window, true))
 	c.Eventually(soon, func() error { return equal("clients on "+b.Name, len(clients.On(b)), len(clients)) })
 	c.wantUnharmed(clients)

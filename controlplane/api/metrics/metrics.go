@@ -45,6 +45,8 @@ type Metrics struct {
 	changes   *prometheus.CounterVec
 	evictions *prometheus.CounterVec
 	sockets   *prometheus.CounterVec
+
+	rebalanced prometheus.Counter
 }
 
 // New returns the metrics of an agent.
@@ -52,12 +54,15 @@ func New(report func() status.Report, counts func() (maps.SocketCounters, error)
 	m := &Metrics{registry: prometheus.NewRegistry()}
 	m.probes = m.counter("probes_total", "Probes, by check and result.", "check", "result")
 	m.changes = m.counter("backend_changes_total", "Changes of a backend's state, by the new state.", "state")
-	m.evictions = m.counter("evictions_total", "Backend evictions, including dry runs.", "force", "dry_run")
+	m.evictions = m.counter("evictions_total", "Backend evictions, including dry runs.", "force", "reason", "dry_run")
+	m.rebalanced = m.counter("rebalanced_sockets_total", "Sockets that were moved for balance.").WithLabelValues()
 	m.sockets = m.counter("evicted_sockets_total", "Sockets to evicted backends, by how each was reset or why it was not.", "method")
 	// A series must be there at zero for its first rise to show.
 	for _, force := range []model.Force{model.Hard, model.Soft, model.Paced} {
-		m.evictions.WithLabelValues(string(force), "false")
-		m.evictions.WithLabelValues(string(force), "true")
+		for _, ground := range force.Grounds() {
+			m.evictions.WithLabelValues(string(force), string(ground), "false")
+			m.evictions.WithLabelValues(string(force), string(ground), "true")
+		}
 	}
 	for _, method := range []sockets.Method{sockets.ByReset, sockets.WhenQuiet, sockets.Destroyed, sockets.SkippedMultipath, sockets.Survived} {
 		m.sockets.WithLabelValues(string(method))
@@ -99,11 +104,14 @@ func (m *Metrics) Changed(change model.Change) {
 
 // Evicted counts an eviction and its sockets.
 func (m *Metrics) Evicted(eviction model.Eviction, cuts []sockets.Cut) {
-	m.evictions.WithLabelValues(string(eviction.Force), strconv.FormatBool(eviction.DryRun)).Inc()
+	m.evictions.WithLabelValues(string(eviction.Force), string(eviction.Ground), strconv.FormatBool(eviction.DryRun)).Inc()
 	for _, cut := range cuts {
 		m.sockets.WithLabelValues(string(cut.Method)).Inc()
 	}
 }
+
+// Rebalanced counts sockets that were sent home.
+func (m *Metrics) Rebalanced(sockets int) { m.rebalanced.Add(float64(sockets)) }
 
 type scraper struct {
 	report func() status.Report

@@ -81,10 +81,15 @@ func (r Report) WriteJSON(w io.Writer, indent string) error {
 	for i := range r.ExtraBackends {
 		r.ExtraBackends[i].Sources = list(r.ExtraBackends[i].Sources)
 	}
+	return WriteJSON(w, r, indent)
+}
+
+// WriteJSON writes a document that is safe to show on a terminal.
+func WriteJSON(w io.Writer, document any, indent string) error {
 	var text strings.Builder
 	encoder := json.NewEncoder(&text)
 	encoder.SetIndent("", indent)
-	if err := encoder.Encode(r); err != nil {
+	if err := encoder.Encode(document); err != nil {
 		return err
 	}
 	_, err := io.WriteString(w, rawControl.ReplaceAllStringFunc(text.String(), func(control string) string {

@@ -34,6 +34,18 @@ func byServer(backends []Backend) (groups [][]Backend) {
 	return groups
 }
 
+// Leading returns for each server the backend that gives it its state.
+func Leading(backends []model.Backend) (leading []Backend) {
+	var all []Backend
+	for _, b := range backends {
+		all = append(all, Backend{Address: b.Address, Node: b.Node, State: b.State, Reason: b.Reason})
+	}
+	for _, group := range byServer(all) {
+		leading = append(leading, group[0])
+	}
+	return leading
+}
+
 func serversOf(backends []Backend) []Server {
 	servers := []Server{}
 	for _, group := range byServer(backends) {

@@ -21,7 +21,9 @@ const (
 // Warnings holds the active ones, and logs each as it comes and goes. It is
 // safe for concurrent use.
 type Warnings struct {
-	log *slog.Logger
+	// Changed, if set before the first use, is called when one comes or goes. It must not block.
+	Changed func()
+	log     *slog.Logger
 
 	mu      sync.Mutex // guards the rest
 	active  map[string]model.Warning
@@ -30,7 +32,7 @@ type Warnings struct {
 
 // NewWarnings returns an empty set.
 func NewWarnings(log *slog.Logger) *Warnings {
-	return &Warnings{log: log, active: map[string]model.Warning{}, rations: map[string]flowcontrol.PassiveRateLimiter{}}
+	return &Warnings{Changed: func() {}, log: log, active: map[string]model.Warning{}, rations: map[string]flowcontrol.PassiveRateLimiter{}}
 }
 
 // Warn is a model.Warner.
@@ -38,6 +40,9 @@ func (w *Warnings) Warn(code string, err error, remedy string) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	old, wasActive := w.active[code]
+	if wasActive != (err != nil) {
+		w.Changed()
+	}
 	switch {
 	case err != nil:
 		if old.Message != err.Error() {

@@ -181,7 +181,7 @@ func TestNodes(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			listen(t, Cluster.nodes, api{getNodes: fakeapi.Collection(fakeapi.List("v1", "Node", c.node), nil)}).
-				expect("Machines{node [{cp " + c.want + "}]}")
+				expect("Machines{node [{cp " + c.want + " }]}")
 		})
 	}
 }
@@ -217,7 +217,7 @@ func TestIdentities(t *testing.T) {
 		"/api/v1/nodes/unused": failure(http.StatusInternalServerError),
 		"/api/v1/secrets":      failure(http.StatusInternalServerError),
 	})
-	h.expect("Nominated{identity [192.0.2.1:6443]}", "Machines{identity [{cp [192.0.2.2] }]}", "Nominated{identity []}")
+	h.expect("Nominated{identity [192.0.2.1:6443]}", "Machines{identity [{cp [192.0.2.2]  }]}", "Nominated{identity []}")
 }
 
 func TestFailedLookUpIsNotAnEmptyAnswer(t *testing.T) {
@@ -231,7 +231,7 @@ func TestFailedLookUpIsNotAnEmptyAnswer(t *testing.T) {
 				failure(http.StatusInternalServerError)(w, r)
 			}
 		},
-	}).expect("Machines{identity [{cp [192.0.2.2] }]}")
+	}).expect("Machines{identity [{cp [192.0.2.2]  }]}")
 }
 
 func TestRunWarnsOfEachSourceThatItCannotRead(t *testing.T) {

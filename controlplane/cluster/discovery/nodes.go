@@ -7,7 +7,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/utils/ptr"
 
 	"github.com/apivip/apivip/controlplane/cluster/client"
 	"github.com/apivip/apivip/controlplane/model"
@@ -33,6 +32,7 @@ func (c Cluster) nodes(ctx context.Context) {
 
 func machineOf(node *corev1.Node) model.Machine {
 	machine := model.Machine{Name: node.Name, Addresses: addressesOf(node, corev1.NodeInternalIP), Drain: model.DrainedBy(node.Annotations)}
+	machine.Zone = node.Labels[corev1.LabelTopologyZone]
 
 	// An external address may be the advertised one, but it brings no new family
 	// with it: other nodes are unlikely to have a route for that.
@@ -55,14 +55,12 @@ func addressesOf(node *corev1.Node, kind corev1.NodeAddressType) []netip.Addr {
 	return ips
 }
 
-// size counts the Nodes, at the cost of fetching one.
 func (c Cluster) size(ctx context.Context) {
 	report := WarnUnreadable(c.Warn, "source-size", "the number of Nodes, which sets this agent's share of requests")
 	c.repeat(ctx, recountEvery, report, func(ctx context.Context, api *client.Client) error {
-		var page corev1.NodeList
-		err := api.Get().AbsPath(client.NodesPath).Param("limit", "1").Timeout(client.RequestTimeout).MaxRetries(0).Do(ctx).Into(&page)
+		nodes, err := client.CountNodes(ctx, api.RESTClient)
 		if err == nil {
-			c.Send(model.Counted{Nodes: max(1, len(page.Items)+int(ptr.Deref(page.RemainingItemCount, 0)))})
+			c.Send(model.Counted{Nodes: max(1, nodes)})
 		}
 		return err
 	})

@@ -54,6 +54,7 @@ type Local struct {
 	Frozen     bool // it answers nobody, while another apiserver is quick
 	Passing    bool // its latest /readyz
 	LastReadyz model.Instant
+	FailedAt   model.Instant // when this node last took it to be down
 
 	// Failures is of /readyz, while that keeps it down. They count from FailuresCount.
 	Failures      witness.Test
@@ -125,7 +126,10 @@ func (r *Reporter) Step(view View) Orders {
 	}
 	r.investigate(t)
 
-	if next, known := r.nextState(t.View); known && (next != r.state() || r.local != r.report.Address) {
+	// Other nodes may have seen a fault that was too short to report. They wait to hear that it is over.
+	next, known := r.nextState(t.View)
+	recovered := next == ready && t.Local.FailedAt > r.changed && t.Now.Sub(r.changed) >= repeatSpacing
+	if known && (next != r.state() || r.local != r.report.Address || recovered) {
 		r.become(next, t.Now)
 	}
 	// Bad news that a shared failure has held up must not arrive just as that ends,

@@ -23,6 +23,9 @@ const (
 	failingReadPeriod  = time.Second
 )
 
+// Each heartbeat goes to every agent, so one that only says ready again is rationed.
+const repeatSpacing = 10 * time.Second
+
 // Packet loss.
 const (
 	linksTested = 2

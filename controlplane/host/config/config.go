@@ -72,6 +72,8 @@ func Default() Config {
 		Adopt:        true,
 		ForgetAfter:  24 * time.Hour,
 		DrainWindow:  model.DrainWindow,
+
+		RebalanceAfter: 30 * time.Second,
 	}}
 }
 
@@ -129,11 +131,15 @@ func (c *Config) read(root value) {
 			"port":    func(v value) { s.LoopbackPort = v.port() },
 		}),
 		"adopt": section(keys{"enabled": func(v value) { s.Adopt = v.boolean() }}),
-		"rebalance": section(keys{"commands": func(v value) {
-			c.Rebalance = nil
-			v.items(64, func(v value) { c.Rebalance = append(c.Rebalance, v.command()) })
-		}}),
-		"attach": func(v value) { c.Attach = oneOf(v, AttachAuto, AttachRoot, AttachChildren) },
+		"rebalance": section(keys{
+			"commands": func(v value) {
+				c.Rebalance = nil
+				v.items(64, func(v value) { c.Rebalance = append(c.Rebalance, v.command()) })
+			},
+			"after": func(v value) { s.RebalanceAfter = v.duration(time.Hour) },
+		}),
+		"preferZone": func(v value) { s.PreferZone = v.boolean() },
+		"attach":     func(v value) { c.Attach = oneOf(v, AttachAuto, AttachRoot, AttachChildren) },
 		"allow": section(keys{
 			"removingBusyVIPs":   func(v value) { c.Allow.RemovingBusyVIPs = v.boolean() },
 			"shadowingListeners": func(v value) { s.ShadowListeners = v.boolean() },
@@ -150,6 +156,9 @@ func (c *Config) read(root value) {
 	})
 	if !seen["apiVersion"] || !seen["kind"] {
 		root.fail("apiVersion or kind is missing", "start the file with "+requiredKeys)
+	}
+	if len(c.Rebalance) == 0 {
+		s.RebalanceAfter = 0
 	}
 	if !loopback {
 		s.LoopbackPort = 0

@@ -62,6 +62,14 @@ extraVIPs: [{address: API.example.com:6443}, {address: api.example.com:9345, bac
 	same(t, 0, len(parse(t, "apiVersion: "+APIVersion+"\nkind: "+Kind+"\nrebalance: {commands: []}").Rebalance))
 }
 
+func TestBalanceAndZones(t *testing.T) {
+	const head = "apiVersion: " + APIVersion + "\nkind: " + Kind + "\n"
+	want := Default()
+	want.Settings.RebalanceAfter, want.Settings.PreferZone = 2*time.Minute, true
+	same(t, want, parse(t, head+"rebalance: {after: 2m}\npreferZone: true"))
+	same(t, time.Duration(0), parse(t, head+"rebalance: {after: 2m, commands: []}").Settings.RebalanceAfter)
+}
+
 func TestV1alpha1StaysReadable(t *testing.T) {
 	const pki = "/etc/kubernetes/pki/etcd/"
 	got := parse(t, sample(t, "v1alpha1.yaml"))
@@ -78,7 +86,7 @@ func TestV1alpha1StaysReadable(t *testing.T) {
 				{Address: netip.MustParseAddrPort("127.0.0.1:7345"), Pool: model.Pool{Port: 9345, TCP: true}},
 				{Address: netip.MustParseAddrPort("127.0.0.1:8132"), Pool: model.Pool{Service: "kube-system/konnectivity", Port: 8132, TCP: true}},
 			},
-			DrainWindow: 20 * time.Second,
+			DrainWindow: 20 * time.Second, RebalanceAfter: 30 * time.Second,
 		},
 		Seeds: []Seed{{"192.0.2.11", 6443}, {"2001:db8::11", 6443}, {"cp.example.com", 6443}},
 		Etcd:  Etcd{"https://127.0.0.1:2379", pki + "ca.crt", pki + "healthcheck-client.crt", pki + "healthcheck-client.key"},

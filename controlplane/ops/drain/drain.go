@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"maps"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -33,6 +34,7 @@ type Drain struct {
 	api   *client.API
 	uid   types.UID
 	force bool
+	began time.Time // zero if some annotation drained it before
 }
 
 // Start drains a control-plane Node. Without force it fails with ErrLastBackend,
@@ -46,6 +48,9 @@ func Start(ctx context.Context, api *client.API, name string, force bool) (*Drai
 		return nil, fmt.Errorf("%s is not a control-plane Node: it lacks the label %s", node.Name, client.ControlPlaneLabel)
 	}
 	d := &Drain{Node: node.Name, Already: drainedByUs(node), api: api, uid: node.UID, force: force}
+	if model.DrainedBy(node.Annotations) == "" {
+		d.began = time.Now()
+	}
 	if err := d.findSuccessors(ctx); err != nil {
 		return nil, err
 	}

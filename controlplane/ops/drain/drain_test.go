@@ -88,6 +88,7 @@ func refused(err error, because string) bool {
 type cluster struct {
 	a, b        corev1.Node
 	leases      coordinationv1.LeaseList
+	records     corev1.ConfigMapList
 	beforePatch func()
 }
 
@@ -110,6 +111,7 @@ func newCluster(t *testing.T) (*cluster, *client.API) {
 	answer("GET /api/v1/nodes", func(*http.Request) any { return corev1.NodeList{Items: []corev1.Node{c.a, c.b}} })
 	answer("GET /api/v1/nodes/a", func(*http.Request) any { return c.a })
 	answer("GET /apis/coordination.k8s.io/", func(*http.Request) any { return c.leases })
+	answer("GET /api/v1/namespaces/apivip-nodes/configmaps", func(*http.Request) any { return c.records })
 	answer("PATCH /api/v1/nodes/a", func(r *http.Request) any {
 		c.beforePatch()
 		var patch corev1.Node

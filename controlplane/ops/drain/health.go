@@ -91,7 +91,7 @@ func (p controlPlane) whyUnfit(node corev1.Node) string {
 		return ""
 	case slices.ContainsFunc(p.nodes, p.isListed): // or else the slice has a balancer's address, or none
 		return "is not in the kubernetes EndpointSlice"
-	case !slices.ContainsFunc(node.Status.Conditions, isReady):
+	case !client.IsReady(&node):
 		return "is not Ready"
 	}
 	return ""
@@ -103,8 +103,4 @@ func (p controlPlane) isListed(node corev1.Node) bool {
 			ip, err := netip.ParseAddr(address.Address)
 			return err == nil && slices.Contains(p.listed, ip)
 		})
-}
-
-func isReady(c corev1.NodeCondition) bool {
-	return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
 }

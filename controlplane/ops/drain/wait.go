@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
+	"net/netip"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -11,12 +13,24 @@ import (
 
 	"github.com/apivip/apivip/controlplane/cluster/client"
 	"github.com/apivip/apivip/controlplane/cluster/heartbeat"
+	"github.com/apivip/apivip/controlplane/cluster/record"
 	"github.com/apivip/apivip/controlplane/host/config"
 	"github.com/apivip/apivip/controlplane/model"
 )
 
-// An agent's window opens when it sees the annotation, which is a little later.
-const delivery = time.Second
+const (
+	// An agent's window opens when it sees the annotation, which is a little later.
+	delivery = time.Second
+	// The server's count is this much behind the nodes' word.
+	countLags = 2 * time.Second
+	// The least time between two looks. A large cluster's records take longer.
+	lookEvery = time.Second / 2
+	// The ages of records are in whole seconds.
+	ageError = 2 * time.Second
+)
+
+// ErrUnmoved says that the time has run out.
+var ErrUnmoved = errors.New("not all clients have left")
 
 // Configured returns the settings that the chart or the manifest gives the
 // agents. Where there are none, or they cannot be read, it returns the defaults,
@@ -39,29 +53,107 @@ func Configured(ctx context.Context, api *client.API) (model.Settings, error) {
 	return parsed.Settings, nil
 }
 
-// Wait returns when the window is over, and tells progress each second how much
-// of it has passed. It fails if the drain is called off, or if by the end no
-// other apiserver is healthy, as the agents then move nobody.
-func (d *Drain) Wait(ctx context.Context, window time.Duration, progress func(passed time.Duration)) error {
+// Patience says how long to wait.
+type Patience struct {
+	Window, Timeout time.Duration
+	// ByTime is for when the agents are known to move nobody.
+	ByTime bool
+}
+
+// Wait returns when every node has moved its clients, or, if no agent counts them, when the window
+// is over. It fails at the timeout, if the drain is called off, or if by the end no other apiserver is healthy.
+func (d *Drain) Wait(ctx context.Context, patience Patience, show func(Progress)) (Progress, error) {
 	began := time.Now()
-	for left := window + delivery; left > 0; left = window + delivery - time.Since(began) {
-		progress(min(window, time.Since(began).Round(time.Second)))
-		step, cancel := context.WithTimeout(ctx, min(left, time.Second))
-		node, err := readNode(step, d.api, d.Node) // only the last look must succeed
-		if err == nil {
-			if err := d.holdsFor(node); err != nil {
-				cancel()
-				return err
+	nodes, err := d.api.Nodes(ctx)
+	if err != nil {
+		return Progress{}, err
+	}
+	w := watch{drain: d, fleet: newFleet(nodes), Patience: patience}
+	for !w.over() {
+		looked := time.Now()
+		if err := w.look(ctx); err != nil {
+			return w.Progress, err
+		}
+		w.Passed = time.Since(began)
+		if show(w.Progress); !w.over() {
+			select {
+			case <-ctx.Done():
+			case <-time.After(min(max(lookEvery, 4*time.Since(looked)), w.Timeout-w.Passed)):
 			}
 		}
-		<-step.Done()
-		cancel()
 		if ctx.Err() != nil {
-			return fmt.Errorf("interrupted; %s goes on draining until `apivip undrain`", d.Node)
+			return w.Progress, fmt.Errorf("interrupted; %s goes on draining until `apivip undrain`", d.Node)
 		}
 	}
+	if err := d.confirm(ctx); err != nil {
+		return w.Progress, err
+	}
+	if !w.drained() {
+		return w.Progress, ErrUnmoved
+	}
+	return w.Progress, nil
+}
 
-	// Deleting the Node does not end a drain.
+// watch is one wait.
+type watch struct {
+	Patience
+	Progress
+	drain *Drain
+	fleet fleet
+
+	leftovers map[netip.Addr]int
+	counted   bool      // the records could be read at the last look, or never could
+	allMoved  time.Time // since when no node has held it up
+}
+
+// look leaves the last progress standing if the API does not answer, as it may be reached through the server.
+func (w *watch) look(ctx context.Context) error {
+	d := w.drain
+	step, cancel := context.WithTimeout(ctx, max(2*time.Second, model.RecordDelay(len(w.fleet.nodes))))
+	defer cancel()
+	if node, err := readNode(step, d.api, d.Node); err == nil {
+		if err := d.holdsFor(node); err != nil {
+			return err
+		}
+	}
+	if w.counted = w.ByTime; w.ByTime {
+		return nil
+	}
+	records, err := record.List(step, d.api)
+	if w.counted = err == nil || apierrors.IsForbidden(err); err != nil {
+		return nil // the next look may succeed
+	}
+	drainedFor := time.Since(d.began) + ageError
+	if d.began.IsZero() {
+		drainedFor = math.MaxInt64
+	}
+	// Once there has been a count, the last one stands. The record may go with its Node, while the server runs on.
+	if beside := records[d.Node]; beside.Leftovers != nil && w.fleet.current(beside, drainedFor) {
+		w.leftovers = beside.Leftovers
+	}
+	if w.leftovers == nil {
+		return nil
+	}
+	if w.Progress = w.fleet.assess(d.Node, w.leftovers, records, drainedFor); len(w.Unmoved) > 0 {
+		w.allMoved = time.Time{}
+	} else if w.allMoved.IsZero() {
+		w.allMoved = time.Now()
+	}
+	return nil
+}
+
+func (w *watch) drained() bool {
+	seen := w.Observed && !w.Unsure
+	return w.counted && len(w.Unmoved) == 0 && (seen || w.Passed >= w.Window+delivery)
+}
+
+func (w *watch) over() bool {
+	settled := len(w.Left) == 0 || time.Since(w.allMoved) >= countLags
+	return w.drained() && settled || w.Passed >= w.Timeout
+}
+
+// confirm is the last look, which must succeed. Deleting the Node does not end a drain.
+func (d *Drain) confirm(ctx context.Context) error {
 	node, err := readNode(ctx, d.api, d.Node)
 	if err == nil {
 		err = d.holdsFor(node)

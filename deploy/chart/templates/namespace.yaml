@@ -8,3 +8,13 @@ metadata:
     {{- include "apivip.labels" . | nindent 4 }}
     pod-security.kubernetes.io/enforce: privileged
 {{- end }}
+{{- if include "apivip.forAgents" . }}
+---
+# For the agents' records alone, as every node can write there.
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: apivip-nodes
+  labels:
+    {{- include "apivip.labels" . | nindent 4 }}
+{{- end }}

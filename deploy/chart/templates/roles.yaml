@@ -59,6 +59,13 @@ rules:
   # but OwnerReferencesPermissionEnforcement asks for that right of one who sets an owner.
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create, patch, delete]}
 
+{{- include "apivip.grant" (dict "root" . "name" "write-records" "namespace" "apivip-nodes" "subjects" $all) }}
+  - {apiGroups: [""], resources: [configmaps], verbs: [create, patch, delete]}
+
+{{- include "apivip.grant" (dict "root" . "name" "write-events" "namespace" "default" "subjects" $writers) }}
+  # The list shows whether another agent has written the same.
+  - {apiGroups: [""], resources: [events], verbs: [list, create]}
+
 {{- /* One for each namespace with a Service behind an extra VIP. */}}
 {{- $namespaces := list }}
 {{- range (.Values.config | default dict).extraVIPs }}

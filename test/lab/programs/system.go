@@ -69,6 +69,23 @@ func PythonWithKubernetes() (string, error) {
 	return python, install("python3-kubernetes")
 }
 
+// NodeWithKubernetes returns Node.js, and a directory in which it finds the project's own Kubernetes client.
+func NodeWithKubernetes() (node, dir string, err error) {
+	const version = "1.4.0"
+	if _, err := exec.LookPath("npm"); err != nil {
+		if err := install("nodejs", "npm"); err != nil {
+			return "", "", err
+		}
+	}
+	dir, err = once("client-node-"+version, func(dir string) (string, error) {
+		if exists(filepath.Join(dir, "package-lock.json")) {
+			return dir, nil
+		}
+		return dir, run("installing the Node client", exec.Command("npm", "install", "--ignore-scripts", "--prefix", dir, "@kubernetes/client-node@"+version))
+	})
+	return "node", dir, err
+}
+
 // lookPath also tries /usr/sbin, which a PATH kept through sudo may lack.
 func lookPath(name string) (string, error) {
 	path, err := exec.LookPath(name)

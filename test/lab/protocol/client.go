@@ -38,6 +38,7 @@ type ClientQuestion struct {
 // ClientStats is what a client has seen since it started, or was last reset.
 type ClientStats struct {
 	Gets, FailedGets     int
+	CutAnswers           int // of the failed GETs, those that the server had begun to answer
 	Writes, FailedWrites int
 	Errors               map[string]int // how often each text came
 	// LongestGap is the longest time without a successful GET, up to now.
@@ -68,6 +69,7 @@ func (s ClientStats) Add(other ClientStats) ClientStats {
 	sum := ClientStats{
 		Gets:         s.Gets + other.Gets,
 		FailedGets:   s.FailedGets + other.FailedGets,
+		CutAnswers:   s.CutAnswers + other.CutAnswers,
 		Writes:       s.Writes + other.Writes,
 		FailedWrites: s.FailedWrites + other.FailedWrites,
 		Errors:       map[string]int{},

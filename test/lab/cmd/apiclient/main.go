@@ -94,9 +94,15 @@ func repeat(perSecond int, request func()) {
 func (l load) get() {
 	ctx, cancel := context.WithTimeout(context.Background(), l.timeout)
 	defer cancel()
-	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: l.recorder.using})
+	var answered atomic.Bool // in the last of its tries
+	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
+		GotConn:              func(info httptrace.GotConnInfo) { answered.Store(false); l.recorder.using(info) },
+		GotFirstResponseByte: func() { answered.Store(true) },
+	})
 	_, err := l.objects.Get(ctx, protocol.LoadObject, metav1.GetOptions{})
-	l.recorder.got(err)
+	if l.recorder.got(err); err != nil && answered.Load() {
+		l.recorder.update(func(s *protocol.ClientStats) { s.CutAnswers++ })
+	}
 }
 
 func (l load) write() {

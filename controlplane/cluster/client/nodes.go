@@ -1,0 +1,48 @@
+package client
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/rest"
+	"k8s.io/utils/ptr"
+)
+
+// Compact is an Accept header for lists that may be long.
+const Compact = runtime.ContentTypeProtobuf + ", " + runtime.ContentTypeJSON
+
+// CountNodes counts them at the cost of fetching one.
+func CountNodes(ctx context.Context, api *rest.RESTClient) (int, error) {
+	var page corev1.NodeList
+	err := api.Get().AbsPath(NodesPath).Param("limit", "1").Timeout(RequestTimeout).MaxRetries(0).Do(ctx).Into(&page)
+	return len(page.Items) + int(ptr.Deref(page.RemainingItemCount, 0)), err
+}
+
+// Nodes returns all of them, sorted by name, less the parts that make up most of their size.
+func (a *API) Nodes(ctx context.Context) (nodes []corev1.Node, err error) {
+	for next := ""; ; {
+		var page corev1.NodeList
+		err := a.Get().AbsPath(NodesPath).Param("limit", "500").Param("continue", next).SetHeader("Accept", Compact).
+			Timeout(RequestTimeout).Do(ctx).Into(&page)
+		if err != nil {
+			return nil, fmt.Errorf("list the Nodes: %w", err)
+		}
+		for _, node := range page.Items {
+			node.ManagedFields, node.Status.Images = nil, nil
+			nodes = append(nodes, node)
+		}
+		if next = page.Continue; next == "" {
+			return nodes, nil
+		}
+	}
+}
+
+// IsReady reports what a Node's kubelet says of it.
+func IsReady(node *corev1.Node) bool {
+	return slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
+		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
+	})
+}

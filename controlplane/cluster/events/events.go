@@ -1,0 +1,90 @@
+// Package events leaves a Kubernetes Event on a server's Node when its state changes.
+//
+// Every control-plane agent sees the change, and that on the server itself may be dead. So
+// all try, and the Events of a Node are numbered: of those who add the same one, only the first succeeds.
+package events
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/apivip/apivip/controlplane/cluster/client"
+	"github.com/apivip/apivip/controlplane/model"
+)
+
+const (
+	path      = "/api/v1/namespaces/default/events" // where those of Nodes are
+	component = "apivip"
+)
+
+type wording struct{ reason, kind, message string }
+
+var wordings = map[model.State]wording{
+	model.Down:     {"APIServerDown", corev1.EventTypeWarning, "The apiserver is down, and its clients are sent elsewhere if another works"},
+	model.Removed:  {"APIServerRemoved", corev1.EventTypeWarning, "The apiserver has lost its etcd member, and its clients are sent elsewhere"},
+	model.Draining: {"APIServerDraining", corev1.EventTypeNormal, "The apiserver is draining, and its clients are sent elsewhere"},
+	model.Active:   {"APIServerActive", corev1.EventTypeNormal, "The apiserver takes new connections"},
+}
+
+// News is a server's new state, which is not standby.
+type News struct {
+	Node     string
+	State    model.State
+	Evidence string // printable
+	SeenFrom string // the agent's Node
+}
+
+// Announce adds the Event, unless the Node's latest has said as much.
+func Announce(ctx context.Context, api *client.Client, news News) error {
+	var earlier corev1.EventList
+	err := api.Get().AbsPath(path).Param("fieldSelector", "source="+component+",involvedObject.name="+news.Node).
+		MaxRetries(0).Do(ctx).Into(&earlier)
+	if err != nil {
+		return fmt.Errorf("list the Events of %s: %w", news.Node, err)
+	}
+	prefix, number, latest := news.Node+"."+component+".", 0, ""
+	for _, event := range earlier.Items {
+		if n, err := strconv.Atoi(strings.TrimPrefix(event.Name, prefix)); err == nil && n > number {
+			number, latest = n, event.Reason
+		}
+	}
+	// An agent that hears of a removal late finds the server down first.
+	w := wordings[news.State]
+	if latest == w.reason || news.State == model.Down && latest == wordings[model.Removed].reason {
+		return nil
+	}
+
+	now := metav1.Now()
+	body, err := json.Marshal(corev1.Event{
+		ObjectMeta: metav1.ObjectMeta{Name: prefix + strconv.Itoa(number+1)},
+		// With the name for a UID, as kubelet has it, `kubectl describe` finds it for any Node of that name.
+		InvolvedObject: corev1.ObjectReference{APIVersion: "v1", Kind: "Node", Name: news.Node, UID: types.UID(news.Node)},
+		Source:         corev1.EventSource{Component: component, Host: news.SeenFrom},
+		Type:           w.kind, Reason: w.reason, Message: fmt.Sprintf("%s. Seen from %s: %.500s", w.message, news.SeenFrom, news.Evidence),
+		FirstTimestamp: now, LastTimestamp: now, Count: 1,
+	})
+	if err != nil {
+		return err
+	}
+	err = api.Post().AbsPath(path).SetHeader("Content-Type", runtime.ContentTypeJSON).Body(body).MaxRetries(0).Do(ctx).Error()
+	if apierrors.IsAlreadyExists(err) {
+		return ErrOvertaken
+	}
+	if err != nil {
+		return fmt.Errorf("add an Event to %s: %w", news.Node, err)
+	}
+	return nil
+}
+
+// ErrOvertaken says that another agent has just added one, which may or may not be the same.
+var ErrOvertaken = errors.New("another agent has added an Event")

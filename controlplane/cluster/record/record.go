@@ -1,0 +1,88 @@
+// Package record keeps what each agent says of its node, for `status --cluster` and
+// `drain --wait`. No agent reads a record, and they have a namespace of their own, so that
+// the right to write one is no right to anything else.
+//
+// They are ConfigMaps, because a kubelet's credentials can write no Lease but the kubelet's.
+package record
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/apivip/apivip/controlplane/cluster/client"
+	"github.com/apivip/apivip/controlplane/model"
+)
+
+// Namespace holds the records.
+const Namespace = "apivip-nodes"
+
+const (
+	path = "/api/v1/namespaces/" + Namespace + "/configmaps"
+
+	// The label's value is the format's version. New fields need no new one.
+	formatLabel = "apivip.io/record"
+	format      = "v1"
+
+	recordKey  = "record.json"
+	writtenKey = "written" // it makes each renewal a change, which the apiserver then dates
+)
+
+// Write creates or replaces a Node's record, which goes when that Node does.
+func Write(ctx context.Context, api *client.Client, node string, uid types.UID, r model.Record) error {
+	text, err := json.Marshal(r)
+	if err != nil {
+		return err
+	}
+	body, err := json.Marshal(corev1.ConfigMap{
+		TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "ConfigMap"},
+		ObjectMeta: metav1.ObjectMeta{
+			Name: node, Namespace: Namespace, Labels: map[string]string{formatLabel: format},
+			OwnerReferences: []metav1.OwnerReference{{APIVersion: "v1", Kind: "Node", Name: node, UID: uid}},
+		},
+		Data: map[string]string{recordKey: string(text), writtenKey: time.Now().UTC().Format(time.RFC3339Nano)},
+	})
+	if err != nil {
+		return err
+	}
+	return api.Patch(types.ApplyPatchType).AbsPath(path, node).Param("fieldManager", "apivip").Param("force", "true").
+		Body(body).Timeout(client.RequestTimeout).MaxRetries(0).Do(ctx).Error()
+}
+
+// Stored is a record as the API has it.
+type Stored struct {
+	model.Record
+	Age time.Duration // by the apiservers' clocks, and good to a second or two
+}
+
+// Stale reports whether its agent has missed two renewals, in a cluster of that size.
+func (s Stored) Stale(nodes int) bool { return s.Age > model.RecordPeriod(nodes)*5/2 }
+
+// List returns the records by Node. One that cannot be read is taken to be missing.
+func List(ctx context.Context, api *client.API) (map[string]Stored, error) {
+	var all corev1.ConfigMapList
+	err := api.Get().AbsPath(path).Param("labelSelector", formatLabel+"="+format).SetHeader("Accept", client.Compact).
+		Timeout(client.RequestTimeout).Do(ctx).Into(&all)
+	if err != nil {
+		return nil, fmt.Errorf("list the agents' records: %w", err)
+	}
+	records := map[string]Stored{}
+	for _, object := range all.Items {
+		var written time.Time
+		for _, write := range object.ManagedFields {
+			if write.Time != nil && write.Time.After(written) {
+				written = write.Time.Time
+			}
+		}
+		stored := Stored{Age: max(0, api.Age(written))}
+		if json.Unmarshal([]byte(object.Data[recordKey]), &stored.Record) == nil {
+			records[object.Name] = stored
+		}
+	}
+	return records, nil
+}

@@ -1,0 +1,156 @@
+// Package fleet puts the agents' records together, for `status --cluster`.
+package fleet
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/apivip/apivip/controlplane/cluster/client"
+	"github.com/apivip/apivip/controlplane/cluster/record"
+	"github.com/apivip/apivip/controlplane/model"
+)
+
+// Report is the document behind `status --cluster -o json`. Its fields are a
+// promise to users' programs: add to them, and change none.
+type Report struct {
+	Servers []Server `json:"servers"`
+	Nodes   []Node   `json:"nodes"`
+}
+
+// Server is one apiserver.
+type Server struct {
+	Name  string              `json:"name"`
+	State model.State         `json:"state"` // as most agents see it
+	Views map[model.State]int `json:"views"` // how many see it in each
+}
+
+// Unknown is the state of a server for an agent that has not heard of it.
+const Unknown model.State = "unknown"
+
+// Agent says whether a node's agent is heard from.
+type Agent string
+
+// The answers.
+const (
+	Reporting Agent = "reporting"
+	Stale     Agent = "stale"
+	Missing   Agent = "missing"
+)
+
+// Node is one Node, and what its agent said last.
+type Node struct {
+	Name       string `json:"name"`
+	NodeReady  bool   `json:"nodeReady"` // by its kubelet
+	Agent      Agent  `json:"agent"`
+	AgeSeconds int    `json:"ageSeconds"` // of the rest
+
+	Version     string                 `json:"version"`
+	Mode        model.Mode             `json:"mode"`
+	Ready       bool                   `json:"ready"`
+	Reason      string                 `json:"reason,omitempty"`
+	Warnings    []model.Warning        `json:"warnings"`
+	Unprotected []model.Unprotected    `json:"unprotected"`
+	Differs     map[string]model.State `json:"differs"` // the servers that it sees otherwise than most
+}
+
+// Read makes the report.
+func Read(ctx context.Context, api *client.API) (Report, error) {
+	nodes, err := api.Nodes(ctx)
+	if err != nil {
+		return Report{}, err
+	}
+	records, err := record.List(ctx, api)
+	return reportOf(nodes, records), err
+}
+
+func reportOf(nodes []corev1.Node, records map[string]record.Stored) Report {
+	var (
+		report = Report{Nodes: []Node{}}
+		views  []map[string]model.State
+		named  []string
+	)
+	for _, node := range nodes {
+		r, has := records[node.Name]
+		n := Node{
+			Name: node.Name, NodeReady: client.IsReady(&node), Agent: Reporting, AgeSeconds: int(r.Age.Seconds()),
+			Version: r.Version, Mode: r.Mode, Ready: r.Ready, Reason: r.Reason, Differs: map[string]model.State{},
+			Warnings: append([]model.Warning{}, r.Warnings...), Unprotected: append([]model.Unprotected{}, r.Unprotected...),
+		}
+		switch {
+		case !has:
+			n.Agent = Missing
+		case r.Stale(len(nodes)):
+			n.Agent, n.Ready = Stale, false
+		default:
+			views = append(views, r.Servers)
+		}
+		if _, ok := node.Labels[client.ControlPlaneLabel]; ok {
+			named = append(named, node.Name)
+		}
+		report.Nodes = append(report.Nodes, n)
+	}
+	report.Servers = serversOf(views, named)
+	for _, n := range report.Nodes {
+		if n.Agent == Reporting {
+			noteDifferences(n.Differs, records[n.Name].Servers, report.Servers)
+		}
+	}
+	return report
+}
+
+// serversOf returns the control-plane Nodes, and whatever else most agents know.
+func serversOf(views []map[string]model.State, controlPlane []string) []Server {
+	counts := map[string]map[model.State]int{}
+	for _, name := range controlPlane {
+		counts[name] = map[model.State]int{}
+	}
+	for _, view := range views {
+		for name, state := range view {
+			if counts[name] == nil {
+				counts[name] = map[model.State]int{}
+			}
+			counts[name][state]++
+		}
+	}
+	servers := []Server{}
+	for _, name := range slices.Sorted(maps.Keys(counts)) {
+		s, unaware := Server{Name: name, State: Unknown, Views: counts[name]}, len(views)
+		for _, agents := range s.Views {
+			unaware -= agents
+		}
+		if unaware > 0 {
+			s.Views[Unknown] = unaware
+		}
+		if states := s.states(); len(states) > 0 {
+			s.State = states[0]
+		}
+		if s.State != Unknown || slices.Contains(controlPlane, name) {
+			servers = append(servers, s)
+		}
+	}
+	return servers
+}
+
+// states returns those in which it is seen, the most common first.
+func (s Server) states() []model.State {
+	return slices.SortedFunc(maps.Keys(s.Views), func(a, b model.State) int { return cmp.Or(s.Views[b]-s.Views[a], cmp.Compare(a, b)) })
+}
+
+// noteDifferences passes over those between one state that gets no traffic and another.
+func noteDifferences(differs, view map[string]model.State, servers []Server) {
+	inUse := func(s model.State) bool { return s == model.Active || s == model.Draining }
+	for name, state := range view {
+		if inUse(state) && !slices.ContainsFunc(servers, func(s Server) bool { return s.Name == name }) {
+			differs[name] = state
+		}
+	}
+	for _, s := range servers {
+		if seen := cmp.Or(view[s.Name], Unknown); seen != s.State && (inUse(seen) || inUse(s.State)) {
+			differs[s.Name] = seen
+		}
+	}
+}

@@ -1,0 +1,163 @@
+package fleet
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strings"
+	"text/tabwriter"
+
+	"github.com/apivip/apivip/controlplane/api/status"
+	"github.com/apivip/apivip/controlplane/model"
+)
+
+// Nodes that are alike share a row, so the table's length does not follow the cluster's size.
+const (
+	maxRows  = 25
+	maxNames = 3
+)
+
+// WriteTable writes the report for a person, with what is wrong first.
+func (r Report) WriteTable(w io.Writer) error {
+	columns := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+	var problems, nodes groups
+	reporting := 0
+	for _, n := range r.Nodes {
+		for _, p := range n.problems() {
+			problems.add(n.Name, p.rank, p.what, p.remedy)
+		}
+		if n.Agent == Reporting {
+			reporting++
+			nodes.add(n.Name, 0, n.cells()...)
+		}
+	}
+
+	fmt.Fprintf(columns, "Agents report from %d of %d nodes.", reporting, len(r.Nodes))
+	if len(problems.all) == 0 {
+		fmt.Fprintln(columns, " None has a problem.")
+	} else {
+		fmt.Fprint(columns, "\n\nNODES\tPROBLEM\tREMEDY\n")
+		problems.write(columns)
+	}
+	fmt.Fprint(columns, "\nSERVER\tSTATE\tAGENTS THAT SEE IT\n")
+	for _, s := range r.Servers {
+		var views []string
+		for _, state := range s.states() {
+			views = append(views, fmt.Sprint(s.Views[state], " ", state))
+		}
+		fmt.Fprintln(columns, row(s.Name, string(s.State), strings.Join(views, ", ")))
+	}
+	if reporting > 0 {
+		fmt.Fprint(columns, "\nNODES\tVERSION\tMODE\tREADY\tWARNINGS\tNOT PROTECTED\n")
+		nodes.write(columns)
+	}
+	return columns.Flush()
+}
+
+type problem struct {
+	rank         int // the lower, the worse
+	what, remedy string
+}
+
+func (n Node) problems() (all []problem) {
+	const onTheNode = "run `apivip status` there"
+	down := ""
+	if !n.NodeReady {
+		down = ", and the Node is not Ready"
+	}
+	switch n.Agent {
+	case Missing:
+		return []problem{{0, "no agent reports" + down, "start one, or upgrade it and its roles"}}
+	case Stale:
+		return []problem{{1, "the agent has stopped reporting" + down, "look at its pod or unit"}}
+	case Reporting:
+		if !n.NodeReady {
+			all = append(all, problem{1, "the Node is not Ready, so its agent's last word may be out of date", "look at that machine"})
+		}
+	}
+	for _, server := range slices.Sorted(maps.Keys(n.Differs)) {
+		all = append(all, problem{2, fmt.Sprintf("another view: %s is %s", server, n.Differs[server]), "if this lasts, " + onTheNode})
+	}
+	if !n.Ready {
+		all = append(all, problem{3, "the agent is not ready: " + n.Reason, "run `apivip doctor` there"})
+	}
+	for _, w := range n.Warnings {
+		all = append(all, problem{4, "warning " + w.Code, w.Remedy})
+	}
+	for _, u := range n.Unprotected {
+		if u.Remedy != "" {
+			all = append(all, problem{5, fmt.Sprintf("%s is not protected (%s)", u.Command, u.Reason), u.Remedy})
+		}
+	}
+	return all
+}
+
+func (n Node) cells() []string {
+	ready := "yes"
+	if !n.Ready {
+		ready = "no"
+	}
+	return []string{
+		n.Version, string(n.Mode), ready,
+		list(n.Warnings, func(w model.Warning) string { return w.Code }),
+		list(n.Unprotected, func(u model.Unprotected) string { return u.Command }),
+	}
+}
+
+func list[T any](items []T, name func(T) string) string {
+	var names []string
+	for _, item := range items {
+		names = append(names, name(item))
+	}
+	return cmp.Or(some(slices.Compact(names)), "-")
+}
+
+func some(names []string) string {
+	if len(names) <= maxNames {
+		return strings.Join(names, ", ")
+	}
+	return fmt.Sprintf("%s and %d more", strings.Join(names[:maxNames-1], ", "), len(names)-maxNames+1)
+}
+
+func row(cells ...string) string {
+	for i := range cells {
+		cells[i] = status.Printable(fmt.Sprintf("%.300s", cells[i]))
+	}
+	return strings.Join(cells, "\t")
+}
+
+// groups are rows, each with the nodes that it holds for.
+type groups struct {
+	all   []*group
+	byRow map[string]*group
+}
+
+type group struct {
+	rank  int
+	row   string
+	nodes []string
+}
+
+func (g *groups) add(node string, rank int, cells ...string) {
+	if g.byRow == nil {
+		g.byRow = map[string]*group{}
+	}
+	key := row(cells...)
+	if g.byRow[key] == nil {
+		g.byRow[key] = &group{rank: rank, row: key}
+		g.all = append(g.all, g.byRow[key])
+	}
+	g.byRow[key].nodes = append(g.byRow[key].nodes, node)
+}
+
+func (g *groups) write(w io.Writer) {
+	slices.SortStableFunc(g.all, func(a, b *group) int { return cmp.Or(a.rank-b.rank, len(b.nodes)-len(a.nodes)) })
+	for _, one := range g.all[:min(len(g.all), maxRows)] {
+		fmt.Fprintf(w, "%s\t%s\n", row(some(one.nodes)), one.row)
+	}
+	if len(g.all) > maxRows {
+		fmt.Fprintf(w, "and %d more rows; -o json has all\n", len(g.all)-maxRows)
+	}
+}
