@@ -11,9 +11,9 @@ FLAGS := -trimpath
 STATIC := CGO_ENABLED=0 GOFLAGS='$(GOFLAGS) $(FLAGS)'
 BUILD := $(STATIC) go build -ldflags '-s -w -X main.version=$(VERSION)'
 UNIT  := ./cmd/... ./controlplane/... ./loader/... ./maps/... ./test/bench/... ./test/soak/... ./test/structure/...
-LAB   := ./test/kernel/... ./test/lab/... ./test/deploy/... ./test/scenario/...
+LAB   := ./test/deploy/... ./test/kernel/... ./test/lab/...
 
-.PHONY: build help demo test test-unit test-race test-lab test-soak soak fuzz bench bench-failover bench-scale lint generate check-generated root
+.PHONY: build help demo test test-unit test-race test-lab test-soak soak fuzz bench bench-failover bench-planned bench-scale lint generate check-generated root
 
 build: ## build bin/apivip; needs only Go
 	$(BUILD) -o bin/apivip ./cmd/apivip
@@ -33,10 +33,11 @@ test-unit: ## the tests that need no root; they take seconds
 test-race: ## the same, with the race detector
 	go test -race $(FLAGS) $$(go list $(UNIT) | grep -v /decide)
 
-# One package at a time, and a few labs, or they would starve each other. -v shows progress.
+# Only a few labs at a time, or they would starve each other. -v shows progress.
 # The race detector is in the agents.
 test-lab: root ## the tests on the real kernel, etcd and kube-apiserver; RUN=regexp picks some
-	APIVIP_LAB_RACE=1 $(STATIC) go test -count=1 -p 1 -parallel 3 -v -timeout 40m -run '$(RUN)' $(LAB)
+	APIVIP_LAB_RACE=1 $(STATIC) go test -count=1 -p 2 -parallel 1 -v -timeout 40m -run '$(RUN)' $(LAB)
+	APIVIP_LAB_RACE=1 $(STATIC) go test -count=1 -parallel 3 -v -timeout 40m -run '$(RUN)' ./test/scenario
 
 # Without the race detector, whose memory would pass for a leak. This seed meets many kinds of fault early.
 test-soak: root ## the short form of soak
@@ -62,6 +63,12 @@ bench: root ## the data path and API work, beside a direct connection, kube-prox
 
 bench-failover: root ## what clients see in each fault, beside kube-proxy, nginx and HAProxy; draws docs/failover.svg
 	$(STATIC) go run ./test/bench failover -chart docs/failover.svg -gaps docs/failover.json
+
+bench-planned: root ## what cuts and drains cost busy clients; balance after a rolling restart, beside HAProxy
+	$(STATIC) go run ./test/bench cuts
+	$(STATIC) go run ./test/bench cuts -drain -rounds 4
+	$(STATIC) go run ./test/bench balance
+	$(STATIC) go run ./test/bench balance -goaway
 
 bench-scale: root ## an idle agent's footprint; 100 real agents; 5,000 Node objects; 5,000 simulated agents
 	$(STATIC) go run ./test/bench footprint

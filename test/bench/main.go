@@ -16,7 +16,9 @@ import (
 const usage = `usage: bench BENCHMARK [flags]
 
   api        GETs, a large LIST and watch latency, with client-go and a real apiserver
+  balance    how 100 clients are spread two minutes after a rolling restart
   crowded    a scrape and an eviction among 500 pods and 40,000 other sockets
+  cuts       what 200 cuts cost busy clients, on a node that is idle and on one that is not
   datapath   connects, round trips, throughput and CPU over plain TCP, and what each hook takes
   failover   what client-go sees while a real control plane fails
   footprint  the memory and CPU of an idle agent, and the time that restore takes
@@ -33,6 +35,8 @@ bench BENCHMARK -h lists the flags.
 // Each declares its flags, and returns what to run once they are parsed.
 var benchmarks = map[string]func(*flag.FlagSet) func(lab.T){
 	"api":       apiFlags,
+	"balance":   balanceFlags,
+	"cuts":      cutsFlags,
 	"crowded":   crowdedFlags,
 	"datapath":  datapathFlags,
 	"failover":  failoverFlags,
