@@ -83,6 +83,16 @@ func measureScale(t lab.T, agents, runs int) {
 	t.Logf("\n%d workers, over windows of %s, as median / worst of %d runs.", agents, scaleWindow, runs)
 	t.Logf("Watches and CPU are what is added to the %.0f and %.0f ms a second of apiservers with no agent.\n", alone.watches, 1000*alone.cpu)
 	t.Logf("%s\n%s", table(rows), table(resets))
+	f.timeStatus(l.NewMachine("laptop"))
+}
+
+func (f fleet) timeStatus(laptop *lab.Machine) {
+	kubeconfig, began := f.cp.Kubeconfig(f.cp.Leader().Backend()), time.Now()
+	out, err := laptop.Apivip("status", "--cluster", "--kubeconfig="+kubeconfig)
+	if err != nil {
+		f.t.Fatalf("status --cluster: %v", err)
+	}
+	f.t.Logf("`status --cluster` took %s:\n\n%s", time.Since(began).Round(time.Millisecond), out)
 }
 
 func (f fleet) row(name string, results []scaleRun, alone burden, of func(scaleRun) burden) []string {
