@@ -48,6 +48,7 @@ func measureFootprint(t lab.T, window time.Duration, nodes int) {
 	var agents []*idler
 	for i := range idleAgents {
 		m := l.NewMachine(fmt.Sprint("worker-", i))
+		cp.RegisterNode(m, nil) // so that it keeps a record
 		agents = append(agents, &idler{machine: m, agent: m.StartAgent(options)})
 	}
 	listen := netip.MustParseAddrPort("127.0.0.1:8001")
