@@ -139,7 +139,7 @@ func TestDoctorThroughANodesLife(t *testing.T) {
 	c.Notef("a client that goes its own way")
 	direct := c.StartClient(c.worker.NewPod("direct"), lab.ClientOptions{Kubeconfig: c.Kubeconfig(b.Backend())})
 	direct.WaitWorking()
-	p.examine().has("warning bypassing").says("apiclient", "straight to "+b.Backend().String())
+	p.examine().has("warning bypassing").says("apiclient", b.Backend().String(), "straight to one apiserver")
 	direct.Close()
 
 	c.Notef("an extra VIP for another port")
