@@ -3,6 +3,7 @@
 package vm_test
 
 import (
+	"flag"
 	"fmt"
 	"io"
 	"strings"
@@ -13,8 +14,10 @@ import (
 	"github.com/apivip/apivip/test/vm/guest"
 )
 
+var share = flag.Bool("share", false, "deal the kernel tests out between the two kernels, in place of running each on both")
+
 func TestKernel(t *testing.T) {
-	for _, kernel := range []struct {
+	for i, kernel := range []struct {
 		series string
 		image  guest.Kernel
 	}{{"6.1", guest.Linux61}, {"6.12", guest.Linux612}} {
@@ -32,7 +35,7 @@ func TestKernel(t *testing.T) {
 			}
 
 			var output strings.Builder
-			script := fmt.Sprintf("%s=/opt/lab /opt/lab/kernel.test -test.v -test.timeout=15m 2>&1", programs.PrebuiltEnv)
+			script := fmt.Sprintf("%s=/opt/lab /opt/lab/kernel.test -test.v -test.timeout=15m -test.run='%s' 2>&1", programs.PrebuiltEnv, testsFor(t, g, i))
 			if err := g.Stream(t.Context(), script, io.MultiWriter(t.Output(), &output)); err != nil {
 				t.Fatalf("the tests in the guest: %v", err)
 			}
@@ -41,6 +44,20 @@ func TestKernel(t *testing.T) {
 			}
 		})
 	}
+}
+
+// testsFor returns a pattern for those that the first or the second kernel is to run.
+func testsFor(t *testing.T, g *guest.Guest, kernel int) string {
+	if !*share {
+		return "."
+	}
+	var names []string
+	for i, name := range strings.Fields(must(g.Run("/opt/lab/kernel.test -test.list=."))(t)) {
+		if i%2 == kernel {
+			names = append(names, name)
+		}
+	}
+	return "^(" + strings.Join(names, "|") + ")$"
 }
 
 // must turns a call's results into its value, or a failure of the test.
