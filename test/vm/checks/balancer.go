@@ -31,6 +31,8 @@ func RunBehind(t *testing.T, cluster Cluster, balancer Balancer) {
 	}
 	r.run(
 		check{"kubelet and kube-proxy work through the balancer", func() {
+			// What an earlier install has steered is now connected straight to one server.
+			r.kubectl("delete", "pods", "--selector="+clientLabel, "--grace-period=1")
 			r.sh("systemctl start kube-proxy")
 			r.pointKubelet(balancer.Address)
 			r.awaitServiceSync()
