@@ -9,6 +9,10 @@ import (
 	"strings"
 
 	"github.com/cilium/ebpf"
+
+	"github.com/apivip/apivip/controlplane/kernel/sockets"
+	"github.com/apivip/apivip/loader"
+	"github.com/apivip/apivip/maps"
 )
 
 // usage is what the steady worker's agent holds.
@@ -18,7 +22,8 @@ type usage struct {
 	goroutines  int
 	descriptors int
 	pins        int
-	entries     int // in its hash maps
+	entries     int // in its hash maps, but for those that follow the open sockets and the known addresses
+	orphans     int // entries in the index whose socket has gone
 	// An LRU map is allocated whole, and keeps each process's entry until it needs
 	// the room. So these are shown, and not judged.
 	lruEntries int
@@ -28,18 +33,19 @@ type usage struct {
 var leeway = usage{memoryKB: 8 << 10, goroutines: 10, descriptors: 4}
 
 func (u usage) String() string {
-	return fmt.Sprintf("%.1f MB, %d goroutines, %d descriptors, %d pins, %d map entries and %d in LRU maps",
-		float64(u.memoryKB)/1024, u.goroutines, u.descriptors, u.pins, u.entries, u.lruEntries)
+	return fmt.Sprintf("%.1f MB, %d goroutines, %d descriptors, %d pins, %d map entries, %d of closed sockets and %d in LRU maps",
+		float64(u.memoryKB)/1024, u.goroutines, u.descriptors, u.pins, u.entries, u.orphans, u.lruEntries)
 }
 
 func (u usage) grownFrom(first usage) error {
 	var errs []error
 	for name, of := range map[string]func(usage) int{
-		"kB of memory": func(u usage) int { return u.memoryKB },
-		"goroutines":   func(u usage) int { return u.goroutines },
-		"descriptors":  func(u usage) int { return u.descriptors },
-		"pins":         func(u usage) int { return u.pins },
-		"map entries":  func(u usage) int { return u.entries },
+		"kB of memory":              func(u usage) int { return u.memoryKB },
+		"goroutines":                func(u usage) int { return u.goroutines },
+		"descriptors":               func(u usage) int { return u.descriptors },
+		"pins":                      func(u usage) int { return u.pins },
+		"map entries":               func(u usage) int { return u.entries },
+		"entries of closed sockets": func(u usage) int { return u.orphans },
 	} {
 		if of(u) > of(first)+of(leeway) {
 			errs = append(errs, fmt.Errorf("from %d to %d %s", of(first), of(u), name))
@@ -79,13 +85,35 @@ func (s *soak) measure() (u usage) {
 			if err != nil || entry.IsDir() {
 				return err
 			}
-			if u.pins++; filepath.Base(filepath.Dir(path)) != "maps" {
+			if u.pins++; filepath.Base(filepath.Dir(path)) != "maps" || entry.Name() == "apivip_index" || entry.Name() == "apivip_watched" {
 				return nil
 			}
 			return u.countEntries(path)
 		})
 	}))
+	w.Do(func() { u.orphans, err = countOrphans(w.BPFFS, w.Cgroup) })
+	s.must(err)
 	return u
+}
+
+// countOrphans holds the index to a listing of the kernel's own.
+func countOrphans(pins, cgroup string) (orphans int, err error) {
+	m, err := loader.Inspect(pins)
+	if err != nil {
+		return 0, err
+	}
+	defer m.Close()
+	entries, err := m.Index()
+	census, listErr := sockets.Node{Maps: m, Cgroup: cgroup}.Census(nil, nil)
+	for _, entry := range entries {
+		if entry.Outcome == maps.Steered {
+			orphans++
+		}
+	}
+	for _, open := range census.Counts {
+		orphans -= open
+	}
+	return max(0, orphans), errors.Join(err, listErr)
 }
 
 func (u *usage) countEntries(pin string) error {
