@@ -50,7 +50,7 @@ func (r *recording) followOwnNode(ctx context.Context) {
 		switch {
 		case err == nil:
 			a.send(model.Zoned{Zone: node.Labels[corev1.LabelTopologyZone]})
-			r.owner.Store(&node.UID)
+			r.owner.Store(new(node.UID))
 			r.changed.notify()
 		case apierrors.IsNotFound(err):
 			a.send(model.Zoned{})
@@ -97,17 +97,13 @@ func (r *recording) write(ctx context.Context, owner types.UID) (written model.R
 		return record.Write(ctx, api, a.NodeName, owner, written)
 	})
 	// Any other failure is the apiservers', of which there are warnings enough.
-	if refused := apierrors.IsForbidden(err) || apierrors.IsNotFound(err); refused || err == nil {
-		a.warnings.Warn("record-unwritten", wrap("cannot write this node's record, which `status --cluster` and `drain --wait` read", err), client.GrantRoles)
+	switch {
+	case err == nil:
+		a.warnings.Warn("record-unwritten", nil, "")
+	case apierrors.IsForbidden(err) || apierrors.IsNotFound(err):
+		a.warnings.Warn("record-unwritten", fmt.Errorf("cannot write this node's record, which `status --cluster` and `drain --wait` read: %w", err), client.GrantRoles)
 	}
 	return written, err
-}
-
-func wrap(what string, err error) error {
-	if err == nil {
-		return nil
-	}
-	return fmt.Errorf("%s: %w", what, err)
 }
 
 // lookAgainAfter slackens as a drain grows old, for one may last for days.

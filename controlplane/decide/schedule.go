@@ -129,6 +129,7 @@ func (p *pool) orderProbes() {
 	var (
 		next    *backend
 		nextDue model.Instant
+		needed  []model.Instant // when the probes are due that clients depend on
 	)
 	for _, b := range p.backends {
 		p.orderDial(b)
@@ -141,11 +142,16 @@ func (p *pool) orderProbes() {
 			p.order(b, model.Readyz, readyzTimeout)
 		case local:
 			p.wakeAt(due)
-		case next == nil || due < nextDue:
-			next, nextDue = b, due
+		default:
+			if next == nil || due < nextDue {
+				next, nextDue = b, due
+			}
+			if !p.doesWithout(b) {
+				needed = append(needed, due)
+			}
 		}
 	}
-	p.giveSpareTurn(nextDue, next != nil)
+	p.giveSpareTurn(needed)
 	// Whichever has waited longest gets this agent's next turn.
 	switch turn := p.nextTurn(nextDue); {
 	case next == nil:
@@ -184,10 +190,15 @@ func (p *pool) readyzPeriod(b *backend) time.Duration {
 			period = max(period, min(period*reportedSlowdown, model.HeartbeatPeriod))
 		}
 		return period
-	case b.health.state >= failed && p.some((*backend).passing):
+	case p.doesWithout(b):
 		return closePeriod
 	}
 	return urgentPeriod
+}
+
+// doesWithout reports whether a backend is out while another serves. Its probes would take every free turn.
+func (p *pool) doesWithout(b *backend) bool {
+	return b.health.state >= failed && p.some((*backend).passing)
 }
 
 func (p *pool) orderDial(b *backend) {

@@ -52,6 +52,10 @@ const agentNiceness = 10
 // saturate stands in for pods that ask for every CPU and use it, for that long.
 func saturate(m *lab.Machine, agent *lab.Agent, period time.Duration) {
 	agent.SetNiceness(agentNiceness)
+	occupy(m, period)
+}
+
+func occupy(m *lab.Machine, period time.Duration) {
 	for range runtime.NumCPU() {
 		m.Start("timeout", fmt.Sprint(period.Seconds()), "sh", "-c", "while :; do :; done")
 	}

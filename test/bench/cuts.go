@@ -6,9 +6,11 @@ import (
 	"flag"
 	"fmt"
 	"net/netip"
-	"runtime"
+	"os"
 	"strconv"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/apivip/apivip/controlplane/kernel/sockets"
 	"github.com/apivip/apivip/controlplane/model"
@@ -45,11 +47,12 @@ func measureCuts(t lab.T, rounds int, drain bool) {
 	c.start(load)
 
 	rows := [][]string{{"", "cuts", "GETs", "failed", "of those, begun to be answered", "writes", "failed", "relists", "left at the server"}}
-	for _, cores := range []string{"idle", "busy"} {
-		for range runtime.NumCPU() {
-			if cores == "busy" {
-				c.node.Start("timeout", "1h", "sh", "-c", "while :; do :; done")
-			}
+	for _, cores := range []string{"idle", "busy", "starved"} {
+		switch cores {
+		case "busy":
+			occupy(c.node, time.Hour)
+		case "starved":
+			c.starve()
 		}
 		c.clients.Reset()
 		cuts, leaked := 0, 0
@@ -67,6 +70,21 @@ func measureCuts(t lab.T, rounds int, drain bool) {
 	}
 	t.Logf("\n%d client-go processes on a node, in pods and in guests. Each makes %d GETs and %d writes a second, and runs two informers.\n\n%s",
 		clientsToCut, load.GetsPerSecond, load.WritesPerSecond, table(rows))
+}
+
+// starve leaves the clients, and this process in the agent's place, a tenth of a loop's weight each.
+func (c *cutter) starve() {
+	for _, client := range c.clients {
+		client.SetNiceness(agentNiceness)
+	}
+	threads, err := os.ReadDir("/proc/self/task")
+	for _, thread := range threads {
+		id, _ := strconv.Atoi(thread.Name())
+		err = errors.Join(err, unix.Setpriority(unix.PRIO_PROCESS, id, agentNiceness))
+	}
+	if err != nil {
+		c.t.Fatalf("lower this process's priority: %v", err)
+	}
 }
 
 func (c *cutter) route() {

@@ -1,11 +1,13 @@
 package client
 
 import (
+	"math"
 	"net/http"
 	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/runtime/serializer"
@@ -54,6 +56,17 @@ func (a *API) Age(stamp time.Time) time.Duration {
 		return 0
 	}
 	return a.clock.date.Sub(stamp) + time.Since(a.clock.heard)
+}
+
+// SinceWritten is the Age of an object's last change. One with no such time is as old as can be.
+func (a *API) SinceWritten(object metav1.Object) time.Duration {
+	age := time.Duration(math.MaxInt64)
+	for _, write := range object.GetManagedFields() {
+		if write.Time != nil {
+			age = min(age, max(0, a.Age(write.Time.Time)))
+		}
+	}
+	return age
 }
 
 type serverClock struct {

@@ -78,7 +78,7 @@ func Announce(ctx context.Context, api *client.Client, news News) error {
 	}
 	err = api.Post().AbsPath(path).SetHeader("Content-Type", runtime.ContentTypeJSON).Body(body).MaxRetries(0).Do(ctx).Error()
 	if apierrors.IsAlreadyExists(err) {
-		return ErrOvertaken
+		return errOvertaken
 	}
 	if err != nil {
 		return fmt.Errorf("add an Event to %s: %w", news.Node, err)
@@ -86,5 +86,5 @@ func Announce(ctx context.Context, api *client.Client, news News) error {
 	return nil
 }
 
-// ErrOvertaken says that another agent has just added one, which may or may not be the same.
-var ErrOvertaken = errors.New("another agent has added an Event")
+// errOvertaken says that another agent has just added one, which may or may not be the same.
+var errOvertaken = errors.New("another agent has added an Event")

@@ -2,11 +2,9 @@ package heartbeat
 
 import (
 	"context"
-	"slices"
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/apivip/apivip/controlplane/cluster/client"
 	"github.com/apivip/apivip/controlplane/model"
@@ -45,10 +43,7 @@ func ListLive(ctx context.Context, api *client.API) (map[string]model.Report, er
 	}
 	reports := map[string]model.Report{}
 	for _, lease := range leases.Items {
-		// These times are an apiserver's. The one in the spec is the reporter's.
-		renewed := slices.ContainsFunc(lease.ManagedFields, func(write metav1.ManagedFieldsEntry) bool {
-			return write.Time != nil && api.Age(write.Time.Time) < abandonedAfter
-		})
+		renewed := api.SinceWritten(&lease) < abandonedAfter // the time in the spec is by the reporter's clock
 		if report, err := decode(&lease); err == nil && renewed {
 			reports[report.Node] = report
 		}

@@ -73,13 +73,7 @@ func List(ctx context.Context, api *client.API) (map[string]Stored, error) {
 	}
 	records := map[string]Stored{}
 	for _, object := range all.Items {
-		var written time.Time
-		for _, write := range object.ManagedFields {
-			if write.Time != nil && write.Time.After(written) {
-				written = write.Time.Time
-			}
-		}
-		stored := Stored{Age: max(0, api.Age(written))}
+		stored := Stored{Age: api.SinceWritten(&object)}
 		if json.Unmarshal([]byte(object.Data[recordKey]), &stored.Record) == nil {
 			records[object.Name] = stored
 		}

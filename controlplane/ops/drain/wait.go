@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"net/netip"
 	"time"
 
@@ -123,10 +122,7 @@ func (w *watch) look(ctx context.Context) error {
 	if w.counted = err == nil || apierrors.IsForbidden(err); err != nil {
 		return nil // the next look may succeed
 	}
-	drainedFor := time.Since(d.began) + ageError
-	if d.began.IsZero() {
-		drainedFor = math.MaxInt64
-	}
+	drainedFor := time.Since(d.began.Add(-ageError)) // as good as for ever, if its start is not known
 	// Once there has been a count, the last one stands. The record may go with its Node, while the server runs on.
 	if beside := records[d.Node]; beside.Leftovers != nil && w.fleet.current(beside, drainedFor) {
 		w.leftovers = beside.Leftovers

@@ -24,7 +24,7 @@ func (r *removal) readyNodes(ctx context.Context) (ready []string, err error) {
 			return nil, fmt.Errorf("list the nodes: %w", err)
 		}
 		for _, node := range page.Items {
-			if isReady(&node) {
+			if client.IsReady(&node) {
 				ready = append(ready, node.Name)
 			} else {
 				r.notReady[node.Name] = true
@@ -42,16 +42,10 @@ func (r *removal) recheck(ctx context.Context, name string) error {
 	if err := r.client.get(ctx, client.NodesPath+"/"+name, nil, &node); err != nil && !apierrors.IsNotFound(err) {
 		return fmt.Errorf("read the node %s: %w", name, err)
 	}
-	if !isReady(&node) {
+	if !client.IsReady(&node) {
 		r.notReady[name] = true
 	}
 	return nil
 }
 
 func (r *removal) skipped() []string { return slices.Collect(maps.Keys(r.notReady)) }
-
-func isReady(node *corev1.Node) bool {
-	return slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
-		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
-	})
-}
