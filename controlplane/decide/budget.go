@@ -82,3 +82,12 @@ func (p *pool) nextTurn(due model.Instant) model.Instant {
 }
 
 func (b *budget) spendTurn(now model.Instant) { b.used = now }
+
+// startsOverAt is zero with heartbeats. Agents that watch the sources use up
+// much of the budget with their starts, for as long as those go on.
+func (p *pool) startsOverAt() model.Instant {
+	if p.watches.sources == model.Relayed {
+		return 0
+	}
+	return p.started.Add(p.budget.spread() / 2)
+}

@@ -129,7 +129,6 @@ func (p *pool) orderProbes() {
 	var (
 		next    *backend
 		nextDue model.Instant
-		needed  []model.Instant // when the probes are due that clients depend on
 	)
 	for _, b := range p.backends {
 		p.orderDial(b)
@@ -142,16 +141,12 @@ func (p *pool) orderProbes() {
 			p.order(b, model.Readyz, readyzTimeout)
 		case local:
 			p.wakeAt(due)
-		default:
-			if next == nil || due < nextDue {
-				next, nextDue = b, due
-			}
-			if !p.doesWithout(b) {
-				needed = append(needed, due)
-			}
+		case p.doesWithout(b) && p.spareDue() != 0 && p.spareDue() <= p.now: // or its probes would take every free turn
+		case next == nil || due < nextDue:
+			next, nextDue = b, due
 		}
 	}
-	p.giveSpareTurn(needed)
+	p.giveSpareTurn(nextDue, next != nil)
 	// Whichever has waited longest gets this agent's next turn.
 	switch turn := p.nextTurn(nextDue); {
 	case next == nil:
@@ -184,7 +179,11 @@ func (p *pool) readyzPeriod(b *backend) time.Duration {
 	case p.local.is(b):
 		return urgentPeriod
 	case b.healthy() && !b.probes.failures.Failing():
-		period := max(routinePeriod, p.budget.pause(len(p.backends)-len(p.where((*backend).unreachable))))
+		turns := len(p.backends) - len(p.where((*backend).unreachable))
+		if b.schedule.lastReadyz < p.startsOverAt() {
+			turns++
+		}
+		period := max(routinePeriod, p.budget.pause(turns))
 		if b.server.report.saysReady(p.now) {
 			// An apiserver closes a connection that has had no request for 90 s.
 			period = max(period, min(period*reportedSlowdown, model.HeartbeatPeriod))
@@ -196,7 +195,6 @@ func (p *pool) readyzPeriod(b *backend) time.Duration {
 	return urgentPeriod
 }
 
-// doesWithout reports whether a backend is out while another serves. Its probes would take every free turn.
 func (p *pool) doesWithout(b *backend) bool {
 	return b.health.state >= failed && p.some((*backend).passing)
 }
