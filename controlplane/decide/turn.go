@@ -9,22 +9,26 @@ func (s *spareTurn) want(now model.Instant) { s.wanted = now }
 
 // spareDue is zero if none is wanted.
 func (p *pool) spareDue() model.Instant {
+	const verdictRounds = 3
 	if p.spare.wanted == 0 {
 		return 0
 	}
-	return max(p.spare.wanted, p.startsOverAt())
+	due := max(p.spare.wanted, p.startsOverAt())
+	if p.some(func(b *backend) bool { return b.probes.failures.Failing() && b.eviction.possible() }) {
+		return due.Add(verdictRounds * p.budget.round(len(p.backends))) // its clients are waiting
+	}
+	return due
 }
 
 // giveSpareTurn gives it a turn that the next probe, due at that time or never, leaves free.
-// Where probes take them all, it joins their queue after the rounds that a verdict takes.
+// Where probes take them all, it joins their queue after a round.
 func (p *pool) giveSpareTurn(probeDue model.Instant, probeWaits bool) {
-	const verdictRounds = 3
 	due := p.spareDue()
 	if due == 0 {
 		return
 	}
 	switch turn := p.nextTurn(due); {
-	case probeWaits && p.nextTurn(probeDue) <= turn && probeDue <= due.Add(verdictRounds*p.budget.round(len(p.backends))):
+	case probeWaits && p.nextTurn(probeDue) <= turn && probeDue <= due.Add(p.budget.round(len(p.backends))):
 	case p.now < turn:
 		p.wakeAt(turn)
 	default:
