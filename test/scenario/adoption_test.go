@@ -129,11 +129,16 @@ func TestBehindALoadBalancer(t *testing.T) {
 	service.SetEndpoints(echo)
 	c.waitDial(service.Address, lab.OK)
 
-	t.Log("nothing holds up the removal")
+	t.Log("nothing holds up the removal, which hands kubelet back to the balancer")
+	victim.APIServer.Kill()
 	haproxy.Thaw()
 	c.agent.Stop()
+	kubelet.WaitWorking()
+	kubelet.Reset()
 	c.wantRemoved()
 	c.wantSpread(c.worker.Dial(lab.Floating, 1), lab.Floating)
+	c.Eventually(soon, func() error { return equal("kubelet's peer", kubelet.Stats().Peer, lab.Floating) })
+	c.wantUnharmed(lab.Clients{kubelet})
 }
 
 // A server fails while the node has no agent, and a controller there is from before the install.
@@ -152,6 +157,23 @@ func TestANewAgentMovesEarlyClientsOffAFailedServer(t *testing.T) {
 
 	c.waitMoved(controller, victim)
 	c.must(equal("how its connection ended", controller[0].Stats().BrokenBy, lab.EOF))
+}
+
+// Cilium has connected a controller straight to a server before the install, and conntrack knows nothing of it.
+func TestEarlyClientsOfASocketBalancerAreMoved(t *testing.T) {
+	c := newCluster(t, lab.ControlPlaneOptions{Servers: 2})
+	victim := c.Followers()[0]
+	c.worker.BalanceSockets(c.Service(), victim.Backend())
+	controller := c.StartClients(c.worker.NewPod("controller"), c.load(), 1, victim)
+	c.startAgent(lab.AgentOptions{})
+	c.waitInUseByPods()
+	c.waitUnprotected(c.agent, soon)
+	c.ageWatches(controller)
+
+	victim.PartitionPort(lab.APIServerPort, c.worker)
+
+	c.waitMoved(controller, victim)
+	c.wantUnharmed(controller)
 }
 
 // The controlPlaneEndpoint is a name. kubeadm has the control plane's own kubelets dial their own apiservers.

@@ -17,7 +17,8 @@ import (
 
 // An early socket dialled a VIP's address before that was steered, so it has no tag. What
 // a tag would say is found afterwards: its sequence numbers by bpf/sequence.c, and behind
-// kube-proxy its server by conntrack. Behind a balancer nothing tells its server.
+// kube-proxy its server by conntrack. One that Cilium rewrote in connect() is connected to
+// its server, and getpeername tells what it dialled. Behind a balancer nothing tells its server.
 
 // The segment passes through loopback, so it has nearly always arrived when the send returns.
 const (
@@ -43,7 +44,7 @@ func (n Node) prepareEarly(sockets []socket, routes []model.Route) error {
 		return err
 	}
 	routeOf := func(s *socket) model.Route {
-		if i := slices.IndexFunc(routes, func(r model.Route) bool { return r.VIP == s.remote }); i >= 0 {
+		if i := slices.IndexFunc(routes, func(r model.Route) bool { return r.VIP == s.tag.VIP }); i >= 0 {
 			return routes[i]
 		}
 		return model.Route{}
@@ -61,7 +62,10 @@ func (n Node) prepareEarly(sockets []socket, routes []model.Route) error {
 			s.outcome = maps.Nested
 		default:
 			s.origin, s.tag.SendBase, s.tag.ReceiveBase = early, reading.SendBase, reading.ReceiveBase
-			s.tag.Backend, s.tag.Multipath = translatedTo(s.local, s.remote), reading.Multipath
+			s.tag.Backend, s.tag.Multipath = s.remote, reading.Multipath
+			if s.remote == s.tag.VIP {
+				s.tag.Backend = translatedTo(s.local, s.remote)
+			}
 		}
 	}
 	return err
@@ -130,10 +134,19 @@ func readSequence(reader *loader.SequenceReader, s *socket) (reading maps.Readin
 // so that they dial again and are steered. Nothing is wrong with their
 // servers, so one that is never quiet is left as it is when ctx ends.
 func (n Node) MoveEarly(ctx context.Context, vips []netip.AddrPort, commands []string, spread time.Duration) []Cut {
+	return n.move(ctx, early, vips, commands, spread)
+}
+
+// MoveSteered is the way back, for addresses that are VIPs no more.
+func (n Node) MoveSteered(ctx context.Context, vips []netip.AddrPort, commands []string) []Cut {
+	return n.move(ctx, steered, vips, commands, 0)
+}
+
+func (n Node) move(ctx context.Context, from origin, vips []netip.AddrPort, commands []string, spread time.Duration) []Cut {
 	var all sync.WaitGroup
 	room, cuts := make(chan struct{}, maxFollowed), make([][]Cut, len(vips))
 	for i, vip := range vips {
-		p := pacer{node: n, target: Target{vip: vip, origin: early, commands: commands}, room: room}
+		p := pacer{node: n, target: Target{vip: vip, origin: from, commands: commands}, room: room}
 		all.Go(func() { cuts[i] = p.run(ctx, spread) })
 	}
 	all.Wait()

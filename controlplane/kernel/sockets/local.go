@@ -33,7 +33,7 @@ func (s *socket) takes(address netip.AddrPort) bool {
 
 // heldBy reports whether a process has a listener for one of the addresses.
 func (l Listeners) heldBy(pid int, addresses []netip.AddrPort) bool {
-	wanted, owners := map[string]uint32{}, map[uint32]int{}
+	wanted, owners := map[string]uint32{}, map[uint32]descriptor{}
 	for i := range l {
 		if slices.ContainsFunc(addresses, l[i].takes) {
 			wanted[l[i].link()] = l[i].Inode

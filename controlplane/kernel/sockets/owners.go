@@ -3,8 +3,12 @@ package sockets
 import (
 	"cmp"
 	"fmt"
+	"net/netip"
 	"os"
+	"strconv"
 	"strings"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/apivip/apivip/maps"
 )
@@ -31,20 +35,49 @@ func (n Node) identify(sockets []socket) {
 	}
 	owners := n.owners(strangers)
 	for _, s := range strangers {
-		pid, open := owners[s.Inode]
-		name, _ := os.ReadFile(fmt.Sprintf("/proc/%d/comm", pid)) // it may just have ended
-		s.tag = maps.Tag{VIP: s.remote, PID: pid, Command: cmp.Or(strings.TrimSuffix(string(name), "\n"), "unknown")}
+		held, open := owners[s.Inode]
+		name, _ := os.ReadFile(fmt.Sprintf("/proc/%d/comm", held.pid)) // it may just have ended
+		s.tag = maps.Tag{VIP: cmp.Or(held.peerName(s.Inode), s.remote), PID: held.pid, Command: cmp.Or(strings.TrimSuffix(string(name), "\n"), "unknown")}
 		if !open {
 			s.State = stateClosed
 		}
 	}
 }
 
+// descriptor is one of another process's.
+type descriptor struct{ pid, fd int }
+
+// peerName returns the address that the process dialled, which another program's connect hook may have
+// changed. It is invalid if the descriptor is out of reach, or is no longer of that socket.
+func (d descriptor) peerName(inode uint32) netip.AddrPort {
+	process, err := unix.PidfdOpen(d.pid, 0)
+	if err != nil {
+		return netip.AddrPort{}
+	}
+	defer unix.Close(process)
+	fd, err := unix.PidfdGetfd(process, d.fd, 0)
+	if err != nil {
+		return netip.AddrPort{}
+	}
+	defer unix.Close(fd)
+	var stat unix.Stat_t
+	if unix.Fstat(fd, &stat) != nil || stat.Ino != uint64(inode) {
+		return netip.AddrPort{}
+	}
+	switch name, _ := unix.Getpeername(fd); name := name.(type) {
+	case *unix.SockaddrInet4:
+		return netip.AddrPortFrom(netip.AddrFrom4(name.Addr), uint16(name.Port))
+	case *unix.SockaddrInet6:
+		return netip.AddrPortFrom(netip.AddrFrom16(name.Addr).Unmap(), uint16(name.Port))
+	}
+	return netip.AddrPort{}
+}
+
 // owners finds a process for each socket's inode. Only its descriptors tell, and a
 // node has many, so it begins in the cgroups that the sockets were made in. A
 // socket that none has is left out, as it has closed, unless some cannot be seen.
-func (n Node) owners(sockets []*socket) map[uint32]int {
-	wanted, likely, owners := map[string]uint32{}, map[uint64]bool{}, map[uint32]int{}
+func (n Node) owners(sockets []*socket) map[uint32]descriptor {
+	wanted, likely, owners := map[string]uint32{}, map[uint64]bool{}, map[uint32]descriptor{}
 	for i := range sockets {
 		wanted[sockets[i].link()], likely[sockets[i].cgroup] = sockets[i].Inode, true
 	}
@@ -67,7 +100,7 @@ func (n Node) owners(sockets []*socket) map[uint32]int {
 	}
 	for _, inode := range wanted {
 		if hidden {
-			owners[inode] = 0
+			owners[inode] = descriptor{}
 		}
 	}
 	return owners
@@ -78,7 +111,7 @@ func (s *socket) link() string { return fmt.Sprintf("socket:[%d]", s.Inode) }
 
 // claim moves the sockets that a process holds from wanted to owners, and reports
 // whether it was allowed to look.
-func claim(pid int, wanted map[string]uint32, owners map[uint32]int) bool {
+func claim(pid int, wanted map[string]uint32, owners map[uint32]descriptor) bool {
 	if len(wanted) == 0 {
 		return true
 	}
@@ -87,7 +120,8 @@ func claim(pid int, wanted map[string]uint32, owners map[uint32]int) bool {
 	for _, entry := range entries {
 		link, _ := os.Readlink(dir + entry.Name()) // descriptors come and go
 		if inode, ok := wanted[link]; ok {
-			owners[inode] = pid
+			fd, _ := strconv.Atoi(entry.Name())
+			owners[inode] = descriptor{pid, fd}
 			delete(wanted, link)
 		}
 	}

@@ -12,7 +12,6 @@ import (
 	"github.com/apivip/apivip/controlplane/host/bootunit"
 	"github.com/apivip/apivip/controlplane/host/locate"
 	"github.com/apivip/apivip/controlplane/host/safefile"
-	"github.com/apivip/apivip/controlplane/kernel/sockets"
 	"github.com/apivip/apivip/loader"
 )
 
@@ -53,7 +52,7 @@ func Run(ctx context.Context, dirs locate.Dirs, force bool) error {
 		after.Cgroup = fmt.Sprint("/proc/self/fd/", cgroup.Fd())
 	}
 
-	if err := loader.UninstallAfter(n.BPFFS, n.release); err != nil {
+	if err := loader.UninstallAfter(n.BPFFS, func() { n.release(ctx) }); err != nil {
 		return err
 	}
 	if after.Cgroup != "" {
@@ -106,29 +105,6 @@ func (n node) programs() ([]loader.Leftover, error) {
 		return nil, fmt.Errorf("%w; run as root, with the --cgroup that the agent had", err)
 	}
 	return programs, nil
-}
-
-// release resets the connections that would hang without the packet path. What it
-// cannot reach must not keep apivip on the node.
-func (n node) release() {
-	table, err := loader.InspectFlows(n.BPFFS)
-	if err != nil {
-		return
-	}
-	defer table.Close()
-	m, err := loader.Inspect(n.BPFFS)
-	if err != nil {
-		return
-	}
-	defer m.Close()
-	// So that a client that dials again gets no new flow.
-	_ = table.SetExits(nil)
-	vips, _ := m.VIPs()
-	for _, vip := range vips {
-		_ = m.DeleteVIP(vip.Address)
-	}
-	flows, _ := table.All()
-	_ = sockets.Node{Maps: m, Cgroup: n.Cgroup, Pins: n.BPFFS}.Release(flows)
 }
 
 // checkGone looks again, because an agent may have started meanwhile, or a second
