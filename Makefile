@@ -13,13 +13,13 @@ BUILD := $(STATIC) go build -ldflags '-s -w -X main.version=$(VERSION)'
 UNIT  := ./cmd/... ./controlplane/... ./loader/... ./maps/... ./test/bench/... ./test/soak/... ./test/structure/...
 LAB   := ./test/deploy/... ./test/kernel/... ./test/lab/...
 
-.PHONY: build help demo test test-unit test-race test-lab test-soak soak fuzz bench bench-failover bench-planned bench-scale lint generate check-generated root
+.PHONY: build help demo test test-unit test-race test-lab test-capi test-soak soak fuzz bench bench-failover bench-planned bench-scale lint generate check-generated root
 
 build: ## build bin/apivip; needs only Go
 	$(BUILD) -o bin/apivip ./cmd/apivip
 
 help: ## list the targets
-	@sed -n 's/^\([a-z-]*\):.* ## /\1\t/p' $(MAKEFILE_LIST) | expand -t 18
+	@sed -n 's/^\([a-z0-9-]*\):.* ## /\1\t/p' $(MAKEFILE_LIST) | expand -t 18
 
 demo: root ## break a real control plane, and watch the clients go on
 	$(STATIC) go run ./test/demo
@@ -38,6 +38,9 @@ test-race: ## the same, with the race detector
 test-lab: root ## the tests on the real kernel, etcd and kube-apiserver; RUN=regexp picks some
 	APIVIP_LAB_RACE=1 $(STATIC) go test -count=1 -p 2 -parallel 1 -v -timeout 40m -run '$(RUN)' $(LAB)
 	APIVIP_LAB_RACE=1 $(STATIC) go test -count=1 -parallel 3 -v -timeout 40m -run '$(RUN)' ./test/scenario
+
+test-capi: root ## Cluster API's own managers replace a control plane under writes
+	$(STATIC) go test -count=1 -v -timeout 60m ./test/capi
 
 # Without the race detector, whose memory would pass for a leak. This seed meets many kinds of fault early.
 test-soak: root ## the short form of soak

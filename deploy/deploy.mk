@@ -3,6 +3,7 @@
 HELM_VERSION := 4.2.0
 HELM         := $(CACHE)/helm-$(HELM_VERSION)/bin/helm
 
+DIST      ?= dist
 ARCH      ?= $(shell go env GOARCH)
 ARCHS     ?= amd64 arm64
 MANIFESTS := deploy/apivip.yaml deploy/uninstall.yaml deploy/systemd/rbac.yaml deploy/capi-hook.yaml
@@ -12,11 +13,15 @@ SCHEMA    := deploy/chart/values.schema.json
 render = echo '\# Made from deploy/chart by `make manifests`. Do not edit.' && \
 	$(HELM) template apivip deploy/chart --namespace kube-system --set admissionPolicy=always,variant=$(1)
 
-.PHONY: image dist schema manifests check-manifests helm
+.PHONY: release image dist schema manifests check-manifests helm
+
+# The version is the chart's, unless one is given.
+release: $(if $(REGISTRY),$(HELM)) ## write a release to dist/; REGISTRY=host/path also pushes its image and chart; VERSION=1.2.3 numbers it
+	$(STATIC) go run ./deploy/release -out '$(DIST)' -registry '$(REGISTRY)' -helm '$(HELM)' -version '$(if $(filter command line,$(origin VERSION)),$(VERSION))'
 
 image: ## build dist/apivip-image-ARCH.tar, with no container engine; IMAGE=name:tag renames it
 	GOOS=linux GOARCH=$(ARCH) $(BUILD) -o dist/apivip-linux-$(ARCH) ./cmd/apivip
-	go run ./test/image/cmd/mkimage -name '$(IMAGE)' dist/apivip-linux-$(ARCH) dist/apivip-image-$(ARCH).tar
+	go run ./deploy/image/mkimage -name '$(IMAGE)' dist/apivip-linux-$(ARCH) dist/apivip-image-$(ARCH).tar
 
 dist: ## build static binaries for amd64 and arm64 in dist/, with checksums
 	for arch in $(ARCHS); do GOOS=linux GOARCH=$$arch $(BUILD) -o dist/apivip-linux-$$arch ./cmd/apivip || exit; done

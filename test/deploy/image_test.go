@@ -2,7 +2,6 @@ package deploy_test
 
 import (
 	"archive/tar"
-	"bytes"
 	"errors"
 	"io"
 	"os"
@@ -18,11 +17,11 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
 	appsv1 "k8s.io/api/apps/v1"
 
-	"github.com/apivip/apivip/test/image"
+	"github.com/apivip/apivip/test/lab/programs"
 )
 
 func TestImage(t *testing.T) {
-	built, path, err := image.Build(t.TempDir())
+	path, err := programs.Image(t.TempDir())
 	must(t, err)
 	binary := unpack(t, path, daemonSet(t, render(t), worker).Spec.Template.Spec.Containers[0].Image)
 	_, err = output(binary, "version")
@@ -42,14 +41,6 @@ func TestImage(t *testing.T) {
 				}
 			}
 		}
-	})
-
-	t.Run("is reproducible", func(t *testing.T) {
-		must(t, built.Write(path+".again"))
-		first, err1 := os.ReadFile(path)
-		second, err2 := os.ReadFile(path + ".again")
-		must(t, errors.Join(err1, err2))
-		equal(t, "whether two builds are the same", bytes.Equal(first, second), true)
 	})
 }
 

@@ -23,7 +23,8 @@ func (cp *ControlPlane) createAuthorities() {
 	cp.labCA = pki.NewCA("lab")
 	cp.admin = cp.labCA.Issue(pki.Subject{Name: "lab", Groups: []string{"system:masters"}})
 	cp.setCAs(pki.NewCA("kubernetes"))
-	cp.serviceAccountKey = cp.writeFile("sa.key", pki.NewCA("service accounts").KeyPEM())
+	cp.tokenSigner = pki.NewCA("service accounts")
+	cp.serviceAccountKey = cp.writeFile("sa.key", cp.tokenSigner.KeyPEM())
 
 	cp.etcdCA = pki.NewCA("etcd-ca")
 	client := cp.etcdCA.Issue(pki.Subject{Name: "kube-etcd-healthcheck-client"})

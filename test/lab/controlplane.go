@@ -38,7 +38,7 @@ const bootNiceness = 5
 type ControlPlaneOptions struct {
 	Servers int
 	// Families are those of the Nodes and the Service range. Apiservers and
-	// etcd advertise the first.
+	// etcd advertise the first. With none, there is only the DefaultFamily.
 	Families       []Family
 	APIServerFlags []string
 	// SANs are further names and addresses for the apiservers' certificates.
@@ -68,6 +68,7 @@ type ControlPlane struct {
 	// work whatever a test does to the cluster's.
 	labCA, admin      pki.Pair
 	etcdCA            pki.Pair
+	tokenSigner       pki.Pair
 	serviceAccountKey string
 	kubeconfigs       []*kubeconfig
 	startChurn        func()
@@ -81,7 +82,7 @@ type ControlPlane struct {
 func (l *Lab) StartControlPlane(options ControlPlaneOptions) *ControlPlane {
 	l.t.Helper()
 	if len(options.Families) == 0 {
-		options.Families = []Family{IPv4}
+		options.Families = []Family{DefaultFamily()}
 	}
 	cp := &ControlPlane{lab: l, dir: l.unique("cluster"), options: options}
 	cp.startChurn = sync.OnceFunc(cp.churn)
@@ -156,8 +157,7 @@ func (cp *ControlPlane) Decommission(s *Server) {
 	if s.member {
 		s.RemoveMember()
 	}
-	s.Destroy()
-	cp.unlist(s.Machine)
+	cp.Discard(s)
 	cp.lab.check(poll(waitLimit, func() error {
 		err := cp.Admin().CoreV1().Nodes().Delete(context.Background(), s.Name, metav1.DeleteOptions{})
 		if apierrors.IsNotFound(err) {
@@ -165,6 +165,13 @@ func (cp *ControlPlane) Decommission(s *Server) {
 		}
 		return err
 	}), "delete the Node %s", s)
+}
+
+// Discard destroys the server's machine, and tells the cluster nothing.
+func (cp *ControlPlane) Discard(s *Server) {
+	cp.lab.t.Helper()
+	s.Destroy()
+	cp.unlist(s.Machine)
 }
 
 // unlist copies Servers, over which a test may be ranging.

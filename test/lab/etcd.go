@@ -40,7 +40,7 @@ func (s *Server) startEtcd() *Process {
 		"--advertise-client-urls="+s.url(EtcdClientPort),
 		"--client-cert-auth", "--trusted-ca-file="+ca, "--cert-file="+pair, "--key-file="+pair,
 		"--peer-client-cert-auth", "--peer-trusted-ca-file="+ca, "--peer-cert-file="+pair, "--peer-key-file="+pair,
-		"--watch-progress-notify-interval=5s",
+		"--experimental-watch-progress-notify-interval=5s", // the name that 3.5 knows too
 	)...)
 }
 

@@ -2,6 +2,7 @@ package lab
 
 import (
 	"fmt"
+	"net/netip"
 	"os/exec"
 	"slices"
 	"strings"
@@ -33,6 +34,7 @@ const (
 	unplugged faultKind = iota
 	partitioned
 	lossy
+	separated
 )
 
 // fault drops the packets that any of its nftables expressions matches.
@@ -80,6 +82,30 @@ func (m *Machine) Heal() time.Time {
 	m.lab.t.Helper()
 	m.clearFaults(partitioned)
 	return m.lab.Notef("%s: partitions healed", m)
+}
+
+// Separate is Partition for two IPv4 addresses, which may be guests'. One pair at a time.
+func (l *Lab) Separate(a, b netip.Addr) (heal func()) {
+	l.t.Helper()
+	matches := []string{fmt.Sprint("ip saddr ", a, " ip daddr ", b), fmt.Sprint("ip saddr ", b, " ip daddr ", a)}
+	l.changeFaults(func(faults []fault) []fault { return append(faults, fault{kind: separated, matches: matches}) })
+	l.Notef("%s is cut off from %s", a, b)
+	return func() {
+		l.changeFaults(func(faults []fault) []fault {
+			return slices.DeleteFunc(faults, func(f fault) bool { return f.kind == separated })
+		})
+		l.Notef("%s reaches %s again", a, b)
+	}
+}
+
+// RefuseDials has the apiserver's port refuse new connections from an IPv4 address, and keep those that it has.
+func (s *Server) RefuseDials(from netip.Addr) (undo func()) {
+	s.lab.t.Helper()
+	s.lab.check(s.ns.nft(fmt.Sprintf(`
+		table ip refusals {
+			chain input { type filter hook input priority 0; ip saddr %s tcp dport %d tcp flags syn reject with tcp reset; }
+		}`, from, APIServerPort)), "have %s refuse dials", s)
+	return func() { s.lab.check(s.ns.nft("delete table ip refusals"), "have %s accept dials", s) }
 }
 
 // SetLoss drops that share of the packets on the machine's link, in each

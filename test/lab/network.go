@@ -22,6 +22,14 @@ const (
 
 func (f Family) String() string { return [...]string{"IPv4", "IPv6"}[f] }
 
+// DefaultFamily is $APIVIP_LAB_FAMILY, or IPv4.
+func DefaultFamily() Family {
+	if os.Getenv("APIVIP_LAB_FAMILY") == IPv6.String() {
+		return IPv6
+	}
+	return IPv4
+}
+
 // subnet is a range of addresses in each Family.
 type subnet [2]netip.Prefix
 

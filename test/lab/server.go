@@ -68,6 +68,7 @@ func (s *Server) startAPIServer() *Process {
 		services = append(services, serviceNet[family].String())
 	}
 	etcdClient := s.writeFile("etcd-client.pem", cp.etcdCA.Issue(pki.Subject{Name: "kube-apiserver-etcd-client"}).PEM())
+	kubeletClient := s.writeFile("kubelet-client.pem", cp.cas[0].Issue(pki.Subject{Name: "kube-apiserver-kubelet-client", Groups: []string{"system:masters"}}).PEM())
 
 	cmd := s.Command(s.lab.program(programs.Kubernetes("kube-apiserver")), slices.Concat([]string{
 		"--advertise-address=" + s.Advertised().Addr().String(),
@@ -80,6 +81,9 @@ func (s *Server) startAPIServer() *Process {
 		"--enable-bootstrap-token-auth",
 		"--enable-admission-plugins=NodeRestriction",
 		"--allow-privileged",
+		"--kubelet-preferred-address-types=InternalIP",
+		"--kubelet-client-certificate=" + kubeletClient,
+		"--kubelet-client-key=" + kubeletClient,
 		"--service-account-issuer=https://kubernetes.default.svc.cluster.local",
 		"--service-account-key-file=" + cp.serviceAccountKey,
 		"--service-account-signing-key-file=" + cp.serviceAccountKey,

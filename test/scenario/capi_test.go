@@ -129,8 +129,9 @@ func (c *clusterAPI) installHook() func(flags ...string) *lab.Process {
 // was before Cluster API 1.11.
 func (c *clusterAPI) installMachines(version string) {
 	c.t.Helper()
-	path, err := programs.MachineCRD()
+	source, err := programs.ClusterAPI.Source("sigs.k8s.io/cluster-api")
 	c.must(err)
+	path := source + "/core/config/crd/bases/cluster.x-k8s.io_machines.yaml"
 	if c.version = version; version == "v1beta1" {
 		text, err := os.ReadFile(path)
 		c.must(err)

@@ -14,24 +14,33 @@ import (
 	"github.com/apivip/apivip/test/vm/guest"
 )
 
-var share = flag.Bool("share", false, "deal the kernel tests out between the two kernels, in place of running each on both")
+var (
+	share = flag.Bool("share", false, "deal the kernel tests out between the two kernels, in place of running each on both")
+	arm   = flag.Bool("arm64", false, "run the kernel tests on arm64, in place of amd64")
+)
 
 func TestKernel(t *testing.T) {
-	for i, kernel := range []struct {
-		series string
-		image  guest.Kernel
-	}{{"6.1", guest.Linux61}, {"6.12", guest.Linux612}} {
+	type kernel struct {
+		series, machine string
+		system          guest.System
+	}
+	kernels := []kernel{{"6.1", "x86_64", guest.Linux61}, {"6.12", "x86_64", guest.Linux612}}
+	if *arm {
+		kernels = []kernel{{"6.1", "aarch64", guest.Linux61Arm}}
+	}
+	for i, kernel := range kernels {
 		t.Run(kernel.series, func(t *testing.T) {
 			t.Parallel()
-			g := guest.New(t, lab.New(t), "kernel", kernel.image, func(disk guest.Disk) {
-				disk.Copy(must(programs.BuildTests("test/kernel"))(t), "/opt/lab/kernel.test")
-				disk.Copy(must(programs.Build("test/lab/cmd/dialer"))(t), "/opt/lab/dialer")
-				disk.Copy(must(programs.Apivip())(t), "/opt/lab/apivip")
+			arch := kernel.system.Arch
+			g := guest.New(t, lab.New(t), "kernel", kernel.system, func(disk guest.Disk) {
+				disk.Copy(must(arch.BuildTests("test/kernel"))(t), "/opt/lab/kernel.test")
+				disk.Copy(must(arch.Build("test/lab/cmd/dialer"))(t), "/opt/lab/dialer")
+				disk.Copy(must(arch.Build("cmd/apivip"))(t), "/opt/lab/apivip")
 			})
 			g.OwnTime = true // some of the tests race a timer of the kernel's
 			g.PowerOn()
-			if release := must(g.Run("uname -r"))(t); !strings.HasPrefix(release, kernel.series+".") {
-				t.Fatalf("the guest runs Linux %s", release)
+			if runs := strings.Fields(must(g.Run("uname -rm"))(t)); !strings.HasPrefix(runs[0], kernel.series+".") || runs[1] != kernel.machine {
+				t.Fatalf("the guest runs Linux %s", runs)
 			}
 
 			var output strings.Builder

@@ -1,9 +1,18 @@
 # The tests that need a kernel of their own. The Makefile includes this.
 
-.PHONY: test-vm test-kind test-vagrant
+.PHONY: test-vm test-arm64 test-cluster test-cilium test-kind test-vagrant
 
 test-vm: root ## the tests in QEMU guests: Linux 6.1 and 6.12, and a real kubelet; RUN=regexp picks some; SHARE=1 gives each kernel half
 	$(STATIC) go test -count=1 -v -timeout 60m -run '$(RUN)' ./test/vm $(if $(SHARE),-share)
+
+test-arm64: root ## the kernel tests on arm64, in QEMU
+	$(STATIC) go test -count=1 -v -timeout 60m -run TestKernel ./test/vm -arm64
+
+test-cluster: root ## the life of a kubeadm cluster in QEMU guests, by the manual's own commands
+	$(STATIC) go test -count=1 -v -timeout 120m -run TestCluster ./test/vm/kubeadm
+
+test-cilium: root ## beside real Cilium, in three of its setups; RUN=regexp picks some
+	$(STATIC) go test -count=1 -v -timeout 180m -run 'TestCilium/$(RUN)' ./test/vm/kubeadm
 
 test-kind: ## the kubelet checks in kind; needs Docker and the Internet
 	go test -count=1 -v -timeout 60m -run TestKind ./test/vm/kubeadm

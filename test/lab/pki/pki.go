@@ -80,7 +80,12 @@ func (p Pair) KeyPEM() []byte {
 	return pem.EncodeToMemory(&pem.Block{Type: "EC PRIVATE KEY", Bytes: must(x509.MarshalECPrivateKey(p.key))})
 }
 
-// PEM returns both, for one file, so that a reader never sees a mismatch while
+// PublicKeyPEM returns the public key.
+func (p Pair) PublicKeyPEM() []byte {
+	return pem.EncodeToMemory(&pem.Block{Type: "PUBLIC KEY", Bytes: p.cert.RawSubjectPublicKeyInfo})
+}
+
+// PEM returns the certificate and its key, for one file, so that a reader never sees a mismatch while
 // they are being replaced.
 func (p Pair) PEM() []byte { return slices.Concat(p.CertPEM(), p.KeyPEM()) }
 

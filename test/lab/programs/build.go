@@ -8,6 +8,7 @@ import (
 	"os/exec"
 	"path"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -36,7 +37,25 @@ func Apivip() (string, error) {
 }
 
 // Build builds a main package, named by its directory in the checkout.
-func Build(pkg string, flags ...string) (string, error) {
+func Build(pkg string, flags ...string) (string, error) { return native.Build(pkg, flags...) }
+
+// Arch is a processor's architecture, which Go and Debian name alike.
+type Arch string
+
+// The architectures.
+const (
+	AMD64  Arch = "amd64"
+	ARM64  Arch = "arm64"
+	native      = Arch(runtime.GOARCH)
+)
+
+func (a Arch) of(cmd *exec.Cmd) *exec.Cmd {
+	cmd.Env = append(cmd.Env, "GOARCH="+string(a))
+	return cmd
+}
+
+// Build is the function Build, for that architecture.
+func (a Arch) Build(pkg string, flags ...string) (string, error) {
 	if prebuilt := os.Getenv(PrebuiltEnv); prebuilt != "" {
 		return filepath.Join(prebuilt, path.Base(pkg)), nil
 	}
@@ -45,11 +64,11 @@ func Build(pkg string, flags ...string) (string, error) {
 		return "", err
 	}
 	name := path.Base(pkg)
-	key := name + "-" + digest([]byte(checkout+strings.Join(flags, " ")))
+	key := name + "-" + digest([]byte(checkout+string(a)+strings.Join(flags, " ")))
 	return once(key, func(dir string) (string, error) {
 		// go build does not link again over a binary that is up to date.
 		latest := filepath.Join(dir, name)
-		if err := run("building "+name, Go("build", checkout, slices.Concat([]string{"-o", latest}, flags, []string{"./" + pkg})...)); err != nil {
+		if err := run("building "+name, a.of(Go("build", checkout, slices.Concat([]string{"-o", latest}, flags, []string{"./" + pkg})...))); err != nil {
 			return "", err
 		}
 		return keep(latest)

@@ -10,50 +10,58 @@ import (
 	"strings"
 )
 
-// DebianRoot returns a directory with the files of a kernel, named by its
-// metapackage, and of some packages and all that they need. They come from this
-// machine's apt sources. Nothing is installed, and no script of theirs is run.
-func DebianRoot(kernel string, packages ...string) (string, error) {
-	return once(kernel+"-"+digest([]byte(strings.Join(packages, " "))), func(dir string) (string, error) {
+// Debian is a choice of Debian's packages.
+type Debian struct {
+	Arch     Arch
+	Kernel   string // a metapackage, if any
+	Packages []string
+}
+
+// Root returns a directory with the files of the kernel, and of the packages and all that they need.
+// They come from this machine's apt sources. Nothing is installed, and no script of theirs is run.
+func (d Debian) Root() (string, error) {
+	return once("debian-"+digest(fmt.Append(nil, d)), func(dir string) (string, error) {
 		root, work := filepath.Join(dir, "root"), filepath.Join(dir, "partial")
 		if exists(root) {
 			return root, nil
 		}
-		debs, unpacked := filepath.Join(work, "debs"), filepath.Join(work, "root")
-		if err := errors.Join(os.RemoveAll(work), os.MkdirAll(filepath.Join(debs, "partial"), 0o755)); err != nil {
+		unpacked := filepath.Join(work, "root")
+		if err := errors.Join(os.RemoveAll(work), os.MkdirAll(filepath.Join(work, "partial"), 0o755), os.MkdirAll(filepath.Join(work, "lists/partial"), 0o755)); err != nil {
 			return "", err
 		}
-		// The lists may be good enough even if some source cannot be reached.
-		_ = run("updating the package lists", aptGet("update"))
-		if err := errors.Join(downloadKernel(debs, kernel), downloadWithDependencies(debs, packages)); err != nil {
+		if err := d.download(work); err != nil {
 			return "", fmt.Errorf("a guest is made of Debian 12's packages: %w", err)
 		}
-		if err := unpack(debs, unpacked); err != nil {
+		if err := errors.Join(unpack(work, unpacked), d.indexModules(unpacked)); err != nil {
 			return "", err
 		}
 		return root, errors.Join(os.Rename(unpacked, root), os.RemoveAll(work))
 	})
 }
 
-// downloadKernel leaves out the kernel's dependencies, which make an initramfs.
-func downloadKernel(dir, metapackage string) error {
-	depends, err := exec.Command("apt-cache", "depends", "--important", metapackage).Output()
+// download asks what a machine with no packages would need.
+func (d Debian) download(dir string) error {
+	bare := []string{
+		"-o", "APT::Architecture=" + string(d.Arch), "-o", "APT::Architectures=" + string(d.Arch), "-o", "Debug::NoLocking=true",
+		"-o", "Dir::State::status=/dev/null", "-o", "Dir::State::lists=" + dir + "/lists", "-o", "Dir::Cache=" + dir, "-o", "Dir::Cache::archives=" + dir,
+	}
+	// The lists may be good enough even if some source cannot be reached.
+	_ = run("updating the package lists", aptGet(append(bare, "update")...))
+	err := run("downloading the guest's packages", aptGet(slices.Concat(bare, []string{"install", "--download-only", "--no-install-recommends"}, d.Packages)...))
+	if err != nil || d.Kernel == "" {
+		return err
+	}
+
+	// The kernel's dependencies are left out, as they make an initramfs.
+	depends, err := exec.Command("apt-cache", append(bare, "depends", "--important", d.Kernel)...).Output()
 	_, image, found := strings.Cut(string(depends), "Depends: ")
 	if !found {
-		return errors.Join(fmt.Errorf("apt knows no kernel behind %s", metapackage), err)
+		return errors.Join(fmt.Errorf("apt knows no kernel behind %s", d.Kernel), err)
 	}
 	image = strings.Fields(image)[0]
-	cmd := aptGet("download", image)
+	cmd := aptGet(append(bare, "download", image)...)
 	cmd.Dir = dir
 	return run("downloading "+image, cmd)
-}
-
-// downloadWithDependencies asks what a machine with no packages would need.
-func downloadWithDependencies(dir string, packages []string) error {
-	return run("downloading the guest's packages", aptGet(slices.Concat([]string{
-		"-o", "Dir::State::status=/dev/null", "-o", "Dir::Cache=" + dir, "-o", "Dir::Cache::archives=" + dir,
-		"-o", "Debug::NoLocking=true", "install", "--download-only", "--no-install-recommends",
-	}, packages)...))
 }
 
 func unpack(debs, root string) error {
@@ -67,13 +75,20 @@ func unpack(debs, root string) error {
 			return err
 		}
 	}
+	return nil
+}
+
+func (d Debian) indexModules(root string) error {
+	if d.Kernel == "" {
+		return nil
+	}
 	releases, err := os.ReadDir(filepath.Join(root, "lib/modules"))
 	if err != nil {
 		return err
 	}
-	chroot, err := lookPath("chroot")
+	depmod, err := System("depmod")
 	if err != nil {
 		return err
 	}
-	return run("indexing the kernel's modules", exec.Command(chroot, root, "/sbin/depmod", releases[0].Name()))
+	return run("indexing the kernel's modules", exec.Command(depmod, "--basedir", root, releases[0].Name()))
 }

@@ -10,15 +10,15 @@ import (
 const PrebuiltEnv = "APIVIP_LAB_PREBUILT"
 
 // BuildTests builds the tests of a package, named by its directory in the checkout.
-func BuildTests(pkg string) (string, error) {
+func (a Arch) BuildTests(pkg string) (string, error) {
 	checkout, err := Checkout()
 	if err != nil {
 		return "", err
 	}
 	name := path.Base(pkg) + ".test"
-	return once(name+"-"+digest([]byte(checkout)), func(dir string) (string, error) {
+	return once(name+"-"+digest([]byte(checkout+string(a))), func(dir string) (string, error) {
 		latest := filepath.Join(dir, name)
-		if err := run("building "+name, Go("test", checkout, "-c", "-o", latest, "./"+pkg)); err != nil {
+		if err := run("building "+name, a.of(Go("test", checkout, "-c", "-o", latest, "./"+pkg))); err != nil {
 			return "", err
 		}
 		return keep(latest)

@@ -36,3 +36,14 @@ func Released() (string, error) {
 		return binary, nil
 	})
 }
+
+// ReleasedChart returns the last release's chart, and writes its image into a directory.
+func ReleasedChart(dir string) (chart, tar string, err error) {
+	binary, err := Released()
+	if err != nil {
+		return "", "", err
+	}
+	chart = filepath.Join(filepath.Dir(binary), "source/deploy/chart")
+	tar, err = imageFor(chart, binary, filepath.Join(dir, "released.tar"))
+	return chart, tar, err
+}

@@ -10,19 +10,23 @@ import (
 
 // debianPackages says what to install for a program.
 var debianPackages = map[string][]string{
-	"bpftool": {"bpftool"},
-	"haproxy": {"haproxy"},
-	"nft":     {"nftables"},
-	"nginx":   {"nginx-light", "libnginx-mod-stream"},
+	"bpftool":  {"bpftool"},
+	"buildah":  {"buildah"},
+	"clang-19": {"clang-19"},
+	"depmod":   {"kmod"},
+	"haproxy":  {"haproxy"},
+	"nft":      {"nftables"},
+	"nginx":    {"nginx-light", "libnginx-mod-stream"},
 
-	"iptables-legacy":    {"iptables"},
-	"ip6tables-legacy":   {"iptables"},
-	"mkfs.ext4":          {"e2fsprogs"},
-	"qemu-system-x86_64": {"qemu-system-x86"},
+	"iptables-legacy":     {"iptables"},
+	"ip6tables-legacy":    {"iptables"},
+	"mkfs.ext4":           {"e2fsprogs"},
+	"qemu-system-aarch64": {"qemu-system-arm"},
+	"qemu-system-x86_64":  {"qemu-system-x86"},
 }
 
-// System finds a program of the operating system. It installs bpftool, haproxy,
-// nft, nginx, iptables, mkfs.ext4 and QEMU where they are missing and there is apt-get.
+// System finds a program of the operating system. It installs those of
+// debianPackages where they are missing and there is apt-get.
 func System(name string) (string, error) {
 	path, err := lookPath(name)
 	packages, known := debianPackages[name]

@@ -1,24 +1,58 @@
 package programs
 
 import (
+	"cmp"
+	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
+	"strings"
 )
 
-// Etcd builds the etcd server, at the version that test/tools names.
-func Etcd() (string, error) { return buildTool("tools", "etcd", "go.etcd.io/etcd/server/v3") }
+// A Tool is a module in test/tools, which names the version of programs that the lab builds
+// from source. Each has its own, so that their dependencies stay out of apivip's and each other's.
+type Tool string
+
+// The tools that tests name.
+const (
+	Cilium     Tool = "cilium"
+	OldCilium  Tool = "cilium-1.19"
+	ClusterAPI Tool = "capi"
+)
+
+// etcdTool goes by $APIVIP_LAB_ETCD.
+func etcdTool() Tool {
+	return Tool(strings.TrimSuffix("etcd-"+os.Getenv("APIVIP_LAB_ETCD"), "-"))
+}
+
+// Etcd builds the etcd server.
+func Etcd() (string, error) { return etcdTool().Build("etcd", "go.etcd.io/etcd/server/v3") }
 
 // Etcdutl builds the program that restores etcd's snapshots.
-func Etcdutl() (string, error) { return buildTool("tools", "etcdutl", "go.etcd.io/etcd/etcdutl/v3") }
+func Etcdutl() (string, error) { return etcdTool().Build("etcdutl", "go.etcd.io/etcd/etcdutl/v3") }
 
-// buildTool builds a package that a module under test/ names.
-func buildTool(module, name, pkg string) (string, error) {
+// KonnectivityAgent builds the agent.
+func KonnectivityAgent() (string, error) {
+	return Tool("konnectivity").Build("konnectivity-agent", "sigs.k8s.io/apiserver-network-proxy/cmd/agent")
+}
+
+// KonnectivityServer builds its server.
+func KonnectivityServer() (string, error) {
+	return Tool("konnectivity").Build("konnectivity-server", "sigs.k8s.io/apiserver-network-proxy/cmd/server")
+}
+
+func (t Tool) dir() (string, error) {
 	checkout, err := Checkout()
+	return filepath.Join(checkout, "test/tools", string(t)), err
+}
+
+// Build builds one of its packages, under a name.
+func (t Tool) Build(name, pkg string, flags ...string) (string, error) {
+	module, err := t.dir()
 	if err != nil {
 		return "", err
 	}
-	tools := filepath.Join(checkout, "test", module)
-	versions, err := os.ReadFile(filepath.Join(tools, "go.mod"))
+	versions, err := os.ReadFile(filepath.Join(module, "go.mod"))
 	if err != nil {
 		return "", err
 	}
@@ -27,7 +61,7 @@ func buildTool(module, name, pkg string) (string, error) {
 		if exists(binary) {
 			return binary, nil
 		}
-		cmd := Go("build", tools, "-ldflags=-s -w", "-o", binary+".partial", pkg)
+		cmd := Go("build", module, append(flags, "-ldflags=-s -w", "-o", binary+".partial", pkg)...)
 		if err := run("building "+name+", which takes a few minutes the first time", cmd); err != nil {
 			return "", err
 		}
@@ -35,12 +69,16 @@ func buildTool(module, name, pkg string) (string, error) {
 	})
 }
 
-// KonnectivityAgent builds the agent, at the version that test/konnectivity names.
-func KonnectivityAgent() (string, error) {
-	return buildTool("konnectivity", "konnectivity-agent", "sigs.k8s.io/apiserver-network-proxy/cmd/agent")
-}
-
-// KonnectivityServer builds its server.
-func KonnectivityServer() (string, error) {
-	return buildTool("konnectivity", "konnectivity-server", "sigs.k8s.io/apiserver-network-proxy/cmd/server")
+// Source fetches a module that it requires, and returns the directory.
+func (t Tool) Source(required string) (string, error) {
+	module, err := t.dir()
+	if err != nil {
+		return "", err
+	}
+	fetched := run("fetching "+required, exec.Command("go", "mod", "download", "-C", module, required))
+	dir, err := exec.Command("go", "list", "-C", module, "-m", "-f", "{{.Dir}}", required).Output()
+	if err = cmp.Or(fetched, err); err != nil {
+		return "", fmt.Errorf("find the source of %s: %w", required, err)
+	}
+	return strings.TrimSpace(string(dir)), nil
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -54,7 +55,7 @@ func (r *suite) pods(label, field string) ([]corev1.Pod, error) {
 
 // readyPod returns the worker's pod with a label, if it has just one and that is ready.
 func (r *suite) readyPod(label string) (corev1.Pod, error) {
-	pods, err := r.pods(label, "spec.nodeName="+r.Worker())
+	pods, err := r.pods(label, "spec.nodeName="+r.Node.String())
 	if err != nil {
 		return corev1.Pod{}, err
 	}
@@ -66,6 +67,15 @@ func (r *suite) readyPod(label string) (corev1.Pod, error) {
 		return pod, fmt.Errorf("%s is not ready: %+v", pod.Name, pod.Status)
 	}
 	return pod, nil
+}
+
+func containerOf(pod corev1.Pod) string {
+	return strings.TrimPrefix(pod.Status.ContainerStatuses[0].ContainerID, "containerd://")
+}
+
+// execIn starts a command line that runs in a container.
+func execIn(container string) string {
+	return "ctr --namespace=k8s.io task exec --exec-id=check-$$ " + container + " "
 }
 
 func isReady(pod corev1.Pod) bool {
@@ -83,10 +93,15 @@ func (r *suite) awaitPod(what, label string) (pod corev1.Pod) {
 	return pod
 }
 
+// fromAgent is a script that prints one of the agent's pages. Under emulation busybox is the cheapest way.
+func fromAgent(path string) string {
+	return fmt.Sprintf("{ wget -qO- http://%[1]s%[2]s || curl -fsS http://%[1]s%[2]s; }", status.DefaultListen, path)
+}
+
 func (r *suite) awaitStatus(what string, check func(status.Report) error) {
 	r.t.Helper()
 	r.await(what, func() error {
-		output, err := r.Run(hostBinary + " status --output=json")
+		output, err := r.Run(fromAgent("/status"))
 		if err != nil {
 			return err
 		}

@@ -15,16 +15,10 @@ import (
 	"github.com/apivip/apivip/controlplane/model"
 )
 
-// Balancer is a cluster's controlPlaneEndpoint.
-type Balancer struct {
-	Address      netip.AddrPort
-	Freeze, Thaw func()
-}
-
 // RunBehind runs the checks of a cluster with a load balancer. Two servers are enough. The
 // worker has a unit kube-proxy, which is not started, and which dials the balancer.
-func RunBehind(t *testing.T, cluster Cluster, balancer Balancer) {
-	r := newSuite(t, cluster)
+func RunBehind(t *testing.T, cluster *InLab) {
+	r, balancer := newSuite(t, cluster), cluster.Rig.Balancer
 	var untouched string
 	state := func() string {
 		return r.sh("sha256sum /etc/kubernetes/*.conf; systemctl show --property=MainPID kubelet kube-proxy")
@@ -71,12 +65,17 @@ func (r *suite) adopt(balancer netip.AddrPort) {
 	r.awaitPod("the agent's pod", ourPods)
 	r.awaitDaemonsOn(r.first.Address)
 	r.drainSurvivors("null")
+	r.awaitProtected(balancer)
+	r.wantNoFindings()
+}
+
+func (r *suite) awaitProtected(balancer netip.AddrPort) {
+	r.t.Helper()
 	r.awaitInUse(r.Servers()...)
 	r.awaitStatus("no client to be unprotected", func(report status.Report) error {
 		adopted := slices.ContainsFunc(report.Endpoints, func(e status.Endpoint) bool { return e.Address == balancer && e.Adopted })
 		return errors.Join(equal("adopted", adopted, true), equal("unprotected and warnings", fmt.Sprint(report.Bypassing, report.Warnings), "[] []"))
 	})
-	r.wantNoFindings()
 }
 
 // awaitDaemonsOn waits until kubelet and kube-proxy are each connected to some of these, and to no other.
@@ -109,7 +108,7 @@ func (r *suite) awaitServiceSync() {
 // readiness includes since when the Node is so.
 func (r *suite) readiness() string {
 	r.t.Helper()
-	node, err := r.API().CoreV1().Nodes().Get(r.t.Context(), r.Worker(), metav1.GetOptions{})
+	node, err := r.API().CoreV1().Nodes().Get(r.t.Context(), r.Node.String(), metav1.GetOptions{})
 	r.must(err)
 	i := slices.IndexFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
 		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue

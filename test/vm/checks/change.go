@@ -17,23 +17,25 @@ import (
 // extraVIP is in a range that is kept for documentation.
 var extraVIP = netip.MustParseAddrPort("203.0.113.100:6443")
 
+func (r *suite) edit(config, what string, check func(status.Report) error) {
+	r.t.Helper()
+	agent := r.awaitPod("the agent's pod", ourPods)
+	r.configure(config)
+	r.awaitStatus(what, func(report status.Report) error {
+		err := check(report)
+		if err != nil {
+			// kubelet looks at a pod's ConfigMaps once a minute, or when the pod changes.
+			_, nudged := r.API().CoreV1().Pods(namespace).Patch(r.t.Context(), agent.Name, types.MergePatchType,
+				fmt.Appendf(nil, `{"metadata": %s}`, stamp()), metav1.PatchOptions{})
+			return errors.Join(err, nudged)
+		}
+		return nil
+	})
+}
+
 func (r *suite) editConfig() {
 	agent := r.awaitPod("the agent's pod", ourPods)
 	r.resetStats()
-	edit := func(text, what string, check func(status.Report) error) {
-		r.t.Helper()
-		r.configure(text)
-		r.awaitStatus(what, func(report status.Report) error {
-			err := check(report)
-			if err != nil {
-				// kubelet looks at a pod's ConfigMaps once a minute, or when the pod changes.
-				_, nudged := r.API().CoreV1().Pods(namespace).Patch(r.t.Context(), agent.Name, types.MergePatchType,
-					fmt.Appendf(nil, `{"metadata": %s}`, stamp()), metav1.PatchOptions{})
-				return errors.Join(err, nudged)
-			}
-			return nil
-		})
-	}
 	rejected := func(want bool) func(status.Report) error {
 		return func(report status.Report) error {
 			got := slices.ContainsFunc(report.Warnings, func(w model.Warning) bool { return w.Code == "config-rejected" })
@@ -42,7 +44,7 @@ func (r *suite) editConfig() {
 	}
 
 	good := fmt.Sprintf("extraVIPs: [{address: %q}]", extraVIP)
-	edit(good, "the new VIP", func(report status.Report) error {
+	r.edit(good, "the new VIP", func(report status.Report) error {
 		if !slices.ContainsFunc(report.VIPs, func(vip status.VIP) bool {
 			return vip.Address == extraVIP && sameSet(vip.Backends, addresses(r.survivors()))
 		}) {
@@ -52,11 +54,11 @@ func (r *suite) editConfig() {
 	})
 	r.wantReach(extraVIP, r.survivors()...)
 
-	edit("mode: nonsense", "the bad config to be rejected", rejected(true))
+	r.edit("mode: nonsense", "the bad config to be rejected", rejected(true))
 	r.wantReach(extraVIP, r.survivors()...)
 	r.wantReach(r.service(), r.survivors()...)
 
-	edit(good, "the warning to go", rejected(false))
+	r.edit(good, "the warning to go", rejected(false))
 	r.wantUndisturbed()
 	after := r.awaitPod("the agent's pod", ourPods)
 	r.must(equal("the agent's container", after.Status.ContainerStatuses[0].ContainerID, agent.Status.ContainerStatuses[0].ContainerID))

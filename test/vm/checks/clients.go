@@ -49,7 +49,7 @@ func (r *suite) startClientPod() {
 	r.must(err)
 
 	pod := &corev1.Pod{ObjectMeta: meta, Spec: corev1.PodSpec{
-		NodeName:           r.Worker(),
+		NodeName:           r.Node.String(),
 		ServiceAccountName: clientName,
 		Volumes: []corev1.Volume{{Name: "pipes", VolumeSource: corev1.VolumeSource{
 			HostPath: &corev1.HostPathVolumeSource{Path: pipes, Type: new(corev1.HostPathDirectoryOrCreate)},
@@ -79,7 +79,7 @@ func (r *suite) startLoad() {
 		_, err := r.Run(fmt.Sprintf("cd %s; test -p %s.out; test -p %s.out", pipes, apiclient, dialer))
 		return err
 	})
-	load := protocol.ClientOptions{GetsPerSecond: 2, Informers: 2, Timeout: time.Minute, Lifetime: time.Hour}
+	load := protocol.ClientOptions{GetsPerSecond: 2, Informers: 2, Timeout: time.Minute, Lifetime: 2 * time.Hour}
 	r.ask(apiclient, protocol.ClientQuestion{Start: &load}, new(protocol.ClientStats))
 	r.awaitWorking()
 }
@@ -133,6 +133,14 @@ func (r *suite) wantUndisturbed() {
 	}
 }
 
+// wantUnharmed is wantUndisturbed for a client that may have been moved.
+func (r *suite) wantUnharmed() {
+	r.t.Helper()
+	stats := r.awaitWorking()
+	r.t.Logf("  the pod saw %v", stats)
+	r.must(equal("failed GETs and relists", stats.FailedGets+stats.Relists, 0))
+}
+
 // dial makes new connections from the pod, which must all succeed. It returns
 // where they went.
 func (r *suite) dial(to netip.AddrPort) []netip.AddrPort {
@@ -161,4 +169,12 @@ func (r *suite) service() netip.AddrPort {
 	addr, err := netip.ParseAddr(service.Spec.ClusterIP)
 	r.must(err)
 	return netip.AddrPortFrom(addr, uint16(service.Spec.Ports[0].Port))
+}
+
+// reconnect ends the connections in the namespaces of these programs. After a
+// removal, those that were steered look as if they had dialled one apiserver.
+func (r *suite) reconnect(programs string) {
+	r.t.Helper()
+	r.sh(`for pid in $(pidof ` + programs + `); do nsenter --net --target=$pid ss --kill --tcp 'dport = :443 or dport = :6443'; done`)
+	r.awaitWorking()
 }

@@ -1,6 +1,5 @@
-// Package checks installs the shipped manifest on a cluster with a real kubelet,
-// breaks the cluster, and removes apivip again. Then it installs and uninstalls the
-// chart. The QEMU, kind and Vagrant tests differ only in the Cluster that they bring.
+// Package checks installs apivip on clusters with a real kubelet, breaks them, and removes it again.
+// For Run, the QEMU, kind and Vagrant tests differ only in the Cluster that they bring.
 package checks
 
 import (
@@ -16,20 +15,25 @@ import (
 // where kubeadm puts it.
 type Cluster interface {
 	Servers() []Server
-	Worker() string // the name of its Node
+	Worker() Node
 
 	API() kubernetes.Interface
 	Kubectl(args ...string) (string, error)
 	// Helm returns all that it printed, which includes the logs of hooks.
 	Helm(args ...string) (string, error)
-	// Run runs a script on the worker, as root with sh -e, and returns its standard output.
-	Run(script string) (string, error)
 
 	// RemoveMember takes a server out of etcd, and tells its apiserver nothing.
 	RemoveMember(Server)
 	// Kill ends a server's apiserver for good.
 	Kill(Server)
-	// PowerOff gives the worker no time to shut down.
+}
+
+// Node is a machine with a kubelet.
+type Node interface {
+	String() string // its name
+	// Run runs a script as root with sh -e, and returns its standard output.
+	Run(script string) (string, error)
+	// PowerOff gives it no time to shut down.
 	PowerOff()
 	// PowerOn returns once Run works again.
 	PowerOn()

@@ -3,7 +3,6 @@ package checks
 import (
 	"encoding/json"
 	"fmt"
-	"strings"
 
 	"github.com/apivip/apivip/controlplane/ops/doctor"
 )
@@ -11,11 +10,10 @@ import (
 // wantNoFindings runs the doctor with no flags, on the host and in the agent's pod.
 func (r *suite) wantNoFindings() {
 	r.t.Helper()
-	pod := r.awaitPod("the agent's pod", ourPods)
-	container := strings.TrimPrefix(pod.Status.ContainerStatuses[0].ContainerID, "containerd://")
+	container := containerOf(r.awaitPod("the agent's pod", ourPods))
 	for place, program := range map[string]string{
 		"on the host": hostBinary,
-		"in the pod":  "ctr --namespace=k8s.io task exec --exec-id=doctor-$$ " + container + " /apivip",
+		"in the pod":  execIn(container) + "/apivip",
 	} {
 		r.await("the doctor "+place, func() error {
 			output, err := r.Run(program + " doctor --output=json")

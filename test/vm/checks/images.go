@@ -4,7 +4,7 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/apivip/apivip/test/image"
+	"github.com/apivip/apivip/deploy/image"
 	"github.com/apivip/apivip/test/lab/programs"
 )
 
@@ -20,12 +20,16 @@ func imageOf(program string) string { return "localhost/apivip-" + program + ":t
 func Images(t *testing.T) []string {
 	t.Helper()
 	t.Log("building the images")
-	dir := t.TempDir()
-	_, product, err := image.Build(dir)
+	product, err := programs.Image(t.TempDir())
 	if err != nil {
 		t.Fatal(err)
 	}
-	tars := []string{product}
+	return append(clientImages(t), product)
+}
+
+func clientImages(t *testing.T) (tars []string) {
+	t.Helper()
+	dir := t.TempDir()
 	for _, name := range []string{apiclient, dialer} {
 		program, err := programs.Build("test/lab/cmd/" + name)
 		if err != nil {

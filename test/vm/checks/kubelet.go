@@ -39,7 +39,7 @@ func (r *suite) pointKubelet(server netip.AddrPort) {
 
 // renewed returns when kubelet last renewed its Lease, by its own clock.
 func (r *suite) renewed() (time.Time, error) {
-	lease, err := r.API().CoordinationV1().Leases(corev1.NamespaceNodeLease).Get(r.t.Context(), r.Worker(), metav1.GetOptions{})
+	lease, err := r.API().CoordinationV1().Leases(corev1.NamespaceNodeLease).Get(r.t.Context(), r.Node.String(), metav1.GetOptions{})
 	if err != nil {
 		return time.Time{}, err
 	}

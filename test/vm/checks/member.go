@@ -37,10 +37,12 @@ func (r *suite) gatherOnFirst() {
 
 func (r *suite) survivors() []Server { return r.Servers()[1:] }
 
-func (r *suite) drainSurvivors(value string) {
+func (r *suite) drainSurvivors(value string) { r.annotateDrain(value, r.survivors()...) }
+
+func (r *suite) annotateDrain(value string, servers ...Server) {
 	r.t.Helper()
 	patch := fmt.Appendf(nil, `{"metadata": {"annotations": {"apivip.io/drain": %s}}}`, value)
-	for _, s := range r.survivors() {
+	for _, s := range servers {
 		_, err := r.API().CoreV1().Nodes().Patch(r.t.Context(), s.Node, types.MergePatchType, patch, metav1.PatchOptions{})
 		r.must(err)
 	}
@@ -84,7 +86,7 @@ func (r *suite) watchLease() {
 	r.t.Helper()
 	var err error
 	r.renewals, err = r.API().CoordinationV1().Leases(corev1.NamespaceNodeLease).
-		Watch(r.t.Context(), metav1.ListOptions{FieldSelector: "metadata.name=" + r.Worker()})
+		Watch(r.t.Context(), metav1.ListOptions{FieldSelector: "metadata.name=" + r.Node.String()})
 	r.must(err)
 	r.t.Cleanup(r.renewals.Stop)
 }

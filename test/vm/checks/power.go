@@ -9,13 +9,23 @@ import (
 // cutPower leaves kubelet nothing but the VIP, and the agent nothing but a dead
 // seed. Only the boot unit and the state file can bring the node back.
 func (r *suite) cutPower() {
+	r.powerCycle(func() { r.Kill(r.first) }, ourPods, clientLabel)
+	r.awaitInUse(r.survivors()...)
+	r.startLoad()
+	r.wantReach(extraVIP, r.survivors()...)
+	r.wantRestoredFirst()
+}
+
+// powerCycle waits until the pods with those labels are back.
+func (r *suite) powerCycle(meanwhile func(), labels ...string) {
+	r.t.Helper()
 	before := map[string]string{}
-	for _, label := range []string{ourPods, clientLabel} {
+	for _, label := range labels {
 		before[label] = r.awaitPod("the pod with "+label, label).Status.ContainerStatuses[0].ContainerID
 	}
 
 	r.PowerOff()
-	r.Kill(r.first)
+	meanwhile()
 	r.PowerOn()
 
 	r.awaitRenewal("kubelet to renew its Lease")
@@ -28,11 +38,11 @@ func (r *suite) cutPower() {
 			return err
 		})
 	}
-	r.awaitInUse(r.survivors()...)
-	r.startLoad()
-	r.wantReach(extraVIP, r.survivors()...)
+}
 
-	// kubelet tries again and again, so it would have come back in any order.
+// wantRestoredFirst asks systemd, as kubelet tries again and again, and would come back in any order.
+func (r *suite) wantRestoredFirst() {
+	r.t.Helper()
 	r.must(equal("the result of "+restoreUnit, r.sh("systemctl show --value --property=Result "+restoreUnit), "success\n"))
 	if after := r.sh("systemctl show --value --property=After kubelet.service"); !slices.Contains(strings.Fields(after), restoreUnit) {
 		r.t.Fatalf("kubelet starts after only %s", after)

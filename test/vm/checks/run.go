@@ -16,6 +16,7 @@ const waitLimit = 5 * time.Minute
 // suite is one pass through the checks.
 type suite struct {
 	Cluster
+	Node        // that the checks look at
 	t           *testing.T
 	first, last Server
 	renewals    watch.Interface // of kubelet's Lease, from before the removal
@@ -23,7 +24,14 @@ type suite struct {
 
 func newSuite(t *testing.T, cluster Cluster) *suite {
 	servers := cluster.Servers()
-	return &suite{Cluster: cluster, t: t, first: servers[0], last: servers[len(servers)-1]}
+	return &suite{Cluster: cluster, Node: cluster.Worker(), t: t, first: servers[0], last: servers[len(servers)-1]}
+}
+
+// on returns the suite, as it looks at another node.
+func (r *suite) on(node Node) *suite {
+	other := *r
+	other.Node = node
+	return &other
 }
 
 // Run runs the checks of a cluster with no kube-proxy.
@@ -66,10 +74,10 @@ func (r *suite) postMortem() {
 	objects, err := r.Kubectl("get", "nodes,pods,events", "--all-namespaces", "--output=wide")
 	r.t.Logf("the cluster (error: %v):\n%s", err, objects)
 	logs, err := r.Run(`
-		journalctl --no-pager --lines=60 --unit=kubelet --unit=kube-proxy --unit=` + restoreUnit + ` | cut -c-400
+		journalctl --no-pager --lines=60 --unit=kubelet --unit=kube-proxy --unit=cilium --unit=` + restoreUnit + ` | cut -c-400
 		for log in /var/log/pods/*apivip*/*/*.log; do echo "--- $log"; tail -n 40 "$log"; done
 		` + hostBinary + ` status || true
-		{ wget -qO- 127.0.0.1:7446/metrics || curl -s 127.0.0.1:7446/metrics; } | grep '^apivip_.*_total'`)
+		` + fromAgent("/metrics") + ` | grep '^apivip_.*_total'`)
 	r.t.Logf("the worker (error: %v):\n%s", err, logs)
 }
 

@@ -7,19 +7,19 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"strings"
+	"slices"
 
 	"github.com/apivip/apivip/test/lab/programs"
 )
 
-// Kernel is one of Debian 12's, by its metapackage. The cloud flavour has NVMe
-// and ext4 built in, and so boots with no initramfs.
-type Kernel string
+// System is what a guest runs.
+type System programs.Debian
 
-// The kernels.
-const (
-	Linux61  Kernel = "linux-image-cloud-amd64"
-	Linux612 Kernel = "linux-image-6.12-cloud-amd64"
+// The systems. Debian's cloud kernels have NVMe and ext4 built in, and so boot with no initramfs.
+var (
+	Linux61    = System{Arch: programs.AMD64, Kernel: "linux-image-cloud-amd64", Packages: packages}
+	Linux612   = System{Arch: programs.AMD64, Kernel: "linux-image-6.12-cloud-amd64", Packages: packages}
+	Linux61Arm = System{Arch: programs.ARM64, Kernel: "linux-image-cloud-arm64", Packages: packages}
 )
 
 var packages = []string{
@@ -30,14 +30,23 @@ var packages = []string{
 //go:embed root
 var ownFiles embed.FS
 
+// With returns the system with more packages.
+func (s System) With(more ...string) System {
+	s.Packages = slices.Concat(s.Packages, more)
+	return s
+}
+
 // Root returns the directory that a guest's files start from. Do not change it.
-func Root(kernel Kernel) (string, error) { return programs.DebianRoot(string(kernel), packages...) }
+func (s System) Root() (string, error) { return programs.Debian(s).Root() }
 
 // Disk is the root file system of a guest that has yet to boot.
 type Disk struct {
 	guest *Guest
 	dir   string
 }
+
+// Path returns where a file of the disk is on this machine.
+func (d Disk) Path(path string) string { return filepath.Join(d.dir, path) }
 
 // Copy puts a file of this machine on the disk.
 func (d Disk) Copy(from, to string) {
@@ -71,11 +80,11 @@ func (d Disk) Add(files fs.FS, dir string) {
 // Enable makes a systemd unit start at boot. It takes the unit's path.
 func (d Disk) Enable(unit string) {
 	d.guest.t.Helper()
-	d.link(unit, "/etc/systemd/system/multi-user.target.wants/"+filepath.Base(unit))
+	d.Link(unit, "/etc/systemd/system/multi-user.target.wants/"+filepath.Base(unit))
 }
 
-// link leaves a file that exists alone.
-func (d Disk) link(target, path string) {
+// Link makes a symbolic link, and leaves a file that exists alone.
+func (d Disk) Link(target, path string) {
 	d.guest.t.Helper()
 	path = filepath.Join(d.dir, path)
 	d.guest.must(os.MkdirAll(filepath.Dir(path), 0o755))
@@ -92,7 +101,7 @@ func (g *Guest) format(root string, fill func(Disk)) (image string) {
 	d.configure()
 	fill(d)
 	image = filepath.Join(g.host.StateDir, "disk")
-	g.host.Run("mkfs.ext4", "-q", "-E", "lazy_itable_init=0", "-d", d.dir, image, "3G")
+	g.host.Run("mkfs.ext4", "-q", "-E", "lazy_itable_init=0", "-d", d.dir, image, "4G")
 	g.must(os.RemoveAll(d.dir))
 	return image
 }
@@ -109,18 +118,21 @@ func (d Disk) configure() {
 	d.Write("/etc/resolv.conf", "")
 	d.Write("/etc/guest", fmt.Sprintf("PREFIX=%s\nSHELL_ADDRESS=%s\n", g.tap.Address, g.shell()))
 
-	// /bin is last on PATH, so the real programs win.
-	for applet := range strings.FieldsSeq(g.host.Run(filepath.Join(d.dir, "bin/busybox"), "--list")) {
-		d.link("busybox", "/bin/"+applet)
+	for _, family := range []string{"iptables", "ip6tables"} {
+		for _, verb := range []string{"", "-save", "-restore"} {
+			d.Link("xtables-nft-multi", "/usr/sbin/"+family+verb)
+		}
 	}
+	g.must(os.RemoveAll(filepath.Join(d.dir, "var/run")))
+	d.Link("/run", "/var/run")
 
-	shell, err := programs.Build("test/vm/cmd/guestshell")
+	shell, err := g.system.Arch.Build("test/vm/cmd/guestshell")
 	g.must(err)
 	d.Copy(shell, "/usr/local/bin/guestshell")
 	d.Add(ownFiles, "root")
 	d.Enable("/etc/systemd/system/guestshell.service")
 	// These wait for udev or D-Bus, which the guest lacks.
 	for _, unit := range []string{"getty.target", "systemd-logind.service"} {
-		d.link("/dev/null", "/etc/systemd/system/"+unit)
+		d.Link("/dev/null", "/etc/systemd/system/"+unit)
 	}
 }

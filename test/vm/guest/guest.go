@@ -15,10 +15,16 @@ import (
 	"time"
 
 	"github.com/apivip/apivip/test/lab"
+	"github.com/apivip/apivip/test/lab/programs"
 )
 
 // waitLimit bounds a boot or a command. On a busy machine a guest is very slow.
-const waitLimit = 5 * time.Minute
+const waitLimit = 10 * time.Minute
+
+var boards = map[programs.Arch]struct{ qemu, machine, cpu, console string }{
+	programs.AMD64: {"qemu-system-x86_64", "pc", "qemu64,+rdrand", "ttyS0"},
+	programs.ARM64: {"qemu-system-aarch64", "virt", "cortex-a72", "ttyAMA0"},
+}
 
 // Guest is a virtual machine.
 type Guest struct {
@@ -27,40 +33,46 @@ type Guest struct {
 	// on. However busy this machine is, no deadline in the guest passes sooner.
 	// It then has one processor, and its time of day is wrong.
 	OwnTime bool
+	// Frugal gives it one processor and coarse timers, which are cheaper to emulate. It is for guests that share this machine.
+	Frugal bool
 
 	t      lab.T
 	lab    *lab.Lab
 	host   *lab.Machine // runs QEMU
 	tap    lab.Tap
+	system System
 	kernel string
 	disk   string
 	qemu   *lab.Process
 }
 
 // New makes a guest that is powered off. fill adds to its disk.
-func New(t lab.T, l *lab.Lab, name string, kernel Kernel, fill func(Disk)) *Guest {
+func New(t lab.T, l *lab.Lab, name string, system System, fill func(Disk)) *Guest {
 	t.Helper()
-	return newGuest(&Guest{Name: name, t: t, lab: l, host: l.NewMachine(name + "-host"), tap: l.NewTap(name)}, kernel, fill)
+	return newGuest(&Guest{Name: name, t: t, lab: l, host: l.NewMachine(name + "-host"), tap: l.NewTap(name)}, system, fill)
 }
 
 // NewOn is New for a guest among a machine's pods. It starts with no route beyond them.
-func NewOn(t lab.T, l *lab.Lab, host *lab.Machine, name string, kernel Kernel, fill func(Disk)) *Guest {
+func NewOn(t lab.T, l *lab.Lab, host *lab.Machine, name string, system System, fill func(Disk)) *Guest {
 	t.Helper()
-	return newGuest(&Guest{Name: name, t: t, lab: l, host: host, tap: host.NewTap(name)}, kernel, fill)
+	return newGuest(&Guest{Name: name, t: t, lab: l, host: host, tap: host.NewTap(name)}, system, fill)
 }
 
-func newGuest(g *Guest, kernel Kernel, fill func(Disk)) *Guest {
+func newGuest(g *Guest, system System, fill func(Disk)) *Guest {
 	t := g.t
 	t.Helper()
-	root, err := Root(kernel)
+	root, err := system.Root()
 	g.must(err)
 	images, err := filepath.Glob(filepath.Join(root, "boot/vmlinuz-*"))
 	if len(images) != 1 {
 		t.Fatalf("want one kernel in %s, found %v: %v", root, images, err)
 	}
-	g.kernel, g.disk = images[0], g.format(root, fill)
+	g.system, g.kernel = system, images[0]
+	g.disk = g.format(root, fill)
 	return g
 }
+
+func (g *Guest) String() string { return g.Name }
 
 // Addr returns the guest's address.
 func (g *Guest) Addr() netip.Addr { return g.tap.Address.Addr() }
@@ -70,22 +82,26 @@ func (g *Guest) shell() netip.AddrPort { return netip.AddrPortFrom(g.Addr(), 220
 // PowerOn boots the guest, and waits until it takes commands.
 func (g *Guest) PowerOn() {
 	g.t.Helper()
-	cmd := g.host.Command("qemu-system-x86_64",
+	board := boards[g.system.Arch]
+	cmd := g.host.Command(board.qemu,
 		"-nodefaults", "-no-user-config", "-no-reboot", "-display", "none", "-serial", "stdio",
-		"-accel", "tcg", "-cpu", "qemu64,+rdrand", "-m", "2G",
+		"-accel", "tcg", "-machine", board.machine, "-cpu", board.cpu, "-m", "4G",
 		"-drive", "if=none,id=root,format=raw,file="+g.disk, "-device", "nvme,serial=root,drive=root",
 		"-netdev", "tap,id=lab,fd=3", "-device", "virtio-net-pci,netdev=lab,romfile=,mac="+g.tap.HardwareAddr.String(),
 		"-kernel", g.kernel, "-append", strings.Join([]string{
 			"root=/dev/nvme0n1 rootwait rw init=/lib/systemd/systemd systemd.unit=multi-user.target",
-			"console=ttyS0 quiet panic=-1",
+			"quiet panic=-1 console=" + board.console,
 			// These cost much time under emulation.
-			"mitigations=off cryptomgr.notests init_on_alloc=0 audit=0",
+			"mitigations=off cryptomgr.notests init_on_alloc=0 audit=0 norandmaps",
 			// A guest that waits for a processor must not take itself for broken.
 			"no_timer_check tsc=reliable nowatchdog systemd.default_timeout_start_sec=300",
 		}, " "))
-	if g.OwnTime {
+	switch {
+	case g.OwnTime:
 		cmd.Args = append(cmd.Args, "-icount", "shift=1")
-	} else {
+	case g.Frugal:
+		cmd.Args[len(cmd.Args)-1] += " highres=off preempt=none"
+	default:
 		cmd.Args = append(cmd.Args, "-smp", "2")
 	}
 	cmd.ExtraFiles = []*os.File{g.tap.File}

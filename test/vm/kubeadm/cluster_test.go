@@ -1,5 +1,5 @@
-// Package kubeadm_test runs the checks on clusters that kubeadm made: in kind's
-// containers, and in Vagrant's virtual machines. Both download from the Internet.
+// Package kubeadm_test runs the checks on clusters that kubeadm made: in the lab's guests,
+// in kind's containers, and in Vagrant's virtual machines. The last two download from the Internet.
 package kubeadm_test
 
 import (
@@ -81,7 +81,7 @@ func (c *cluster) last() checks.Server { return c.servers[len(c.servers)-1] }
 
 func (c *cluster) Servers() []checks.Server { return c.servers }
 
-func (c *cluster) Worker() string { return c.worker }
+func (c *cluster) Worker() checks.Node { return node{c.machines, c.worker} }
 
 func (c *cluster) API() kubernetes.Interface { return c.api }
 
@@ -100,10 +100,6 @@ func (c *cluster) Helm(args ...string) (string, error) {
 	}
 	printed, err := exec.Command(helm, append(args, "--kubeconfig="+c.kubeconfig)...).CombinedOutput()
 	return string(printed), err
-}
-
-func (c *cluster) Run(script string) (string, error) {
-	return output(c.machines.shell(c.worker, script))
 }
 
 func (c *cluster) RemoveMember(s checks.Server) {
@@ -136,9 +132,18 @@ func (c *cluster) Kill(s checks.Server) {
 	must(c.t, c.api.CoreV1().Nodes().Delete(c.t.Context(), s.Node, metav1.DeleteOptions{}))
 }
 
-func (c *cluster) PowerOff() { c.machines.powerOff(c.worker) }
+type node struct {
+	machines machines
+	name     string
+}
 
-func (c *cluster) PowerOn() { c.machines.powerOn(c.worker) }
+func (n node) String() string { return n.name }
+
+func (n node) Run(script string) (string, error) { return output(n.machines.shell(n.name, script)) }
+
+func (n node) PowerOff() { n.machines.powerOff(n.name) }
+
+func (n node) PowerOn() { n.machines.powerOn(n.name) }
 
 // inDeploy returns the path of something in the checkout's deploy directory.
 func inDeploy(t *testing.T, path string) string {

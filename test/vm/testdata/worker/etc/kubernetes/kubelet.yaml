@@ -2,8 +2,7 @@ apiVersion: kubelet.config.k8s.io/v1beta1
 kind: KubeletConfiguration
 containerRuntimeEndpoint: unix:///run/containerd/containerd.sock
 makeIPTablesUtilChains: false
-# Helm reads its hook's log. The lab's apiservers have no certificate for kubelets,
-# and only the lab can reach the guest.
+# Helm reads its hook's log, and only the lab can reach the guest.
 authentication: {anonymous: {enabled: true}, webhook: {enabled: false}}
 authorization: {mode: AlwaysAllow}
 # Emulation is slow. These spare it work that no check needs.

@@ -1,6 +1,4 @@
-// The programs that the lab builds from source. They have a module of their own
-// so that their dependencies stay out of apivip's.
-module github.com/apivip/apivip/test/tools
+module github.com/apivip/apivip/test/tools/etcd
 
 go 1.26.0
 

@@ -28,38 +28,48 @@ type Image struct {
 	Entrypoint []string
 }
 
-// Write saves the image. The same program always gives the same bytes.
+// Write saves the image.
 func (i Image) Write(path string) error {
 	tag, err := name.NewTag(i.Name)
 	if err != nil {
 		return fmt.Errorf("name the image: %w", err)
 	}
-	program, err := os.ReadFile(i.Program)
+	built, err := i.Build()
 	if err != nil {
 		return err
+	}
+	return tarball.WriteToFile(path, tag, built)
+}
+
+// Build gives the same bytes for the same program.
+func (i Image) Build() (v1.Image, error) {
+	program, err := os.ReadFile(i.Program)
+	if err != nil {
+		return nil, err
 	}
 	architecture, err := architectureOf(program)
 	if err != nil {
-		return fmt.Errorf("%s cannot go into an image: %w", i.Program, err)
+		return nil, fmt.Errorf("%s cannot go into an image: %w", i.Program, err)
 	}
 	layer, err := layerOf(i.Entrypoint[0], program)
 	if err != nil {
-		return fmt.Errorf("pack %s: %w", i.Program, err)
+		return nil, fmt.Errorf("pack %s: %w", i.Program, err)
 	}
+	return Of(layer, architecture, i.Entrypoint)
+}
+
+// Of makes an image of one layer.
+func Of(layer v1.Layer, architecture string, entrypoint []string) (v1.Image, error) {
 	base, err := mutate.ConfigFile(empty.Image, &v1.ConfigFile{
 		OS:           "linux",
 		Architecture: architecture,
-		Config:       v1.Config{Entrypoint: i.Entrypoint},
+		Config:       v1.Config{Entrypoint: entrypoint},
 		RootFS:       v1.RootFS{Type: "layers"},
 	})
 	if err != nil {
-		return err
+		return nil, err
 	}
-	whole, err := mutate.AppendLayers(base, layer)
-	if err != nil {
-		return err
-	}
-	return tarball.WriteToFile(path, tag, whole)
+	return mutate.AppendLayers(base, layer)
 }
 
 // architectureOf also refuses a program that needs a C library, which a runtime

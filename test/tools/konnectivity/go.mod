@@ -1,6 +1,4 @@
-// The Konnectivity agent and server, for the lab. What this module shares with
-// apivip's is kept at the same versions, so that it is compiled only once.
-module github.com/apivip/apivip/test/konnectivity
+module github.com/apivip/apivip/test/tools/konnectivity
 
 go 1.26.2
 

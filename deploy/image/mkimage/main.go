@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"os"
 
-	"github.com/apivip/apivip/test/image"
+	"github.com/apivip/apivip/deploy/image"
 )
 
 func main() {
@@ -24,11 +24,11 @@ func main() {
 }
 
 func write(name, binary, tar string) error {
-	apivip, err := image.Apivip(binary)
+	byDefault, err := image.InChart("deploy/chart")
 	if err != nil {
 		return err
 	}
-	apivip.Name = cmp.Or(name, apivip.Name)
+	apivip := image.Apivip(cmp.Or(name, byDefault.String()), binary)
 	if err := apivip.Write(tar); err != nil {
 		return err
 	}

@@ -1,0 +1,38 @@
+package checks
+
+import (
+	"runtime"
+
+	"github.com/apivip/apivip/test/lab"
+	"github.com/apivip/apivip/test/lab/programs"
+	"github.com/apivip/apivip/test/vm/guest"
+)
+
+const unitsPage = "docs/reference/systemd.md"
+
+// withUnits puts in /root what the manual has an operator bring to a node.
+func (r *kubeadmSuite) withUnits(disk guest.Disk) {
+	binary, err := programs.Apivip()
+	r.must(err)
+	disk.Copy(binary, "/root/dist/apivip-linux-"+runtime.GOARCH)
+	for _, unit := range []string{"apivip.service", restoreUnit} {
+		disk.Copy(r.inDeploy("systemd/"+unit), "/root/deploy/systemd/"+unit)
+	}
+}
+
+func (r *kubeadmSuite) runUnits() {
+	late := r.on(r.late)
+	r.rig.Type("kubectl wait --for=delete namespace/apivip-system namespace/apivip-nodes --timeout=5m")
+	r.kubectl("apply", r.manifest("systemd/rbac.yaml"))
+	r.rig.StartAgents()
+	late.sh("cd /root\n" + r.commands(unitsPage, 1) + "systemctl enable --now apivip-restore apivip; sync")
+	late.awaitProtected(lab.Floating)
+
+	late.powerCycle(func() {}, kubeProxyLabel)
+	late.wantRestoredFirst()
+	late.awaitProtected(lab.Floating)
+	late.awaitDaemonsOn(addresses(r.Servers())...)
+
+	late.sh("systemctl disable --now apivip apivip-restore; apivip uninstall; rm /etc/systemd/system/apivip*.service")
+	r.await("the node to be clean", func() error { return equal("what is left", late.sh(traces), "") })
+}

@@ -1,0 +1,8 @@
+# An emulated machine is too slow for kubeadm's probes.
+spec:
+  containers:
+    - name: etcd
+      env: [{name: GOGC, value: "400"}]
+      livenessProbe: null
+      startupProbe: null
+      readinessProbe: {periodSeconds: 10}
