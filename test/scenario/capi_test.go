@@ -181,6 +181,8 @@ func TestClusterAPIHook(t *testing.T) {
 	hook = start("--window=" + window.String())
 	c.Notef("the manager has just restarted, and waits for its lease")
 	c.Consistently(window+6*time.Second, func() error { return c.hooked(old.Name, true) })
+	c.waitSaid(hook, "msg=nudged machine=default/"+old.Name) // or an unpaused Cluster's would never be looked at
+	c.must(equal("whether that changed the Machine", c.annotations(old.Name)[preDrainHook] != "apivip", true))
 	awaited := time.Now()
 	c.Eventually(soon, func() error { return c.reconcileDeletion(old.Name) })
 	c.must(equal("held for the window", time.Since(awaited) > window+5*time.Second, true))

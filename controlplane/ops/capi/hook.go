@@ -118,7 +118,7 @@ func (h *hook) mostUrgent() (chosen machine, due *step) {
 }
 
 func (h *hook) situationOf(t *tracked) situation {
-	s := situation{machine: t.machine, size: t.size}
+	s := situation{machine: t.machine, unchangedFor: time.Since(t.changedAt), size: t.size}
 	if t.DeletionTimestamp == nil {
 		return s
 	}

@@ -1,6 +1,7 @@
 package capi
 
 import (
+	"fmt"
 	"time"
 
 	"github.com/apivip/apivip/controlplane/model"
@@ -14,6 +15,8 @@ const (
 	// The hook has no way into a workload cluster, so it cannot see when Cluster
 	// API has copied the annotation to the Node. It allows this long.
 	copyAllowance = 5 * time.Second
+	// The Machine controller does not wake when a Cluster is unpaused, but it does when the Machine changes.
+	nudgeEvery = 5 * time.Second
 )
 
 // Timing says how long a deleted Machine is held.
@@ -32,10 +35,11 @@ func (t Timing) Hold(nodes int) time.Duration {
 // situation is all that bears on the next step for a Machine.
 type situation struct {
 	machine
-	deletedFor  time.Duration
-	drainingFor time.Duration // as far as this process has seen
-	size        int           // of its cluster
-	survivors   int           // its cluster's control-plane Machines that are not being deleted
+	deletedFor   time.Duration
+	drainingFor  time.Duration // as far as this process has seen
+	unchangedFor time.Duration // likewise
+	size         int           // of its cluster
+	survivors    int           // its cluster's control-plane Machines that are not being deleted
 }
 
 // step is an edit, and the words for it in the log.
@@ -71,6 +75,10 @@ func (t Timing) next(s situation) *step {
 		return late
 	case !s.draining():
 		return &step{edit{Annotations: map[string]*string{model.MachineDrainAnnotation: new("true")}}, "draining", "it is being deleted"}
+	case !s.awaited() && s.unchangedFor >= nudgeEvery:
+		// The version keeps the hook from coming back after the other copy has released it.
+		annotations := map[string]*string{hookAnnotation: new(fmt.Sprint("apivip, waiting for ", s.deletedFor.Round(time.Second)))}
+		return &step{edit{ResourceVersion: s.ResourceVersion, Annotations: annotations}, "nudged", "Cluster API has not come to the hook"}
 	}
 	return nil
 }

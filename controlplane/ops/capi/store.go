@@ -21,6 +21,7 @@ type store struct {
 // tracked is a Machine, with times from this process's monotonic clock.
 type tracked struct {
 	machine
+	changedAt                   time.Time
 	deletedSince, drainingSince time.Time
 	retry                       wait.Backoff
 	notBefore                   time.Time
@@ -71,7 +72,7 @@ func (t *tracked) updated(m machine) *tracked {
 	if t == nil {
 		t = &tracked{retry: backoff}
 	}
-	t.machine = m
+	t.machine, t.changedAt = m, time.Now()
 	t.ManagedFields = nil // most of its size
 	if m.DeletionTimestamp != nil && t.deletedSince.IsZero() {
 		t.deletedSince = time.Now()
