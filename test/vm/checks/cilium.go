@@ -70,11 +70,13 @@ func (r ciliumSuite) startCilium() {
 // awaitCilium waits for its datapath, which is there long after it calls itself healthy.
 func (r ciliumSuite) awaitCilium() {
 	r.t.Helper()
+	const config = "/etc/cni/net.d/05-cilium.conflist"
 	r.await("Cilium's datapath", func() error {
 		time.Sleep(4 * time.Second) // it needs the processor
-		_, err := r.Run("test -e /etc/cni/net.d/05-cilium.conflist; bpftool prog show name cil_from_host")
+		_, err := r.Run("test -e " + config + "; bpftool prog show name cil_from_host")
 		return err
 	})
+	r.sh("echo >>" + config) // containerd 1.6 may miss a file that is renamed into place
 	r.must(equal("Cilium's restarts", r.sh("systemctl show --value --property=NRestarts cilium"), "0\n"))
 }
 
