@@ -15,9 +15,11 @@ render = echo '\# Made from deploy/chart by `make manifests`. Do not edit.' && \
 
 .PHONY: release image dist schema manifests check-manifests helm
 
-# The version is the chart's, unless one is given.
-release: $(if $(REGISTRY),$(HELM)) ## write a release to dist/; REGISTRY=host/path also pushes its image and chart; VERSION=1.2.3 numbers it
-	$(STATIC) go run ./deploy/release -out '$(DIST)' -registry '$(REGISTRY)' -helm '$(HELM)' -version '$(if $(filter command line,$(origin VERSION)),$(VERSION))'
+# Only from the command line: many a CI job has a REGISTRY in its environment.
+given = $(if $(filter command line,$(origin $(1))),$($(1)))
+
+release: $(if $(call given,REGISTRY),$(HELM)) ## write a release to dist/; REGISTRY=host/path also pushes its image and chart; VERSION=1.2.3 replaces the chart's
+	$(STATIC) go run ./deploy/release -out '$(DIST)' -registry '$(call given,REGISTRY)' -helm '$(HELM)' -version '$(call given,VERSION)'
 
 image: ## build dist/apivip-image-ARCH.tar, with no container engine; IMAGE=name:tag renames it
 	GOOS=linux GOARCH=$(ARCH) $(BUILD) -o dist/apivip-linux-$(ARCH) ./cmd/apivip

@@ -92,6 +92,10 @@ func TestReleaseIsPushed(t *testing.T) {
 	archived := value(value(layout.ImageIndexFromPath(filepath.Join(dist, "image")))(t).IndexManifest())(t).Manifests[0]
 	equal(t, "the image in the archive", archived.Digest, value(pushed.Digest())(t))
 
+	run("REGISTRY=nowhere.test make release", true, "has release")
+	laptop.StartRegistry(lab.RegistryOptions{Listen: netip.MustParseAddrPort("127.0.0.1:5001"), PlainHTTP: true})
+	run("make release REGISTRY=localhost:5001", true, "--plain-http")
+
 	run(push, true, "Pushed")
 	must(t, remote.Write(tag, one, access...))
 	run(push, false, "has another image of that version")

@@ -17,19 +17,21 @@ const (
 
 // RegistryOptions describes an image registry.
 type RegistryOptions struct {
-	Listen netip.AddrPort
-	Names  []string // for its certificate
-	Login  bool
+	Listen           netip.AddrPort
+	Names            []string // for its certificate
+	Login, PlainHTTP bool
 }
 
-// StartRegistry starts the CNCF's Distribution with TLS, and returns the file of the authority to trust.
+// StartRegistry starts the CNCF's Distribution, and returns the file of the authority to trust.
 func (m *Machine) StartRegistry(options RegistryOptions) (caFile string) {
 	l := m.lab
 	l.t.Helper()
 	ca := pki.NewCA("registry")
-	pair := m.writeFile("registry.pem", ca.Issue(pki.Subject{Name: "registry", Names: options.Names, Addrs: []netip.Addr{options.Listen.Addr()}}).PEM())
-	config := fmt.Sprintf("version: 0.1\nstorage: {filesystem: {rootdirectory: %s}}\nhttp: {addr: %q, tls: {certificate: %s, key: %[3]s}}\n",
-		m.path("registry"), options.Listen, pair)
+	pair := m.writeFile(l.unique("registry")+".pem", ca.Issue(pki.Subject{Name: "registry", Names: options.Names, Addrs: []netip.Addr{options.Listen.Addr()}}).PEM())
+	config := fmt.Sprintf("version: 0.1\nstorage: {filesystem: {rootdirectory: %s}}\nhttp:\n  addr: %q\n", m.path(l.unique("registry")), options.Listen)
+	if !options.PlainHTTP {
+		config += fmt.Sprintf("  tls: {certificate: %s, key: %[1]s}\n", pair)
+	}
 	if options.Login {
 		config += fmt.Sprintf("auth: {htpasswd: {realm: lab, path: %s}}\n", m.writeFile("htpasswd", []byte(RegistryUser+":"+registryPasswordHash)))
 	}
@@ -41,5 +43,5 @@ func (m *Machine) StartRegistry(options RegistryOptions) (caFile string) {
 		}
 		return err
 	})
-	return m.writeFile("registry-ca.crt", ca.CertPEM())
+	return m.writeFile(l.unique("registry")+".crt", ca.CertPEM())
 }

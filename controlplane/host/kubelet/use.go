@@ -109,3 +109,14 @@ func (u Use) Answers(ctx context.Context, dialer *net.Dialer) bool {
 		return err == nil
 	})
 }
+
+// ClusterAnswersAt is Answers for any address. Where kubelet does not dial it, the name asked for is one that every apiserver has.
+func (k Kubelet) ClusterAnswersAt(ctx context.Context, dialer *net.Dialer, address netip.AddrPort) bool {
+	uses := k.Dials(ctx, []netip.AddrPort{address})
+	for _, c := range k.Kubeconfigs {
+		if cluster, err := c.cluster(); err == nil && len(uses) == 0 {
+			uses = []Use{{endpoint: Endpoint{Name: "kubernetes", CA: c.endpointOf(cluster).CA}, addresses: []netip.AddrPort{address}}}
+		}
+	}
+	return len(uses) > 0 && uses[0].Answers(ctx, dialer)
+}

@@ -3,12 +3,9 @@ package sockets
 import (
 	"cmp"
 	"fmt"
-	"net/netip"
 	"os"
 	"strconv"
 	"strings"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/apivip/apivip/maps"
 )
@@ -42,35 +39,6 @@ func (n Node) identify(sockets []socket) {
 			s.State = stateClosed
 		}
 	}
-}
-
-// descriptor is one of another process's.
-type descriptor struct{ pid, fd int }
-
-// peerName returns the address that the process dialled, which another program's connect hook may have
-// changed. It is invalid if the descriptor is out of reach, or is no longer of that socket.
-func (d descriptor) peerName(inode uint32) netip.AddrPort {
-	process, err := unix.PidfdOpen(d.pid, 0)
-	if err != nil {
-		return netip.AddrPort{}
-	}
-	defer unix.Close(process)
-	fd, err := unix.PidfdGetfd(process, d.fd, 0)
-	if err != nil {
-		return netip.AddrPort{}
-	}
-	defer unix.Close(fd)
-	var stat unix.Stat_t
-	if unix.Fstat(fd, &stat) != nil || stat.Ino != uint64(inode) {
-		return netip.AddrPort{}
-	}
-	switch name, _ := unix.Getpeername(fd); name := name.(type) {
-	case *unix.SockaddrInet4:
-		return netip.AddrPortFrom(netip.AddrFrom4(name.Addr), uint16(name.Port))
-	case *unix.SockaddrInet6:
-		return netip.AddrPortFrom(netip.AddrFrom16(name.Addr).Unmap(), uint16(name.Port))
-	}
-	return netip.AddrPort{}
 }
 
 // owners finds a process for each socket's inode. Only its descriptors tell, and a

@@ -4,6 +4,7 @@ import (
 	"context"
 	"net"
 	"net/netip"
+	"slices"
 	"time"
 
 	"github.com/apivip/apivip/controlplane/kernel/routes"
@@ -51,11 +52,8 @@ func (n node) releaseFlows(connections sockets.Node) {
 func (n node) handBack(ctx context.Context, connections sockets.Node, adopted []netip.AddrPort) {
 	ctx, cancel := context.WithTimeout(ctx, handBackWithin)
 	defer cancel()
-	var working []netip.AddrPort
-	for _, use := range n.Kubelet().Dials(ctx, adopted) {
-		if use.Answers(ctx, &net.Dialer{Timeout: dialTimeout}) {
-			working = append(working, use.VIP)
-		}
-	}
+	working := slices.DeleteFunc(adopted, func(address netip.AddrPort) bool {
+		return !n.Kubelet().ClusterAnswersAt(ctx, &net.Dialer{Timeout: dialTimeout}, address)
+	})
 	connections.MoveSteered(ctx, working, model.Daemons())
 }

@@ -1,0 +1,51 @@
+package sockets
+
+import (
+	"fmt"
+	"net/netip"
+	"os"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// descriptor is one of another process's.
+type descriptor struct{ pid, fd int }
+
+// peerName returns the address that the process dialled, which another program's connect hook may have
+// changed. It is invalid if the descriptor is out of reach, or is no longer of that socket.
+func (d descriptor) peerName(inode uint32) netip.AddrPort {
+	// Borrowing a socket gives it the borrower's class and priority, where cgroup v1 has those.
+	if !slices.Equal(networkCgroups(d.pid), networkCgroups(os.Getpid())) {
+		return netip.AddrPort{}
+	}
+	process, err := unix.PidfdOpen(d.pid, 0)
+	if err != nil {
+		return netip.AddrPort{}
+	}
+	defer unix.Close(process)
+	fd, err := unix.PidfdGetfd(process, d.fd, 0)
+	if err != nil {
+		return netip.AddrPort{}
+	}
+	defer unix.Close(fd)
+	var stat unix.Stat_t
+	if unix.Fstat(fd, &stat) != nil || stat.Ino != uint64(inode) {
+		return netip.AddrPort{}
+	}
+	switch name, _ := unix.Getpeername(fd); name := name.(type) {
+	case *unix.SockaddrInet4:
+		return netip.AddrPortFrom(netip.AddrFrom4(name.Addr), uint16(name.Port))
+	case *unix.SockaddrInet6:
+		return netip.AddrPortFrom(netip.AddrFrom16(name.Addr).Unmap(), uint16(name.Port))
+	}
+	return netip.AddrPort{}
+}
+
+func networkCgroups(pid int) []string {
+	text, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cgroup", pid)) // it may just have ended
+	return slices.DeleteFunc(strings.Split(string(text), "\n"), func(line string) bool {
+		return !strings.Contains(line, "net_cls") && !strings.Contains(line, "net_prio")
+	})
+}
