@@ -64,6 +64,15 @@ func (r *rig) wantUnprotected(node sockets.Node, want ...string) {
 	})
 }
 
+// On a slow node, the sweep for an address that is new may be a long time coming.
+func TestAClientOfANewAddressIsListedBeforeTheNextSweep(t *testing.T) {
+	r := newRig(t)
+	r.route(r.v4[:1], nil)
+	node := r.sockets()
+	r.node.StartDialer().DialWith(lab.DialOptions{To: r.v4[0], Hold: true})
+	r.wantUnprotected(node, `dialer in a pod false: "" 1`)
+}
+
 func TestTheCostFollowsTheAPIServersSockets(t *testing.T) {
 	r := newRig(t)
 	r.route(r.v4[:1], nil)

@@ -67,7 +67,7 @@ func (n Node) Census(backends, watched []netip.AddrPort) (Census, error) {
 // current returns the sockets that were steered, or have dialled one of these addresses.
 func (n Node) current(watched []netip.AddrPort) ([]socket, error) {
 	sockets, tracked := n.tracked(func(*socket) bool { return true })
-	if !tracked {
+	if !tracked || !n.Tracker.knows(watched) {
 		sockets, err := n.list(func(s *socket) bool { return s.origin == steered || slices.Contains(watched, s.remote) })
 		n.identify(sockets)
 		return sockets, err

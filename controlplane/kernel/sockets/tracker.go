@@ -15,10 +15,11 @@ import (
 // dialled while the hooks watched their address, and a Tracker holds the rest, which
 // Sweep finds. It is safe for concurrent use, and its zero value knows nothing.
 type Tracker struct {
-	mu     sync.Mutex // guards the rest
-	swept  bool
-	missed uint64            // by the index, before that sweep
-	others map[uint64]socket // by cookie; they take the place of any entry
+	mu      sync.Mutex // guards the rest
+	swept   bool
+	watched []netip.AddrPort  // by that sweep
+	missed  uint64            // by the index, before that sweep
+	others  map[uint64]socket // by cookie; they take the place of any entry
 }
 
 // Complete reports whether the index and the last Sweep together have every socket.
@@ -30,6 +31,13 @@ func (n Node) Complete() bool {
 	n.Tracker.mu.Lock()
 	defer n.Tracker.mu.Unlock()
 	return n.Tracker.swept && missed == n.Tracker.missed && err == nil
+}
+
+// knows reports whether the last Sweep looked for the clients of all these addresses.
+func (t *Tracker) knows(addresses []netip.AddrPort) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return !slices.ContainsFunc(addresses, func(address netip.AddrPort) bool { return !slices.Contains(t.watched, address) })
 }
 
 // tracked returns the sockets that match, and false if all must be listed to find them.
@@ -122,7 +130,7 @@ func (n Node) Sweep(watched []netip.AddrPort, routes []model.Route) (found []net
 	}
 
 	t.mu.Lock()
-	t.swept, t.missed, t.others = true, missed, others
+	t.swept, t.watched, t.missed, t.others = true, watched, missed, others
 	t.mu.Unlock()
 	pruneErr := n.prune(slices.DeleteFunc(entries, func(e maps.Entry) bool { return seen[e.Cookie] }))
 	return slices.Compact(slices.SortedFunc(slices.Values(found), netip.AddrPort.Compare)), errors.Join(listErr, earlyErr, verifyErr, pruneErr)

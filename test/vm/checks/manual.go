@@ -1,7 +1,7 @@
 package checks
 
 import (
-	"fmt"
+	"errors"
 	"os"
 	"regexp"
 	"strings"
@@ -41,11 +41,9 @@ func (r *labSuite) follow(page string, block int) (printed string) {
 			printed = r.rig.Type(line)
 			continue
 		}
-		r.await("that to succeed", func() (err error) {
-			if printed, err = r.rig.Shell.Run(line); err != nil {
-				return fmt.Errorf("%w: %s", err, printed)
-			}
-			return nil
+		r.await("that to show a ready agent", func() (err error) {
+			printed, err = r.rig.Shell.Run(line)
+			return errors.Join(err, says(printed, ", ready"))
 		})
 	}
 	return printed
