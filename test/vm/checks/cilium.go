@@ -93,11 +93,12 @@ func (r ciliumSuite) awaitPolicy() {
 		r.ask(dialer, protocol.DialerQuestion{Dial: &protocol.DialOptions{To: lab.Floating}}, &dials)
 		return equal("failed dials", len(dials.Failed()), 1)
 	})
-	r.wantReach(r.service(), r.Servers()...)
+	r.dial(r.service())
 }
 
 func (r ciliumSuite) allFailOver() {
 	r.awaitProtected(lab.Floating)
+	r.wantReach(r.service(), r.Servers()...)
 	r.failOver("kubelet", "cilium-agent")
 }
 
