@@ -11,8 +11,9 @@ import (
 
 // The one account of a registry that asks for a login.
 const (
-	RegistryUser, RegistryPassword = "lab", "secret"
-	registryPasswordHash           = "$2b$04$YNkBmn7wbmeLV0J8GKdnXOI7Z50C9/VdB0HvBfktSYmIJ1lLsSEte"
+	RegistryUser         = "lab"
+	RegistryPassword     = "secret"
+	registryPasswordHash = "$2b$04$YNkBmn7wbmeLV0J8GKdnXOI7Z50C9/VdB0HvBfktSYmIJ1lLsSEte"
 )
 
 // RegistryOptions describes an image registry.

@@ -55,7 +55,7 @@ func (r *suite) pods(label, field string) ([]corev1.Pod, error) {
 
 // readyPod returns the worker's pod with a label, if it has just one and that is ready.
 func (r *suite) readyPod(label string) (corev1.Pod, error) {
-	pods, err := r.pods(label, "spec.nodeName="+r.Node.String())
+	pods, err := r.pods(label, "spec.nodeName="+r.nodeName())
 	if err != nil {
 		return corev1.Pod{}, err
 	}

@@ -108,7 +108,7 @@ func (r *suite) awaitServiceSync() {
 // readiness includes since when the Node is so.
 func (r *suite) readiness() string {
 	r.t.Helper()
-	node, err := r.API().CoreV1().Nodes().Get(r.t.Context(), r.Node.String(), metav1.GetOptions{})
+	node, err := r.API().CoreV1().Nodes().Get(r.t.Context(), r.nodeName(), metav1.GetOptions{})
 	r.must(err)
 	i := slices.IndexFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
 		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue

@@ -49,7 +49,7 @@ func (r *suite) startClientPod() {
 	r.must(err)
 
 	pod := &corev1.Pod{ObjectMeta: meta, Spec: corev1.PodSpec{
-		NodeName:           r.Node.String(),
+		NodeName:           r.nodeName(),
 		ServiceAccountName: clientName,
 		Volumes: []corev1.Volume{{Name: "pipes", VolumeSource: corev1.VolumeSource{
 			HostPath: &corev1.HostPathVolumeSource{Path: pipes, Type: new(corev1.HostPathDirectoryOrCreate)},

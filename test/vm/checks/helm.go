@@ -19,7 +19,7 @@ func (r *suite) helmRefuses() {
 
 	output, err := r.Helm("uninstall", "apivip", inKubeSystem)
 	r.t.Logf("  helm printed:\n%s", output)
-	if err == nil || !strings.Contains(output, "on "+r.Node.String()+": ") || !strings.Contains(output, revert) {
+	if err == nil || !strings.Contains(output, "on "+r.nodeName()+": ") || !strings.Contains(output, revert) {
 		r.t.Fatalf("helm did not fail with the node and the remedy: %v", err)
 	}
 

@@ -18,6 +18,10 @@ const kubeletKubeconfig = "/etc/kubernetes/kubelet.conf"
 // moveKubeletToVIP does as the manual says.
 func (r *suite) moveKubeletToVIP() {
 	r.t.Helper()
+	r.await("the boot unit", func() error {
+		_, err := r.Run("systemctl is-enabled " + restoreUnit)
+		return err
+	})
 	r.sh(hostBinary + " kubeconfig " + kubeletKubeconfig + " && systemctl restart kubelet")
 	r.awaitRenewal("kubelet to renew its Lease through the VIP")
 }
@@ -39,7 +43,7 @@ func (r *suite) pointKubelet(server netip.AddrPort) {
 
 // renewed returns when kubelet last renewed its Lease, by its own clock.
 func (r *suite) renewed() (time.Time, error) {
-	lease, err := r.API().CoordinationV1().Leases(corev1.NamespaceNodeLease).Get(r.t.Context(), r.Node.String(), metav1.GetOptions{})
+	lease, err := r.API().CoordinationV1().Leases(corev1.NamespaceNodeLease).Get(r.t.Context(), r.nodeName(), metav1.GetOptions{})
 	if err != nil {
 		return time.Time{}, err
 	}

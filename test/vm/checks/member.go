@@ -86,7 +86,7 @@ func (r *suite) watchLease() {
 	r.t.Helper()
 	var err error
 	r.renewals, err = r.API().CoordinationV1().Leases(corev1.NamespaceNodeLease).
-		Watch(r.t.Context(), metav1.ListOptions{FieldSelector: "metadata.name=" + r.Node.String()})
+		Watch(r.t.Context(), metav1.ListOptions{FieldSelector: "metadata.name=" + r.nodeName()})
 	r.must(err)
 	r.t.Cleanup(r.renewals.Stop)
 }

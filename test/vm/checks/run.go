@@ -27,6 +27,8 @@ func newSuite(t *testing.T, cluster Cluster) *suite {
 	return &suite{Cluster: cluster, Node: cluster.Worker(), t: t, first: servers[0], last: servers[len(servers)-1]}
 }
 
+func (r *suite) nodeName() string { return r.String() }
+
 // on returns the suite, as it looks at another node.
 func (r *suite) on(node Node) *suite {
 	other := *r

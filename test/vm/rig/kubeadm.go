@@ -46,7 +46,7 @@ func (c *Cluster) Init(kubeProxy bool, images ...string) {
 		c.t.Fatalf("go mod download: %v\n%s", err, output)
 	}
 
-	c.config = c.Lab.WriteFile("kubeadm.yaml", []byte(c.ControlPlane.KubeadmConfig(endpoint)))
+	c.config = c.Lab.WriteFile("kubeadm.yaml", []byte(c.KubeadmConfig(endpoint)))
 	admin := c.KubeconfigWith(lab.KubeconfigOptions{Server: endpoint, Embed: true})
 	phases := []string{"upload-config all", "bootstrap-token"}
 	if kubeProxy {
@@ -59,7 +59,8 @@ func (c *Cluster) Init(kubeProxy bool, images ...string) {
 	for _, s := range c.Servers {
 		s.MirrorPods()
 	}
-	c.images = append(images, c.systemImage(strings.Fields(c.Type(`kubeadm config images list --config "$1" 2>/dev/null`, c.config))))
+	names := strings.Fields(c.Type(`kubeadm config images list --config "$1" 2>/dev/null`, c.config))
+	c.images = append([]string{c.systemImage(names)}, images...)
 }
 
 // NewGuest boots a machine that is ready for `kubeadm join`.
