@@ -98,6 +98,9 @@ func (p *pool) whyNotAdopt(e model.Endpoint, backends []*backend) model.Refusal 
 	case !known.Adopted && p.countServers(served) < 2:
 		return model.OneServer
 	case !known.Adopted && p.countServers(valid) < 2, len(e.Valid) == 0 && p.some((*backend).passing):
+		if len(e.Invalid) == 0 {
+			return model.Unchecked
+		}
 		return model.NameMissing
 	case len(backends) == 0:
 		return model.NoServer

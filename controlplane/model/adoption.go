@@ -35,6 +35,7 @@ type Endpoint struct {
 	Silent  bool             // it completed no handshake
 	Shows   Showing          // nothing, unless that is sure
 	Valid   []netip.AddrPort // the backends whose certificates they would accept
+	Invalid []netip.AddrPort // and those whose certificates they would not; the rest have shown none yet
 }
 
 // Showing is whose certificate an endpoint shows.
@@ -75,6 +76,7 @@ const (
 	NeverSeen    Refusal = "never-answered"
 	EndsTLS      Refusal = "ends-tls"
 	OneServer    Refusal = "one-server"
+	Unchecked    Refusal = "unchecked"
 	NameMissing  Refusal = "name-missing"
 	NoServer     Refusal = "no-server"
 	NoRoom       Refusal = "no-room"

@@ -25,6 +25,7 @@ var refusals = map[model.Refusal]struct{ meaning, remedy string }{
 	model.NeverSeen:    {"it has not answered yet, so what it leads to is not known", "check the load balancer at that address"},
 	model.EndsTLS:      {"it shows a certificate that is no apiserver's, so it ends TLS and its clients may need it", ""},
 	model.OneServer:    {"this node reaches fewer than two apiservers directly", ""},
+	model.Unchecked:    {"the apiservers' certificates have not been checked yet", ""},
 	model.NameMissing: {
 		"fewer than two apiservers have a certificate that its clients would accept for NAME",
 		"add NAME to the apiservers' certificates, which with kubeadm is certSANs",

@@ -57,11 +57,17 @@ func (in *Inspector) Inspect(ctx context.Context, targets []Target, backends []m
 		settled = settled && shows == model.ShowsServer
 		for _, b := range backends {
 			at := Target{b.Address, target.Trust}
-			if in.accepted[at] = before[at]; chains[hello{b.Address, target.Name}] != nil && inUse(b) {
-				in.accepted[at] = in.verifies(chains[hello{b.Address, target.Name}], target.Trust)
+			accepted, known := before[at]
+			if shown := chains[hello{b.Address, target.Name}]; shown != nil && inUse(b) {
+				accepted, known = in.verifies(shown, target.Trust), true
 			}
-			if in.accepted[at] {
+			if !known {
+				continue
+			}
+			if in.accepted[at] = accepted; accepted {
 				e.Valid = append(e.Valid, b.Address)
+			} else {
+				e.Invalid = append(e.Invalid, b.Address)
 			}
 		}
 		endpoints = merge(endpoints, e)
@@ -88,6 +94,7 @@ func merge(endpoints []model.Endpoint, e model.Endpoint) []model.Endpoint {
 		first.Name = e.Name
 	}
 	first.Valid = slices.DeleteFunc(first.Valid, func(a netip.AddrPort) bool { return !slices.Contains(e.Valid, a) })
+	first.Invalid = append(first.Invalid, e.Invalid...)
 	first.Silent = first.Silent && e.Silent
 	caution := []model.Showing{model.ShowsNothing, model.ShowsServer, model.ShowsByName, model.ShowsOther}
 	first.Shows = caution[max(slices.Index(caution, first.Shows), slices.Index(caution, e.Shows))]

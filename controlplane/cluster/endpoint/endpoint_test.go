@@ -3,6 +3,8 @@ package endpoint_test
 import (
 	"fmt"
 	"net/http"
+	"net/netip"
+	"slices"
 	"testing"
 
 	"github.com/apivip/apivip/controlplane/cluster/endpoint"
@@ -25,10 +27,16 @@ func TestInspect(t *testing.T) {
 			targets = append(targets, endpoint.Target{Address: at.Address, Trust: trust})
 		}
 		wanted := model.Endpoint{Address: at.Address, Shows: shows}
-		for _, server := range valid {
-			wanted.Valid = append(wanted.Valid, server.Address)
+		for _, server := range []*fakeapi.Server{named, nameless} {
+			if slices.Contains(valid, server) {
+				wanted.Valid = append(wanted.Valid, server.Address)
+			} else {
+				wanted.Invalid = append(wanted.Invalid, server.Address)
+			}
 		}
 		got, _ := inspector.Inspect(t.Context(), targets, backends)
+		slices.SortFunc(wanted.Invalid, netip.AddrPort.Compare)
+		slices.SortFunc(got[0].Invalid, netip.AddrPort.Compare)
 		if got[0].Name, got[0].Silent = "", false; fmt.Sprint(got) != fmt.Sprint([]model.Endpoint{wanted}) {
 			t.Errorf("%s: got %+v, want %+v", what, got, wanted)
 		}
