@@ -135,7 +135,7 @@ func (c *Cluster) Join(g *guest.Guest, role Role) (wait func()) {
 // Bridge gives a guest that has joined the CNI project's bridge plugin, for its Node's range of pods.
 func (c *Cluster) Bridge(g *guest.Guest) {
 	c.t.Helper()
-	c.Type(`kubectl wait --for=jsonpath={.spec.podCIDR} "node/$1"`, g.Name)
+	c.Type(`for state in create jsonpath={.spec.podCIDR}; do kubectl wait --timeout=5m --for="$state" "node/$1"; done`, g.Name)
 	config := fmt.Sprintf(`{"cniVersion": "1.0.0", "name": "pods", "plugins": [{
 		"type": "bridge", "isDefaultGateway": true, "ipMasq": true, "hairpinMode": true, "ipam": {"type": "host-local", "subnet": %q}
 	}]}`, c.Type(`kubectl get node "$1" -o jsonpath={.spec.podCIDR}`, g.Name))
