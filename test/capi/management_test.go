@@ -31,11 +31,11 @@ func startManagement(t *testing.T, l *lab.Lab) *management {
 	cp := l.StartControlPlane(lab.ControlPlaneOptions{Servers: 1})
 	m := &management{t: t, lab: l, api: cp.Servers[0], kubeconfig: cp.KubeconfigWith(lab.KubeconfigOptions{Embed: true})}
 	m.shell = m.api.NewShell("KUBECONFIG=" + m.kubeconfig)
-	m.run(`for part in core controlplane/kubeadm bootstrap/kubeadm; do kubectl create -f "$1/$part/config/crd/bases"; done
+	m.shell.Type(`for part in core controlplane/kubeadm bootstrap/kubeadm; do kubectl create -f "$1/$part/config/crd/bases"; done
 		kubectl label crd kubeadmconfigs.bootstrap.cluster.x-k8s.io kubeadmcontrolplanes.controlplane.cluster.x-k8s.io cluster.x-k8s.io/v1beta2=v1beta2`,
 		m.must(programs.ClusterAPI.Source(module)))
 	m.apply(providerCRDs())
-	m.run("kubectl wait --for=condition=Established crd --all")
+	m.shell.Type("kubectl wait --for=condition=Established crd --all")
 	m.startCore()
 	m.controlPlane = m.startManager("capi-kubeadm-control-plane", module+"/controlplane/kubeadm")
 	return m
@@ -63,23 +63,14 @@ func (m *management) startHook() *lab.Process {
 	return m.api.Start(m.must(programs.Apivip()), "capi-hook", "--kubeconfig="+m.kubeconfig)
 }
 
-func (m *management) run(script string, args ...string) string {
-	m.t.Helper()
-	output, err := m.shell.Run(script, args...)
-	if err != nil {
-		m.t.Fatalf("%s: %v\n%s", script, err, output)
-	}
-	return output
-}
-
 func (m *management) apply(manifest string) {
 	m.t.Helper()
-	m.run(`kubectl apply -f "$1"`, m.lab.WriteFile("manifest.yaml", []byte(manifest)))
+	m.shell.Type(`kubectl apply -f "$1"`, m.lab.WriteFile("manifest.yaml", []byte(manifest)))
 }
 
 func (m *management) patch(object, patch string, flags ...string) {
 	m.t.Helper()
-	m.run(`kubectl patch --type=merge "$@"`, append(flags, object, "--patch="+patch)...)
+	m.shell.Type(`kubectl patch --type=merge "$@"`, append(flags, object, "--patch="+patch)...)
 }
 
 // machine is a Machine, or the provider's LabMachine of the same name.

@@ -82,7 +82,7 @@ func startProvider(m *management) *provider {
 	front := m.lab.NewMachine("balancer")
 	m.lab.Float(front)
 	p.balancer = front.StartManagedHAProxy(lab.Floating, p.cp.Backends(), lab.HAProxyTuned)
-	m.run(`kubeadm init phase upload-config kubeadm --config "$1" --kubeconfig "$2"`,
+	m.shell.Type(`kubeadm init phase upload-config kubeadm --config "$1" --kubeconfig "$2"`,
 		m.lab.WriteFile("kubeadm.yaml", []byte(p.cp.KubeadmConfig(lab.Floating.String()))), p.cp.Kubeconfig(p.cp.Backends()[0]))
 
 	files, encode := p.cp.KubeadmPKI(), base64.StdEncoding.EncodeToString
@@ -100,7 +100,7 @@ func (p *provider) await(what string, done func([]machine) bool) {
 	began := time.Now()
 	for machines := p.machines(); !done(machines); machines = p.machines() {
 		if time.Since(began) > waitLimit {
-			p.t.Fatalf("waited %v for %s:\n%s", waitLimit, what, p.run("kubectl get kubeadmcontrolplanes,machines -o yaml | grep -B1 -A2 'message: [^\"]'"))
+			p.t.Fatalf("waited %v for %s:\n%s", waitLimit, what, p.shell.Type("kubectl get kubeadmcontrolplanes,machines -o yaml | grep -B1 -A2 'message: [^\"]'"))
 		}
 		for _, ours := range p.list(providerGroup+"/v1", "labmachines") {
 			switch server := p.servers[ours.Name]; {

@@ -49,14 +49,14 @@ func (cp *ControlPlane) KubeadmPKI() map[string][]byte {
 	return files
 }
 
-// StaticPods are those of a kubeadm control plane.
-var StaticPods = []string{"etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler"}
+// staticPods are those of a kubeadm control plane.
+var staticPods = []string{"etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler"}
 
 // MirrorPods stands in for the server's kubelet, by whose mirror pods kubeadm and Cluster API find its members.
 func (s *Server) MirrorPods() {
 	s.lab.t.Helper()
 	pods := s.cp.Admin().CoreV1().Pods(metav1.NamespaceSystem)
-	for _, component := range StaticPods {
+	for _, component := range staticPods {
 		pod := &corev1.Pod{
 			ObjectMeta: metav1.ObjectMeta{
 				Name: component + "-" + s.Name, Labels: map[string]string{"component": component, "tier": "control-plane"},

@@ -38,3 +38,14 @@ func (s *Shell) Run(script string, args ...string) (string, error) {
 	<-p.exited
 	return p.Log(), p.err
 }
+
+// Type is Run for a script that must succeed.
+func (s *Shell) Type(script string, args ...string) string {
+	l := s.host.lab
+	l.t.Helper()
+	output, err := s.Run(script, args...)
+	if err != nil {
+		l.t.Fatalf("%s: %v\n%s", script, err, output)
+	}
+	return output
+}

@@ -130,7 +130,7 @@ func (r *kubeadmSuite) comeBack() {
 func (r *kubeadmSuite) drainAndReset() {
 	r.gather(r.controlServer())
 	r.resetStats()
-	printed := r.rig.Type("apivip drain " + r.control.Name + " --wait")
+	printed := r.rig.Shell.Type("apivip drain " + r.control.Name + " --wait")
 	r.t.Logf("  it printed:\n%s", printed)
 	r.must(equal("whether it went by time", strings.Contains(printed, "by time"), false))
 	r.on(r.control).sh("kubeadm reset --force")

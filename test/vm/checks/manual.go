@@ -38,7 +38,7 @@ func (r *labSuite) follow(page string, block int) (printed string) {
 	for line := range strings.Lines(r.commands(page, block)) {
 		r.t.Logf("  $ %s", strings.TrimSpace(line))
 		if !strings.Contains(line, "# once") {
-			printed = r.rig.Type(line)
+			printed = r.rig.Shell.Type(line)
 			continue
 		}
 		r.await("that to show a ready agent", func() (err error) {
@@ -52,7 +52,7 @@ func (r *labSuite) follow(page string, block int) (printed string) {
 // installAsREADME also starts the agents that no DaemonSet can.
 func (r *labSuite) installAsREADME() {
 	r.t.Helper()
-	r.rig.Type("kubectl wait --for=delete namespace/apivip-system namespace/apivip-nodes --timeout=5m")
+	r.rig.Shell.Type("kubectl wait --for=delete namespace/apivip-system namespace/apivip-nodes --timeout=5m")
 	r.t.Logf("  it printed:\n%s", r.follow("README.md", 0))
 	r.rig.StartAgents()
 }

@@ -22,7 +22,7 @@ func (r *kubeadmSuite) withUnits(disk guest.Disk) {
 
 func (r *kubeadmSuite) runUnits() {
 	late := r.on(r.late)
-	r.rig.Type("kubectl wait --for=delete namespace/apivip-system namespace/apivip-nodes --timeout=5m")
+	r.rig.Shell.Type("kubectl wait --for=delete namespace/apivip-system namespace/apivip-nodes --timeout=5m")
 	r.kubectl("apply", r.manifest("systemd/rbac.yaml"))
 	r.rig.StartAgents()
 	late.sh("cd /root\n" + r.commands(unitsPage, 1) + "systemctl enable --now apivip-restore apivip; sync")

@@ -13,7 +13,7 @@ import (
 const releasedImage = "localhost/apivip:0.1.0"
 
 func (r *kubeadmSuite) installReleased() {
-	r.rig.Type("kubectl wait --for=delete namespace/apivip-system --timeout=5m")
+	r.rig.Shell.Type("kubectl wait --for=delete namespace/apivip-system --timeout=5m")
 	r.helm("install", "apivip", r.releasedChart)
 	r.rig.StartAgents()
 	r.awaitRunning(releasedImage)
@@ -53,7 +53,7 @@ func (r *kubeadmSuite) upgradeAndRollBack() {
 	r.awaitProtected(r.rig.Balancer.Address)
 
 	// The changelog's step.
-	r.rig.Type("helm upgrade apivip oci://registry.example.com/charts/apivip -n kube-system --reuse-values --set config.attach=root")
+	r.rig.Shell.Type("helm upgrade apivip oci://registry.example.com/charts/apivip -n kube-system --reuse-values --set config.attach=root")
 	r.await("the agents to attach to the root", func() error {
 		var errs []error
 		for _, node := range []Node{r.worker, r.control} {

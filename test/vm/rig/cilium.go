@@ -45,8 +45,8 @@ func (c *Cluster) Cilium(release programs.Tool, values string) func(guest.Disk) 
 	agent := c.must(release.Build("cilium-agent", ciliumModule+"/daemon", "-tags=osusergo", "-gcflags=all=-dwarf=false"))
 	plugin := c.must(release.Build("cilium-cni", ciliumModule+"/plugins/cilium-cni", "-tags=osusergo", "-gcflags=all=-dwarf=false"))
 
-	c.Type(`kubectl apply --server-side --recursive -f "$1"`, filepath.Join(source, "pkg/k8s/apis/cilium.io/client/crds"))
-	manifest := c.Type(`helm template cilium "$1" -n kube-system --set "$2" -s templates/cilium-configmap.yaml`,
+	c.Shell.Type(`kubectl apply --server-side --recursive -f "$1"`, filepath.Join(source, "pkg/k8s/apis/cilium.io/client/crds"))
+	manifest := c.Shell.Type(`helm template cilium "$1" -n kube-system --set "$2" -s templates/cilium-configmap.yaml`,
 		filepath.Join(source, "install/kubernetes/cilium"), ciliumValues+","+values)
 	c.Apply(manifest)
 	var config corev1.ConfigMap
@@ -59,7 +59,7 @@ func (c *Cluster) Cilium(release programs.Tool, values string) func(guest.Disk) 
 		disk.Copy(c.KubeconfigWith(lab.KubeconfigOptions{Server: fmt.Sprint(c.Service()), Embed: true}), "/etc/cilium/kubeconfig")
 		disk.Copy(agent, "/usr/local/bin/cilium-agent")
 		disk.Copy(plugin, "/usr/lib/cni/cilium-cni")
-		c.Type(`mkdir -p "$2" "$3"; cp -r "$1" "$2"`, filepath.Join(source, "bpf"), disk.Path("/var/lib/cilium"), disk.Path("/etc/cni/net.d"))
+		c.Shell.Type(`mkdir -p "$2" "$3"; cp -r "$1" "$2"`, filepath.Join(source, "bpf"), disk.Path("/var/lib/cilium"), disk.Path("/etc/cni/net.d"))
 		disk.Copy(c.Lab.WriteFile("clang", []byte(c.startClang(source))), "/usr/bin/clang")
 		disk.Write("/etc/systemd/system/cilium.service", ciliumUnit)
 	}

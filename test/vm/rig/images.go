@@ -30,7 +30,7 @@ func (c *Cluster) systemImage(names []string) (tar string) {
 	for _, program := range []string{"kube-apiserver", "kube-controller-manager", "kube-scheduler", "kube-proxy"} {
 		args = append(args, c.must(programs.Kubernetes(program)))
 	}
-	c.Type(`cd "$1"; cp -a "$2" root; shift 2
+	c.Shell.Type(`cd "$1"; cp -a "$2" root; shift 2
 		install -D -t root/usr/local/bin "$@"
 		for family in iptables ip6tables; do for verb in "" -save -restore; do ln -s xtables-nft-multi root/usr/sbin/$family$verb; done; done
 		ln -s busybox root/bin/sleep

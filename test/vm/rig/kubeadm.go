@@ -34,7 +34,7 @@ type kubeadm struct {
 // balancer as the controlPlaneEndpoint. It also starts a registry, and leaves the cluster with nothing of apivip.
 func (c *Cluster) Init(kubeProxy bool, images ...string) {
 	c.t.Helper()
-	c.Type("kubectl delete namespace apivip-system apivip-nodes --wait=false")
+	c.Shell.Type("kubectl delete namespace apivip-system apivip-nodes --wait=false")
 	c.StartBalancer()
 	registry := c.Lab.NewMachine("registry")
 	c.registryCA = registry.StartRegistry(lab.RegistryOptions{Listen: registry.AddrPort(lab.IPv4, 443), Names: []string{registryName}})
@@ -53,13 +53,13 @@ func (c *Cluster) Init(kubeProxy bool, images ...string) {
 		phases = append(phases, "addon kube-proxy")
 	}
 	for _, phase := range phases {
-		c.Type("kubeadm init phase "+phase+` --config "$1" --kubeconfig "$2"`, c.config, admin)
+		c.Shell.Type("kubeadm init phase "+phase+` --config "$1" --kubeconfig "$2"`, c.config, admin)
 	}
-	c.Type("kubectl create clusterrolebinding kubeadm:cluster-admins --clusterrole=cluster-admin --group=kubeadm:cluster-admins")
+	c.Shell.Type("kubectl create clusterrolebinding kubeadm:cluster-admins --clusterrole=cluster-admin --group=kubeadm:cluster-admins")
 	for _, s := range c.Servers {
 		s.MirrorPods()
 	}
-	names := strings.Fields(c.Type(`kubeadm config images list --config "$1" 2>/dev/null`, c.config))
+	names := strings.Fields(c.Shell.Type(`kubeadm config images list --config "$1" 2>/dev/null`, c.config))
 	c.images = append([]string{c.systemImage(names)}, images...)
 }
 
@@ -135,9 +135,9 @@ func (c *Cluster) Join(g *guest.Guest, role Role) (wait func()) {
 // Bridge gives a guest that has joined the CNI project's bridge plugin, for its Node's range of pods.
 func (c *Cluster) Bridge(g *guest.Guest) {
 	c.t.Helper()
-	c.Type(`for state in create jsonpath={.spec.podCIDR}; do kubectl wait --timeout=5m --for="$state" "node/$1"; done`, g.Name)
+	c.Shell.Type(`for state in create jsonpath={.spec.podCIDR}; do kubectl wait --timeout=5m --for="$state" "node/$1"; done`, g.Name)
 	config := fmt.Sprintf(`{"cniVersion": "1.0.0", "name": "pods", "plugins": [{
 		"type": "bridge", "isDefaultGateway": true, "ipMasq": true, "hairpinMode": true, "ipam": {"type": "host-local", "subnet": %q}
-	}]}`, c.Type(`kubectl get node "$1" -o jsonpath={.spec.podCIDR}`, g.Name))
+	}]}`, c.Shell.Type(`kubectl get node "$1" -o jsonpath={.spec.podCIDR}`, g.Name))
 	c.must(g.Run("mkdir -p /etc/cni/net.d; echo '" + config + "' >/etc/cni/net.d/10-pods.conflist; sync"))
 }

@@ -71,20 +71,10 @@ func (c *Cluster) StartAgents() {
 	c.agents = c.StartHeartbeats()
 }
 
-// Type runs a script on the laptop, which must succeed.
-func (c *Cluster) Type(script string, args ...string) string {
-	c.t.Helper()
-	output, err := c.Shell.Run(script, args...)
-	if err != nil {
-		c.t.Fatalf("%s: %v\n%s", script, err, output)
-	}
-	return output
-}
-
 // Apply creates or updates the objects of a manifest.
 func (c *Cluster) Apply(manifest string) {
 	c.t.Helper()
-	c.Type(`kubectl apply --server-side -f "$1"`, c.Lab.WriteFile("manifest.yaml", []byte(manifest)))
+	c.Shell.Type(`kubectl apply --server-side -f "$1"`, c.Lab.WriteFile("manifest.yaml", []byte(manifest)))
 }
 
 func (c *Cluster) hostsFile() string {
