@@ -52,8 +52,7 @@ func (n node) releaseFlows(connections sockets.Node) {
 func (n node) handBack(ctx context.Context, connections sockets.Node, adopted []netip.AddrPort) {
 	ctx, cancel := context.WithTimeout(ctx, handBackWithin)
 	defer cancel()
-	working := slices.DeleteFunc(adopted, func(address netip.AddrPort) bool {
-		return !n.Kubelet().ClusterAnswersAt(ctx, &net.Dialer{Timeout: dialTimeout}, address)
-	})
+	kubelet, dialer := n.Kubelet(), &net.Dialer{Timeout: dialTimeout}
+	working := slices.DeleteFunc(adopted, func(address netip.AddrPort) bool { return !kubelet.ClusterAnswersAt(ctx, dialer, address) })
 	connections.MoveSteered(ctx, working, model.Daemons())
 }

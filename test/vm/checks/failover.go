@@ -36,20 +36,22 @@ func (r *labSuite) failOver(daemons ...string) {
 	r.gather(r.first)
 	r.awaitWorking()
 	r.resetStats()
-	var earlier int
+	var earlier time.Time // by the node's clock
 	r.awaitStatus("the earlier evictions", func(report status.Report) error {
-		earlier = len(report.Evictions)
+		for _, e := range report.Evictions {
+			earlier = e.Time
+		}
 		return nil
 	})
 	heal := r.rig.Lab.Separate(r.worker.Addr(), r.first.Address.Addr())
 	defer heal()
 	r.awaitStatus("them to be reset", func(report status.Report) error {
-		last := report.Evictions[max(0, min(earlier, len(report.Evictions)-1)):]
+		since := slices.DeleteFunc(report.Evictions, func(e status.Eviction) bool { return !e.Time.After(earlier) })
 		for _, command := range append(daemons, apiclient) {
-			if !slices.ContainsFunc(last, func(e status.Eviction) bool {
+			if !slices.ContainsFunc(since, func(e status.Eviction) bool {
 				return e.Backend == r.first.Address && strings.Contains(fmt.Sprint(e.Processes), command)
 			}) {
-				return fmt.Errorf("%s is not among %+v", command, last)
+				return fmt.Errorf("%s is not among %+v", command, since)
 			}
 		}
 		return nil
