@@ -9,6 +9,7 @@ import (
 	"net/netip"
 
 	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/clientcmd"
@@ -18,7 +19,7 @@ import (
 )
 
 // Floating is an address on the machines' network that none has by itself.
-var Floating = netip.MustParseAddrPort("192.0.2.5:6443")
+var Floating = netip.AddrPortFrom(Spare(5), APIServerPort)
 
 // PublishEndpoint writes kube-public/cluster-info, as kubeadm does with its controlPlaneEndpoint.
 func (cp *ControlPlane) PublishEndpoint(hostPort string) {
@@ -36,7 +37,7 @@ func (l *Lab) Float(to *Machine) {
 	l.t.Helper()
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	address := &netlink.Addr{IPNet: ipNet(netip.PrefixFrom(Floating.Addr(), 32))}
+	address := &netlink.Addr{IPNet: ipNet(netip.PrefixFrom(Floating.Addr(), Floating.Addr().BitLen())), Flags: unix.IFA_F_NODAD}
 	for _, m := range l.machines {
 		if m == nil || m.ns == nil { // it is gone, or a guest
 			continue

@@ -50,7 +50,7 @@ func (k *Konnectivity) StartServer(name string, count int) *KonnectivityServer {
 		"--cluster-ca-cert="+k.caFile, "--cluster-cert="+k.pemFile, "--cluster-key="+k.pemFile,
 		"--uds-name="+m.path("konnectivity.socket"), "--server-port=0")
 	m.awaitPeer(p, m.AddrPort(IPv4, 8092)) // its health port, which it opens last
-	return &KonnectivityServer{Process: p, Address: m.AddrPort(IPv4, KonnectivityPort)}
+	return &KonnectivityServer{Process: p, Address: m.AddrPort(DefaultFamily(), KonnectivityPort)}
 }
 
 // Accepted is the kernel's count of the TCP connections to the server's machine.

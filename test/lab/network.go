@@ -22,6 +22,9 @@ const (
 
 func (f Family) String() string { return [...]string{"IPv4", "IPv6"}[f] }
 
+// NFT returns nftables' word for it.
+func (f Family) NFT() string { return [...]string{"ip", "ip6"}[f] }
+
 // DefaultFamily is $APIVIP_LAB_FAMILY, or IPv4.
 func DefaultFamily() Family {
 	if os.Getenv("APIVIP_LAB_FAMILY") == IPv6.String() {
@@ -56,6 +59,9 @@ func (s subnet) addr(family Family, number int) netip.Addr {
 	addr, _ := netip.AddrFromSlice(bytes)
 	return addr
 }
+
+// Spare returns the address on the machines' network that ends in number, in the DefaultFamily. Machines count up from 11.
+func Spare(number int) netip.Addr { return machineNet.addr(DefaultFamily(), number) }
 
 // ServiceAddress is that of default/kubernetes. Until something translates it,
 // a dial to it is Unreachable at once.

@@ -9,7 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// Service is an IPv4 Service with one port. The lab has no controller-manager,
+// Service is one with a single port. The lab has no controller-manager,
 // so a test keeps its EndpointSlice.
 type Service struct {
 	Address netip.AddrPort // its cluster IP and port
@@ -29,7 +29,7 @@ func (cp *ControlPlane) NewService(namespace, name string, port, targetPort uint
 	cp.lab.check(err, "create the Service %s", name)
 	slice, err := admin.DiscoveryV1().EndpointSlices(namespace).Create(context.Background(), &discoveryv1.EndpointSlice{
 		ObjectMeta:  metav1.ObjectMeta{GenerateName: name + "-", Labels: map[string]string{discoveryv1.LabelServiceName: name}},
-		AddressType: discoveryv1.AddressTypeIPv4,
+		AddressType: discoveryv1.AddressType(cp.family().String()),
 		Ports:       []discoveryv1.EndpointPort{{Port: new(int32(targetPort))}},
 	}, metav1.CreateOptions{})
 	cp.lab.check(err, "create the EndpointSlice of %s", name)

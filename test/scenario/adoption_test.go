@@ -3,6 +3,7 @@ package scenario_test
 import (
 	"errors"
 	"fmt"
+	"net"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -123,7 +124,7 @@ func TestBehindALoadBalancer(t *testing.T) {
 	victim.RemoveMember()
 	c.waitMoved(append(lab.Clients{kubelet}, controllers...), victim)
 	c.wantOnlyEtcdErrors(controllers)
-	echo := front.AddrPort(lab.IPv4, 8080)
+	echo := front.AddrPort(family, 8080)
 	front.StartEcho(echo)
 	service := c.NewService("default", "new", 80, echo.Port())
 	service.SetEndpoints(echo)
@@ -181,7 +182,7 @@ func TestAnEndpointsNameIsFollowed(t *testing.T) {
 	c := newCluster(t, lab.ControlPlaneOptions{Servers: 2, SANs: []string{apiName}})
 	a, front := c.Servers[0], c.NewMachine("balancer")
 	c.Float(front)
-	old, renewed, extra := lab.Floating, front.AddrPort(lab.IPv4, lab.APIServerPort), netip.MustParseAddrPort("203.0.113.100:8443")
+	old, renewed, extra := lab.Floating, front.AddrPort(family, lab.APIServerPort), netip.AddrPortFrom(lab.Spare(100), 8443)
 	front.StartNginx(old, c.Backends())
 	front.StartNginx(renewed, c.Backends())
 	answer := func(addresses ...netip.AddrPort) {
@@ -217,7 +218,7 @@ func TestAnEndpointsNameIsFollowed(t *testing.T) {
 	c.waitUnprotected(beside, soon)
 
 	t.Log("the name moves to another balancer")
-	extra = netip.MustParseAddrPort("203.0.113.101:8443")
+	extra = netip.AddrPortFrom(lab.Spare(101), 8443)
 	answer(renewed)
 	c.waitEndpoints(c.agent, renewed.String()+" adopted")
 	c.waitEndpoints(beside, own, renewed.String()+" adopted")
@@ -279,20 +280,21 @@ func TestAFloatingEndpoint(t *testing.T) {
 
 // Kubespray's nginx is real. For the others, nginx stands in at their ports and paths.
 func TestABalancerOnLoopback(t *testing.T) {
-	c := newCluster(t, lab.ControlPlaneOptions{Servers: 2, SANs: []string{"127.0.0.1", "localhost"}})
+	here := loopback.Addr().String()
+	c := newCluster(t, lab.ControlPlaneOptions{Servers: 2, SANs: []string{here, "localhost"}})
 	for _, installer := range []struct {
 		name, kubelet, path, host string
 		port                      uint16
 	}{
 		{"kubespray", "kubelet", kubeletConf, "localhost", 6443},
-		{"k3s", "k3s-agent", "var/lib/rancher/k3s/agent/kubelet.kubeconfig", "127.0.0.1", 6444},
-		{"rke2", "kubelet", "var/lib/rancher/rke2/agent/kubelet.kubeconfig", "127.0.0.1", 6443},
-		{"talos", "kubelet", "etc/kubernetes/kubeconfig-kubelet", "127.0.0.1", 7445},
+		{"k3s", "k3s-agent", "var/lib/rancher/k3s/agent/kubelet.kubeconfig", here, 6444},
+		{"rke2", "kubelet", "var/lib/rancher/rke2/agent/kubelet.kubeconfig", here, 6443},
+		{"talos", "kubelet", "etc/kubernetes/kubeconfig-kubelet", here, 7445},
 	} {
 		t.Log(installer.name)
-		node, listen := c.NewMachine(installer.name), netip.AddrPortFrom(loopback4.Addr(), installer.port)
+		node, listen := c.NewMachine(installer.name), local(installer.port)
 		nginx := node.StartNginx(listen, c.Backends())
-		conf := c.configureKubelet(node, installer.path, fmt.Sprint(installer.host, ":", installer.port))
+		conf := c.configureKubelet(node, installer.path, net.JoinHostPort(installer.host, fmt.Sprint(installer.port)))
 		kubelet := c.startAs(installer.kubelet, node, conf)
 		c.startAs("other", node, conf)
 		kubelet.Reset()
@@ -316,7 +318,7 @@ func TestABalancerOnLoopback(t *testing.T) {
 func TestWhatIsNotAdopted(t *testing.T) {
 	c := newCluster(t, lab.ControlPlaneOptions{Servers: 2, SANs: []string{apiName}})
 	front := c.NewMachine("front")
-	gateway, plain, router, dead := front.AddrPort(lab.IPv4, 1), front.AddrPort(lab.IPv4, 2), front.AddrPort(lab.IPv4, 3), front.AddrPort(lab.IPv4, 4)
+	gateway, plain, router, dead := front.AddrPort(family, 1), front.AddrPort(family, 2), front.AddrPort(family, 3), front.AddrPort(family, 4)
 	c.StartGateway(front, gateway)
 	front.StartNginx(plain, c.Backends())
 	front.StartHAProxy(router, c.Backends(), lab.HAProxyByName(apiName))
@@ -328,15 +330,15 @@ func TestWhatIsNotAdopted(t *testing.T) {
 		host, config       string
 		state, text, stuck string
 	}{
-		{gateway, front.Addr(lab.IPv4).String(), "", "ends-tls", "ends TLS", "kubelet load_balancer"},
+		{gateway, front.Addr(family).String(), "", "ends-tls", "ends TLS", "kubelet load_balancer"},
 		{plain, "other.test", "", "name-missing", "add other.test to", "kubelet load_balancer!"},
 		{plain, apiName, "adopt: {enabled: false}", "off", "adopt.enabled", "kubelet load_balancer!"},
 		{dead, apiName, "", "never-answered", "has not answered", ""},
 		{router, apiName, "", "shared", "kubelet and kube-proxy alone", ""},
 	} {
 		node := c.NewMachine(fmt.Sprint("node-", i))
-		node.SetHosts(map[string][]netip.Addr{apiName: {front.Addr(lab.IPv4)}, "other.test": {front.Addr(lab.IPv4)}})
-		c.configureKubelet(node, kubeletConf, fmt.Sprint(tc.host, ":", tc.address.Port()))
+		node.SetHosts(map[string][]netip.Addr{apiName: {front.Addr(family)}, "other.test": {front.Addr(family)}})
+		c.configureKubelet(node, kubeletConf, net.JoinHostPort(tc.host, fmt.Sprint(tc.address.Port())))
 
 		agent := c.startAgentOn(node, lab.AgentOptions{Config: configOf(tc.config)})
 

@@ -36,9 +36,8 @@ func TestPodsThatAreNotPlain(t *testing.T) {
 
 	t.Log("a cluster in a pod gets every dial to its own Service address")
 	runner := c.worker.NewPod("runner")
-	nested := runner.StartEcho(runner.AddrPort(lab.IPv4, 6443))
-	runner.Run("nft", fmt.Sprintf("add table ip own; add chain ip own out { type nat hook output priority -100; }; "+
-		"add rule ip own out ip daddr %s tcp dport 443 dnat to %s", c.Service().Addr(), nested.Address))
+	nested := runner.StartEcho(runner.AddrPort(family, 6443))
+	redirect(runner, c.Service(), nested.Address)
 	runner.Dial(c.Service(), 30)
 	c.Eventually(soon, func() error { return equal("dials that reached it", nested.Accepted(), 30) })
 	c.wantLeftAlone(maps.OwnNetfilter, 30)
@@ -98,7 +97,7 @@ func TestLeftoversOfAnAgentThatVanished(t *testing.T) {
 	c := newCluster(t, lab.ControlPlaneOptions{})
 	victim, survivor := c.Followers()[0], c.Leader()
 	c.worker.Translate(c.Service(), survivor.Backend())
-	c.pointKubeletAt(loopback4)
+	c.pointKubeletAt(loopback)
 	c.startAgent(lab.AgentOptions{})
 	c.waitSaved(c.Backends()...)
 	c.waitKnown(c.Service(), "works")
@@ -109,7 +108,7 @@ func TestLeftoversOfAnAgentThatVanished(t *testing.T) {
 		c.wantSpread(pod.Dial(c.Service(), 8), c.Service())
 		var dials lab.Dials
 		for range 8 {
-			dials = append(dials, c.worker.StartDialer().DialWith(lab.DialOptions{To: loopback4, Timeout: 2 * time.Second})...)
+			dials = append(dials, c.worker.StartDialer().DialWith(lab.DialOptions{To: loopback, Timeout: 2 * time.Second})...)
 		}
 		c.must(equal("kubelet's VIP failed more than once", len(dials.Failed()) > 1, false))
 	}
@@ -145,33 +144,35 @@ func TestObserveFreezesTheVIPs(t *testing.T) {
 
 func TestPortTaken(t *testing.T) {
 	c := newCluster(t, lab.ControlPlaneOptions{Servers: 1})
-	kubePrism := c.worker.StartEcho(loopback4) // a stand-in
-	c.pointKubeletAt(loopback4)
+	kubePrism := c.worker.StartEcho(loopback) // a stand-in
+	c.pointKubeletAt(loopback)
 
 	c.startAgent(lab.AgentOptions{Config: configOf()})
 
-	c.waitWarning(c.agent, "vip-taken", loopback4.String())
-	c.wantSpread(c.worker.Dial(loopback4, 3), loopback4)
-	c.wantSpread(c.worker.Dial(loopback6, 1), c.Backends()...)
+	c.waitWarning(c.agent, "vip-taken", loopback.String())
+	c.wantSpread(c.worker.Dial(loopback, 3), loopback)
+	if family == lab.IPv4 { // an IPv4 socket reaches no IPv6 server
+		c.wantSpread(c.worker.Dial(lab.Loopback6, 1), c.Backends()...)
+	}
 	c.wantSpread(c.worker.Dial(c.Service(), 1), c.Backends()...)
 
 	t.Log("also after a reboot")
-	c.waitKnown(loopback4, "held")
+	c.waitKnown(loopback, "held")
 	c.worker.Reboot()
 	c.apivip("restore")
-	c.wantSpread(c.worker.Dial(loopback4, 3), loopback4)
+	c.wantSpread(c.worker.Dial(loopback, 3), loopback)
 	c.agent.Start()
 	c.agent.WaitReady()
-	c.wantSpread(c.worker.Dial(loopback4, 3), loopback4)
+	c.wantSpread(c.worker.Dial(loopback, 3), loopback)
 
 	t.Log("if the program does not come back from a reboot, kubelet gets the VIP")
 	c.worker.Reboot()
 	kubePrism.Close()
 	c.apivip("restore")
-	c.wantSpread(c.worker.Dial(loopback4, 1), c.Backends()...)
-	kubePrism = c.worker.StartEcho(loopback4)
+	c.wantSpread(c.worker.Dial(loopback, 1), c.Backends()...)
+	kubePrism = c.worker.StartEcho(loopback)
 	c.agent.Start()
-	c.waitWarning(c.agent, "vip-taken", loopback4.String())
+	c.waitWarning(c.agent, "vip-taken", loopback.String())
 
 	t.Log("the remedy is accepted")
 	c.agent.SetConfig(configOf("loopback: {port: 7000}"))
@@ -180,24 +181,24 @@ func TestPortTaken(t *testing.T) {
 	t.Log("once kubelet is on the VIP, a program that comes later does not take it")
 	kubePrism.Close()
 	c.agent.SetConfig(configOf())
-	c.waitDial(loopback4, lab.OK)
-	c.waitKnown(loopback4, "needed")
-	c.worker.StartEcho(loopback4)
-	c.Consistently(3*time.Second, func() error { return equal("the peer", c.worker.Dial(loopback4, 1)[0].Peer, c.Backends()[0]) })
+	c.waitDial(loopback, lab.OK)
+	c.waitKnown(loopback, "needed")
+	c.worker.StartEcho(loopback)
+	c.Consistently(3*time.Second, func() error { return equal("the peer", c.worker.Dial(loopback, 1)[0].Peer, c.Backends()[0]) })
 }
 
 func TestFloatingAddress(t *testing.T) {
 	c := newCluster(t, lab.ControlPlaneOptions{Servers: 1})
-	floating, other := netip.MustParseAddrPort("192.0.2.200:6443"), netip.MustParseAddrPort("192.0.2.201:6443")
-	move := func(verb string) { c.worker.Run("ip", "address", verb, floating.Addr().String()+"/32", "dev", "eth0") }
+	floating, other := spare(200), spare(201)
+	move := func(verb string) { c.worker.Run("ip", "address", verb, floating.Addr().String(), "dev", "eth0") }
 	waitPeer := func(want netip.AddrPort) {
 		t.Helper()
 		c.Eventually(soon, func() error { return equal("its peer", c.worker.Dial(floating, 1)[0].Peer, want) })
 	}
-	balancer := c.worker.StartEcho(netip.AddrPortFrom(netip.IPv4Unspecified(), floating.Port()))
+	balancer := c.worker.StartEcho(netip.AddrPortFrom(netip.IPv6Unspecified(), floating.Port()))
 	move("add")
 
-	c.startAgent(lab.AgentOptions{Config: configOf(fmt.Sprintf("extraVIPs: [{address: %s}, {address: %s}]", floating, other))})
+	c.startAgent(lab.AgentOptions{Config: configOf(fmt.Sprintf("extraVIPs: [{address: %q}, {address: %q}]", floating, other))})
 
 	c.wantSpread(c.worker.Dial(floating, 3), floating)
 	c.wantSpread(c.worker.Dial(other, 1), c.Backends()...)
@@ -225,7 +226,7 @@ func TestBesideASocketBalancer(t *testing.T) {
 			c.worker.NestPods()
 			pod := c.worker.NewPod("pod")
 			attach := func() func() {
-				return c.worker.AttachRewriter(program, c.Service().Addr(), netip.MustParseAddr("192.0.2.99"))
+				return c.worker.AttachRewriter(program, c.Service().Addr(), lab.Spare(99))
 			}
 			steered := func() {
 				t.Helper()
@@ -263,7 +264,7 @@ func TestKubeletsCgroupAtBootBesideAnOldCilium(t *testing.T) {
 	c.startAgent(lab.AgentOptions{})
 
 	c.must(c.worker.StartOldCilium())
-	c.wantSpread(kubelet.Dial(loopback4, 2), c.Backends()...)
+	c.wantSpread(kubelet.Dial(loopback, 2), c.Backends()...)
 
 	c.waitSaved(c.Backends()...)
 	c.Eventually(soon, func() error {
@@ -273,10 +274,10 @@ func TestKubeletsCgroupAtBootBesideAnOldCilium(t *testing.T) {
 	c.worker.Reboot()
 	c.Eventually(soon, func() error { return os.Remove(kubelet.ProcessCgroup) })
 	c.apivip("restore")
-	c.wantSpread(c.worker.InCgroup("never-seen").Dial(loopback4, 2), c.Backends()...)
+	c.wantSpread(c.worker.InCgroup("never-seen").Dial(loopback, 2), c.Backends()...)
 
 	c.must(c.worker.StartOldCilium())
-	c.wantSpread(c.worker.InCgroup("runtime.slice").Dial(loopback4, 2), c.Backends()...)
+	c.wantSpread(c.worker.InCgroup("runtime.slice").Dial(loopback, 2), c.Backends()...)
 }
 
 func TestStaleCA(t *testing.T) {
@@ -301,8 +302,8 @@ func TestStaleCA(t *testing.T) {
 			c.agent.Restart() // its connections are from before
 
 			c.waitWarning(c.agent, "ca-rejects-all", "the agent's CA")
-			c.waitLeadsTo(loopback4, c.Backends()...)
-			c.StartClient(c.worker, lab.ClientOptions{Kubeconfig: c.Kubeconfig(loopback4)}).WaitWorking()
+			c.waitLeadsTo(loopback, c.Backends()...)
+			c.StartClient(c.worker, lab.ClientOptions{Kubeconfig: c.Kubeconfig(loopback)}).WaitWorking()
 		})
 	}
 }

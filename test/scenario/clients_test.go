@@ -72,14 +72,14 @@ func TestOtherClientsNoticeACut(t *testing.T) {
 		watches[name] = c.worker.Start(line[0], line[1:]...)
 		c.waitSaid(watches[name], "load")
 	}
-	c.worker.Run("nft", "add table ip stall; add chain ip stall through { type filter hook forward priority 0; }")
+	c.worker.Run("nft", "add table inet stall; add chain inet stall through { type filter hook forward priority 0; }")
 	for name, line := range lines("list") {
 		pod := c.worker.NewPod(name)
-		c.worker.Run("nft", fmt.Sprintf("add chain ip stall %[1]s; add rule ip stall %[1]s quota over 400 kbytes counter drop; "+
-			"add rule ip stall through ip saddr %s ip daddr %s jump %[1]s", name, a.Addr(lab.IPv4), pod.Addr(lab.IPv4)))
+		c.worker.Run("nft", fmt.Sprintf("add chain inet stall %[1]s; add rule inet stall %[1]s quota over 400 kbytes counter drop; "+
+			"add rule inet stall through %[2]s saddr %[3]s %[2]s daddr %[4]s jump %[1]s", name, family.NFT(), a.Addr(family), pod.Addr(family)))
 		lists[name] = pod.Start(line[0], line[1:]...)
 		c.Eventually(2*soon, func() error {
-			return equal(name+" is stalled", strings.Contains(c.worker.Run("nft", "list chain ip stall "+name), "packets 0 "), false)
+			return equal(name+" is stalled", strings.Contains(c.worker.Run("nft", "list chain inet stall "+name), "packets 0 "), false)
 		})
 	}
 

@@ -24,9 +24,25 @@ import (
 const soon = 30 * time.Second
 
 var (
-	loopback4 = lab.Loopback4
-	loopback6 = lab.Loopback6
+	// family is that of each control plane that asks for no other.
+	family = lab.DefaultFamily()
+	// loopback is the VIP that leads to it.
+	loopback = [...]netip.AddrPort{lab.Loopback4, lab.Loopback6}[family]
 )
+
+// local is a port at loopback's address.
+func local(port uint16) netip.AddrPort { return netip.AddrPortFrom(loopback.Addr(), port) }
+
+// spare is an apiserver's port at an address that no machine has.
+func spare(number int) netip.AddrPort {
+	return netip.AddrPortFrom(lab.Spare(number), lab.APIServerPort)
+}
+
+// redirect has a pod send its dials for one address to another.
+func redirect(pod *lab.Pod, from, to netip.AddrPort) {
+	pod.Run("nft", fmt.Sprintf("add table %[1]s own; add chain %[1]s own out { type nat hook output priority -100; }; "+
+		"add rule %[1]s own out %[1]s daddr %[2]s tcp dport %[3]d dnat to %[4]s", family.NFT(), from.Addr(), from.Port(), to))
+}
 
 // cluster is a control plane and one worker.
 type cluster struct {

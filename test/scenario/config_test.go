@@ -2,7 +2,6 @@ package scenario_test
 
 import (
 	"fmt"
-	"net/netip"
 	"os"
 	"path/filepath"
 	"strings"
@@ -15,15 +14,15 @@ import (
 func TestConfigChanges(t *testing.T) {
 	c := newCluster(t, lab.ControlPlaneOptions{Servers: 1})
 	c.startAgent(lab.AgentOptions{Config: configOf()})
-	client := c.StartClient(c.worker, lab.ClientOptions{Kubeconfig: c.Kubeconfig(loopback4), Informers: 1})
+	client := c.StartClient(c.worker, lab.ClientOptions{Kubeconfig: c.Kubeconfig(loopback), Informers: 1})
 	client.WaitWorking()
 	client.Reset()
-	extra := netip.MustParseAddrPort("127.0.0.1:7345")
-	good := fmt.Sprintf("extraVIPs: [{address: %s}]", extra)
+	extra := local(7345)
+	good := fmt.Sprintf("extraVIPs: [{address: %q}]", extra)
 
 	t.Log("a good one takes effect")
-	nowhere := c.worker.AddrPort(lab.IPv4, 9)
-	c.agent.SetConfig(configOf(good, fmt.Sprintf("seeds: [%s]", nowhere)))
+	nowhere := c.worker.AddrPort(family, 9)
+	c.agent.SetConfig(configOf(good, fmt.Sprintf("seeds: [%q]", nowhere)))
 	c.waitDial(extra, lab.OK)
 	c.agent.WaitState(model.Down, nowhere)
 
@@ -40,10 +39,10 @@ func TestConfigChanges(t *testing.T) {
 
 	t.Log("nor does one that removes a VIP in use")
 	c.agent.SetConfig(configOf(good, "loopback: {port: 7000}"))
-	c.waitWarning(c.agent, "config-rejected", "removes the VIP 127.0.0.1:7445")
+	c.waitWarning(c.agent, "config-rejected", "removes the VIP "+loopback.String())
 	c.agent.Restart()
-	c.waitWarning(c.agent, "config-rejected", "removes the VIP 127.0.0.1:7445")
-	c.wantSpread(c.worker.Dial(loopback4, 1), c.Backends()...)
+	c.waitWarning(c.agent, "config-rejected", "removes the VIP "+loopback.String())
+	c.wantSpread(c.worker.Dial(loopback, 1), c.Backends()...)
 
 	t.Log("or one that kubelet's file names, though no socket shows it")
 	kubelet := c.pointKubeletAt(extra)
@@ -54,15 +53,15 @@ func TestConfigChanges(t *testing.T) {
 	c.must(os.Remove(kubelet))
 
 	t.Log("a VIP at which a program listens waits")
-	taken := c.worker.StartEcho(netip.MustParseAddrPort("127.0.0.1:8080")).Address
-	shadowing := fmt.Sprintf("extraVIPs: [{address: %s}]", taken)
+	taken := c.worker.StartEcho(local(8080)).Address
+	shadowing := fmt.Sprintf("extraVIPs: [{address: %q}]", taken)
 	c.agent.SetConfig(configOf(shadowing))
 	c.waitWarning(c.agent, "vip-taken", taken.String())
 	c.wantSpread(c.worker.Dial(taken, 1), taken)
 
 	t.Log("unless the config says otherwise")
 	c.agent.SetConfig(configOf(shadowing, "loopback: {enabled: false}", "allow: {removingBusyVIPs: true, shadowingListeners: true}"))
-	c.waitDial(loopback4, lab.Refused)
+	c.waitDial(loopback, lab.Refused)
 	c.wantSpread(c.worker.Dial(taken, 1), c.Backends()...)
 	c.waitNoWarnings(c.agent)
 

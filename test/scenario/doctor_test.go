@@ -60,7 +60,7 @@ func TestDoctorOnABareNode(t *testing.T) {
 
 	l.Notef("harmless processes: a gateway, an agent that goes on dialling, and one above the children")
 	p.impersonate("/usr/local/bin/pilot-agent", "proxy", "router")
-	konnectivity := l.NewKonnectivity(netip.MustParseAddrPort("127.0.0.1:8132"))
+	konnectivity := l.NewKonnectivity(local(8132))
 	konnectivity.StartAgent(p.Machine, "--sync-forever")
 	p.must(os.WriteFile(filepath.Join(p.Cgroup, "cgroup.procs"), fmt.Append(nil, p.StartCommand(p.Command("sleep", "600")).Pid()), 0))
 	p.examine().has(alone).says("1 of 1 agent")
@@ -88,7 +88,7 @@ func TestDoctorThroughANodesLife(t *testing.T) {
 	c.WaitListed(a, b)
 	admin := "--kubeconfig=" + c.Kubeconfig(a.Backend())
 	token := c.KubeconfigWith(lab.KubeconfigOptions{ServiceAccount: "doctor"}) + ".token"
-	seed := fmt.Sprintf("seeds: [%s]", a.Backend())
+	seed := fmt.Sprintf("seeds: [%q]", a.Backend())
 	kubelet := func(server netip.AddrPort, name string) string {
 		return c.KubeconfigWith(lab.KubeconfigOptions{
 			Server: server.String(), TLSServerName: name, User: "system:node:worker", Groups: []string{"system:nodes"},
@@ -98,8 +98,8 @@ func TestDoctorThroughANodesLife(t *testing.T) {
 	c.Notef("before the install")
 	p.examine(admin, p.config(seed)).allOK().says("2 of 2 ready", "not installed")
 	p.examine(p.config(seed)).has("warning credentials-missing").says("1 of 1 take a connection")
-	p.examine(admin, p.config("extraVIPs: [{address: 192.0.2.100:6443}]")).
-		has("warning certificate-name", "warning first-boot-stuck").says("192.0.2.100, an extra VIP", "in a pod")
+	p.examine(admin, p.config(fmt.Sprintf("extraVIPs: [{address: %q}]", spare(100)))).
+		has("warning certificate-name", "warning first-boot-stuck").says(lab.Spare(100).String()+", an extra VIP", "in a pod")
 	p.examine("--kubeconfig=" + c.KubeconfigWith(lab.KubeconfigOptions{User: "nobody"})).has("error credentials-forbidden").says("Nodes")
 	p.installKubeconfig(kubelet(a.Backend(), ""))
 	p.examine().has().is(doctor.Unchecked, "heartbeats").says(kubeletConf+": accepted", "2 of 2 ready", "needs no kube-proxy")
@@ -107,13 +107,13 @@ func TestDoctorThroughANodesLife(t *testing.T) {
 	c.examineWithoutSeeds(token)
 
 	c.Notef("installed, with no agent on the control plane and no boot unit")
-	c.startAgent(lab.AgentOptions{Kubeconfig: c.Kubeconfig(loopback4), Config: configOf(seed)})
+	c.startAgent(lab.AgentOptions{Kubeconfig: c.Kubeconfig(loopback), Config: configOf(seed)})
 	p.examine(admin).has("warning heartbeat-missing", "note boot-unit-missing")
-	p.installKubeconfig(kubelet(loopback4, ""))
+	p.installKubeconfig(kubelet(loopback, ""))
 	p.examine().has("warning heartbeat-missing", "error boot-unit-missing", "error certificate-name").says("tls-server-name", "as the agent reports them")
 
 	c.Notef("all is well")
-	p.installKubeconfig(kubelet(loopback4, "kubernetes"))
+	p.installKubeconfig(kubelet(loopback, "kubernetes"))
 	c.beside = c.StartHeartbeats()
 	c.agent.Options.Flags = []string{"--install-restore"}
 	c.agent.Restart()
@@ -143,12 +143,11 @@ func TestDoctorThroughANodesLife(t *testing.T) {
 	direct.Close()
 
 	c.Notef("an extra VIP for another port")
-	c.agent.SetConfig(configOf(seed, "extraVIPs: [{address: 127.0.0.1:7345, backendPort: 9345, check: tcp}]"))
-	supervisor := netip.MustParseAddrPort("127.0.0.1:7345")
+	c.agent.SetConfig(configOf(seed, "extraVIPs:", supervisorEntry))
 	c.Eventually(soon, func() error { return equal("extra backends", len(c.agent.Status().ExtraBackends), 2) })
 	p.examine().has("warning vip-empty", "warning backend-unreachable", "warning backend-unreachable")
-	echoes := []*lab.Echo{a.StartEcho(a.AddrPort(lab.IPv4, 9345)), b.StartEcho(b.AddrPort(lab.IPv4, 9345))}
-	c.Eventually(soon, func() error { return equal("its backends", len(vipOf(c.agent, supervisor).Backends), len(echoes)) })
+	echoes := []*lab.Echo{startSupervisor(a), startSupervisor(b)}
+	c.Eventually(soon, func() error { return equal("its backends", len(vipOf(c.agent, supervisorVIP).Backends), len(echoes)) })
 	p.examine().has().says("2 of 2 behind extra VIPs")
 	c.agent.SetConfig(configOf(seed))
 	c.Eventually(soon, func() error { return equal("extra backends", len(c.agent.Status().ExtraBackends), 0) })
@@ -171,7 +170,7 @@ func TestDoctorThroughANodesLife(t *testing.T) {
 	c.Notef("a reboot, and a program that gets at the Service address first")
 	c.worker.Reboot()
 	p.examine().has("error agent-down", "error vip-missing")
-	detach := p.AttachRewriter("rewriter", c.Service().Addr(), netip.MustParseAddr("192.0.2.98"))
+	detach := p.AttachRewriter("rewriter", c.Service().Addr(), lab.Spare(98))
 	c.agent.Options.Config = configOf(seed, "attach: root")
 	c.agent.Start()
 	c.waitUnready(c.agent, "not steered")
@@ -221,10 +220,10 @@ func (c *cluster) examineWithoutSeeds(token string) {
 	agent := c.startAgentOn(m, lab.AgentOptions{Kubeconfig: c.Kubeconfig(c.Service())})
 	proxy.Kill()
 	rest := []string{"warning heartbeat-missing", "note boot-unit-missing"}
-	m.Run("nft", "delete", "table", "ip", "kube-proxy")
+	m.Run("nft", "delete", "table", family.NFT(), "kube-proxy")
 	p.examine().has(append(rest, "warning first-boot-stuck")...).says("Is there a kube-proxy?")
 
-	m.StartKubeProxyWith(c.Kubeconfig(loopback4))
+	m.StartKubeProxyWith(c.Kubeconfig(loopback))
 	c.Eventually(soon, func() error {
 		return equal("kube-proxy is connected", agent.Metric("apivip_backend_connections") > 0, true)
 	})

@@ -212,9 +212,8 @@ func TestBusy(t *testing.T) {
 	// No apiserver echoes without end, so this pod's packets for the victim's
 	// port are handed to a server on that machine which does.
 	busy := c.worker.NewPod("busy")
-	echo := victim.StartEcho(victim.AddrPort(lab.IPv4, 7))
-	busy.Run("nft", fmt.Sprintf("add table ip own; add chain ip own out { type nat hook output priority -100; }; "+
-		"add rule ip own out ip daddr %s tcp dport %d dnat to %s", victim.Backend().Addr(), victim.Backend().Port(), echo.Address))
+	echo := victim.StartEcho(victim.AddrPort(family, 7))
+	redirect(busy, victim.Backend(), echo.Address)
 	c.waitInUseByPods()
 	clients := c.startLoad(victim)
 	dialer := busy.StartDialer()
@@ -305,6 +304,6 @@ func TestReborn(t *testing.T) {
 	victim.RemoveMember()
 	c.agent.WaitState(model.Removed, victim.Backend())
 	victim.Destroy()
-	wantActive(c.AddServer(c.NewMachineAt("cp-reborn", victim.Addr(lab.IPv4))))
+	wantActive(c.AddServer(c.NewMachineAt("cp-reborn", victim.Addr(family))))
 	c.waitHeartbeat(victim, model.MemberRemoved)
 }

@@ -20,12 +20,12 @@ import (
 const supervisorPort = 9345
 
 var (
-	supervisorVIP   = netip.MustParseAddrPort("127.0.0.1:7345")
-	supervisorEntry = fmt.Sprintf("- {address: %s, backendPort: %d, check: tcp}", supervisorVIP, supervisorPort)
+	supervisorVIP   = local(7345)
+	supervisorEntry = fmt.Sprintf("- {address: %q, backendPort: %d, check: tcp}", supervisorVIP, supervisorPort)
 )
 
 func startSupervisor(s *lab.Server) *lab.Echo {
-	return s.StartEcho(s.AddrPort(lab.IPv4, supervisorPort))
+	return s.StartEcho(s.AddrPort(family, supervisorPort))
 }
 
 // waitSpread is waitLeadsTo, and then sees the kernel do it.
@@ -62,7 +62,7 @@ func TestTheOldBalancerIsSwitchedOff(t *testing.T) {
 	c := newCluster(t, lab.ControlPlaneOptions{Servers: 2})
 	a, b := c.Servers[0], c.Servers[1]
 	balancer, pod := c.NewMachine("balancer"), c.worker.NewPod("pod")
-	haproxy := balancer.StartHAProxy(balancer.AddrPort(lab.IPv4, lab.APIServerPort), c.Backends(), lab.HAProxyStock)
+	haproxy := balancer.StartHAProxy(balancer.AddrPort(family, lab.APIServerPort), c.Backends(), lab.HAProxyStock)
 	// Like kubeadm's controlPlaneEndpoint, this name is in every apiserver's certificate.
 	names := map[string][]netip.Addr{"kubernetes": {haproxy.Address.Addr()}}
 	c.worker.SetHosts(names)
@@ -86,7 +86,7 @@ func TestTheOldBalancerIsSwitchedOff(t *testing.T) {
 	}
 
 	t.Log("its address becomes a VIP: new dials go straight to the apiservers, and old connections stay")
-	c.agent.SetConfig(configOf(fmt.Sprintf("extraVIPs: [{address: %s}]", haproxy.Address)))
+	c.agent.SetConfig(configOf(fmt.Sprintf("extraVIPs: [{address: %q}]", haproxy.Address)))
 	c.waitSpread(haproxy.Address, c.Backends()...)
 	waitPeers(haproxy.Address)
 	c.must(equal("redials", c.wantUnharmed(clients).Dials, 0))
@@ -123,8 +123,8 @@ func TestAPairOfPortsFailsOverIndependently(t *testing.T) {
 	clients := c.startClients(c.worker)
 	apiserversAreLeftAlone := func() {
 		t.Helper()
-		c.must(leadsTo(c.agent, loopback4, c.Backends()...))
-		c.wantSpread(c.worker.Dial(loopback4, 4), c.Backends()...)
+		c.must(leadsTo(c.agent, loopback, c.Backends()...))
+		c.wantSpread(c.worker.Dial(loopback, 4), c.Backends()...)
 		c.must(equal("redials to apiservers", c.wantUnharmed(clients).Dials, 0))
 	}
 
@@ -152,7 +152,7 @@ func TestAPairOfPortsFailsOverIndependently(t *testing.T) {
 	holder = c.holdOneEach(supervisorVIP, supervisorA, supervisorB)
 	onlyAPIClientsLeaveA := func() {
 		t.Helper()
-		c.waitSpread(loopback4, b.Backend())
+		c.waitSpread(loopback, b.Backend())
 		c.Eventually(soon, func() error { return equal("clients on the other server", len(clients.On(b)), len(clients)) })
 		c.Consistently(time.Second, func() error {
 			return errors.Join(wasReset(holder), leadsTo(c.agent, supervisorVIP, supervisorA, supervisorB))
@@ -168,7 +168,7 @@ func TestAPairOfPortsFailsOverIndependently(t *testing.T) {
 
 	t.Log("a drain of its Node moves both ports")
 	c.annotateNode(a.Name, model.DrainAnnotation, "true")
-	c.waitSpread(loopback4, b.Backend())
+	c.waitSpread(loopback, b.Backend())
 	c.waitSpread(supervisorVIP, supervisorB)
 	c.Eventually(soon, func() error { return wasReset(holder, supervisorA) })
 	c.annotateNode(a.Name, model.DrainAnnotation, "false")
@@ -206,14 +206,14 @@ func TestEachExtraVIPKeepsItsLastKnownGood(t *testing.T) {
 	var endpoints []netip.AddrPort
 	for _, name := range []string{"registry-a", "registry-b", "registry-c"} {
 		m := c.NewMachine(name)
-		endpoints = append(endpoints, m.StartEcho(m.AddrPort(lab.IPv4, 5000)).Address)
+		endpoints = append(endpoints, m.StartEcho(m.AddrPort(family, 5000)).Address)
 	}
 	service.SetEndpoints(endpoints...)
-	balancer, supervisor := netip.MustParseAddrPort("192.0.2.100:6443"), startSupervisor(server).Address
+	balancer, supervisor := spare(100), startSupervisor(server).Address
 	c.startAgent(lab.AgentOptions{Kubeconfig: c.agentKubeconfig("worker"), Config: configOf("extraVIPs:",
-		fmt.Sprintf("- {address: %s}", balancer),
+		fmt.Sprintf("- {address: %q}", balancer),
 		supervisorEntry,
-		fmt.Sprintf("- {address: %s, service: kube-system/registry, check: tcp}", service.Address),
+		fmt.Sprintf("- {address: %q, service: kube-system/registry, check: tcp}", service.Address),
 	)})
 	allWork := func() {
 		t.Helper()

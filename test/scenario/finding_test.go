@@ -85,7 +85,7 @@ func (c *cluster) setSlice(backends ...netip.AddrPort) {
 	_ = slices.Delete(c.t.Context(), "kubernetes", metav1.DeleteOptions{}) // there may be none
 	slice := &discoveryv1.EndpointSlice{
 		ObjectMeta:  metav1.ObjectMeta{Name: "kubernetes", Labels: map[string]string{discoveryv1.LabelServiceName: "kubernetes"}},
-		AddressType: discoveryv1.AddressTypeIPv4,
+		AddressType: discoveryv1.AddressType(family.String()),
 		Ports:       []discoveryv1.EndpointPort{{Name: new("https"), Port: new(int32(c.Servers[0].Backend().Port()))}},
 	}
 	for _, backend := range backends {
@@ -144,7 +144,7 @@ func TestColdStart(t *testing.T) {
 	c.Servers[0].Unplug()
 
 	// As after an install on kubelet's side: the kubeconfig itself names the VIP.
-	c.agent.Options.Kubeconfig = c.Kubeconfig(loopback4)
+	c.agent.Options.Kubeconfig = c.Kubeconfig(loopback)
 	c.agent.Start()
 	c.agent.WaitReady()
 	client := c.StartClient(c.worker, lab.ClientOptions{Kubeconfig: c.Kubeconfig(c.Service()), Timeout: time.Second})
@@ -157,7 +157,7 @@ func TestReplaced(t *testing.T) {
 	c := newCluster(t, lab.ControlPlaneOptions{})
 	old := slices.Clone(c.Servers)
 	late := c.NewMachine("late")
-	late.SetHosts(map[string][]netip.Addr{"cp.example.com": {old[0].Addr(lab.IPv4)}})
+	late.SetHosts(map[string][]netip.Addr{"cp.example.com": {old[0].Addr(family)}})
 	lateAgent := c.startAgentOn(late, lab.AgentOptions{Config: configOf("seeds: [cp.example.com:6443]")})
 	c.startAgent(lab.AgentOptions{Config: configOf("forgetAfter: 5s")})
 	late.Reboot()
@@ -188,7 +188,7 @@ func TestReplaced(t *testing.T) {
 func TestBalancerSeed(t *testing.T) {
 	c := newCluster(t, lab.ControlPlaneOptions{Servers: 2})
 	machine := c.NewMachine("balancer")
-	balancer := machine.StartNginx(machine.AddrPort(lab.IPv4, 8443), c.Backends()).Address
+	balancer := machine.StartNginx(machine.AddrPort(family, 8443), c.Backends()).Address
 
 	c.startAgent(lab.AgentOptions{Kubeconfig: c.Kubeconfig(balancer)})
 
@@ -246,13 +246,13 @@ func TestBadCredentials(t *testing.T) {
 func TestAnotherClustersServer(t *testing.T) {
 	c := newCluster(t, lab.ControlPlaneOptions{Servers: 1})
 	stranger := c.StartControlPlane(lab.ControlPlaneOptions{Servers: 1}).Servers[0].Backend()
-	c.startAgent(lab.AgentOptions{Config: configOf(fmt.Sprintf("seeds: [%s]", stranger))})
+	c.startAgent(lab.AgentOptions{Config: configOf(fmt.Sprintf("seeds: [%q]", stranger))})
 	c.agent.WaitState(model.Down, stranger)
 
 	c.Servers[0].APIServer.Kill()
 
 	c.agent.WaitState(model.Down, c.Backends()...)
-	c.must(sameSet(vipOf(c.agent, loopback4).Backends, c.Backends()))
+	c.must(sameSet(vipOf(c.agent, loopback).Backends, c.Backends()))
 }
 
 func TestDrainAnnotation(t *testing.T) {
@@ -281,7 +281,7 @@ func TestBadState(t *testing.T) {
 	c.must(err)
 	c.must(os.WriteFile(path("state.previous.json"), whole, 0o600))
 	c.must(os.Truncate(path("state.json"), 40))
-	c.startAgent(lab.AgentOptions{Kubeconfig: c.Kubeconfig(loopback4)})
+	c.startAgent(lab.AgentOptions{Kubeconfig: c.Kubeconfig(loopback)})
 	c.waitWarning(c.agent, "state-unreadable", "started from the previous copy")
 	c.waitSaved(c.Backends()...)
 

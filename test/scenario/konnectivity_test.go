@@ -57,14 +57,14 @@ func TestKonnectivityGrowsFromTwoServersToSix(t *testing.T) {
 		service.SetEndpoints(endpoints...)
 		c.waitLeadsTo(service.Address, endpoints...)
 		c.Eventually(soon, func() error {
-			rules := proxied.Run("nft", "list", "table", "ip", "kube-proxy")
+			rules := proxied.Run("nft", "list", "table", family.NFT(), "kube-proxy")
 			return equal("kube-proxy has them", strings.Contains(rules, fmt.Sprint("numgen random mod ", len(endpoints))), true)
 		})
 	}
 	growTo(2)
 	proxied.StartKubeProxy(c.Servers[0])
 	c.startAgent(lab.AgentOptions{
-		Config: configOf(fmt.Sprintf("extraVIPs: [{address: %s, service: kube-system/konnectivity, check: tcp}]", service.Address)),
+		Config: configOf(fmt.Sprintf("extraVIPs: [{address: %q, service: kube-system/konnectivity, check: tcp}]", service.Address)),
 	})
 	logged := servers[0].Log()
 	unprobed := servers[0].Accepted()

@@ -60,7 +60,7 @@ func TestKubeconfigMovesKubeletOffOneServer(t *testing.T) {
 		return err
 	})
 	pointed := state()
-	c.must(equal("twice", c.apivip("kubeconfig", conf), conf+" already points at https://127.0.0.1:7000\n"))
+	c.must(equal("twice", c.apivip("kubeconfig", conf), fmt.Sprintf("%s already points at https://%s\n", conf, local(7000))))
 	c.must(equal("the file", state(), pointed))
 	c.apivip("kubeconfig", "--revert", conf)
 	c.must(equal("the file, reverted", state(), original))
@@ -98,10 +98,10 @@ func TestKubeconfigOnIPv6BehindAProxy(t *testing.T) {
 		_, err := c.worker.Kubectl(conf, "get", "nodes")
 		c.must(err)
 	}
-	pointsAt(loopback6)
+	pointsAt(lab.Loopback6)
 
 	c.agent.SetConfig(configOf("loopback: {enabled: false}", "allow: {removingBusyVIPs: true}"))
-	c.Eventually(soon, func() error { return equal("the loopback VIP", vipOf(c.agent, loopback6).Address.IsValid(), false) })
+	c.Eventually(soon, func() error { return equal("the loopback VIP", vipOf(c.agent, lab.Loopback6).Address.IsValid(), false) })
 	pointsAt(c.Service())
 
 	c.apivip("kubeconfig", "--revert", "--force", conf)

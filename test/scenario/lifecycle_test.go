@@ -40,13 +40,13 @@ func TestRebootAndRemoval(t *testing.T) {
 	command, _, _ = strings.Cut(command, "\n")
 	c.worker.Run("sh", "-c", c.worker.HostRoot+command)
 	c.worker.Plug()
-	c.wantSpread(c.worker.Dial(loopback4, 4), c.Backends()...)
+	c.wantSpread(c.worker.Dial(loopback, 4), c.Backends()...)
 	c.wantSpread(c.worker.Dial(c.Service(), 4), c.Backends()...)
 	c.must(equal("a pod's dial, as configured", c.worker.NewPod("pod").Dial(c.Service(), 1)[0].Outcome, lab.Unreachable))
 
 	t.Log("status reads the pins")
 	holder := c.worker.StartDialer()
-	holder.DialWith(lab.DialOptions{To: loopback4, Count: 2, Hold: true})
+	holder.DialWith(lab.DialOptions{To: loopback, Count: 2, Hold: true})
 	var report status.Report
 	c.must(json.Unmarshal([]byte(c.apivip("status", "-o", "json")), &report))
 	c.must(equal("backends", len(report.Backends), 2))
@@ -55,14 +55,14 @@ func TestRebootAndRemoval(t *testing.T) {
 	}
 
 	t.Log("uninstall refuses while a client, or kubelet's file, depends on the loopback VIP")
-	c.wantRefusal("is connected through the VIP "+loopback4.String(), "uninstall")
+	c.wantRefusal("is connected through the VIP "+loopback.String(), "uninstall")
 	holder.Close()
-	c.pointKubeletAt(loopback4)
+	c.pointKubeletAt(loopback)
 	c.wantRefusal("/etc/kubernetes/kubelet.conf names the VIP", "uninstall")
-	c.wantSpread(c.worker.Dial(loopback4, 2), c.Backends()...)
+	c.wantSpread(c.worker.Dial(loopback, 2), c.Backends()...)
 
 	c.apivip("uninstall", "--force")
-	c.must(equal("a dial", c.worker.Dial(loopback4, 1)[0].Outcome, lab.Refused))
+	c.must(equal("a dial", c.worker.Dial(loopback, 1)[0].Outcome, lab.Refused))
 	for _, path := range []string{c.worker.BPFFS, c.worker.StateDir, filepath.Join(c.worker.HostRoot, filepath.Dir(bootunit.Binary))} {
 		_, err := os.Stat(path)
 		c.must(equal(path+" is gone", errors.Is(err, fs.ErrNotExist), true))

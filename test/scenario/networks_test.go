@@ -14,7 +14,7 @@ import (
 
 func secondAddresses(servers ...*lab.Server) (addresses []netip.AddrPort) {
 	for _, s := range servers {
-		addresses = append(addresses, netip.AddrPortFrom(s.SecondAddr(lab.IPv4), lab.APIServerPort))
+		addresses = append(addresses, netip.AddrPortFrom(s.SecondAddr(family), lab.APIServerPort))
 	}
 	return addresses
 }

@@ -56,7 +56,7 @@ func TestGuests(t *testing.T) {
 	c.waitMoved(clients, victim)
 	c.must(equal("redials, which are those of its client", c.wantOnlyEtcdErrors(clients).Dials, stuck.Stats().Dials))
 	clients.Reset()
-	c.must(equal("on record", fmt.Sprint(c.waitEviction(c.agent, victim).Processes), fmt.Sprintf("[guest %s]", guest.Addr(lab.IPv4))))
+	c.must(equal("on record", fmt.Sprint(c.waitEviction(c.agent, victim).Processes), fmt.Sprintf("[guest %s]", guest.Addr(family))))
 
 	t.Log("another is drained")
 	c.ageWatches(clients)

@@ -60,7 +60,7 @@ func TestDrainIsObserved(t *testing.T) {
 	c.StartClient(laptop, lab.ClientOptions{Kubeconfig: c.Kubeconfig(a.Backend())}).WaitWorking()
 	out, err = apivip("drain", a.Name, "--wait", "--window=1h")
 	c.must(errors.Join(err, equal("clients on "+a.Name, len(clients.On(a)), 0)))
-	says(out, "connections left, waiting for", "apivip cannot move 1 connection:\n  1 from "+laptop.Addr(lab.IPv4).String())
+	says(out, "connections left, waiting for", "apivip cannot move 1 connection:\n  1 from "+laptop.Addr(family).String())
 	c.wantUnharmed(clients)
 	clients.Close()
 

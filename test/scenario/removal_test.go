@@ -31,7 +31,7 @@ func (c *cluster) wantRemovable() {
 func (c *cluster) wantRemoved(flags ...string) {
 	c.t.Helper()
 	c.must(equal("uninstall", c.apivip(append([]string{"uninstall"}, flags...)...), "apivip is removed from this node.\n"))
-	c.must(equal("a dial", c.worker.Dial(loopback4, 1)[0].Outcome, lab.Refused))
+	c.must(equal("a dial", c.worker.Dial(loopback, 1)[0].Outcome, lab.Refused))
 	root := c.worker.HostRoot
 	for _, path := range []string{c.worker.BPFFS, c.worker.StateDir, root + bootunit.Binary, root + bootunit.Unit} {
 		c.must(equal(path+" is gone", safefile.Missing(path), true))
@@ -78,11 +78,11 @@ func TestRemovalWaitsForAnyInstallersKubelet(t *testing.T) {
 	t.Log("a name is followed, and one that does not resolve is in doubt")
 	c.startKubeletStandIn(&c.worker.Host, "--kubeconfig="+c.KubeconfigWith(lab.KubeconfigOptions{Server: "api.test:7445"}))
 	c.wantRefusal("api.test, which does not resolve", "uninstall", "--dry-run")
-	c.worker.SetHosts(map[string][]netip.Addr{"api.test": {loopback4.Addr()}})
-	c.wantRefusal("names the VIP "+loopback4.String()+"; set the server", "uninstall", "--dry-run")
-	c.worker.SetHosts(map[string][]netip.Addr{"api.test": {c.Servers[0].Addr(lab.IPv4)}})
+	c.worker.SetHosts(map[string][]netip.Addr{"api.test": {loopback.Addr()}})
+	c.wantRefusal("names the VIP "+loopback.String()+"; set the server", "uninstall", "--dry-run")
+	c.worker.SetHosts(map[string][]netip.Addr{"api.test": {c.Servers[0].Addr(family)}})
 	c.wantRemovable()
-	c.wantSpread(c.worker.Dial(loopback4, 1), c.Backends()...)
+	c.wantSpread(c.worker.Dial(loopback, 1), c.Backends()...)
 }
 
 // Nothing on the node says whose the file is, but the apiserver knows its token.
@@ -107,18 +107,18 @@ func TestKubeconfigAsksWhoseTokenItIs(t *testing.T) {
 // apivip took the place of a load balancer, which is started again before the removal.
 func TestRemovalGoesAheadWhereTheOldWayWorks(t *testing.T) {
 	c := newCluster(t, lab.ControlPlaneOptions{Servers: 1})
-	extra := netip.MustParseAddrPort("127.0.0.1:8443")
-	remote := c.Servers[0].AddrPort(lab.IPv4, 8443)
-	c.startAgentWithBootUnit(fmt.Sprintf("extraVIPs: [{address: %s}, {address: %s}]", extra, remote))
+	extra := local(8443)
+	remote := c.Servers[0].AddrPort(family, 8443)
+	c.startAgentWithBootUnit(fmt.Sprintf("extraVIPs: [{address: %q}, {address: %q}]", extra, remote))
 	kubeletOn := func(vip netip.AddrPort) *lab.Process {
 		conf := c.KubeconfigWith(lab.KubeconfigOptions{Server: vip.String(), TLSServerName: "kubernetes"})
 		return c.startKubeletStandIn(&c.worker.Host, "--kubeconfig="+conf)
 	}
 
 	t.Log("a listener that is not the cluster does not serve kubelet")
-	kubelet := kubeletOn(loopback4)
-	echo := c.worker.StartEcho(loopback4)
-	c.wantRefusal("names the VIP "+loopback4.String(), "uninstall", "--dry-run")
+	kubelet := kubeletOn(loopback)
+	echo := c.worker.StartEcho(loopback)
+	c.wantRefusal("names the VIP "+loopback.String(), "uninstall", "--dry-run")
 	echo.Close()
 	kubelet.Kill()
 
@@ -152,7 +152,7 @@ func TestUninstallTakesTheFlagsOfRun(t *testing.T) {
 	c.startAgentWithBootUnit()
 	c.agent.Stop()
 
-	conf := c.pointKubeletAt(loopback4)
+	conf := c.pointKubeletAt(loopback)
 	c.wantRefusal("kubelet.conf names the VIP", "uninstall")
 	c.must(os.Remove(conf))
 
@@ -162,7 +162,7 @@ func TestUninstallTakesTheFlagsOfRun(t *testing.T) {
 	c.wantRefusal("pass the --state-dir", "uninstall", "--state-dir="+wrong)
 	c.wantRefusal("the --cgroup that", "uninstall", "--cgroup="+wrong)
 	c.wantRefusal("--host-root: ", "uninstall", "--host-root="+wrong)
-	c.wantSpread(c.worker.Dial(loopback4, 1), c.Backends()...)
+	c.wantSpread(c.worker.Dial(loopback, 1), c.Backends()...)
 	c.waitSaved(c.Backends()...)
 	c.must(bootunit.Host{Root: c.worker.HostRoot}.RestoresAtBoot())
 
@@ -187,7 +187,7 @@ func TestUninstallFromAPodWithNoMounts(t *testing.T) {
 	flags := []string{"--state-dir=" + dir + "/state", "--bpffs=" + dir + "/bpffs/apivip", "--cgroup=" + dir + "-cgroup"}
 
 	c.must(equal("status finds it", strings.Contains(c.apivip(append([]string{"status"}, flags...)...), c.Backends()[0].String()), true))
-	kubelet := c.startKubeletStandIn(&c.worker.Host, "--kubeconfig="+c.Kubeconfig(loopback4))
+	kubelet := c.startKubeletStandIn(&c.worker.Host, "--kubeconfig="+c.Kubeconfig(loopback))
 	c.wantRefusal("names the VIP", append([]string{"uninstall"}, flags...)...)
 	kubelet.Kill()
 	c.wantRefusal("pass the --bpffs", "uninstall", "--bpffs="+dir+"/wrong")

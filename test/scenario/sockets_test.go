@@ -22,11 +22,11 @@ func TestAKubeconfigIsAllItTakes(t *testing.T) {
 	balanced := func() {
 		t.Helper()
 		c.wantSpread(dialer.Dial(c.Service(), 30), c.Backends()...)
-		c.wantSpread(dialer.Dial(loopback4, 30), c.Backends()...)
+		c.wantSpread(dialer.Dial(loopback, 30), c.Backends()...)
 	}
 	balanced()
 
-	c.StartClients(c.worker, lab.ClientOptions{Kubeconfig: c.Kubeconfig(loopback4)}, 1, c.Servers...)
+	c.StartClients(c.worker, lab.ClientOptions{Kubeconfig: c.Kubeconfig(loopback)}, 1, c.Servers...)
 	c.Eventually(soon, func() error {
 		var report status.Report
 		c.must(json.Unmarshal([]byte(c.apivip("status", "-o", "json")), &report))
@@ -65,9 +65,9 @@ func TestFamilies(t *testing.T) {
 			last := families[len(families)-1]
 			c.agent.WaitState(model.Active, at(last)...)
 
-			vips := map[netip.AddrPort][]netip.AddrPort{c.Service(): c.Backends(), loopback6: at(last)}
+			vips := map[netip.AddrPort][]netip.AddrPort{c.Service(): c.Backends(), lab.Loopback6: at(last)}
 			if families[0] == lab.IPv4 {
-				vips[loopback4], vips[lab.Mapped(loopback4)], vips[lab.Mapped(c.Service())] = c.Backends(), c.Backends(), c.Backends()
+				vips[lab.Loopback4], vips[lab.Mapped(lab.Loopback4)], vips[lab.Mapped(c.Service())] = c.Backends(), c.Backends(), c.Backends()
 			}
 			victim := c.Followers()[0]
 			var clients lab.Clients
@@ -82,7 +82,7 @@ func TestFamilies(t *testing.T) {
 			c.ageWatches(clients)
 			mapped := c.worker.StartDialer()
 			if families[0] == lab.IPv4 {
-				mapped.DialWith(lab.DialOptions{To: lab.Mapped(loopback4), Count: 3, Hold: true})
+				mapped.DialWith(lab.DialOptions{To: lab.Mapped(lab.Loopback4), Count: 3, Hold: true})
 			}
 
 			victim.RemoveMember()
@@ -105,10 +105,10 @@ func TestPods(t *testing.T) {
 	c.StartClient(pod, c.load()).WaitWorking()
 
 	t.Log("its own loopback port is its own, and UDP is left alone")
-	pod.StartEcho(loopback4)
-	c.wantSpread(pod.Dial(loopback4, 3), loopback4)
-	c.worker.StartEcho(loopback4)
-	c.must(equal("UDP", c.worker.StartDialer().DialWith(lab.DialOptions{To: loopback4, UDP: true})[0].Outcome, lab.OK))
+	pod.StartEcho(loopback)
+	c.wantSpread(pod.Dial(loopback, 3), loopback)
+	c.worker.StartEcho(loopback)
+	c.must(equal("UDP", c.worker.StartDialer().DialWith(lab.DialOptions{To: loopback, UDP: true})[0].Outcome, lab.OK))
 
 	t.Log("scope: host leaves it alone altogether")
 	c.agent.Options.Config = configOf("service: {scope: host}")

@@ -39,7 +39,7 @@ func (c *cluster) keepDialling() (stop func() lab.Dials) {
 			case <-done:
 				return
 			case <-time.After(time.Millisecond):
-				dials = append(append(dials, dialer.Dial(loopback4, 1)...), dialer.Dial(c.Service(), 1)...)
+				dials = append(append(dials, dialer.Dial(loopback, 1)...), dialer.Dial(c.Service(), 1)...)
 			}
 		}
 	}()
