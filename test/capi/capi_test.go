@@ -5,6 +5,7 @@ package capi_test
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -30,6 +31,7 @@ func TestAControlPlaneIsReplacedUnderWrites(t *testing.T) {
 	clients := p.cp.StartClients(worker, lab.ClientOptions{
 		Kubeconfig: p.cp.Kubeconfig(p.cp.Service()), GetsPerSecond: 2, WritesPerSecond: 5, PrivateWrites: true, Informers: 1, Lifetime: time.Hour,
 	}, 1)
+	p.clients = clients
 
 	m.patch("kubeadmcontrolplane/"+clusterName, fmt.Sprintf(`{"spec": {"rollout": {"after": %q}}}`, time.Now().UTC().Format(time.RFC3339)))
 	// Each case has the core manager away from before the old Machine's deletion, for longer than the hook's window.
@@ -75,6 +77,9 @@ func TestAControlPlaneIsReplacedUnderWrites(t *testing.T) {
 	}
 
 	t.Logf("the hook said:\n%s", hook.Log())
+	if strings.Contains(hook.Log(), "the deadline has passed") {
+		t.Errorf("the hook ran out of time")
+	}
 	if slices.ContainsFunc(m.machines(), func(m machine) bool { return slices.ContainsFunc(old, m.is) }) {
 		t.Errorf("an old Machine is left")
 	}

@@ -74,6 +74,7 @@ type provider struct {
 	balancer   *lab.ManagedHAProxy
 	servers    map[string]*lab.Server // by Machine
 	beforeJoin func()
+	clients    lab.Clients // which must have left a server before its power is cut
 }
 
 func startProvider(m *management) *provider {
@@ -107,6 +108,9 @@ func (p *provider) await(what string, done func([]machine) bool) {
 			case server == nil && slices.ContainsFunc(machines, func(m machine) bool { return m.Name == ours.Name }):
 				p.provision(ours.Name)
 			case ours.DeletionTimestamp != nil:
+				if left := p.clients.On(server); len(left) > 0 {
+					p.t.Errorf("%s goes with %d clients on it", ours.Name, len(left))
+				}
 				p.balancer.Drain(server.Backend())
 				p.cp.Discard(server)
 				p.patch("labmachine/"+ours.Name, `{"metadata": {"finalizers": null}}`)

@@ -43,7 +43,7 @@ func (h *Host) boot(bridge *namespaces) {
 
 	// Names resolve from /etc/hosts or not at all.
 	etc := []string{
-		h.writeFile("hosts", hostsFile(nil)),
+		h.writeFile("hosts", HostsFile(nil)),
 		h.writeFile("nsswitch.conf", []byte("passwd: files\ngroup: files\nhosts: files\n")),
 		h.writeFile("resolv.conf", []byte("nameserver 127.0.0.1\n")),
 	}
@@ -95,11 +95,12 @@ func (h *Host) DialContext(ctx context.Context, network, address string) (net.Co
 func (h *Host) SetHosts(names map[string][]netip.Addr) {
 	h.lab.t.Helper()
 	// In place, because the mount follows the file and not its name.
-	h.lab.check(os.WriteFile(h.path("hosts"), hostsFile(names), 0), "rewrite /etc/hosts of %s", h)
+	h.lab.check(os.WriteFile(h.path("hosts"), HostsFile(names), 0), "rewrite /etc/hosts of %s", h)
 	h.lab.Notef("%s: /etc/hosts now has %v", h, names)
 }
 
-func hostsFile(names map[string][]netip.Addr) []byte {
+// HostsFile returns an /etc/hosts with these names and localhost.
+func HostsFile(names map[string][]netip.Addr) []byte {
 	lines := []string{"127.0.0.1 localhost\n::1 localhost\n"}
 	for name, addrs := range names {
 		for _, addr := range addrs {

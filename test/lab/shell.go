@@ -7,8 +7,8 @@ import (
 	"github.com/apivip/apivip/test/lab/programs"
 )
 
-// Shell is where an operator types commands: in the checkout, with helm, kubectl and apivip
-// at hand. It has this machine's caches, and none of its logins.
+// Shell is where an operator types commands: in the checkout, with helm, kubectl, kubeadm and
+// apivip at hand. It has this machine's caches, and none of its logins.
 type Shell struct {
 	Env  []string
 	host *Host
@@ -19,7 +19,9 @@ func (h *Host) NewShell(env ...string) *Shell {
 	l := h.lab
 	l.t.Helper()
 	path := ""
-	for _, program := range []string{l.program(programs.Apivip()), l.program(programs.Helm()), l.program(programs.Kubernetes("kubectl"))} {
+	for _, program := range []string{
+		l.program(programs.Apivip()), l.program(programs.Helm()), l.program(programs.Kubernetes("kubectl")), l.program(programs.Kubernetes("kubeadm")),
+	} {
 		path += filepath.Dir(program) + ":"
 	}
 	return &Shell{host: h, Env: append([]string{

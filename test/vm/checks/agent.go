@@ -35,11 +35,22 @@ func (r *suite) inDeploy(name string) string {
 	return filepath.Join(checkout, "deploy", name)
 }
 
-// configure writes the ConfigMap. Only the first server is ever a seed, so the
-// agent must find the others and remember them.
-func (r *suite) configure(extra string) {
+// seeded returns a config with only the first server as a seed, so the agent must find the others and remember them.
+func (r *suite) seeded(extra string) string {
+	return fmt.Sprintf("apiVersion: apivip.io/v1alpha1\nkind: Config\nseeds: [%q]\n%s\n", r.first.Address, extra)
+}
+
+// config reads the ConfigMap.
+func (r *suite) config() string {
 	r.t.Helper()
-	config := fmt.Sprintf("apiVersion: apivip.io/v1alpha1\nkind: Config\nseeds: [%q]\n%s\n", r.first.Address, extra)
+	object, err := r.API().CoreV1().ConfigMaps(namespace).Get(r.t.Context(), "apivip", metav1.GetOptions{})
+	r.must(err)
+	return object.Data["config.yaml"] + "\n"
+}
+
+// configure writes it.
+func (r *suite) configure(config string) {
+	r.t.Helper()
 	patch := fmt.Appendf(nil, `{"data": {"config.yaml": %q}}`, config)
 	_, err := r.API().CoreV1().ConfigMaps(namespace).Patch(r.t.Context(), "apivip", types.MergePatchType, patch, metav1.PatchOptions{})
 	r.must(err)

@@ -49,7 +49,7 @@ func RunBehind(t *testing.T, cluster *InLab) {
 			r.Kill(r.first)
 			balancer.Thaw()
 			r.helm("uninstall", "apivip")
-			r.await("the worker to be clean", func() error { return equal("what is left", r.sh(traces), "") })
+			r.awaitNoTraces()
 			r.sh("systemctl restart kubelet kube-proxy")
 			r.awaitDaemonsOn(balancer.Address)
 			r.awaitServiceSync()
@@ -58,13 +58,13 @@ func RunBehind(t *testing.T, cluster *InLab) {
 	)
 }
 
-// adopt has the daemons land on the first server, by draining the others meanwhile.
+// adopt has the daemons land on the first server.
 func (r *suite) adopt(balancer netip.AddrPort) {
-	r.drainSurvivors(`"true"`)
-	r.helm("install", "apivip", r.inDeploy("chart"), "--take-ownership") // the lab may have made its namespace
-	r.awaitPod("the agent's pod", ourPods)
-	r.awaitDaemonsOn(r.first.Address)
-	r.drainSurvivors("null")
+	r.withOnly(r.first, func() {
+		r.helm("install", "apivip", r.inDeploy("chart"), "--take-ownership") // the lab may have made its namespace
+		r.awaitPod("the agent's pod", ourPods)
+		r.awaitDaemonsOn(r.first.Address)
+	})
 	r.awaitProtected(balancer)
 	r.wantNoFindings()
 }

@@ -43,7 +43,7 @@ func (r *suite) editConfig() {
 		}
 	}
 
-	good := fmt.Sprintf("extraVIPs: [{address: %q}]", extraVIP)
+	good := r.seeded(fmt.Sprintf("extraVIPs: [{address: %q}]", extraVIP))
 	r.edit(good, "the new VIP", func(report status.Report) error {
 		if !slices.ContainsFunc(report.VIPs, func(vip status.VIP) bool {
 			return vip.Address == extraVIP && sameSet(vip.Backends, addresses(r.survivors()))
@@ -54,7 +54,7 @@ func (r *suite) editConfig() {
 	})
 	r.wantReach(extraVIP, r.survivors()...)
 
-	r.edit("mode: nonsense", "the bad config to be rejected", rejected(true))
+	r.edit(r.seeded("mode: nonsense"), "the bad config to be rejected", rejected(true))
 	r.wantReach(extraVIP, r.survivors()...)
 	r.wantReach(r.service(), r.survivors()...)
 

@@ -134,7 +134,7 @@ func (r ciliumSuite) installAgain() {
 }
 
 func (r ciliumSuite) attachToRoot() {
-	r.edit("attach: root", "the hooks to move", func(status.Report) error {
+	r.edit(r.config()+"attach: root", "the hooks to move", func(status.Report) error {
 		_, err := r.Run("bpftool cgroup show /sys/fs/cgroup | grep apivip_connect4")
 		return err
 	})

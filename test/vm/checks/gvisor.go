@@ -30,7 +30,9 @@ func (r *kubeadmSuite) sandbox() {
 		return says(r.sh(fromAgent("/metrics")+" | grep ^apivip_guest_dials || true"), fmt.Sprintf(`{outcome="steered"} %d`, dials))
 	}
 	ask("through-kube-proxy")
-	r.edit(`packetPath: {interfaces: ["veth*"]}`, "the packet path", func(status.Report) error { return steered(0) })
+	installed := r.config()
+	defer r.configure(installed)
+	r.edit(installed+`packetPath: {interfaces: ["veth*"]}`, "the packet path", func(status.Report) error { return steered(0) })
 	ask("steered")
 	r.must(steered(1))
 }

@@ -16,7 +16,7 @@ import (
 func (r *suite) install() {
 	r.must(equal("the file system of /sys/fs/cgroup", r.sh("awk '$2 == \"/sys/fs/cgroup\" {print $3}' /proc/mounts | tail -n 1"), "cgroup2\n"))
 	r.kubectl("apply", r.manifest("apivip.yaml"))
-	r.configure("")
+	r.configure(r.seeded(""))
 	r.awaitPod("the agent's pod", ourPods)
 	r.await("the DaemonSet", func() error {
 		set, err := r.API().AppsV1().DaemonSets(namespace).Get(r.t.Context(), daemonSet, metav1.GetOptions{})

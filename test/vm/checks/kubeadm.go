@@ -46,6 +46,7 @@ func RunKubeadm(t *testing.T) {
 		{"helm uninstall cleans both machines", func() { r.upgrade(); r.uninstallFrom(r.worker, r.control) }},
 		{"the README's commands protect every client, and bpftool shows how", r.installAndLook},
 		{"the control-plane agent reads etcd, and may write only its own heartbeat", r.lookAtControlPlane},
+		{"it reports its frozen apiserver, which the worker leaves", r.freeze},
 		{"kubeadm's addon phase undoes nothing", r.addonsAgain},
 		{"a drain and kubeadm reset fail no GET", r.drainAndReset},
 		{"kubelet, kube-proxy and a pod leave a silent server", func() { r.failOver("kubelet", "kube-proxy") }},
@@ -95,9 +96,7 @@ func (r *kubeadmSuite) lookAtControlPlane() {
 	control := r.on(r.control)
 	pod := control.awaitPod("the control-plane agent's pod", "app.kubernetes.io/component=control-plane")
 	r.must(says(control.sh(fromAgent("/metrics")), `check="etcd-membership",result="passed"`))
-	lease, err := r.API().CoordinationV1().Leases(namespace).Get(r.t.Context(), r.control.Name, metav1.GetOptions{})
-	r.must(err)
-	r.must(equal("its heartbeat", lease.Annotations["apivip.io/state"], "ready"))
+	r.awaitHeartbeat(true)
 
 	token := control.sh(fmt.Sprintf("cat /var/lib/kubelet/pods/%s/volumes/*projected/*/token", pod.UID))
 	write := func(lease string) (string, error) {
@@ -109,6 +108,27 @@ func (r *kubeadmSuite) lookAtControlPlane() {
 	r.must(says(accepted, "serverside-applied"))
 	refusal, _ := write(r.first.Node)
 	r.must(says(refusal, "an agent may write only its own Lease"))
+}
+
+func (r *kubeadmSuite) awaitHeartbeat(ready bool) {
+	r.t.Helper()
+	r.await(fmt.Sprint("a heartbeat that says ready: ", ready), func() error {
+		lease, err := r.API().CoordinationV1().Leases(namespace).Get(r.t.Context(), r.control.Name, metav1.GetOptions{})
+		if err != nil {
+			return err
+		}
+		return equal(fmt.Sprint(lease.Annotations), lease.Annotations["apivip.io/state"] == "ready", ready)
+	})
+}
+
+func (r *kubeadmSuite) freeze() {
+	control := r.on(r.control)
+	control.sh("kill -STOP $(pidof kube-apiserver)")
+	r.awaitHeartbeat(false)
+	r.awaitInUse(r.first, r.last)
+	control.sh("kill -CONT $(pidof kube-apiserver)")
+	r.awaitHeartbeat(true)
+	r.awaitInUse(r.Servers()...)
 }
 
 func (r *kubeadmSuite) addonsAgain() {
@@ -129,10 +149,14 @@ func (r *kubeadmSuite) comeBack() {
 
 func (r *kubeadmSuite) drainAndReset() {
 	r.gather(r.controlServer())
+	held := fmt.Sprintf(`for pid in $(pidof kubelet %s); do nsenter --net --target=$pid ss -Htnp state established dst %s; done | sed '/"apivip"/d'`,
+		apiclient, r.controlServer().Address)
+	r.await("the pod to be connected there", func() error { return says(r.sh(held), apiclient) })
 	r.resetStats()
 	printed := r.rig.Shell.Type("apivip drain " + r.control.Name + " --wait")
 	r.t.Logf("  it printed:\n%s", printed)
 	r.must(equal("whether it went by time", strings.Contains(printed, "by time"), false))
+	r.must(equal("what the worker's clients still hold there", r.sh(held), ""))
 	r.on(r.control).sh("kubeadm reset --force")
 	r.must(says(r.kubectl("describe", "node", r.control.Name), "APIServerDraining"))
 	r.control.PowerOff()
@@ -161,11 +185,4 @@ func (r *kubeadmSuite) uninstallAndGoOn() {
 	r.dial(r.service())
 	r.awaitDaemonsOn(lab.Floating)
 	r.awaitRenewal("kubelet to renew its Lease")
-}
-
-func says(text, want string) error {
-	if !strings.Contains(text, want) {
-		return fmt.Errorf("%q is not in:\n%s", want, text)
-	}
-	return nil
 }

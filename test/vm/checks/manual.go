@@ -62,6 +62,6 @@ func (r *labSuite) uninstallFrom(nodes ...Node) {
 	r.t.Logf("  it printed:\n%s", r.follow("docs/remove.md", 0))
 	r.awaitNoPods()
 	for _, node := range nodes {
-		r.await(node.String()+" to be clean", func() error { return equal("what is left", r.on(node).sh(traces), "") })
+		r.on(node).awaitNoTraces()
 	}
 }

@@ -8,7 +8,6 @@ import (
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/apivip/apivip/controlplane/api/status"
@@ -16,17 +15,15 @@ import (
 	"github.com/apivip/apivip/test/lab/protocol"
 )
 
-// gatherOnFirst puts kubelet and the pod's client on the first server, by
-// draining the others while they connect.
+// gatherOnFirst puts kubelet and the pod's client on the first server, as they connect.
 func (r *suite) gatherOnFirst() {
-	r.drainSurvivors(`"true"`)
-	r.awaitInUse(r.first)
-	r.moveKubeletToVIP()
-	r.awaitStatus("nothing to bypass the VIP", func(report status.Report) error { return equal("bypassing", fmt.Sprint(report.Bypassing), "[]") })
-	r.startClientPod()
-	r.startLoad()
-	r.drainSurvivors("null")
-	r.awaitInUse(r.Servers()...)
+	r.withOnly(r.first, func() {
+		r.awaitInUse(r.first)
+		r.moveKubeletToVIP()
+		r.awaitStatus("nothing to bypass the VIP", func(report status.Report) error { return equal("bypassing", fmt.Sprint(report.Bypassing), "[]") })
+		r.startClientPod()
+		r.startLoad()
+	})
 	r.wantNoFindings()
 
 	r.must(equal("the client's server", r.stats().Peer, r.first.Address))
@@ -36,17 +33,6 @@ func (r *suite) gatherOnFirst() {
 }
 
 func (r *suite) survivors() []Server { return r.Servers()[1:] }
-
-func (r *suite) drainSurvivors(value string) { r.annotateDrain(value, r.survivors()...) }
-
-func (r *suite) annotateDrain(value string, servers ...Server) {
-	r.t.Helper()
-	patch := fmt.Appendf(nil, `{"metadata": {"annotations": {"apivip.io/drain": %s}}}`, value)
-	for _, s := range servers {
-		_, err := r.API().CoreV1().Nodes().Patch(r.t.Context(), s.Node, types.MergePatchType, patch, metav1.PatchOptions{})
-		r.must(err)
-	}
-}
 
 func (r *suite) podMoves() {
 	r.gatherOnFirst()

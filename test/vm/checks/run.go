@@ -3,6 +3,7 @@ package checks
 import (
 	"fmt"
 	"net/netip"
+	"strings"
 	"testing"
 	"time"
 
@@ -132,6 +133,13 @@ func addresses(servers []Server) (list []netip.AddrPort) {
 func equal[T comparable](what string, got, want T) error {
 	if got != want {
 		return fmt.Errorf("%s: got %v, want %v", what, got, want)
+	}
+	return nil
+}
+
+func says(text, want string) error {
+	if !strings.Contains(text, want) {
+		return fmt.Errorf("%q is not in:\n%s", want, text)
 	}
 	return nil
 }

@@ -55,11 +55,16 @@ func (r *suite) wantTraces() {
 	}
 }
 
+// awaitNoTraces waits, as the kernel frees programs and maps a little later.
+func (r *suite) awaitNoTraces() {
+	r.t.Helper()
+	r.await(r.nodeName()+" to be clean", func() error { return equal("what is left", r.sh(traces), "") })
+}
+
 // awaitClean waits until neither the worker nor the API has anything of apivip.
 func (r *suite) awaitClean() {
 	r.t.Helper()
-	// The kernel frees programs and maps a little later.
-	r.await("the worker to be clean", func() error { return equal("what is left", r.sh(traces), "") })
+	r.awaitNoTraces()
 	var dials protocol.Dials
 	r.ask(dialer, protocol.DialerQuestion{Dial: &protocol.DialOptions{To: r.service(), Timeout: 3 * time.Second}}, &dials)
 	r.must(equal("dials to the Service address that failed", len(dials.Failed()), 1))

@@ -34,5 +34,5 @@ func (r *kubeadmSuite) runUnits() {
 	late.awaitDaemonsOn(addresses(r.Servers())...)
 
 	late.sh("systemctl disable --now apivip apivip-restore; apivip uninstall; rm /etc/systemd/system/apivip*.service")
-	r.await("the node to be clean", func() error { return equal("what is left", late.sh(traces), "") })
+	late.awaitNoTraces()
 }

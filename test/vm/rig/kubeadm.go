@@ -75,7 +75,7 @@ func (c *Cluster) NewGuest(name string, system guest.System, fill ...func(guest.
 		}
 		disk.Copy(c.config, KubeadmConfig)
 		disk.Copy(c.registryCA, "/etc/ssl/certs/ca-certificates.crt")
-		disk.Write("/etc/hosts", c.hostsFile())
+		disk.Write("/etc/hosts", string(lab.HostsFile(c.hosts)))
 		c.importImages(disk)
 		for _, f := range fill {
 			f(disk)

@@ -3,7 +3,6 @@
 package rig
 
 import (
-	"fmt"
 	"net/netip"
 	"testing"
 
@@ -75,14 +74,6 @@ func (c *Cluster) StartAgents() {
 func (c *Cluster) Apply(manifest string) {
 	c.t.Helper()
 	c.Shell.Type(`kubectl apply --server-side -f "$1"`, c.Lab.WriteFile("manifest.yaml", []byte(manifest)))
-}
-
-func (c *Cluster) hostsFile() string {
-	text := "127.0.0.1 localhost\n::1 localhost\n"
-	for name, addrs := range c.hosts {
-		text += fmt.Sprintln(addrs[0], name)
-	}
-	return text
 }
 
 func (c *Cluster) must(result string, err error) string {
