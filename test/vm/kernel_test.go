@@ -28,6 +28,14 @@ func TestKernel(t *testing.T) {
 	if *arm {
 		kernels = []kernel{{"6.1", "aarch64", guest.Linux61Arm}}
 	}
+	outputs := make([]strings.Builder, len(kernels))
+	t.Cleanup(func() { // the guests' output is long, and interleaved
+		for i := range outputs {
+			if failed := failures(outputs[i].String()); failed != "" {
+				t.Logf("on %s:\n%s", kernels[i].series, failed)
+			}
+		}
+	})
 	for i, kernel := range kernels {
 		t.Run(kernel.series, func(t *testing.T) {
 			t.Parallel()
@@ -43,9 +51,9 @@ func TestKernel(t *testing.T) {
 				t.Fatalf("the guest runs Linux %s", runs)
 			}
 
-			var output strings.Builder
+			output := &outputs[i]
 			script := fmt.Sprintf("%s=/opt/lab /opt/lab/kernel.test -test.v -test.timeout=15m -test.run='%s' 2>&1", programs.PrebuiltEnv, testsFor(t, g, i))
-			if err := g.Stream(t.Context(), script, io.MultiWriter(t.Output(), &output)); err != nil {
+			if err := g.Stream(t.Context(), script, io.MultiWriter(t.Output(), output)); err != nil {
 				t.Fatalf("the tests in the guest: %v", err)
 			}
 			if !strings.Contains(output.String(), "--- PASS") || strings.Contains(output.String(), "--- SKIP") {
@@ -53,6 +61,22 @@ func TestKernel(t *testing.T) {
 			}
 		})
 	}
+}
+
+// failures returns the last few lines that each failed test wrote itself, from the output of -test.v.
+func failures(output string) (summary string) {
+	var said []string
+	for line := range strings.Lines(output) {
+		switch {
+		case strings.Contains(line, "_test.go:"):
+			said = append(said, line)
+		case strings.HasPrefix(line, "--- FAIL"):
+			summary, said = summary+line+strings.Join(said[max(0, len(said)-3):], ""), nil
+		case strings.HasPrefix(line, "--- PASS"):
+			said = nil
+		}
+	}
+	return summary
 }
 
 // testsFor returns a pattern for those that the first or the second kernel is to run.
