@@ -12,8 +12,9 @@ STATIC := CGO_ENABLED=0 GOFLAGS='$(GOFLAGS) $(FLAGS)'
 BUILD := $(STATIC) go build -ldflags '-s -w -X main.version=$(VERSION)'
 UNIT  := ./cmd/... ./controlplane/... ./loader/... ./maps/... ./test/bench/... ./test/soak/... ./test/structure/...
 LAB   := ./test/deploy/... ./test/kernel/... ./test/lab/...
+SCENARIOS := $(STATIC) go test -count=1 -parallel 3 -v -timeout 40m -run '$(RUN)' ./test/scenario
 
-.PHONY: build help demo test test-unit test-race test-lab test-capi test-soak soak fuzz bench bench-failover bench-planned bench-scale lint generate check-generated root
+.PHONY: build help demo test test-unit test-race test-lab test-etcd35 test-ipv6 test-capi test-soak soak fuzz bench bench-failover bench-planned bench-scale lint generate check-generated root
 
 build: ## build bin/apivip; needs only Go
 	$(BUILD) -o bin/apivip ./cmd/apivip
@@ -37,7 +38,13 @@ test-race: ## the same, with the race detector
 # The race detector is in the agents.
 test-lab: root ## the tests on the real kernel, etcd and kube-apiserver; RUN=regexp picks some
 	APIVIP_LAB_RACE=1 $(STATIC) go test -count=1 -p 2 -parallel 1 -v -timeout 40m -run '$(RUN)' $(LAB)
-	APIVIP_LAB_RACE=1 $(STATIC) go test -count=1 -parallel 3 -v -timeout 40m -run '$(RUN)' ./test/scenario
+	APIVIP_LAB_RACE=1 $(SCENARIOS)
+
+test-etcd35: root ## the scenarios on etcd 3.5; RUN=regexp picks some
+	APIVIP_LAB_ETCD=3.5 $(SCENARIOS)
+
+test-ipv6: root ## the scenarios on a control plane that has only IPv6; RUN=regexp picks some
+	APIVIP_LAB_FAMILY=IPv6 $(SCENARIOS)
 
 test-capi: root ## Cluster API's own managers replace a control plane under writes
 	$(STATIC) go test -count=1 -v -timeout 60m ./test/capi

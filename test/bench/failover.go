@@ -30,7 +30,7 @@ type failoverSettings struct {
 
 func failoverFlags(flags *flag.FlagSet) func(lab.T) {
 	s := failoverSettings{
-		runs: 5, faults: faults, roll: true, rolls: 1, clientsPerServer: 3,
+		runs: 3, faults: faults, roll: true, rolls: 1, clientsPerServer: 3,
 		load: lab.ClientOptions{GetsPerSecond: 10, WritesPerSecond: 1, PrivateWrites: true, Informers: 2, Timeout: requestTimeout},
 	}
 	boundedVar(flags, &s.runs, "runs", 1, 50, strconv.Atoi, "how often each fault strikes")

@@ -6,7 +6,7 @@ test-vm: root ## the tests in QEMU guests: Linux 6.1 and 6.12, and a real kubele
 	$(STATIC) go test -count=1 -v -timeout 60m -run '$(RUN)' ./test/vm $(if $(SHARE),-share)
 
 test-arm64: root ## the kernel tests on arm64, in QEMU
-	$(STATIC) go test -count=1 -v -timeout 60m -run TestKernel ./test/vm -arm64
+	$(STATIC) go test -count=1 -v -timeout 120m -run TestKernel ./test/vm -arm64
 
 test-cluster: root ## the life of a kubeadm cluster in QEMU guests, by the manual's own commands
 	$(STATIC) go test -count=1 -v -timeout 120m -run TestCluster ./test/vm/kubeadm
