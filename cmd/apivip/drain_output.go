@@ -51,8 +51,8 @@ func printDrained(out io.Writer, node string, p drain.Progress) {
 		fmt.Fprintf(out, "%s is drained. apivip cannot move %s:%s\n", node, plural(p.Connections(), "connection"),
 			lines(p.Left, func(s drain.Source) string { return fmt.Sprintf("%d from %s", s.Connections, s.Name) }))
 	}
-	if p.Unsure {
-		fmt.Fprintln(out, "Some Nodes have no agent that reports, so for those this went by time.")
+	if p.Strangers {
+		fmt.Fprintln(out, "Addresses that are no Node's had the whole window, in case an agent runs there.")
 	}
 }
 

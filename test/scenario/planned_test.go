@@ -55,12 +55,11 @@ func TestDrainIsObserved(t *testing.T) {
 	c.must(err)
 	says(out, "Agents report from 3 of 3 nodes. None has a problem.", "cp-a    active  3 active")
 
-	c.Notef("all move but the laptop's own")
+	c.Notef("it returns when all have moved")
 	clients := c.StartClients(c.worker, c.load(), 2)
-	c.StartClient(laptop, lab.ClientOptions{Kubeconfig: c.Kubeconfig(a.Backend())}).WaitWorking()
 	out, err = apivip("drain", a.Name, "--wait", "--window=1h")
 	c.must(errors.Join(err, equal("clients on "+a.Name, len(clients.On(a)), 0)))
-	says(out, "connections left, waiting for", "apivip cannot move 1 connection:\n  1 from "+laptop.Addr(family).String())
+	says(out, "connections left, waiting for", "no connection from another machine is left")
 	c.wantUnharmed(clients)
 	clients.Close()
 
@@ -76,11 +75,12 @@ func TestDrainIsObserved(t *testing.T) {
 	c.must(err)
 	says(out, "worker  another view: cp-a is active")
 
-	c.Notef("it comes back, and catches up")
+	c.Notef("it comes back and catches up, and the laptop's own client stays")
+	c.StartClient(laptop, lab.ClientOptions{Kubeconfig: c.Kubeconfig(a.Backend())}).WaitWorking()
 	c.agent.Start()
 	out, err = apivip("drain", a.Name, "--wait")
 	c.must(err)
-	says(out, "cp-a is drained")
+	says(out, "cp-a is drained. apivip cannot move 1 connection:\n  1 from "+laptop.Addr(family).String(), "had the whole window")
 }
 
 // Three agents see each change, and one of them may be on the machine that it is about.

@@ -9,7 +9,7 @@ import (
 	"github.com/apivip/apivip/test/lab"
 )
 
-// All three control-plane machines are replaced under load.
+// All three control-plane machines are replaced under load. The worker has no Node, so no record tells of its clients.
 func TestRoll(t *testing.T) {
 	const window = 8 * time.Second
 	c := newClusterAlone(t, lab.ControlPlaneOptions{}) // a starved client has no pause between requests

@@ -22,8 +22,9 @@ type Progress struct {
 	Left []Source
 	// Unmoved are the nodes that have not yet accounted for theirs.
 	Unmoved []Unmoved
-	// Unsure says that some may be from a Node whose agent, if it has one, does not report.
-	Unsure bool
+	// Strangers says that some are from an address that is no Node's. An agent that writes no record
+	// may be moving them: an old one, or one on a machine with no Node.
+	Strangers bool
 }
 
 // Source is where some connections come from.
@@ -85,19 +86,18 @@ func (f fleet) current(r record.Stored, drainedFor time.Duration) bool {
 // assess reads a server's drain off its count of connections, and the records that are younger than the drain.
 func (f fleet) assess(server string, leftovers map[netip.Addr]int, records map[string]record.Stored, drainedFor time.Duration) Progress {
 	p := Progress{Observed: true}
-	left, strangers := map[string]int{}, false
+	left := map[string]int{}
 	for ip, connections := range leftovers {
 		owner := f.ownerOf(ip)
 		left[cmp.Or(owner, ip.String())] += connections
-		strangers = strangers || owner == ""
+		p.Strangers = p.Strangers || owner == ""
 	}
 	for _, node := range f.nodes {
 		r, hasRecord := records[node.Name]
 		move, heard := r.Moves[server]
 		isCurrent := f.current(r, drainedFor)
 		// An address that is no Node's may be that of a pod, or of a NAT, on any node that is up.
-		suspect := strangers && client.IsReady(&node)
-		p.Unsure = p.Unsure || suspect && !hasRecord
+		suspect := p.Strangers && client.IsReady(&node)
 		switch concerned := left[node.Name] > 0 || hasRecord && (suspect || node.Name == server); {
 		case !concerned || isCurrent && move.Done:
 		case !hasRecord:

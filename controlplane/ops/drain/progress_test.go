@@ -54,15 +54,20 @@ func TestWhoHoldsUpADrain(t *testing.T) {
 	}
 }
 
-func TestAStrangerMayBeAnOldAgentsClient(t *testing.T) {
-	nodes := newFleet([]corev1.Node{readyNode("old", addressB)})
-	w := watch{Patience: Patience{Window: time.Minute}, counted: true}
-	w.Progress = nodes.assess("a", map[netip.Addr]int{balancer: 1}, nil, time.Minute)
-	if w.drained() {
-		t.Error("it is drained at once")
-	}
-	if w.Passed = 2 * time.Minute; !w.drained() {
-		t.Error("it is not drained after the window")
+func TestAStrangerGetsTheWindow(t *testing.T) {
+	done := record.Stored{Record: model.Record{Moves: map[string]model.Move{"a": {Done: true}}}}
+	for whose, records := range map[string]map[string]record.Stored{
+		"an old agent":              nil,
+		"an agent that has no Node": {"b": done},
+	} {
+		w := watch{Patience: Patience{Window: time.Minute}, counted: true}
+		w.Progress = newFleet([]corev1.Node{readyNode("b", addressB)}).assess("a", map[netip.Addr]int{balancer: 1}, records, time.Minute)
+		if w.drained() {
+			t.Errorf("it is drained at once, while %s may be moving the client", whose)
+		}
+		if w.Passed = 2 * time.Minute; !w.drained() {
+			t.Errorf("%s: it is not drained after the window", whose)
+		}
 	}
 }
 

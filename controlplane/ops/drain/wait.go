@@ -139,7 +139,7 @@ func (w *watch) look(ctx context.Context) error {
 }
 
 func (w *watch) drained() bool {
-	seen := w.Observed && !w.Unsure
+	seen := w.Observed && !w.Strangers
 	return w.counted && len(w.Unmoved) == 0 && (seen || w.Passed >= w.Window+delivery)
 }
 
