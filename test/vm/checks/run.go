@@ -84,15 +84,21 @@ func (r *suite) postMortem() {
 	r.t.Logf("the worker (error: %v):\n%s", err, logs)
 }
 
-// await polls slowly, as each try takes processor time from the node.
+// await rests for twice as long as a try took. Each takes processor time from the
+// node, and the doctor in a loop starves the apiserver that it asks about.
 func (r *suite) await(what string, check func() error) {
 	r.t.Helper()
 	began := time.Now()
-	for err := check(); err != nil; err = check() {
+	for {
+		tried := time.Now()
+		err := check()
+		if err == nil {
+			break
+		}
 		if time.Since(began) > waitLimit {
 			r.t.Fatalf("waited %v for %s: %v", waitLimit, what, err)
 		}
-		time.Sleep(time.Second)
+		time.Sleep(max(time.Second, 2*time.Since(tried)))
 	}
 	r.t.Logf("  waited %v for %s", time.Since(began).Round(time.Second), what)
 }
