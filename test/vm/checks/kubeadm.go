@@ -148,10 +148,12 @@ func (r *kubeadmSuite) comeBack() {
 }
 
 func (r *kubeadmSuite) drainAndReset() {
-	r.gather(r.controlServer())
 	held := fmt.Sprintf(`for pid in $(pidof kubelet %s); do nsenter --net --target=$pid ss -Htnp state established dst %s; done | sed '/"apivip"/d'`,
 		apiclient, r.controlServer().Address)
-	r.await("the pod to be connected there", func() error { return says(r.sh(held), apiclient) })
+	r.await("the pod to be connected there", func() error {
+		r.gather(r.controlServer()) // its emulated etcd stalls now and then, and the agent moves them off again
+		return says(r.sh(held), apiclient)
+	})
 	r.resetStats()
 	printed := r.rig.Shell.Type("apivip drain " + r.control.Name + " --wait")
 	r.t.Logf("  it printed:\n%s", printed)
