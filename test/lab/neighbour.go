@@ -19,7 +19,12 @@ const (
 	Shared      Manners = unix.BPF_F_ALLOW_MULTI
 )
 
-// Neighbour is someone else's connect4 program. It counts the dials that it sees.
+// connectHook is the one that dials to the lab's control plane pass.
+func connectHook() ebpf.AttachType {
+	return [...]ebpf.AttachType{IPv4: ebpf.AttachCGroupInet4Connect, IPv6: ebpf.AttachCGroupInet6Connect}[DefaultFamily()]
+}
+
+// Neighbour is someone else's connect program. It counts the dials that it sees.
 type Neighbour struct {
 	lab  *Lab
 	seen *ebpf.Map
@@ -35,7 +40,7 @@ func (m *Machine) AttachNeighbour(manners Manners) *Neighbour {
 	l.check(err, "make a neighbour's map")
 	l.t.Cleanup(func() { seen.Close() })
 	program, err := ebpf.NewProgram(&ebpf.ProgramSpec{
-		Name: "neighbour", Type: ebpf.CGroupSockAddr, AttachType: ebpf.AttachCGroupInet4Connect,
+		Name: "neighbour", Type: ebpf.CGroupSockAddr, AttachType: connectHook(),
 		Instructions: asm.Instructions{
 			asm.LoadMapValue(asm.R1, seen.FD(), 0),
 			asm.Mov.Imm(asm.R0, 1),
@@ -48,28 +53,28 @@ func (m *Machine) AttachNeighbour(manners Manners) *Neighbour {
 
 	m.withCgroup(func(cgroup int) error {
 		return link.RawAttachProgram(link.RawAttachProgramOptions{
-			Target: cgroup, Program: program, Attach: ebpf.AttachCGroupInet4Connect, Flags: uint32(manners),
+			Target: cgroup, Program: program, Attach: connectHook(), Flags: uint32(manners),
 		})
 	})
 	return &Neighbour{lab: l, seen: seen, Detach: func() {
 		m.withCgroup(func(cgroup int) error {
-			return link.RawDetachProgram(link.RawDetachProgramOptions{Target: cgroup, Program: program, Attach: ebpf.AttachCGroupInet4Connect})
+			return link.RawDetachProgram(link.RawDetachProgramOptions{Target: cgroup, Program: program, Attach: connectHook()})
 		})
 	}}
 }
 
-// Seen counts the IPv4 dials so far.
+// Seen counts the dials so far.
 func (n *Neighbour) Seen() (dials uint64) {
 	n.lab.t.Helper()
 	n.lab.check(n.seen.Lookup(uint32(0), &dials), "read a neighbour's count")
 	return dials
 }
 
-// ProgramsOnConnect counts the connect4 programs on the machine's cgroup itself.
+// ProgramsOnConnect counts the connect programs on the machine's cgroup itself.
 func (m *Machine) ProgramsOnConnect() (count int) {
 	m.lab.t.Helper()
 	m.withCgroup(func(cgroup int) error {
-		result, err := link.QueryPrograms(link.QueryOptions{Target: cgroup, Attach: ebpf.AttachCGroupInet4Connect})
+		result, err := link.QueryPrograms(link.QueryOptions{Target: cgroup, Attach: connectHook()})
 		if err == nil {
 			count = len(result.Programs)
 		}

@@ -1,6 +1,7 @@
 package scenario_test
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/apivip/apivip/controlplane/model"
@@ -23,6 +24,9 @@ func TestHalfUpgraded(t *testing.T) {
 			for _, s := range c.Servers {
 				options := s.HeartbeatOptions()
 				options.Binary = reporters
+				if reporters == released && family == lab.IPv6 { // it looks for etcd on 127.0.0.1 alone
+					options.Config = strings.Replace(options.Config, "etcd: {", "etcd: {endpoint: 'https://[::1]:2379', ", 1)
+				}
 				c.beside = append(c.beside, s.StartAgent(options))
 			}
 			c.WaitReporting(c.beside...)

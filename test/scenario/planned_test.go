@@ -51,6 +51,7 @@ func TestDrainIsObserved(t *testing.T) {
 		}
 	}
 	c.waitRecords(3, admin)
+	c.WaitListed(a, b)
 	out, err := apivip("status", "--cluster")
 	c.must(err)
 	says(out, "Agents report from 3 of 3 nodes. None has a problem.", "cp-a    active  3 active")
