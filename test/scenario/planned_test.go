@@ -18,17 +18,20 @@ import (
 	"github.com/apivip/apivip/test/lab"
 )
 
-func (c *cluster) fleet(kubeconfig string) (report fleet.Report) {
+// fleet asks from a machine with no agent, as one would record the command as a client that is not protected.
+func (c *cluster) fleet(laptop *lab.Machine, kubeconfig string) (report fleet.Report) {
 	c.t.Helper()
-	c.must(json.Unmarshal([]byte(c.apivip("status", "--cluster", "-o", "json", "--kubeconfig="+kubeconfig)), &report))
+	out, err := laptop.Apivip("status", "--cluster", "-o", "json", "--kubeconfig="+kubeconfig)
+	c.must(err)
+	c.must(json.Unmarshal([]byte(out), &report))
 	return report
 }
 
 // waitRecords waits until that many agents say that all servers are active.
-func (c *cluster) waitRecords(agents int, kubeconfig string) {
+func (c *cluster) waitRecords(agents int, laptop *lab.Machine, kubeconfig string) {
 	c.t.Helper()
 	c.Eventually(soon, func() (err error) {
-		for _, s := range c.fleet(kubeconfig).Servers {
+		for _, s := range c.fleet(laptop, kubeconfig).Servers {
 			err = errors.Join(err, equal("agents with "+s.Name+" active", s.Views[model.Active], agents))
 		}
 		return err
@@ -50,7 +53,7 @@ func TestDrainIsObserved(t *testing.T) {
 			c.must(equal(fmt.Sprintf("%q is in\n%s\n", text, out), strings.Contains(out, text), true))
 		}
 	}
-	c.waitRecords(3, admin)
+	c.waitRecords(3, laptop, admin)
 	c.WaitListed(a, b)
 	out, err := apivip("status", "--cluster")
 	c.must(err)
@@ -67,7 +70,7 @@ func TestDrainIsObserved(t *testing.T) {
 	c.Notef("a worker's agent is dead")
 	_, err = apivip("undrain", a.Name)
 	c.must(err)
-	c.waitRecords(3, admin)
+	c.waitRecords(3, laptop, admin)
 	c.startClients(c.worker)
 	c.agent.Kill()
 	_, err = apivip("drain", a.Name, "--wait", "--timeout=15s")
