@@ -86,7 +86,8 @@ func (g *Guest) PowerOn() {
 	cmd := g.host.Command(board.qemu,
 		"-nodefaults", "-no-user-config", "-no-reboot", "-display", "none", "-serial", "stdio",
 		"-accel", "tcg", "-machine", board.machine, "-cpu", board.cpu, "-m", "4G",
-		"-drive", "if=none,id=root,format=raw,file="+g.disk, "-device", "nvme,serial=root,drive=root",
+		// A guest's power cut spares this machine's page cache, so its writes need not wait for the disk.
+		"-drive", "if=none,id=root,format=raw,cache=unsafe,file="+g.disk, "-device", "nvme,serial=root,drive=root",
 		"-netdev", "tap,id=lab,fd=3", "-device", "virtio-net-pci,netdev=lab,romfile=,mac="+g.tap.HardwareAddr.String(),
 		"-kernel", g.kernel, "-append", strings.Join([]string{
 			"root=/dev/nvme0n1 rootwait rw init=/lib/systemd/systemd systemd.unit=multi-user.target",
