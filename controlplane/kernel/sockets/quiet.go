@@ -23,6 +23,8 @@ const (
 	// A shorter gap could pass between two samples.
 	shortestGap = 3 * sampleEvery
 	lateSample  = 3 * sampleEvery
+	// The most that a client is given to notice a cut before it next asks.
+	noticesWithin = 25 * time.Millisecond
 )
 
 // trafficPattern is what has been seen of one socket's traffic.
@@ -86,7 +88,7 @@ func (p *trafficPattern) quiet(now time.Time, info *unix.TCPInfo) bool {
 		return false
 	}
 	from, to := p.safest()
-	return punctual && from <= idle && idle <= to && p.answerIsWhole() && !p.askingSoon(now) || idle >= followFor
+	return punctual && from <= idle && idle <= to && p.answerIsWhole(to) && !p.askingSoon(now) || idle >= followFor
 }
 
 // answered reports whether the server sent data after the client last did. Within
@@ -96,16 +98,17 @@ func answered(info *unix.TCPInfo) bool {
 		info.Last_data_recv == info.Last_data_sent && info.Last_ack_recv >= info.Last_data_recv
 }
 
-// answerIsWhole tells a response from its headers, which a busy server sends ahead.
-func (p *trafficPattern) answerIsWhole() bool {
+// answerIsWhole tells a response from its headers, which a busy server sends ahead. It compares
+// with the smaller of those that so long a gap has followed, as other requests may get far more.
+func (p *trafficPattern) answerIsWhole(gapOf time.Duration) bool {
 	var usual []uint64
 	for _, g := range p.gaps {
-		if g.byClient {
+		if g.byClient && g.length >= gapOf {
 			usual = append(usual, g.answer)
 		}
 	}
 	slices.Sort(usual)
-	return len(usual) > 0 && p.received-p.askedAt > usual[len(usual)/2]/2
+	return len(usual) > 0 && p.received-p.askedAt > usual[len(usual)/4]/2
 }
 
 // askingSoon goes by the client's usual interval. A late response makes for a short gap,
@@ -116,7 +119,7 @@ func (p *trafficPattern) askingSoon(now time.Time) bool {
 	}
 	since := now.Sub(p.lastAsked)
 	past, _ := slices.BinarySearch(p.intervals, since)
-	soon, _ := slices.BinarySearch(p.intervals, since+p.intervals[len(p.intervals)/2]/4)
+	soon, _ := slices.BinarySearch(p.intervals, since+min(p.intervals[len(p.intervals)/2]/4, noticesWithin))
 	return 4*(soon-past) >= len(p.intervals)-past
 }
 

@@ -74,6 +74,30 @@ func TestABusySocketIsCutBetweenRequests(t *testing.T) {
 	}
 }
 
+// Like a daemon's, these requests keep their places in each second, and their answers differ in size.
+func TestMixedRequestsLeaveAQuietMomentInTheFirstTurn(t *testing.T) {
+	const clients = 300
+	late, harmed := 0, 0
+	for seed := range uint64(clients) {
+		random := rand.New(rand.NewPCG(seed, 0))
+		c := client{outstanding: map[int]bool{}}
+		c.asks(random, 1000, 5)
+		c.receipts = slices.Repeat(c.receipts, 3) // a write comes back in the watches too
+		for at := random.IntN(500); at < 20_000; at += 501 {
+			c.receipts = append(c.receipts, at, at) // as do those of others
+		}
+		c.asks(random, 500, 5)
+		if at := c.cutAt(); at == 0 || milliseconds(uint32(at-5000)) > turnLasts {
+			late++
+		} else if c.outstanding[at] {
+			harmed++
+		}
+	}
+	if late+harmed > clients/100 {
+		t.Errorf("of %d, %d were left to a later turn, and %d with a request outstanding", clients, late, harmed)
+	}
+}
+
 // The socket comes to be followed just so that the first chance is the stumble.
 func TestAStumblingServerIsWaitedOut(t *testing.T) {
 	for name, receipts := range map[string][]int{
