@@ -10,6 +10,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/apivip/apivip/test/fakeapi"
@@ -189,5 +190,16 @@ func TestOnlyItsOwnClusterAnswersKubelet(t *testing.T) {
 		if len(uses) != 1 || uses[0].Answers(t.Context(), new(net.Dialer)) != (name == "its own") {
 			t.Errorf("%s: got the wrong answer for %v", name, uses)
 		}
+		if uses[0].Answers(t.Context(), failingOnce()) != (name == "its own") {
+			t.Errorf("%s: got the wrong answer behind a balancer whose first pick is gone", name)
+		}
 	}
+}
+
+func failingOnce() *net.Dialer {
+	next := error(syscall.ECONNRESET)
+	return &net.Dialer{Control: func(string, string, syscall.RawConn) (err error) {
+		err, next = next, nil
+		return err
+	}}
 }

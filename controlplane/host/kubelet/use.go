@@ -99,7 +99,8 @@ func (u Use) Answers(ctx context.Context, dialer *net.Dialer) bool {
 	config := &tls.Config{RootCAs: x509.NewCertPool(), ServerName: u.endpoint.Name, MinVersion: tls.VersionTLS12}
 	config.RootCAs.AppendCertsFromPEM([]byte(u.endpoint.CA)) // without one, nothing is verified
 
-	return slices.ContainsFunc(u.addresses, func(address netip.AddrPort) bool {
+	// Twice, as a balancer may pick a server that is gone.
+	return slices.ContainsFunc(slices.Repeat(u.addresses, 2), func(address netip.AddrPort) bool {
 		ctx, cancel := context.WithTimeout(ctx, handshakeTimeout)
 		defer cancel()
 		conn, err := (&tls.Dialer{NetDialer: dialer, Config: config}).DialContext(ctx, "tcp", address.String())

@@ -13,7 +13,7 @@ import (
 	"github.com/apivip/apivip/loader"
 )
 
-const handBackWithin = 10 * time.Second
+const handBackWithin = 30 * time.Second
 
 // release ends the connections that would be the worse for having been steered. What it
 // cannot reach must not keep apivip on the node.
