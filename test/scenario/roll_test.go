@@ -19,6 +19,7 @@ func TestRoll(t *testing.T) {
 	load.WritesPerSecond, load.GetsPerSecond, load.PrivateWrites = 5, 2, true
 	clients := c.StartClients(c.worker, load, 2)
 	operator := "--kubeconfig=" + c.Kubeconfig(c.Service()) // it may be moved too
+	c.WaitListed(c.Servers...)
 
 	var seen lab.ClientStats
 	c.Roll(lab.Roll{
