@@ -47,6 +47,15 @@ static __always_inline void on_established(struct bpf_sock_ops *ops, struct tcp_
 		steering_worked(&tag->vip, bpf_get_netns_cookie(ops));
 }
 
+/*
+ * With several segments out, TCP probes for a lost tail after two round trips. That is sooner
+ * than a server delays its acknowledgement, so it is common where nothing is lost.
+ */
+static __always_inline bool is_early_probe(struct bpf_sock_ops *ops)
+{
+	return !ops->lost_out && ops->packets_out > 1;
+}
+
 static __always_inline void on_connect_failed(struct bpf_sock_ops *ops, int error, struct tag *tag)
 {
 	bool given_up = !error && !ops->total_retrans, blocked = false;
@@ -137,7 +146,8 @@ int apivip_sockops(struct bpf_sock_ops *ops)
 		on_established(ops, tcp, tag);
 		break;
 	case BPF_SOCK_OPS_RETRANS_CB:
-		tell_of_retransmission(&tag->backend, &tag->quiet_until);
+		if (!is_early_probe(ops))
+			tell_of_retransmission(&tag->backend, &tag->quiet_until);
 		break;
 	case BPF_SOCK_OPS_STATE_CB:
 		on_state(ops, tcp, tag);

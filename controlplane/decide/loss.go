@@ -7,8 +7,7 @@ import "github.com/apivip/apivip/controlplane/model"
 // What tells them apart is the small losses around it.
 
 // losses has the latest signs of those, the oldest first. A sign is a retransmission to
-// a healthy backend on another machine, which then answers. A server that is slow delays
-// its acknowledgements, and so causes retransmissions where nothing is lost.
+// a healthy backend on another machine, which then answers.
 type losses struct{ signs [signsOfLoss]model.Instant }
 
 func (l *losses) noteSign(now model.Instant) {

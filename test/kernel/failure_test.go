@@ -1,10 +1,12 @@
 package kernel_test
 
 import (
-	"context"
+	"errors"
 	"net/netip"
 	"testing"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/apivip/apivip/controlplane/model"
 	"github.com/apivip/apivip/maps"
@@ -80,28 +82,29 @@ func TestGivingUpEarlyMarksNoBackend(t *testing.T) {
 	r.must(equal("abandoned", r.counts().Endings[maps.Abandoned], 2))
 }
 
-func TestTheAgentHearsOfTrouble(t *testing.T) {
-	r := newRig(t)
-	ctx, stop := context.WithCancel(t.Context())
+// hints listens as the agent does. What it returns waits for a hint, and counts those that came before it.
+func (r *rig) hints() (await func(netip.AddrPort, model.Sign) (others int)) {
 	hints, ended := make(chan model.Event, 1024), make(chan error)
-	go func() { ended <- r.path.Hints(ctx, func(e model.Event) { hints <- e }) }()
-	defer func() {
-		stop()
-		r.must(<-ended)
-	}()
-	await := func(backend netip.AddrPort, sign model.Sign) {
-		t.Helper()
-		for deadline := time.After(soon); ; {
+	go func() { ended <- r.path.Hints(r.t.Context(), func(e model.Event) { hints <- e }) }()
+	r.t.Cleanup(func() { r.must(<-ended) })
+	return func(backend netip.AddrPort, sign model.Sign) (others int) {
+		r.t.Helper()
+		for deadline := time.After(soon); ; others++ {
 			select {
 			case hint := <-hints:
 				if hint == (model.Hinted{Backend: backend, Sign: sign}) {
-					return
+					return others
 				}
 			case <-deadline:
-				t.Fatalf("no hint that %s %s", backend, sign)
+				r.t.Fatalf("no hint that %s %s", backend, sign)
 			}
 		}
 	}
+}
+
+func TestTheAgentHearsOfTrouble(t *testing.T) {
+	r := newRig(t)
+	await := r.hints()
 
 	r.echoes[r.v6[0]].Close()
 	r.node.Dial(service6, 3)
@@ -110,4 +113,46 @@ func TestTheAgentHearsOfTrouble(t *testing.T) {
 	r.node.StartDialer().DialWith(lab.DialOptions{To: service4, Count: 3, Stream: true})
 	r.node.PartitionPort(r.v4[1].Port(), r.server)
 	await(r.v4[1], model.Retransmitted)
+}
+
+// The agent would take the network for lossy, and wait longer before it left a failed server.
+func TestADelayedAcknowledgementIsNoTrouble(t *testing.T) {
+	const wanted = 10
+	r := newRig(t)
+	await := r.hints()
+	address := r.server.AddrPort(lab.IPv4, 6004)
+	r.server.Do(func() {
+		fd, err := unix.Socket(unix.AF_INET, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+		t.Cleanup(func() { unix.Close(fd) })
+		r.must(errors.Join(err, unix.Bind(fd, &unix.SockaddrInet4{Port: int(address.Port())}), unix.Listen(fd, 1024),
+			unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_QUICKACK, 0))) // its connections inherit that
+	})
+	r.route([]netip.AddrPort{address}, r.v6[:1])
+
+	for probes, tries := 0, 0; probes < wanted; tries++ {
+		if tries == 20*wanted {
+			t.Fatalf("only %d of %d connections sent a segment again", probes, tries)
+		}
+		probes += r.sendTwoSegments(service4)
+	}
+
+	r.echoes[r.v6[0]].Close()
+	r.node.Dial(service6, 1)
+	if told := await(r.v6[0], model.DialRefused); told > wanted/2 { // on a starved machine one may really time out
+		t.Errorf("the agent heard of %d of them", told)
+	}
+}
+
+// sendTwoSegments waits until they are acknowledged.
+func (r *rig) sendTwoSegments(to netip.AddrPort) (retransmissions int) {
+	fd := r.socket()
+	r.must(errors.Join(unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_NODELAY, 1), connect(fd, to),
+		unix.Send(fd, []byte("a"), 0), unix.Send(fd, []byte("b"), 0)))
+	r.Eventually(soon, func() error {
+		info, err := unix.GetsockoptTCPInfo(fd, unix.IPPROTO_TCP, unix.TCP_INFO)
+		r.must(err)
+		retransmissions = int(info.Total_retrans)
+		return equal("unacknowledged segments", info.Unacked, 0)
+	})
+	return retransmissions
 }

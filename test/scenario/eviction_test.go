@@ -126,7 +126,7 @@ func TestEtcdCutOff(t *testing.T) {
 	followers := c.Followers()
 	victim, others := followers[0], []*lab.Machine{followers[1].Machine, c.Leader().Machine}
 	load := c.load()
-	load.Timeout = time.Minute // a busy machine looks like a lossy network, where the agent takes longer
+	load.Timeout = time.Minute // a starved machine may look like a lossy network, where the agent takes longer
 	clients := c.StartClients(c.worker, load, 1, c.Servers...)
 	c.ageWatches(clients)
 	stuck := clients.On(victim)
