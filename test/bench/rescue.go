@@ -17,8 +17,7 @@ import (
 const (
 	// An apiserver is left dead for this many connects.
 	connectsPerOutage = 100
-	// Pods' dials are steered for only ten minutes after the last agent.
-	rescueLimit = 9 * time.Minute
+	rescueLimit       = 9 * time.Minute
 )
 
 func rescueFlags(flags *flag.FlagSet) func(lab.T) {
