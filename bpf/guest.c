@@ -85,9 +85,18 @@ static __always_inline bool open_flow(struct __sk_buff *skb, struct packet *p, s
 	}
 }
 
+/* As in sockops.c, an early probe is none: it repeats the last of several segments that are out. */
+static __always_inline bool is_retransmission(struct packet *p, struct flow *flow)
+{
+	__u32 end = p->seq + p->payload;
+	bool early_probe = end == flow->client.next && after(p->seq, flow->server.acked);
+
+	return p->payload && !after(end, flow->client.next) && !early_probe;
+}
+
 static __always_inline bool forward(struct frame f, struct packet *p, struct flow *flow)
 {
-	if (p->payload && !after(p->seq + p->payload, flow->client.next))
+	if (is_retransmission(p, flow))
 		tell_of_retransmission(&flow->backend, &flow->quiet_until);
 	follow(flow, &flow->client, &flow->server, p);
 	return translate(f, p, DESTINATION, &flow->backend);

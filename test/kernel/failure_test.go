@@ -118,36 +118,61 @@ func TestTheAgentHearsOfTrouble(t *testing.T) {
 // The agent would take the network for lossy, and wait longer before it left a failed server.
 func TestADelayedAcknowledgementIsNoTrouble(t *testing.T) {
 	const wanted = 10
-	r := newRig(t)
-	await := r.hints()
-	address := r.server.AddrPort(lab.IPv4, 6004)
-	r.server.Do(func() {
-		fd, err := unix.Socket(unix.AF_INET, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
-		t.Cleanup(func() { unix.Close(fd) })
-		r.must(errors.Join(err, unix.Bind(fd, &unix.SockaddrInet4{Port: int(address.Port())}), unix.Listen(fd, 1024),
+	w := newPacketRig(t)
+	await := w.hints()
+	address := w.server.AddrPort(lab.IPv4, 6004)
+	w.server.Do(func() {
+		fd := w.plainSocket()
+		w.must(errors.Join(unix.Bind(fd, &unix.SockaddrInet4{Port: int(address.Port())}), unix.Listen(fd, 1024),
 			unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_QUICKACK, 0))) // its connections inherit that
 	})
-	r.route([]netip.AddrPort{address}, r.v6[:1])
+	w.route([]netip.AddrPort{address}, w.v6[:1])
+	guest := w.node.NewGuest("veth", lab.OnVeth)
+	w.apply(forGuests)
+	guestSocket := func() (fd int) {
+		guest.Do(func() { fd = w.plainSocket() })
+		return fd
+	}
 
-	for probes, tries := 0, 0; probes < wanted; tries++ {
-		if tries == 20*wanted {
-			t.Fatalf("only %d of %d connections sent a segment again", probes, tries)
+	w.echoes[w.v6[0]].Close()
+	for sender, socket := range map[string]func() int{"the node": w.socket, "a guest": guestSocket} {
+		for probes, tries := 0, 0; probes < wanted; tries++ {
+			if tries == 20*wanted {
+				t.Fatalf("%s: only %d of %d connections sent a segment again", sender, probes, tries)
+			}
+			probes += w.sendTwoSegments(socket(), service4)
 		}
-		probes += r.sendTwoSegments(service4)
+		w.node.Dial(service6, 1)
+		if told := await(w.v6[0], model.DialRefused); told > wanted/2 { // on a starved machine one may really time out
+			t.Errorf("%s: the agent heard of %d of them", sender, told)
+		}
 	}
 
-	r.echoes[r.v6[0]].Close()
-	r.node.Dial(service6, 1)
-	if told := await(r.v6[0], model.DialRefused); told > wanted/2 { // on a starved machine one may really time out
-		t.Errorf("the agent heard of %d of them", told)
-	}
+	w.step("a guest's segments that are lost are trouble", func() {
+		fd := guestSocket()
+		w.must(connect(fd, service4))
+		w.node.PartitionPort(address.Port(), w.server)
+		w.writeTwoSegments(fd)
+		await(address, model.Retransmitted)
+	})
+}
+
+// plainSocket is of the calling thread's network namespace, and of no cgroup of the lab's.
+func (r *rig) plainSocket() int {
+	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	r.must(err)
+	r.t.Cleanup(func() { unix.Close(fd) })
+	return fd
+}
+
+func (r *rig) writeTwoSegments(fd int) {
+	r.must(errors.Join(unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_NODELAY, 1), unix.Send(fd, []byte("a"), 0), unix.Send(fd, []byte("b"), 0)))
 }
 
 // sendTwoSegments waits until they are acknowledged.
-func (r *rig) sendTwoSegments(to netip.AddrPort) (retransmissions int) {
-	fd := r.socket()
-	r.must(errors.Join(unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_NODELAY, 1), connect(fd, to),
-		unix.Send(fd, []byte("a"), 0), unix.Send(fd, []byte("b"), 0)))
+func (r *rig) sendTwoSegments(fd int, to netip.AddrPort) (retransmissions int) {
+	r.must(connect(fd, to))
+	r.writeTwoSegments(fd)
 	r.Eventually(soon, func() error {
 		info, err := unix.GetsockoptTCPInfo(fd, unix.IPPROTO_TCP, unix.TCP_INFO)
 		r.must(err)
