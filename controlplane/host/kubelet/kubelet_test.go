@@ -9,9 +9,12 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/apivip/apivip/test/fakeapi"
 )
@@ -193,6 +196,33 @@ func TestOnlyItsOwnClusterAnswersKubelet(t *testing.T) {
 		if uses[0].Answers(t.Context(), failingOnce()) != (name == "its own") {
 			t.Errorf("%s: got the wrong answer behind a balancer whose first pick is gone", name)
 		}
+	}
+}
+
+func TestASilentAddressHoldsUpNoOther(t *testing.T) {
+	ca := fakeapi.NewAuthority(t)
+	server := fakeapi.Serve(t, fakeapi.HTTP2, ca.Issue("kubernetes"), http.NotFound)
+	root := tree(t, map[string]string{
+		"/etc/kubernetes/kubelet.conf": kubeconfigFor(server.URL, "tls-server-name: kubernetes, certificate-authority: pki/ca.crt"),
+		"/etc/kubernetes/pki/ca.crt":   ca.PEM(),
+	})
+	silent, otherTried := netip.MustParseAddrPort("127.0.0.1:1"), make(chan struct{})
+	tried := sync.OnceFunc(func() { close(otherTried) })
+	dialer := &net.Dialer{Control: func(_, address string, _ syscall.RawConn) error {
+		if address != silent.String() {
+			tried()
+			return nil
+		}
+		select {
+		case <-otherTried:
+		case <-time.After(10 * time.Second):
+			t.Error("the other address had to wait")
+		}
+		return syscall.ETIMEDOUT
+	}}
+	got := Find(root, "").WhereClusterAnswers(t.Context(), dialer, []netip.AddrPort{silent, server.Address})
+	if !slices.Equal(got, []netip.AddrPort{server.Address}) {
+		t.Errorf("got %v, want only %s", got, server.Address)
 	}
 }
 

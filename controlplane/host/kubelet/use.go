@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"k8s.io/client-go/tools/clientcmd/api"
@@ -111,8 +112,23 @@ func (u Use) Answers(ctx context.Context, dialer *net.Dialer) bool {
 	})
 }
 
-// ClusterAnswersAt is Answers for any address. Where kubelet does not dial it, the name asked for is one that every apiserver has.
-func (k Kubelet) ClusterAnswersAt(ctx context.Context, dialer *net.Dialer, address netip.AddrPort) bool {
+// WhereClusterAnswers returns the addresses that pass Answers. It tries all at once, as some may be silent.
+func (k Kubelet) WhereClusterAnswers(ctx context.Context, dialer *net.Dialer, addresses []netip.AddrPort) []netip.AddrPort {
+	answering := make([]netip.AddrPort, len(addresses))
+	var tries sync.WaitGroup
+	for i, address := range addresses {
+		tries.Go(func() {
+			if k.clusterAnswersAt(ctx, dialer, address) {
+				answering[i] = address
+			}
+		})
+	}
+	tries.Wait()
+	return slices.DeleteFunc(answering, func(address netip.AddrPort) bool { return !address.IsValid() })
+}
+
+// Where kubelet does not dial the address, the name asked for is one that every apiserver has.
+func (k Kubelet) clusterAnswersAt(ctx context.Context, dialer *net.Dialer, address netip.AddrPort) bool {
 	uses := k.Dials(ctx, []netip.AddrPort{address})
 	for _, c := range k.Kubeconfigs {
 		if cluster, err := c.cluster(); err == nil && len(uses) == 0 {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"net"
 	"net/netip"
-	"slices"
 	"time"
 
 	"github.com/apivip/apivip/controlplane/kernel/routes"
@@ -52,7 +51,6 @@ func (n node) releaseFlows(connections sockets.Node) {
 func (n node) handBack(ctx context.Context, connections sockets.Node, adopted []netip.AddrPort) {
 	ctx, cancel := context.WithTimeout(ctx, handBackWithin)
 	defer cancel()
-	kubelet, dialer := n.Kubelet(), &net.Dialer{Timeout: dialTimeout}
-	working := slices.DeleteFunc(adopted, func(address netip.AddrPort) bool { return !kubelet.ClusterAnswersAt(ctx, dialer, address) })
+	working := n.Kubelet().WhereClusterAnswers(ctx, &net.Dialer{Timeout: dialTimeout}, adopted)
 	connections.MoveSteered(ctx, working, model.Daemons())
 }
