@@ -57,6 +57,9 @@ type health struct {
 
 func (h *health) fault(by evidence) fault { return h.conditions[by].fault }
 
+// failedBeforeStart reports whether all that is held against it was remembered, and none of it seen.
+func (h *health) failedBeforeStart() bool { return h.state >= failed && h.setAt == 0 }
+
 func (h *health) worst() (worst condition) {
 	for _, c := range h.conditions {
 		if c.fault != noFault && (worst.fault == noFault || c.fault < worst.fault) {

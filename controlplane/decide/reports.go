@@ -99,7 +99,8 @@ func (p *pool) reported(e model.Reported) {
 	}
 	switch s := subject.server; {
 	case r.Health == model.Ready:
-		p.reportedReady(s, e, news || later)
+		missed := e.Delivery == model.Renewed && s.report.readySince == 0 && subject.health.failedBeforeStart()
+		p.reportedReady(s, e, news || later || missed)
 	case live:
 		p.reportedBad(subject, e, news)
 	default:
