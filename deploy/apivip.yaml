@@ -298,7 +298,7 @@ spec:
                 operator: Exists
       containers:
         - name: apivip
-          image: "localhost/apivip:0.2.0"
+          image: "localhost/apivip:0.3.0"
           imagePullPolicy: IfNotPresent
           args:
             - run
@@ -393,7 +393,7 @@ spec:
                 operator: DoesNotExist
       containers:
         - name: apivip
-          image: "localhost/apivip:0.2.0"
+          image: "localhost/apivip:0.3.0"
           imagePullPolicy: IfNotPresent
           args:
             - run

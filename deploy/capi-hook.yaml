@@ -82,7 +82,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: hook
-          image: "localhost/apivip:0.2.0"
+          image: "localhost/apivip:0.3.0"
           imagePullPolicy: IfNotPresent
           args: ["capi-hook"]
           resources:

@@ -38,7 +38,7 @@ spec:
         - operator: Exists
       initContainers:
         - name: uninstall
-          image: "localhost/apivip:0.2.0"
+          image: "localhost/apivip:0.3.0"
           imagePullPolicy: IfNotPresent
           args:
             - uninstall
@@ -52,7 +52,7 @@ spec:
               memory: 64Mi
       containers:
         - name: idle
-          image: "localhost/apivip:0.2.0"
+          image: "localhost/apivip:0.3.0"
           imagePullPolicy: IfNotPresent
           args: [idle]
           securityContext:

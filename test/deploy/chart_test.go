@@ -143,7 +143,7 @@ affinity:
 	for name, operator := range map[string]corev1.NodeSelectorOperator{controlPlane: corev1.NodeSelectorOpExists, worker: corev1.NodeSelectorOpDoesNotExist} {
 		pod := daemonSet(t, objects, name).Spec.Template
 		container, role := pod.Spec.Containers[0], corev1.NodeSelectorRequirement{Key: "node-role.kubernetes.io/control-plane", Operator: operator}
-		equal(t, "the image", container.Image, "localhost/apivip:0.2.0@"+digest)
+		equal(t, "the image", container.Image, "localhost/apivip:0.3.0@"+digest)
 		equal(t, "the last flag", container.Args[len(container.Args)-1], "--verbose")
 		equal(t, "the priority class", pod.Spec.PriorityClassName, "mine")
 		equal(t, "the labels, of which the selector's stay", []string{pod.Labels["team"], pod.Labels["app.kubernetes.io/name"]}, []string{"platform", "apivip"})
@@ -169,7 +169,7 @@ func TestHookForClusterAPI(t *testing.T) {
 	objects := render(t, "--set=variant=capi-hook,admissionPolicy=always,image.repository=example.com/vip,image.pullSecrets={login},extraArgs={--window=1m}")
 	equal(t, "the number of objects", len(objects), 5)
 	pod := all[*appsv1.Deployment](objects)[0].Spec.Template.Spec
-	equal(t, "the image", pod.Containers[0].Image, "example.com/vip:0.2.0")
+	equal(t, "the image", pod.Containers[0].Image, "example.com/vip:0.3.0")
 	equal(t, "the flags", pod.Containers[0].Args, []string{"capi-hook", "--window=1m"})
 	equal(t, "the secrets", pod.ImagePullSecrets, []corev1.LocalObjectReference{{Name: "login"}})
 }
