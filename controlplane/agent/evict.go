@@ -89,6 +89,9 @@ func recordOf(began time.Time, eviction model.Eviction, cuts []sockets.Cut, err 
 		if cut.Method == sockets.ByReset || cut.Method == sockets.WhenQuiet || cut.Method == sockets.Destroyed {
 			record.Sockets++
 			reset[status.Process{PID: cut.PID, Command: cut.Command}]++
+			if eviction.Force == model.Paced && cut.Method != sockets.WhenQuiet {
+				record.Interrupted++
+			}
 		}
 	}
 	record.Processes = status.TopProcesses(reset)

@@ -27,6 +27,8 @@ type Eviction struct {
 	Sockets   int            `json:"sockets"`
 	Processes []Process      `json:"processes"` // those with the most sockets
 	Error     string         `json:"error,omitempty"`
+	// Interrupted counts the sockets that a drain had to cut when its time ran out, perhaps in the middle of a request.
+	Interrupted int `json:"interrupted,omitempty"`
 }
 
 // Process is one that had sockets reset.
