@@ -65,6 +65,17 @@ rules:
 ---
 # Source: apivip/templates/roles.yaml
 apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: apivip-read-requests
+  labels:
+    app.kubernetes.io/name: apivip
+rules:
+  # The requests in flight show when a connection is idle. The list names users, so workers may not read it.
+  - {nonResourceURLs: [/debug/api_priority_and_fairness/dump_requests], verbs: [get]}
+---
+# Source: apivip/templates/roles.yaml
+apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
   name: apivip-read-nodes
@@ -74,6 +85,17 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: apivip-r
 subjects:
   - {kind: ServiceAccount, namespace: apivip-system, name: apivip-control-plane}
   - {kind: ServiceAccount, namespace: apivip-system, name: apivip-worker}
+---
+# Source: apivip/templates/roles.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: apivip-read-requests
+  labels:
+    app.kubernetes.io/name: apivip
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: apivip-read-requests}
+subjects:
+  - {kind: ServiceAccount, namespace: apivip-system, name: apivip-control-plane}
 ---
 # Source: apivip/templates/roles.yaml
 apiVersion: rbac.authorization.k8s.io/v1

@@ -31,6 +31,17 @@ rules:
 ---
 # Source: apivip/templates/roles.yaml
 apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: apivip-systemd-read-requests
+  labels:
+    app.kubernetes.io/name: apivip
+rules:
+  # The requests in flight show when a connection is idle. The list names users, so workers may not read it.
+  - {nonResourceURLs: [/debug/api_priority_and_fairness/dump_requests], verbs: [get]}
+---
+# Source: apivip/templates/roles.yaml
+apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
   name: apivip-systemd-read-nodes
@@ -40,6 +51,17 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: apivip-s
 subjects:
   - {kind: Group, apiGroup: rbac.authorization.k8s.io, name: "apivip:control-plane"}
   - {kind: Group, apiGroup: rbac.authorization.k8s.io, name: "system:nodes"}
+---
+# Source: apivip/templates/roles.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: apivip-systemd-read-requests
+  labels:
+    app.kubernetes.io/name: apivip
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: apivip-systemd-read-requests}
+subjects:
+  - {kind: Group, apiGroup: rbac.authorization.k8s.io, name: "apivip:control-plane"}
 ---
 # Source: apivip/templates/roles.yaml
 apiVersion: rbac.authorization.k8s.io/v1

@@ -37,6 +37,10 @@ rules:
 {{- include "apivip.grant" (dict "root" . "name" "read-nodes" "subjects" $all) }}
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch]}
 
+{{- include "apivip.grant" (dict "root" . "name" "read-requests" "subjects" $writers) }}
+  # The requests in flight show when a connection is idle. The list names users, so workers may not read it.
+  - {nonResourceURLs: [/debug/api_priority_and_fairness/dump_requests], verbs: [get]}
+
 {{- include "apivip.grant" (dict "root" . "name" "read-service" "namespace" "default" "subjects" $all) }}
   # The get is the quorum read, without which no connection is ever moved.
   - {apiGroups: [""], resources: [services], resourceNames: [kubernetes], verbs: [get, list, watch]}
