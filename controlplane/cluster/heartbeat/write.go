@@ -2,7 +2,6 @@ package heartbeat
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -20,6 +19,8 @@ import (
 const (
 	// After this long the next backend is tried.
 	writeTimeout = 2 * time.Second
+	// A report of a fault waits this long for the Node's UID, and then goes without an owner.
+	ownerTimeout = 300 * time.Millisecond
 	firstRetry   = 250 * time.Millisecond
 	lastRetry    = 10 * time.Second
 )
@@ -120,28 +121,17 @@ func (w *Writer) write(ctx context.Context, backend netip.AddrPort, heartbeat mo
 		}
 		w.client = client
 	}
-	// A report of a fault must not wait for the Node's UID, so it is written first without an owner.
-	if report.Health != model.Ready && w.owner == "" {
-		if err := w.apply(ctx, heartbeat); err != nil {
-			return err
-		}
-	}
-	if report.Health == model.Ready || w.owner == "" {
+	// The owner comes first, as some clusters let an agent set one only on a new Lease.
+	if report.Health == model.Ready {
 		w.findOwner(ctx, report.Node)
+	} else if w.owner == "" {
+		briefly, cancel := context.WithTimeout(ctx, ownerTimeout)
+		w.findOwner(briefly, report.Node)
+		cancel()
 	}
-	return w.apply(ctx, heartbeat)
-}
-
-func (w *Writer) apply(ctx context.Context, heartbeat model.Heartbeat) error {
-	lease := encode(heartbeat.Report, w.owner, time.Now())
+	lease := encode(report, w.owner, time.Now())
 	describe(lease, heartbeat)
-	body, err := json.Marshal(lease)
-	if err != nil {
-		return err
-	}
-	// One request creates or replaces it, with no resourceVersion to go stale.
-	return w.client.Patch(types.ApplyPatchType).AbsPath(leasesPath, lease.Name).
-		Param("fieldManager", "apivip").Param("force", "true").Body(body).MaxRetries(0).Do(ctx).Error()
+	return w.client.Apply(ctx, leasesPath, lease)
 }
 
 // findOwner keeps the UID of a Node that is gone, so that its Lease goes too.

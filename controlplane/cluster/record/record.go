@@ -39,7 +39,7 @@ func Write(ctx context.Context, api *client.Client, node string, uid types.UID, 
 	if err != nil {
 		return err
 	}
-	body, err := json.Marshal(corev1.ConfigMap{
+	return api.Apply(ctx, path, &corev1.ConfigMap{
 		TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "ConfigMap"},
 		ObjectMeta: metav1.ObjectMeta{
 			Name: node, Namespace: Namespace, Labels: map[string]string{formatLabel: format},
@@ -47,11 +47,6 @@ func Write(ctx context.Context, api *client.Client, node string, uid types.UID, 
 		},
 		Data: map[string]string{recordKey: string(text), writtenKey: time.Now().UTC().Format(time.RFC3339Nano)},
 	})
-	if err != nil {
-		return err
-	}
-	return api.Patch(types.ApplyPatchType).AbsPath(path, node).Param("fieldManager", "apivip").Param("force", "true").
-		Body(body).Timeout(client.RequestTimeout).MaxRetries(0).Do(ctx).Error()
 }
 
 // Stored is a record as the API has it.
