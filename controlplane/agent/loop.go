@@ -80,7 +80,7 @@ func (a *agent) execute(ctx context.Context, plan *model.Plan) {
 	if len(plan.Changes) > 0 {
 		a.prober.Keep(slices.Concat(plan.Backends, plan.Extras))
 	}
-	if !slices.EqualFunc(plan.Backends, before.Backends, func(a, b model.Backend) bool { return a.Node == b.Node && a.State == b.State && a.Drained == b.Drained }) {
+	if !slices.EqualFunc(plan.Backends, before.Backends, func(a, b model.Backend) bool { return a.Node == b.Node && a.State == b.State && a.Drain == b.Drain }) {
 		a.serversChanged.notify()
 		a.recording.changed.notify()
 	}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"math/rand/v2"
+	"net/netip"
 	"reflect"
 	"slices"
 	"sync/atomic"
@@ -36,6 +37,8 @@ type recording struct {
 	agent   *agent
 	changed wakeup
 	owner   atomic.Pointer[types.UID] // nil until the Node has been seen
+
+	answered map[string]model.Move // in the latest record that keep has taken
 }
 
 // followOwnNode reads the Node now and then, for its zone and to own the record. A machine need not have one.
@@ -123,10 +126,20 @@ func sameNews(a, b model.Record) bool {
 }
 
 func (r *recording) take() model.Record {
-	plan, report := r.agent.latest.Load(), r.agent.report()
+	a := r.agent
+	plan, drained := a.latest.Load(), map[string][]model.Backend{}
+	for _, b := range plan.Backends {
+		if b.Drain.On() {
+			drained[b.Node] = append(drained[b.Node], b)
+		}
+		if b.Drain.Request != r.answered[b.Node].Request {
+			a.census.expire() // it may be from before the request
+		}
+	}
+	report := a.report()
 	now := model.Record{
 		Version: report.Version, Mode: report.Mode, Ready: report.Ready, Reason: report.Reason,
-		Servers: map[string]model.State{}, Unprotected: unprotectedOf(report.Bypassing),
+		Servers: map[string]model.State{}, Moves: map[string]model.Move{}, Unprotected: unprotectedOf(report.Bypassing),
 	}
 	for _, w := range report.Warnings[:min(len(report.Warnings), maxListed)] {
 		now.Warnings = append(now.Warnings, model.Warning{Code: w.Code, Message: fmt.Sprintf("%.500s", w.Message), Remedy: w.Remedy})
@@ -135,37 +148,55 @@ func (r *recording) take() model.Record {
 		if server.Node != "" || server.State != model.Standby {
 			now.Servers[cmp.Or(server.Node, server.Address.String())] = server.State
 		}
-		if slices.ContainsFunc(plan.Backends, func(b model.Backend) bool { return b.Drained && b.Node == server.Node }) {
-			r.addDrain(&now, server, report, plan)
+	}
+	for server, backends := range drained {
+		move := moveOf(backends, plan, report, a.wallTime(backends[0].Drain.Since))
+		move.Done = move.Done && a.census.complete()
+		now.Moves[server] = move
+		if leftovers := r.leftoversOf(backends, plan); leftovers != nil {
+			now.Leftovers = leftovers
 		}
 	}
+	r.answered = now.Moves
 	return now
 }
 
-func (r *recording) addDrain(now *model.Record, server status.Backend, report status.Report, plan *model.Plan) {
-	var (
-		move  = model.Move{Done: !slices.ContainsFunc(report.Warnings, func(w model.Warning) bool { return w.Code == "sockets-unreadable" })}
-		own   = sockets.OwnPeers()
-		ports []uint16
-		here  = r.agent.NodeName == server.Node
-	)
-	for _, b := range report.Backends {
-		if b.Node != server.Node {
-			continue
-		}
+// moveOf says how far this node has come in leaving the server that has these backends. The
+// report must be newer than the plan.
+func moveOf(backends []model.Backend, plan *model.Plan, report status.Report, since time.Time) model.Move {
+	drain, own := backends[0].Drain, sockets.OwnPeers()
+	move := model.Move{Since: since, Request: drain.Request, Done: !drain.Unmatched}
+	for _, b := range backends {
+		connected := slices.ContainsFunc(report.Backends, func(o status.Backend) bool { return o.Address == b.Address && o.Connections > 0 })
 		dialled := slices.ContainsFunc(report.VIPs, func(v status.VIP) bool { return slices.Contains(v.Backends, b.Address) })
-		move.Done, move.Own = move.Done && b.Connections == 0 && !dialled, move.Own+own[b.Address]
-		if b.State == server.State {
-			move.Since, ports = b.Since, append(ports, b.Address.Port())
+		// An eviction enters the history, with its count of interrupted connections, only at its end.
+		evicting := slices.ContainsFunc(plan.Paced, func(e model.Eviction) bool { return e.Backend == b.Address })
+		move.Done = move.Done && !connected && !dialled && !evicting
+		move.Own += own[b.Address]
+		for _, e := range report.Evictions {
+			if e.Backend == b.Address && !e.Time.Before(since) {
+				move.Interrupted += e.Interrupted
+			}
 		}
-		here = here || b.Address == plan.Heartbeat.Report.Address
 	}
-	if now.Moves == nil {
-		now.Moves = map[string]model.Move{}
+	return move
+}
+
+// leftoversOf counts the connections to a server if it is this machine's, and is nil otherwise.
+func (r *recording) leftoversOf(backends []model.Backend, plan *model.Plan) map[netip.Addr]int {
+	var ports []uint16
+	here, state := false, status.Leading(backends)[0].State
+	for _, b := range backends {
+		here = here || b.Node == r.agent.NodeName || b.Address == plan.Heartbeat.Report.Address
+		if b.State == state {
+			ports = append(ports, b.Address.Port())
+		}
 	}
-	if now.Moves[server.Node] = move; here {
-		now.Leftovers, _ = sockets.ClientsOf(ports) // with none, the command goes by time
+	if !here {
+		return nil
 	}
+	leftovers, _ := sockets.ClientsOf(ports) // with no count, the command needs every Node's own record
+	return leftovers
 }
 
 func unprotectedOf(bypassers []status.Bypasser) (all []model.Unprotected) {

@@ -23,6 +23,33 @@ type recentCensus struct {
 	taken time.Time
 	took  time.Duration
 	sockets.Census
+
+	censusErr, sweepErr error // of the latest of each
+}
+
+// noteCensus takes the result of a count. One that went by the index cannot make up for
+// a sweep that failed, as the index lacks what that sweep missed.
+func (c *recentCensus) noteCensus(err error, byIndex bool) {
+	c.censusErr = err
+	if !byIndex {
+		c.sweepErr = nil
+	}
+}
+
+func (c *recentCensus) unreadable() error { return cmp.Or(c.censusErr, c.sweepErr) }
+
+// complete reports whether the latest count saw every socket.
+func (c *recentCensus) complete() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.unreadable() == nil
+}
+
+// expire makes the next caller take a new count.
+func (c *recentCensus) expire() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.taken = time.Time{}
 }
 
 func (a *agent) connections() sockets.Census {
@@ -38,11 +65,19 @@ func (a *agent) connections() sockets.Census {
 		apiservers = append(apiservers, b.Address)
 	}
 	census, err := node.Census(apiservers, plan.Ways())
-	if err != nil || !node.Complete() { // otherwise a sweep has seen more
-		a.warnOfUnreadableSockets(err)
-	}
+	last.noteCensus(err, node.Complete())
+	a.warnOfUnreadableSockets(last.unreadable())
 	last.Census, last.taken, last.took = census, time.Now(), time.Since(began)
 	return census
+}
+
+// noteSweep takes the result of a scan of all sockets.
+func (a *agent) noteSweep(err error) {
+	a.census.mu.Lock()
+	defer a.census.mu.Unlock()
+	a.census.censusErr, a.census.sweepErr = nil, err
+	a.census.taken = time.Time{} // the index has changed
+	a.warnOfUnreadableSockets(err)
 }
 
 func (a *agent) warnOfUnreadableSockets(err error) {

@@ -91,7 +91,7 @@ func (s *survey) look() {
 }
 
 func (s *survey) keep(ctx context.Context) {
-	for ; ctx.Err() == nil; sleep(ctx, surveyEvery) {
+	for ; ctx.Err() == nil; idle(ctx, surveyEvery) {
 		s.look()
 		s.warnOfBlockedPods()
 	}

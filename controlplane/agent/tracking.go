@@ -71,7 +71,7 @@ func (t *tracking) keep(ctx context.Context) {
 		began := time.Now()
 		ways = plan.Ways()
 		found, err := a.sockets().Sweep(ways, plan.Routes)
-		if a.warnOfUnreadableSockets(err); len(found) > 0 {
+		if a.noteSweep(err); len(found) > 0 {
 			a.send(model.Swept{Backends: found})
 		}
 		t.toMove.notify()

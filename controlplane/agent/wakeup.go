@@ -18,7 +18,7 @@ func (w wakeup) notify() {
 	}
 }
 
-// wait returns at the next notification, after the timeout, or when ctx ends.
+// wait returns at the next notification, up to a second before the timeout, or when ctx ends.
 func (w wakeup) wait(ctx context.Context, timeout time.Duration) {
 	select {
 	case <-ctx.Done():
@@ -36,4 +36,13 @@ func onTheSecond(wait time.Duration) time.Duration {
 	return time.Until(time.Now().Add(wait).Truncate(time.Second))
 }
 
-func sleep(ctx context.Context, d time.Duration) { wakeup(nil).wait(ctx, d) }
+// idle is the pause in routine work. It may end up to a second early.
+func idle(ctx context.Context, d time.Duration) { wakeup(nil).wait(ctx, d) }
+
+// sleep waits for all of d, as a settling time or a random delay must, unless ctx ends.
+func sleep(ctx context.Context, d time.Duration) {
+	select {
+	case <-ctx.Done():
+	case <-time.After(d):
+	}
+}

@@ -13,7 +13,9 @@ import (
 // go to, or a heartbeat that has just come through one. Whatever lapses calls it off: the drain, that backend, or the quorum.
 
 type drain struct {
-	annotation string        // on its Node; empty while it is not drained
+	annotation string // on its Node; empty while it is not drained
+	request    string // from the operator's latest command
+	since      model.Instant
 	lapses     model.Instant // set while that Node is gone
 	windowEnds model.Instant
 	readWanted model.Instant // since when it has been waiting for that witness
@@ -45,6 +47,7 @@ func (p *pool) followDrains() {
 	for _, s := range p.servers() {
 		if i := slices.IndexFunc(machines, func(m model.Machine) bool { return m.Name == s.name }); i >= 0 {
 			s.drain.follow(machines[i].Drain)
+			s.drain.request = machines[i].DrainRequest
 		} else if s.drain.on() && s.drain.lapses == 0 {
 			s.drain.lapses = p.now.Add(teardownLasts)
 		}
@@ -57,7 +60,7 @@ func (p *pool) pace() {
 		if !d.on() {
 			d.windowEnds = 0
 		} else if d.windowEnds == 0 {
-			d.windowEnds = p.now.Add(p.window())
+			d.since, d.windowEnds = p.now, p.now.Add(p.window())
 		}
 		waiting := false
 		for _, b := range p.backendsOf(s) {
@@ -133,14 +136,23 @@ func (p *pool) startPacing(b *backend) {
 	})
 }
 
-// warnOfBlindDrain is for a drain that this node cannot follow, as it does not know
-// which of the addresses in use is that server's.
+func (p *pool) describeDrain(s *server) model.Drain {
+	if !s.drain.on() {
+		return model.Drain{}
+	}
+	return model.Drain{Since: s.drain.since, Request: s.drain.request, Unmatched: p.drainUnmatched(s)}
+}
+
+// drainUnmatched reports whether a server has a drain that this node cannot follow, as it
+// does not know which of the addresses in use is that server's.
+func (p *pool) drainUnmatched(s *server) bool {
+	return s.drain.on() && !slices.ContainsFunc(p.backendsOf(s), (*backend).served) &&
+		p.some(func(b *backend) bool { return b.server.name == "" && p.routed(b) })
+}
+
 func (p *pool) warnOfBlindDrain() {
 	for _, s := range p.servers() {
-		if !s.drain.on() || slices.ContainsFunc(p.backendsOf(s), (*backend).served) {
-			continue
-		}
-		if p.some(func(b *backend) bool { return b.server.name == "" && p.routed(b) }) {
+		if p.drainUnmatched(s) {
 			p.warn("drain-unmatched",
 				s.name+" is drained, but this node reaches none of its Node's addresses, and those that it uses may lead there too",
 				"run an agent with --heartbeat beside each apiserver, which tells its other addresses")

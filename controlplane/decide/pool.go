@@ -219,7 +219,7 @@ func (p *pool) describe() {
 	for _, b := range p.backends {
 		p.plan.Backends = append(p.plan.Backends, model.Backend{
 			Pool: p.id, Address: b.address, Node: b.server.name, Sources: b.origin.allSources(),
-			State: b.status.state, Reason: b.status.reason, Since: b.status.since, Drained: b.server.drain.on(),
+			State: b.status.state, Reason: b.status.reason, Since: b.status.since, Drain: p.describeDrain(b.server),
 		})
 	}
 	p.warnOfCredentials()

@@ -63,7 +63,7 @@ type Backend struct {
 	State   State
 	Reason  string
 	Since   Instant
-	Drained bool // its server is, whatever its health
+	Drain   Drain // its server's, whatever its health
 	Sources []Source
 }
 

@@ -1,6 +1,7 @@
 package model
 
 import (
+	"regexp"
 	"strings"
 	"time"
 )
@@ -34,3 +35,29 @@ func DrainedBy(annotations map[string]string) string {
 	}
 	return ""
 }
+
+// DrainRequestAnnotation holds a random value that each run of `apivip drain` replaces. Every agent
+// repeats it in its record, which shows without any clock that the record is newer than that run.
+const DrainRequestAnnotation = "apivip.io/drain-request"
+
+var drainRequestSyntax = regexp.MustCompile(`^[A-Z0-9]{1,32}$`)
+
+// DrainRequestOf returns a Node's drain request, or nothing if it is not drained or has no valid one.
+func DrainRequestOf(annotations map[string]string) string {
+	request := annotations[DrainRequestAnnotation]
+	if DrainedBy(annotations) == "" || !drainRequestSyntax.MatchString(request) {
+		return ""
+	}
+	return request
+}
+
+// Drain is what this node knows of a server's drain. It is zero for a server that is not drained.
+type Drain struct {
+	Since   Instant // when this agent learnt of it
+	Request string  // the latest value of DrainRequestAnnotation, if any
+	// Unmatched says that this node may still reach the server at an address that it cannot tell is that server's.
+	Unmatched bool
+}
+
+// On reports whether the server is drained.
+func (d Drain) On() bool { return d.Since != 0 }

@@ -36,10 +36,11 @@ type Machines struct {
 
 // Machine is a Node that should have an apiserver, at one of its addresses.
 type Machine struct {
-	Name      string
-	Addresses []netip.Addr // the likeliest first
-	Drain     string       // the annotation that drains it, if any does
-	Zone      string
+	Name         string
+	Addresses    []netip.Addr // the likeliest first
+	Drain        string       // the annotation that drains it, if any does
+	DrainRequest string       // the value of DrainRequestAnnotation
+	Zone         string
 }
 
 // ServiceFound gives the addresses of the Service default/kubernetes.

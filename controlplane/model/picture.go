@@ -36,6 +36,6 @@ func (p *Picture) Same(other *Picture) bool {
 // SameMachines reports whether two lists are equal.
 func SameMachines(a, b []Machine) bool {
 	return slices.EqualFunc(a, b, func(a, b Machine) bool {
-		return a.Name == b.Name && a.Drain == b.Drain && a.Zone == b.Zone && slices.Equal(a.Addresses, b.Addresses)
+		return a.Name == b.Name && a.Drain == b.Drain && a.DrainRequest == b.DrainRequest && a.Zone == b.Zone && slices.Equal(a.Addresses, b.Addresses)
 	})
 }

@@ -30,6 +30,8 @@ type Record struct {
 	// Leftovers counts the connections to this machine's own server by where they come
 	// from. It is nil unless that server drains.
 	Leftovers map[netip.Addr]int `json:"leftovers,omitzero"`
+	// Unlisted counts the further connections for whose addresses the record had no room.
+	Unlisted int `json:"unlisted,omitempty"`
 }
 
 // Unprotected is the programs of one name that would not be moved, for one reason.
@@ -44,4 +46,8 @@ type Move struct {
 	Since time.Time `json:"since"` // by the node's clock; it tells one drain from the next
 	Done  bool      `json:"done"`  // no connection that apivip could move is left, and no dial goes there
 	Own   int       `json:"own"`   // the agent's connections, which stay
+	// Request is the latest value of DrainRequestAnnotation that the agent had seen before it counted.
+	Request string `json:"request,omitempty"`
+	// Interrupted counts the connections that were still busy when the drain's time ran out, and were cut then.
+	Interrupted int `json:"interrupted,omitempty"`
 }

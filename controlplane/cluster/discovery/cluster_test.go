@@ -76,7 +76,11 @@ func describe(e model.Event) string {
 		return fmt.Sprintf("{%s %v}", n.Source, n.Backends)
 	}
 	if m, ok := e.(model.Machines); ok {
-		return fmt.Sprintf("{%s %v}", m.Source, m.Nodes)
+		var machines []string
+		for _, machine := range m.Nodes {
+			machines = append(machines, fmt.Sprintf("{%s %v %s %s}", machine.Name, machine.Addresses, machine.Drain, machine.Zone))
+		}
+		return fmt.Sprintf("{%s %v}", m.Source, machines)
 	}
 	return fmt.Sprint(e)
 }

@@ -32,7 +32,7 @@ func (c Cluster) nodes(ctx context.Context) {
 
 func machineOf(node *corev1.Node) model.Machine {
 	machine := model.Machine{Name: node.Name, Addresses: addressesOf(node, corev1.NodeInternalIP), Drain: model.DrainedBy(node.Annotations)}
-	machine.Zone = node.Labels[corev1.LabelTopologyZone]
+	machine.Zone, machine.DrainRequest = node.Labels[corev1.LabelTopologyZone], model.DrainRequestOf(node.Annotations)
 
 	// An external address may be the advertised one, but it brings no new family
 	// with it: other nodes are unlikely to have a route for that.

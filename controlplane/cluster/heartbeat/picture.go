@@ -35,10 +35,11 @@ type picture struct {
 }
 
 type machine struct {
-	Name      string       `json:"name"`
-	Addresses []netip.Addr `json:"addresses"`
-	Drain     string       `json:"drain,omitempty"`
-	Zone      string       `json:"zone,omitempty"`
+	Name         string       `json:"name"`
+	Addresses    []netip.Addr `json:"addresses"`
+	Drain        string       `json:"drain,omitempty"`
+	DrainRequest string       `json:"drainRequest,omitempty"`
+	Zone         string       `json:"zone,omitempty"`
 }
 
 // describe adds to a report's Lease the rest of the heartbeat.
@@ -87,7 +88,7 @@ func pictureOf(lease *coordinationv1.Lease) *model.Picture {
 // valid holds a picture to what the API would have let through, and the state file can keep.
 func (p picture) valid() bool {
 	badMachine := func(m machine) bool {
-		return len(validation.IsDNS1123Subdomain(m.Name)) > 0 || !isWord(m.Zone) || m.Drain != "" && len(validation.IsQualifiedName(m.Drain)) > 0
+		return len(validation.IsDNS1123Subdomain(m.Name)) > 0 || !isWord(m.Zone) || !isWord(m.DrainRequest) || m.Drain != "" && len(validation.IsQualifiedName(m.Drain)) > 0
 	}
 	badAddress := func(a netip.AddrPort) bool { return !plain(a) }
 	return p.Nodes >= 0 && p.Nodes <= model.MaxNodes && (len(p.Service) == 1 || len(p.Service) == 2) &&
