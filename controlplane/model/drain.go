@@ -1,7 +1,6 @@
 package model
 
 import (
-	"regexp"
 	"strings"
 	"time"
 )
@@ -40,12 +39,11 @@ func DrainedBy(annotations map[string]string) string {
 // repeats it in its record, which shows without any clock that the record is newer than that run.
 const DrainRequestAnnotation = "apivip.io/drain-request"
 
-var drainRequestSyntax = regexp.MustCompile(`^[A-Z0-9]{1,32}$`)
-
 // DrainRequestOf returns a Node's drain request, or nothing if it is not drained or has no valid one.
 func DrainRequestOf(annotations map[string]string) string {
 	request := annotations[DrainRequestAnnotation]
-	if DrainedBy(annotations) == "" || !drainRequestSyntax.MatchString(request) {
+	valid := len(request) <= 32 && strings.Trim(request, "ABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789") == ""
+	if !valid || DrainedBy(annotations) == "" {
 		return ""
 	}
 	return request
