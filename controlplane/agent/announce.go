@@ -43,8 +43,11 @@ func (a *agent) announce(ctx context.Context) {
 			}
 			told[server.Node] = server.State
 		}
-		if apierrors.IsForbidden(failures) || failures == nil {
+		switch {
+		case apierrors.IsForbidden(failures) || failures == nil:
 			a.warnings.Warn("events-unwritten", failures, client.GrantRoles)
+		case errors.As(failures, new(client.LimitError)):
+			a.warnings.Warn("events-unwritten", failures, "delete that Node's Events from the source apivip, or wait until they expire")
 		}
 		if pause = retry.Step(); failures == nil {
 			retry, pause = backoff, time.Hour

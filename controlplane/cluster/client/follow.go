@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"math/rand/v2"
 	"net/netip"
 	"slices"
@@ -57,11 +56,12 @@ type Selection struct {
 type Object interface {
 	runtime.Object
 	metav1.Object
+	Size() int
 }
 
 // Update is the state of a selection after a list, or after one event.
 type Update[T Object] struct {
-	All []T            // sorted by name
+	All []T            // sorted by name, and without the fields that trim drops
 	Via netip.AddrPort // the backend that sent it
 	// Version is the resource version, or zero if that is no number.
 	Version uint64
@@ -75,7 +75,8 @@ type Update[T Object] struct {
 }
 
 // Follow lists and watches a selection until ctx ends, and starts over wherever
-// conn moves. It tells report how each attempt went.
+// conn moves. It tells report how each attempt went. While the selection is past a
+// limit, handle is not called, so what it heard last stays in force.
 //
 // It is not a Reflector, because the core must know whether a change came by list
 // or by watch, and from which backend. A Reflector also always resumes from its last
@@ -132,10 +133,8 @@ type follower[T Object] struct {
 	heard        time.Time   // its last list or event
 	unheard      *time.Timer // ends a resumed watch
 
-	objects  map[string]T
-	rejected map[string]error
-	example  string // of the rejected; it changes only when that one goes
-	version  string
+	store   store[T]
+	version string
 }
 
 // attempt follows the selection through one backend, for as long as that works.
@@ -154,6 +153,9 @@ func (f *follower[T]) attempt(ctx context.Context, client *Client) (err error) {
 	}
 	for err == nil && f.selection.Poll == 0 {
 		err = f.watch(ctx)
+	}
+	if errors.As(err, new(LimitError)) {
+		f.store, f.watchedUntil = store[T]{}, time.Time{} // so the next attempt lists
 	}
 	if err != nil && ctx.Err() == nil && !errors.Is(err, errEnded) {
 		f.report(err)
@@ -179,7 +181,7 @@ func (f *follower[T]) hear() {
 }
 
 func (f *follower[T]) request(version string) *rest.Request {
-	request := f.client.Get().AbsPath(f.selection.Path).Param("resourceVersion", version).MaxRetries(0)
+	request := f.client.Get().AbsPath(f.selection.Path).Param("resourceVersion", version).SetHeader("Accept", Compact).MaxRetries(0)
 	if f.selection.Labels != "" {
 		request.Param("labelSelector", f.selection.Labels)
 	}
@@ -199,11 +201,11 @@ func (f *follower[T]) list(ctx context.Context) error {
 		return err
 	}
 	f.hear()
-	f.objects, f.rejected = map[string]T{}, map[string]error{}
-	if err := meta.EachListItem(list, func(item runtime.Object) error {
+	f.store = store[T]{check: f.selection.Check, rejected: map[string]error{}}
+	if err := meta.EachListItemWithAlloc(list, func(item runtime.Object) error {
 		object, err := as[T](item)
 		if err == nil {
-			f.store(object)
+			_, err = f.store.put(object)
 		}
 		return err
 	}); err != nil {
@@ -247,13 +249,15 @@ func (f *follower[T]) watch(ctx context.Context) error {
 		}
 		f.version = object.GetResourceVersion()
 		f.hear()
-		switch name := object.GetName(); event.Type {
+		switch event.Type {
 		case watch.Added, watch.Modified:
-			old := f.objects[name]
-			f.store(object)
+			old, err := f.store.put(object)
+			if err != nil {
+				return err
+			}
 			f.send(Update[T]{Live: true, Old: old, New: object})
 		case watch.Deleted:
-			f.remove(name)
+			f.store.remove(object.GetName())
 			f.send(Update[T]{})
 		}
 	}
@@ -263,34 +267,9 @@ func (f *follower[T]) watch(ctx context.Context) error {
 	return nil
 }
 
-func (f *follower[T]) store(object T) {
-	name := object.GetName()
-	f.remove(name)
-	if f.selection.Check != nil {
-		if err := f.selection.Check(object); err != nil {
-			f.rejected[name] = err
-			return
-		}
-	}
-	f.objects[name] = object
-}
-
-func (f *follower[T]) remove(name string) {
-	delete(f.objects, name)
-	delete(f.rejected, name)
-}
-
 func (f *follower[T]) send(update Update[T]) {
-	if f.rejected[f.example] == nil {
-		for f.example = range f.rejected {
-			break
-		}
-	}
-	update.Via, update.Rejected = f.client.Backend, f.rejected[f.example]
+	update.All, update.Rejected, update.Via = slices.Clone(f.store.objects), f.store.rejection(), f.client.Backend
 	update.Version, _ = strconv.ParseUint(f.version, 10, 64)
-	for _, name := range slices.Sorted(maps.Keys(f.objects)) {
-		update.All = append(update.All, f.objects[name])
-	}
 	f.handle(update)
 }
 

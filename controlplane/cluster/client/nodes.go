@@ -31,7 +31,7 @@ func (a *API) Nodes(ctx context.Context) (nodes []corev1.Node, err error) {
 			return nil, fmt.Errorf("list the Nodes: %w", err)
 		}
 		for _, node := range page.Items {
-			node.ManagedFields, node.Status.Images = nil, nil
+			trim(&node)
 			nodes = append(nodes, node)
 		}
 		if next = page.Continue; next == "" {

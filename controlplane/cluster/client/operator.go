@@ -29,7 +29,9 @@ func NewAPI(config *rest.Config) (*API, error) {
 	config.QPS = -1 // its users make one request at a time
 	config.WarningHandler = rest.NoWarnings{}
 	config.ContentConfig = rest.ContentConfig{GroupVersion: &corev1.SchemeGroupVersion, NegotiatedSerializer: codecs}
-	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return dateReader{next, clock} })
+	config.Wrap(func(next http.RoundTripper) http.RoundTripper {
+		return dateReader{limitResponses{next, commandResponseLimit}, clock}
+	})
 	client, err := rest.RESTClientFor(config)
 	if err != nil {
 		return nil, err

@@ -44,7 +44,7 @@ func newPool(d Dialer, backend netip.AddrPort, wrap func(net.Conn) net.Conn) *po
 }
 
 func (p *pool) send(request *http.Request, as *identity) (*http.Response, error) {
-	authenticated, err := transport.HTTPWrappersForConfig(as.transport, p.base)
+	authenticated, err := transport.HTTPWrappersForConfig(as.transport, limitResponses{p.base, agentResponseLimit})
 	if err != nil {
 		return nil, err
 	}

@@ -4,6 +4,7 @@ package discovery
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"sync"
@@ -73,6 +74,9 @@ func WarnUnreadable(warn model.Warner, code, what string) func(error) {
 		remedy := "retrying; if this lasts, check that the apiservers are up and that this node can reach them"
 		if apierrors.IsForbidden(err) {
 			remedy = client.GrantRoles
+		}
+		if errors.As(err, new(client.LimitError)) {
+			remedy = "find out who wrote so much there, and remove it"
 		}
 		if err != nil {
 			err = fmt.Errorf("cannot read %s: %w", what, err)

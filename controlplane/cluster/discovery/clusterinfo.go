@@ -1,17 +1,24 @@
 package discovery
 
 import (
+	"cmp"
 	"context"
+	"fmt"
+	"slices"
 	"time"
 
+	"go.yaml.in/yaml/v3"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/apivip/apivip/controlplane/cluster/client"
 )
 
-const clusterInfoEvery = 30 * time.Minute
+const (
+	clusterInfoEvery = 30 * time.Minute
+	// It has room for some forty CA certificates.
+	maxClusterInfo = 64 << 10
+)
 
 // ClusterInfo reads the server in kube-public/cluster-info now and then, until ctx ends.
 // kubeadm gives kube-proxy the same one. It is empty in a cluster that has none.
@@ -27,17 +34,44 @@ func (c Cluster) ClusterInfo(ctx context.Context, handle func(server string)) {
 		if err != nil && !apierrors.IsNotFound(err) {
 			return err
 		}
-		handle(serverIn(info.Data["kubeconfig"]))
-		return nil
+		server, err := serverIn(info.Data["kubeconfig"])
+		if err == nil {
+			handle(server)
+		}
+		return err
 	})
 }
 
-// serverIn returns nothing for what is not a kubeconfig with one cluster. No kubeadm could join by that.
-func serverIn(kubeconfig string) (server string) {
-	if file, err := clientcmd.Load([]byte(kubeconfig)); err == nil && len(file.Clusters) == 1 {
-		for _, cluster := range file.Clusters {
-			server = cluster.Server
+// serverIn returns nothing for YAML that is not a kubeconfig with one cluster. No kubeadm could join by that.
+//
+// It walks the syntax tree, because client-go's loader expands every alias, and a small file can then take gigabytes.
+func serverIn(kubeconfig string) (string, error) {
+	if len(kubeconfig) > maxClusterInfo {
+		return "", client.LimitError{What: "its kubeconfig", Limit: maxClusterInfo, Unit: "bytes"}
+	}
+	var document yaml.Node
+	if err := yaml.Unmarshal([]byte(kubeconfig), &document); err != nil {
+		return "", fmt.Errorf("its kubeconfig is not YAML: %.200q", err)
+	}
+	if len(document.Content) == 0 {
+		return "", nil
+	}
+	clusters := field(document.Content[0], "clusters")
+	if clusters.Kind != yaml.SequenceNode || len(clusters.Content) != 1 {
+		return "", nil
+	}
+	return field(field(clusters.Content[0], "cluster"), "server").Value, nil
+}
+
+// field returns a mapping's value for a key, or an empty node.
+func field(mapping *yaml.Node, key string) *yaml.Node {
+	mapping = cmp.Or(mapping.Alias, mapping)
+	if mapping.Kind == yaml.MappingNode {
+		for pair := range slices.Chunk(mapping.Content, 2) {
+			if pair[0].Value == key {
+				return cmp.Or(pair[1].Alias, pair[1])
+			}
 		}
 	}
-	return server
+	return new(yaml.Node)
 }

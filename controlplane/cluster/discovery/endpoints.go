@@ -2,7 +2,9 @@ package discovery
 
 import (
 	"context"
+	"fmt"
 	"net/netip"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
@@ -13,7 +15,21 @@ import (
 	"github.com/apivip/apivip/controlplane/model"
 )
 
-const namedKubernetes = "metadata.name=kubernetes"
+const (
+	namedKubernetes = "metadata.name=kubernetes"
+	// maxListed is as many addresses as the core keeps for one pool.
+	maxListed = 4 * model.MaxBackends
+)
+
+var errTooManyListed = fmt.Errorf("%w, and the rest are ignored", client.LimitError{What: "the list", Limit: maxListed, Unit: "addresses"})
+
+// firstListed returns the addresses that are within the limit, and an error if there are more.
+func firstListed(addresses []netip.AddrPort) ([]netip.AddrPort, error) {
+	if len(addresses) <= maxListed {
+		return addresses, nil
+	}
+	return slices.Clone(addresses[:maxListed]), errTooManyListed
+}
 
 // service follows the address that every pod already dials.
 func (c Cluster) service(ctx context.Context) {
@@ -41,14 +57,21 @@ func (c Cluster) endpoints(ctx context.Context) {
 
 	report := WarnUnreadable(c.Warn, "source-endpointslice", "the kubernetes EndpointSlice")
 	client.Follow(ctx, c.Conn, c.slicesOf("default", "kubernetes"), func(u client.Update[*discoveryv1.EndpointSlice]) {
-		if fallBack(len(u.All) == 0); len(u.All) > 0 {
-			c.Send(model.Nominated{Source: model.SourceEndpoints, Backends: SliceAddresses(u.All...), Version: u.Version})
+		fallBack(len(u.All) == 0)
+		// The apiservers' own slice comes first, so that no other can push its addresses past the limit.
+		if i := slices.IndexFunc(u.All, func(s *discoveryv1.EndpointSlice) bool { return s.Name == "kubernetes" }); i > 0 {
+			u.All[0], u.All[i] = u.All[i], u.All[0]
 		}
-	}, func(err error) {
+		listed, err := firstListed(SliceAddresses(u.All...))
+		if len(u.All) > 0 {
+			c.Send(model.Nominated{Source: model.SourceEndpoints, Backends: listed, Version: u.Version})
+		}
+		report(err)
+	}, client.Failures(func(err error) {
 		if report(err); apierrors.IsForbidden(err) || apierrors.IsNotFound(err) {
 			fallBack(true)
 		}
-	})
+	}))
 }
 
 func (c Cluster) slicesOf(namespace, service string) client.Selection {
@@ -65,8 +88,10 @@ func (c Cluster) legacyEndpoints(ctx context.Context) {
 	selection := client.Selection{Path: "/api/v1/namespaces/default/endpoints", Fields: namedKubernetes, Poll: c.Poll}
 	//nolint:staticcheck // deprecated, and used only where its successor is missing
 	client.Follow(ctx, c.Conn, selection, func(u client.Update[*corev1.Endpoints]) {
-		c.Send(model.Nominated{Source: model.SourceEndpoints, Backends: EndpointsAddresses(u.All...), Version: u.Version})
-	}, report)
+		listed, err := firstListed(EndpointsAddresses(u.All...))
+		c.Send(model.Nominated{Source: model.SourceEndpoints, Backends: listed, Version: u.Version})
+		report(err)
+	}, client.Failures(report))
 }
 
 // ServiceAddresses returns where the apiservers' Service is dialled.
@@ -90,9 +115,9 @@ func EndpointsAddresses(all ...*corev1.Endpoints) []netip.AddrPort { //nolint:st
 }
 
 // SliceAddresses returns the apiservers that are ready.
-func SliceAddresses(slices ...*discoveryv1.EndpointSlice) []netip.AddrPort {
+func SliceAddresses(all ...*discoveryv1.EndpointSlice) []netip.AddrPort {
 	var backends []netip.AddrPort
-	for _, slice := range slices {
+	for _, slice := range all {
 		port := httpsPort(slice.Ports, func(p discoveryv1.EndpointPort) (string, int32) {
 			return ptr.Deref(p.Name, ""), ptr.Deref(p.Port, 0)
 		})

@@ -17,6 +17,7 @@ const (
 	resolveEvery   = 15 * time.Second
 	resolveRetry   = 2 * time.Second
 	resolveTimeout = 10 * time.Second
+	maxAnswers     = 64 // for one name
 )
 
 // Resolver has the signature of net.Resolver.LookupNetIP.
@@ -69,6 +70,9 @@ func (r Resolver) resolve(ctx context.Context, host string) ([]netip.Addr, error
 	if dns, ok := errors.AsType[*net.DNSError](err); ok && !dns.IsNotFound {
 		// Its text has a new source port each time, and would be logged each time.
 		err = errors.New("lookup " + host + ": no answer from " + cmp.Or(dns.Server, "DNS"))
+	}
+	if len(ips) > maxAnswers {
+		return nil, client.LimitError{What: "the DNS answer for " + host, Limit: maxAnswers, Unit: "addresses"}
 	}
 	var answer []netip.Addr
 	for _, ip := range ips {

@@ -37,6 +37,9 @@ func nominate(pool model.Pool, slices []*discoveryv1.EndpointSlice) (event model
 			}
 			// Further addresses are of the same pod.
 			for _, address := range withPort(endpoint.Addresses[:min(1, len(endpoint.Addresses))], port) {
+				if len(event.Backends) == maxListed {
+					return event, errTooManyListed
+				}
 				event.Backends = append(event.Backends, address)
 				event.Nodes[address] = ptr.Deref(endpoint.NodeName, "")
 			}

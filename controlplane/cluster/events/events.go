@@ -25,6 +25,8 @@ import (
 const (
 	path      = "/api/v1/namespaces/default/events" // where those of Nodes are
 	component = "apivip"
+	// maxEvents is for one Node. They expire after an hour, by default.
+	maxEvents = 1000
 )
 
 type wording struct{ reason, kind, message string }
@@ -48,14 +50,17 @@ type News struct {
 func Announce(ctx context.Context, api *client.Client, news News) error {
 	var earlier corev1.EventList
 	err := api.Get().AbsPath(path).Param("fieldSelector", "source="+component+",involvedObject.name="+news.Node).
-		MaxRetries(0).Do(ctx).Into(&earlier)
+		Param("limit", strconv.Itoa(maxEvents+1)).MaxRetries(0).Do(ctx).Into(&earlier)
+	if len(earlier.Items) > maxEvents {
+		err = client.LimitError{What: "their number", Limit: maxEvents, Unit: "Events"}
+	}
 	if err != nil {
 		return fmt.Errorf("list the Events of %s: %w", news.Node, err)
 	}
 	prefix, number, latest := news.Node+"."+component+".", 0, ""
 	for _, event := range earlier.Items {
-		if n, err := strconv.Atoi(strings.TrimPrefix(event.Name, prefix)); err == nil && n > number {
-			number, latest = n, event.Reason
+		if n, err := strconv.ParseInt(strings.TrimPrefix(event.Name, prefix), 10, 32); err == nil && int(n) > number {
+			number, latest = int(n), event.Reason
 		}
 	}
 	// An agent that hears of a removal late finds the server down first.
