@@ -43,7 +43,7 @@ Pods stay where they are: that is "kubectl drain".`,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if cmd.Flags().Changed("window") {
 				if !o.wait {
-					return errors.New("--window is how long --wait waits where no agent counts the connections; add --wait, or to change how long a drain takes, set drainWindow in the agents' config")
+					return errors.New("--window is how long --wait waits for clients that no agent reports on; add --wait, or to change how long a drain takes, set drainWindow in the agents' config")
 				}
 				if err := checkWindow(o.window); err != nil {
 					return err
@@ -55,12 +55,12 @@ Pods stay where they are: that is "kubectl drain".`,
 			return o.run(cmd.Context(), args[0], cmd.OutOrStdout(), cmd.ErrOrStderr())
 		},
 	}
-	cmd.Flags().BoolVar(&o.wait, "wait", false, "return when its clients have left, and fail if a node has not moved them")
+	cmd.Flags().BoolVar(&o.wait, "wait", false, "return when the agents report that its clients have left, and fail if they do not")
 	cmd.Flags().DurationVar(&o.timeout, "timeout", 0,
 		fmt.Sprintf("fail after this `DURATION` (default: %gs, or five windows if that is more)", drainTimeout.Seconds()))
 	cmd.Flags().DurationVar(&o.window, "window", 0,
 		fmt.Sprintf("the agents' drainWindow, a `DURATION` (default: that in their ConfigMap, or else %v)", model.DrainWindow))
-	cmd.Flags().BoolVar(&o.force, "force", false, "go ahead even if no other apiserver is known to be healthy")
+	cmd.Flags().BoolVar(&o.force, "force", false, "go ahead even if no other apiserver is known to be healthy, and let --wait go by time if no agent counts the connections")
 	o.flags(cmd)
 	return cmd
 }
@@ -105,13 +105,13 @@ func (o *drainOptions) run(ctx context.Context, node string, out, errOut io.Writ
 	}
 	nodes, _ := client.CountNodes(ctx, api.RESTClient) // as has just worked for the control plane's
 	if o.window = model.DrainWindowFor(o.window, nodes); !o.wait {
-		fmt.Fprintf(out, "Leave it running for %v more.\n", o.window)
+		fmt.Fprintf(out, "Its clients should leave within %v. To see that they have, run this again with --wait.\n", o.window)
 		return nil
 	}
 
 	patience := drain.Patience{
 		Window: o.window, Timeout: cmp.Or(o.timeout, max(drainTimeout, 5*o.window)),
-		ByTime: settings.Mode != model.Evict || len(d.Successors) == 0, // as --force has allowed
+		Futile: settings.Mode != model.Evict || len(d.Successors) == 0, // as --force has allowed
 	}
 	show, end := drainProgress(out, o.window)
 	progress, err := d.Wait(ctx, patience, show)

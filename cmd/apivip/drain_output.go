@@ -19,10 +19,10 @@ const maxNamed = 20
 func drainProgress(out io.Writer, window time.Duration) (show func(drain.Progress), end func()) {
 	describe := func(p drain.Progress) string {
 		passed := p.Passed.Truncate(time.Second)
-		if !p.Observed {
-			return fmt.Sprintf("  %v of %v", min(passed, window), window)
+		if !p.Counted {
+			return fmt.Sprintf("  %v of %v: no count of its connections, waiting for %s", passed, window, plural(len(p.Unmoved), "node"))
 		}
-		return fmt.Sprintf("  %v: %s left, waiting for %s", passed, plural(p.Connections(), "connection"), plural(len(p.Unmoved), "node"))
+		return fmt.Sprintf("  %v: %s left, waiting for %s", passed, plural(p.Left.Total(), "connection"), plural(len(p.Unmoved), "node"))
 	}
 	if file, ok := out.(*os.File); ok && term.IsTerminal(int(file.Fd())) {
 		const eraseLine = "\r\x1b[K"
@@ -33,7 +33,7 @@ func drainProgress(out io.Writer, window time.Duration) (show func(drain.Progres
 		last drain.Progress
 	)
 	return func(p drain.Progress) {
-		if p.Passed >= next || p.Observed != last.Observed || p.Connections() != last.Connections() {
+		if p.Passed >= next || p.Counted != last.Counted || p.Left.Total() != last.Left.Total() {
 			fmt.Fprintln(out, describe(p))
 			next, last = p.Passed+max(time.Second, window/5), p
 		}
@@ -43,25 +43,53 @@ func drainProgress(out io.Writer, window time.Duration) (show func(drain.Progres
 func printDrained(out io.Writer, node string, p drain.Progress) {
 	node = status.Printable(node)
 	switch {
-	case !p.Observed:
-		fmt.Fprintln(out, node, "is drained: the window is over. This went by time, as no count of its connections was to be had from an agent there.")
+	case !p.Confirmed():
+		fmt.Fprintf(out, "The window is over. This went by time alone, as --force allows: nothing shows that the clients of %s have left.%s\n", node, missingEvidence(node, p))
+		return
+	case !p.Counted:
+		fmt.Fprintf(out, "%s is drained: every other Ready Node reports that it has moved its clients.\n", node)
+		fmt.Fprintln(out, "No agent there counted its connections, so clients that apivip cannot move may still be connected.")
 	case len(p.Left) == 0:
 		fmt.Fprintln(out, node, "is drained: no connection from another machine is left.")
 	default:
-		fmt.Fprintf(out, "%s is drained. apivip cannot move %s:%s\n", node, plural(p.Connections(), "connection"),
-			lines(p.Left, func(s drain.Source) string { return fmt.Sprintf("%d from %s", s.Connections, s.Name) }))
+		fmt.Fprintf(out, "%s is drained. apivip cannot move %s:%s\n", node, plural(p.Left.Total(), "connection"), lines(p.Left, describeSource))
 	}
 	if p.Strangers {
-		fmt.Fprintln(out, "Addresses that are no Node's had the whole window, in case an agent runs there.")
+		fmt.Fprintln(out, "Some addresses could not be matched to a Node. Waited for the whole window, in case an agent is moving their clients.")
+	}
+	if len(p.Interrupted) == 0 {
+		fmt.Fprintln(out, "No node reports that it had to cut a busy connection.")
+	} else {
+		fmt.Fprintf(out, "%s had to be cut while still busy, perhaps in the middle of a request:%s\n",
+			plural(p.Interrupted.Total(), "connection"), lines(p.Interrupted, describeSource))
 	}
 }
 
+func describeSource(s drain.Source) string { return fmt.Sprintf("%d from %s", s.Connections, s.Name) }
+
 func unmovedError(node string, timeout time.Duration, p drain.Progress) error {
-	if len(p.Unmoved) == 0 {
-		return fmt.Errorf("after %v nothing shows that %s is drained; it goes on draining, so wait again with a longer --timeout", timeout, node)
+	const advice = "It goes on draining. See `apivip status --cluster`"
+	switch {
+	case p.Confirmed():
+		return fmt.Errorf("after %v the window is not over, and clients outside the Nodes may still be moving. %s goes on draining, so wait again with a longer --timeout", timeout, node)
+	case p.Counted:
+		return fmt.Errorf("%s is not drained after %v, with %s left:%s\n%s", node, timeout, plural(p.Left.Total(), "connection"), missingEvidence(node, p), advice)
 	}
-	return fmt.Errorf("%s is not drained after %v, with %s left. These nodes have not moved their clients:%s\nIt goes on draining. See `apivip status --cluster`",
-		node, timeout, plural(p.Connections(), "connection"), lines(p.Unmoved, func(u drain.Unmoved) string { return u.Node + " " + u.Why }))
+	return fmt.Errorf("after %v nothing shows that %s is drained:%s\n%s, or use --force to go by time alone", timeout, node, missingEvidence(node, p), advice)
+}
+
+func missingEvidence(node string, p drain.Progress) string {
+	var missing []string
+	if p.Unread != nil {
+		missing = append(missing, "cannot "+p.Unread.Error())
+	}
+	if !p.Counted {
+		missing = append(missing, "no agent on "+node+" has counted its connections since this command began")
+	}
+	for _, u := range p.Unmoved {
+		missing = append(missing, u.Node+" "+string(u.Why))
+	}
+	return lines(missing, func(line string) string { return line })
 }
 
 func lines[T any](items []T, describe func(T) string) string {

@@ -28,8 +28,6 @@ const (
 	recordSettles = 250 * time.Millisecond
 	// Nothing tells of a client that is not protected, or of a drain's last connection.
 	lookEvery, lookInDrain = time.Minute, time.Second / 2
-	// Of the warnings, and of the unprotected clients.
-	maxListed = 16
 )
 
 // recording keeps this node's record true.
@@ -141,7 +139,7 @@ func (r *recording) take() model.Record {
 		Version: report.Version, Mode: report.Mode, Ready: report.Ready, Reason: report.Reason,
 		Servers: map[string]model.State{}, Moves: map[string]model.Move{}, Unprotected: unprotectedOf(report.Bypassing),
 	}
-	for _, w := range report.Warnings[:min(len(report.Warnings), maxListed)] {
+	for _, w := range report.Warnings[:min(len(report.Warnings), model.MaxRecordItems)] {
 		now.Warnings = append(now.Warnings, model.Warning{Code: w.Code, Message: fmt.Sprintf("%.500s", w.Message), Remedy: w.Remedy})
 	}
 	for _, server := range status.Leading(plan.Backends) {
@@ -208,5 +206,5 @@ func unprotectedOf(bypassers []status.Bypasser) (all []model.Unprotected) {
 		return cmp.Or(cmp.Compare(b.Remedy, a.Remedy), cmp.Compare(a.Command, b.Command), cmp.Compare(a.Reason, b.Reason))
 	})
 	all = slices.Compact(all)
-	return all[:min(len(all), maxListed)]
+	return all[:min(len(all), model.MaxRecordItems)]
 }

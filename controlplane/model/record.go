@@ -13,6 +13,9 @@ func RecordPeriod(nodes int) time.Duration {
 // RecordDelay is the time over which all agents spread the writes that one change brings about.
 func RecordDelay(nodes int) time.Duration { return time.Duration(nodes) * 10 * time.Millisecond }
 
+// MaxRecordItems is the most warnings in a record, and the most unprotected programs.
+const MaxRecordItems = 16
+
 // Record is what an agent tells people of its node. No agent reads one.
 type Record struct {
 	Version string `json:"version"`

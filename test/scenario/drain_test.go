@@ -60,18 +60,27 @@ func TestDrainCommand(t *testing.T) {
 
 	c.Notef("a drain, for the configured window")
 	clients := c.startClients(c.worker)
+	c.wantExit(me.start("drain", "node/"+a.Name, "--wait"), false, "cp-a is draining. Its clients go to cp-b.", "forbidden", "Without the records nothing can show")
 	began := time.Now()
-	c.wantExit(me.start("drain", "node/"+a.Name, "--wait"), true, "cp-a is draining. Its clients go to cp-b.", "0s of 6s", "cp-a is drained", "This went by time")
+	c.wantExit(me.start("drain", a.Name, "--wait", "--force"), true, "0s of 6s", "This went by time alone, as --force allows")
 	c.must(equal("waited out the window", time.Since(began) > window, true))
 	c.Eventually(soon, func() error { return equal("clients on "+b.Name, len(clients.On(b)), len(clients)) })
 	c.wantUnharmed(clients)
 	clients.Close()
 	c.wantExit(me.start("drain", a.Name), true, "was draining already")
 
+	c.Notef("with no agent beside the server, the other nodes' records show it")
+	c.kubectl(b, "create", "role", "records", "--namespace=apivip-nodes", "--verb=list", "--resource=configmaps")
+	c.kubectl(b, "create", "rolebinding", "records", "--namespace=apivip-nodes", "--role=records", "--group=system:serviceaccounts")
+	c.Eventually(soon, func() error { return me.start("status", "--cluster").Wait() }) // until the role is in force
+	c.wantExit(me.start("drain", a.Name, "--wait", "--timeout=8s"), false, "nothing shows that cp-a is drained", "cp-b has no record")
+	onB := b.StartAgent(lab.AgentOptions{Kubeconfig: c.Kubeconfig(b.Backend())})
+	c.wantExit(me.start("drain", a.Name, "--wait"), true, "cp-a is drained: every other Ready Node reports", "No agent there counted")
+
 	c.Notef("the last backend")
 	c.wantExit(me.start("drain", b.Name), false, "no other apiserver is healthy", "cp-a is draining, by apivip.io/drain")
 	c.must(equal("cp-b is drained by", c.drainedBy(b), ""))
-	waiting := me.start("drain", a.Name, "--wait", "--window=5s")
+	waiting := me.start("drain", a.Name, "--wait", "--window=5s", "--timeout=7s")
 	c.waitSaid(waiting, "0s of 5s")
 	waiting.Freeze()
 	c.wantExit(me.start("drain", b.Name, "--force"), true, "No other apiserver is known to be healthy")
@@ -125,6 +134,7 @@ func TestDrainCommand(t *testing.T) {
 	c.waitInUse(c.agent, a.Backend(), b.Backend())
 
 	c.Notef("a heartbeat has news that the EndpointSlice has not")
+	onB.Stop()
 	c.StartHeartbeats()
 	a.APIServer.Kill()
 	c.Eventually(soon, func() error {

@@ -84,7 +84,7 @@ func TestDrainIsObserved(t *testing.T) {
 	c.agent.Start()
 	out, err = apivip("drain", a.Name, "--wait")
 	c.must(err)
-	says(out, "cp-a is drained. apivip cannot move 1 connection:\n  1 from "+laptop.Addr(family).String(), "had the whole window")
+	says(out, "cp-a is drained. apivip cannot move 1 connection:\n  1 from "+laptop.Addr(family).String(), "Waited for the whole window")
 }
 
 // Three agents see each change, and one of them may be on the machine that it is about.

@@ -7,7 +7,6 @@ package record
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"time"
 
@@ -35,7 +34,7 @@ const (
 
 // Write creates or replaces a Node's record, which goes when that Node does.
 func Write(ctx context.Context, api *client.Client, node string, uid types.UID, r model.Record) error {
-	text, err := json.Marshal(r)
+	text, err := encode(r)
 	if err != nil {
 		return err
 	}
@@ -53,25 +52,34 @@ func Write(ctx context.Context, api *client.Client, node string, uid types.UID, 
 type Stored struct {
 	model.Record
 	Age time.Duration // by the apiservers' clocks, and good to a second or two
+	// Refused says why the record could not be read. Record is then empty.
+	Refused error
 }
 
 // Stale reports whether its agent has missed two renewals, in a cluster of that size.
 func (s Stored) Stale(nodes int) bool { return s.Age > model.RecordPeriod(nodes)*5/2 }
 
-// List returns the records by Node. One that cannot be read is taken to be missing.
-func List(ctx context.Context, api *client.API) (map[string]Stored, error) {
-	var all corev1.ConfigMapList
-	err := api.Get().AbsPath(path).Param("labelSelector", formatLabel+"="+format).SetHeader("Accept", client.Compact).
-		Timeout(client.RequestTimeout).Do(ctx).Into(&all)
-	if err != nil {
-		return nil, fmt.Errorf("list the agents' records: %w", err)
+// List returns the records of these Nodes, by name.
+func List(ctx context.Context, api *client.API, nodes []corev1.Node) (map[string]Stored, error) {
+	wanted, records := map[string]bool{}, map[string]Stored{}
+	for _, node := range nodes {
+		wanted[node.Name] = true
 	}
-	records := map[string]Stored{}
-	for _, object := range all.Items {
-		stored := Stored{Age: api.SinceWritten(&object)}
-		if json.Unmarshal([]byte(object.Data[recordKey]), &stored.Record) == nil {
-			records[object.Name] = stored
+	for next := ""; ; {
+		var page corev1.ConfigMapList
+		err := api.Get().AbsPath(path).Param("labelSelector", formatLabel+"="+format).Param("limit", "500").Param("continue", next).
+			SetHeader("Accept", client.Compact).Timeout(client.RequestTimeout).Do(ctx).Into(&page)
+		if err != nil {
+			return nil, fmt.Errorf("list the agents' records: %w", err)
+		}
+		for _, object := range page.Items {
+			if wanted[object.Name] {
+				r, err := decode(object.Data[recordKey])
+				records[object.Name] = Stored{Record: r, Age: api.SinceWritten(&object), Refused: err}
+			}
+		}
+		if next = page.Continue; next == "" {
+			return records, nil
 		}
 	}
-	return records, nil
 }

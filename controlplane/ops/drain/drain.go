@@ -1,15 +1,15 @@
 // Package drain takes an apiserver out of service, and puts it back. All it
-// writes is an annotation on the Node: the agents do the rest.
+// writes is annotations on the Node: the agents do the rest.
 package drain
 
 import (
 	"context"
+	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
 	"strings"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -34,7 +34,8 @@ type Drain struct {
 	api   *client.API
 	uid   types.UID
 	force bool
-	began time.Time // zero if some annotation drained it before
+	// requests has the value of DrainRequestAnnotation that this run wrote, and those that others wrote later.
+	requests map[string]bool
 }
 
 // Start drains a control-plane Node. Without force it fails with ErrLastBackend,
@@ -48,16 +49,13 @@ func Start(ctx context.Context, api *client.API, name string, force bool) (*Drai
 		return nil, fmt.Errorf("%s is not a control-plane Node: it lacks the label %s", node.Name, client.ControlPlaneLabel)
 	}
 	d := &Drain{Node: node.Name, Already: drainedByUs(node), api: api, uid: node.UID, force: force}
-	if model.DrainedBy(node.Annotations) == "" {
-		d.began = time.Now()
-	}
 	if err := d.findSuccessors(ctx); err != nil {
 		return nil, err
 	}
 	if d.Already {
 		return d, nil
 	}
-	if _, err := annotate(ctx, api, node, new("true")); err != nil {
+	if err := d.request(ctx, annotations{model.DrainAnnotation: new("true")}); err != nil {
 		if _, refused := errors.AsType[*apierrors.StatusError](err); !refused {
 			err = fmt.Errorf("%w\n%s may be draining even so: run `apivip undrain` to be sure that it is not", err, d.Node)
 		}
@@ -70,10 +68,21 @@ func Start(ctx context.Context, api *client.API, name string, force bool) (*Drai
 	if err == nil {
 		return d, nil
 	}
-	if _, undoErr := annotate(context.WithoutCancel(ctx), api, node, nil); undoErr != nil {
+	if _, undoErr := annotate(context.WithoutCancel(ctx), api, d.Node, d.uid, undrained); undoErr != nil {
 		return nil, fmt.Errorf("%w\n%s is still draining, and needs `apivip undrain`: %w", err, d.Node, undoErr)
 	}
 	return nil, err
+}
+
+// request asks every agent for a new record, in the same write as any other annotations.
+func (d *Drain) request(ctx context.Context, with annotations) error {
+	request := rand.Text()
+	with[model.DrainRequestAnnotation] = &request
+	if _, err := annotate(ctx, d.api, d.Node, d.uid, with); err != nil {
+		return err
+	}
+	d.requests = map[string]bool{request: true}
+	return nil
 }
 
 func (d *Drain) findSuccessors(ctx context.Context) error {
@@ -96,15 +105,15 @@ type Undone struct {
 	StillBy string
 }
 
-// Undo removes the annotation that Start sets, and no other.
+// Undo removes the annotations that Start sets, and no others.
 func Undo(ctx context.Context, api *client.API, name string) (Undone, error) {
 	node, err := getNode(ctx, api, name)
 	if err != nil {
 		return Undone{}, err
 	}
 	_, had := node.Annotations[model.DrainAnnotation]
-	if had {
-		if node, err = annotate(ctx, api, node, nil); err != nil {
+	if _, asked := node.Annotations[model.DrainRequestAnnotation]; had || asked {
+		if node, err = annotate(ctx, api, node.Name, node.UID, undrained); err != nil {
 			return Undone{}, err
 		}
 	}
@@ -158,30 +167,27 @@ func readNode(ctx context.Context, api *client.API, name string) (*corev1.Node, 
 	return node, nil
 }
 
-// annotate sets the annotation, or with nil removes it. No patch may change a
-// UID, so it fails on a Node that has since taken the name.
-func annotate(ctx context.Context, api *client.API, node *corev1.Node, value *string) (*corev1.Node, error) {
-	var patch struct {
-		Metadata struct {
-			UID         types.UID          `json:"uid"`
-			Annotations map[string]*string `json:"annotations"`
-		} `json:"metadata"`
-	}
-	patch.Metadata.UID, patch.Metadata.Annotations = node.UID, map[string]*string{model.DrainAnnotation: value}
-	body, err := json.Marshal(patch)
+// annotations are some to set, or with nil to remove.
+type annotations map[string]*string
+
+var undrained = annotations{model.DrainAnnotation: nil, model.DrainRequestAnnotation: nil}
+
+// annotate fails on a Node that has since taken the name, as no patch may change a UID.
+func annotate(ctx context.Context, api *client.API, name string, uid types.UID, changes annotations) (*corev1.Node, error) {
+	body, err := json.Marshal(map[string]any{"metadata": map[string]any{"uid": uid, "annotations": changes}})
 	if err != nil {
 		return nil, err
 	}
 	patched := &corev1.Node{}
-	err = api.Patch(types.MergePatchType).AbsPath(client.NodesPath, node.Name).Param("fieldManager", "apivip").
+	err = api.Patch(types.MergePatchType).AbsPath(client.NodesPath, name).Param("fieldManager", "apivip").
 		Body(body).Timeout(client.RequestTimeout).Do(ctx).Into(patched)
 	if err == nil {
 		return patched, nil
 	}
-	if now, readErr := readNode(ctx, api, node.Name); readErr == nil && now.UID != node.UID {
-		return nil, errReplaced(node.Name)
+	if now, readErr := readNode(ctx, api, name); readErr == nil && now.UID != uid {
+		return nil, errReplaced(name)
 	}
-	return nil, fmt.Errorf("annotate the Node %s: %w", node.Name, err)
+	return nil, fmt.Errorf("annotate the Node %s: %w", name, err)
 }
 
 func errReplaced(name string) error {

@@ -9,12 +9,14 @@ import (
 	"net/http/httptest"
 	"net/netip"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/rest"
 
 	"github.com/apivip/apivip/controlplane/cluster/client"
@@ -86,9 +88,11 @@ func refused(err error, because string) bool {
 // cluster is an API of two Nodes, for the moments that a real one does not hold
 // still for. Its clock is years away from ours.
 type cluster struct {
+	mu          sync.Mutex // guards the rest while a request may be under way
 	a, b        corev1.Node
 	leases      coordinationv1.LeaseList
 	records     corev1.ConfigMapList
+	config      corev1.ConfigMap
 	beforePatch func()
 }
 
@@ -99,6 +103,8 @@ func newCluster(t *testing.T) (*cluster, *client.API) {
 	routes := http.NewServeMux()
 	answer := func(route string, object func(*http.Request) any) {
 		routes.HandleFunc(route, func(w http.ResponseWriter, r *http.Request) {
+			c.mu.Lock()
+			defer c.mu.Unlock()
 			w.Header().Set("Content-Type", "application/json")
 			w.Header().Set("Date", clusterTime.Format(http.TimeFormat))
 			if object := object(r); object == nil {
@@ -112,6 +118,7 @@ func newCluster(t *testing.T) (*cluster, *client.API) {
 	answer("GET /api/v1/nodes/a", func(*http.Request) any { return c.a })
 	answer("GET /apis/coordination.k8s.io/", func(*http.Request) any { return c.leases })
 	answer("GET /api/v1/namespaces/apivip-nodes/configmaps", func(*http.Request) any { return c.records })
+	answer("GET /api/v1/namespaces/apivip-system/configmaps/apivip", func(*http.Request) any { return c.config })
 	answer("PATCH /api/v1/nodes/a", func(r *http.Request) any {
 		c.beforePatch()
 		var patch corev1.Node
@@ -119,7 +126,7 @@ func newCluster(t *testing.T) (*cluster, *client.API) {
 		if json.Unmarshal(body, &patch) != nil || patch.UID != "" && patch.UID != c.a.UID {
 			return nil
 		}
-		c.a.Annotations = patch.Annotations
+		c.a.Annotations = labels.Merge(c.a.Annotations, patch.Annotations)
 		return c.a
 	})
 	server := httptest.NewServer(routes)

@@ -13,18 +13,36 @@ import (
 	"github.com/apivip/apivip/controlplane/cluster/record"
 )
 
+// What a node says of itself is believed only up to these numbers.
+const (
+	// An agent has a connection for its probes, two for its watches and one for its heartbeat, and may be replacing each.
+	maxOwn         = 8
+	maxInterrupted = 1_000_000
+)
+
 // Progress is how a drain stands.
 type Progress struct {
 	Passed time.Duration
-	// Observed says that the agent beside the server is counting its connections. Until then the rest is empty.
-	Observed bool
-	// Left is those connections, less the machine's own and the agents', the most first.
-	Left []Source
-	// Unmoved are the nodes that have not yet accounted for theirs.
-	Unmoved []Unmoved
-	// Strangers says that some are from an address that is no Node's. An agent that writes no record
-	// may be moving them: an old one, or one on a machine with no Node.
+	// Unread is why the records could not be read at the last look.
+	Unread error
+	// Counted says that the agent beside the server has counted its connections since the command began.
+	Counted bool
+	// Left is those connections, less the machine's own and the agents'.
+	Left Sources
+	// Strangers says that some cannot be matched to a Node. An agent on a machine with no Node may be moving them.
 	Strangers bool
+
+	// Moved is the number of nodes that have reported since the command began that they are done.
+	Moved int
+	// Unmoved are the nodes that must still do so.
+	Unmoved []Unmoved
+	// Interrupted is the connections that were cut while still busy.
+	Interrupted Sources
+}
+
+// Confirmed reports whether there is current evidence that the clients have left, and none is missing.
+func (p Progress) Confirmed() bool {
+	return p.Unread == nil && len(p.Unmoved) == 0 && (p.Counted || p.Moved > 0)
 }
 
 // Source is where some connections come from.
@@ -33,89 +51,144 @@ type Source struct {
 	Connections int
 }
 
-// Unmoved is a node that holds up a drain.
-type Unmoved struct{ Node, Why string }
+// Sources has those with the most connections first.
+type Sources []Source
 
-// Connections returns how many are left in all.
-func (p Progress) Connections() (total int) {
-	for _, source := range p.Left {
+func sourcesOf(connections map[string]int) (all Sources) {
+	for _, name := range slices.Sorted(maps.Keys(connections)) {
+		if connections[name] > 0 {
+			all = append(all, Source{name, connections[name]})
+		}
+	}
+	slices.SortStableFunc(all, func(a, b Source) int { return cmp.Compare(b.Connections, a.Connections) })
+	return all
+}
+
+// Total returns the number of connections.
+func (s Sources) Total() (total int) {
+	for _, source := range s {
 		total += source.Connections
 	}
 	return total
 }
 
-// fleet tells which Node an address belongs to.
+// Unmoved is a node that holds up a drain.
+type Unmoved struct {
+	Node string
+	Why  Holdup
+}
+
+// Holdup is why it does, in words that follow its name.
+type Holdup string
+
+// The usual reasons.
+const (
+	NoRecord    Holdup = "has no record: it has no agent, or its agent cannot write to the namespace " + record.Namespace
+	NotReported Holdup = "has an agent that has not reported on this drain"
+	StillMoving Holdup = "has an agent that has not moved all of its clients"
+)
+
+// count is a server's connections from other machines.
+type count struct {
+	byAddress map[netip.Addr]int // nil if there is no count
+	unlisted  int
+}
+
+// unlistedSource stands for the addresses that a count has left out.
+const unlistedSource = "further addresses"
+
+// fleet tells which Nodes an address may belong to.
 type fleet struct {
-	nodes  []corev1.Node
-	owners map[netip.Prefix]string // by their own addresses, and their pods' ranges
+	nodes     []corev1.Node
+	claimants map[netip.Prefix][]string // by their own addresses, and their pods' ranges
 }
 
 func newFleet(nodes []corev1.Node) fleet {
-	f := fleet{nodes, map[netip.Prefix]string{}}
+	f := fleet{nodes, map[netip.Prefix][]string{}}
 	for _, node := range nodes {
 		for _, text := range node.Spec.PodCIDRs {
 			if pods, err := netip.ParsePrefix(text); err == nil {
-				f.owners[pods.Masked()] = node.Name
+				f.claimants[pods.Masked()] = append(f.claimants[pods.Masked()], node.Name)
 			}
 		}
 		for _, address := range node.Status.Addresses {
-			// The Node of a machine that is gone may linger, while a new one has its address.
 			if ip, err := netip.ParseAddr(address.Address); err == nil {
-				if own := netip.PrefixFrom(ip, ip.BitLen()); f.owners[own] == "" || client.IsReady(&node) {
-					f.owners[own] = node.Name
-				}
+				own := netip.PrefixFrom(ip, ip.BitLen())
+				f.claimants[own] = append(f.claimants[own], node.Name)
 			}
 		}
 	}
 	return f
 }
 
-func (f fleet) ownerOf(ip netip.Addr) string {
-	for bits := ip.BitLen(); bits > 0; bits-- {
-		if prefix, _ := ip.Prefix(bits); f.owners[prefix] != "" {
-			return f.owners[prefix]
+// claimantsOf returns every Node that claims an address. A kubelet can give its Node any
+// address, so no claim may displace another.
+func (f fleet) claimantsOf(ip netip.Addr) (names []string) {
+	for bits := range ip.BitLen() + 1 {
+		prefix, _ := ip.Prefix(bits)
+		names = append(names, f.claimants[prefix]...)
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+// assess reads a server's drain off its count, and off the records that answer one of these requests.
+//
+// A node answers only for itself. Every Ready Node with an agent must report, whatever the count
+// shows: its connections may come from an address that another Node has claimed. The count adds the
+// Nodes that have no agent or are not Ready. Without a whole count, any Ready Node may be connected.
+func (f fleet) assess(server string, c count, records map[string]record.Stored, requests map[string]bool) Progress {
+	p := Progress{Counted: c.byAddress != nil, Strangers: c.unlisted > 0}
+	left, connected := map[string]int{unlistedSource: c.unlisted}, map[string]bool{}
+	for ip, connections := range c.byAddress {
+		claimants := f.claimantsOf(ip)
+		for _, name := range claimants {
+			connected[name] = true
+		}
+		if len(claimants) == 1 {
+			left[claimants[0]] += connections
+		} else {
+			left[ip.String()] += connections
+			p.Strangers = true
 		}
 	}
-	return ""
-}
 
-func (f fleet) current(r record.Stored, drainedFor time.Duration) bool {
-	return r.Age <= drainedFor && !r.Stale(len(f.nodes))
-}
-
-// assess reads a server's drain off its count of connections, and the records that are younger than the drain.
-func (f fleet) assess(server string, leftovers map[netip.Addr]int, records map[string]record.Stored, drainedFor time.Duration) Progress {
-	p := Progress{Observed: true}
-	left := map[string]int{}
-	for ip, connections := range leftovers {
-		owner := f.ownerOf(ip)
-		left[cmp.Or(owner, ip.String())] += connections
-		p.Strangers = p.Strangers || owner == ""
-	}
+	interrupted, whole := map[string]int{}, p.Counted && c.unlisted == 0
 	for _, node := range f.nodes {
 		r, hasRecord := records[node.Name]
-		move, heard := r.Moves[server]
-		isCurrent := f.current(r, drainedFor)
-		// An address that is no Node's may be that of a pod, or of a NAT, on any node that is up.
-		suspect := p.Strangers && client.IsReady(&node)
-		switch concerned := left[node.Name] > 0 || hasRecord && (suspect || node.Name == server); {
-		case !concerned || isCurrent && move.Done:
-		case !hasRecord:
-			p.Unmoved = append(p.Unmoved, Unmoved{node.Name, "has no agent, or one too old to report"})
-		case !isCurrent || !heard:
-			p.Unmoved = append(p.Unmoved, Unmoved{node.Name, "has an agent that has not reported on this drain"})
+		move := r.Moves[server]
+		current := requests[move.Request]
+		mayBeConnected := client.IsReady(&node) && (hasRecord || !whole && node.Name != server)
+		switch {
+		case current && move.Done:
+			p.Moved++
+		case current || connected[node.Name] || mayBeConnected:
+			p.Unmoved = append(p.Unmoved, Unmoved{node.Name, holdupOf(r, hasRecord, current)})
+		}
+		if !current {
+			continue
+		}
+		interrupted[node.Name] = min(move.Interrupted, maxInterrupted)
+		switch own := min(max(move.Own, 0), maxOwn); {
+		case node.Name == server: // the count leaves those out
+		case connected[node.Name]:
+			left[node.Name] -= own
 		default:
-			p.Unmoved = append(p.Unmoved, Unmoved{node.Name, "has an agent that has not moved all of them"})
-		}
-		if isCurrent && node.Name != server {
-			left[node.Name] -= move.Own
+			left[unlistedSource] -= own
 		}
 	}
-	for _, name := range slices.Sorted(maps.Keys(left)) {
-		if left[name] > 0 {
-			p.Left = append(p.Left, Source{name, left[name]})
-		}
-	}
-	slices.SortStableFunc(p.Left, func(a, b Source) int { return b.Connections - a.Connections })
+	p.Left, p.Interrupted = sourcesOf(left), sourcesOf(interrupted)
 	return p
+}
+
+func holdupOf(r record.Stored, hasRecord, current bool) Holdup {
+	switch {
+	case !hasRecord:
+		return NoRecord
+	case r.Refused != nil:
+		return Holdup("has not reported, as " + r.Refused.Error())
+	case !current:
+		return NotReported
+	}
+	return StillMoving
 }

@@ -5,84 +5,120 @@ import (
 	"fmt"
 	"net/netip"
 	"testing"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/apivip/apivip/controlplane/cluster/record"
 	"github.com/apivip/apivip/controlplane/model"
 )
 
+var (
+	worker = netip.MustParseAddr("192.0.2.21")
+	pod    = netip.MustParseAddr("198.51.100.7")
+	laptop = netip.MustParseAddr("203.0.113.5")
+
+	thisRun = map[string]bool{"NOW": true}
+)
+
+func says(move model.Move) *record.Stored {
+	return &record.Stored{Record: model.Record{Moves: map[string]model.Move{"a": move}}}
+}
+
+func workerNode() corev1.Node {
+	node := readyNode("w", worker)
+	node.Spec.PodCIDRs = []string{"198.51.100.0/24"}
+	return node
+}
+
 func TestWhoHoldsUpADrain(t *testing.T) {
+	type from = map[netip.Addr]int
 	var (
-		worker, pod = netip.MustParseAddr("192.0.2.21"), netip.MustParseAddr("198.51.100.7")
-		laptop      = netip.MustParseAddr("203.0.113.5")
-		says        = func(done bool, age time.Duration) *record.Stored {
-			return &record.Stored{Age: age, Record: model.Record{Moves: map[string]model.Move{"a": {Done: done, Own: 1}}}}
-		}
-		silent = &record.Stored{Age: 2 * time.Minute}
+		done    = says(model.Move{Request: "NOW", Done: true, Own: 1})
+		moving  = says(model.Move{Request: "NOW", Own: 1})
+		earlier = says(model.Move{Request: "BEFORE", Done: true, Own: 1})
+		silent  = &record.Stored{}
 	)
 	for name, c := range map[string]struct {
-		left     map[netip.Addr]int
+		from     from
+		unlisted int
 		worker   *record.Stored
 		notReady bool
-		want     string
+		left     string
+		why      Holdup
 	}{
-		"only the agent is left":             {left: map[netip.Addr]int{worker: 1}, worker: says(true, 0), want: "[] []"},
-		"it is still moving":                 {left: map[netip.Addr]int{worker: 4}, worker: says(false, 0), want: "[{w 3}] [{w has an agent that has not moved all of them}]"},
-		"some cannot be moved":               {left: map[netip.Addr]int{worker: 1, pod: 2, laptop: 1}, worker: says(true, 0), want: "[{w 2} {203.0.113.5 1}] []"},
-		"its agent is dead":                  {left: map[netip.Addr]int{pod: 2}, worker: silent, want: "[{w 2}] [{w has an agent that has not reported on this drain}]"},
-		"its word is of an earlier drain":    {left: map[netip.Addr]int{worker: 2}, worker: says(true, 2*time.Minute), want: "[{w 2}] [{w has an agent that has not reported on this drain}]"},
-		"it has no agent":                    {left: map[netip.Addr]int{worker: 1}, want: "[{w 1}] [{w has no agent, or one too old to report}]"},
-		"a dead agent with no clients":       {left: map[netip.Addr]int{}, worker: silent, want: "[] []"},
-		"a stranger may be a dead agent's":   {left: map[netip.Addr]int{laptop: 1}, worker: silent, want: "[{203.0.113.5 1}] [{w has an agent that has not reported on this drain}]"},
-		"but not that of a node that is off": {left: map[netip.Addr]int{laptop: 1}, worker: silent, notReady: true, want: "[{203.0.113.5 1}] []"},
+		"only the agent is left":        {from: from{worker: 1}, worker: done, left: "[]"},
+		"it is still moving":            {from: from{worker: 4}, worker: moving, left: "[{w 3}]", why: StillMoving},
+		"some cannot be moved":          {from: from{worker: 1, pod: 2, laptop: 1}, worker: done, left: "[{w 2} {203.0.113.5 1}]"},
+		"its agent is dead":             {from: from{pod: 2}, worker: silent, left: "[{w 2}]", why: NotReported},
+		"it reported before this run":   {from: from{worker: 2}, worker: earlier, left: "[{w 2}]", why: NotReported},
+		"it has no agent":               {from: from{worker: 1}, left: "[{w 1}]", why: NoRecord},
+		"no agent, and no connection":   {from: from{laptop: 1}, left: "[{203.0.113.5 1}]"},
+		"a dead agent may still steer":  {from: from{}, worker: silent, left: "[]", why: NotReported},
+		"a node that is off":            {from: from{laptop: 1}, worker: silent, notReady: true, left: "[{203.0.113.5 1}]"},
+		"not Ready, but connected":      {from: from{worker: 1}, worker: silent, notReady: true, left: "[{w 1}]", why: NotReported},
+		"no count, and it is done":      {worker: done, left: "[]"},
+		"no count, and it has no agent": {left: "[]", why: NoRecord},
+		"a cut-down count":              {from: from{laptop: 5}, unlisted: 3, worker: done, left: "[{203.0.113.5 5} {further addresses 2}]"},
+		"a cut-down count may hide it":  {from: from{}, unlisted: 3, left: "[{further addresses 3}]", why: NoRecord},
+		"its record is refused": {
+			from: from{}, worker: &record.Stored{Refused: errors.New("it is too long")}, left: "[]", why: "has not reported, as it is too long",
+		},
 	} {
-		nodes := []corev1.Node{readyNode("a", addressA), readyNode("w", worker)}
-		if nodes[1].Spec.PodCIDRs = []string{"198.51.100.0/24"}; c.notReady {
+		nodes := []corev1.Node{readyNode("a", addressA), workerNode()}
+		if c.notReady {
 			nodes[1].Status.Conditions = nil
 		}
-		records := map[string]record.Stored{"a": *says(true, 0)}
+		records := map[string]record.Stored{"a": *done}
 		if c.worker != nil {
 			records["w"] = *c.worker
 		}
-		p := newFleet(nodes).assess("a", c.left, records, time.Minute)
-		if got := fmt.Sprint(p.Left, p.Unmoved); got != c.want {
-			t.Errorf("%s: got %s, want %s", name, got, c.want)
+		var unmoved []Unmoved
+		if c.why != "" {
+			unmoved = []Unmoved{{"w", c.why}}
+		}
+		p := newFleet(nodes).assess("a", count{c.from, c.unlisted}, records, thisRun)
+		if got, want := fmt.Sprint(p.Left, p.Unmoved), fmt.Sprint(c.left, " ", unmoved); got != want || p.Confirmed() != (c.why == "") {
+			t.Errorf("%s: got %s, want %s; confirmed: %v", name, got, want, p.Confirmed())
 		}
 	}
 }
 
-func TestAStrangerGetsTheWindow(t *testing.T) {
-	done := record.Stored{Record: model.Record{Moves: map[string]model.Move{"a": {Done: true}}}}
-	for whose, records := range map[string]map[string]record.Stored{
-		"an old agent":              nil,
-		"an agent that has no Node": {"b": done},
+// The node z gives itself an address from which w connects, and says that it is done and that all connections are its agent's.
+func TestANodeCannotAnswerForAnother(t *testing.T) {
+	nat := laptop
+	for name, c := range map[string]struct {
+		claimed  netip.Addr
+		worker   *record.Stored
+		notReady bool
+	}{
+		"its address":                        {claimed: worker, worker: &record.Stored{}},
+		"its address, while it has no agent": {claimed: worker},
+		"its address, while it is not Ready": {claimed: worker, notReady: true},
+		"one of its pods":                    {claimed: pod},
+		"the NAT in front of it":             {claimed: nat, worker: &record.Stored{}},
 	} {
-		w := watch{Patience: Patience{Window: time.Minute}, counted: true}
-		w.Progress = newFleet([]corev1.Node{readyNode("b", addressB)}).assess("a", map[netip.Addr]int{balancer: 1}, records, time.Minute)
-		if w.drained() {
-			t.Errorf("it is drained at once, while %s may be moving the client", whose)
+		nodes := []corev1.Node{workerNode(), readyNode("z", c.claimed)}
+		if c.notReady {
+			nodes[0].Status.Conditions = nil
 		}
-		if w.Passed = 2 * time.Minute; !w.drained() {
-			t.Errorf("%s: it is not drained after the window", whose)
+		records := map[string]record.Stored{"z": *says(model.Move{Request: "NOW", Done: true, Own: 1000, Interrupted: -5})}
+		if c.worker != nil {
+			records["w"] = *c.worker
+		}
+		p := newFleet(nodes).assess("a", count{byAddress: map[netip.Addr]int{c.claimed: 20}}, records, thisRun)
+		if p.Confirmed() || len(p.Unmoved) != 1 || p.Unmoved[0].Node != "w" || p.Left.Total() < 20-maxOwn || p.Interrupted.Total() != 0 {
+			t.Errorf("z claims %s: %+v", name, p)
 		}
 	}
 }
 
-func TestADrainThatWasCountedNeverEndsByTheClock(t *testing.T) {
-	c, api := newCluster(t)
-	d, err := Start(t.Context(), api, "a", false)
-	if err != nil {
-		t.Fatal(err)
+func TestInterruptedConnectionsAreAddedUp(t *testing.T) {
+	records := map[string]record.Stored{
+		"a": *says(model.Move{Request: "NOW", Done: true, Interrupted: 1}),
+		"w": *says(model.Move{Request: "NOW", Done: true, Interrupted: 2}),
 	}
-	c.records.Items = []corev1.ConfigMap{{
-		ObjectMeta: metav1.ObjectMeta{Name: "a", ManagedFields: []metav1.ManagedFieldsEntry{{Time: &metav1.Time{Time: clusterTime}}}},
-		Data:       map[string]string{"record.json": `{"moves": {"a": {"done": true}}, "leftovers": {"192.0.2.12": 3}}`},
-	}}
-	p, err := d.Wait(t.Context(), Patience{Timeout: 2 * time.Second}, func(Progress) { c.records.Items = nil })
-	if !errors.Is(err, ErrUnmoved) || len(p.Unmoved) != 1 || p.Unmoved[0].Node != "b" {
-		t.Errorf("got %+v, %v", p, err)
+	p := newFleet([]corev1.Node{readyNode("a", addressA), workerNode()}).assess("a", count{}, records, thisRun)
+	if got := fmt.Sprint(p.Interrupted.Total(), p.Interrupted); got != "3 [{w 2} {a 1}]" {
+		t.Errorf("got %s", got)
 	}
 }

@@ -4,7 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/netip"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -24,8 +24,8 @@ const (
 	countLags = 2 * time.Second
 	// The least time between two looks. A large cluster's records take longer.
 	lookEvery = time.Second / 2
-	// The ages of records are in whole seconds.
-	ageError = 2 * time.Second
+	// The parser's cost grows faster than its input, and no real config comes near this.
+	maxConfig = 64 << 10
 )
 
 // ErrUnmoved says that the time has run out.
@@ -45,7 +45,11 @@ func Configured(ctx context.Context, api *client.API) (model.Settings, error) {
 	if err != nil {
 		return config.Default().Settings, fmt.Errorf("read the ConfigMap %s: %w", name, err)
 	}
-	parsed, err := config.ParseKnown("the ConfigMap "+name, []byte(object.Data["config.yaml"]))
+	text := object.Data["config.yaml"]
+	if len(text) > maxConfig {
+		return config.Default().Settings, client.LimitError{What: "the config in the ConfigMap " + name, Limit: maxConfig, Unit: "bytes"}
+	}
+	parsed, err := config.ParseKnown("the ConfigMap "+name, []byte(text))
 	if err != nil {
 		return config.Default().Settings, err
 	}
@@ -55,14 +59,20 @@ func Configured(ctx context.Context, api *client.API) (model.Settings, error) {
 // Patience says how long to wait.
 type Patience struct {
 	Window, Timeout time.Duration
-	// ByTime is for when the agents are known to move nobody.
-	ByTime bool
+	// Futile says that the agents are known to move nobody, so that their records are not read. It needs force.
+	Futile bool
 }
 
-// Wait returns when every node has moved its clients, or, if no agent counts them, when the window
-// is over. It fails at the timeout, if the drain is called off, or if by the end no other apiserver is healthy.
+// Wait returns when records from after this command began show that every node has moved its clients. If the drain was
+// started with force, and no agent counts the server's connections, the end of the window will do instead.
+// It fails at the timeout, if the drain is called off, or if by the end no other apiserver is healthy.
 func (d *Drain) Wait(ctx context.Context, patience Patience, show func(Progress)) (Progress, error) {
 	began := time.Now()
+	if d.requests == nil { // it was draining already
+		if err := d.request(ctx, annotations{}); err != nil {
+			return Progress{}, err
+		}
+	}
 	nodes, err := d.api.Nodes(ctx)
 	if err != nil {
 		return Progress{}, err
@@ -87,7 +97,7 @@ func (d *Drain) Wait(ctx context.Context, patience Patience, show func(Progress)
 	if err := d.confirm(ctx); err != nil {
 		return w.Progress, err
 	}
-	if !w.drained() {
+	if !w.drained() && !w.forced() {
 		return w.Progress, ErrUnmoved
 	}
 	return w.Progress, nil
@@ -100,9 +110,8 @@ type watch struct {
 	drain *Drain
 	fleet fleet
 
-	leftovers map[netip.Addr]int
-	counted   bool      // the records could be read at the last look, or never could
-	allMoved  time.Time // since when no node has held it up
+	count    count     // the server's latest during this wait
+	allMoved time.Time // since when no node has held it up
 }
 
 // look leaves the last progress standing if the API does not answer, as it may be reached through the server.
@@ -114,23 +123,26 @@ func (w *watch) look(ctx context.Context) error {
 		if err := d.holdsFor(node); err != nil {
 			return err
 		}
+		if later := model.DrainRequestOf(node.Annotations); later != "" {
+			d.requests[later] = true // another operator may be waiting too
+		}
 	}
-	if w.counted = w.ByTime; w.ByTime {
+	if w.Futile {
 		return nil
 	}
-	records, err := record.List(step, d.api)
-	if w.counted = err == nil || apierrors.IsForbidden(err); err != nil {
+	records, err := record.List(step, d.api, w.fleet.nodes)
+	w.Unread = err
+	if apierrors.IsForbidden(err) && !d.force {
+		return fmt.Errorf("%w\nWithout the records nothing can show that %s is drained. It goes on draining; to go by time alone, use --force", err, d.Node)
+	}
+	if err != nil {
 		return nil // the next look may succeed
 	}
-	drainedFor := time.Since(d.began.Add(-ageError)) // as good as for ever, if its start is not known
 	// Once there has been a count, the last one stands. The record may go with its Node, while the server runs on.
-	if beside := records[d.Node]; beside.Leftovers != nil && w.fleet.current(beside, drainedFor) {
-		w.leftovers = beside.Leftovers
+	if beside := records[d.Node]; beside.Leftovers != nil && d.requests[beside.Moves[d.Node].Request] {
+		w.count = count{beside.Leftovers, beside.Unlisted}
 	}
-	if w.leftovers == nil {
-		return nil
-	}
-	if w.Progress = w.fleet.assess(d.Node, w.leftovers, records, drainedFor); len(w.Unmoved) > 0 {
+	if w.Progress = w.fleet.assess(d.Node, w.count, records, d.requests); len(w.Unmoved) > 0 {
 		w.allMoved = time.Time{}
 	} else if w.allMoved.IsZero() {
 		w.allMoved = time.Now()
@@ -138,14 +150,22 @@ func (w *watch) look(ctx context.Context) error {
 	return nil
 }
 
+func (w *watch) windowOver() bool { return w.Passed >= w.Window+delivery }
+
+// drained gives the window to clients that may be outside the Nodes, as an agent that writes no record may be moving them.
 func (w *watch) drained() bool {
-	seen := w.Observed && !w.Strangers
-	return w.counted && len(w.Unmoved) == 0 && (seen || w.Passed >= w.Window+delivery)
+	return w.Confirmed() && (w.Counted && !w.Strangers || w.windowOver())
+}
+
+// forced reports whether the wait may end by time alone. Force does not outweigh an agent which says that clients are left.
+func (w *watch) forced() bool {
+	moving := slices.ContainsFunc(w.Unmoved, func(u Unmoved) bool { return u.Why == StillMoving })
+	return w.drain.force && !w.Counted && !moving && w.windowOver()
 }
 
 func (w *watch) over() bool {
 	settled := len(w.Left) == 0 || time.Since(w.allMoved) >= countLags
-	return w.drained() && settled || w.Passed >= w.Timeout
+	return w.drained() && settled || w.forced() || w.Passed >= w.Timeout
 }
 
 // confirm is the last look, which must succeed. Deleting the Node does not end a drain.

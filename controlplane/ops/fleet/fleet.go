@@ -63,7 +63,7 @@ func Read(ctx context.Context, api *client.API) (Report, error) {
 	if err != nil {
 		return Report{}, err
 	}
-	records, err := record.List(ctx, api)
+	records, err := record.List(ctx, api, nodes)
 	return reportOf(nodes, records), err
 }
 
@@ -83,6 +83,8 @@ func reportOf(nodes []corev1.Node, records map[string]record.Stored) Report {
 		switch {
 		case !has:
 			n.Agent = Missing
+		case r.Refused != nil:
+			n.Agent, n.Reason = Missing, r.Refused.Error()
 		case r.Stale(len(nodes)):
 			n.Agent, n.Ready = Stale, false
 		default:

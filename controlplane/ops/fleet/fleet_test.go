@@ -9,6 +9,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/apivip/apivip/controlplane/cluster/client"
 	"github.com/apivip/apivip/controlplane/cluster/record"
 	"github.com/apivip/apivip/controlplane/model"
 )
@@ -80,5 +81,13 @@ func TestTheTableStaysShortWhereAllNodesDiffer(t *testing.T) {
 	}
 	if table := tableOf(t, nodes, records); strings.Count(table, "\n") > 70 || !strings.Contains(table, "and 4975 more rows") {
 		t.Errorf("%.5000s", table)
+	}
+}
+
+func TestARefusedRecordIsNamed(t *testing.T) {
+	nodes, records := cluster(3)
+	records["n1"] = record.Stored{Refused: client.LimitError{What: "its record", Limit: 5, Unit: "bytes"}}
+	if table := tableOf(t, nodes, records); !strings.Contains(table, "from 2 of 3 nodes") || !strings.Contains(table, "n1     its record is past the limit of 5 bytes") {
+		t.Error(table)
 	}
 }

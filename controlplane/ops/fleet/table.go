@@ -69,6 +69,9 @@ func (n Node) problems() (all []problem) {
 	}
 	switch n.Agent {
 	case Missing:
+		if n.Reason != "" {
+			return []problem{{0, n.Reason, "look at that node's agent, and at who else can write its record"}}
+		}
 		return []problem{{0, "no agent reports" + down, "start one, or upgrade it and its roles"}}
 	case Stale:
 		return []problem{{1, "the agent has stopped reporting" + down, "look at its pod or unit"}}
