@@ -46,7 +46,7 @@ func (r Resolver) Follow(ctx context.Context, hosts []string, handle func(answer
 	for _, i := range names {
 		all.Go(func() {
 			client.Repeat(ctx, resolveEvery, client.Backoff(resolveRetry, resolveEvery), func() error {
-				answer, err := r.resolve(ctx, hosts[i])
+				answer, err := r.Resolve(ctx, hosts[i])
 				mu.Lock()
 				defer mu.Unlock()
 				changed := err == nil && !slices.Equal(answer, answers[i])
@@ -63,7 +63,8 @@ func (r Resolver) Follow(ctx context.Context, hosts []string, handle func(answer
 	all.Wait()
 }
 
-func (r Resolver) resolve(ctx context.Context, host string) ([]netip.Addr, error) {
+// Resolve looks a name up once. It refuses an answer that is past the limit.
+func (r Resolver) Resolve(ctx context.Context, host string) ([]netip.Addr, error) {
 	ctx, cancel := context.WithTimeout(ctx, resolveTimeout)
 	defer cancel()
 	ips, err := r(ctx, "ip", host)
