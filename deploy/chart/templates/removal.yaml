@@ -9,7 +9,7 @@ labels:
 annotations:
   helm.sh/hook: pre-delete
   helm.sh/hook-weight: {{ .weight | default 0 | quote }}
-  helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded,hook-failed
+  helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded{{ if not .keepAfterFailure }},hook-failed{{ end }}
 {{- end }}
 
 {{- /* One role and its binding. A role without a namespace is a ClusterRole. */}}
@@ -45,12 +45,14 @@ metadata:
 
 {{- include "apivip.removalGrant" dict }}
   - {apiGroups: [""], resources: [nodes], verbs: [get, list]}
+  # The Job deletes its own rights when it ends. Helm before 3.19 would leave them after a failure.
+  - {apiGroups: [rbac.authorization.k8s.io], resources: [roles, rolebindings, clusterrolebindings], resourceNames: [apivip-removal], verbs: [get, delete]}
+  - {apiGroups: [""], resources: [podtemplates], resourceNames: [apivip-removal], verbs: [get, delete]}
 
 {{- include "apivip.removalGrant" (dict "namespace" "default") }}
   - {apiGroups: [discovery.k8s.io], resources: [endpointslices], resourceNames: [kubernetes], verbs: [get]}
 
 {{- include "apivip.removalGrant" $here }}
-  - {apiGroups: [""], resources: [podtemplates], resourceNames: [apivip-removal], verbs: [get]}
   - {apiGroups: [""], resources: [pods], verbs: [create, list, delete]}
   - {apiGroups: [apps], resources: [daemonsets], resourceNames: [apivip-control-plane, apivip-worker], verbs: [get, delete]}
 ---
@@ -75,12 +77,13 @@ template:
 apiVersion: batch/v1
 kind: Job
 metadata:
-  {{- include "apivip.removal" (merge (dict "weight" 1) $here) | nindent 2 }}
+  {{- include "apivip.removal" (merge (dict "weight" 1 "keepAfterFailure" true) $here) | nindent 2 }}
     helm.sh/hook-output-log-policy: hook-succeeded,hook-failed
 spec:
   backoffLimit: 0
-  # If Helm is interrupted, a Job that could not start must not do so days later.
   activeDeadlineSeconds: 1800
+  # A failed Job stays for its log, which neither Flux nor Helm before 3.18 shows.
+  ttlSecondsAfterFinished: 604800
   template:
     metadata:
       labels:

@@ -23,7 +23,8 @@ func (r *suite) helmRefuses() {
 		r.t.Fatalf("helm did not fail with the node and the remedy: %v", err)
 	}
 
-	after := r.awaitPod("the agent's pod, and no other", ourPods)
+	// The failed Job stays for its log.
+	after := r.awaitPod("the agent's pod, and no other", ourPods+",!batch.kubernetes.io/job-name")
 	r.must(equal("the agent's container", after.Status.ContainerStatuses[0].ContainerID, before.Status.ContainerStatuses[0].ContainerID))
 	r.wantTraces()
 	r.wantReach(r.service(), r.survivors()...)

@@ -79,6 +79,11 @@ func newClient(configs []*rest.Config) (*Client, error) {
 	return c, nil
 }
 
+// age goes by the clock of the server that answered last.
+func (c *Client) age(stamp time.Time) time.Duration {
+	return c.servers[c.current.Load()%int64(len(c.servers))].Age(stamp)
+}
+
 // params are a request's query.
 type params map[string]string
 

@@ -79,7 +79,7 @@ func (r *round) pod(name, node string) *corev1.Pod {
 	pod.Name, pod.Spec.NodeName = name, node
 	pod.Spec.Containers[0].Args = append(pod.Spec.Containers[0].Args, r.flags...)
 	metav1.SetMetaDataLabel(&pod.ObjectMeta, roundLabel, r.id)
-	// Helm deletes the template however the hook ends.
+	// The template is deleted however the hook ends.
 	pod.OwnerReferences = []metav1.OwnerReference{{APIVersion: "v1", Kind: "PodTemplate", Name: r.template.Name, UID: r.template.UID}}
 	return pod
 }

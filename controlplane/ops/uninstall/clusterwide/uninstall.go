@@ -21,7 +21,11 @@ import (
 const (
 	namespacePath = "/api/v1/namespaces/" + heartbeat.Namespace
 	podsPath      = namespacePath + "/pods"
-	templatePath  = namespacePath + "/podtemplates/apivip-removal"
+	hookName      = "apivip-removal"
+	templatePath  = namespacePath + "/podtemplates/" + hookName
+
+	// latestStart is Helm's default timeout. After it, the operator may have decided to keep apivip.
+	latestStart = 5 * time.Minute
 
 	// DefaultNodeTimeout outlasts the 50 s after which a silent node becomes NotReady.
 	// All three steps may use it up within Helm's five minutes.
@@ -41,10 +45,19 @@ type removal struct {
 }
 
 // Uninstall cleans every Ready node that the chart selects, and names the others.
-// A node may take nodeTimeout for each step.
+// A node may take nodeTimeout for each step. However it ends, it gives up its rights.
 func Uninstall(ctx context.Context, client *Client, nodeTimeout time.Duration, log io.Writer) error {
+	own, err := findRights(ctx, client)
+	defer func() {
+		if err := own.revoke(ctx, client); err != nil {
+			fmt.Fprintf(log, "Could not delete the hook's own roles, which are named %s: %v\n", hookName, err)
+		}
+	}()
 	r := &removal{client: client, nodeTimeout: nodeTimeout}
-	if err := r.check(ctx, log); err != nil {
+	if err == nil {
+		err = r.check(ctx, log)
+	}
+	if err != nil {
 		return fmt.Errorf("%w\nno node was changed; %s", err, whatNext)
 	}
 	if err := r.remove(ctx, log); err != nil {
@@ -60,6 +73,9 @@ const whatNext = "fix that and run `helm uninstall` again\n" +
 func (r *removal) check(ctx context.Context, log io.Writer) error {
 	if err := r.client.get(ctx, templatePath, nil, &r.template); err != nil {
 		return fmt.Errorf("read the hook's PodTemplate: %w", err)
+	}
+	if waited := r.client.age(r.template.CreationTimestamp.Time); waited > latestStart {
+		return fmt.Errorf("the Job's pod took %v to start, so Helm may have given up on it", waited.Round(time.Second))
 	}
 	if err := r.checkOwner(ctx); err != nil {
 		return err
