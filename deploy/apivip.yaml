@@ -155,9 +155,8 @@ metadata:
   labels:
     app.kubernetes.io/name: apivip
 rules:
-  # A server-side apply is a patch, and the first one is a create too. Nothing is deleted,
-  # but OwnerReferencesPermissionEnforcement asks for that right of one who sets an owner.
-  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create, patch, delete]}
+  # A server-side apply is a patch, and the first one is a create too.
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create, patch]}
 ---
 # Source: apivip/templates/roles.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -168,7 +167,7 @@ metadata:
   labels:
     app.kubernetes.io/name: apivip
 rules:
-  - {apiGroups: [""], resources: [configmaps], verbs: [create, patch, delete]}
+  - {apiGroups: [""], resources: [configmaps], verbs: [create, patch]}
 ---
 # Source: apivip/templates/roles.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -462,7 +461,7 @@ spec:
           hostPath: {path: /sys/fs/bpf, type: Directory}
 
 ---
-# Source: apivip/templates/policy.yaml
+# Source: apivip/templates/policy-heartbeats.yaml
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -479,16 +478,81 @@ spec:
         apiVersions: ["*"]
         resources: [leases]
         operations: [CREATE, UPDATE, DELETE]
-  # Others are left to RBAC: the garbage collector deletes a Lease after its Node.
+  # Other pods count too, as a CNI that elects leaders may have the right to every Lease.
+  # The rest is left to RBAC: the garbage collector deletes a Lease after its Node.
   matchConditions:
-    - name: by-an-agent
-      expression: request.userInfo.username == 'system:serviceaccount:apivip-system:apivip-control-plane'
+    - name: by-an-agent-or-a-pod
+      expression: >-
+        request.userInfo.username == 'system:serviceaccount:apivip-system:apivip-control-plane' ||
+        'authentication.kubernetes.io/pod-name' in request.userInfo.?extra.orValue({}) &&
+        request.userInfo.username != 'system:serviceaccount:apivip-system:apivip-control-plane'
+  variables:
+    - {name: isAgent, expression: "request.userInfo.username == 'system:serviceaccount:apivip-system:apivip-control-plane'"}
   validations:
-    - expression: request.name in request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([])
+    # Whoever may create pods here could take an agent's token anyway. A backup tool may.
+    - expression: variables.isAgent || authorizer.group('').resource('pods').namespace('apivip-system').check('create').allowed()
+      message: no pod but a control-plane agent may write a heartbeat
+      reason: Forbidden
+    - expression: "!variables.isAgent || request.name in request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([])"
       message: an agent may write only its own Lease, which is named after the node in its token
       reason: Forbidden
+
 ---
-# Source: apivip/templates/policy.yaml
+# Source: apivip/templates/policy-nodes.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: apivip-guard-nodes
+  labels:
+    app.kubernetes.io/name: apivip
+spec:
+  failurePolicy: Fail
+  # A write to a Node's status can change its labels and annotations too, and many
+  # CNIs give every worker that right for all Nodes.
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        resources: [nodes, nodes/status]
+        operations: [CREATE, UPDATE]
+  matchConditions:
+    - name: to-the-status-or-by-a-kubelet
+      expression: request.?subResource.orValue('') == 'status' || request.userInfo.username.startsWith('system:node:')
+  # No expression loops over what a Node holds, or reads a field that may be missing.
+  variables:
+    - {name: old, expression: "oldObject == null ? dyn({}) : dyn(oldObject)"}
+    # The Node's own kubelet, or someone who could edit the Node anyway, as a cloud controller can.
+    # The authorizer is asked only when a guarded field has changed.
+    - name: inCharge
+      expression: >-
+        request.userInfo.username.startsWith('system:node:')
+          ? request.userInfo.username == 'system:node:' + object.metadata.name
+          : ['patch', 'update'].exists(verb, authorizer.group('').resource('nodes').name(object.metadata.name).check(verb).allowed())
+  validations:
+    # The label brings the control-plane agent, whose token writes heartbeats.
+    - expression: >-
+        ["node-role.kubernetes.io/control-plane"].all(key, object.metadata.?labels[?key] == variables.old.?metadata.?labels[?key])
+      message: neither a kubelet nor a write to a Node's status may change the label node-role.kubernetes.io/control-plane
+      reason: Forbidden
+    - expression: >-
+        ["apivip.io/drain","apivip.io/drain-request","node.cluster.x-k8s.io/apivip-drain","etcd.k3s.cattle.io/remove","etcd.rke2.cattle.io/remove"].all(key, object.metadata.?annotations[?key] == variables.old.?metadata.?annotations[?key])
+      message: neither a kubelet nor a write to a Node's status may change an annotation that drains an apiserver
+      reason: Forbidden
+    # The zone steers dials, and a Node with another operating system loses its agent.
+    - expression: >-
+        ["topology.kubernetes.io/zone","kubernetes.io/os"].all(key, object.metadata.?labels[?key] == variables.old.?metadata.?labels[?key])
+        || variables.inCharge
+      message: only a Node's own kubelet, or someone who may edit the Node, may change its zone or its operating system
+      reason: Forbidden
+    # A drain or a heartbeat applies to the addresses of its Node.
+    - expression: >-
+        !object.metadata.?labels[?'node-role.kubernetes.io/control-plane'].hasValue() ||
+        object.?status.?addresses == variables.old.?status.?addresses || variables.inCharge
+      message: only a control-plane Node's own kubelet, or someone who may edit the Node, may change its addresses
+      reason: Forbidden
+
+---
+# Source: apivip/templates/policy-records.yaml
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -504,19 +568,65 @@ spec:
       - apiGroups: [""]
         apiVersions: ["*"]
         resources: [configmaps]
-        operations: [CREATE, UPDATE, DELETE]
+        operations: [CREATE, UPDATE]
   matchConditions:
     - name: by-an-agent
-      expression: request.userInfo.username.startsWith('system:serviceaccount:apivip-system:apivip-')
+      expression: "request.userInfo.username == 'system:serviceaccount:apivip-system:apivip-control-plane' || request.userInfo.username == 'system:serviceaccount:apivip-system:apivip-worker'"
+  variables:
+    - {name: meta, expression: dyn(object.metadata)}
+    # What someone else has put on a record, as a backup tool does, may stay as it is.
+    - {name: old, expression: "oldObject == null ? dyn({}) : dyn(oldObject.metadata)"}
+    - {name: data, expression: "object.?data.orValue({})"}
+    - {name: labels, expression: "variables.meta.?labels.orValue({})"}
+    - {name: annotations, expression: "variables.meta.?annotations.orValue({})"}
+    # An agent of 0.2.0 beside a draining server lists every client's address.
+    - {name: limit, expression: "(request.userInfo.username == 'system:serviceaccount:apivip-system:apivip-control-plane' ? 256 : 64) * 1024"}
   validations:
     - expression: request.name in request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([])
       message: an agent may write only its own record, which is named after the node in its token
       reason: Forbidden
-    - expression: object == null || !has(object.metadata.finalizers)
+    - expression: variables.data.all(key, key in ['record.json', 'written']) && !has(object.binaryData)
+      message: a record may have only the keys record.json and written
+      reason: Forbidden
+    - expression: >-
+        size(bytes(variables.data[?'record.json'].orValue(''))) <= variables.limit &&
+        size(variables.data[?'written'].orValue('')) <= 64
+      message: a record may be no larger than 64 KiB, or 256 KiB from a control-plane agent
+      reason: Forbidden
+    - expression: "!object.?immutable.orValue(false)"
+      message: a record may not be immutable
+      reason: Forbidden
+    - expression: >-
+        variables.labels[?'apivip.io/record'].orValue('') == 'v1' &&
+        variables.labels.all(key, key == 'apivip.io/record' || variables.old.?labels[?key] == variables.labels[?key])
+      message: a record must have the label apivip.io/record=v1, and no other label
+      reason: Forbidden
+    - expression: variables.annotations.all(key, variables.old.?annotations[?key] == variables.annotations[?key])
+      message: a record may have no annotation
+      reason: Forbidden
+    - expression: variables.meta.?finalizers.orValue([]).all(name, name in variables.old.?finalizers.orValue([]))
       message: a record may have no finalizer, which would hold up the namespace's deletion
       reason: Forbidden
+    - expression: >-
+        size(variables.meta.?ownerReferences.orValue([])) <= 1 &&
+        variables.meta.?ownerReferences.orValue([]).all(owner,
+          owner.apiVersion == 'v1' && owner.kind == 'Node' && owner.name == request.name &&
+          size(owner.uid) <= 36 && !owner.?blockOwnerDeletion.orValue(false))
+      message: a record may have no owner but its own Node
+      reason: Forbidden
+    # A client can write managedFields too, and could keep a megabyte there.
+    - expression: >-
+        size(variables.meta.?managedFields.orValue([])) <= 8 &&
+        variables.meta.?managedFields.orValue([]).all(entry, entry in variables.old.?managedFields.orValue([]) ||
+          entry.apiVersion == 'v1' && [entry.?fieldsV1.orValue({})].all(fields, size(fields) <= 4 &&
+            fields.all(a, size(a) <= 64 && size(fields[a]) <= 4 &&
+              fields[a].all(b, size(b) <= 64 && size(fields[a][b]) <= 4 &&
+                fields[a][b].all(c, size(c) <= 64 && size(fields[a][b][c]) == 0)))))
+      message: a record's managedFields may list only a record's fields
+      reason: Forbidden
+
 ---
-# Source: apivip/templates/policy.yaml
+# Source: apivip/templates/policy-heartbeats.yaml
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
@@ -527,7 +637,18 @@ spec:
   policyName: apivip-own-heartbeat
   validationActions: [Deny]
 ---
-# Source: apivip/templates/policy.yaml
+# Source: apivip/templates/policy-nodes.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: apivip-guard-nodes
+  labels:
+    app.kubernetes.io/name: apivip
+spec:
+  policyName: apivip-guard-nodes
+  validationActions: [Deny]
+---
+# Source: apivip/templates/policy-records.yaml
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:

@@ -2,6 +2,8 @@
 
 HELM_VERSION := 4.2.0
 HELM         := $(CACHE)/helm-$(HELM_VERSION)/bin/helm
+# Before 3.18 Helm prints no hook's log, and before 3.19 it leaves the other hooks when one fails.
+OLD_HELM     := $(CACHE)/helm-3.17.3/bin/helm
 
 DIST      ?= dist
 ARCH      ?= $(shell go env GOARCH)
@@ -11,9 +13,9 @@ SCHEMA    := deploy/chart/values.schema.json
 
 # $(call render,VARIANT) prints a manifest.
 render = echo '\# Made from deploy/chart by `make manifests`. Do not edit.' && \
-	$(HELM) template apivip deploy/chart --namespace kube-system --set admissionPolicy=always,variant=$(1)
+	$(HELM) template apivip deploy/chart --namespace kube-system --set variant=$(1)
 
-.PHONY: release image dist schema manifests check-manifests helm
+.PHONY: release image dist schema manifests check-manifests helm old-helm
 
 # Only from the command line: many a CI job has a REGISTRY in its environment.
 given = $(if $(filter command line,$(origin $(1))),$($(1)))
@@ -50,13 +52,16 @@ check/%: $(HELM)
 	@text=$$($(call render,$(VARIANT))) && printf '%s\n' "$$text" | diff -u $* - || \
 		{ echo "$* differs from the chart: run make manifests"; exit 1; }
 
-# The tests ask for this path.
+# The tests ask for these paths.
 helm: $(HELM)
 	@echo $(HELM)
 
-$(HELM):
+old-helm: $(OLD_HELM)
+	@echo $(OLD_HELM)
+
+$(CACHE)/helm-%/bin/helm:
 	if command -v micromamba >/dev/null; then \
-		micromamba create -q -y -p $(abspath $(@D)/..) -c conda-forge kubernetes-helm=$(HELM_VERSION); \
+		micromamba create -q -y -p $(abspath $(@D)/..) -c conda-forge kubernetes-helm=$*; \
 	else \
-		GOBIN=$(@D) go install helm.sh/helm/v4/cmd/helm@v$(HELM_VERSION); \
+		GOBIN=$(@D) go install helm.sh/helm/v$(firstword $(subst ., ,$*))/cmd/helm@v$*; \
 	fi

@@ -24,10 +24,13 @@ const (
 	MachineDrainAnnotation = "node.cluster.x-k8s.io/apivip-drain"
 )
 
-// DrainedBy returns which of a Node's annotations drains it, or nothing. A request
-// to k3s or RKE2 to remove its etcd member counts too.
+// DrainAnnotations has those two, and the requests to k3s and RKE2 to remove a Node's
+// etcd member. The chart's policy on Nodes must guard every one.
+var DrainAnnotations = []string{DrainAnnotation, MachineDrainAnnotation, "etcd.k3s.cattle.io/remove", "etcd.rke2.cattle.io/remove"}
+
+// DrainedBy returns which of a Node's annotations drains it, or nothing.
 func DrainedBy(annotations map[string]string) string {
-	for _, key := range []string{DrainAnnotation, MachineDrainAnnotation, "etcd.k3s.cattle.io/remove", "etcd.rke2.cattle.io/remove"} {
+	for _, key := range DrainAnnotations {
 		if strings.EqualFold(annotations[key], "true") {
 			return key
 		}

@@ -43,8 +43,9 @@ prometheusRule:
   enabled: false
   labels: {}
 
-# Let each control-plane agent write only its own heartbeat: always, never, or auto
-# (if the cluster has ValidatingAdmissionPolicy). With `helm template`, use always.
+# The admission policies, which keep one node from acting for others: always, never, or auto.
+# auto leaves them out only where Helm sees a cluster that lacks ValidatingAdmissionPolicy
+# (before Kubernetes 1.30). `helm template` sees no cluster, and includes them.
 admissionPolicy: auto
 
 # Limits every DaemonSet to some nodes.
@@ -69,8 +70,9 @@ resources:
     memory: 64Mi
 
 systemd:
-  # The group of the workers' credentials. By default they use kubelet's.
-  workerGroup: system:nodes
+  # The group of the workers' credentials. With system:nodes they can use kubelet's
+  # kubeconfig, but every kubelet then has their rights.
+  workerGroup: apivip:workers
 
 uninstall:
   # Clean a node although its kubelet or other clients depend on a VIP. `helm uninstall`

@@ -167,7 +167,7 @@ func TestNewValuesMayBeMissing(t *testing.T) {
 
 func TestHookForClusterAPI(t *testing.T) {
 	objects := render(t, "--set=variant=capi-hook,admissionPolicy=always,image.repository=example.com/vip,image.pullSecrets={login},extraArgs={--window=1m}")
-	equal(t, "the number of objects", len(objects), 5)
+	equal(t, "the number of objects", len(objects), 7)
 	pod := all[*appsv1.Deployment](objects)[0].Spec.Template.Spec
 	equal(t, "the image", pod.Containers[0].Image, "example.com/vip:0.3.0")
 	equal(t, "the flags", pod.Containers[0].Args, []string{"capi-hook", "--window=1m"})
@@ -175,14 +175,20 @@ func TestHookForClusterAPI(t *testing.T) {
 }
 
 func TestPolicyFollowsTheCluster(t *testing.T) {
-	const served = "--api-versions=admissionregistration.k8s.io/v1/ValidatingAdmissionPolicy"
+	// Argo CD gives `helm template` the cluster's kinds in this way.
+	const (
+		older  = "--api-versions=admissionregistration.k8s.io/v1/ValidatingWebhookConfiguration"
+		served = "--api-versions=admissionregistration.k8s.io/v1/ValidatingAdmissionPolicy"
+	)
 	policies := func(flags ...string) int {
 		return len(all[*admissionv1.ValidatingAdmissionPolicy](render(t, flags...)))
 	}
-	equal(t, "without the API", policies(), 0)
-	equal(t, "with the API", policies(served), 2)
-	equal(t, "always", policies("--set=admissionPolicy=always"), 2)
-	equal(t, "never", policies("--set=admissionPolicy=never", served), 0)
+	equal(t, "with no cluster", policies(), 3)
+	equal(t, "without the API", policies(older), 0)
+	equal(t, "with the API", policies(older, served), 3)
+	equal(t, "always", policies("--set=admissionPolicy=always", older), 3)
+	equal(t, "never", policies("--set=admissionPolicy=never"), 0)
+	equal(t, "never, with the API", policies("--set=admissionPolicy=never", older, served), 0)
 }
 
 func TestNamespaceIsLeftToHelmWhereItHoldsTheRelease(t *testing.T) {
@@ -191,8 +197,8 @@ func TestNamespaceIsLeftToHelmWhereItHoldsTheRelease(t *testing.T) {
 	equal(t, "the one that is left", namespaces[0].Name, "apivip-nodes")
 }
 
-func TestSystemdVariantCanLeaveKubeletsOut(t *testing.T) {
-	objects := render(t, "--set=variant=systemd,systemd.workerGroup=apivip:workers")
+func TestSystemdVariantLeavesKubeletsOut(t *testing.T) {
+	objects := render(t, "--set=variant=systemd")
 	equal(t, "the number of DaemonSets", len(all[*appsv1.DaemonSet](objects)), 0)
 	var groups []string
 	for _, subject := range all[*rbacv1.ClusterRoleBinding](objects)[0].Subjects {

@@ -29,11 +29,13 @@ type cluster struct {
 	t      *testing.T
 	server *lab.Server
 	worker *lab.Machine
+
+	helmPath string
 }
 
 func newCluster(t *testing.T) *cluster {
 	t.Helper()
-	c := &cluster{Lab: lab.New(t), t: t}
+	c := &cluster{Lab: lab.New(t), t: t, helmPath: helm(t)}
 	c.ControlPlane = c.StartControlPlane(lab.ControlPlaneOptions{
 		Servers: 1, APIServerFlags: []string{"--enable-admission-plugins=OwnerReferencesPermissionEnforcement"},
 	})
@@ -71,10 +73,16 @@ func (c *cluster) helm(args ...string) string {
 	return c.worker.Run("env", c.helmLine(args...)...)
 }
 
+// applyChart installs what plain `helm template` prints.
+func (c *cluster) applyChart(flags ...string) {
+	c.t.Helper()
+	c.kubectl("apply", "-f", c.WriteFile("rendered.yaml", []byte(c.helm(append([]string{"template", "apivip", chart}, flags...)...))))
+}
+
 // helmLine returns the arguments of env.
 func (c *cluster) helmLine(args ...string) []string {
 	return append([]string{
-		"HOME=" + c.t.TempDir(), helm(c.t), "--kubeconfig=" + c.Kubeconfig(c.server.Backend()), "--namespace=kube-system",
+		"HOME=" + c.t.TempDir(), c.helmPath, "--kubeconfig=" + c.Kubeconfig(c.server.Backend()), "--namespace=kube-system",
 	}, args...)
 }
 
@@ -94,8 +102,13 @@ func (c *cluster) podKubeconfig(set, node string) string {
 
 func (c *cluster) tokenKubeconfig(account string, bound *authenticationv1.BoundObjectReference) string {
 	c.t.Helper()
+	return c.tokenKubeconfigIn(lab.Namespace, account, bound)
+}
+
+func (c *cluster) tokenKubeconfigIn(namespace, account string, bound *authenticationv1.BoundObjectReference) string {
+	c.t.Helper()
 	request := &authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{BoundObjectRef: bound}}
-	issued, err := c.Admin().CoreV1().ServiceAccounts(lab.Namespace).CreateToken(c.t.Context(), account, request, metav1.CreateOptions{})
+	issued, err := c.Admin().CoreV1().ServiceAccounts(namespace).CreateToken(c.t.Context(), account, request, metav1.CreateOptions{})
 	c.check(err)
 	path := c.Kubeconfig(c.server.Backend())
 	file, err := clientcmd.LoadFromFile(path)
@@ -103,6 +116,12 @@ func (c *cluster) tokenKubeconfig(account string, bound *authenticationv1.BoundO
 	file.AuthInfos[file.Contexts[file.CurrentContext].AuthInfo] = &api.AuthInfo{Token: issued.Status.Token}
 	c.check(clientcmd.WriteToFile(*file, path))
 	return path
+}
+
+// as returns a kubeconfig with a client certificate.
+func (c *cluster) as(user, group string) string {
+	c.t.Helper()
+	return c.KubeconfigWith(lab.KubeconfigOptions{User: user, Groups: []string{group}})
 }
 
 func (c *cluster) client(kubeconfig string) kubernetes.Interface {

@@ -28,18 +28,22 @@ func TestDaemonSet(t *testing.T) {
 		c.installEtcdFiles(files)
 		reporter := c.startReporter(lab.AgentOptions{Kubeconfig: own, Config: config})
 		c.waitContent(reporter, agent)
-		c.checkRecords(reader)
+		c.awaitRecords()
 		reporter.Stop()
 	}
 
 	c.checkEvents(own)
+	c.checkRequests(own, reader)
 	c.checkReads(own)
 	c.checkReads(reader)
 	c.checkCannotWrite(reader, byRBAC)
 	c.wantRefused("a worker writes its own heartbeat", c.applyLease(reader, c.worker.Name), byRBAC)
-	c.checkWrites(other, "other")
+	c.check(c.applyLease(other, "other"))
 	c.checkCannotWrite(other, byPolicy)
 	c.checkCannotWrite(c.tokenKubeconfig(controlPlane, nil), byPolicy)
+
+	agent.Stop() // or it would write over the records that follow
+	c.checkRecords(reader, own)
 
 	c.kubectl("delete", "--wait=false", "-f", root+"/deploy/apivip.yaml")
 	c.kubectl("apply", "-f", root+"/deploy/uninstall.yaml")
@@ -69,25 +73,38 @@ func (c *cluster) installEtcdFiles(paths []string) {
 func TestSystemdRoles(t *testing.T) {
 	c := newCluster(t)
 	c.kubectl("apply", "-f", root+"/deploy/systemd/rbac.yaml")
-	as := func(user, group string) string {
-		return c.KubeconfigWith(lab.KubeconfigOptions{User: user, Groups: []string{group}})
-	}
-	own, other := as("apivip:node:"+c.server.Name, "apivip:control-plane"), as("apivip:node:other", "apivip:control-plane")
-	kubelet := as("system:node:"+c.worker.Name, "system:nodes")
+	own, other := c.as("apivip:node:"+c.server.Name, "apivip:control-plane"), c.as("apivip:node:other", "apivip:control-plane")
+	reader, kubelet := c.as("apivip:node:"+c.worker.Name, "apivip:workers"), c.as("system:node:"+c.worker.Name, "system:nodes")
 	c.waitEnforced(own)
 
-	agent := c.worker.StartAgent(lab.AgentOptions{Kubeconfig: kubelet})
+	agent := c.worker.StartAgent(lab.AgentOptions{Kubeconfig: reader})
 	c.installEtcdFiles(etcdFiles[0])
-	c.waitContent(c.startReporter(lab.AgentOptions{Kubeconfig: own}), agent)
-	c.checkRecords(kubelet)
+	reporter := c.startReporter(lab.AgentOptions{Kubeconfig: own})
+	c.waitContent(reporter, agent)
+	c.awaitRecords()
+	agent.Stop()
+	reporter.Stop()
+	c.checkRecords(reader, own)
 
 	c.checkEvents(own)
+	c.checkRequests(own, reader)
 	c.checkReads(own)
-	c.checkCannotWrite(kubelet, byRBAC)
-	c.checkCannotWrite(as("system:node:"+c.server.Name, "system:nodes"), byRBAC)
-	c.checkWrites(other, "other")
+	c.checkReads(reader)
+	c.checkCannotWrite(reader, byRBAC)
+	c.checkCannotWrite(c.as("system:node:"+c.server.Name, "system:nodes"), byRBAC)
+	c.check(c.applyLease(other, "other"))
 	c.checkCannotWrite(other, byPolicy)
-	c.checkCannotWrite(as("misnamed", "apivip:control-plane"), byPolicy)
+	c.checkCannotWrite(c.as("misnamed", "apivip:control-plane"), byPolicy)
+
+	t.Log("a kubelet gains no right, unless the chart is told that workers use its kubeconfig")
+	_, err := c.client(kubelet).CoordinationV1().Leases(lab.Namespace).List(t.Context(), metav1.ListOptions{})
+	c.wantRefused("a kubelet reads the heartbeats", err, byRBAC)
+	c.wantRefused("a kubelet writes a record", c.patchRecord(kubelet, c.worker.Name, "{}"), byRBAC)
+	c.applyChart("--set=variant=systemd,systemd.workerGroup=system:nodes")
+	c.Eventually(soon, func() error { return refused(c.patchRecord(kubelet, c.server.Name, "{}"), "only its own record") })
+	c.waitContent(c.worker.StartAgent(lab.AgentOptions{Kubeconfig: kubelet}))
+	c.check(c.patchRecord(kubelet, c.worker.Name, "{}"))
+	c.checkCannotWrite(kubelet, byRBAC)
 }
 
 func TestHelmInstallsAndTurnsIntoTheCleaner(t *testing.T) {

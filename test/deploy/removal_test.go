@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/apivip/apivip/test/lab"
+	"github.com/apivip/apivip/test/lab/programs"
 )
 
 // The last arguments of `apivip uninstall`.
@@ -65,8 +66,7 @@ func TestHelmUninstall(t *testing.T) {
 	equal(t, "what ran", k.ran, map[string][]string{"worker": {checked}, "a": {checked}, "b": {checked}})
 	equal(t, "the agents' pods", k.awaitAgents(5), before)
 	k.check(agent.Ready())
-	k.awaitNone("--selector=app.kubernetes.io/component=removal")
-	k.awaitNone("--field-selector=metadata.name=apivip-removal")
+	k.wantOnlyTheReason("on a, b: kubelet needs the VIP; revert it")
 	equal(t, "the release", decode[struct{ Info struct{ Status string } }](t, k.helm("status", "apivip", "--output=json")).Info.Status, "uninstalling")
 	if _, err := k.worker.Try("env", k.helmLine("upgrade", "apivip", chart)...); !strings.Contains(fmt.Sprint(err), "no deployed releases") {
 		t.Errorf("the hook's advice takes an upgrade to be refused, but it gave %v", err)
@@ -111,6 +111,40 @@ func TestHelmUninstall(t *testing.T) {
 	k.wantUninstall(true, "removed from 3 nodes", "Skipped 2 nodes, not Ready: dead, dying.")
 	equal(t, "what ran", k.ran, map[string][]string{"worker": {forced}, "a": {forced}, "b": {forced}})
 	k.awaitNone("--selector=app.kubernetes.io/name=apivip")
+}
+
+// This Helm prints no hook's log, as Flux does not, and leaves the hooks that came before a failed one.
+func TestRefusedUninstallUnderHelm3(t *testing.T) {
+	k := newCluster(t).startKubelets()
+	k.helmPath = k.program(programs.OldHelm())
+	k.addNode("worker")
+	k.install()
+	k.awaitAgents(1)
+	equal(t, "whether `helm template` has the policies", strings.Contains(k.helm("template", "apivip", chart), "apivip-guard-nodes"), true)
+
+	k.uninstall = func(string, []string) error { return errors.New("apivip: kubelet needs the VIP; revert it") }
+	k.wantUninstall(false, "apivip-removal failed")
+	k.wantOnlyTheReason("on worker: kubelet needs the VIP; revert it")
+
+	k.uninstall = func(string, []string) error { return nil }
+	k.wantUninstall(true)
+	equal(t, "what ran", k.ran, map[string][]string{"worker": {checked, cleaned}})
+	k.awaitNone("--selector=app.kubernetes.io/name=apivip")
+}
+
+// wantOnlyTheReason checks what a refused uninstall leaves: the Job with its log, and no right or pod besides.
+func (k *kubelets) wantOnlyTheReason(reason string) {
+	k.t.Helper()
+	admin := k.Kubeconfig(k.server.Backend())
+	log, err := k.worker.Kubectl(admin, "logs", "--namespace="+lab.Namespace, "job/apivip-removal")
+	if err != nil || !strings.Contains(log, reason) {
+		k.t.Errorf("the Job's log lacks the reason: %v\n%s", err, log)
+	}
+	left, err := k.worker.Kubectl(admin, "get", "podtemplates,roles,rolebindings,clusterrolebindings", "--all-namespaces",
+		"--output=name", "--field-selector=metadata.name=apivip-removal")
+	k.check(err)
+	equal(k.t, "what is left of the hook's rights", left, "")
+	k.awaitNone("--selector=apivip.io/removal")
 }
 
 // There are more nodes than the hook works on at once.

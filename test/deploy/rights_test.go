@@ -11,7 +11,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	applyv1 "k8s.io/client-go/applyconfigurations/coordination/v1"
 
-	"github.com/apivip/apivip/controlplane/cluster/record"
 	"github.com/apivip/apivip/test/lab"
 )
 
@@ -79,15 +78,6 @@ func (c *cluster) checkReads(kubeconfig string) {
 	c.wantRefused("list other Leases", err, byRBAC)
 }
 
-// checkWrites makes a Lease and then gives it an owner, as an agent does whose first news is bad.
-func (c *cluster) checkWrites(kubeconfig, name string) {
-	c.t.Helper()
-	c.check(c.applyLease(kubeconfig, name))
-	owned := `{"metadata": {"ownerReferences": [{"apiVersion": "v1", "kind": "Node", "name": "n", "uid": "u"}]}}`
-	_, err := c.client(kubeconfig).CoordinationV1().Leases(lab.Namespace).Patch(c.t.Context(), name, types.MergePatchType, []byte(owned), metav1.PatchOptions{})
-	c.check(err)
-}
-
 // checkCannotWrite tries every way to change the server's heartbeat, and to make a new one.
 func (c *cluster) checkCannotWrite(kubeconfig, by string) {
 	c.t.Helper()
@@ -100,38 +90,8 @@ func (c *cluster) checkCannotWrite(kubeconfig, by string) {
 	c.wantRefused("create", err, by)
 	_, err = leases.Update(ctx, &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: name}}, metav1.UpdateOptions{})
 	c.wantRefused("update", err, byRBAC)
-	c.wantRefused("delete", leases.Delete(ctx, name, metav1.DeleteOptions{}), by)
+	c.wantRefused("delete", leases.Delete(ctx, name, metav1.DeleteOptions{}), byRBAC)
 	c.wantRefused("delete all", leases.DeleteCollection(ctx, metav1.DeleteOptions{}, metav1.ListOptions{}), byRBAC)
-}
-
-// checkRecords waits for the records of both agents, and has the worker try all else that its right to write one might allow.
-func (c *cluster) checkRecords(kubeconfig string) {
-	c.t.Helper()
-	const byRecordPolicy = "only its own record"
-	ctx, core := c.t.Context(), c.client(kubeconfig).CoreV1()
-	for _, name := range []string{c.worker.Name, c.server.Name} {
-		c.Eventually(soon, func() error {
-			_, err := c.Admin().CoreV1().ConfigMaps(record.Namespace).Get(ctx, name, metav1.GetOptions{})
-			return err
-		})
-	}
-	records, change := core.ConfigMaps(record.Namespace), []byte(`{"metadata": {"annotations": {"apivip.io/drain": "true"}}}`)
-	_, err := records.Patch(ctx, c.worker.Name, types.MergePatchType, change, metav1.PatchOptions{})
-	c.check(err)
-
-	_, err = records.Patch(ctx, c.server.Name, types.MergePatchType, change, metav1.PatchOptions{})
-	c.wantRefused("change another's record", err, byRecordPolicy)
-	c.wantRefused("delete another's record", records.Delete(ctx, c.server.Name, metav1.DeleteOptions{}), byRecordPolicy)
-	_, err = records.Create(ctx, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{GenerateName: "x"}}, metav1.CreateOptions{})
-	c.wantRefused("make a further record", err, byRecordPolicy)
-	_, err = records.Patch(ctx, c.worker.Name, types.MergePatchType, []byte(`{"metadata": {"finalizers": ["example.com/stay"]}}`), metav1.PatchOptions{})
-	c.wantRefused("add a finalizer", err, "no finalizer")
-	_, err = records.List(ctx, metav1.ListOptions{})
-	c.wantRefused("read the records", err, byRBAC)
-	_, err = core.ConfigMaps(lab.Namespace).Patch(ctx, "apivip", types.MergePatchType, change, metav1.PatchOptions{})
-	c.wantRefused("change the config", err, byRBAC)
-	_, err = core.Nodes().Patch(ctx, c.server.Name, types.MergePatchType, change, metav1.PatchOptions{})
-	c.wantRefused("drain a Node", err, "")
 }
 
 // checkEvents has a reporter do what it needs to leave one.
@@ -142,4 +102,14 @@ func (c *cluster) checkEvents(kubeconfig string) {
 	c.check(err)
 	_, err = events.Create(c.t.Context(), &corev1.Event{ObjectMeta: metav1.ObjectMeta{Name: "x"}}, metav1.CreateOptions{})
 	c.check(err)
+}
+
+// checkRequests asks for the requests in flight, which name users.
+func (c *cluster) checkRequests(reporter, worker string) {
+	c.t.Helper()
+	read := func(kubeconfig string) error {
+		return c.client(kubeconfig).CoreV1().RESTClient().Get().AbsPath("/debug/api_priority_and_fairness/dump_requests").Do(c.t.Context()).Error()
+	}
+	c.check(read(reporter))
+	c.wantRefused("a worker reads the requests in flight", read(worker), byRBAC)
 }

@@ -243,14 +243,15 @@ func TestWhereCredentialsAreFound(t *testing.T) {
 	}
 
 	write("/etc/systemd/system/apivip.service", read(t, "../../../deploy/systemd/apivip.service"))
-	if id := find(kubeletConf, false); id.unit != (unit{kubeletConf, "https://cp.invalid:6443"}) {
+	write(ownConf, fakeapi.Kubeconfig(cluster, "tokenFile: /token"))
+	if id := find(ownConf, false); id.unit != (unit{ownConf, "https://cp.invalid:6443"}) {
 		t.Errorf("got the unit's kubeconfig %v", id.unit)
 	}
 
-	write(ownConf, fakeapi.Kubeconfig(cluster, "tokenFile: /token"))
-	write("/etc/default/apivip", "# APIVIP_FLAGS=--kubeconfig=/old\r\nAPIVIP_FLAGS=\"--heartbeat --kubeconfig "+ownConf+"\"\r\n")
-	find(ownConf, false)
+	write("/etc/default/apivip", "# APIVIP_FLAGS=--kubeconfig=/old\r\nAPIVIP_FLAGS=\"--heartbeat --kubeconfig "+kubeletConf+"\"\r\n")
+	find(kubeletConf, false)
 
+	write("/etc/default/apivip", "")
 	write(ownConf, fakeapi.Kubeconfig(cluster, "exec: {command: /bin/false}"))
 	wantText(t, fmt.Sprint(findIdentity(Options{}, host(root)).err), "credential plugin")
 }

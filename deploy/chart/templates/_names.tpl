@@ -24,6 +24,23 @@ app.kubernetes.io/name: apivip
 {{- end }}
 {{- end }}
 
+{{/* The same subjects, as CEL tests of a request. */}}
+{{- define "apivip.isWorker" -}}
+{{- if eq .Values.variant "systemd" -}}
+{{ toJson .Values.systemd.workerGroup }} in request.userInfo.groups
+{{- else -}}
+request.userInfo.username == 'system:serviceaccount:apivip-system:apivip-worker'
+{{- end }}
+{{- end }}
+
+{{- define "apivip.isWriter" -}}
+{{- if eq .Values.variant "systemd" -}}
+'apivip:control-plane' in request.userInfo.groups
+{{- else -}}
+request.userInfo.username == 'system:serviceaccount:apivip-system:apivip-control-plane'
+{{- end }}
+{{- end }}
+
 {{/* Not empty if this variant is for agents, in pods or not. */}}
 {{- define "apivip.forAgents" -}}
 {{ if has .Values.variant (list "daemonset" "systemd") }}true{{ end }}

@@ -59,12 +59,11 @@ rules:
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list, watch]}
 
 {{- include "apivip.grant" (dict "root" . "name" "write-heartbeats" "namespace" "apivip-system" "subjects" $writers) }}
-  # A server-side apply is a patch, and the first one is a create too. Nothing is deleted,
-  # but OwnerReferencesPermissionEnforcement asks for that right of one who sets an owner.
-  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create, patch, delete]}
+  # A server-side apply is a patch, and the first one is a create too.
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create, patch]}
 
 {{- include "apivip.grant" (dict "root" . "name" "write-records" "namespace" "apivip-nodes" "subjects" $all) }}
-  - {apiGroups: [""], resources: [configmaps], verbs: [create, patch, delete]}
+  - {apiGroups: [""], resources: [configmaps], verbs: [create, patch]}
 
 {{- include "apivip.grant" (dict "root" . "name" "write-events" "namespace" "default" "subjects" $writers) }}
   # The list shows whether another agent has written the same.

@@ -171,7 +171,7 @@ func (r *kubeadmSuite) drainAndReset() {
 }
 
 func (r *kubeadmSuite) joinLate() {
-	r.late = r.rig.NewGuest("late", guest.Linux612.With("coreutils"), r.withUnits)
+	r.late = r.rig.NewGuest(lateName, guest.Linux612.With("coreutils"), r.withUnits)
 	r.rig.Join(r.late, rig.Worker)()
 	r.rig.Bridge(r.late)
 	late := r.on(r.late)
