@@ -35,7 +35,7 @@ func TestDrainClaimsOnlyWhatItSees(t *testing.T) {
 			}
 		}
 	}
-	c.waitRecords(3, laptop, admin)
+	c.waitRecords(laptop, admin)
 	c.WaitListed(a, b)
 
 	c.Notef("a client that is never quiet is cut when the time runs out")
@@ -59,7 +59,7 @@ func TestDrainClaimsOnlyWhatItSees(t *testing.T) {
 	c.beside[0].Start()
 	_, err := laptop.Apivip("undrain", a.Name, "--kubeconfig="+admin)
 	c.must(err)
-	c.waitRecords(3, laptop, admin)
+	c.waitRecords(laptop, admin)
 	c.startClients(c.worker)
 	for _, agent := range c.beside {
 		agent.Kill()
@@ -67,8 +67,9 @@ func TestDrainClaimsOnlyWhatItSees(t *testing.T) {
 	expect(false, "--timeout=6s", "nothing shows that cp-a is drained", "cp-b has an agent that has not reported", "worker has an agent that has not reported")
 	c.must(c.agent.InState(model.Active, a.Backend()))
 
-	c.Notef("apivip's namespaces are emptied, as their deletion does")
-	c.agent.Kill() // it could not write to a namespace that is gone
+	c.Notef("apivip's namespaces are deleted")
+	c.kubectl(b, "delete", "namespace", lab.Namespace, "apivip-nodes", "--wait=false")
+	// The lab runs no namespace controller to empty them.
 	c.kubectl(b, "delete", "configmaps,leases", "--all", "--namespace="+lab.Namespace)
 	c.kubectl(b, "delete", "configmaps", "--all", "--namespace=apivip-nodes")
 	expect(false, "--window=3s --timeout=6s", "nothing shows that cp-a is drained", "worker has no record", "namespace apivip-nodes")

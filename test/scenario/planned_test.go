@@ -27,12 +27,12 @@ func (c *cluster) fleet(laptop *lab.Machine, kubeconfig string) (report fleet.Re
 	return report
 }
 
-// waitRecords waits until that many agents say that all servers are active.
-func (c *cluster) waitRecords(agents int, laptop *lab.Machine, kubeconfig string) {
+// waitRecords waits until the agents of the worker and of each server say that all servers are active.
+func (c *cluster) waitRecords(laptop *lab.Machine, kubeconfig string) {
 	c.t.Helper()
 	c.Eventually(soon, func() (err error) {
 		for _, s := range c.fleet(laptop, kubeconfig).Servers {
-			err = errors.Join(err, equal("agents with "+s.Name+" active", s.Views[model.Active], agents))
+			err = errors.Join(err, equal("agents with "+s.Name+" active", s.Views[model.Active], len(c.Servers)+1))
 		}
 		return err
 	})
@@ -53,7 +53,7 @@ func TestDrainIsObserved(t *testing.T) {
 			c.must(equal(fmt.Sprintf("%q is in\n%s\n", text, out), strings.Contains(out, text), true))
 		}
 	}
-	c.waitRecords(3, laptop, admin)
+	c.waitRecords(laptop, admin)
 	c.WaitListed(a, b)
 	out, err := apivip("status", "--cluster")
 	c.must(err)
@@ -70,7 +70,7 @@ func TestDrainIsObserved(t *testing.T) {
 	c.Notef("a worker's agent is dead")
 	_, err = apivip("undrain", a.Name)
 	c.must(err)
-	c.waitRecords(3, laptop, admin)
+	c.waitRecords(laptop, admin)
 	c.startClients(c.worker)
 	c.agent.Kill()
 	_, err = apivip("drain", a.Name, "--wait", "--timeout=15s")

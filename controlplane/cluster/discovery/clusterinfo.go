@@ -51,7 +51,7 @@ func serverIn(kubeconfig string) (string, error) {
 	}
 	var document yaml.Node
 	if err := yaml.Unmarshal([]byte(kubeconfig), &document); err != nil {
-		return "", fmt.Errorf("its kubeconfig is not YAML: %.200q", err)
+		return "", fmt.Errorf("its kubeconfig is not YAML: %.200q", err.Error())
 	}
 	if len(document.Content) == 0 {
 		return "", nil

@@ -97,7 +97,7 @@ func TestALaterOperatorsRequestServesTheEarlierToo(t *testing.T) {
 		t.Fatal(err)
 	}
 	c.report(map[string]string{"a": countsNone})
-	if p, err := first.Wait(t.Context(), Patience{Timeout: 2 * time.Second}, func(Progress) {}); err != nil {
+	if p, err := first.Wait(t.Context(), Patience{Timeout: 2 * time.Second}, func(Progress) {}); err != nil || !p.Confirmed() {
 		t.Errorf("got %+v, %v", p, err)
 	}
 }
