@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -13,6 +14,7 @@ func uninstallCommand() *cobra.Command {
 	var (
 		node          locate.Dirs
 		force, dryRun bool
+		handBack      time.Duration
 	)
 	cmd := &cobra.Command{
 		Use:   "uninstall",
@@ -32,6 +34,12 @@ without apivip. Give it the --state-dir, --bpffs and --cgroup that the agent had
 					return err
 				}
 				fmt.Fprintln(cmd.OutOrStdout(), "Nothing on this node depends on apivip.")
+				if handBack == 0 {
+					return nil
+				}
+				if err := uninstall.HandBack(cmd.Context(), node, handBack); err != nil { // which must not hold up the removal
+					fmt.Fprintln(cmd.OutOrStdout(), "kubelet and kube-proxy may stay on their apiserver until they dial again:", err)
+				}
 				return nil
 			}
 			if err := uninstall.Run(cmd.Context(), node, force); err != nil {
@@ -43,6 +51,8 @@ without apivip. Give it the --state-dir, --bpffs and --cgroup that the agent had
 	}
 	cmd.Flags().BoolVar(&force, "force", false, "go ahead even if the node's clients depend on a VIP")
 	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "only check that nothing depends on apivip; the agent may be running")
+	cmd.Flags().DurationVar(&handBack, "hand-back", 0, "after a dry run, have the agent return kubelet to its load balancer, and wait this long")
+	cmd.Flags().Lookup("hand-back").Hidden = true // it is for the chart's removal Job
 	cmd.MarkFlagsMutuallyExclusive("force", "dry-run")
 	nodeFlags(cmd, &node)
 	return cmd

@@ -88,12 +88,12 @@ type agent struct {
 	done     <-chan struct{}
 
 	// The loop's own.
-	core          *decide.Core
-	pacing        map[model.Eviction]context.CancelFunc
-	stopRebalance context.CancelFunc
-	applied       []model.Route
-	renewed       time.Time // the lease
-	synced        bool      // whether the kernel holds what applied says
+	core    *decide.Core
+	drains  jobs[model.Eviction]
+	moves   jobs[model.MoveOrder]
+	applied []model.Route
+	renewed time.Time // the lease
+	synced  bool      // whether the kernel holds what applied says
 
 	config atomic.Pointer[config.Config] // the one in force
 	latest atomic.Pointer[model.Plan]    // the last one carried out
@@ -114,7 +114,8 @@ func Run(ctx context.Context, options Options) error {
 		reading:        newLatestValue[model.Reading](),
 		events:         make(chan model.Event, 256),
 		requests:       make(chan request),
-		pacing:         map[model.Eviction]context.CancelFunc{},
+		drains:         jobs[model.Eviction]{},
+		moves:          jobs[model.MoveOrder]{},
 		done:           ctx.Done(),
 	}
 
@@ -201,7 +202,6 @@ func (a *agent) start(ctx context.Context, cfg config.Config, credentials *clien
 	a.tasks.Go(func() { a.survey.keepProbing(ctx) })
 	a.tasks.Go(func() { a.endpoints.keep(ctx, dialer) })
 	a.tasks.Go(func() { a.tracking.keep(ctx) })
-	a.tasks.Go(func() { a.tracking.keepMoving(ctx) })
 	a.tasks.Go(func() { a.readSources(ctx) })
 	a.tasks.Go(func() { a.recording.followOwnNode(ctx) })
 	a.tasks.Go(func() { a.recording.keep(ctx) })
@@ -234,5 +234,5 @@ func (a *agent) now() model.Instant { return model.Instant(time.Since(a.started)
 
 // wallTime is for people to read.
 func (a *agent) wallTime(i model.Instant) time.Time {
-	return a.started.Add(time.Duration(i) - time.Second).Truncate(time.Millisecond)
+	return a.timeOf(i).Truncate(time.Millisecond)
 }

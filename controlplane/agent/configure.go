@@ -45,7 +45,7 @@ func (a *agent) followConfig(ctx context.Context, reloader *config.Reloader, cre
 			stopNames = a.followNames(ctx, cfg.Settings.NamedVIPs)
 		}
 		a.endpoints.again.notify()
-		a.tracking.toMove.notify()
+		a.tracking.toSweep.notify()
 		services.follow(ctx, cfg.Settings.Pools())
 		if a.etcd != nil {
 			a.etcd.Configure(cfg.Etcd)

@@ -12,25 +12,11 @@ import (
 	"github.com/apivip/apivip/controlplane/model"
 )
 
-// pace starts the paced evictions that are new in a plan, and cancels those that it lacks.
-func (a *agent) pace(ctx context.Context, plan *model.Plan) {
-	for eviction, cancel := range a.pacing {
-		if !slices.Contains(plan.Paced, eviction) {
-			cancel()
-			delete(a.pacing, eviction)
-		}
+func (a *agent) startEviction(ctx context.Context, eviction model.Eviction, plan *model.Plan) {
+	target, routed := sockets.Target{Backend: eviction.Backend, Spare: a.settings().VIPsNotOf(eviction.Pool, plan.Routes)}, a.synced
+	if !eviction.Pool.Extra() {
+		target.Commands, target.OtherServers = a.config.Load().Rebalance, plan.OtherServers(eviction.Backend)
 	}
-	for _, eviction := range plan.Paced {
-		if a.pacing[eviction] == nil {
-			ctx, cancel := context.WithCancel(ctx)
-			a.pacing[eviction] = cancel
-			a.startEviction(ctx, eviction, plan.Routes)
-		}
-	}
-}
-
-func (a *agent) startEviction(ctx context.Context, eviction model.Eviction, routes []model.Route) {
-	target, routed := sockets.Target{Backend: eviction.Backend, Spare: a.settings().VIPsNotOf(eviction.Pool, routes)}, a.synced
 	a.tasks.Go(func() { a.evict(ctx, eviction, target, routed) })
 }
 
@@ -47,7 +33,7 @@ func (a *agent) evict(ctx context.Context, eviction model.Eviction, target socke
 	case !routed:
 		err = errors.New("no connection was reset, because the backend could not be taken out of the kernel's maps")
 	case eviction.Force == model.Paced:
-		cuts, err = a.sockets().Pace(ctx, target, eviction.Spread, began.Add(eviction.Deadline.Sub(a.now())))
+		cuts, err = a.drain(ctx, eviction, target)
 	default:
 		cuts, err = a.sockets().Reset(target)
 	}
@@ -74,6 +60,15 @@ func (a *agent) evict(ctx context.Context, eviction model.Eviction, target socke
 		a.warnOfMultipath(cuts)
 	}
 	a.send(model.Evicted{Eviction: eviction, Sockets: record.Sockets, Failed: err != nil && !hidden})
+}
+
+func (a *agent) drain(ctx context.Context, eviction model.Eviction, target sockets.Target) ([]sockets.Cut, error) {
+	policy := sockets.Policy{Spread: eviction.Spread, Deadline: a.timeOf(eviction.Deadline), Drain: true}
+	if !eviction.Pool.Extra() { // the samples are of the apiserver's port alone
+		policy.Evidence = a.evidence
+	}
+	moves, err := a.sockets().Move(ctx, target, policy)
+	return moves.Cuts, err
 }
 
 // recordOf describes an eviction that began at that time and made these cuts.

@@ -18,7 +18,7 @@ const listenRetry = 5 * time.Second
 func (a *agent) serveRootSocket(ctx context.Context) {
 	var logged string
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
-		if err := rootsocket.Serve(ctx, a.StateDir, a.forget); err != nil && err.Error() != logged {
+		if err := rootsocket.Serve(ctx, a.StateDir, rootsocket.Agent{Forget: a.forget, HandBack: a.handBack}); err != nil && err.Error() != logged {
 			logged = err.Error()
 			a.Log.Warn("`apivip forget` cannot reach this agent; check that the state directory is writable and its disk has room", "error", err)
 		}
@@ -26,13 +26,10 @@ func (a *agent) serveRootSocket(ctx context.Context) {
 }
 
 func (a *agent) forget(backend netip.AddrPort) (forgotten []netip.AddrPort, err error) {
-	req := request{model.Forget{Backend: backend}, make(chan model.Plan, 1)}
-	select {
-	case a.requests <- req:
-	case <-a.done:
-		return nil, errors.New("the agent is stopping; try again when it is back")
+	plan, err := a.request(model.Forget{Backend: backend})
+	if err != nil {
+		return nil, err
 	}
-	plan := <-req.reply
 	if plan.Refusal != "" {
 		return nil, errors.New(plan.Refusal)
 	}

@@ -22,7 +22,7 @@ func (a *agent) startHeartbeats(ctx context.Context, cfg config.Etcd, dialer cli
 		return
 	}
 	a.etcd = etcd.New(cfg, etcd.Host{Root: a.HostRoot, Layout: etcd.Layout(a.EtcdLayout)}, a.send, a.warnings.Warn)
-	a.writer = heartbeat.NewWriter(dialer, a.warnings.Warn)
+	a.writer = heartbeat.NewWriter(dialer, a.warnings.Warn, a.now)
 	a.tasks.Go(func() {
 		defer a.etcd.Close()
 		a.writer.Run(ctx)

@@ -42,9 +42,10 @@ func (a *agent) execute(ctx context.Context, plan *model.Plan) {
 	a.applyRoutes(plan)
 
 	for _, eviction := range plan.Evictions {
-		a.startEviction(ctx, eviction, plan.Routes)
+		a.startEviction(ctx, eviction, plan)
 	}
-	a.pace(ctx, plan)
+	a.drains.follow(ctx, plan.Paced, func(ctx context.Context, order model.Eviction) { a.startEviction(ctx, order, plan) })
+	a.moves.follow(ctx, plan.Moves, func(ctx context.Context, order model.MoveOrder) { a.startMove(ctx, order, plan) })
 	for _, p := range plan.Probes {
 		a.tasks.Go(func() { a.probe(ctx, p) })
 	}
@@ -56,9 +57,6 @@ func (a *agent) execute(ctx context.Context, plan *model.Plan) {
 	before := a.latest.Swap(plan)
 	if plan.TurnGiven {
 		a.turns.given.notify()
-	}
-	if plan.Rebalance != before.Rebalance {
-		a.followRebalance(ctx, plan.Rebalance)
 	}
 	if plan.Watches.Sources != before.Watches.Sources {
 		a.reading.put(plan.Watches.Sources)
@@ -73,7 +71,7 @@ func (a *agent) execute(ctx context.Context, plan *model.Plan) {
 		a.endpoints.again.notify()
 	}
 	if len(plan.Changes) > 0 || !slices.EqualFunc(plan.Routes, before.Routes, model.Route.Equal) || plan.Mode != before.Mode || !slices.Equal(plan.Adoptions, before.Adoptions) {
-		a.tracking.planChanged(plan)
+		a.tracking.toSweep.notify()
 		a.recording.changed.notify()
 		a.logAdoptions(before.Adoptions, plan.Adoptions)
 	}
@@ -207,4 +205,14 @@ func (a *agent) syncWarnings(before, now []model.Warning) {
 type request struct {
 	event model.Event
 	reply chan model.Plan
+}
+
+func (a *agent) request(event model.Event) (model.Plan, error) {
+	req := request{event, make(chan model.Plan, 1)}
+	select {
+	case a.requests <- req:
+		return <-req.reply, nil
+	case <-a.done:
+		return model.Plan{}, errors.New("the agent is stopping; try again when it is back")
+	}
 }

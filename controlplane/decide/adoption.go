@@ -84,6 +84,8 @@ func (p *pool) whyNotAdopt(e model.Endpoint, backends []*backend) model.Refusal 
 	switch {
 	case !p.settings.Adopt:
 		return model.AdoptionOff
+	case p.handBack.covers(e.Address, p.now):
+		return model.HandedBack
 	// The control plane's own programs must keep to it: in an upgrade they may be newer than the others.
 	case loopback && len(own) > 0, slices.Contains(addresses(own), e.Address) && !p.mayFloat(e):
 		return model.OwnAPIServer

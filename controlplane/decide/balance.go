@@ -9,8 +9,8 @@ import (
 )
 
 // A server that returns gets no clients by itself, as they keep their connections for days.
-// The kernel knows each process's home. This says when to send connections there: after a
-// server has been gained, and once nothing has changed or failed for a while.
+// This says when to move some there: after a server has been gained, and once nothing has
+// changed or failed for a while. surplus.go says which.
 //
 //	even -- a gain --> uneven -- all is well --> resting -- its time, all pass ---> moving
 //	                      ^------ trouble, or a change ------'------------------------'
@@ -29,8 +29,14 @@ type balance struct {
 	state   balanceState
 	steered []netip.AddrPort // where dials went at the last step,
 	distant int              // and how many backends they avoided
-	due     model.Instant    // while resting or moving
+	due     model.Instant    // while resting
+	order   model.MoveOrder  // while moving
 	passes  int              // since the last gain
+
+	// loads estimates how many of all nodes' connections each backend has, where 1 is an even
+	// share. All nodes see the same servers come and go, so they reach the same figures.
+	loads  map[netip.AddrPort]float64
+	evenAt model.Instant
 }
 
 func (b *balance) becomeUneven() { b.state, b.passes = uneven, 0 }
@@ -46,11 +52,14 @@ func (b *balance) follow(routes []model.Route) {
 	)
 	for _, route := range routes {
 		distant += len(route.Distant)
-		steered = append(append(steered, route.Node...), route.Pods...)
-		steered = slices.DeleteFunc(steered, func(a netip.AddrPort) bool { return slices.Contains(route.Distant, a) })
+		for _, address := range slices.Concat(route.Node, route.Pods) {
+			if !slices.Contains(route.Distant, address) && !slices.Contains(steered, address) {
+				steered = append(steered, address)
+			}
+		}
 	}
 	switch isNew := func(a netip.AddrPort) bool { return !slices.Contains(b.steered, a) }; {
-	case len(steered) > len(b.steered) || slices.ContainsFunc(steered, isNew) || distant > b.distant:
+	case slices.ContainsFunc(steered, isNew) || distant > b.distant:
 		b.becomeUneven()
 	case !slices.Equal(steered, b.steered):
 		b.interrupt()
@@ -58,15 +67,39 @@ func (b *balance) follow(routes []model.Route) {
 	b.steered, b.distant = steered, distant
 }
 
-func (b *balance) ended(e model.Rebalanced, now model.Instant) {
-	if b.state != moving || e.Order.Due != b.due {
+func (b *balance) assumeEven(now model.Instant) {
+	b.loads, b.evenAt = map[netip.AddrPort]float64{}, now
+	for _, address := range b.steered {
+		b.loads[address] = 1
+	}
+}
+
+// scatter shares out the load of a backend that has lost its connections.
+func (b *balance) scatter(lost netip.AddrPort) {
+	heirs := filter(b.steered, func(a netip.AddrPort) bool { return a.Addr().Is4() == lost.Addr().Is4() })
+	if b.loads[lost] == 0 || len(heirs) == 0 || slices.Contains(heirs, lost) {
 		return
 	}
-	if b.passes++; e.Even || b.passes == balancePasses {
+	for _, heir := range heirs {
+		b.loads[heir] += b.loads[lost] / float64(len(heirs))
+	}
+	delete(b.loads, lost)
+}
+
+func (b *balance) moved(e model.Moved, now model.Instant) {
+	if b.state != moving || e.Order != b.order {
+		return
+	}
+	b.passes++
+	lastPass := e.Finished && e.Sockets == 0 || b.passes == balancePasses
+	if e.Finished || lastPass {
+		b.assumeEven(now)
+	}
+	if lastPass {
 		b.state = even
 		return
 	}
-	b.becomeResting(now.Add(time.Duration(b.passes) * balanceRecheck))
+	b.becomeResting(now.Add(time.Duration(b.passes) * moveRetry))
 }
 
 // outages are when a backend last went down, and the time before.
@@ -78,50 +111,34 @@ func (o *outages) flapping(now model.Instant) bool {
 	return o.before != 0 && now.Sub(o.before) < flapLasts
 }
 
-func (p *pool) rebalance() {
+func (p *pool) followLoads() {
 	b := &p.balance
-	if p.id.Extra() || p.settings.RebalanceAfter == 0 || p.dryRun() || p.settings.PreferZone && !p.zone.heard {
-		b.becomeUneven()
-		return
+	if b.follow(p.plan.Routes); len(b.loads) == 0 || p.now.Sub(p.started) < serversFoundWithin {
+		b.assumeEven(p.now) // servers that an agent is only finding have not been away
 	}
-	if b.follow(p.plan.Routes); b.state == even {
-		return
-	}
-	if !p.shared.calm(p.now) || p.losses.lossy(p.now) || p.some(p.troubled) {
-		b.interrupt()
-		return
-	}
-	if b.state == uneven {
-		b.becomeResting(p.now.Add(p.settings.RebalanceAfter + time.Duration(p.random.Int64N(int64(p.budget.all(balancePerAgent))))))
-	}
-	if p.now < b.due {
-		p.wakeAt(b.due)
-		return
-	}
-	// A worker's last probe may be a minute old. A quorum read would not do here: one that
-	// hangs passes for a failure of all backends, and holds up evictions.
-	unchecked := p.where(func(o *backend) bool { return p.routed(o) && o.schedule.lastReadyz < b.due })
-	for _, o := range unchecked {
-		if !o.schedule.readyzOut {
-			o.schedule.readyzSoon(p.now)
+	for _, o := range p.backends {
+		if o.health.worst().fault == stopping || o.eviction.state == done && !p.dryRun() {
+			b.scatter(o.address)
 		}
-	}
-	if len(unchecked) == 0 {
-		b.state, p.plan.Rebalance = moving, model.Rebalance{Due: b.due}
 	}
 }
 
-// troubled reports whether a backend is a reason to leave all connections where they are.
-func (p *pool) troubled(b *backend) bool {
-	switch b.status.state {
-	case model.Active:
-		return !b.passing() || b.probes.failures.Failing() || b.outages.flapping(p.now)
-	case model.Down: // unless the cluster has given it up, or it is only a second address
-		expected := b.listed() || slices.Contains(b.origin.sources, model.SourceNode)
-		return b.served() && expected && p.preferred(b) == nil
-	case model.Draining:
-		return b.eviction.possible() && b.served() || p.routed(b)
-	default:
-		return p.routed(b)
+func (p *pool) rebalance() {
+	b := &p.balance
+	p.followLoads()
+	switch {
+	case p.settings.RebalanceAfter == 0 || p.dryRun() || p.settings.PreferZone && !p.zone.heard:
+		b.becomeUneven()
+	case b.state == even:
+	case !p.steady():
+		b.interrupt()
+	case b.state == uneven:
+		b.becomeResting(p.now.Add(p.settings.RebalanceAfter + time.Duration(p.random.Int64N(int64(p.budget.all(balancePerAgent))))))
+		p.wakeAt(b.due)
+	case b.state == resting && p.probedSince(b.due):
+		b.state, b.order = moving, model.MoveOrder{Purpose: model.Balance, Spread: p.budget.jitter(), Deadline: p.passDeadline(), Seed: uint64(b.evenAt)}
+	}
+	if b.state == moving {
+		p.plan.Moves = append(p.plan.Moves, b.order)
 	}
 }

@@ -16,7 +16,7 @@ type balancing struct {
 	*world
 	a, b, c *server
 	worker  *node
-	passes  []model.Rebalance // since the last look
+	passes  []model.MoveOrder // since the last look
 }
 
 func newBalancing(t *testing.T) *balancing {
@@ -24,8 +24,10 @@ func newBalancing(t *testing.T) *balancing {
 	s := &balancing{world: w, a: w.join("a"), b: w.join("b"), c: w.join("c"), worker: w.addNode("worker", nil)}
 	s.worker.settings.RebalanceAfter = rebalanceAfter
 	s.worker.observe = func(plan model.Plan) {
-		if plan.Rebalance != s.worker.plan.Rebalance && plan.Rebalance.Due != 0 {
-			s.passes = append(s.passes, plan.Rebalance)
+		for _, order := range plan.Moves {
+			if !slices.Contains(s.worker.plan.Moves, order) {
+				s.passes = append(s.passes, order)
+			}
 		}
 	}
 	s.worker.start()
@@ -93,7 +95,7 @@ func TestAFailureCallsOffAPass(t *testing.T) {
 		s.run(100 * time.Millisecond)
 	}
 	s.set(s.b, killed)
-	if s.run(100 * time.Millisecond); s.worker.plan.Rebalance.Due != 0 {
+	if s.run(100 * time.Millisecond); len(s.worker.plan.Moves) > 0 {
 		t.Error("it goes on")
 	}
 }

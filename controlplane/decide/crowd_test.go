@@ -125,7 +125,7 @@ func TestCrowdRebalances(t *testing.T) {
 		returned, began := w.now, map[*node]time.Duration{}
 		for _, n := range w.workers {
 			n.observe = func(plan model.Plan) {
-				if plan.Rebalance.Due != 0 && began[n] == 0 {
+				if len(plan.Moves) > 0 && began[n] == 0 {
 					began[n] = w.now.Sub(returned)
 				}
 			}

@@ -35,6 +35,12 @@ func (l *local) etcdChecked(now model.Instant, e model.Probed, trusted bool) {
 	}
 }
 
+func (l *local) sampleHeard(now model.Instant) {
+	if l.reporter != nil {
+		l.reporter.SampleHeard(now)
+	}
+}
+
 func (l *local) linkTested() {
 	if l.reporter != nil {
 		l.reporter.LinkTested()
@@ -59,7 +65,7 @@ func (p *pool) publish() {
 	orders := p.local.reporter.Step(p.view(apiserver))
 
 	for _, probe := range orders.Probes {
-		if probe.Began = p.now; probe.Check.OfEtcd() {
+		if probe.Began = p.now; probe.Check.OfEtcd() || probe.Check == model.Requests {
 			p.plan.Probes = append(p.plan.Probes, probe)
 		} else {
 			p.order(p.find(probe.Backend), probe.Check, probe.Timeout)
@@ -74,11 +80,16 @@ func (p *pool) publish() {
 	if p.wakeAt(orders.Wake); orders.Busy {
 		p.watchForStall()
 	}
+	if p.local.reporter.SamplingForbidden() {
+		p.warn("requests-unreadable",
+			"this agent may not list its apiserver's requests in flight, so no node moves connections there at an install or for balance",
+			"apply this release's roles, which let control-plane agents get /debug/api_priority_and_fairness/dump_requests")
+	}
 
 	switch {
 	case orders.Report.Sequence != 0:
 		others := filter(p.ownBackends(), func(b *backend) bool { return b.address != orders.Report.Address && (b.served() || b.listed()) })
-		p.plan.Heartbeat = model.Heartbeat{Report: orders.Report, Addresses: addresses(others), Picture: p.picture(), Via: p.writeVia(apiserver)}
+		p.plan.Heartbeat = model.Heartbeat{Report: orders.Report, Addresses: addresses(others), Picture: p.picture(), Sample: orders.Sample, Via: p.writeVia(apiserver)}
 	case len(p.ownBackends()) == 0 && !p.justStarted():
 		p.warn("no-local-apiserver",
 			"--heartbeat is set, but the cluster lists no apiserver on this machine",
@@ -88,7 +99,7 @@ func (p *pool) publish() {
 
 func (p *pool) view(apiserver *backend) reporter.View {
 	view := reporter.View{
-		Now: p.now, Calm: p.shared.calm(p.now), Lossy: p.losses.lossy(p.now), HangCounts: hangCountsAfter, StaleWitness: p.staleWitness(),
+		Now: p.now, Calm: p.shared.calm(p.now), Lossy: p.losses.lossy(p.now), HangCounts: hangCountsAfter, StaleWitness: p.staleWitness(), SamplePeriod: p.samplePeriod(),
 		Peers: addresses(p.where(func(b *backend) bool { return !p.isHere(b) && b.served() && !b.unreachable() })),
 	}
 	if b := apiserver; b != nil {

@@ -30,7 +30,7 @@ type node struct {
 
 	cutOff      bool
 	resetsFail  bool
-	restless    bool // its clients never stay at home
+	restless    bool // its clients are never idle
 	pausedUntil model.Instant
 
 	// These outlive the agent.
@@ -137,8 +137,10 @@ func (n *node) carryOut(plan model.Plan) {
 	for _, p := range plan.Probes {
 		n.probe(p)
 	}
-	if order := plan.Rebalance; order != before.Rebalance && order.Due != 0 {
-		n.later(3*time.Second, func() { n.deliver(model.Rebalanced{Order: order, Even: !n.restless}) })
+	for _, order := range plan.Moves {
+		if !slices.Contains(before.Moves, order) {
+			n.later(3*time.Second, func() { n.deliver(model.Moved{Order: order, Finished: !n.restless}) })
+		}
 	}
 	n.keepRecord(plan)
 	n.moveWatches(before.Watches, plan.Watches)
@@ -229,13 +231,16 @@ func (n *node) hintSilence(servers ...*server) {
 }
 
 func (n *node) probe(p model.Probe) {
+	if p.Check == model.Requests && n.w.unsampled {
+		return
+	}
 	if p.Asks() == model.Readyz || p.Asks() == model.Quorum {
 		n.w.request()
 	}
 	finish := func(after time.Duration, result model.Result) {
 		took := n.w.now.Add(after).Sub(p.Began)
 		n.later(after, func() {
-			n.deliver(model.Probed{Probe: p, Result: result, Detail: string(result), Took: took, Quiet: n.quiet(p)})
+			n.deliver(model.Probed{Probe: p, Result: result, Detail: string(result), Took: took, Quiet: n.quiet(p), Oldest: n.w.server(p.Backend).oldestRequest})
 		})
 	}
 	every, timedOut := 20*time.Millisecond, model.Hung
@@ -290,6 +295,10 @@ func (n *node) answer(p model.Probe, stale bool) model.Result {
 	}
 	s := w.server(p.Backend)
 	switch {
+	case p.Check == model.Balancer && !n.cutOff:
+		return w.balancerAnswers
+	case p.Check == model.Requests && w.requestsForbidden:
+		return model.Forbidden
 	case p.Check == model.Loss && n.reaches(s) && w.loss > 0:
 		return model.Lossy
 	case !n.reachesAt(p.Backend) && p.Asks() != model.Dial && w.now.Sub(p.Began) >= 2*time.Second && n.reaches(s):

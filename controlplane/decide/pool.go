@@ -33,6 +33,9 @@ type pool struct {
 	local     local
 	adoption  adoption
 	balance   balance
+	early     earlyVIPs
+	handBack  handBack
+	replays   replays
 	spare     spareTurn
 
 	plan model.Plan // the one being made
@@ -84,7 +87,7 @@ func (p *pool) step(now model.Instant, event model.Event) model.Plan {
 	p.evict()
 	p.pace()
 	p.publish()
-	p.rebalance()
+	p.move()
 
 	// Routine probes come last, as a witness has first call on this agent's turn.
 	p.tryUnready()
@@ -138,6 +141,7 @@ func (p *pool) take(event model.Event) {
 	case model.Swept:
 		if !p.id.Extra() {
 			p.swept(e)
+			p.early.swept(e, p.now)
 		}
 	case model.Forget:
 		p.forgetNow(e)
@@ -161,6 +165,7 @@ func (p *pool) takeClusterEvent(event model.Event) {
 		}
 	case model.Watching:
 		p.watching(e)
+		p.replays.watching(e, p.now)
 	case model.Claimed:
 		p.claimed(e)
 	case model.ServiceFound:
@@ -168,25 +173,34 @@ func (p *pool) takeClusterEvent(event model.Event) {
 	case model.Reported:
 		p.heartbeatHeard(e)
 		p.reported(e)
+		p.sampleHeard(e)
 	case model.Counted:
 		p.budget.count(e.Nodes)
 	case model.Located:
 		p.here = e.Addresses
 	case model.Zoned:
 		p.zone.follow(e)
-	case model.Rebalanced:
-		p.balance.ended(e, p.now)
+	case model.Moved:
+		p.moved(e)
+	case model.HandBackWanted:
+		p.handBack.begin(e, p.now)
 	case model.TurnWanted:
 		p.spare.want(p.now)
 	}
 }
 
 func (p *pool) probed(e model.Probed) {
-	if e.Probe.Check.OfEtcd() {
+	switch e.Probe.Check {
+	case model.EtcdHealth, model.EtcdMembership:
 		p.local.etcdChecked(p.now, e, p.trusts(e))
 		return
-	}
-	if e.Probe.Check == model.Loss {
+	case model.Requests:
+		p.local.reporter.Sampled(e)
+		return
+	case model.Balancer:
+		p.balancerChecked(e)
+		return
+	case model.Loss:
 		p.linkTested(e)
 	}
 	b := p.find(e.Probe.Backend)
@@ -219,7 +233,8 @@ func (p *pool) describe() {
 	for _, b := range p.backends {
 		p.plan.Backends = append(p.plan.Backends, model.Backend{
 			Pool: p.id, Address: b.address, Node: b.server.name, Sources: b.origin.allSources(),
-			State: b.status.state, Reason: b.status.reason, Since: b.status.since, Drain: p.describeDrain(b.server),
+			State: b.status.state, Reason: b.status.reason, Since: b.status.since,
+			Evidence: p.evidenceOf(b), Load: p.balance.loads[b.address], Drain: p.describeDrain(b.server),
 		})
 	}
 	p.warnOfCredentials()

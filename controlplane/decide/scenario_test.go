@@ -63,6 +63,7 @@ type player struct {
 
 func play(t *testing.T, script string) string {
 	p := &player{world: newWorld(t, 1)}
+	p.unsampled = true
 	p.trace = func(format string, args ...any) {
 		if !p.quiet {
 			line := strings.TrimSpace(fmt.Sprintf(format, args...))

@@ -13,9 +13,10 @@ import (
 // holds for one, as each network fails by itself.
 type server struct {
 	// name is its Node's. While it is empty, nobody has said whose the one address is.
-	name   string
-	drain  drain
-	report report
+	name     string
+	drain    drain
+	report   report
+	requests requests
 }
 
 func (s *server) has(b *backend) bool { return b.server == s }

@@ -98,13 +98,44 @@ const (
 	lossLasts   = 30 * time.Second
 )
 
+// Samples of the requests in flight.
+const (
+	// kubelet renews its Lease this often.
+	kubeletPeriod = 10 * time.Second
+	// These two are 3 s out of step with that. The longer still comes before a plain renewal.
+	shortestSamplePeriod = 13 * time.Second
+	longestSamplePeriod  = 53 * time.Second
+	samplePerNode        = 12 * time.Millisecond
+	drainSamplePeriod    = 3 * time.Second
+	drainSamplePerNode   = 2 * time.Millisecond
+
+	// For the heartbeat's write, its way to this node, and a request's way to the server.
+	sampleMargin = model.HeartbeatWriteTimeout + time.Second
+	// Two machines' clocks are taken to run apart by one part in this many at most.
+	clockTolerance = 20
+	replayLasts    = time.Second
+	slowRequest    = time.Second
+)
+
+// Moves that apivip chooses.
+const (
+	samplesPerPass = 4
+	// Each further pass waits this much longer.
+	moveRetry        = 20 * time.Second
+	longestMoveRetry = 10 * time.Minute
+	// A balancer may pick a bad server now and then, or be reloading.
+	checksForSilence = 3
+	handBackLasts    = 3 * time.Minute
+)
+
 // Balance.
 const (
 	// So 50 nodes a second at most begin to move their daemons.
 	balancePerAgent = 20 * time.Millisecond
-	// A socket that is never quiet, or a program that will not stay, is then left as it is.
-	balancePasses  = 3
-	balanceRecheck = 20 * time.Second
+	// A socket that is never idle, or a program that will not stay, is then left as it is.
+	balancePasses = 3
+	// A server that a new agent finds within this time is taken to have its share of clients.
+	serversFoundWithin = 15 * time.Second
 	// A server that has gone down twice within this time gets nobody's connections for balance.
 	flapLasts = 10 * time.Minute
 )

@@ -222,7 +222,7 @@ func (w *world) heartbeatsFor(watch *watch) []model.Event {
 	for _, name := range slices.Sorted(maps.Keys(w.leases)) {
 		l, old := w.leases[name], watch.seen[name]
 		claimed.Claims = append(claimed.Claims, model.Claim{Node: name, Addresses: append([]netip.AddrPort{l.Report.Address}, l.Addresses...)})
-		e := model.Reported{Report: l.Report, Via: watch.via, Picture: l.Picture}
+		e := model.Reported{Report: l.Report, Via: watch.via, Picture: l.Picture, Sample: l.Sample}
 		switch {
 		case watch.seen == nil:
 			e.Delivery, e.Age = model.Listed, w.now.Sub(l.renewed)
@@ -292,7 +292,10 @@ func (n *node) write(number int) {
 		w.trace("heartbeat of %s: %s %s", report.Node, report.Health, report.Cause)
 	}
 	if n.released {
-		heartbeat.Addresses, heartbeat.Picture = nil, nil
+		heartbeat.Addresses, heartbeat.Picture, heartbeat.Sample = nil, nil, model.Sample{}
+	}
+	if sample := heartbeat.Sample; sample.At != 0 {
+		heartbeat.Sample = model.Sample{At: w.now, Oldest: sample.Oldest + w.now.Sub(sample.At)}
 	}
 	w.leases[report.Node] = lease{heartbeat, w.now}
 	for _, other := range w.nodes {

@@ -42,6 +42,10 @@ type world struct {
 
 	nodeNetworkDown, advertisedNetworkDown bool // for all but a server's own machine
 
+	balancerAnswers   model.Result // empty while it hangs
+	requestsForbidden bool
+	unsampled         bool // no list of requests ever comes, so heartbeats are renewed only each minute
+
 	requests map[int]int // of all agents, by second
 }
 
@@ -75,6 +79,8 @@ type server struct {
 	zone          string
 	host          string // for a pod: its Node
 	external      bool   // its apiserver has other etcd members too
+
+	oldestRequest time.Duration
 
 	fault      fault
 	changed    model.Instant // when the fault began or ended

@@ -80,4 +80,5 @@ const (
 	NameMissing  Refusal = "name-missing"
 	NoServer     Refusal = "no-server"
 	NoRoom       Refusal = "no-room"
+	HandedBack   Refusal = "handed-back"
 )

@@ -65,6 +65,9 @@ type Backend struct {
 	Since   Instant
 	Drain   Drain // its server's, whatever its health
 	Sources []Source
+
+	Evidence Evidence
+	Load     float64 // its estimated part of the cluster's connections, where 1 is an even share
 }
 
 // VIPKind tells where a VIP comes from.

@@ -109,6 +109,8 @@ type Probed struct {
 	// For a handshake that hung, it is how long ago a server on this machine last sent
 	// anything to anyone.
 	Quiet time.Duration
+	// Oldest is the answer to the check Requests.
+	Oldest time.Duration
 }
 
 func (TurnWanted) event()   {}

@@ -64,8 +64,11 @@ type Evicted struct {
 	Failed   bool // some sockets may have been missed
 }
 
-// Swept names the backends on which early connections have been found. An eviction that came before did not know of them.
-type Swept struct{ Backends []netip.AddrPort }
+// Swept tells of the early connections that a scan of the node's sockets has found.
+type Swept struct {
+	Backends []netip.AddrPort // that have new ones, of which an earlier eviction did not know
+	Early    []netip.AddrPort // all the VIPs to which rebalance.commands have some
+}
 
 func (Evicted) event() {}
 func (Swept) event()   {}

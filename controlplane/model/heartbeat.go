@@ -6,8 +6,8 @@ import (
 	"time"
 )
 
-// HeartbeatPeriod is how often an unchanged report is renewed. Every renewal
-// goes to every agent, twice.
+// HeartbeatPeriod is the longest time between renewals of a report. A new sample renews it
+// sooner. Every renewal goes to every agent, twice.
 const HeartbeatPeriod = time.Minute
 
 // Health is what the agent beside an apiserver says of it.
@@ -61,6 +61,7 @@ type Reported struct {
 	Delivery Delivery
 	Via      netip.AddrPort
 	Picture  *Picture // nil if it has none
+	Sample   Sample
 	// Age is for one that was listed. It compares two machines' clocks, so it is only a guess.
 	Age time.Duration
 }
@@ -87,10 +88,11 @@ type Heartbeat struct {
 	Report    Report
 	Addresses []netip.AddrPort // of its server, besides the report's
 	Picture   *Picture         // nil while this agent cannot vouch for one
+	Sample    Sample
 	Via       []netip.AddrPort
 }
 
 // Same reports whether two say the same.
 func (h Heartbeat) Same(other Heartbeat) bool {
-	return h.Report == other.Report && slices.Equal(h.Addresses, other.Addresses) && h.Picture.Same(other.Picture)
+	return h.Report == other.Report && h.Sample == other.Sample && slices.Equal(h.Addresses, other.Addresses) && h.Picture.Same(other.Picture)
 }

@@ -16,10 +16,11 @@ type Plan struct {
 	Memory    Memory
 	Watches   Watches
 	Heartbeat Heartbeat
-	Backends  []Backend  // the apiservers
-	Extras    []Backend  // those of the other pools
-	Paced     []Eviction // under way, until each has ended or is no longer here
-	Rebalance Rebalance  // likewise
+	Backends  []Backend   // the apiservers
+	Extras    []Backend   // those of the other pools
+	Paced     []Eviction  // under way, until each has ended or is no longer here
+	Moves     []MoveOrder // likewise
+	AnyServer Evidence    // for a connection whose server is unknown
 	Warnings  []Warning
 	Jitter    time.Duration // over which all agents spread what they would do at once
 	Wake      Instant       // when to send a Tick, if no other event comes first
@@ -48,6 +49,17 @@ func (p *Plan) Ways() []netip.AddrPort {
 		}
 	}
 	return slices.Compact(slices.SortedFunc(slices.Values(ways), netip.AddrPort.Compare))
+}
+
+// OtherServers returns the addresses that are known to lead to another server than this backend's.
+func (p *Plan) OtherServers(backend netip.AddrPort) (others []netip.AddrPort) {
+	i := slices.IndexFunc(p.Backends, func(b Backend) bool { return b.Address == backend })
+	for _, b := range p.Backends {
+		if i >= 0 && b.Node != "" && b.Node != p.Backends[i].Node {
+			others = append(others, b.Address)
+		}
+	}
+	return others
 }
 
 // Watches says how the agent's own watches reach the API.

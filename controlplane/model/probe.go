@@ -21,6 +21,8 @@ const (
 	Quorum    Check = "quorum"    // does a read succeed that needs etcd's quorum?
 	Loss      Check = "loss"      // do all of many dials get through at the first try?
 	Handshake Check = "handshake" // does a fresh connection get through TLS?
+	Requests  Check = "requests"  // how old is the oldest request in flight? For the local apiserver only.
+	Balancer  Check = "balancer"  // does an adopted address, which need be no backend, complete a handshake?
 
 	// These two ask about the etcd member on this machine, and name no backend.
 	EtcdHealth     Check = "etcd-health"     // does it answer a read that needs the quorum?
@@ -35,6 +37,7 @@ type Probe struct {
 	Pool    Pool
 	Backend netip.AddrPort
 	Check   Check
+	Name    string // that a balancer is asked for
 	Began   Instant
 	Timeout time.Duration
 }
@@ -61,6 +64,7 @@ const (
 	Failed       Result = "failed"       // an error status, or a broken connection
 	ShuttingDown Result = "shutdown"     // /readyz says so
 	Unauthorized Result = "unauthorized" // 401
+	Forbidden    Result = "forbidden"    // 403, for the list of requests
 	Lossy        Result = "lossy"        // some dials got through, and some packets did not
 	Absent       Result = "absent"       // a surviving etcd member's list lacks ours
 	Inconclusive Result = "inconclusive" // 429, or a fault of this node's own

@@ -122,7 +122,9 @@ func (c *cutter) move(drain bool) (cut, left int) {
 	)
 	c.node.Do(func() {
 		if drain {
-			cuts, err = c.sockets.Pace(context.Background(), target, model.DrainWindow/2, time.Now().Add(model.DrainWindow*7/8))
+			var moves sockets.Moves
+			moves, err = c.sockets.Move(context.Background(), target, sockets.Policy{Spread: model.DrainWindow / 2, Deadline: time.Now().Add(model.DrainWindow * 7 / 8), Drain: true})
+			cuts = moves.Cuts
 		} else {
 			cuts, err = c.sockets.Reset(target)
 		}

@@ -127,7 +127,8 @@ func (n *crowdedNode) evict(drain bool) (e eviction) {
 	if drain {
 		time.Sleep(idleAfter)
 		method, cut = sockets.WhenQuiet, func(target sockets.Target) ([]sockets.Cut, error) {
-			return n.sockets.Pace(context.Background(), target, 0, time.Now().Add(endsWithin))
+			moves, err := n.sockets.Move(context.Background(), target, sockets.Policy{Deadline: time.Now().Add(endsWithin), Drain: true})
+			return moves.Cuts, err
 		}
 	}
 	began := time.Now()

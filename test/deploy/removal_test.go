@@ -62,7 +62,7 @@ func TestHelmUninstall(t *testing.T) {
 	t.Log("a refusal removes nothing, and neither does a Ready node that is silent")
 	k.silent["dying"], k.nodeTimeout = true, 15*time.Second
 	elsewhere(func(string, string) error { return errors.New("apivip: kubelet needs the VIP; revert it") })
-	k.wantUninstall(false, "on a, b: kubelet needs the VIP; revert it", "on dying: Ready, but no answer in 15s", "no node was changed")
+	k.wantUninstall(false, "on a, b: kubelet needs the VIP; revert it", "on dying: Ready, but no answer in 15s", "nothing was removed")
 	equal(t, "what ran", k.ran, map[string][]string{"worker": {checked}, "a": {checked}, "b": {checked}})
 	equal(t, "the agents' pods", k.awaitAgents(5), before)
 	k.check(agent.Ready())

@@ -7,6 +7,7 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/apivip/apivip/controlplane/decide"
 	"github.com/apivip/apivip/controlplane/kernel/sockets"
 	"github.com/apivip/apivip/controlplane/model"
 	"github.com/apivip/apivip/test/lab"
@@ -19,29 +20,33 @@ func (r *rig) routeHealthy(backends ...netip.AddrPort) {
 	r.must(r.path.Apply([]model.Route{{VIP: service4, Kind: model.ServiceVIP, Node: backends, Pods: backends, Terms: model.Terms{Healthy: true}}}))
 }
 
-func (r *rig) rebalance(wantEven bool) []sockets.Cut {
-	r.t.Helper()
-	cuts, even, err := r.sockets().Rebalance(r.t.Context(), []string{"kubelet"})
-	r.must(errors.Join(err, equal("all were in place", even, wantEven)))
-	return cuts
+func (r *rig) tryToRebalance() (sockets.Moves, error) {
+	return r.sockets().Rebalance(r.t.Context(), []string{"kubelet"}, whenIdle(), func(all []model.Connection) sockets.Surplus {
+		return decide.NewSurplus("node", model.MoveOrder{}, nil, all)
+	})
 }
 
-// The agent and the kernel must agree on each home, or some of the first pass would be cut.
-func TestOnlyThoseWhoseHomeHasComeBackMove(t *testing.T) {
+func (r *rig) rebalance(wantCuts int) []sockets.Cut {
+	r.t.Helper()
+	moves, err := r.tryToRebalance()
+	r.must(errors.Join(err, equal("finished", moves.Finished, true), equal("connections cut", len(moves.Cuts), wantCuts)))
+	return moves.Cuts
+}
+
+func TestOnlyTheSurplusMovesToAServerThatHasComeBack(t *testing.T) {
 	r := newRig(t)
-	r.routeHealthy(r.v4[:2]...)
 	pod := r.node.NewPod("pod")
 	var daemons, others []*lab.Dialer
-	for i := range 40 {
+	for i := range 30 {
+		r.routeHealthy(r.v4[i/18]) // 18 on the first, and 12 on the second
 		host := []*lab.Host{&r.node.Host, &pod.Host}[i%2]
 		daemons, others = append(daemons, host.StartDialerAs("kubelet")), append(others, host.StartDialer())
 		daemons[i].DialWith(holdOne)
 		others[i].DialWith(holdOne)
 	}
-	r.rebalance(true)
 
 	r.routeHealthy(r.v4...)
-	cuts := r.rebalance(false)
+	cuts := r.rebalance(10)
 
 	for _, d := range slices.Concat(daemons, others) {
 		cut := slices.ContainsFunc(cuts, func(c sockets.Cut) bool { return c.PID == d.Pid() })
@@ -51,8 +56,7 @@ func TestOnlyThoseWhoseHomeHasComeBackMove(t *testing.T) {
 			r.must(equal("its redial", d.DialWith(holdOne)[0].Peer, r.v4[2]))
 		}
 	}
-	r.must(equal("some stay", len(cuts) < len(daemons), true))
-	r.rebalance(true)
+	r.rebalance(0)
 }
 
 func TestAProcessWithManyConnectionsGivesUpAnEvenShare(t *testing.T) {
@@ -63,9 +67,9 @@ func TestAProcessWithManyConnectionsGivesUpAnEvenShare(t *testing.T) {
 
 	r.routeHealthy(r.v4...)
 
-	r.must(equal("connections cut", len(r.rebalance(false)), 1))
+	r.rebalance(1)
 	r.must(equal("its redial", d.DialWith(holdOne)[0].Peer, r.v4[2]))
-	r.rebalance(true)
+	r.rebalance(0)
 }
 
 func TestDistantBackendsServeOnlyWhenTheOthersFail(t *testing.T) {
@@ -79,18 +83,20 @@ func TestDistantBackendsServeOnlyWhenTheOthersFail(t *testing.T) {
 }
 
 // A Go client dials once for each request that is waiting.
-func TestAllOfAMovedProcessesFirstRedialsGoHome(t *testing.T) {
+func TestAllOfAMovedProcessesFirstRedialsGoToOneServer(t *testing.T) {
 	r := newRig(t)
 	d := r.node.StartDialerAs("kubelet")
-	home := d.Dial(service4, 1)[0].Peer
-	d.DialWith(holdOne)
+	r.routeHealthy(r.v4[:2]...)
+	d.DialWith(lab.DialOptions{To: service4, Count: 3, Hold: true})
 	r.routeHealthy(r.v4...)
 	var cutting sync.WaitGroup
 	defer cutting.Wait()
 
-	cutting.Go(func() { _, _, _ = r.sockets().Rebalance(t.Context(), []string{"kubelet"}) }) // the redials show what it did
+	cutting.Go(func() { _, _ = r.tryToRebalance() }) // the redials show what it did
 
-	r.Eventually(soon, func() error { return equal("its end", d.Dials()[1].End, lab.EOF) })
-	r.wantSpread(d.Dial(service4, 3), home)
+	r.Eventually(soon, func() error {
+		return equal("one has ended", d.Dials()[0].End == lab.EOF || d.Dials()[2].End == lab.EOF, true)
+	})
+	r.wantSpread(d.Dial(service4, 3), r.v4[2])
 	r.Eventually(soon, func() error { return equal("backends that it reaches later", len(d.Dial(service4, 3).ByPeer()), 3) })
 }

@@ -277,7 +277,7 @@ func (w *packetRig) drain(guest *lab.Guest) {
 		err  error
 	)
 	w.node.Do(func() {
-		cuts, err = w.everything().Pace(w.t.Context(), sockets.Target{Backend: w.v4[0]}, 0, time.Now().Add(soon))
+		cuts, err = drain(w.t.Context(), w.everything(), sockets.Target{Backend: w.v4[0]}, 0, time.Now().Add(soon))
 	})
 	w.must(errors.Join(err, equal("connections cut", len(cuts), 1)))
 	w.must(equal("method", cuts[0].Method, sockets.WhenQuiet))

@@ -20,6 +20,19 @@ func methodsOf(cuts []sockets.Cut) map[sockets.Method]int {
 	return methods
 }
 
+// drain is one with no heartbeats.
+func drain(ctx context.Context, n sockets.Node, target sockets.Target, spread time.Duration, deadline time.Time) ([]sockets.Cut, error) {
+	moves, err := n.Move(ctx, target, sockets.Policy{Spread: spread, Deadline: deadline, Drain: true})
+	return moves.Cuts, err
+}
+
+// whenIdle stands in for the heartbeats of servers that answer every request at once.
+func whenIdle() sockets.Policy {
+	return sockets.Policy{Deadline: time.Now().Add(soon), Evidence: func(netip.AddrPort) sockets.Evidence {
+		return sockets.Evidence{Sampled: true, Quick: true, EndedBefore: time.Now().Add(-100 * time.Millisecond)}
+	}}
+}
+
 func TestPacingSpreadsItsCuts(t *testing.T) {
 	const spread = 4 * time.Second
 	r := newRig(t)
@@ -27,7 +40,7 @@ func TestPacingSpreadsItsCuts(t *testing.T) {
 		dialer := r.node.NewPod("pod").StartDialer()
 		dialer.DialWith(lab.DialOptions{To: vip, Count: 60, Hold: true})
 
-		cuts, err := r.sockets().Pace(t.Context(), sockets.Target{Backend: backend}, spread, time.Now().Add(soon))
+		cuts, err := drain(t.Context(), r.sockets(), sockets.Target{Backend: backend}, spread, time.Now().Add(soon))
 
 		r.must(err)
 		r.must(equal("cut when quiet", methodsOf(cuts)[sockets.WhenQuiet], 20))
@@ -51,7 +64,7 @@ func TestPacingCutsTheRestAtTheDeadline(t *testing.T) {
 	dialer := r.node.NewPod("pod").StartDialer()
 	dialer.DialWith(lab.DialOptions{To: service4, Count: 3, Stream: true})
 
-	cuts, err := r.sockets().Pace(t.Context(), sockets.Target{Backend: r.v4[0]}, 0, time.Now().Add(500*time.Millisecond))
+	cuts, err := drain(t.Context(), r.sockets(), sockets.Target{Backend: r.v4[0]}, 0, time.Now().Add(500*time.Millisecond))
 
 	r.must(err)
 	r.must(equal("cut regardless", methodsOf(cuts)[sockets.ByReset], 1))
@@ -65,7 +78,7 @@ func TestPacingCanBeCalledOff(t *testing.T) {
 	ctx, callOff := context.WithTimeout(t.Context(), 200*time.Millisecond)
 	defer callOff()
 
-	cuts, err := r.sockets().Pace(ctx, sockets.Target{Backend: r.v4[0]}, 1000*time.Hour, time.Now().Add(soon))
+	cuts, err := drain(ctx, r.sockets(), sockets.Target{Backend: r.v4[0]}, 1000*time.Hour, time.Now().Add(soon))
 
 	r.must(err)
 	r.must(equal("sockets cut", len(cuts), 0))

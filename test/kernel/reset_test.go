@@ -83,7 +83,7 @@ func eachWayToCut(t *testing.T, test func(r *rig, cut func() error)) {
 	for name, way := range map[string]func(sockets.Node, sockets.Target) ([]sockets.Cut, error){
 		"at once": sockets.Node.Reset,
 		"paced": func(n sockets.Node, target sockets.Target) ([]sockets.Cut, error) {
-			return n.Pace(context.Background(), target, 0, time.Now().Add(soon))
+			return drain(context.Background(), n, target, 0, time.Now().Add(soon))
 		},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -1,7 +1,7 @@
 package kernel_test
 
 import (
-	"context"
+	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -235,15 +235,13 @@ func TestOnlyTheDaemonsAreMovedOrSteeredAtASharedAddress(t *testing.T) {
 	r.must(r.path.Apply(routes))
 	node := r.untracked()
 	node.Tracker = new(sockets.Tracker)
-	ctx, cancel := context.WithTimeout(t.Context(), 2*soon)
-	defer cancel()
 
 	var err error
 	r.node.Do(func() { _, err = node.Sweep([]netip.AddrPort{gateway}, routes) })
 	r.must(err)
-	cuts := node.MoveEarly(ctx, []netip.AddrPort{gateway}, []string{"kubelet", "kubelet2"}, 0)
+	moves, err := node.Move(t.Context(), sockets.EarlyTo(gateway, []string{"kubelet", "kubelet2"}), whenIdle())
 
-	r.must(equal("cuts", len(cuts), 1))
+	r.must(errors.Join(err, equal("cuts", len(moves.Cuts), 1), equal("finished", moves.Finished, true)))
 	r.wantEnds(kubelet, gateway, lab.EOF)
 	r.Eventually(soon, func() error { return equal("sockets at the gateway", r.echoes[gateway].Open(), 2) })
 	r.must(r.path.Renew())

@@ -9,6 +9,7 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	applycorev1 "k8s.io/client-go/applyconfigurations/core/v1"
 
 	"github.com/apivip/apivip/test/lab/protocol"
 )
@@ -134,9 +135,10 @@ func (clients Clients) On(s *Server) Clients {
 
 // WaitWorking is Client.WaitWorking for each.
 func (clients Clients) WaitWorking() {
+	since := time.Now()
 	for _, c := range clients {
 		c.host.lab.t.Helper()
-		c.WaitWorking()
+		c.waitWorkingSince(since)
 	}
 }
 
@@ -168,6 +170,10 @@ func (cp *ControlPlane) churn() {
 				// Servers fail all the time here, and the next one will do.
 				_, _ = servers[turn%len(servers)].Admin().CoreV1().ConfigMaps(protocol.LoadNamespace).
 					Patch(step, protocol.LoadObject, types.MergePatchType, patch, metav1.PatchOptions{})
+				if turn%4 == 0 {
+					quiet := applycorev1.ConfigMap(protocol.LoadObject, protocol.QuietNamespace).WithData(map[string]string{"turn": fmt.Sprint(turn)})
+					_, _ = servers[turn%len(servers)].Admin().CoreV1().ConfigMaps(protocol.QuietNamespace).Apply(step, quiet, metav1.ApplyOptions{FieldManager: "lab"})
+				}
 			}
 			<-step.Done()
 			done()

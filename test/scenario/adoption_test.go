@@ -36,6 +36,14 @@ func (c *cluster) startAs(command string, on lab.Place, kubeconfig string) *lab.
 	return client
 }
 
+// startLikeKubelet is startAs for a client that is as often silent as a real kubelet.
+func (c *cluster) startLikeKubelet(command string, on lab.Place, kubeconfig string) *lab.Client {
+	c.t.Helper()
+	client := c.StartClientAs(command, on, lab.ClientOptions{Kubeconfig: kubeconfig, Informers: 2, LikeKubelet: true})
+	c.Eventually(soon, func() error { return equal("its informers have synced", client.Stats().Synced, true) })
+	return client
+}
+
 // waitEndpoints takes lines such as "192.0.2.5:6443 adopted".
 func (c *cluster) waitEndpoints(agent *lab.Agent, want ...string) {
 	c.t.Helper()
@@ -91,7 +99,7 @@ func TestBehindALoadBalancer(t *testing.T) {
 	conf := c.configureKubelet(c.worker, kubeletConf, lab.Floating.String())
 	c.WaitListed(c.Servers...)
 	c.worker.StartKubeProxyThrough(c.ControlPlane, conf)
-	kubelet, terminal := c.startAs("kubelet", c.worker, conf), c.startAs("kubectl", c.worker, conf)
+	kubelet, terminal := c.startLikeKubelet("kubelet", c.worker, conf), c.startAs("kubectl", c.worker, conf)
 	controllers := c.startClients(c.worker.NewPod("controllers"))
 	c.beside = c.StartHeartbeats()
 	lab.Clients{kubelet, terminal}.Reset()
@@ -100,7 +108,7 @@ func TestBehindALoadBalancer(t *testing.T) {
 	began := time.Now()
 	c.startAgent(lab.AgentOptions{})
 	c.waitEndpoints(c.agent, lab.Floating.String()+" adopted")
-	c.waitUnprotected(c.agent, 45*time.Second-time.Since(began), "kubectl early!")
+	c.waitUnprotected(c.agent, time.Minute-time.Since(began), "kubectl early!")
 	c.waitSteered(kubelet)
 	t.Logf("that took %s", time.Since(began).Round(100*time.Millisecond))
 	c.wantUnharmed(lab.Clients{kubelet})
@@ -133,9 +141,10 @@ func TestBehindALoadBalancer(t *testing.T) {
 	t.Log("nothing holds up the removal, which hands kubelet back to the balancer")
 	victim.APIServer.Kill()
 	haproxy.Thaw()
-	c.agent.Stop()
 	kubelet.WaitWorking()
 	kubelet.Reset()
+	c.must(equal("a dry run", c.apivip("uninstall", "--hand-back=1m", "--dry-run"), "Nothing on this node depends on apivip.\n"))
+	c.agent.Stop()
 	c.wantRemoved()
 	c.wantSpread(c.worker.Dial(lab.Floating, 1), lab.Floating)
 	c.Eventually(soon, func() error { return equal("kubelet's peer", kubelet.Stats().Peer, lab.Floating) })
@@ -282,6 +291,8 @@ func TestAFloatingEndpoint(t *testing.T) {
 func TestABalancerOnLoopback(t *testing.T) {
 	here := loopback.Addr().String()
 	c := newCluster(t, lab.ControlPlaneOptions{Servers: 2, SANs: []string{here, "localhost"}})
+	c.StartHeartbeats()
+	var checks []func()
 	for _, installer := range []struct {
 		name, kubelet, path, host string
 		port                      uint16
@@ -291,27 +302,33 @@ func TestABalancerOnLoopback(t *testing.T) {
 		{"rke2", "kubelet", "var/lib/rancher/rke2/agent/kubelet.kubeconfig", here, 6443},
 		{"talos", "kubelet", "etc/kubernetes/kubeconfig-kubelet", here, 7445},
 	} {
-		t.Log(installer.name)
 		node, listen := c.NewMachine(installer.name), local(installer.port)
 		nginx := node.StartNginx(listen, c.Backends())
 		conf := c.configureKubelet(node, installer.path, net.JoinHostPort(installer.host, fmt.Sprint(installer.port)))
-		kubelet := c.startAs(installer.kubelet, node, conf)
+		kubelet := c.startLikeKubelet(installer.kubelet, node, conf)
 		c.startAs("other", node, conf)
 		kubelet.Reset()
 
 		agent := c.startAgentOn(node, lab.AgentOptions{})
 
-		c.waitUnprotected(agent, 45*time.Second, "nginx proxy", "other early!")
-		c.waitSteered(kubelet)
-		c.wantUnharmed(lab.Clients{kubelet})
-		c.waitNoWarnings(agent)
-		nginx.Freeze()
-		_, err := node.Kubectl(conf, "get", "--raw=/version")
-		c.must(err)
-		nginx.Thaw()
-		_, err = node.Apivip("uninstall", "--dry-run")
-		c.must(err)
-		node.Destroy()
+		// All four wait for their samples together.
+		checks = append(checks, func() {
+			t.Log(installer.name)
+			c.waitUnprotected(agent, time.Minute, "nginx proxy", "other early!")
+			c.waitSteered(kubelet)
+			c.wantUnharmed(lab.Clients{kubelet})
+			c.waitNoWarnings(agent)
+			nginx.Freeze()
+			_, err := node.Kubectl(conf, "get", "--raw=/version")
+			c.must(err)
+			nginx.Thaw()
+			_, err = node.Apivip("uninstall", "--dry-run")
+			c.must(err)
+			node.Destroy()
+		})
+	}
+	for _, check := range checks {
+		check()
 	}
 }
 

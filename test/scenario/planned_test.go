@@ -138,28 +138,25 @@ func TestEachChangeLeavesOneEvent(t *testing.T) {
 
 // A restart leaves every client on the other server.
 func TestClientsSpreadOutAgain(t *testing.T) {
-	c := newClusterAlone(t, lab.ControlPlaneOptions{Servers: 2}) // a starved client has no pause between requests
+	c := newCluster(t, lab.ControlPlaneOptions{Servers: 2})
 	a, b := c.Servers[0], c.Servers[1]
+	c.StartHeartbeats()
 	c.startAgent(lab.AgentOptions{Config: configOf("rebalance: {commands: [apiclient], after: 3s}")})
-	load := c.load()
-	load.GetsPerSecond, load.WritesPerSecond, load.PrivateWrites = 2, 1, true
-	clients := c.StartClients(c.worker, load, 3)
-	homeOnA := clients.On(a)
-	var unlisted lab.Clients
-	for range 6 {
-		unlisted = append(unlisted, c.StartClientAs("terminal", c.worker, lab.ClientOptions{Kubeconfig: load.Kubeconfig, GetsPerSecond: 1}))
-	}
-	unlisted.WaitWorking()
-
 	a.APIServer.Kill()
-	c.waitMoved(slices.Concat(clients, unlisted), a)
-	a.APIServer.Start()
-	a.WaitReady()
+	c.waitInUse(c.agent, b.Backend())
+	var clients, unlisted lab.Clients
+	for range 6 {
+		clients = append(clients, c.startLikeKubelet("apiclient", c.worker, c.Kubeconfig(c.Service())))
+		unlisted = append(unlisted, c.startLikeKubelet("terminal", c.worker, c.Kubeconfig(c.Service())))
+	}
 	clients.Reset()
 	unlisted.Reset()
 
-	c.Eventually(3*soon, func() error { return equal("clients back on "+a.Name, len(homeOnA.On(a)), len(homeOnA)) })
-	c.must(equal("redials of those that were at home", c.wantUnharmed(clients).Dials-homeOnA.Stats().Dials, 0))
+	a.APIServer.Start()
+
+	c.Eventually(4*soon, func() error { return equal("clients back on "+a.Name, len(clients.On(a)), 3) })
+	c.must(equal("clients that stay", len(slices.DeleteFunc(slices.Clone(clients), func(c *lab.Client) bool { return c.Stats().Dials > 0 })), 3))
+	c.wantUnharmed(clients)
 	c.must(equal("other programs that stay", len(unlisted.On(b)), len(unlisted)))
 	c.Eventually(soon, func() error { return equal("the metric", c.agent.Metric("apivip_rebalanced_sockets_total"), 3) })
 }

@@ -34,14 +34,19 @@ const (
 // Files returns the socket, if it exists.
 func Files(stateDir string) []string { return safefile.Existing(stateDir, File) }
 
-// A Forgetter drops a backend, or with port zero all at an address, and returns them.
-type Forgetter func(netip.AddrPort) ([]netip.AddrPort, error)
+// Agent is what root may ask for.
+type Agent struct {
+	// Forget drops a backend, or with port zero all at an address, and returns them.
+	Forget func(netip.AddrPort) ([]netip.AddrPort, error)
+	// HandBack returns the daemons to their load balancer, and waits for that until ctx ends.
+	HandBack func(context.Context) error
+}
 
 // peerIsRoot is the key of that fact in a request's context.
 type peerIsRoot struct{}
 
 // Serve answers requests until ctx ends. Only the holder of the agent's lock may call it.
-func Serve(ctx context.Context, stateDir string, forget Forgetter) error {
+func Serve(ctx context.Context, stateDir string, agent Agent) error {
 	if err := os.MkdirAll(stateDir, 0o700); err != nil {
 		return err
 	}
@@ -61,7 +66,7 @@ func Serve(ctx context.Context, stateDir string, forget Forgetter) error {
 	}
 
 	server := &http.Server{
-		Handler: handler(forget), ReadTimeout: timeout, WriteTimeout: timeout,
+		Handler: handler(agent), ReadHeaderTimeout: timeout,
 		ConnContext: func(ctx context.Context, conn net.Conn) context.Context {
 			return context.WithValue(ctx, peerIsRoot{}, fromRoot(conn.(*net.UnixConn)))
 		},
@@ -73,7 +78,7 @@ func Serve(ctx context.Context, stateDir string, forget Forgetter) error {
 	return nil
 }
 
-func handler(forget Forgetter) http.HandlerFunc {
+func handler(agent Agent) http.HandlerFunc {
 	mux := http.NewServeMux()
 	mux.HandleFunc("POST /v1/forget", func(w http.ResponseWriter, r *http.Request) {
 		backend, err := netip.ParseAddrPort(r.URL.Query().Get("backend"))
@@ -81,12 +86,17 @@ func handler(forget Forgetter) http.HandlerFunc {
 			http.Error(w, "backend: "+err.Error(), http.StatusBadRequest)
 			return
 		}
-		forgotten, err := forget(backend)
+		forgotten, err := agent.Forget(backend)
 		if err != nil {
 			http.Error(w, err.Error(), http.StatusConflict)
 			return
 		}
 		_ = json.NewEncoder(w).Encode(forgotten) // the caller has gone
+	})
+	mux.HandleFunc("POST /v1/hand-back", func(w http.ResponseWriter, r *http.Request) {
+		if err := agent.HandBack(r.Context()); err != nil {
+			http.Error(w, err.Error(), http.StatusConflict)
+		}
 	})
 	return func(w http.ResponseWriter, r *http.Request) {
 		if root, _ := r.Context().Value(peerIsRoot{}).(bool); !root {
@@ -110,11 +120,26 @@ func fromRoot(conn *net.UnixConn) (root bool) {
 
 // Forget has the agent with that state directory drop a backend.
 func Forget(ctx context.Context, stateDir string, backend netip.AddrPort) (forgotten []netip.AddrPort, err error) {
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, "http://agent/v1/forget?backend="+url.QueryEscape(backend.String()), nil)
+	answer, err := post(ctx, stateDir, "/v1/forget?backend="+url.QueryEscape(backend.String()), timeout)
 	if err != nil {
 		return nil, err
 	}
-	client := http.Client{Timeout: timeout, Transport: &http.Transport{
+	err = json.Unmarshal(answer, &forgotten)
+	return forgotten, err
+}
+
+// HandBack has that agent return kubelet and kube-proxy to their load balancer, and waits that long for it.
+func HandBack(ctx context.Context, stateDir string, wait time.Duration) error {
+	_, err := post(ctx, stateDir, "/v1/hand-back", wait)
+	return err
+}
+
+func post(ctx context.Context, stateDir, path string, wait time.Duration) ([]byte, error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, "http://agent"+path, nil)
+	if err != nil {
+		return nil, err
+	}
+	client := http.Client{Timeout: wait, Transport: &http.Transport{
 		DisableKeepAlives: true,
 		DialContext:       func(ctx context.Context, _, _ string) (net.Conn, error) { return dial(ctx, stateDir) },
 	}}
@@ -136,8 +161,7 @@ func Forget(ctx context.Context, stateDir string, backend netip.AddrPort) (forgo
 	if response.StatusCode != http.StatusOK {
 		return nil, errors.New(strings.TrimSpace(string(answer)))
 	}
-	err = json.Unmarshal(answer, &forgotten)
-	return forgotten, err
+	return answer, nil
 }
 
 func dial(ctx context.Context, stateDir string) (net.Conn, error) {

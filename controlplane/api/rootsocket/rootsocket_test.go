@@ -25,12 +25,12 @@ func TestOnlyRootsValidRequestsReachTheAgent(t *testing.T) {
 	} {
 		var asked []netip.AddrPort
 		ctx, answer := context.WithValue(t.Context(), peerIsRoot{}, c.root), httptest.NewRecorder()
-		handler(func(backend netip.AddrPort) ([]netip.AddrPort, error) {
+		handler(Agent{Forget: func(backend netip.AddrPort) ([]netip.AddrPort, error) {
 			if asked = append(asked, backend); !slices.Contains(asked, known) {
 				return nil, errors.New("no such backend")
 			}
 			return asked, nil
-		})(answer, httptest.NewRequestWithContext(ctx, http.MethodPost, "/v1/forget?backend="+c.backend, nil))
+		}})(answer, httptest.NewRequestWithContext(ctx, http.MethodPost, "/v1/forget?backend="+c.backend, nil))
 		if answer.Code != c.code || len(asked) != c.reached {
 			t.Errorf("%+v: got %d %s, and the agent was asked for %v", c, answer.Code, answer.Body, asked)
 		}

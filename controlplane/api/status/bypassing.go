@@ -104,7 +104,10 @@ func (r *Report) explainVIP(c model.Client, vip VIP) Bypasser {
 	case len(vip.Backends) == 0:
 		return Bypasser{Reason: NotSteered, Meaning: "that VIP has no backend, or is waiting"}
 	}
-	return Bypasser{Reason: Early, Meaning: "it connected while that address was not steered, and nothing tells which server it is on", Remedy: "restart it, or add it to rebalance.commands"}
+	return Bypasser{
+		Reason: Early, Meaning: "it connected while that address was not steered, and nothing tells which server it is on",
+		Remedy: "restart it; a program in rebalance.commands is moved once the heartbeats show that it has no request open",
+	}
 }
 
 func (r *Report) reachesEachServer(c model.Client, all []model.Client) bool {

@@ -30,8 +30,9 @@ var refusals = map[model.Refusal]struct{ meaning, remedy string }{
 		"fewer than two apiservers have a certificate that its clients would accept for NAME",
 		"add NAME to the apiservers' certificates, which with kubeadm is certSANs",
 	},
-	model.NoServer: {"no apiserver that its clients would accept can be reached now", ""},
-	model.NoRoom:   {"the node has as many VIPs as it can hold", "remove an extra VIP"},
+	model.NoServer:   {"no apiserver that its clients would accept can be reached now", ""},
+	model.HandedBack: {"a removal has begun; if it does not go ahead, the address is adopted again within 3 minutes", ""},
+	model.NoRoom:     {"the node has as many VIPs as it can hold", "remove an extra VIP"},
 }
 
 // EndpointsOf describes adoptions.

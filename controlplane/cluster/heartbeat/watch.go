@@ -41,12 +41,12 @@ func eventsOf(u client.Update[*coordinationv1.Lease]) []model.Event {
 		r, _ := decode(lease) // each is readable
 		claimed.Claims = append(claimed.Claims, claimOf(lease, r))
 		if !u.Live {
-			reports = append(reports, model.Reported{Report: r, Delivery: model.Listed, Via: u.Via, Picture: pictureOf(lease), Age: ageOf(lease)})
+			reports = append(reports, model.Reported{Report: r, Delivery: model.Listed, Via: u.Via, Picture: pictureOf(lease), Sample: sampleOf(lease), Age: ageOf(lease)})
 		}
 	}
 	if u.Live {
 		if r, err := decode(u.New); err == nil {
-			reports = append(reports, model.Reported{Report: r, Delivery: delivery(u.Old, r), Via: u.Via, Picture: pictureOf(u.New)})
+			reports = append(reports, model.Reported{Report: r, Delivery: delivery(u.Old, r), Via: u.Via, Picture: pictureOf(u.New), Sample: sampleOf(u.New)})
 		}
 	}
 	// The claims come first, so that the core knows the backend that a report is about.

@@ -17,8 +17,6 @@ import (
 )
 
 const (
-	// After this long the next backend is tried.
-	writeTimeout = 2 * time.Second
 	// A report of a fault waits this long for the Node's UID, and then goes without an owner.
 	ownerTimeout = 300 * time.Millisecond
 	firstRetry   = 250 * time.Millisecond
@@ -29,6 +27,7 @@ const (
 type Writer struct {
 	dialer client.Dialer
 	warn   model.Warner
+	now    func() model.Instant // the core's clock
 
 	mu     sync.Mutex // guards wanted and abort
 	wanted model.Heartbeat
@@ -40,8 +39,8 @@ type Writer struct {
 }
 
 // NewWriter returns a writer with nothing to say yet.
-func NewWriter(dialer client.Dialer, warn model.Warner) *Writer {
-	return &Writer{dialer: dialer, warn: warn, abort: func() {}}
+func NewWriter(dialer client.Dialer, warn model.Warner, now func() model.Instant) *Writer {
+	return &Writer{dialer: dialer, warn: warn, now: now, abort: func() {}}
 }
 
 // Set gives the writer the latest report, and never blocks.
@@ -109,7 +108,7 @@ func (w *Writer) writeSomewhere(ctx context.Context) error {
 
 func (w *Writer) write(ctx context.Context, backend netip.AddrPort, heartbeat model.Heartbeat) error {
 	report := heartbeat.Report
-	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
+	ctx, cancel := context.WithTimeout(ctx, model.HeartbeatWriteTimeout) // and then the next backend is tried
 	defer cancel()
 	if w.client == nil || w.client.Backend != backend {
 		client, err := w.dialer.Client(backend)
@@ -131,6 +130,7 @@ func (w *Writer) write(ctx context.Context, backend netip.AddrPort, heartbeat mo
 	}
 	lease := encode(report, w.owner, time.Now())
 	describe(lease, heartbeat)
+	addSample(lease, heartbeat.Sample, w.now())
 	return w.client.Apply(ctx, leasesPath, lease)
 }
 

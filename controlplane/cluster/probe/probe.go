@@ -21,7 +21,8 @@ var paths = map[model.Check]string{
 	// remains, etcd-readiness, tells the same in half the time.
 	model.Readyz: "/readyz?exclude=etcd",
 	// A GET with no resourceVersion is read from etcd, never from the cache.
-	model.Quorum: "/api/v1/namespaces/default/services/kubernetes",
+	model.Quorum:   "/api/v1/namespaces/default/services/kubernetes",
+	model.Requests: "/debug/api_priority_and_fairness/dump_requests",
 }
 
 // maxBody is room for a /readyz that lists all of its checks.
@@ -58,6 +59,10 @@ func (p *Prober) Run(ctx context.Context, probe model.Probe) model.Probed {
 		outcome.Result = p.sample(timed, probe.Backend)
 	case model.Handshake:
 		outcome.Result, outcome.Detail = p.shakeHands(timed, probe)
+	case model.Balancer:
+		outcome.Result, outcome.Detail = p.greetBalancer(timed, probe)
+	case model.Requests:
+		outcome.Oldest, outcome.Result, outcome.Detail = p.sampleRequests(timed, probe)
 	default:
 		outcome.Result, outcome.Detail = p.get(timed, probe)
 	}
@@ -86,6 +91,14 @@ func (p *Prober) get(ctx context.Context, probe model.Probe) (model.Result, stri
 
 func (p *Prober) shakeHands(ctx context.Context, probe model.Probe) (model.Result, string) {
 	if _, err := p.dialer.Certificate(ctx, probe.Backend); err != nil {
+		return classifyError(err, probe)
+	}
+	return model.Passed, ""
+}
+
+// greetBalancer takes any certificate for an answer, and sends no credentials.
+func (p *Prober) greetBalancer(ctx context.Context, probe model.Probe) (model.Result, string) {
+	if _, err := p.dialer.Chain(ctx, probe.Backend, probe.Name); err != nil {
 		return classifyError(err, probe)
 	}
 	return model.Passed, ""

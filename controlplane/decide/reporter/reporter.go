@@ -45,6 +45,7 @@ type View struct {
 	HangCounts time.Duration
 	// StaleWitness is the time up to which a witness no longer tells of the present.
 	StaleWitness model.Instant
+	SamplePeriod time.Duration
 }
 
 // Local is the apiserver on this machine. Its address is invalid if there is none.
@@ -67,6 +68,7 @@ type Local struct {
 // Orders are what follows from a Step.
 type Orders struct {
 	Report       model.Report  // its sequence is zero while nothing is to be written
+	Sample       model.Sample  // the latest, while it says ready
 	Probes       []model.Probe // with no Pool or Began
 	NeedsWitness model.Check   // whose failures need a quorum read through another machine, at once
 	Busy         bool          // a check of etcd is out
@@ -79,9 +81,10 @@ type Reporter struct {
 	changed model.Instant
 	local   netip.AddrPort
 
-	member member
-	reads  reads
-	links  links
+	member  member
+	reads   reads
+	links   links
+	samples samples
 }
 
 // New returns one for a run of the agent on that Node.
@@ -136,6 +139,10 @@ func (r *Reporter) Step(view View) Orders {
 	// when the other agents have forgotten the failure, or never saw it.
 	if s := r.state(); t.Calm || s != failing && s != frozen && s != etcdUnreachable {
 		t.Report = r.report
+	}
+	if r.state() == ready {
+		r.samples.order(t)
+		t.Sample = r.samples.latest
 	}
 	return t.Orders
 }

@@ -26,6 +26,9 @@ const (
 // Each heartbeat goes to every agent, so one that only says ready again is rationed.
 const repeatSpacing = 10 * time.Second
 
+// A look at the requests in flight.
+const sampleTimeout = 2 * time.Second
+
 // Packet loss.
 const (
 	linksTested = 2

@@ -121,7 +121,7 @@ func (d *diag) refresh(s *socket) error {
 	case s.connecting() && !now.connecting():
 		return errConnected
 	}
-	s.State, s.info = now.State, now.info
+	s.State, s.Unread, s.info = now.State, now.Unread, now.info
 	return nil
 }
 

@@ -1,7 +1,6 @@
 package sockets
 
 import (
-	"context"
 	"errors"
 	"net/netip"
 	"slices"
@@ -130,25 +129,14 @@ func readSequence(reader *loader.SequenceReader, s *socket) (reading maps.Readin
 	return reading, ok, nil
 }
 
-// MoveEarly cuts the early connections of these commands to the VIPs, each at a quiet moment,
-// so that they dial again and are steered. Nothing is wrong with their
-// servers, so one that is never quiet is left as it is when ctx ends.
-func (n Node) MoveEarly(ctx context.Context, vips []netip.AddrPort, commands []string, spread time.Duration) []Cut {
-	return n.move(ctx, early, vips, commands, spread)
-}
-
-// MoveSteered is the way back, for addresses that are VIPs no more.
-func (n Node) MoveSteered(ctx context.Context, vips []netip.AddrPort, commands []string) []Cut {
-	return n.move(ctx, steered, vips, commands, 0)
-}
-
-func (n Node) move(ctx context.Context, from origin, vips []netip.AddrPort, commands []string, spread time.Duration) []Cut {
-	var all sync.WaitGroup
-	room, cuts := make(chan struct{}, maxFollowed), make([][]Cut, len(vips))
-	for i, vip := range vips {
-		p := pacer{node: n, target: Target{vip: vip, origin: from, commands: commands}, room: room}
-		all.Go(func() { cuts[i] = p.run(ctx, spread) })
+// EarlyVIPs returns those to which the last Sweep found early connections of these commands.
+func (t *Tracker) EarlyVIPs(commands []string) (vips []netip.AddrPort) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, s := range t.others {
+		if s.origin == early && !s.tag.Multipath && model.IsOneOf(s.tag.Command, commands) {
+			vips = append(vips, s.tag.VIP)
+		}
 	}
-	all.Wait()
-	return slices.Concat(cuts...)
+	return slices.Compact(slices.SortedFunc(slices.Values(vips), netip.AddrPort.Compare))
 }

@@ -8,11 +8,14 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// This is a guess, for a drain that would otherwise cut the connection blindly.
+//
 // TCP shows who spoke last, and when. That alone misleads: a watch's event may come
 // between a request and its response, and a client that is silent now may be about
 // to ask again. So a busy socket is sampled for a while, to learn how long its gaps
 // last. It is cut part of the way into a gap, at a point where none has yet ended.
 const (
+	sampleEvery = 2 * time.Millisecond
 	// A watch that is cut before it is a second old lists again, so wait at least that long.
 	followFor = 1100 * time.Millisecond
 	// A client that sent last may expect no answer, as when it acknowledges a ping.
@@ -29,6 +32,8 @@ const (
 
 // trafficPattern is what has been seen of one socket's traffic.
 type trafficPattern struct {
+	rhythmOnly bool // silence alone, however long, does not count
+
 	began, sampled time.Time
 	sent, received uint64    // bytes
 	askedAt        uint64    // received, when the client last spoke
@@ -81,14 +86,14 @@ func (p *trafficPattern) quiet(now time.Time, info *unix.TCPInfo) bool {
 	case info.Unacked > 0 || info.Notsent_bytes > 0:
 		return false
 	case !p.answered:
-		return idle >= answerOverdue
-	case milliseconds(info.Last_data_sent) >= listensAfter:
+		return !p.rhythmOnly && idle >= answerOverdue
+	case !p.rhythmOnly && milliseconds(info.Last_data_sent) >= listensAfter:
 		return true
 	case now.Sub(p.began) < followFor:
 		return false
 	}
 	from, to := p.safest()
-	return punctual && from <= idle && idle <= to && p.answerIsWhole(to) && !p.askingSoon(now) || idle >= followFor
+	return punctual && from <= idle && idle <= to && p.answerIsWhole(to) && !p.askingSoon(now) || !p.rhythmOnly && idle >= followFor
 }
 
 // answered reports whether the server sent data after the client last did. Within

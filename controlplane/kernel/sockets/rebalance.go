@@ -3,107 +3,107 @@ package sockets
 import (
 	"context"
 	"errors"
-	"math/rand/v2"
 	"net/netip"
 	"slices"
 	"sync"
 	"time"
 
+	"github.com/apivip/apivip/controlplane/model"
 	"github.com/apivip/apivip/maps"
 )
 
-const (
-	// One process's cuts are this far apart, so that it has dialled again before the next is aimed.
-	redialWithin = 2 * time.Second
-	// The processes of a node begin within this time.
-	rebalanceSpread = 2 * time.Second
-)
+// One process's cuts are this far apart, so that it has dialled again before the next is aimed.
+const redialWithin = 2 * time.Second
 
-// Rebalance puts the connections of these commands where a new process's would be: the first
-// at its home, and the others round robin from there. It cuts only those that are elsewhere,
-// each at a quiet moment, and none once ctx has ended. It also reports whether all were in place.
-func (n Node) Rebalance(ctx context.Context, commands []string) (cuts []Cut, even bool, err error) {
+var errStays = errors.New("the connection need not move")
+
+// A Surplus chooses the connections that move, and their destinations.
+type Surplus interface {
+	Destination(model.Connection) netip.AddrPort // invalid for one that may stay
+	Claim(model.Connection)
+}
+
+// Rebalance is a Move of those steered connections of these commands that are a surplus. It aims
+// the redial of each at its destination.
+func (n Node) Rebalance(ctx context.Context, commands []string, policy Policy, choose func([]model.Connection) Surplus) (Moves, error) {
+	ctx, cancel := context.WithDeadline(ctx, policy.Deadline)
+	defer cancel()
 	vips, err := n.Maps.VIPs()
-	r := rebalancer{room: make(chan struct{}, maxFollowed), even: true}
-	var all sync.WaitGroup
+	if err != nil {
+		return Moves{}, err
+	}
+	var (
+		p      = &placer{candidates: map[uint64]*candidate{}, aimedAt: map[int]time.Time{}}
+		target = Target{origin: steered, Commands: commands}
+		all    []model.Connection
+	)
+	vips = slices.DeleteFunc(vips, func(vip *maps.VIP) bool { return vip.Pool != 0 || !vip.Terms.Healthy })
 	for _, vip := range vips {
-		if vip.Pool != 0 || !vip.Terms.Healthy {
-			continue
-		}
-		p := &pacer{node: n, target: Target{vip: vip.Address, origin: steered, commands: commands}, room: r.room}
-		all.Go(func() {
-			_, err := n.eachNamespace(p.target, func(ns *nsHandle, sockets []socket) ([]Cut, error) {
-				var processes sync.WaitGroup
-				for _, own := range byProcess(sockets) {
-					processes.Go(func() { r.sendHome(ctx, p, ns, vip, own) })
-				}
-				processes.Wait()
-				return nil, nil
-			})
-			r.note(func() { r.err = errors.Join(r.err, err) })
-		})
+		target.vips = append(target.vips, vip.Address)
 	}
-	all.Wait()
-	return r.cuts, r.even, errors.Join(err, r.err)
-}
-
-// rebalancer is one pass over the node.
-type rebalancer struct {
-	room chan struct{}
-
-	mu   sync.Mutex // guards the rest
-	cuts []Cut
-	even bool
-	err  error
-}
-
-func (r *rebalancer) note(f func()) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	f()
-}
-
-func byProcess(sockets []socket) map[int][]socket {
-	groups := map[int][]socket{}
-	for _, s := range sockets {
-		if s.established() && !s.tag.Multipath {
-			groups[s.tag.PID] = append(groups[s.tag.PID], s)
+	_, listErr := n.eachNamespace(target, func(_ *nsHandle, sockets []socket) ([]Cut, error) {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		for _, s := range slices.DeleteFunc(sockets, func(s socket) bool { return !s.established() || s.tag.Multipath }) {
+			rotation, err := n.Maps.RotationOf(s.tag, vips[slices.Index(target.vips, s.tag.VIP)])
+			if err != nil {
+				return nil, err
+			}
+			c := model.Connection{ID: s.cookie(), Backend: s.tag.Backend, Choices: slices.SortedFunc(slices.Values(rotation.Backends), netip.AddrPort.Compare)}
+			p.candidates[c.ID], all = &candidate{Connection: c, rotation: rotation}, append(all, c)
 		}
-	}
-	return groups
-}
-
-func (r *rebalancer) sendHome(ctx context.Context, p *pacer, ns *nsHandle, vip *maps.VIP, sockets []socket) {
-	rotation, err := p.node.Maps.RotationOf(sockets[0].tag, vip)
-	astray, vacant := misplaced(sockets, rotation.Backends)
-	err = errors.Join(err, ns.rawErr)
-	for i, pause := 0, rand.N(rebalanceSpread); i < len(astray) && err == nil && sleep(ctx, pause); i, pause = i+1, redialWithin {
-		astray[i].aim = func() error {
-			err = rotation.Aim(vacant[i], redialWithin)
-			return err
-		}
-		if p.cutWhenQuiet(ctx, ns, &astray[i]) {
-			r.note(func() { r.cuts = append(r.cuts, astray[i].cut(WhenQuiet)) })
-		}
-	}
-	r.note(func() { r.even, r.err = r.even && len(astray) == 0, errors.Join(r.err, err) })
-}
-
-// misplaced deals a process's sockets round its backends. It returns those that are not
-// on one of the places, and as many places that are left.
-func misplaced(sockets []socket, backends []netip.AddrPort) (astray []socket, vacant []netip.AddrPort) {
-	if len(backends) == 0 {
 		return nil, nil
+	})
+	p.surplus = choose(all)
+
+	m := newMover(n, policy)
+	m.placer = p
+	cuts, _, err := m.pass(ctx, target)
+	return Moves{Cuts: cuts, Finished: ctx.Err() == nil}, errors.Join(listErr, err, p.err)
+}
+
+// placer says where redials go. A nil one wants every socket moved, and aims none.
+type placer struct {
+	mu         sync.Mutex // guards the rest
+	surplus    Surplus
+	candidates map[uint64]*candidate // by cookie
+	aimedAt    map[int]time.Time     // by process
+	err        error
+}
+
+type candidate struct {
+	model.Connection
+	rotation maps.Rotation
+	claimed  netip.AddrPort // its destination, from the first attempt to cut it
+}
+
+func (p *placer) wants(s *socket) bool {
+	if p == nil {
+		return true
 	}
-	for i := range sockets {
-		vacant = append(vacant, backends[i%len(backends)])
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	c := p.candidates[s.cookie()]
+	return c != nil && p.err == nil && (c.claimed.IsValid() || p.surplus.Destination(c.Connection).IsValid())
+}
+
+// aim comes just before a cut, and reports whether that may go ahead.
+func (p *placer) aim(s *socket) bool {
+	if p == nil {
+		return true
 	}
-	for _, s := range sockets {
-		if i := slices.Index(vacant, s.tag.Backend); i >= 0 {
-			vacant = slices.Delete(vacant, i, i+1)
-		} else {
-			astray = append(astray, s)
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	c := p.candidates[s.cookie()]
+	if !c.claimed.IsValid() {
+		destination := p.surplus.Destination(c.Connection)
+		if !destination.IsValid() || time.Since(p.aimedAt[s.tag.PID]) < redialWithin {
+			return false
 		}
+		c.claimed = destination
+		p.surplus.Claim(c.Connection)
 	}
-	return astray, vacant
+	p.aimedAt[s.tag.PID] = time.Now()
+	p.err = errors.Join(p.err, c.rotation.Aim(c.claimed, redialWithin))
+	return p.err == nil
 }

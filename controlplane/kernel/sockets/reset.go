@@ -37,7 +37,7 @@ type Method string
 // The methods.
 const (
 	ByReset   Method = "reset" // by a FIN or a RST
-	WhenQuiet Method = "quiet" // reset, at a moment with no request outstanding
+	WhenQuiet Method = "quiet" // reset at a moment that was chosen, and not forced by a deadline
 	Destroyed Method = "destroyed"
 	// An MPTCP client hangs when its only subflow is reset, so that is left alone.
 	SkippedMultipath Method = "skipped_mptcp"

@@ -16,7 +16,9 @@ import (
 type diagMessage struct {
 	Family, State, _, _ uint8
 	ID                  diagID
-	_                   [4]uint32
+	_                   uint32
+	Unread              uint32 // the receive queue
+	_                   [2]uint32
 	Inode               uint32
 }
 
@@ -51,7 +53,6 @@ type socket struct {
 	held          bool     // by the filter
 	tag           maps.Tag // if it is unsteered, only the address that was dialled and the process
 	info          unix.TCPInfo
-	aim           func() error // if set, it says where the redial goes, just before a cut at a quiet moment
 }
 
 // socketOf returns one that can be asked for. The index does not follow an unsteered one's handshake.

@@ -15,24 +15,42 @@ type Path struct{ VIP, Backend netip.AddrPort }
 type Target struct {
 	Backend netip.AddrPort
 	Spare   []netip.AddrPort // but for these VIPs: another pool may have the same backend
+	// Commands adds their early connections whose server is unknown, as it may be this backend.
+	// That is ruled out for those that dialled one of the OtherServers.
+	Commands     []string
+	OtherServers []netip.AddrPort
 
 	rescuedFrom netip.AddrPort // if valid, only those
 
-	// If valid, it is these commands' connections of that origin to this VIP, whatever their backends.
-	vip      netip.AddrPort
-	origin   origin
-	commands []string
+	// With no Backend, it is the Commands' connections of that origin to these VIPs.
+	vips   []netip.AddrPort
+	origin origin
+}
+
+// EarlyTo is the connections that these commands made to a VIP before it was steered.
+func EarlyTo(vip netip.AddrPort, commands []string) Target {
+	return Target{vips: []netip.AddrPort{vip}, origin: early, Commands: commands}
+}
+
+// SteeredFrom is the connections of these commands that a VIP has steered.
+func SteeredFrom(vip netip.AddrPort, commands []string) Target {
+	return Target{vips: []netip.AddrPort{vip}, origin: steered, Commands: commands}
 }
 
 // has goes by the tag, as a rescued socket still believes in its first backend.
 func (t Target) has(s *socket) bool {
-	if t.vip.IsValid() {
-		return s.origin == t.origin && s.tag.VIP == t.vip && model.IsOneOf(s.tag.Command, t.commands)
+	switch {
+	case !t.Backend.IsValid():
+		return s.origin == t.origin && slices.Contains(t.vips, s.tag.VIP) && model.IsOneOf(s.tag.Command, t.Commands)
+	case s.origin == early && !s.tag.Backend.IsValid():
+		return model.IsOneOf(s.tag.Command, t.Commands) && !slices.Contains(t.OtherServers, s.tag.VIP)
 	}
 	return (s.origin == steered || s.origin == early) && t.takes(s.path()) && (!t.rescuedFrom.IsValid() || s.remote == t.rescuedFrom)
 }
 
-func (t Target) hasFlow(f *maps.Flow) bool { return t.takes(Path{f.Dialled, f.Backend}) }
+func (t Target) hasFlow(f *maps.Flow) bool {
+	return t.Backend.IsValid() && t.takes(Path{f.Dialled, f.Backend})
+}
 
 func (t Target) takes(path Path) bool {
 	return path.Backend == t.Backend && !slices.Contains(t.Spare, path.VIP)

@@ -2,36 +2,34 @@ package uninstall
 
 import (
 	"context"
-	"net"
-	"net/netip"
 	"time"
 
+	"github.com/apivip/apivip/controlplane/api/rootsocket"
+	"github.com/apivip/apivip/controlplane/host/locate"
 	"github.com/apivip/apivip/controlplane/kernel/routes"
 	"github.com/apivip/apivip/controlplane/kernel/sockets"
-	"github.com/apivip/apivip/controlplane/model"
 	"github.com/apivip/apivip/loader"
 )
 
-const handBackWithin = 30 * time.Second
+// HandBack asks the running agent to return kubelet and kube-proxy to their load balancer, and waits
+// that long for it. Run cuts none of their connections, as only an agent knows when that fails no request.
+func HandBack(ctx context.Context, dirs locate.Dirs, wait time.Duration) error {
+	return rootsocket.HandBack(ctx, dirs.Resolve().StateDir, wait)
+}
 
 // release ends the connections that would be the worse for having been steered. What it
 // cannot reach must not keep apivip on the node.
-func (n node) release(ctx context.Context) {
+func (n node) release() {
 	m, err := loader.Inspect(n.BPFFS)
 	if err != nil {
 		return
 	}
 	defer m.Close()
-	var adopted []netip.AddrPort
 	all, _ := routes.Routes(m)
 	for _, route := range all {
-		if _ = m.DeleteVIP(route.VIP); route.Kind == model.AdoptedVIP { // so that no redial is steered
-			adopted = append(adopted, route.VIP)
-		}
+		_ = m.DeleteVIP(route.VIP) // so that no redial is steered
 	}
-	connections := sockets.Node{Maps: m, Cgroup: n.Cgroup, Pins: n.BPFFS}
-	n.releaseFlows(connections)
-	n.handBack(ctx, connections, adopted)
+	n.releaseFlows(sockets.Node{Maps: m, Cgroup: n.Cgroup, Pins: n.BPFFS})
 }
 
 // releaseFlows resets those that would hang without the packet path.
@@ -44,13 +42,4 @@ func (n node) releaseFlows(connections sockets.Node) {
 	_ = table.SetExits(nil) // so that no redial gets a new flow
 	flows, _ := table.All()
 	_ = connections.Release(flows)
-}
-
-// handBack returns kubelet and kube-proxy to their balancer, if the cluster answers there. They
-// would otherwise stay on one apiserver for days, where the balancer could not move them.
-func (n node) handBack(ctx context.Context, connections sockets.Node, adopted []netip.AddrPort) {
-	ctx, cancel := context.WithTimeout(ctx, handBackWithin)
-	defer cancel()
-	working := n.Kubelet().WhereClusterAnswers(ctx, &net.Dialer{Timeout: dialTimeout}, adopted)
-	connections.MoveSteered(ctx, working, model.Daemons())
 }

@@ -11,6 +11,17 @@ import (
 const (
 	LoadNamespace = "default"
 	LoadObject    = "load"
+	// QuietNamespace has another of that name, which changes every 2 s, for clients that are LikeKubelet.
+	QuietNamespace = "kube-node-lease"
+)
+
+// HoldLabel says for how long the lab's webhook holds the writes of an object.
+const HoldLabel = "lab.test/hold"
+
+// The list that a slow reader reads: the ConfigMaps in kube-system with this label.
+const (
+	LargeListLabel = "lab.test/large"
+	LargeListSize  = 8 << 20
 )
 
 // ClientOptions describes the load of one client-go process. GETs go one after
@@ -24,9 +35,15 @@ type ClientOptions struct {
 	// PrivateWrites go to an object of the client's own, which no informer sees.
 	// On the shared one, conflicts and events grow with the square of the clients.
 	PrivateWrites bool
-	Informers     int
-	Timeout       time.Duration // of a request; default 10 s
-	Lifetime      time.Duration // after which the process exits; default 10 min
+	Hold          time.Duration // for which the lab's webhook, if there is one, holds each private write
+	BodySize      int           // of a private write
+	// LikeKubelet replaces the GETs and writes with one private write, 10 s after the last has ended.
+	LikeKubelet bool
+	SlowReader  bool // makes that request a slow read of the large list
+	Copies      int  // of the client within the process, each with its own connection; default 1
+	Informers   int
+	Timeout     time.Duration // of a request; default 10 s
+	Lifetime    time.Duration // after which the process exits; default 10 min
 }
 
 // ClientQuestion asks for ClientStats. The first one also starts the load.
@@ -54,8 +71,8 @@ type ClientStats struct {
 
 	// The rest is not reset.
 
-	Synced      bool // whether every informer has its first list
-	LastSuccess time.Time
+	Synced      bool      // whether every informer has its first list
+	LastSuccess time.Time // of a GET, or of any request of a client that is LikeKubelet
 	// Peer is the real peer of the connection that carries the GETs, and Server
 	// the machine whose certificate it showed, which holds behind a proxy too.
 	// Both are empty while there is no connection.

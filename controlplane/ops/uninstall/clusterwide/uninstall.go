@@ -1,7 +1,7 @@
 // Package clusterwide is the half of uninstall that covers a whole cluster. It is
 // the chart's pre-delete hook, and runs `apivip uninstall` in a pod on each node.
 //
-// It first asks every node whether it can do without apivip, and changes nothing
+// It first asks every node whether it can do without apivip, and removes nothing
 // unless all can. Then it stops the agents, and then it cleans the nodes. It keeps
 // no state, and each step may be done twice, so any failure can be retried.
 package clusterwide
@@ -31,6 +31,9 @@ const (
 	// All three steps may use it up within Helm's five minutes.
 	DefaultNodeTimeout = 90 * time.Second
 
+	// handBackWithin is how long all batches together wait for their kubelets to return to the load balancer.
+	handBackWithin = 40 * time.Second
+
 	// batchSize is how many nodes are worked on at once. One list each poll covers them all.
 	batchSize = 250
 	poll      = time.Second
@@ -58,7 +61,7 @@ func Uninstall(ctx context.Context, client *Client, nodeTimeout time.Duration, l
 		err = r.check(ctx, log)
 	}
 	if err != nil {
-		return fmt.Errorf("%w\nno node was changed; %s", err, whatNext)
+		return fmt.Errorf("%w\nnothing was removed; %s", err, whatNext)
 	}
 	if err := r.remove(ctx, log); err != nil {
 		return fmt.Errorf("%w\nthe removal is not complete; %s", err, whatNext)
@@ -85,7 +88,8 @@ func (r *removal) check(ctx context.Context, log io.Writer) error {
 		return err
 	}
 	fmt.Fprintln(log, "Checking that the nodes can do without apivip.")
-	_, err = r.runOn(ctx, nodes, "--dry-run")
+	batches := time.Duration(1 + len(nodes)/batchSize)
+	_, err = r.runOn(ctx, nodes, fmt.Sprint("--hand-back=", min(handBackWithin, r.nodeTimeout/2)/batches), "--dry-run")
 	return err
 }
 

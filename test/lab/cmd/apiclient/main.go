@@ -9,6 +9,7 @@ import (
 	"log"
 	"math/rand/v2"
 	"net/http/httptrace"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -28,8 +29,10 @@ func main() {
 	t := &recorder{since: time.Now(), connections: map[string]*connection{}}
 	err := protocol.Serve(func(question protocol.ClientQuestion) protocol.ClientStats {
 		if question.Start != nil {
-			if err := start(*question.Start, t); err != nil {
-				log.Fatal(err)
+			for range max(1, question.Start.Copies) {
+				if err := start(*question.Start, t); err != nil {
+					log.Fatal(err)
+				}
 			}
 		}
 		return t.read(question.Reset)
@@ -40,9 +43,9 @@ func main() {
 }
 
 type load struct {
-	objects  coreclient.ConfigMapInterface
-	timeout  time.Duration
-	recorder *recorder
+	objects, watched coreclient.ConfigMapInterface
+	timeout          time.Duration
+	recorder         *recorder
 }
 
 func start(options protocol.ClientOptions, t *recorder) error {
@@ -58,10 +61,13 @@ func start(options protocol.ClientOptions, t *recorder) error {
 	lifetime := cmp.Or(options.Lifetime, 10*time.Minute)
 	time.AfterFunc(lifetime, func() { log.Fatalf("the client's lifetime of %v is over", lifetime) })
 
-	l := load{client.ConfigMaps(protocol.LoadNamespace), cmp.Or(options.Timeout, 10*time.Second), t}
+	l := load{client.ConfigMaps(protocol.LoadNamespace), client.ConfigMaps(protocol.LoadNamespace), cmp.Or(options.Timeout, 10*time.Second), t}
 	write := l.write
-	if options.PrivateWrites {
-		write = l.privateWriter(client.ConfigMaps(metav1.NamespacePublic))
+	if options.LikeKubelet {
+		l.watched = client.ConfigMaps(protocol.QuietNamespace)
+	}
+	if options.PrivateWrites || options.LikeKubelet {
+		write = l.privateWriter(client.ConfigMaps(metav1.NamespacePublic), options)
 	}
 	get := l.get
 	if options.Overlap {
@@ -73,7 +79,14 @@ func start(options protocol.ClientOptions, t *recorder) error {
 		for range options.Informers {
 			synced = append(synced, l.inform())
 		}
-		go repeat(cmp.Or(options.GetsPerSecond, 10), get)
+		switch {
+		case options.SlowReader:
+			go likeKubelet(func() { t.got(l.readSlowly(client)) })
+		case options.LikeKubelet:
+			go likeKubelet(write)
+		default:
+			go repeat(cmp.Or(options.GetsPerSecond, 10), get)
+		}
 		if options.WritesPerSecond > 0 {
 			go repeat(options.WritesPerSecond, write)
 		}
@@ -114,22 +127,30 @@ func (l load) write() {
 }
 
 // privateWriter makes its object with its first write.
-func (l load) privateWriter(objects coreclient.ConfigMapInterface) func() {
+func (l load) privateWriter(objects coreclient.ConfigMapInterface, options protocol.ClientOptions) func() {
 	object := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{GenerateName: protocol.LoadObject + "-"}}
-	return func() {
-		ctx, cancel := context.WithTimeout(context.Background(), l.timeout)
-		defer cancel()
-		object.Data = map[string]string{"written": fmt.Sprint(time.Now().UnixNano())}
+	if options.Hold > 0 {
+		object.Labels = map[string]string{protocol.HoldLabel: options.Hold.String()}
+	}
+	write := func(ctx context.Context) error {
+		object.Data = map[string]string{"written": fmt.Sprint(time.Now().UnixNano()), "padding": strings.Repeat("x", options.BodySize)}
 		if object.Name != "" {
 			_, err := objects.Update(ctx, object, metav1.UpdateOptions{})
-			l.recorder.wrote(err)
-			return
+			return err
 		}
 		made, err := objects.Create(ctx, object, metav1.CreateOptions{})
 		if err == nil {
 			object.Name = made.Name
 		}
-		l.recorder.wrote(err)
+		return err
+	}
+	return func() {
+		ctx, cancel := l.context()
+		defer cancel()
+		err := write(ctx)
+		if l.recorder.wrote(err); err == nil && options.LikeKubelet {
+			l.recorder.update(func(s *protocol.ClientStats) { s.LastSuccess = time.Now() })
+		}
 	}
 }
 
@@ -142,12 +163,12 @@ func (l load) inform() cache.InformerSynced {
 	}
 	source := &cache.ListWatch{
 		ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
-			list, err := l.objects.List(ctx, options)
+			list, err := l.watched.List(ctx, options)
 			countList(err)
 			return list, err
 		},
 		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
-			watcher, err := l.objects.Watch(ctx, options)
+			watcher, err := l.watched.Watch(ctx, options)
 			if options.SendInitialEvents != nil && *options.SendInitialEvents { // a list, sent as a stream
 				countList(err)
 			}

@@ -1,0 +1,87 @@
+package probe
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/apivip/apivip/controlplane/model"
+)
+
+// maxRequestList is room for about 15,000 requests. A server with more gives no sample.
+const maxRequestList = 4 << 20
+
+// sampleRequests finds the age of the oldest request that a server is working on.
+func (p *Prober) sampleRequests(ctx context.Context, probe model.Probe) (time.Duration, model.Result, string) {
+	held := p.heldTo(probe.Backend)
+	held.asking.Add(1)
+	defer held.asking.Add(-1)
+
+	response, err := ask(ctx, held.transport, probe.Backend, probe.Check)
+	if err != nil {
+		result, detail := classifyError(err, probe)
+		return 0, result, detail
+	}
+	defer response.Body.Close()
+	if response.StatusCode == http.StatusForbidden {
+		return 0, model.Forbidden, response.Status
+	}
+	if result, detail := classifyResponse(response.StatusCode, "", probe.Check); result != model.Passed {
+		return 0, result, detail
+	}
+	oldest, err := oldestRequest(http.MaxBytesReader(nil, response.Body, maxRequestList))
+	if err != nil {
+		return 0, model.Failed, fmt.Sprintf("%.*s", maxDetail, err)
+	}
+	return oldest, model.Passed, ""
+}
+
+// oldestRequest reads the table of API Priority and Fairness, which has a row for each request
+// that waits or runs, but none for an established watch. The request for the table is itself a
+// row, so the age is measured from the newest arrival, and only the server's clock is needed.
+//
+// A table that might leave out requests is an error. Older servers list only those that wait,
+// or give exempt requests a row with no time.
+func oldestRequest(table io.Reader) (time.Duration, error) {
+	rows := bufio.NewScanner(table)
+	rows.Scan()
+	header := cellsOf(rows.Text())
+	column := slices.Index(header, "ArriveTime")
+	if column < 0 || !slices.Contains(header, "StartTime") {
+		return 0, errors.Join(rows.Err(), errors.New("the list of requests lacks the columns ArriveTime and StartTime"))
+	}
+	var arrivals []time.Time
+	for rows.Scan() {
+		cells := cellsOf(rows.Text())
+		if len(cells) < len(header) {
+			return 0, errors.Join(rows.Err(), errors.New("the list of requests has a short row"))
+		}
+		// The column is counted from the right, as a user's name before it may have commas.
+		arrived, err := time.Parse(time.RFC3339Nano, cells[column+len(cells)-len(header)])
+		if err != nil {
+			return 0, errors.New("the list of requests has a row with no arrival time")
+		}
+		arrivals = append(arrivals, arrived)
+	}
+	if rows.Err() != nil {
+		return 0, rows.Err()
+	}
+	if len(arrivals) == 0 {
+		return 0, errors.New("the list of requests lacks the request for it")
+	}
+	return slices.MaxFunc(arrivals, time.Time.Compare).Sub(slices.MinFunc(arrivals, time.Time.Compare)), nil
+}
+
+func cellsOf(row string) []string {
+	cells := strings.Split(strings.TrimRight(row, ", "), ",")
+	for i := range cells {
+		cells[i] = strings.TrimSpace(cells[i])
+	}
+	return cells
+}

@@ -1,0 +1,130 @@
+package sockets
+
+import (
+	"context"
+	"math/rand/v2"
+	"net/netip"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	// The end of a response may still be on its way when the server has finished with the request.
+	settlesAfter   = 200 * time.Millisecond
+	lookAgainAfter = 100 * time.Millisecond
+	// A connection that cannot be cut yet is read only this often, to see whether it has closed.
+	readAtLeastEvery = 2 * time.Second
+
+	// To follow a connection's traffic is costly, so only this many take a turn at one time.
+	maxFollowed = 32
+	turnLasts   = 3 * followFor
+)
+
+// Evidence is model.Evidence on this machine's clock.
+type Evidence struct {
+	Sampled, Quick bool
+	EndedBefore    time.Time // zero if nothing is known
+}
+
+// EvidenceOf returns the latest for a backend, which is invalid if the connection's server is unknown.
+type EvidenceOf func(backend netip.AddrPort) Evidence
+
+// activity is one reading of a connection.
+type activity struct {
+	unix.TCPInfo
+	unread uint32 // bytes that the client has yet to take
+}
+
+func (a *activity) lastSent(now time.Time) time.Time { return now.Add(-milliseconds(a.Last_data_sent)) }
+
+// idle reports whether all requests on the connection have ended, and the client has their responses.
+func (a *activity) idle(now time.Time, e Evidence) bool {
+	return a.lastSent(now).Before(e.EndedBefore) && a.Unacked == 0 && a.Notsent_bytes == 0 &&
+		a.unread == 0 && milliseconds(a.Last_data_recv) >= settlesAfter
+}
+
+// A waiter waits for the moment to cut one connection.
+type waiter struct {
+	*mover
+	backend   netip.AddrPort
+	read      func(mayCut bool) (activity, error)
+	turn      time.Time
+	guessFrom time.Time // while there are samples
+
+	readAt, lastSent time.Time
+	following        bool // it has a place in the room
+	pattern          trafficPattern
+}
+
+func (m *mover) newWaiter(backend netip.AddrPort, read func(mayCut bool) (activity, error)) *waiter {
+	return &waiter{
+		mover: m, backend: backend, read: read,
+		turn: m.began.Add(rand.N(m.Spread + 1)), guessFrom: m.began.Add(m.Spread + rand.N(m.Spread/4+1) - followFor),
+	}
+}
+
+// wait returns nil at that moment, just after a reading.
+func (w *waiter) wait(ctx context.Context) error {
+	for pause := time.Until(w.turn); sleep(ctx, pause); pause = w.pause() {
+		var evidence Evidence
+		if w.Evidence != nil {
+			evidence = w.Evidence(w.backend)
+		}
+		guessing := w.Drain && (!evidence.Sampled || evidence.Quick && time.Now().After(w.guessFrom))
+		mayCut := guessing || w.lastSent.Before(evidence.EndedBefore)
+		if !guessing {
+			w.stopFollowing()
+		}
+		if !mayCut && time.Since(w.readAt) < readAtLeastEvery {
+			continue
+		}
+		seen, err := w.read(mayCut)
+		if err != nil {
+			return err
+		}
+		w.readAt = time.Now()
+		w.lastSent = seen.lastSent(w.readAt)
+		if seen.idle(w.readAt, evidence) || guessing && w.guess(&seen, evidence) {
+			return nil
+		}
+	}
+	return ctx.Err()
+}
+
+// pause is in part random, as a sample reaches all nodes in the same instant.
+func (w *waiter) pause() time.Duration {
+	if w.following {
+		return sampleEvery
+	}
+	return lookAgainAfter + rand.N(w.Spread/10+1)
+}
+
+// guess follows connections in turns, so that one which is never quiet does not keep the others waiting.
+func (w *waiter) guess(seen *activity, evidence Evidence) bool {
+	if !w.following {
+		w.pattern = trafficPattern{}
+	}
+	// Where there are samples, they say whether a silence is a wait for a response.
+	w.pattern.rhythmOnly = evidence.Sampled
+	if w.pattern.quiet(w.readAt, &seen.TCPInfo) && seen.unread == 0 {
+		return true
+	}
+	if !w.following {
+		select {
+		case w.room <- struct{}{}:
+			w.following = true
+		default:
+		}
+	} else if w.readAt.Sub(w.pattern.began) >= turnLasts && len(w.room) == cap(w.room) {
+		w.stopFollowing()
+	}
+	return false
+}
+
+func (w *waiter) stopFollowing() {
+	if w.following {
+		w.following = false
+		<-w.room
+	}
+}

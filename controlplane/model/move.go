@@ -1,0 +1,52 @@
+package model
+
+import (
+	"net/netip"
+	"time"
+)
+
+// Purpose is why connections are moved although no server has failed.
+type Purpose string
+
+// The purposes.
+const (
+	Protect  Purpose = "protect"   // they were made before the VIP was steered
+	Unstick  Purpose = "unstick"   // the same, and the balancer that they go through has stopped answering
+	Balance  Purpose = "balance"   // their server has more than its share
+	HandBack Purpose = "hand-back" // apivip is about to be removed, and they belong on their balancer
+)
+
+// MoveOrder has connections of rebalance.commands cut, so that they dial again. Unless the
+// purpose is Unstick, each is cut only once it is known to have no request open.
+type MoveOrder struct {
+	Purpose  Purpose
+	VIP      netip.AddrPort // that they dialled; Balance covers all VIPs
+	Spread   time.Duration  // each connection's turn comes within this time
+	Deadline Instant        // whatever has not been moved by then stays
+	// Seed chooses the connections for Balance. An order that is tried again has the same seed.
+	Seed uint64
+}
+
+// Moved is the end of a MoveOrder. Each gets exactly one, unless it is called off.
+type Moved struct {
+	Order    MoveOrder
+	Sockets  int
+	Finished bool // no connection is left to move
+}
+
+// Connection is one that may be moved for balance.
+type Connection struct {
+	ID      uint64
+	Backend netip.AddrPort
+	Choices []netip.AddrPort // where a new dial of its process could go, sorted
+}
+
+// HandBackWanted names the adopted addresses that work without apivip, which is about to be removed.
+type HandBackWanted struct{ VIPs []netip.AddrPort }
+
+// Zoned gives the zone of this machine's Node, which may have none.
+type Zoned struct{ Zone string }
+
+func (Moved) event()          {}
+func (HandBackWanted) event() {}
+func (Zoned) event()          {}

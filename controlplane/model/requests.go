@@ -1,0 +1,22 @@
+package model
+
+import "time"
+
+// HeartbeatWriteTimeout is the longest that one attempt to write a heartbeat takes.
+const HeartbeatWriteTimeout = 2 * time.Second
+
+// Sample is one look at an apiserver's requests in flight. The zero value is no sample.
+type Sample struct {
+	At     Instant       // by the clock of the agent beside that server
+	Oldest time.Duration // no request that was open then had been open for longer
+}
+
+// Evidence is what a node knows of the requests on a server.
+type Evidence struct {
+	// Sampled says that the server's heartbeat carries samples, so that more can be expected.
+	Sampled bool
+	// EndedBefore is zero until a sample has come live. Every request sent before it has ended.
+	EndedBefore Instant
+	// Quick says that the latest sample showed no slow request.
+	Quick bool
+}
