@@ -74,9 +74,11 @@ bench: root ## the data path and API work, beside a direct connection, kube-prox
 bench-failover: root ## what clients see in each fault, beside kube-proxy, nginx and HAProxy; draws docs/failover.svg
 	$(STATIC) go run ./test/bench failover -chart docs/failover.svg -gaps docs/failover.json
 
-bench-planned: root ## what cuts and drains cost busy clients; balance after a rolling restart, beside HAProxy
+bench-planned: root ## what cuts, drains and installs cost busy clients; balance after a rolling restart, beside HAProxy
 	$(STATIC) go run ./test/bench cuts
-	$(STATIC) go run ./test/bench cuts -drain -rounds 4
+	$(STATIC) go run ./test/bench cuts -drain -rounds 10
+	$(STATIC) go run ./test/bench cuts -drain -blind -rounds 10
+	$(STATIC) go run ./test/bench elective
 	$(STATIC) go run ./test/bench balance
 	$(STATIC) go run ./test/bench balance -goaway
 

@@ -1,6 +1,7 @@
 package decide
 
 import (
+	"cmp"
 	"net/netip"
 	"slices"
 	"time"
@@ -20,10 +21,18 @@ type earlyVIP struct {
 	passes  int
 	order   model.MoveOrder // while one is under way
 
-	checkOut     bool
-	checkDue     model.Instant
-	failedChecks int           // in a row
-	failingSince model.Instant // the end of the first of them
+	balancer balancerTest
+}
+
+// balancerTest finds a balancer silent if it fails several checks in a row, and a server has
+// passed a probe between the first and the last. That rules out a fault of this node or of all servers.
+type balancerTest struct {
+	out          bool
+	due          model.Instant
+	failures     int
+	failingSince model.Instant
+	witnessed    bool // before the check that is out began
+	silent       bool
 }
 
 type earlyVIPs []*earlyVIP
@@ -51,7 +60,7 @@ func (all *earlyVIPs) moved(e model.Moved, now model.Instant) {
 	case e.Finished:
 		*all = filter(*all, func(other *earlyVIP) bool { return other != v })
 	default:
-		v.order, v.failedChecks = model.MoveOrder{}, 0
+		v.order = model.MoveOrder{}
 		v.due = now.Add(min(time.Second+time.Duration(v.passes)*moveRetry, longestMoveRetry))
 		v.passes++
 	}
@@ -61,7 +70,7 @@ func (p *pool) moveEarly() {
 	for _, v := range p.early {
 		i := slices.IndexFunc(p.plan.Routes, func(r model.Route) bool { return r.VIP == v.address && len(r.Node) > 0 })
 		if i < 0 || p.dryRun() {
-			v.order, v.failedChecks = model.MoveOrder{}, 0
+			v.order, v.balancer = model.MoveOrder{}, balancerTest{}
 			continue
 		}
 		if isAdopted(p.plan.Routes[i]) {
@@ -69,7 +78,8 @@ func (p *pool) moveEarly() {
 		}
 		switch {
 		case v.order.Purpose == model.Unstick:
-		case v.failedChecks >= checksForSilence && p.shared.calm(p.now) && p.passedSince(v.failingSince):
+		case v.balancer.silent && p.shared.calm(p.now):
+			v.balancer = balancerTest{due: p.now.Add(evictionRetry)}
 			v.order = model.MoveOrder{Purpose: model.Unstick, VIP: v.address, Deadline: p.now}
 		case !p.steady():
 			v.order, v.due = model.MoveOrder{}, max(v.due, p.now)
@@ -83,11 +93,14 @@ func (p *pool) moveEarly() {
 }
 
 func (p *pool) checkBalancer(v *earlyVIP) {
-	i := slices.IndexFunc(p.plan.Adoptions, func(a model.Adoption) bool { return a.Address == v.address })
-	if p.wakeAt(v.checkDue); i < 0 || v.checkOut || p.now < v.checkDue {
+	t, i := &v.balancer, slices.IndexFunc(p.plan.Adoptions, func(a model.Adoption) bool { return a.Address == v.address })
+	if p.wakeAt(t.due); i < 0 || t.out || p.now < t.due {
 		return
 	}
-	v.checkOut = true
+	t.out = true
+	t.witnessed = t.failures > 0 && p.some(func(b *backend) bool {
+		return p.routed(b) && b.passing() && !b.schedule.readyzOut && b.schedule.readyzBegan >= t.failingSince
+	})
 	p.plan.Probes = append(p.plan.Probes, model.Probe{
 		Backend: v.address, Name: p.plan.Adoptions[i].Name, Check: model.Balancer, Began: p.now, Timeout: handshakeTimeout,
 	})
@@ -98,28 +111,17 @@ func (p *pool) balancerChecked(e model.Probed) {
 	if v == nil {
 		return
 	}
-	v.checkOut, v.checkDue = false, p.now.Add(max(routinePeriod, p.budget.gap()))
+	t, routine := &v.balancer, p.now.Add(max(routinePeriod, p.budget.gap()))
 	if e.Result == model.Passed || e.Result == model.Inconclusive || !p.trusts(e) {
-		v.failedChecks = 0
+		*t = balancerTest{due: routine}
 		return
 	}
-	if v.failedChecks++; v.failedChecks == 1 {
-		v.failingSince = p.now
+	t.out, t.due, t.failingSince = false, routine, cmp.Or(t.failingSince, p.now)
+	if t.failures++; t.failures < checksForSilence {
+		t.due = p.now.Add(closePeriod)
 	}
-	if v.failedChecks < checksForSilence {
-		v.checkDue = p.now.Add(closePeriod)
+	t.silent = t.witnessed && t.failures >= checksForSilence
+	for _, b := range p.where(func(b *backend) bool { return b.passing() && b.schedule.readyzBegan < t.failingSince }) {
+		b.schedule.readyzSoon(p.now)
 	}
-	// The fault may be this node's own, or that of all servers. A server that passes rules that out.
-	for _, b := range p.where(p.routed) {
-		if b.schedule.readyzBegan < v.failingSince {
-			b.schedule.readyzSoon(p.now)
-		}
-	}
-}
-
-// passedSince reports whether a backend in use has passed a probe that began after that time.
-func (p *pool) passedSince(t model.Instant) bool {
-	return p.some(func(b *backend) bool {
-		return p.routed(b) && b.passing() && !b.schedule.readyzOut && b.schedule.readyzBegan >= t
-	})
 }

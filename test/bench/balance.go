@@ -10,7 +10,7 @@ import (
 	"github.com/apivip/apivip/test/lab"
 )
 
-const balanceAfter = 2 * time.Minute
+const balanceAfter = 3 * time.Minute
 
 func balanceFlags(flags *flag.FlagSet) func(lab.T) {
 	clients := 100
@@ -39,7 +39,7 @@ func measureBalance(t lab.T, count int, goaway bool) {
 	start := func(name string, on *lab.Machine, kubeconfig string) *group {
 		g := &group{name: name}
 		for range count {
-			g.clients = append(g.clients, cp.StartClientAs("kubelet", on, lab.ClientOptions{Kubeconfig: kubeconfig, GetsPerSecond: 1, Informers: 1}))
+			g.clients = append(g.clients, cp.StartClientAs("kubelet", on, lab.ClientOptions{Kubeconfig: kubeconfig, LikeKubelet: true, Informers: 1}))
 		}
 		g.clients.WaitWorking()
 		return g
@@ -66,14 +66,15 @@ func measureBalance(t lab.T, count int, goaway bool) {
 	}
 	time.Sleep(time.Until(restarted.Add(balanceAfter)))
 
-	rows := [][]string{{"", "after 20 s", "after 2 min", "the most, of an even share", "redials", "failed GETs", "relists"}}
+	rows := [][]string{{"", "after 20 s", "after 3 min", "the most, of an even share", "clients moved", "redials", "failed writes", "relists"}}
 	for _, g := range groups {
 		after, seen := shares(g), g.clients.Stats()
 		t.Logf("%s: %v", g.name, seen)
 		rows = append(rows, []string{
 			g.name, g.before, fmt.Sprint(after), fmt.Sprintf("%.2f", float64(slices.Max(after)*len(after))/float64(count)),
-			strconv.Itoa(seen.Dials), strconv.Itoa(seen.FailedGets), strconv.Itoa(seen.Relists),
+			strconv.Itoa(len(slices.DeleteFunc(slices.Clone(g.clients), func(c *lab.Client) bool { return c.Stats().Dials == 0 }))),
+			strconv.Itoa(seen.Dials), strconv.Itoa(seen.FailedWrites), strconv.Itoa(seen.Relists),
 		})
 	}
-	t.Logf("\nClients on each server after a rolling restart. Each stands in for a kubelet, with a GET a second and an informer. The target is 1.35.\n\n%s", table(rows))
+	t.Logf("\nClients on each server after a rolling restart. Each stands in for a kubelet, with a write every 10 s and a watch event every 2 s. The target is 1.2.\n\n%s", table(rows))
 }

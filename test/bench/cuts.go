@@ -24,7 +24,8 @@ func cutsFlags(flags *flag.FlagSet) func(lab.T) {
 	rounds := 20
 	boundedVar(flags, &rounds, "rounds", 1, 100, strconv.Atoi, fmt.Sprint("how often to cut the ", clientsToCut, " clients"))
 	drain := flags.Bool("drain", false, "drain clients that write, in place of cutting at once those that read")
-	return func(t lab.T) { measureCuts(t, rounds, *drain) }
+	blind := flags.Bool("blind", false, "with -drain: cut at any moment, as at a drain's deadline, to show what the guess is worth")
+	return func(t lab.T) { measureCuts(t, rounds, *drain, *blind) }
 }
 
 // cutter has clients on a node, in its pods and in its guests, and moves them from one server to the other.
@@ -37,7 +38,7 @@ type cutter struct {
 	on      int // the server that they are on
 }
 
-func measureCuts(t lab.T, rounds int, drain bool) {
+func measureCuts(t lab.T, rounds int, drain, blind bool) {
 	l := lab.New(t)
 	c := &cutter{t: t, cp: l.StartControlPlane(lab.ControlPlaneOptions{Servers: 2}), node: l.NewMachine("node")}
 	load := lab.ClientOptions{Kubeconfig: c.cp.Kubeconfig(c.cp.Service()), Informers: 2, GetsPerSecond: 20, Overlap: true, Lifetime: time.Hour}
@@ -57,7 +58,7 @@ func measureCuts(t lab.T, rounds int, drain bool) {
 		c.clients.Reset()
 		cuts, leaked := 0, 0
 		for range rounds {
-			cut, left := c.move(drain)
+			cut, left := c.move(drain && !blind)
 			cuts, leaked = cuts+cut, leaked+left
 		}
 		seen := c.clients.Stats()
@@ -108,6 +109,11 @@ func (c *cutter) start(load lab.ClientOptions) {
 	c.clients.WaitWorking()
 }
 
+// noSlowRequest stands in for the heartbeats. These clients are never silent, so the drain has to guess.
+func noSlowRequest(netip.AddrPort) sockets.Evidence {
+	return sockets.Evidence{Sampled: true, Quick: true}
+}
+
 // move returns how many connections it cut, and how many of the node's the server still has.
 func (c *cutter) move(drain bool) (cut, left int) {
 	time.Sleep(2 * settle) // an informer pauses before it watches again
@@ -123,7 +129,7 @@ func (c *cutter) move(drain bool) (cut, left int) {
 	c.node.Do(func() {
 		if drain {
 			var moves sockets.Moves
-			moves, err = c.sockets.Move(context.Background(), target, sockets.Policy{Spread: model.DrainWindow / 2, Deadline: time.Now().Add(model.DrainWindow * 7 / 8), Drain: true})
+			moves, err = c.sockets.Move(context.Background(), target, sockets.Policy{Spread: model.DrainWindow / 2, Deadline: time.Now().Add(model.DrainWindow * 7 / 8), Drain: true, Evidence: noSlowRequest})
 			cuts = moves.Cuts
 		} else {
 			cuts, err = c.sockets.Reset(target)

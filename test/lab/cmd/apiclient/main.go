@@ -54,6 +54,7 @@ func start(options protocol.ClientOptions, t *recorder) error {
 		return err
 	}
 	config.QPS, config.Dial = -1, t.dial
+	config.DisableCompression = options.SlowReader // or its list would be small
 	client, err := coreclient.NewForConfig(config)
 	if err != nil {
 		return err
