@@ -20,7 +20,8 @@ func (r *kubeadmSuite) withUnits(disk guest.Disk) {
 	disk.Copy(binary, "/root/dist/apivip-linux-"+runtime.GOARCH)
 	// The lab's CA stands in for `kubeadm kubeconfig user`.
 	disk.Copy(r.rig.KubeconfigWith(lab.KubeconfigOptions{
-		Server: lab.Floating.String(), User: "apivip:node:" + lateName, Groups: []string{"apivip:workers"}, Embed: true,
+		Server: lab.Floating.String(), TLSServerName: "kubernetes", Embed: true,
+		User: "apivip:node:" + lateName, Groups: []string{"apivip:workers"},
 	}), "/root/apivip.conf")
 	for _, unit := range []string{"apivip.service", restoreUnit} {
 		disk.Copy(r.inDeploy("systemd/"+unit), "/root/deploy/systemd/"+unit)
