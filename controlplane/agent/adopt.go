@@ -29,6 +29,7 @@ const (
 type endpoints struct {
 	agent *agent
 	again wakeup
+	own   *model.OwnEndpoint // as last sent
 
 	mu        sync.Mutex // guards what follows, and keeps the events in order
 	daemons   map[string]kubelet.Endpoint
@@ -50,16 +51,18 @@ func (e *endpoints) set(daemon string, dials kubelet.Endpoint) {
 	}
 }
 
-// dialled has kubelet's apart, and reports whether a daemon has yet to be heard of.
-func (e *endpoints) dialled() (all []kubelet.Endpoint, kubelets kubelet.Endpoint, unheard bool) {
+// dialled returns what the daemons dial, what kubelet dials, and the daemons that have yet to be heard of.
+func (e *endpoints) dialled() (all []kubelet.Endpoint, kubelets kubelet.Endpoint, unheard []string) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	for _, daemon := range model.Daemons() {
-		if dials := e.daemons[daemon]; dials.Port != 0 {
+		if dials, heard := e.daemons[daemon]; !heard {
+			unheard = append(unheard, daemon)
+		} else if dials.Port != 0 {
 			all = append(all, dials)
 		}
 	}
-	return all, e.daemons["kubelet"], len(e.daemons) < len(model.Daemons())
+	return all, e.daemons["kubelet"], unheard
 }
 
 // question is all that an inspection's result depends on, but for the certificates.
@@ -72,14 +75,32 @@ type question struct {
 func (e *endpoints) ask(ctx context.Context, resolver *endpoint.Addresses) question {
 	a := e.agent
 	dialled, kubelets, unheard := e.dialled()
+	unheardKubelet := slices.Contains(unheard, "kubelet")
 	targets, unresolved := resolver.Targets(ctx, dialled)
+	if !unheardKubelet && !slices.Contains(unresolved, kubelets.Host) {
+		e.tellOwn(targets, kubelets)
+	}
 	var failure error
 	if slices.Contains(unresolved, kubelets.Host) && time.Since(a.started) > resolvesWithin {
 		failure = fmt.Errorf("kubelet's server %s does not resolve, so its clients are neither protected nor listed", kubelets.Host)
 	}
 	a.warnings.Warn("endpoint-unresolved", failure, "check this node's DNS; if the name is new in /etc/hosts, restart the agent")
-	partial := (unheard || len(unresolved) > 0) && time.Since(a.started) < heardWithin
+	partial := (len(unheard) > 0 || len(unresolved) > 0) && time.Since(a.started) < heardWithin
 	return question{targets, partial, a.config.Load().Settings.Adopt}
+}
+
+// tellOwn tells the core which addresses are kubelet's server, when that changes.
+func (e *endpoints) tellOwn(targets []endpoint.Target, kubelets kubelet.Endpoint) {
+	var own model.OwnEndpoint
+	for _, target := range targets {
+		if target.Address.Port() == kubelets.Port && target.Trust == (endpoint.Trust{Name: kubelets.Name, CA: kubelets.CA}) {
+			own.Addresses = append(own.Addresses, target.Address)
+		}
+	}
+	if e.own == nil || !slices.Equal(own.Addresses, e.own.Addresses) {
+		e.own = &own
+		e.agent.send(own)
+	}
 }
 
 func (e *endpoints) keep(ctx context.Context, dialer client.Dialer) {

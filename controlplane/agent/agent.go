@@ -10,6 +10,8 @@ import (
 	"fmt"
 	"log/slog"
 	"math/rand/v2"
+	"net/netip"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -182,6 +184,7 @@ func (a *agent) start(ctx context.Context, cfg config.Config, credentials *clien
 	a.latest.Store(&model.Plan{Mode: cfg.Settings.Mode, Memory: memory, Wake: a.now()})
 
 	dialer := client.Dialer{Credentials: credentials, Bypass: a.routes.Bypass}
+	dialer.Doubted = func(ip netip.Addr) bool { return !slices.Contains(a.latest.Load().Trusted, ip) }
 	a.prober = probe.New(dialer, a.send)
 	a.watchConns = [2]*client.WatchConn{client.NewWatchConn(dialer), client.NewWatchConn(dialer)}
 	a.sources = a.watchConns[0].Share()

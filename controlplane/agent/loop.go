@@ -46,6 +46,10 @@ func (a *agent) execute(ctx context.Context, plan *model.Plan) {
 	}
 	a.drains.follow(ctx, plan.Paced, func(ctx context.Context, order model.Eviction) { a.startEviction(ctx, order, plan) })
 	a.moves.follow(ctx, plan.Moves, func(ctx context.Context, order model.MoveOrder) { a.startMove(ctx, order, plan) })
+	before := a.latest.Swap(plan) // the probes read it, for which addresses are trusted
+	if order := plan.Comparison; len(order.Backends) > 0 {
+		a.tasks.Go(func() { a.send(a.prober.Compare(ctx, order)) })
+	}
 	for _, p := range plan.Probes {
 		a.tasks.Go(func() { a.probe(ctx, p) })
 	}
@@ -54,7 +58,6 @@ func (a *agent) execute(ctx context.Context, plan *model.Plan) {
 	}
 	a.moveWatches(plan.Watches)
 
-	before := a.latest.Swap(plan)
 	if plan.TurnGiven {
 		a.turns.given.notify()
 	}

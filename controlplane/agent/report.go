@@ -42,7 +42,7 @@ func (a *agent) report() status.Report {
 
 func (a *agent) describe(b model.Backend, connections int) status.Backend {
 	return status.Backend{
-		Address: b.Address, Node: b.Node, State: b.State, Reason: b.Reason,
+		Address: b.Address, Node: b.Node, State: b.State, Reason: b.Reason, Foreign: b.Foreign,
 		Since: a.wallTime(b.Since), Sources: b.Sources, Connections: connections,
 	}
 }

@@ -21,10 +21,11 @@ type backend struct {
 	quorumAt    model.Instant // when it last showed that it reaches etcd's quorum
 
 	// and what follows from that.
-	health   health
-	status   status
-	eviction eviction
-	schedule schedule
+	membership membership
+	health     health
+	status     status
+	eviction   eviction
+	schedule   schedule
 }
 
 func (b *backend) healthy() bool { return b.health.state == healthy }
@@ -39,7 +40,9 @@ func (b *backend) unreachable() bool {
 }
 
 // outOfReach reports whether the address leads nowhere from here, or to someone else.
-func (b *backend) outOfReach() bool { return b.unreachable() || b.probes.last == model.Foreign }
+func (b *backend) outOfReach() bool {
+	return b.unreachable() || b.probes.last == model.Foreign || b.isOutsider()
+}
 
 func (b *backend) noteQuorum(now model.Instant) { b.quorumAt = now }
 

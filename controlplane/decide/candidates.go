@@ -23,7 +23,7 @@ func (p *pool) nameCandidates(name string, candidates []netip.AddrPort, source m
 		for i, address := range candidates {
 			b := p.find(address)
 			first := i == 0 && len(tried) == 0
-			stillWanted := b != nil && (b.served() || len(b.origin.sources) > 0 || p.preferred(b) == nil)
+			stillWanted := b != nil && (b.served() || len(b.origin.sources) > 0 || !p.isReachedOtherwise(b))
 			if lost || first || stillWanted {
 				p.name(address, source)
 			}
@@ -72,6 +72,11 @@ func (p *pool) likelyPorts() (ports []uint16) {
 
 // dropCandidates forgets those that led nowhere, once their server is reached otherwise.
 func (p *pool) dropCandidates() {
-	needless := p.where(func(b *backend) bool { return !b.served() && len(b.origin.sources) == 0 && p.preferred(b) != nil })
+	needless := p.where(func(b *backend) bool { return !b.served() && len(b.origin.sources) == 0 && p.isReachedOtherwise(b) })
 	p.drop(func(b *backend) bool { return slices.Contains(needless, b) }, "it never served, and its server is reached at another address")
+}
+
+func (p *pool) isReachedOtherwise(b *backend) bool {
+	other := p.preferred(b)
+	return other != nil && !other.outOfReach()
 }

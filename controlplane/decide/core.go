@@ -121,6 +121,7 @@ func merge(plan *model.Plan, extra model.Plan) {
 		}
 	}
 	plan.Memory.Extras = append(plan.Memory.Extras, extra.Memory.Backends...)
+	plan.Trusted = append(plan.Trusted, extra.Trusted...)
 	plan.Extras = append(plan.Extras, extra.Backends...)
 	plan.Paced = append(plan.Paced, extra.Paced...)
 	plan.Wake = min(plan.Wake, extra.Wake)

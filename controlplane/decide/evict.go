@@ -79,6 +79,10 @@ func (p *pool) evictionFor(b *backend) (order model.Eviction, due model.Instant,
 	}
 	order = model.Eviction{Pool: p.id, Backend: b.address, Force: model.Hard, Ground: b.ground(), Reason: worst.reason, DryRun: p.dryRun()}
 
+	if b.isOutsider() { // the comparison read etcd through its reference before and after
+		order.Witness = b.membership.reference
+		return order, p.now, order.Witness.IsValid()
+	}
 	if probed := b.health.conditions[byProbe]; probed.fault == silent && b.silence.test.Proven() {
 		// While none works and others hang, it may only be the most overloaded of them.
 		overload := p.shared.ongoing() && !p.some((*backend).passing) && p.some(func(o *backend) bool { return o.probes.last == model.Hung })

@@ -15,6 +15,7 @@ func (p *pool) followAPIServers(event model.Event) {
 	p.budget.count(p.apiservers.budget.nodes)
 	if p.kind.members == theirMachines {
 		p.nameMachines()
+		p.followOutsiders()
 	}
 	for _, s := range p.servers() {
 		s.drain.follow("")
@@ -39,6 +40,7 @@ func (p *pool) nameMachines() {
 		address := netip.AddrPortFrom(b.address.Addr(), p.id.Port)
 		switch {
 		case b.health.fault(byCertificate) == foreign, !b.served() && p.apiservers.replaced(b):
+		case !b.served() && !(b.listed() && b.health.state == failed): // it has yet to show that it is ours, or never can
 		case !p.apiservers.mayBeBalancer(b):
 			named[model.SourceAPIServer] = append(named[model.SourceAPIServer], address)
 		case b.served():
@@ -48,6 +50,19 @@ func (p *pool) nameMachines() {
 	for _, source := range []model.Source{model.SourceAPIServer, model.SourceSeed} {
 		if !slices.Equal(p.named[source], named[source]) {
 			p.nominated(model.Nominated{Source: source, Backends: named[source]})
+		}
+	}
+}
+
+// followOutsiders keeps away from the other ports of a machine that has another cluster's data.
+func (p *pool) followOutsiders() {
+	for _, b := range p.backends {
+		machine := p.apiservers.at(b.address.Addr())
+		switch i := slices.IndexFunc(machine, (*backend).isOutsider); {
+		case i >= 0 && !b.isOutsider():
+			b.becomeOutsider(machine[i].membership.reference, p.now)
+		case i < 0 && b.isOutsider() && len(machine) > 0:
+			b.becomeMember(p.now)
 		}
 	}
 }

@@ -15,7 +15,7 @@ func (p *pool) countAbsence(elapsed time.Duration) {
 		return
 	}
 	for _, b := range p.backends {
-		if b.unreachable() || b.probes.last == model.Foreign {
+		if b.outOfReach() {
 			b.origin.noteAbsent(elapsed)
 		}
 	}

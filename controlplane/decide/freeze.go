@@ -40,7 +40,7 @@ func (p *pool) testForFreeze() {
 	for _, b := range p.backends {
 		f, local := &b.freeze, p.local.is(b)
 		// Its own agent sees more, and would have said so.
-		if p.kind.dialsOnly || !b.served() || !local && b.server.report.saysReady(p.now) {
+		if p.kind.dialsOnly || !b.served() || b.isOutsider() || !local && b.server.report.saysReady(p.now) {
 			f.thaw()
 			continue
 		}

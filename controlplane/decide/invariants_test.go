@@ -31,7 +31,7 @@ func (n *node) check(plan model.Plan) {
 	// Nothing leaves last-known-good before its time, in a step or in a restart.
 	for _, old := range n.memory.Backends {
 		kept := slices.ContainsFunc(plan.Memory.Backends, func(r model.Remembered) bool { return r.Address == old.Address })
-		if s := n.w.server(old.Address); !kept && (!s.faulty() || n.w.now.Sub(s.changed) < n.settings.ForgetAfter) {
+		if s := n.w.server(old.Address); !kept && !old.Outsider && (!s.faulty() || n.w.now.Sub(s.changed) < n.settings.ForgetAfter) {
 			fail("it forgot %s", s.name)
 		}
 	}
@@ -55,7 +55,8 @@ func (n *node) check(plan model.Plan) {
 		// Shared failures, local stalls, duplicates and stale events reset nothing:
 		// a target has a fault of its own, or had one while the news was on its way.
 		sinceFault := n.w.now.Sub(max(s.changed, s.busyUntil))
-		if unreachable := n.reaches(s) && !n.reachesAt(order.Backend); !s.faulty() && !unreachable && sinceFault > n.w.lag+3*time.Second {
+		moved := len(n.kubelet) > 0 && n.kubelet[0].fault == cloned // to another cluster
+		if unreachable := n.reaches(s) && !n.reachesAt(order.Backend); !s.faulty() && !moved && !unreachable && sinceFault > n.w.lag+3*time.Second {
 			fail("it evicts %s, which has been sound for %s: %+v", s.name, sinceFault, order)
 		}
 		// A server that is only overloaded does not go within a minute of another.
@@ -70,10 +71,11 @@ func (n *node) check(plan model.Plan) {
 
 // record is what one core has been told.
 type record struct {
-	probes     []sighting
-	reports    []model.Reported
-	lastSoft   model.Instant
-	softTarget *server
+	probes      []sighting
+	reports     []model.Reported
+	comparisons []model.Compared
+	lastSoft    model.Instant
+	softTarget  *server
 }
 
 type sighting struct {
@@ -87,6 +89,8 @@ func (r *record) note(now model.Instant, event model.Event) {
 		if !e.Probe.Check.OfEtcd() {
 			r.probes = append(r.probes, sighting{e, now})
 		}
+	case model.Compared:
+		r.comparisons = append(r.comparisons, e)
 	case model.Reported:
 		r.reports = append(r.reports, e)
 	}
@@ -98,7 +102,9 @@ func (r *record) witnessed(w *world, order model.Eviction) bool {
 	}
 	return slices.ContainsFunc(r.reports, func(e model.Reported) bool {
 		return w.server(e.Report.Address) == w.server(order.Backend) && e.Via == order.Witness && e.Delivery == model.Changed && e.Report.Health != model.Ready
-	}) || r.tried(order)
+	}) || r.tried(order) || slices.ContainsFunc(r.comparisons, func(e model.Compared) bool {
+		return e.Reference == order.Witness && slices.Contains(e.Different, order.Backend)
+	})
 }
 
 // tried looks for: the target fails, the witness succeeds, the target fails

@@ -15,6 +15,7 @@ type known struct {
 
 	named    map[model.Source][]netip.AddrPort
 	machines map[model.Source][]model.Machine
+	labelled []model.Machine // all control-plane Nodes, of which machines has those that count
 	claims   []model.Claim
 	owners   owners
 	service  []netip.AddrPort // the addresses of default/kubernetes
@@ -54,7 +55,9 @@ func (p *pool) nominated(e model.Nominated) {
 }
 
 func (p *pool) machinesListed(e model.Machines) {
-	p.machines[e.Source] = e.Nodes
+	if p.machines[e.Source] = e.Nodes; e.Source == model.SourceNode {
+		p.labelled = e.Nodes
+	}
 	p.mergeSources()
 }
 
@@ -99,7 +102,11 @@ func (k *known) unname(b *backend, source model.Source) {
 // mergeSources works out anew who names which backend, and whose it is.
 func (p *pool) mergeSources() {
 	p.drop(func(b *backend) bool { return !p.mayServe(b.address, b.origin.discovered) }, "it is a VIP")
-	p.overflow, p.owners = false, p.findOwners()
+	supported := p.supportedNodes()
+	if _, heard := p.machines[model.SourceNode]; heard {
+		p.machines[model.SourceNode] = chooseNodes(p.labelled, supported)
+	}
+	p.overflow, p.owners = len(p.machines[model.SourceNode]) < len(p.labelled), p.findOwners()
 	for _, b := range p.backends {
 		b.origin.clearSources()
 		p.assignOwner(b)
@@ -119,7 +126,11 @@ func (p *pool) mergeSources() {
 	ports := p.likelyPorts()
 	for _, source := range []model.Source{model.SourceNode, model.SourceIdentity} {
 		for _, machine := range p.machines[source] {
-			p.nameCandidates(machine.Name, withPorts(p.unsharedAddresses(machine), ports), source)
+			candidates := withPorts(p.unsharedAddresses(machine), ports)
+			if !supported(machine) && !p.lacksServers() {
+				candidates = candidates[:min(1, len(candidates))]
+			}
+			p.nameCandidates(machine.Name, candidates, source)
 		}
 	}
 	for _, claim := range p.claims {
@@ -190,7 +201,7 @@ func (p *pool) mayServe(address netip.AddrPort, discovered bool) bool {
 func (p *pool) warnOfOverflow() {
 	if p.overflow {
 		p.warn("too-many-addresses",
-			fmt.Sprintf("more than %d addresses are listed for %s, and the rest are ignored", maxKnown, p.id),
+			fmt.Sprintf("some addresses of %s are ignored: the limits are %d addresses, and %d control-plane Nodes that show no sign of an apiserver", p.id, maxKnown, maxUnsupportedNodes),
 			"take the control-plane label off Nodes that run no apiserver, and check what the seeds resolve to")
 	}
 }

@@ -100,11 +100,11 @@ func (p *pool) publish() {
 func (p *pool) view(apiserver *backend) reporter.View {
 	view := reporter.View{
 		Now: p.now, Calm: p.shared.calm(p.now), Lossy: p.losses.lossy(p.now), HangCounts: hangCountsAfter, StaleWitness: p.staleWitness(), SamplePeriod: p.samplePeriod(),
-		Peers: addresses(p.where(func(b *backend) bool { return !p.isHere(b) && b.served() && !b.unreachable() })),
+		Peers: addresses(p.where(func(b *backend) bool { return !p.isHere(b) && b.served() && !b.outOfReach() })),
 	}
 	if b := apiserver; b != nil {
 		view.Local = reporter.Local{
-			Address: b.address, Stopping: b.probes.stopping(), Frozen: b.freeze.test.Proven(), Passing: b.passing(), LastReadyz: b.schedule.lastReadyz,
+			Address: b.address, Stopping: b.probes.stopping(), Frozen: b.freeze.test.Proven(), Passing: b.passing() && b.proven(), LastReadyz: b.schedule.lastReadyz,
 			Reading: b.schedule.readOut, LastRead: b.schedule.lastRead, FailedAt: b.health.setAt,
 		}
 		if b.health.fault(byProbe) == failing {
@@ -126,7 +126,7 @@ func (p *pool) ownBackends() []*backend {
 // guessed port may never have worked from here, and would make a sound server look dead.
 func (p *pool) findLocal() *backend {
 	onInterface := func(b *backend) bool { return slices.Contains(p.here, b.address.Addr()) }
-	own := filter(p.ownBackends(), func(b *backend) bool { return b.served() || b.listed() && onInterface(b) })
+	own := filter(p.ownBackends(), func(b *backend) bool { return !b.isOutsider() && (b.served() || b.listed() && onInterface(b)) })
 	// Where all advertise one address, that may float away in the moment that this server fails.
 	stays := func(b *backend) bool {
 		return len(p.named[model.SourceEndpoints]) != 1 || slices.Contains(b.origin.sources, model.SourceNode)

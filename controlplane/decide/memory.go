@@ -1,6 +1,7 @@
 package decide
 
 import (
+	"net/netip"
 	"slices"
 
 	"github.com/apivip/apivip/controlplane/model"
@@ -39,6 +40,9 @@ func (p *pool) recall(memory model.Memory, inherited []model.Route) {
 		for _, address := range route.Node {
 			if b := p.add(address, false); b != nil {
 				b.origin.noteServed()
+				if !b.isOutsider() {
+					b.becomeMember(0) // it stays in use until the first comparison
+				}
 			}
 		}
 	}
@@ -54,7 +58,9 @@ func (p *pool) recallBackends(remembered []model.Remembered) {
 		b.origin.recall(r)
 		p.assign(b, r.Node)
 		b.server.drain.follow(r.Drain)
-		if r.Foreign {
+		if r.Outsider {
+			b.becomeOutsider(netip.AddrPort{}, 0)
+		} else if r.Foreign {
 			b.health.set(byCertificate, condition{foreign, "it showed another cluster's certificate before the agent started"}, 0)
 		}
 		if r.Removed {
@@ -70,7 +76,7 @@ func (p *pool) settle() {
 		return
 	}
 	deadline := p.started.Add(routinePeriod)
-	unprobed := len(p.backends) == 0 || p.some(func(b *backend) bool { return b.probes.last == "" })
+	unprobed := len(p.backends) == 0 || p.awaitsFirstComparison() || p.some(func(b *backend) bool { return b.probes.last == "" })
 	if s.settled = !unprobed || p.now >= deadline; !s.settled {
 		p.wakeAt(deadline)
 	}
@@ -78,7 +84,7 @@ func (p *pool) settle() {
 
 func (p *pool) memory() model.Memory {
 	memory := model.Memory{Service: p.service, Steered: p.startup.steered, Nodes: p.budget.nodes, Endpoints: p.adoption.known}
-	for _, b := range p.where((*backend).served) {
+	for _, b := range p.where(func(b *backend) bool { return b.served() || b.isOutsider() }) {
 		memory.Backends = append(memory.Backends, model.Remembered{
 			Pool:       p.id,
 			Address:    b.address,
@@ -86,6 +92,7 @@ func (p *pool) memory() model.Memory {
 			Discovered: b.origin.discovered,
 			Listed:     b.origin.listed,
 			Foreign:    b.health.fault(byCertificate) == foreign,
+			Outsider:   b.isOutsider(),
 			Removed:    b.health.fault(byReport) == removed,
 			Drain:      b.server.drain.annotation,
 			// In coarse steps, as each one is a write to disk.

@@ -35,7 +35,7 @@ func (p *pool) troubled(b *backend) bool {
 		return !b.passing() || b.probes.failures.Failing() || b.outages.flapping(p.now)
 	case model.Down: // unless the cluster has given it up, or it is only a second address
 		expected := b.listed() || slices.Contains(b.origin.sources, model.SourceNode)
-		return b.served() && expected && p.preferred(b) == nil
+		return b.served() && !b.isOutsider() && expected && p.preferred(b) == nil
 	case model.Draining:
 		return b.eviction.possible() && b.served() || p.routed(b)
 	default:

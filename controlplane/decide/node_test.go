@@ -22,10 +22,11 @@ type node struct {
 	beside   *server // for a control-plane agent
 	settings model.Settings
 	seeds    []*server
-	noEtcdID bool // it has only the health port
-	released bool // its heartbeat has only what release 0.1.0 wrote
-	idle     bool // no client's traffic shows silence
-	records  bool // it reads its Node and writes its record
+	kubelet  []*server // what its kubeconfig names
+	noEtcdID bool      // it has only the health port
+	released bool      // its heartbeat has only what release 0.1.0 wrote
+	idle     bool      // no client's traffic shows silence
+	records  bool      // it reads its Node and writes its record
 	observe  func(model.Plan)
 
 	cutOff      bool
@@ -52,8 +53,9 @@ type life struct {
 	readings   int           // changes in the way that the sources are read
 	writes     int           // changes of its heartbeat
 	record     record
-	requests   int  // that wait for a turn
-	writeDue   bool // of its record
+	requests   int              // that wait for a turn
+	leaked     map[*server]bool // servers of another cluster that got its credentials
+	writeDue   bool             // of its record
 }
 
 func (w *world) addNode(name string, beside *server) *node {
@@ -71,11 +73,12 @@ func (n *node) start() {
 	if n.beside != nil {
 		start.Node, start.Incarnation = n.beside.name, fmt.Sprint(n.w.random.Uint32())
 	}
-	n.life, n.pausedUntil = &life{core: decide.New(start)}, 0
+	n.life, n.pausedUntil = &life{core: decide.New(start), leaked: map[*server]bool{}}, 0
 	n.deliver(model.Tick{})
 	if n.beside != nil {
 		n.deliver(model.Located{Addresses: n.beside.interfaces()})
 	}
+	n.deliver(model.OwnEndpoint{Addresses: addressesOf(n.kubelet)})
 	n.deliver(model.Nominated{Source: model.SourceSeed, Backends: addressesOf(n.seeds)})
 	n.syncServices()
 	if n.records {
@@ -133,6 +136,9 @@ func (n *node) carryOut(plan model.Plan) {
 		if !slices.Contains(before.Paced, order) {
 			n.pace(order)
 		}
+	}
+	if len(plan.Comparison.Backends) > 0 {
+		n.compare(plan.Comparison)
 	}
 	for _, p := range plan.Probes {
 		n.probe(p)
@@ -236,6 +242,7 @@ func (n *node) probe(p model.Probe) {
 	}
 	if p.Asks() == model.Readyz || p.Asks() == model.Quorum {
 		n.w.request()
+		n.sendCredentials(p.Backend)
 	}
 	finish := func(after time.Duration, result model.Result) {
 		took := n.w.now.Add(after).Sub(p.Began)
@@ -305,13 +312,13 @@ func (n *node) answer(p model.Probe, stale bool) model.Result {
 		return model.Unanswered // there is no held connection
 	case !n.reachesAt(p.Backend) || p.Asks() == model.Dial && (w.random.Float64() < w.loss || w.now < s.swampedTil && s.fault != killed):
 		return ""
-	case s.fault == killed || s.name == "":
+	case s.fault == killed || s.name == "" || s.booting(w.now):
 		return model.Refused
 	case p.Asks() == model.Dial || p.Check == model.Loss:
 		return model.Passed
 	case s.fault == foreign:
 		return model.Foreign
-	case p.Check == model.Handshake && s.fault != frozen && (w.now >= s.busyUntil || w.now.Sub(p.Began) >= 1500*time.Millisecond):
+	case p.Asks() == model.Handshake && s.fault != frozen && (w.now >= s.busyUntil || w.now.Sub(p.Began) >= 1500*time.Millisecond):
 		return model.Passed
 	case s.fault == frozen || w.now < s.busyUntil:
 		return ""
@@ -321,7 +328,7 @@ func (n *node) answer(p model.Probe, stale bool) model.Result {
 		return model.ShuttingDown
 	case w.allUnready && p.Check == model.Readyz:
 		return model.Failed
-	case w.works(s):
+	case w.works(s) || s.fault == cloned:
 		return model.Passed
 	case p.Check == model.Quorum:
 		return ""

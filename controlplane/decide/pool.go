@@ -22,21 +22,22 @@ type pool struct {
 
 	clock
 	known
-	startup   startup
-	budget    budget
-	shared    sharedFailure
-	ration    ration
-	losses    losses
-	reporters reporters
-	relay     relay
-	watches   watches
-	local     local
-	adoption  adoption
-	balance   balance
-	early     earlyVIPs
-	handBack  handBack
-	replays   replays
-	spare     spareTurn
+	startup    startup
+	budget     budget
+	shared     sharedFailure
+	ration     ration
+	losses     losses
+	reporters  reporters
+	relay      relay
+	watches    watches
+	local      local
+	adoption   adoption
+	balance    balance
+	early      earlyVIPs
+	handBack   handBack
+	replays    replays
+	spare      spareTurn
+	comparison comparison
 
 	plan model.Plan // the one being made
 }
@@ -74,6 +75,7 @@ func (p *pool) step(now model.Instant, event model.Event) model.Plan {
 		p.followAPIServers(event)
 	}
 	p.forget()
+	p.followMembership()
 
 	// Each backend's state, which decides its tier, and so where new dials and watches go.
 	p.judge()
@@ -90,6 +92,7 @@ func (p *pool) step(now model.Instant, event model.Event) model.Plan {
 	p.move()
 
 	// Routine probes come last, as a witness has first call on this agent's turn.
+	p.compare()
 	p.tryUnready()
 	p.orderProbes()
 	p.testForFreeze()
@@ -174,6 +177,10 @@ func (p *pool) takeClusterEvent(event model.Event) {
 		p.heartbeatHeard(e)
 		p.reported(e)
 		p.sampleHeard(e)
+	case model.OwnEndpoint:
+		p.comparison.ownEndpointIs(e)
+	case model.Compared:
+		p.compared(e)
 	case model.Counted:
 		p.budget.count(e.Nodes)
 	case model.Located:
@@ -210,10 +217,13 @@ func (p *pool) probed(e model.Probed) {
 	b.schedule.ended(e.Probe, p.now)
 	wasOutOfReach, wasHealthy := b.outOfReach(), b.healthy()
 	switch {
+	case b.isOutsider(): // the probe began before that was known
 	case !p.trusts(e):
 		b.schedule.repeat(e.Probe, p.now)
 	case e.Probe.Check == model.Dial:
 		p.dialEnded(b, e)
+	case e.Probe.Anonymous:
+		p.certificateSeen(b, e)
 	case e.Probe.Check == model.Readyz:
 		p.readyzEnded(b, e)
 	case e.Probe.Check == model.Quorum:
@@ -228,18 +238,19 @@ func (p *pool) probed(e model.Probed) {
 
 func (p *pool) describe() {
 	p.plan.Mode, p.plan.Wake, p.plan.Jitter = p.settings.Mode, p.wake, p.budget.jitter()
-	p.plan.Informed = p.startup.settled && p.some((*backend).healthy) && (len(p.service) > 0 || !p.settings.Service)
-	p.plan.Memory = p.memory()
+	p.plan.Informed = p.startup.settled && p.some(func(b *backend) bool { return b.healthy() && b.served() }) && (len(p.service) > 0 || !p.settings.Service)
+	p.plan.Memory, p.plan.Trusted = p.memory(), p.trusted()
 	for _, b := range p.backends {
 		p.plan.Backends = append(p.plan.Backends, model.Backend{
 			Pool: p.id, Address: b.address, Node: b.server.name, Sources: b.origin.allSources(),
-			State: b.status.state, Reason: b.status.reason, Since: b.status.since,
+			State: b.status.state, Reason: b.status.reason, Since: b.status.since, Foreign: p.isForeign(b),
 			Evidence: p.evidenceOf(b), Load: p.balance.loads[b.address], Drain: p.describeDrain(b.server),
 		})
 	}
 	p.warnOfCredentials()
 	p.warnOfAllUnready()
 	p.warnOfOverflow()
+	p.warnOfForeignServers()
 	p.warnOfBlindDrain()
 	p.warnOfEmptyVIP()
 	p.warnOfSilentEndpoint()

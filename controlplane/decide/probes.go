@@ -81,9 +81,6 @@ func (p *pool) passed(b *backend, e model.Probed) {
 		b.server.report.dismissWitness()
 	}
 	b.server.drain.faultCleared(cleared, p.now)
-	if b.health.state != failed {
-		b.origin.noteServed()
-	}
 }
 
 // failed notes a failed request, whatever the kind.

@@ -60,8 +60,7 @@ func (p *pool) readEnded(b *backend, e model.Probed) {
 		p.shared.noteReadError(e.Detail)
 	}
 	if e.Result == model.Passed && b.unready() && !b.served() {
-		b.origin.noteServed() // it is fit for dials, but not to be a witness
-		return
+		return // it is fit for dials, but not to be a witness
 	}
 	if e.Result == model.Passed {
 		p.quorumSeen(b, e)

@@ -54,7 +54,7 @@ func (p *pool) sliceRead(e model.Nominated) {
 }
 
 func (p *pool) nodesRead(e model.Machines) {
-	if p.admitOwn(&p.relay.machines, e.Version, model.SameMachines(e.Nodes, p.machines[e.Source])) {
+	if p.admitOwn(&p.relay.machines, e.Version, model.SameMachines(e.Nodes, p.labelled)) {
 		p.machinesListed(e)
 	}
 }
@@ -84,7 +84,7 @@ func (p *pool) picture() *model.Picture {
 
 // doubts is for a server that is cut off from its peers, whose agent cannot write the bad news.
 func (p *pool) doubts(b *backend) bool {
-	return b.served() && !p.isHere(b) && b.health.state == failed && b.server.report.saysReady(p.now) && p.shared.calm(p.now)
+	return b.served() && !b.isOutsider() && !p.isHere(b) && b.health.state == failed && b.server.report.saysReady(p.now) && p.shared.calm(p.now)
 }
 
 // heartbeatHeard takes the picture of a heartbeat that is live. A listed one's age may be
@@ -113,7 +113,7 @@ func (p *pool) takePicture(picture, before *model.Picture) {
 	if admit(&p.relay.listed, picture.ListedVersion, heard && slices.Equal(picture.Listed, listed)) {
 		p.nominated(model.Nominated{Source: model.SourceEndpoints, Backends: picture.Listed})
 	}
-	if admit(&p.relay.machines, picture.MachinesVersion, model.SameMachines(picture.Machines, p.machines[model.SourceNode])) {
+	if admit(&p.relay.machines, picture.MachinesVersion, model.SameMachines(picture.Machines, p.labelled)) {
 		p.machinesListed(model.Machines{Source: model.SourceNode, Nodes: picture.Machines})
 	}
 
@@ -140,6 +140,9 @@ func (p *pool) takePicture(picture, before *model.Picture) {
 		p.machinesListed(model.Machines{Source: model.SourceIdentity, Nodes: picture.Hosts})
 	}
 }
+
+// reset is for when what was heard came from another cluster, whose resource versions mean nothing in ours.
+func (r *relay) reset() { *r = relay{} }
 
 // expire forgets the heartbeats that are no longer renewed.
 func (r *relay) expire(now model.Instant) {

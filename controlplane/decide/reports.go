@@ -70,6 +70,8 @@ func (r *report) witnessSince(t model.Instant) netip.AddrPort {
 // doubt has the server probed as if it had no heartbeat, until that is renewed.
 func (r *report) doubt() { r.readyUntil = 0 }
 
+func (r *report) forgetReady() { r.readyUntil, r.readySince = 0, 0 }
+
 func (r *report) becomeBad(cause model.Cause) { *r = report{cause: cause} }
 
 func (r *report) dismissWitness() { r.witness, r.witnessedAt = netip.AddrPort{}, 0 }
@@ -104,7 +106,7 @@ func (p *pool) reported(e model.Reported) {
 	case live:
 		p.reportedBad(subject, e, news)
 	default:
-		s.report.readyUntil, s.report.readySince = 0, 0
+		s.report.forgetReady()
 		for _, b := range filter(p.backendsOf(s), (*backend).healthy) {
 			b.schedule.readyzSoon(p.now)
 		}

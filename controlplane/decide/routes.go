@@ -14,7 +14,7 @@ type tier int
 const (
 	tierActive     tier = iota
 	tierSpare           // healthy, but on standby or draining
-	tierRecovering      // passes again, though not yet for long enough
+	tierRecovering      // passes again, but not yet for long enough, or has yet to show that it is still ours
 	tierAnswering       // fails /readyz, as all do without their KMS, but takes connections
 	tierKnownGood       // once served, and is not removed
 	tierRemoved         // once served
@@ -29,9 +29,9 @@ func (b *backend) tier() tier {
 		return tierRemoved
 	case b.status.state == model.Active:
 		return tierActive
-	case b.healthy():
+	case b.healthy() && b.proven():
 		return tierSpare
-	case b.health.state == recovering:
+	case b.healthy() || b.health.state == recovering:
 		return tierRecovering
 	case !b.unreachable():
 		return tierAnswering
@@ -115,7 +115,7 @@ func (p *pool) choose(family func(*backend) bool) choice {
 func (p *pool) staleCAFallback() []*backend {
 	// Until they have been probed, as after a reboot, the trusted ones may be alive.
 	trusted := func(b *backend) bool { return b.tier() < tierKnownGood && !b.unreachable() }
-	rejected := func(b *backend) bool { return b.served() && b.tier() == tierNever && p.mayBeOurs(b) }
+	rejected := func(b *backend) bool { return b.served() && b.tier() == tierNever && !b.isOutsider() && p.mayBeOurs(b) }
 	if !p.some(rejected) || p.some(func(b *backend) bool { return trusted(b) && b.silence.lastAnswer != 0 }) {
 		return nil
 	}

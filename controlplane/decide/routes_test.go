@@ -24,6 +24,9 @@ func settle(settings model.Settings, events ...model.Event) (plan model.Plan) {
 		for _, p := range plan.Probes {
 			events = append(events, model.Probed{Probe: p, Result: model.Passed})
 		}
+		if order := plan.Comparison; len(order.Backends) > 0 {
+			events = append(events, model.Compared{Comparison: order, Reference: order.Backends[0], Same: order.Backends})
+		}
 	}
 	return plan
 }

@@ -90,7 +90,7 @@ func play(t *testing.T, script string) string {
 }
 
 func (p *player) do(command string, args []string) {
-	if slices.Contains(faults, fault(command)) {
+	if slices.Contains(faults, fault(command)) || fault(command) == cloned {
 		for _, s := range p.named(args) {
 			p.set(s, fault(command))
 		}
@@ -151,6 +151,18 @@ func (p *player) do(command string, args []string) {
 		p.size, _ = strconv.Atoi(args[0])
 	case "seeds":
 		p.worker.seeds = p.named(args)
+	case "kubelet-dials":
+		p.worker.kubelet = p.named(args)
+		p.worker.deliver(model.OwnEndpoint{Addresses: addressesOf(p.worker.kubelet)})
+	case "original": // servers of the cluster that this one is a copy of, whose Nodes it has
+		for _, name := range args {
+			s := p.addServer(name)
+			s.hasNode, s.fault = true, cloned
+		}
+	case "odd-hostnames":
+		for _, s := range p.servers {
+			s.hostname = "host-of-" + s.name
+		}
 	case "beside": // the worker is this server's machine
 		p.worker.beside = p.named(args)[0]
 	case "idle":

@@ -122,7 +122,8 @@ func (p *pool) hurryOthers(b *backend) {
 
 func (p *pool) order(b *backend, check model.Check, timeout time.Duration) {
 	b.schedule.began(check, p.now)
-	p.plan.Probes = append(p.plan.Probes, model.Probe{Pool: p.id, Backend: b.address, Check: check, Began: p.now, Timeout: timeout})
+	anonymous := !b.membership.vouched && (check == model.Readyz || check == model.Quorum)
+	p.plan.Probes = append(p.plan.Probes, model.Probe{Pool: p.id, Backend: b.address, Check: check, Began: p.now, Timeout: timeout, Anonymous: anonymous})
 }
 
 func (p *pool) orderProbes() {
@@ -131,6 +132,9 @@ func (p *pool) orderProbes() {
 		nextDue model.Instant
 	)
 	for _, b := range p.backends {
+		if b.isOutsider() {
+			continue
+		}
 		p.orderDial(b)
 		if b.schedule.readyzOut || b.unreachable() {
 			continue
@@ -164,6 +168,9 @@ func (p *pool) orderProbes() {
 
 func (p *pool) readyzDue(b *backend) model.Instant {
 	s := &b.schedule
+	if !b.membership.vouched && s.lastReadyz != 0 {
+		return s.lastReadyz.Add(max(unvouchedPeriod, p.budget.round(10*len(p.backends))))
+	}
 	if f := b.probes.failures; f.NeedsRetry() && s.readyzBegan < f.WitnessedAt() {
 		return p.started // before all others, while its witness is fresh
 	}
@@ -179,7 +186,7 @@ func (p *pool) readyzPeriod(b *backend) time.Duration {
 	case p.local.is(b):
 		return urgentPeriod
 	case b.healthy() && !b.probes.failures.Failing():
-		turns := len(p.backends) - len(p.where((*backend).unreachable))
+		turns := len(p.where(func(o *backend) bool { return o.membership.vouched && !o.unreachable() }))
 		if b.schedule.lastReadyz < p.startsOverAt() {
 			turns++
 		}
@@ -218,6 +225,8 @@ func (p *pool) orderDial(b *backend) {
 func (p *pool) dialDue(b *backend) model.Instant {
 	s := &b.schedule
 	switch {
+	case !b.membership.vouched && b.unreachable():
+		return s.lastDial.Add(p.budget.dialPause(unvouchedPeriod))
 	case s.dialWanted != 0:
 		return s.dialWanted
 	case s.burst > 0 && s.burst < dialsForSilence:
@@ -228,7 +237,7 @@ func (p *pool) dialDue(b *backend) model.Instant {
 		if b.status.state != model.Active && p.some((*backend).passing) {
 			return s.lastDial.Add(p.budget.dialPause(routinePeriod))
 		}
-	case p.isHere(b) || !p.some(func(o *backend) bool { return o.silence.needsWitness() && o != b }):
+	case p.isHere(b) || !b.membership.vouched || !p.some(func(o *backend) bool { return o.silence.needsWitness() && o != b }):
 		return 0
 	}
 	return s.lastDial.Add(p.budget.dialPause(urgentPeriod))

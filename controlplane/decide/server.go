@@ -128,7 +128,7 @@ func (p *pool) mayBeBalancer(b *backend) bool {
 		return true
 	}
 	return b.server.name == "" && !p.kind.follows() && p.some(func(o *backend) bool {
-		return o.server.name != "" && o.origin.discovered && o.healthy() && !slices.ContainsFunc(p.backendsOf(o.server), (*backend).listed)
+		return o.server.name != "" && o.origin.discovered && o.healthy() && o.served() && !slices.ContainsFunc(p.backendsOf(o.server), (*backend).listed)
 	})
 }
 
@@ -136,7 +136,7 @@ func (p *pool) mayBeBalancer(b *backend) bool {
 // family: of those that work, the listed one. It is nil if none works.
 func (p *pool) preferred(b *backend) *backend {
 	working := p.where(func(o *backend) bool {
-		return b.server.has(o) && o.ipv4() == b.ipv4() && o.healthy() && o.origin.discovered
+		return b.server.has(o) && o.ipv4() == b.ipv4() && o.healthy() && o.served() && o.origin.discovered
 	})
 	if len(working) == 0 {
 		return nil

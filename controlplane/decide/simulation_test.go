@@ -68,6 +68,9 @@ func (w *world) misfortune() {
 		if f == memberRemoved && w.now < w.noQuorumUntil {
 			f = etcdStopped // a removal takes a quorum
 		}
+		if f == foreign && s != w.servers[0] && w.random.IntN(2) == 0 {
+			f = cloned
+		}
 		w.trace("%s %s", f, s.name)
 		w.set(s, f)
 	case 3, 4:

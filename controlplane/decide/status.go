@@ -37,6 +37,10 @@ func (p *pool) statusOf(b *backend) (model.State, string) {
 		worst.reason = "recovering; before: " + worst.reason
 	}
 	switch {
+	case b.isOutsider():
+		return model.Down, worst.reason
+	case p.isUnlisted(b):
+		return model.Down, "not of this cluster: an apiserver with the same keys answers there, but this cluster shows none running there"
 	case worst.fault == removed:
 		return model.Removed, worst.reason
 	case worst.fault != noFault && !b.served() && p.replaced(b):
@@ -66,8 +70,12 @@ func (p *pool) replaced(b *backend) bool {
 }
 
 func (p *pool) whyStandby(b *backend) string {
-	direct := func(o *backend) bool { return o.healthy() && !o.server.drain.on() && !p.mayBeBalancer(o) }
+	direct := func(o *backend) bool { return o.healthy() && o.proven() && !o.server.drain.on() && !p.mayBeBalancer(o) }
 	switch {
+	case !b.membership.vouched:
+		return "not admitted: the cluster shows no running apiserver there"
+	case b.healthy() && !b.proven():
+		return "not admitted yet: it has to show this cluster's live data"
 	case b.health.state == untested && b.probes.detail != "":
 		return "not admitted yet: " + b.probes.detail
 	case b.health.state == untested:

@@ -24,6 +24,24 @@ const (
 	teardownLasts = 10 * time.Minute
 )
 
+// Which cluster a server belongs to.
+const (
+	// How long the first comparison waits to hear of kubelet's server, which may have a name to resolve.
+	ownEndpointWithin = time.Second
+	// The node's own endpoint may come to lead to another cluster, so it is compared from
+	// time to time, and sooner if it gave no answer the last time.
+	compareEvery      = 5 * time.Minute
+	compareAgainAfter = 30 * time.Second
+	maxReferences     = 3
+	// A server of another cluster is compared again only while ours lists it.
+	outsiderRecheck = 20 * time.Second
+	// An apiserver that has just started is in its cluster's EndpointSlice well within this time.
+	listedWithin = 30 * time.Second
+	// For Nodes that have the control-plane label, and no other sign of an apiserver.
+	maxUnsupportedNodes = 16
+	unvouchedPeriod     = 15 * time.Second
+)
+
 // How often a backend is probed.
 const (
 	// For one that is healthy, or long gone. A failure that is no older than this is current.

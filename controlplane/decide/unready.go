@@ -14,7 +14,7 @@ func (p *pool) tryUnready() {
 	}
 	for _, b := range p.where((*backend).unready) {
 		switch due := b.schedule.lastRead.Add(routinePeriod); {
-		case b.served() || b.schedule.readOut || b.schedule.owesReadyz():
+		case b.served() || b.works() || !b.membership.vouched || b.schedule.readOut || b.schedule.owesReadyz():
 		case b.schedule.lastRead != 0 && p.now < due:
 			p.wakeAt(due)
 		default:

@@ -206,7 +206,16 @@ func (p *pool) keepOrPick(current netip.AddrPort, candidates []*backend, spare n
 
 // fallbackEndpoint is a way to the API when no backend works. Past our hook, a seed that
 // is a VIP may still lead to kube-proxy or to the old load balancer, and so does an endpoint.
+//
+// In a copy of a cluster, those may all lead to the original. So once a server of another
+// cluster has been seen, only the endpoint that told the two apart will do.
 func (p *pool) fallbackEndpoint() netip.AddrPort {
+	if p.some(p.isForeign) {
+		if own := p.ownEndpoints(); len(own) > 0 && !slices.Contains(own, p.comparison.reference) {
+			return own[0]
+		}
+		return p.comparison.reference
+	}
 	for _, seed := range p.named[model.SourceSeed] {
 		if p.isVIP(seed) && !seed.Addr().IsLoopback() {
 			return cmp.Or(p.fallbackAmongEndpoints(), seed) // kube-proxy has no better way itself

@@ -250,7 +250,7 @@ func (w *world) objects() []model.Event {
 	for _, s := range w.listed {
 		listed.Backends = append(listed.Backends, s.advertises())
 	}
-	return []model.Event{model.Counted{Nodes: w.size}, model.ServiceFound{Addresses: []netip.AddrPort{service}}, listed, machines}
+	return []model.Event{model.Counted{Nodes: w.size}, model.ServiceFound{Addresses: []netip.AddrPort{service}}, listed, machines, w.identities()}
 }
 
 // syncServices is for the Services behind extra VIPs, whose watches are taken to work.

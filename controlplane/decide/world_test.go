@@ -60,6 +60,7 @@ const (
 	unplugged     fault = "unplug"
 	withdrawn     fault = "withdraw" // answers 401
 	foreign       fault = "reuse"    // another cluster has the address
+	cloned        fault = "clone"    // a copy of the cluster has the address, with the same keys
 	memberRemoved fault = "remove-member"
 	etcdStopped   fault = "stop-etcd"
 	etcdCutOff    fault = "cut-off-etcd"
@@ -75,6 +76,7 @@ type server struct {
 	sharedAddress netip.Addr     // that its Node has besides its own
 	alone         bool           // only workers reach it
 	hasNode       bool
+	hostname      string // in its identity Lease, if that is not its name
 	drain         string
 	zone          string
 	host          string // for a pod: its Node
@@ -155,9 +157,10 @@ func (w *world) server(address netip.AddrPort) *server {
 // set changes a server's fault, and gives the hints that real sockets would.
 func (w *world) set(s *server, f fault) {
 	s.fault, s.changed = f, w.now
+	w.after(25*time.Second, w.announceIdentities)
 	for _, n := range w.nodes {
 		switch {
-		case f == killed || f == foreign:
+		case f == killed || f == foreign || f == cloned:
 			n.lose(s)
 			n.hint(w.hop(), s, model.Disturbed)
 		case f == frozen:
@@ -218,6 +221,25 @@ func (w *world) announce() {
 		n.sync(model.SourceNode)
 		n.syncServices()
 	}
+}
+
+// announceIdentities tells the agents that poll the identity Leases which of them are being renewed.
+func (w *world) announceIdentities() {
+	for _, n := range w.nodes {
+		if n.life != nil && n.plan.Watches.Sources == model.Watched && n.usable(n.plan.Watches.Via[0]) {
+			n.deliver(w.identities())
+		}
+	}
+}
+
+func (w *world) identities() model.Machines {
+	hosts := model.Machines{Source: model.SourceIdentity}
+	for _, s := range w.servers {
+		if s.hasNode && (w.now.Sub(s.changed) < 20*time.Second || !s.faulty()) {
+			hosts.Nodes = append(hosts.Nodes, model.Machine{Name: cmp.Or(s.hostname, s.name)})
+		}
+	}
+	return hosts
 }
 
 func (w *world) request() { w.requests[int(time.Duration(w.now)/time.Second)]++ }

@@ -64,6 +64,7 @@ type Backend struct {
 	Reason  string
 	Since   Instant
 	Drain   Drain // its server's, whatever its health
+	Foreign bool  // it has this cluster's keys, and belongs to another
 	Sources []Source
 
 	Evidence Evidence

@@ -22,15 +22,18 @@ type Plan struct {
 	Moves     []MoveOrder // likewise
 	AnyServer Evidence    // for a connection whose server is unknown
 	Warnings  []Warning
-	Jitter    time.Duration // over which all agents spread what they would do at once
-	Wake      Instant       // when to send a Tick, if no other event comes first
+	// Trusted are the addresses at which a certificate will do that a kubelet could have been issued.
+	Trusted []netip.Addr
+	Jitter  time.Duration // over which all agents spread what they would do at once
+	Wake    Instant       // when to send a Tick, if no other event comes first
 
 	// What to do once, after the routes are in the kernel.
-	Changes   []Change
-	Probes    []Probe
-	Evictions []Eviction
-	TurnGiven bool   // the request of a TurnWanted may go
-	Refusal   string // why a Forget was not obeyed
+	Changes    []Change
+	Probes     []Probe
+	Comparison Comparison
+	Evictions  []Eviction
+	TurnGiven  bool   // the request of a TurnWanted may go
+	Refusal    string // why a Forget was not obeyed
 }
 
 // Ways returns every address that leads to the apiserver, as far as the plan knows.
@@ -124,6 +127,7 @@ type Remembered struct {
 	Discovered bool // the cluster itself has named it, and not just a seed
 	Listed     bool // the EndpointSlice had it
 	Foreign    bool // it showed another cluster's certificate
+	Outsider   bool // it showed another cluster's data
 	Removed    bool
 	Drain      string
 	AbsentFor  time.Duration // unreachable while another was healthy

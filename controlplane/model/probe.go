@@ -40,6 +40,8 @@ type Probe struct {
 	Name    string // that a balancer is asked for
 	Began   Instant
 	Timeout time.Duration
+	// Anonymous says that the backend may not be sent credentials, so a handshake stands in for the request.
+	Anonymous bool
 }
 
 // Asks returns what is really put to the backend. In a pool that is checked by
@@ -47,6 +49,9 @@ type Probe struct {
 func (p Probe) Asks() Check {
 	if p.Pool.TCP {
 		return Dial
+	}
+	if p.Anonymous {
+		return Handshake
 	}
 	return p.Check
 }

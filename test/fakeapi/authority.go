@@ -46,8 +46,12 @@ func (a *Authority) Issue(name string) tls.Certificate { return a.issue(name, ti
 func (a *Authority) IssueExpired(name string) tls.Certificate { return a.issue(name, -time.Hour) }
 
 func (a *Authority) issue(name string, life time.Duration) tls.Certificate {
+	names := []string{name}
+	if name == client.ServerName { // a real apiserver's has several names, where a kubelet's has one
+		names = append(names, "kubernetes.default.svc")
+	}
 	return a.sign(&x509.Certificate{
-		Subject: pkix.Name{CommonName: name, Organization: []string{"test"}}, DNSNames: []string{name}, NotAfter: time.Now().Add(life),
+		Subject: pkix.Name{CommonName: name, Organization: []string{"test"}}, DNSNames: names, NotAfter: time.Now().Add(life),
 	})
 }
 

@@ -243,7 +243,7 @@ func (cp *ControlPlane) Restore(snapshot string) {
 	etcdutl := cp.lab.program(programs.Etcdutl())
 	for _, s := range cp.Servers {
 		for _, daemon := range []*Daemon{s.APIServer, s.Etcd} {
-			if daemon.Running() {
+			if daemon.Process != nil && daemon.Running() {
 				daemon.Kill()
 			}
 		}

@@ -47,6 +47,7 @@ type Backend struct {
 	Node        string         `json:"node,omitempty"`
 	State       model.State    `json:"state"`
 	Reason      string         `json:"reason"`
+	Foreign     bool           `json:"foreign,omitempty"` // it has this cluster's keys, and belongs to another
 	Since       time.Time      `json:"since,omitzero"`
 	Sources     []model.Source `json:"sources"`
 	Connections int            `json:"connections"` // sockets that reached it through a VIP

@@ -25,6 +25,8 @@ type Dialer struct {
 	Credentials *Credentials
 	// Bypass takes a dial past our own hook. It is nil where there is no hook.
 	Bypass func(network, address string, conn syscall.RawConn) error
+	// Doubted reports whether a worker could have chosen an address. It is nil where none could.
+	Doubted func(netip.Addr) bool
 }
 
 // DialError says that no TCP connection came about.
@@ -72,12 +74,17 @@ func (d Dialer) connect(ctx context.Context, backend netip.AddrPort, wrap func(n
 		if !mayName(names[name].ServerName, backend) {
 			continue
 		}
-		conn, err := d.handshake(ctx, backend, names[name], wrap)
+		settings := names[name]
+		if d.Doubted != nil && d.Doubted(backend.Addr()) {
+			settings = settings.Clone()
+			settings.VerifyConnection = func(state tls.ConnectionState) error { return refuseKubelets(state.PeerCertificates) }
+		}
+		conn, err := d.handshake(ctx, backend, settings, wrap)
 		if err == nil {
 			d.Credentials.lastName.Store(int32(name))
 			return conn, nil
 		}
-		if !IsForeign(err) {
+		if !IsForeign(err) || errors.Is(err, errKubeletCertificate) {
 			return nil, err
 		}
 		if refusal == nil || name == 0 {
@@ -96,7 +103,7 @@ func mayName(name string, backend netip.AddrPort) bool {
 // IsForeign reports whether a server showed a certificate that is not the cluster's. An
 // expired one does not count: that may be this node's clock.
 func IsForeign(err error) bool {
-	return errors.As(err, new(x509.UnknownAuthorityError)) || errors.As(err, new(x509.HostnameError))
+	return errors.As(err, new(x509.UnknownAuthorityError)) || errors.As(err, new(x509.HostnameError)) || errors.Is(err, errKubeletCertificate)
 }
 
 func (d Dialer) handshake(ctx context.Context, backend netip.AddrPort, settings *tls.Config, wrap func(net.Conn) net.Conn) (*tls.Conn, error) {

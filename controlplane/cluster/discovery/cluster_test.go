@@ -213,15 +213,14 @@ func TestIdentities(t *testing.T) {
 		getLeases: func(w http.ResponseWriter, r *http.Request) {
 			leases := []string{lease("b", "CP", ""), lease("c", "no-such-node", ""), lease("d", "../secrets", "")}
 			if lists.Add(1) <= 3 { // the same again is no news
-				leases = append(leases, lease("a", "unused", "192.0.2.1:6443"))
+				leases = append(leases, lease("a", "", "192.0.2.1:6443"))
 			}
 			object(leaseList(leases...))(w, r)
 		},
-		"/api/v1/nodes/cp":     object(node("", "InternalIP=192.0.2.2")),
-		"/api/v1/nodes/unused": failure(http.StatusInternalServerError),
-		"/api/v1/secrets":      failure(http.StatusInternalServerError),
+		"/api/v1/nodes/cp": object(node("", "InternalIP=192.0.2.2")),
+		"/api/v1/secrets":  failure(http.StatusInternalServerError),
 	})
-	h.expect("Nominated{identity [192.0.2.1:6443]}", "Machines{identity [{cp [192.0.2.2]  }]}", "Nominated{identity []}")
+	h.expect("Nominated{identity [192.0.2.1:6443]}", "Machines{identity [{cp [192.0.2.2]  } {no-such-node []  }]}", "Nominated{identity []}")
 }
 
 func TestFailedLookUpIsNotAnEmptyAnswer(t *testing.T) {

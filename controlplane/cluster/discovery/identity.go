@@ -2,6 +2,7 @@ package discovery
 
 import (
 	"context"
+	"maps"
 	"net/netip"
 	"slices"
 	"strings"
@@ -10,19 +11,23 @@ import (
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/utils/ptr"
 
 	"github.com/apivip/apivip/controlplane/cluster/client"
 	"github.com/apivip/apivip/controlplane/model"
 )
 
 const (
-	identityLabel         = "apiserver.kubernetes.io/identity=kube-apiserver"
 	peerAddressAnnotation = "kubernetes.io/peer-advertise-address"
 
 	// A watch would tell every agent of every renewal, and its watchers would add to
 	// the cost of each leader election's writes in that namespace.
 	identitiesEvery = 10 * time.Second
+
+	// An apiserver renews its Lease every 10 s.
+	renewedWithin = 15 * time.Second
 
 	// A hostname is not always a Node's name, so many look-ups never succeed.
 	lookAgainAfter = 30 * time.Minute
@@ -37,10 +42,11 @@ func (c Cluster) pollIdentities(ctx context.Context, every time.Duration) {
 		lastAddresses []netip.AddrPort
 		lastHosts     []string
 		lookedUp      time.Time
+		renewals      = renewals{}
 	)
-	selection := client.Selection{Path: "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases", Labels: identityLabel, Poll: every}
+	selection := client.Selection{Path: client.IdentitiesPath, Labels: client.IdentityLabel, Poll: every}
 	client.Follow(ctx, c.Conn, selection, func(u client.Update[*coordinationv1.Lease]) {
-		addresses, hosts := readIdentities(u.All)
+		addresses, hosts := readIdentities(renewals.live(u.All))
 		if !slices.Equal(addresses, lastAddresses) {
 			lastAddresses = addresses
 			c.Send(model.Nominated{Source: model.SourceIdentity, Backends: addresses})
@@ -54,32 +60,56 @@ func (c Cluster) pollIdentities(ctx context.Context, every time.Duration) {
 	}, WarnUnreadable(c.Warn, "source-identity", "the apiservers' identity Leases"))
 }
 
-// readIdentities returns the addresses that the Leases give, and the hostnames
-// of those that give none.
+// renewals has the time at which each Lease had been renewed, at the last list.
+type renewals map[string]time.Time
+
+// live returns the Leases of running apiservers, up to the limit of backends. A Lease outlives
+// its server by an hour, and a copy of a cluster has the original's. This node's clock plays no
+// part: a Lease is live if it is about as new as the newest, or has changed since the last list.
+func (r renewals) live(leases []*coordinationv1.Lease) (live []*coordinationv1.Lease) {
+	before, newest := maps.Clone(r), time.Time{}
+	clear(r)
+	for _, lease := range leases {
+		if r[lease.Name] = ptr.Deref(lease.Spec.RenewTime, metav1.MicroTime{}).Time; r[lease.Name].After(newest) {
+			newest = r[lease.Name]
+		}
+	}
+	for _, lease := range leases {
+		last, seen := before[lease.Name]
+		if renewed := r[lease.Name]; newest.Sub(renewed) <= renewedWithin || seen && !renewed.Equal(last) {
+			live = append(live, lease)
+		}
+	}
+	return live[:min(len(live), model.MaxBackends)]
+}
+
+// readIdentities returns the addresses that the Leases give, and their hostnames.
 func readIdentities(leases []*coordinationv1.Lease) (addresses []netip.AddrPort, hosts []string) {
 	for _, lease := range leases {
 		host := strings.ToLower(lease.Labels[corev1.LabelHostname]) // as kubelet names its Node
 		if a, err := netip.ParseAddrPort(lease.Annotations[peerAddressAnnotation]); err == nil {
 			addresses = append(addresses, netip.AddrPortFrom(a.Addr().Unmap(), a.Port()))
-		} else if len(validation.IsDNS1123Subdomain(host)) == 0 && len(hosts) < model.MaxBackends {
+		}
+		if len(validation.IsDNS1123Subdomain(host)) == 0 {
 			hosts = append(hosts, host)
 		}
 	}
 	return addresses, hosts
 }
 
-// lookUp returns the Nodes that have these names, and false if a request must be retried.
+// lookUp returns a machine for each hostname, with the addresses of the Node of that name if
+// there is one. It returns false if a request must be retried.
 func (c Cluster) lookUp(ctx context.Context, hosts []string) (machines []model.Machine, final bool) {
 	c.Conn.Use(ctx, func(ctx context.Context, api *client.Client) {
 		for _, host := range hosts {
 			var node corev1.Node
 			err := api.Get().AbsPath(client.NodesPath, host).Param("resourceVersion", "0").
 				Timeout(client.RequestTimeout).MaxRetries(0).Do(ctx).Into(&node)
-			if err == nil {
-				machines = append(machines, machineOf(&node))
-			} else if !apierrors.IsNotFound(err) && !apierrors.IsForbidden(err) {
+			if err != nil && !apierrors.IsNotFound(err) && !apierrors.IsForbidden(err) {
 				return
 			}
+			node.Name = host
+			machines = append(machines, machineOf(&node))
 		}
 		final = true
 	})

@@ -12,7 +12,11 @@ import (
 	"github.com/apivip/apivip/controlplane/model"
 )
 
-const recountEvery = 10 * time.Minute
+const (
+	recountEvery = 10 * time.Minute
+	// Of one kind, on one Node.
+	maxAddresses = 8
+)
 
 func (c Cluster) nodes(ctx context.Context) {
 	selection := client.Selection{Path: client.NodesPath, Labels: client.ControlPlaneLabel, Poll: c.Poll}
@@ -52,7 +56,7 @@ func addressesOf(node *corev1.Node, kind corev1.NodeAddressType) []netip.Addr {
 			ips = append(ips, ip)
 		}
 	}
-	return ips
+	return ips[:min(len(ips), maxAddresses)]
 }
 
 func (c Cluster) size(ctx context.Context) {

@@ -62,6 +62,7 @@ type backend struct {
 	Discovered    bool           `json:"discovered,omitempty"`
 	Listed        bool           `json:"listed,omitempty"`
 	Foreign       bool           `json:"foreign,omitempty"`
+	Outsider      bool           `json:"outsider,omitempty"`
 	Removed       bool           `json:"removed,omitempty"`
 	Drain         string         `json:"drain,omitempty"`
 	AbsentSeconds uint32         `json:"absentSeconds,omitempty"`
@@ -89,7 +90,7 @@ func encodeBackends(remembered []model.Remembered) (backends []backend) {
 	for _, r := range remembered {
 		backends = append(backends, backend{
 			Pool: pool(r.Pool), Address: r.Address, Node: r.Node, Discovered: r.Discovered, Listed: r.Listed,
-			Foreign: r.Foreign, Removed: r.Removed, Drain: r.Drain, AbsentSeconds: uint32(r.AbsentFor / time.Second),
+			Foreign: r.Foreign, Outsider: r.Outsider, Removed: r.Removed, Drain: r.Drain, AbsentSeconds: uint32(r.AbsentFor / time.Second),
 		})
 	}
 	return backends
@@ -135,7 +136,7 @@ func decodeBackends(backends []backend) (remembered []model.Remembered) {
 	for _, b := range backends {
 		remembered = append(remembered, model.Remembered{
 			Pool: model.Pool(b.Pool), Address: b.Address, Node: b.Node, Discovered: b.Discovered, Listed: b.Listed,
-			Foreign: b.Foreign, Removed: b.Removed, Drain: b.Drain, AbsentFor: time.Duration(b.AbsentSeconds) * time.Second,
+			Foreign: b.Foreign, Outsider: b.Outsider, Removed: b.Removed, Drain: b.Drain, AbsentFor: time.Duration(b.AbsentSeconds) * time.Second,
 		})
 	}
 	return remembered

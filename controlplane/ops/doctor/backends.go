@@ -55,6 +55,7 @@ func checkBackends(f *facts, r *checkResult) {
 		}
 	}
 
+	checkForeign(f, r)
 	tried := c.backends
 	if len(tried) == 0 {
 		tried = c.fallbacks

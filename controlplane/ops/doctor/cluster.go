@@ -20,6 +20,8 @@ type cluster struct {
 	fallbacks []answer
 	extras    []answer // the backends of VIPs that do not lead to the apiserver
 
+	foreign map[netip.AddrPort]string // the servers of another cluster with the same keys, each with the reason
+
 	seeds      []netip.AddrPort        // with the servers of kubeconfigs
 	names      map[string][]netip.Addr // what the seeds' names resolve to
 	unresolved []unresolved
@@ -34,8 +36,13 @@ type unresolved struct {
 // surveyCluster probes the backends that the node knows, asks one of them for
 // the rest, and probes those.
 func surveyCluster(ctx context.Context, f *facts) cluster {
-	var c cluster
+	c := cluster{foreign: f.knownForeign()}
 	dialer := f.dialer()
+	dialer.Doubted = func(ip netip.Addr) bool { // as the agent doubts an address that it merely remembers
+		at := func(a netip.AddrPort) bool { return a.Addr() == ip }
+		unlisted := func(r model.Remembered) bool { return at(r.Address) && !r.Listed }
+		return slices.ContainsFunc(f.memory.Backends, unlisted) && !slices.ContainsFunc(c.seeds, at)
+	}
 	c.names, c.unresolved = resolve(ctx, f.seeds())
 	for _, seed := range f.seeds() {
 		c.seeds = append(c.seeds, c.addresses(seed)...)
@@ -51,11 +58,11 @@ func surveyCluster(ctx context.Context, f *facts) cluster {
 	if len(known) == 0 {
 		known = c.seeds
 	}
-	answers := probeAll(ctx, dialer, known)
+	answers := c.probeOurs(ctx, f, dialer, known)
 	if i := slices.IndexFunc(answers, answer.passed); i >= 0 && dialer.Credentials != nil {
 		c.api = askAPI(ctx, dialer, answers[i].address)
 		news := slices.DeleteFunc(slices.Clone(c.api.listed), func(a netip.AddrPort) bool { return slices.Contains(known, a) })
-		answers = append(answers, probeAll(ctx, dialer, news)...)
+		answers = append(answers, c.probeOurs(ctx, f, dialer, news)...)
 	}
 
 	slices.SortFunc(answers, func(a, b answer) int { return a.address.Compare(b.address) })
@@ -165,8 +172,10 @@ func (f *facts) knownBackends() []netip.AddrPort {
 		}
 	}
 	for _, b := range f.agentBackends() {
-		// Not every address of a Node is meant to have an apiserver.
-		if slices.ContainsFunc(b.Sources, func(s model.Source) bool { return s != model.SourceNode && s != model.SourceIdentity }) {
+		// A Node's label or an old Lease earns an address no credentials.
+		if slices.ContainsFunc(b.Sources, func(s model.Source) bool {
+			return s == model.SourceState || s == model.SourceEndpoints || s == model.SourceSeed
+		}) {
 			known = append(known, b.Address)
 		}
 	}

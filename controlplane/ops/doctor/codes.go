@@ -33,6 +33,7 @@ const (
 	noBackend          Code = "no-backend"
 	backendUnreachable Code = "backend-unreachable"
 	backendUnready     Code = "backend-unready"
+	backendForeign     Code = "backend-foreign"
 	vipDeadEnd         Code = "vip-dead-end"
 	vipEmpty           Code = "vip-empty"
 	seedUnresolved     Code = "seed-unresolved"

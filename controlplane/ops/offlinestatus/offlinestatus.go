@@ -87,6 +87,9 @@ func backendsOf(routed []netip.AddrPort, remembered []model.Remembered) []status
 			if remembered[i].Removed && b.State != model.Active {
 				b.State, b.Reason = model.Removed, "its etcd member was removed"
 			}
+			if remembered[i].Outsider {
+				b.State, b.Foreign, b.Reason = model.Down, true, "not of this cluster: it showed the agent other live data"
+			}
 		}
 		backends = append(backends, b)
 	}

@@ -1,0 +1,38 @@
+package decide
+
+import (
+	"net/netip"
+	"slices"
+
+	"github.com/apivip/apivip/controlplane/model"
+)
+
+// Any number of Nodes may have the control-plane label, and most may have no apiserver. A
+// node goes by all of those that something else speaks for, and by only a few of the rest.
+
+// supportedNodes returns a test for whether another source, or the node's memory, speaks for a Node.
+func (k *known) supportedNodes() func(model.Machine) bool {
+	names, ips := map[string]bool{}, map[netip.Addr]bool{}
+	for _, claim := range k.claims {
+		names[claim.Node] = true
+	}
+	for _, address := range slices.Concat(k.named[model.SourceEndpoints], k.named[model.SourceIdentity], k.named[model.SourceSeed]) {
+		ips[address.Addr()] = true
+	}
+	for _, b := range k.where((*backend).served) {
+		names[b.server.name], ips[b.address.Addr()] = true, true
+	}
+	return func(m model.Machine) bool {
+		return names[m.Name] || k.hasIdentity(m.Name) || slices.ContainsFunc(m.Addresses, func(ip netip.Addr) bool { return ips[ip] })
+	}
+}
+
+// chooseNodes returns those that count, in the same order.
+func chooseNodes(labelled []model.Machine, supported func(model.Machine) bool) []model.Machine {
+	room := map[bool]int{true: model.MaxBackends, false: maxUnsupportedNodes}
+	return filter(labelled, func(m model.Machine) bool {
+		isSupported := supported(m)
+		room[isSupported]--
+		return room[isSupported] >= 0
+	})
+}
