@@ -13,12 +13,6 @@ import (
 
 const clientsPerServer = 2
 
-// By default only kubelet and kube-proxy are moved for balance, after 30 s.
-const rebalance = `apiVersion: apivip.io/v1alpha1
-kind: Config
-rebalance: {commands: [apiclient], after: 3s}
-`
-
 func main() { lab.Main(demo) }
 
 func demo(t lab.T) {
@@ -30,8 +24,8 @@ func demo(t lab.T) {
 	t.Logf("\nStarting apivip beside each, and on a worker whose kubeconfig names only %s.\n", first)
 	t.Logf("cp-*$   apivip run --kubeconfig kubeconfig --config etcd.yaml --heartbeat &")
 	cp.StartHeartbeats()
-	t.Logf("worker$ apivip run --kubeconfig kubeconfig --config rebalance.yaml &")
-	agent := worker.StartAgent(lab.AgentOptions{Kubeconfig: cp.Kubeconfig(first.Backend()), Config: rebalance})
+	t.Logf("worker$ apivip run --kubeconfig kubeconfig &")
+	agent := worker.StartAgent(lab.AgentOptions{Kubeconfig: cp.Kubeconfig(first.Backend())})
 	agent.WaitHeartbeats(cp.Backends()...)
 	haproxy := other.StartHAProxy(lab.Loopback4, cp.Backends(), lab.HAProxyTuned)
 
@@ -61,14 +55,14 @@ func demo(t lab.T) {
 	line.follow(7 * time.Second)
 	line.close()
 
-	line.open("2. An apiserver crashes, and all clients end up on the last one. When it is back, apivip spreads them out.")
+	line.open("2. An apiserver crashes, and all clients end up on the last one. apivip takes it back when it is ready.")
 	killed.APIServer.Kill()
 	line.announce("kill -9 the apiserver on " + killed.Name)
 	line.follow(3 * time.Second)
 	killed.APIServer.Start()
 	line.announce("start it again")
 	line.followUntil(func() error { return agent.InState(model.Active, killed.Backend()) })
-	line.follow(10 * time.Second)
+	line.follow(2 * time.Second)
 	line.close()
 
 	line.open("3. apivip carries no traffic, so the clients do without it.")
