@@ -45,7 +45,7 @@ static __always_inline __u64 avoiding(__u64 set, __u64 suspects)
 /* A process's home among a set, by rendezvous hashing: each slot draws a score
  * that depends on the process alone, and the highest wins. So when the set
  * changes, only those processes move that must. All scores are drawn together,
- * a bit at a time. maps/homes.go does the same.
+ * a bit at a time.
  */
 #define SCORE_BITS 16
 

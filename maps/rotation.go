@@ -3,7 +3,6 @@ package maps
 import (
 	"cmp"
 	"fmt"
-	"math/bits"
 	"net/netip"
 	"slices"
 	"time"
@@ -16,42 +15,24 @@ type Rotation struct {
 	maps  *Maps
 	key   bpf.ApivipRoundRobinKey
 	slots []int
-	// Backends is in the order in which its dials reach them, from its home on.
+	// Backends is in the order in which its dials reach them.
 	Backends []netip.AddrPort
 }
 
 // RotationOf returns that of the process which made a socket.
-func (m *Maps) RotationOf(tag Tag, vip *VIP) (Rotation, error) {
-	var baseline bpf.ApivipBaseline
-	if err := m.raw.ApivipBaseline.Lookup(only, &baseline); err != nil {
-		return Rotation{}, fmt.Errorf("read the node's seed: %w", err)
-	}
+func (m *Maps) RotationOf(tag Tag, vip *VIP) Rotation {
 	set := vip.Pods
 	if tag.FromNode {
 		set = vip.Node
 	}
 	set = cmp.Or(set&^vip.Terms.Distant, set)
 	r := Rotation{maps: m, key: bpf.ApivipRoundRobinKey{Vip: encodeEndpoint(vip.Address), Tgid: uint32(tag.PID)}}
-	home := homeAmong(set, uint64(baseline.Seed)<<32|uint64(r.key.Tgid))
-	for i := range MaxBackends {
-		if slot := (home + i) % MaxBackends; set.Has(slot) {
+	for slot := range MaxBackends {
+		if set.Has(slot) {
 			r.slots, r.Backends = append(r.slots, slot), append(r.Backends, vip.Slots[slot])
 		}
 	}
-	return r, nil
-}
-
-// homeAmong is home_among in bpf/choose.h, which explains it.
-func homeAmong(set SlotSet, process uint64) int {
-	for range 16 {
-		process += 0x9e3779b97f4a7c15
-		draw := (process ^ process>>30) * 0xbf58476d1ce4e5b9
-		draw = (draw ^ draw>>27) * 0x94d049bb133111eb
-		if left := set & SlotSet(draw^draw>>31); left != 0 {
-			set = left
-		}
-	}
-	return bits.TrailingZeros64(uint64(set))
+	return r
 }
 
 // allBut is ALL_BUT in bpf/maps.h.
