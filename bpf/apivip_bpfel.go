@@ -22,6 +22,13 @@ type ApivipBaseline struct {
 	Seed       uint32
 }
 
+type ApivipCaution struct {
+	_      structs.HostLayout
+	Until  uint64
+	Cause  uint64
+	Newest uint64
+}
+
 type ApivipEndpoint struct {
 	_    structs.HostLayout
 	Addr [16]uint8
@@ -82,26 +89,26 @@ const (
 	ApivipOutcomeDONE_BEFORE     ApivipOutcome = 11
 )
 
-type ApivipPassage struct {
-	_            structs.HostLayout
-	WaitingSince uint64
-	ClosedUntil  uint64
-	Pause        uint64
-	BlockedUntil uint64
-	FailedAt     uint64
-	Failures     uint32
-	Tgid         uint32
-	Comm         [16]uint8
-	Slot         uint8
-	Proven       bool
-	Zero         [6]uint8
+type ApivipPod struct {
+	_              structs.HostLayout
+	UnsentSince    uint64
+	PassingSince   uint64
+	BlockedUntil   uint64
+	FailedAt       uint64
+	Failures       uint32
+	Tgid           uint32
+	Comm           [16]uint8
+	FailedSlot     uint8
+	ReachedBackend bool
+	TriedPassing   bool
+	Zero           [5]uint8
 }
 
-type ApivipPassageKey struct {
-	_      structs.HostLayout
-	Vip    ApivipEndpoint
-	Reason uint32
-	Netns  uint64
+type ApivipPodKey struct {
+	_     structs.HostLayout
+	Vip   ApivipEndpoint
+	Zero  uint32
+	Netns uint64
 }
 
 type ApivipRoundRobin struct {
@@ -210,6 +217,7 @@ const (
 // Used for safe lookups in a Collection or CollectionSpec.
 const (
 	ApivipMapApivipBaseline  = "apivip_baseline"
+	ApivipMapApivipCautions  = "apivip_cautions"
 	ApivipMapApivipCounts    = "apivip_counts"
 	ApivipMapApivipEvents    = "apivip_events"
 	ApivipMapApivipIndex     = "apivip_index"
@@ -217,9 +225,9 @@ const (
 	ApivipMapApivipMissed    = "apivip_missed"
 	ApivipMapApivipNode      = "apivip_node"
 	ApivipMapApivipNotes     = "apivip_notes"
-	ApivipMapApivipPassages  = "apivip_passages"
-	ApivipMapApivipPassed    = "apivip_passed"
+	ApivipMapApivipPassing   = "apivip_passing"
 	ApivipMapApivipPodmarks  = "apivip_podmarks"
+	ApivipMapApivipPods      = "apivip_pods"
 	ApivipMapApivipRotors    = "apivip_rotors"
 	ApivipMapApivipSpared    = "apivip_spared"
 	ApivipMapApivipTags      = "apivip_tags"
@@ -293,6 +301,7 @@ type ApivipProgramSpecs struct {
 // It can be passed ebpf.CollectionSpec.Assign.
 type ApivipMapSpecs struct {
 	ApivipBaseline *ebpf.MapSpec `ebpf:"apivip_baseline"`
+	ApivipCautions *ebpf.MapSpec `ebpf:"apivip_cautions"`
 	ApivipCounts   *ebpf.MapSpec `ebpf:"apivip_counts"`
 	ApivipEvents   *ebpf.MapSpec `ebpf:"apivip_events"`
 	ApivipIndex    *ebpf.MapSpec `ebpf:"apivip_index"`
@@ -300,9 +309,9 @@ type ApivipMapSpecs struct {
 	ApivipMissed   *ebpf.MapSpec `ebpf:"apivip_missed"`
 	ApivipNode     *ebpf.MapSpec `ebpf:"apivip_node"`
 	ApivipNotes    *ebpf.MapSpec `ebpf:"apivip_notes"`
-	ApivipPassages *ebpf.MapSpec `ebpf:"apivip_passages"`
-	ApivipPassed   *ebpf.MapSpec `ebpf:"apivip_passed"`
+	ApivipPassing  *ebpf.MapSpec `ebpf:"apivip_passing"`
 	ApivipPodmarks *ebpf.MapSpec `ebpf:"apivip_podmarks"`
+	ApivipPods     *ebpf.MapSpec `ebpf:"apivip_pods"`
 	ApivipRotors   *ebpf.MapSpec `ebpf:"apivip_rotors"`
 	ApivipSpared   *ebpf.MapSpec `ebpf:"apivip_spared"`
 	ApivipTags     *ebpf.MapSpec `ebpf:"apivip_tags"`
@@ -338,6 +347,7 @@ func (o *ApivipObjects) Close() error {
 // It can be passed to LoadApivipObjects or ebpf.CollectionSpec.LoadAndAssign.
 type ApivipMaps struct {
 	ApivipBaseline *ebpf.Map `ebpf:"apivip_baseline"`
+	ApivipCautions *ebpf.Map `ebpf:"apivip_cautions"`
 	ApivipCounts   *ebpf.Map `ebpf:"apivip_counts"`
 	ApivipEvents   *ebpf.Map `ebpf:"apivip_events"`
 	ApivipIndex    *ebpf.Map `ebpf:"apivip_index"`
@@ -345,9 +355,9 @@ type ApivipMaps struct {
 	ApivipMissed   *ebpf.Map `ebpf:"apivip_missed"`
 	ApivipNode     *ebpf.Map `ebpf:"apivip_node"`
 	ApivipNotes    *ebpf.Map `ebpf:"apivip_notes"`
-	ApivipPassages *ebpf.Map `ebpf:"apivip_passages"`
-	ApivipPassed   *ebpf.Map `ebpf:"apivip_passed"`
+	ApivipPassing  *ebpf.Map `ebpf:"apivip_passing"`
 	ApivipPodmarks *ebpf.Map `ebpf:"apivip_podmarks"`
+	ApivipPods     *ebpf.Map `ebpf:"apivip_pods"`
 	ApivipRotors   *ebpf.Map `ebpf:"apivip_rotors"`
 	ApivipSpared   *ebpf.Map `ebpf:"apivip_spared"`
 	ApivipTags     *ebpf.Map `ebpf:"apivip_tags"`
@@ -359,6 +369,7 @@ type ApivipMaps struct {
 func (m *ApivipMaps) Close() error {
 	return _ApivipClose(
 		m.ApivipBaseline,
+		m.ApivipCautions,
 		m.ApivipCounts,
 		m.ApivipEvents,
 		m.ApivipIndex,
@@ -366,9 +377,9 @@ func (m *ApivipMaps) Close() error {
 		m.ApivipMissed,
 		m.ApivipNode,
 		m.ApivipNotes,
-		m.ApivipPassages,
-		m.ApivipPassed,
+		m.ApivipPassing,
 		m.ApivipPodmarks,
+		m.ApivipPods,
 		m.ApivipRotors,
 		m.ApivipSpared,
 		m.ApivipTags,

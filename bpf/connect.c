@@ -10,15 +10,15 @@
 
 #include <linux/in.h>
 
+#include "blocked.h"
 #include "choose.h"
 #include "endpoint.h"
 #include "index.h"
-#include "passage.h"
 #include "plain.h"
 
 /* One connect() to a VIP. */
 struct dial {
-	struct passage_key key; /* the VIP, and the socket's network namespace */
+	struct pod_key key; /* the VIP, and the socket's network namespace */
 	struct terms terms;
 	__u64 now;
 	bool from_node;
@@ -63,28 +63,6 @@ static __always_inline bool is_daemon(void)
 	return is_named(comm, "kubelet") || is_named(comm, "kube-proxy");
 }
 
-/* Where nobody keeps the list, a dial goes to the address itself if that is the better
- * chance. kubelet stays with the list until that fails it: what answers at the address
- * may be a balancer with no backend left, and only kubelet can bring the agent back.
- */
-static __always_inline enum outcome unkept(struct bpf_sock_addr *ctx, struct dial *dial,
-					   struct vip *vip)
-{
-	__u64 backends = dial->from_node ? vip->node_slots : vip->pod_slots;
-	__u64 failed = backends & marked_slots(dial->from_node, vip->pool, dial->now);
-	bool works = dial->terms.works, needed = dial->from_node && dial->terms.needed;
-
-	if (is_loopback(&dial->key.vip)) {
-		if (!(works || failed) || !has_listener(ctx, &dial->key.vip))
-			return STEERED;
-		return works ? ORPHANED : LISTENER;
-	}
-	if (works ? needed && !failed : failed != backends)
-		return STEERED;
-	return pass_unkept(ctx->sk, &dial->key, dial->now, works && failed == backends) ? ORPHANED :
-											   STEERED;
-}
-
 /* Returns the reason to leave a dial alone, or STEERED if there is none. */
 static __always_inline enum outcome objection(struct bpf_sock_addr *ctx, struct dial *dial,
 					      struct vip *vip, struct node *node)
@@ -106,12 +84,19 @@ static __always_inline enum outcome objection(struct bpf_sock_addr *ctx, struct 
 			if (is_nested(net))
 				return NESTED;
 		}
-		if (pass_blocked_pod(ctx->sk, &dial->key, dial->now, dial->terms.works))
-			return STEERING_FAILED;
 	}
-	if (is_loopback(address) && !dial->terms.shadows && has_listener(ctx, address))
-		return LISTENER;
-	return dial->now < node->pods_until ? STEERED : unkept(ctx, dial, vip);
+	if (is_loopback(address)) {
+		/* Whatever the agent last saw, nothing works here without a listener. */
+		if (!has_listener(ctx, address))
+			return STEERED;
+		if (!dial->terms.shadows)
+			return LISTENER;
+	}
+	if (is_orphaned(node, dial->terms.works, dial->now))
+		return ORPHANED;
+	if (!dial->from_node && pod_passes(ctx->sk, &dial->key, dial->now, &dial->terms))
+		return STEERING_FAILED;
+	return STEERED;
 }
 
 static __always_inline enum outcome steer(struct bpf_sock_addr *ctx, enum family family,
@@ -147,6 +132,8 @@ static __always_inline enum outcome steer(struct bpf_sock_addr *ctx, enum family
 	tag->slot = slot;
 	tag->from_node = dial->from_node;
 	bpf_get_current_comm(tag->comm, sizeof(tag->comm));
+	if (!dial->from_node)
+		steering_began(&dial->key, dial->now);
 	return STEERED;
 }
 
@@ -172,7 +159,7 @@ static __always_inline enum outcome on_connect(struct bpf_sock_addr *ctx, enum f
 	node = this_node();
 	if (!vip || !node)
 		return NOT_VIP;
-	if (was_passed(ctx->sk, &dial.key.vip))
+	if (is_passing(ctx->sk, &dial.key.vip))
 		return DONE_BEFORE;
 
 	dial.key.netns = bpf_get_netns_cookie(ctx);
@@ -232,7 +219,7 @@ static __always_inline bool counts_at_root(enum outcome outcome)
 {
 	struct baseline *baseline;
 
-	if (outcome == STEERED || outcome == ORPHANED || outcome == STEERING_FAILED)
+	if (outcome == STEERED || outcome == STEERING_FAILED)
 		return true;
 	baseline = this_baseline();
 	return baseline && baseline->root_cgroup == bpf_get_current_cgroup_id();

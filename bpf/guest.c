@@ -58,7 +58,7 @@ static __always_inline bool open_flow(struct __sk_buff *skb, struct packet *p, s
 		vacate(*key, p->seq);
 		return true;
 	}
-	if (now >= node->pods_until && terms_of(&key->server).works) {
+	if (is_orphaned(node, terms_of(&key->server).works, now)) {
 		count_packet(orphaned);
 		return true;
 	}

@@ -56,7 +56,7 @@ struct {
 /* What the agent knows of a VIP besides its backends. */
 struct terms {
 	bool works;	/* the address answered without us, through kube-proxy perhaps */
-	bool needed;	/* kubelet dials it */
+	bool needed;	/* no longer used */
 	bool shadows;	/* it is steered although a program listens there */
 	bool every_pod; /* and not plain ones alone */
 	bool healthy;	/* all its backends pass their probes */
@@ -73,9 +73,7 @@ struct {
 	__type(value, struct terms);
 } apivip_terms SEC(".maps");
 
-/* The agent renews its lease every second. Once that has run out, the lists of
- * backends are unkept.
- */
+/* The agent renews its lease every second. Once that has run out, no agent is running. */
 #define LEASE (10 * SECOND)
 
 struct node {
@@ -242,6 +240,12 @@ static __always_inline struct terms terms_of(struct endpoint *vip)
 	struct terms *terms = bpf_map_lookup_elem(&apivip_terms, vip);
 
 	return terms ? *terms : (struct terms){};
+}
+
+/* With no agent, a dial passes through if and only if the address was last seen to work. */
+static __always_inline bool is_orphaned(struct node *node, bool address_works, __u64 now)
+{
+	return address_works && now >= node->pods_until;
 }
 
 static __always_inline struct marks *marks_for(bool from_node, __u32 pool)

@@ -13,10 +13,10 @@
 
 #include <asm-generic/errno.h>
 
+#include "blocked.h"
 #include "failure.h"
 #include "index.h"
 #include "kernel.h"
-#include "passage.h"
 
 static __always_inline void on_syn(struct bpf_sock_ops *ops, struct tcp_sock *tcp, struct tag *tag)
 {
@@ -28,6 +28,8 @@ static __always_inline void on_syn(struct bpf_sock_ops *ops, struct tcp_sock *tc
 		tag->state = TAG_CONNECTING;
 		tag->send_base = tcp->write_seq;
 		add_to_index(ops, (struct sock *)tcp, tag, STEERED);
+		if (!tag->from_node)
+			steering_sent_syn(&tag->vip, bpf_get_netns_cookie(ops));
 	}
 	bpf_sock_ops_cb_flags_set(ops, flags);
 }
@@ -131,7 +133,7 @@ int apivip_sockops(struct bpf_sock_ops *ops)
 		if (ops->op == BPF_SOCK_OPS_TCP_CONNECT_CB)
 			on_unsteered_syn(ops, sk);
 		else if (ops->op == BPF_SOCK_OPS_ACTIVE_ESTABLISHED_CB)
-			passing_worked(sk);
+			passing_worked(ops, sk);
 		return 1;
 	}
 	tcp = bpf_skc_to_tcp_sock(sk);

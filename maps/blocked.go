@@ -2,6 +2,7 @@ package maps
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -16,24 +17,41 @@ import (
 // now that they pass through.
 type BlockedPod struct {
 	VIP     netip.AddrPort
-	PID     int // of the process whose dial failed last
+	PID     int // of the process whose dial last passed through
 	Command string
+	// AffectsNewPods says that, because of this pod, new pods' dials to the VIP pass through too.
+	AffectsNewPods bool
 }
 
-// BlockedPods returns those of the last hour, some of which may have ended.
+// BlockedPods returns those whose verdict is still in force. Some may have ended.
 func (m *Maps) BlockedPods() ([]BlockedPod, error) {
 	now, err := kernelTime()
 	if err != nil {
 		return nil, err
 	}
+	causes := map[bpf.ApivipPodKey]bool{}
+	cautionsErr := eachEntry(m.raw.ApivipCautions, func(vip bpf.ApivipEndpoint, caution *bpf.ApivipCaution) {
+		causes[bpf.ApivipPodKey{Vip: vip, Netns: caution.Cause}] = now < time.Duration(caution.Until)
+	})
 	var pods []BlockedPod
-	if err := eachEntry(m.raw.ApivipPassages, func(key bpf.ApivipPassageKey, passage *bpf.ApivipPassage) {
-		if passage.Proven && now < time.Duration(passage.BlockedUntil) {
-			pods = append(pods, BlockedPod{decodeEndpoint(key.Vip), int(passage.Tgid), unix.ByteSliceToString(passage.Comm[:])})
+	podsErr := eachEntry(m.raw.ApivipPods, func(key bpf.ApivipPodKey, pod *bpf.ApivipPod) {
+		if now < time.Duration(pod.BlockedUntil) || pod.BlockedUntil != 0 && causes[key] {
+			pods = append(pods, BlockedPod{decodeEndpoint(key.Vip), int(pod.Tgid), unix.ByteSliceToString(pod.Comm[:]), causes[key]})
 		}
-	}); err != nil {
+	})
+	if err := errors.Join(cautionsErr, podsErr); err != nil {
 		return nil, fmt.Errorf("read which pods are blocked: %w", err)
 	}
 	slices.SortFunc(pods, func(a, b BlockedPod) int { return cmp.Or(a.PID-b.PID, a.VIP.Compare(b.VIP)) })
 	return pods, nil
+}
+
+// SteerNewPods ends the effect that blocked pods have on new ones, until another pod fails.
+func (m *Maps) SteerNewPods() error {
+	var vips []bpf.ApivipEndpoint
+	err := eachEntry(m.raw.ApivipCautions, func(vip bpf.ApivipEndpoint, _ *bpf.ApivipCaution) { vips = append(vips, vip) })
+	for _, vip := range vips {
+		err = errors.Join(err, unlessMissing(m.raw.ApivipCautions.Delete(vip)))
+	}
+	return err
 }

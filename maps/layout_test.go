@@ -17,6 +17,9 @@ import (
 	"github.com/apivip/apivip/maps"
 )
 
+// retired are the maps that no program uses any more. Their pins may still be on a node, so their names stay taken.
+var retired = []string{"apivip_passages", "apivip_passed"}
+
 // Pinned maps outlive the release that made them. So the files in testdata never
 // change: further maps get a new file, and a map that differs gets a new name and layout.
 func TestLayoutIsAsReleased(t *testing.T) {
@@ -44,10 +47,10 @@ func TestLayoutIsAsReleased(t *testing.T) {
 			t.Fatal(err)
 		}
 		for old := range strings.Lines(string(content)) {
-			if filepath.Dir(sample) == fmt.Sprintf("testdata/v%d", maps.Layout) {
+			name, _, _ := strings.Cut(old, " ")
+			if filepath.Dir(sample) == fmt.Sprintf("testdata/v%d", maps.Layout) && !slices.Contains(retired, name) {
 				own = append(own, old)
 			}
-			name, _, _ := strings.Cut(old, " ")
 			if spec.Maps[name] != nil && !slices.Contains(lines, old) {
 				t.Errorf("%s differs from the one in %s, and needs a new name", name, sample)
 			}

@@ -113,6 +113,9 @@ func (m *Maps) DeleteVIP(address netip.AddrPort) error {
 	if err == nil && m.raw.ApivipTerms != nil {
 		err = unlessMissing(m.raw.ApivipTerms.Delete(key))
 	}
+	if err == nil && m.raw.ApivipCautions != nil {
+		err = unlessMissing(m.raw.ApivipCautions.Delete(key))
+	}
 	if err != nil {
 		return fmt.Errorf("delete VIP %s: %w", address, err)
 	}

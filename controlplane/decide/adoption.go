@@ -22,7 +22,7 @@ func newAdoption(start Start) adoption {
 	a := adoption{known: start.Memory.Endpoints}
 	for _, route := range filter(start.Inherited, isAdopted) {
 		here := route.VIP.Addr().IsLoopback()
-		a.endpoints = append(a.endpoints, model.Endpoint{Address: route.VIP, Here: here, Listens: here, Valid: route.Node})
+		a.endpoints = append(a.endpoints, model.Endpoint{Address: route.VIP, Here: here, Listens: here, Silent: !route.Works, Valid: route.Node})
 	}
 	return a
 }
@@ -72,7 +72,7 @@ func (p *pool) adopt(choose func(model.Endpoint) []*backend) {
 		p.adoption.noteAdopted(e)
 		p.plan.Routes = append(filter(p.plan.Routes, func(r model.Route) bool { return r.VIP != e.Address }), model.Route{
 			VIP: e.Address, Kind: model.AdoptedVIP, Node: addresses(backends), Distant: p.distant(backends),
-			Terms: model.Terms{Works: true, Shadows: e.Here, Healthy: allPassing(backends), DaemonsOnly: verdict.Shared},
+			Terms: model.Terms{Works: !e.Silent, Shadows: e.Here, Healthy: allPassing(backends), DaemonsOnly: verdict.Shared},
 		})
 	}
 }

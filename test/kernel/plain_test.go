@@ -160,17 +160,22 @@ func TestAPodThatMayOnlyDialTheServicePassesThrough(t *testing.T) {
 				r.node.Translate(vip, backends[0])
 				strict, other := r.node.NewPod("strict"), r.node.NewPod("other")
 				r.node.AllowOnlyServices(strict, verdict)
+				r.wantSpread(other.Dial(vip, 3), backends...)
 
 				dials := strict.StartDialer().DialWith(lab.DialOptions{To: vip, Count: 2, Timeout: 700 * time.Millisecond})
 				r.must(equal("failed dials", len(dials.Failed()), 2))
 				r.wantSpread(strict.Dial(vip, 10), vip)
 
 				r.must(equal("passed through", r.counts().Outcomes[maps.SteeringFailed], 10))
-				r.must(equal("another pod is steered", other.Dial(vip, 1)[0].Peer != vip, true))
+				r.must(equal("a pod that has reached a backend is steered", other.Dial(vip, 1)[0].Peer != vip, true))
 				r.wantSpread(r.node.Dial(vip, 3), backends...)
 				blocked, err := r.pins.Maps().BlockedPods()
 				r.must(err)
 				r.must(equal("it is named", len(blocked) == 1 && blocked[0].Command == "dialer" && blocked[0].VIP == vip, true))
+
+				later := r.node.NewPod("later")
+				r.node.AllowOnlyServices(later, verdict)
+				r.wantSpread(later.Dial(vip, 3), vip)
 
 				t.Log("its own dials count for more than a failed one of the agent's")
 				r.routeWith(model.Terms{Healthy: true})

@@ -67,14 +67,9 @@ func (s *soak) checkMemory(w *worker, m *memory) {
 	m.lost = err != nil
 }
 
-// checkTranslated finds a VIP that the kernel has lost: the Service address has no route. With
-// no agent, a dial may try that once every backend has failed, which the kernel remembers for a minute.
+// checkTranslated finds a VIP that the kernel has lost: the Service address has no route.
 func (s *soak) checkTranslated(p *observer, at time.Time, dial lab.Dial) {
-	lately := s.ledger.between(at.Add(-time.Minute), at)
-	agentless := s.ledger.between(at, at).some(func(h harm) bool { return h.worker == p.worker && h.agentless })
-	allFailed := lately.some(func(h harm) bool { return h.worker == p.worker && h.isolated }) ||
-		!slices.ContainsFunc(s.backends(), func(b netip.AddrPort) bool { return !lately.hit(p.worker, b) })
-	if dial.Unrouted && (!agentless || !allFailed) {
+	if dial.Unrouted {
 		s.score.violated(lastKnownGood, "at %s, %s led nowhere on %s", at.Format(clock), p.vip, p.host)
 	}
 }
