@@ -24,8 +24,8 @@ works with the file's own CA and credentials. If one file is refused, none is ch
 Other settings, comments and the order of keys are kept; indentation may change.
 Afterwards, restart the programs that use the files.
 
-Without --force it refuses a control-plane machine's own files, and kubelet's
-where "apivip restore" is not set to run at boot.`,
+For kubelet's file it first installs the boot unit, which the agent has prepared. Without
+--force it refuses that file where it cannot, and a control-plane machine's own files.`,
 		Args: func(cmd *cobra.Command, args []string) error {
 			return takes(max(1, len(args)), "one FILE or more")(cmd, args)
 		},

@@ -9,17 +9,22 @@ import (
 )
 
 func restoreCommand() *cobra.Command {
-	var places agent.Places
+	var (
+		places   agent.Places
+		hostRoot string
+	)
 	cmd := &cobra.Command{
 		Use:   "restore",
 		Short: "Bring the VIPs back after a reboot, and exit",
 		Long: `Program the kernel with the last-known-good backends in the state directory.
-It needs no network and no credentials, and is meant to run before kubelet starts.`,
+It needs no network and no credentials, and is meant to run before kubelet starts.
+It restores nothing if kubelet's kubeconfig now names another cluster.`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			return agent.Restore(places, slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil)))
+			return agent.Restore(cmd.Context(), places, hostRoot, slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil)))
 		},
 	}
 	placeFlags(cmd, &places.StateDir, &places.BPFFS, &places.Cgroup)
+	hostRootFlag(cmd, &hostRoot)
 	return cmd
 }

@@ -44,7 +44,7 @@ The VIPs go on working when it stops: only "apivip uninstall" removes them.`,
 	flags.BoolVar(&options.Heartbeat, "heartbeat", false, "on a control-plane node: check its apiserver and etcd, and publish their health to all agents")
 	flags.StringVar(&options.EtcdLayout, "etcd-layout", "auto", "with --heartbeat: the `INSTALLER` whose etcd client files to use on the host: auto, kubeadm, k3s, rke2 or none")
 	flags.StringVar(&options.MetricsListen, "metrics-listen", "", "a second `ADDRESS`, which serves /metrics alone")
-	flags.BoolVar(&options.InstallRestore, "install-restore", false, "put this binary and a systemd unit on the host, to restore the VIPs at boot")
+	flags.BoolVar(&options.InstallRestore, "install-restore", false, "put this binary on the host and, while kubelet dials a VIP, a systemd unit that restores the VIPs at boot")
 	flags.BoolVar(&verbose, "verbose", false, "log every probe")
 	hostRootFlag(cmd, &options.HostRoot)
 	placeFlags(cmd, &options.StateDir, &options.BPFFS, &options.Cgroup)

@@ -51,6 +51,16 @@ func (e *endpoints) set(daemon string, dials kubelet.Endpoint) {
 	}
 }
 
+// presume is set for a daemon that has not been heard of.
+func (e *endpoints) presume(daemon string, dials kubelet.Endpoint) {
+	e.mu.Lock()
+	_, known := e.daemons[daemon]
+	e.mu.Unlock()
+	if !known {
+		e.set(daemon, dials)
+	}
+}
+
 // dialled returns what the daemons dial, what kubelet dials, and the daemons that have yet to be heard of.
 func (e *endpoints) dialled() (all []kubelet.Endpoint, kubelets kubelet.Endpoint, unheard []string) {
 	e.mu.Lock()
@@ -105,12 +115,12 @@ func (e *endpoints) tellOwn(targets []endpoint.Target, kubelets kubelet.Endpoint
 
 func (e *endpoints) keep(ctx context.Context, dialer client.Dialer) {
 	var (
-		inspector = endpoint.Inspector{Dialer: dialer}
-		resolver  = endpoint.Addresses{Changed: e.again.notify}
-		backoff   = client.Backoff(inspectRetry, inspectEvery)
-		asked     *question
-		inUse     []netip.AddrPort
-		due       time.Time
+		inspector    = endpoint.Inspector{Dialer: dialer}
+		resolver     = endpoint.Addresses{Changed: e.again.notify}
+		backoff      = client.Backoff(inspectRetry, inspectEvery)
+		asked        *question
+		inUse        []netip.AddrPort
+		due, recheck time.Time
 	)
 	defer resolver.Stop()
 	for retry := backoff; ctx.Err() == nil; e.again.wait(ctx, min(max(time.Until(due), inspectRetry), resolvesWithin)) {
@@ -124,9 +134,17 @@ func (e *endpoints) keep(ctx context.Context, dialer client.Dialer) {
 		case gained(inUse, before):
 			retry = backoff
 			sleep(ctx, rand.N(plan.Jitter)) // every agent has seen that server come
-		case time.Now().Before(due):
+		case time.Now().After(due):
+		case !q.adopt || time.Now().Before(recheck):
 			continue
+		default:
+			recheck = time.Now().Add(recheckEvery(plan))
+			if !e.silenceChanged(ctx, &inspector, q.targets) {
+				continue
+			}
+			retry = backoff
 		}
+		recheck = time.Now().Add(recheckEvery(plan))
 
 		event, settled := model.Inspected{Partial: q.partial, Endpoints: endpoint.Uninspected(q.targets)}, true
 		if q.adopt {
@@ -142,6 +160,18 @@ func (e *endpoints) keep(ctx context.Context, dialer client.Dialer) {
 			e.agent.survey.look()
 		}
 	}
+}
+
+// silenceChanged reports whether an endpoint has stopped or begun to answer since its inspection.
+// Whether it answers decides where its dials go when no agent runs, so that must be current.
+func (e *endpoints) silenceChanged(ctx context.Context, inspector *endpoint.Inspector, targets []endpoint.Target) bool {
+	e.mu.Lock()
+	inspected := e.inspected.Endpoints
+	e.mu.Unlock()
+	return slices.ContainsFunc(inspected, func(seen model.Endpoint) bool {
+		i := slices.IndexFunc(targets, func(t endpoint.Target) bool { return t.Address == seen.Address })
+		return i >= 0 && inspector.IsSilent(ctx, targets[i]) != seen.Silent
+	})
 }
 
 // look adds where each address is now, as a floating one moves, and sends what is new.

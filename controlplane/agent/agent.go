@@ -7,6 +7,7 @@ package agent
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"math/rand/v2"
@@ -64,30 +65,32 @@ type agent struct {
 	metrics  *metrics.Metrics
 	history  status.History
 
-	pins           *loader.Pins
-	routes         *routes.Table
-	hooks          *hooks
-	packets        *packetPath
-	survey         *survey
-	endpoints      *endpoints
-	tracking       *tracking
-	recording      *recording
-	turns          turns
-	newVIPs        wakeup // for the survey
-	serversChanged wakeup // for announce
-	prober         *probe.Prober
-	watchConns     [2]*client.WatchConn // for the heartbeats
-	sources        *client.WatchConn    // shares the first
-	reading        latestValue[model.Reading]
-	etcd           *etcd.Member // these two are nil without --heartbeat
-	writer         *heartbeat.Writer
-	toSave         latestValue[model.Memory]
-	census         recentCensus
+	pins            *loader.Pins
+	routes          *routes.Table
+	hooks           *hooks
+	packets         *packetPath
+	survey          *survey
+	endpoints       *endpoints
+	tracking        *tracking
+	recording       *recording
+	turns           turns
+	newVIPs         wakeup // for the survey
+	serversChanged  wakeup // for announce
+	bootNeedChanged wakeup // for installRestore
+	prober          *probe.Prober
+	watchConns      [2]*client.WatchConn // for the heartbeats
+	sources         *client.WatchConn    // shares the first
+	reading         latestValue[model.Reading]
+	etcd            *etcd.Member // these two are nil without --heartbeat
+	writer          *heartbeat.Writer
+	toSave          latestValue[model.Memory]
+	census          recentCensus
 
 	tasks    sync.WaitGroup
 	events   chan model.Event
 	requests chan request
 	done     <-chan struct{}
+	stop     context.CancelCauseFunc
 
 	// The loop's own.
 	core    *decide.Core
@@ -103,22 +106,33 @@ type agent struct {
 
 // Run is the agent. It returns nil when ctx ends, and leaves traffic as it is.
 func Run(ctx context.Context, options Options) error {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
+	err := run(ctx, options, false)
+	for errors.Is(err, errRejoined) {
+		err = run(ctx, options, true)
+	}
+	return err
+}
+
+// run is the agent for as long as the node stays in one cluster.
+func run(ctx context.Context, options Options, rejoined bool) error {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
 	a := &agent{
-		Options:        options,
-		started:        time.Now(),
-		warnings:       status.NewWarnings(options.Log),
-		newVIPs:        newWakeup(),
-		serversChanged: newWakeup(),
-		turns:          turns{given: newWakeup()},
-		toSave:         newLatestValue[model.Memory](),
-		reading:        newLatestValue[model.Reading](),
-		events:         make(chan model.Event, 256),
-		requests:       make(chan request),
-		drains:         jobs[model.Eviction]{},
-		moves:          jobs[model.MoveOrder]{},
-		done:           ctx.Done(),
+		Options:         options,
+		started:         time.Now(),
+		warnings:        status.NewWarnings(options.Log),
+		newVIPs:         newWakeup(),
+		serversChanged:  newWakeup(),
+		turns:           turns{given: newWakeup()},
+		toSave:          newLatestValue[model.Memory](),
+		reading:         newLatestValue[model.Reading](),
+		events:          make(chan model.Event, 256),
+		requests:        make(chan request),
+		drains:          jobs[model.Eviction]{},
+		moves:           jobs[model.MoveOrder]{},
+		done:            ctx.Done(),
+		bootNeedChanged: newWakeup(),
+		stop:            cancel,
 	}
 
 	a.recording = &recording{agent: a, changed: newWakeup()}
@@ -146,35 +160,42 @@ func Run(ctx context.Context, options Options) error {
 	a.packets = newPacketPath(a)
 	defer a.packets.path.Close()
 	defer a.tasks.Wait()
-	defer cancel()
+	defer cancel(nil)
 
 	a.hooks, a.endpoints, a.tracking = newHooks(a), newEndpoints(a), newTracking(a)
 	cfg, err := reloader.Start()
 	if err != nil {
 		return err
 	}
-	if err := a.start(ctx, cfg, credentials); err != nil {
+	if err := a.start(ctx, cfg, credentials, rejoined); err != nil {
 		return err
 	}
 	a.tasks.Go(func() { a.followConfig(ctx, reloader, credentials) })
 	a.Log.Info("running", "version", a.Version, "node", a.NodeName, "mode", cfg.Settings.Mode)
 	a.loop(ctx)
+	if errors.Is(context.Cause(ctx), errRejoined) {
+		return errors.Join(errRejoined, a.routes.Apply(nil))
+	}
 	a.Log.Info("stopping; the VIPs stay as they are")
 	return nil
 }
 
 // start builds the core and sets every adapter going.
-func (a *agent) start(ctx context.Context, cfg config.Config, credentials *client.Credentials) error {
+func (a *agent) start(ctx context.Context, cfg config.Config, credentials *client.Credentials, rejoined bool) error {
 	a.config.Store(&cfg)
 	var err error
 	if a.routes, err = routes.New(a.pins.Maps()); err != nil {
 		return err
 	}
+	store, memory, damage := state.Open(a.StateDir)
+	a.warnings.Warn("state-unreadable", damage, "check the disk; the agent rewrites the file, and restarting it clears this warning")
+	memory, kubelet, err := a.recall(ctx, memory, rejoined)
+	if err != nil {
+		return err
+	}
 	if a.applied, err = routes.Routes(a.pins.Maps()); err != nil {
 		return err
 	}
-	store, memory, damage := state.Open(a.StateDir)
-	a.warnings.Warn("state-unreadable", damage, "check the disk; the agent rewrites the file, and restarting it clears this warning")
 	memory.Answers = append(memory.Answers, newAnswers(cfg.Settings.NamedVIPs, memory.Answers)...)
 	start := decide.Start{Now: a.now(), Seed: rand.Uint64(), Settings: cfg.Settings, Memory: memory, Inherited: a.applied, Node: a.NodeName}
 	if a.Heartbeat {
@@ -197,12 +218,13 @@ func (a *agent) start(ctx context.Context, cfg config.Config, credentials *clien
 	a.startHeartbeats(ctx, cfg.Etcd, dialer)
 
 	// The first routes come before the hooks, and spare what other programs hold.
-	a.survey = newSurvey(a, memory)
-	plan := a.core.Step(a.now(), a.survey.first(ctx))
+	a.survey = newSurvey(a, memory, kubelet)
+	plan := a.core.Step(a.now(), a.survey.first())
 	a.execute(ctx, &plan)
 
 	a.tasks.Go(func() { a.survey.keep(ctx) })
-	a.tasks.Go(func() { a.survey.keepProbing(ctx) })
+	a.tasks.Go(func() { a.survey.keepProbing(ctx, dialer) })
+	a.tasks.Go(func() { a.survey.followKubelet(ctx) })
 	a.tasks.Go(func() { a.endpoints.keep(ctx, dialer) })
 	a.tasks.Go(func() { a.tracking.keep(ctx) })
 	a.tasks.Go(func() { a.readSources(ctx) })

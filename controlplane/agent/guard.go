@@ -70,8 +70,12 @@ func newAnswers(vips []model.NamedVIP, known []model.Answer) (answers []model.An
 
 func (a *agent) checkUnused(vips []netip.AddrPort) error {
 	node := locate.Dirs{HostRoot: a.HostRoot, Cgroup: a.Cgroup}
-	if uses := node.Kubelet().Dials(context.Background(), vips); len(uses) > 0 {
+	kubelet := node.Kubelet()
+	if uses := kubelet.Dials(context.Background(), vips); len(uses) > 0 {
 		return fmt.Errorf("the config removes the VIP %s, and %s", uses[0].VIP, uses[0])
+	}
+	if kubelet.Err != nil {
+		return fmt.Errorf("the config removes the VIP %s, and the agent cannot tell whether kubelet needs it: %w", vips[0], kubelet.Err)
 	}
 	census, err := a.sockets().Census(nil, nil)
 	users := census.Users(func(vip netip.AddrPort) bool { return slices.Contains(vips, vip) })

@@ -2,6 +2,7 @@ package agent
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/wait"
@@ -13,11 +14,13 @@ import (
 const (
 	// The binary on the host is what brings the node back after a reboot, so a new
 	// release has to work for this long before it takes that one's place.
-	provenAfter  = 30 * time.Second
-	installRetry = time.Minute
+	provenAfter   = 30 * time.Second
+	installRetry  = time.Minute
+	bootUnitEvery = 10 * time.Minute
 )
 
-// installRestore puts this binary on the host, to run `restore` at boot.
+// installRestore puts this binary on the host. From then on it keeps the boot unit
+// installed for just as long as kubelet needs a VIP to boot.
 func (a *agent) installRestore(ctx context.Context) {
 	host := bootunit.Host{Root: a.HostRoot}
 	flags := []string{"--bpffs=" + a.BPFFS}
@@ -25,21 +28,49 @@ func (a *agent) installRestore(ctx context.Context) {
 		flags = append(flags, "--cgroup="+a.Cgroup)
 	}
 
-	_ = wait.PollUntilContextCancel(ctx, installRetry, true, func(ctx context.Context) (bool, error) { // fails only when ctx ends
-		var proof time.Duration // any binary is better than none
-		if host.HasBinary() {
-			proof = provenAfter
+	var prepared bool
+	for pause := bootUnitEvery; ctx.Err() == nil; a.bootNeedChanged.wait(ctx, pause) {
+		var err error
+		if !prepared {
+			var proof time.Duration // any binary is better than none
+			if host.HasBinary() {
+				proof = provenAfter
+			}
+			if waitProven(ctx, a.working, proof); ctx.Err() != nil {
+				return
+			}
+			err = host.Prepare("/proc/self/exe", a.StateDir, flags)
+			prepared = err == nil
 		}
-		if waitProven(ctx, a.working, proof); ctx.Err() != nil {
-			return false, ctx.Err()
+		needed, unitErr := a.settleBootUnit(ctx, host, prepared)
+		err, pause = errors.Join(err, unitErr), bootUnitEvery
+		if err != nil && needed {
+			pause = installRetry
+		} else if err != nil {
+			a.Log.Info("cannot update apivip's files on the host; kubelet does not need them to boot", "error", err)
+			err = nil
 		}
-		err := host.Install("/proc/self/exe", a.StateDir, flags)
-		a.warnings.Warn("restore-not-installed", err, "have `"+bootunit.Binary+" restore` run at boot, before you point kubelet at a VIP")
-		if err == nil {
-			a.Log.Info("the VIPs will be restored at boot", "binary", bootunit.Binary, "unit", bootunit.Unit)
+		a.warnings.Warn("restore-not-installed", err, "do not reboot yet: kubelet dials a VIP, so have `"+bootunit.Binary+" restore` run at boot")
+	}
+}
+
+// settleBootUnit installs the unit or removes it. Where it cannot be told what kubelet dials, it does neither.
+func (a *agent) settleBootUnit(ctx context.Context, host bootunit.Host, prepared bool) (needed bool, err error) {
+	// `apivip kubeconfig` holds the lock from before it installs the unit until it has changed kubelet's file.
+	defer host.Lock()()
+	k, had := a.readKubelet(ctx), host.HasUnit()
+	switch {
+	case !prepared:
+	case k.needsVIP:
+		if err = host.Enable(); err == nil && !had {
+			a.Log.Info("kubelet dials a VIP, so the VIPs will be restored at boot", "unit", bootunit.Unit)
 		}
-		return err == nil, nil
-	})
+	case had && k.Err == nil && len(k.Kubeconfigs) > 0:
+		if err = host.Disable(); err == nil {
+			a.Log.Info("removed the boot unit, as kubelet needs no VIP to boot", "unit", bootunit.Unit)
+		}
+	}
+	return k.needsVIP, err
 }
 
 // waitProven waits until working has held for this long without a break.

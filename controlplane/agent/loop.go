@@ -76,7 +76,7 @@ func (a *agent) execute(ctx context.Context, plan *model.Plan) {
 	if len(plan.Changes) > 0 || !slices.EqualFunc(plan.Routes, before.Routes, model.Route.Equal) || plan.Mode != before.Mode || !slices.Equal(plan.Adoptions, before.Adoptions) {
 		a.tracking.toSweep.notify()
 		a.recording.changed.notify()
-		a.logAdoptions(before.Adoptions, plan.Adoptions)
+		a.logAdoptions(before, plan)
 	}
 	if len(plan.Changes) > 0 {
 		a.prober.Keep(slices.Concat(plan.Backends, plan.Extras))
@@ -174,10 +174,13 @@ func (a *agent) logChange(ctx context.Context, change model.Change) {
 		"from", cmp.Or(change.From, "unknown"), "to", cmp.Or(change.To, "forgotten"), "evidence", change.Reason)
 }
 
-func (a *agent) logAdoptions(before, now []model.Adoption) {
-	for _, adoption := range now {
+func (a *agent) logAdoptions(before, now *model.Plan) {
+	observing := now.Mode == model.Observe
+	for _, adoption := range now.Adoptions {
 		switch log := a.Log.With("address", adoption.Address, "name", adoption.Name); {
-		case slices.Contains(before, adoption):
+		case slices.Contains(before.Adoptions, adoption) && observing == (before.Mode == model.Observe):
+		case adoption.Refusal == "" && observing:
+			log.Info("would adopt an endpoint, but mode observe changes nothing")
 		case adoption.Refusal == "":
 			log.Info("adopted an endpoint")
 		default:

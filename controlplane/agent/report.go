@@ -19,6 +19,9 @@ func (a *agent) report() status.Report {
 		Evictions: a.history.All(),
 		Warnings:  a.warnings.All(),
 	}
+	if plan.Mode == model.Observe {
+		report.MarkObserved()
+	}
 	counts, _ := a.pins.Maps().SocketCounters() // a scrape tells of its error
 	report.LeftAlone = status.LeftAloneOf(counts)
 	if err := a.ready(); err != nil {

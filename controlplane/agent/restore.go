@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"context"
 	"errors"
 	"log/slog"
 	"os"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/apivip/apivip/controlplane/decide"
 	"github.com/apivip/apivip/controlplane/host/config"
+	"github.com/apivip/apivip/controlplane/host/kubelet"
 	"github.com/apivip/apivip/controlplane/host/state"
 	"github.com/apivip/apivip/controlplane/kernel/packets"
 	"github.com/apivip/apivip/controlplane/kernel/routes"
@@ -19,8 +21,8 @@ import (
 
 // Restore programs the kernel as a new agent would before its first probe: from
 // the state directory, with no network and no credentials. Routes that are in the
-// kernel already stay as they are.
-func Restore(places Places, log *slog.Logger) error {
+// kernel already stay as they are, unless the node has left their cluster.
+func Restore(ctx context.Context, places Places, hostRoot string, log *slog.Logger) error {
 	cfg, cfgErr := config.Stored(places.StateDir)
 	_, memory, stateErr := state.Open(places.StateDir)
 	if err := errors.Join(cfgErr, stateErr); err != nil {
@@ -49,20 +51,22 @@ func Restore(places Places, log *slog.Logger) error {
 	if err != nil {
 		return err
 	}
+	found := kubelet.Find(hostRoot, "")
+	if found.Err != nil {
+		log.Warn("cannot check which cluster this node belongs to", "error", found.Err)
+	}
+	// Only the second test may ask DNS, which can be slow at boot.
+	if joined := found.Membership(); decide.Rejoined(memory, joined, false) && !readKubelet(ctx, found, cfg.Settings, memory).needsVIP {
+		log.Info("nothing to restore: "+errRejoined.Error(), "before", memory.Membership.Server, "now", joined.Server)
+		return path.Apply(nil)
+	}
 	inherited, err := routes.Routes(pins.Maps())
 	if err != nil {
 		return err
 	}
 
-	// Whatever held a VIP's address may not come back. If it does, the kernel gives way to it.
-	for i, vip := range memory.VIPs {
-		if vip.Held {
-			memory.VIPs[i] = model.KnownVIP{Address: vip.Address, Works: vip.Works}
-		}
-	}
-
 	now := model.Instant(time.Second)
-	plan := decide.New(decide.Start{Now: now, Settings: cfg.Settings, Memory: memory, Inherited: inherited}).Step(now, model.Tick{})
+	plan := decide.New(decide.Start{Now: now, Settings: cfg.Settings, Memory: memory, Inherited: inherited}).Step(now, decide.AfterReboot(memory, found.HasLeft(memory.Membership)))
 	// No agent may ever come, so until one does, the list counts as unkept.
 	if err := errors.Join(path.Apply(plan.Routes), path.Lapse()); err != nil {
 		return err
@@ -85,6 +89,10 @@ func Restore(places Places, log *slog.Logger) error {
 		}
 	}
 	for _, route := range plan.Routes {
+		if route.Waits != "" {
+			log.Info("not restored", "vip", route.VIP, "reason", route.Waits)
+			continue
+		}
 		log.Info("restored", "vip", route.VIP, "backends", route.Node)
 	}
 	return nil

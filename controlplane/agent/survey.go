@@ -1,50 +1,54 @@
 package agent
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"net"
 	"net/netip"
+	"os"
+	"reflect"
 	"slices"
 	"sync"
 	"time"
 
-	"github.com/apivip/apivip/controlplane/host/kubelet"
+	"github.com/apivip/apivip/controlplane/cluster/client"
+	"github.com/apivip/apivip/controlplane/cluster/endpoint"
 	"github.com/apivip/apivip/controlplane/kernel/sockets"
 	"github.com/apivip/apivip/controlplane/model"
+	"github.com/apivip/apivip/maps"
 )
 
 const (
-	surveyEvery = 2 * time.Second
-	// A dial past the hook reaches an apiserver or a balancer, and to find kubelet
-	// takes a walk over the node's processes, so these two are done less often.
-	dialAgainIfWorks = time.Minute
-	dialAgainIfNot   = 5 * time.Second
-	dialTimeout      = 1500 * time.Millisecond
-	findKubeletEvery = 30 * time.Second
+	surveyEvery    = 2 * time.Second
+	dialAgainIfNot = 5 * time.Second
+	dialTimeout    = 1500 * time.Millisecond
+	// A balancer with no backend left accepts a connection, and closes it within this time.
+	closesWithin = 500 * time.Millisecond
 )
 
 // survey looks at what the VIPs' addresses are without apivip, and tells the core.
 type survey struct {
 	agent *agent
 
-	mu      sync.Mutex // guards what follows, and keeps the events in order
-	works   map[netip.AddrPort]bool
-	needed  []netip.AddrPort
-	kubelet string // its cgroup
-	last    model.Surveyed
+	mu         sync.Mutex // guards what follows, and keeps the events in order
+	works      map[netip.AddrPort]bool
+	needed     []netip.AddrPort
+	kubelet    string // its cgroup
+	membership model.Membership
+	left       bool
+	last       model.Surveyed
 }
 
 // newSurvey starts from what the last agent saw.
-func newSurvey(a *agent, memory model.Memory) *survey {
-	s := &survey{agent: a, works: map[netip.AddrPort]bool{}, kubelet: memory.KubeletCgroup}
+func newSurvey(a *agent, memory model.Memory, k kubeletReading) *survey {
+	s := &survey{agent: a, works: map[netip.AddrPort]bool{}, kubelet: memory.KubeletCgroup, membership: memory.Membership}
 	for _, vip := range memory.VIPs {
 		if s.works[vip.Address] = vip.Works; vip.Needed {
 			s.needed = append(s.needed, vip.Address)
 		}
 	}
+	s.takeKubelet(k)
 	return s
 }
 
@@ -52,14 +56,8 @@ func (s *survey) vips() []netip.AddrPort {
 	return s.agent.settings().VIPs(s.agent.latest.Load().Memory.Service)
 }
 
-// first does without dials. It looks for kubelet only where a listener makes that matter.
-func (s *survey) first(ctx context.Context) model.Surveyed {
-	listeners := s.listeners()
-	if slices.ContainsFunc(s.current(listeners).VIPs, func(vip model.SeenVIP) bool { return vip.Listens && !vip.Kubelet }) {
-		s.needed, _ = s.findKubelet(ctx, s.vips())
-	}
-	return s.current(listeners)
-}
+// first does without dials.
+func (s *survey) first() model.Surveyed { return s.current(s.listeners()) }
 
 func (*survey) listeners() sockets.Listeners {
 	listeners, _ := sockets.ListListeners() // where sockets cannot be listed, there is a warning of its own
@@ -67,7 +65,7 @@ func (*survey) listeners() sockets.Listeners {
 }
 
 func (s *survey) current(listeners sockets.Listeners) model.Surveyed {
-	event, service := model.Surveyed{KubeletCgroup: s.kubelet}, s.agent.latest.Load().Memory.Service
+	event, service := model.Surveyed{KubeletCgroup: s.kubelet, Membership: s.membership, Left: s.left}, s.agent.latest.Load().Memory.Service
 	for _, vip := range s.vips() {
 		seen := model.SeenVIP{Address: vip, Works: s.works[vip], Kubelet: slices.Contains(s.needed, vip)}
 		// The Service address is steered wherever it is.
@@ -83,7 +81,7 @@ func (s *survey) look() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	listeners := s.listeners()
-	if event := s.current(listeners); event.KubeletCgroup != s.last.KubeletCgroup || !slices.Equal(event.VIPs, s.last.VIPs) {
+	if event := s.current(listeners); !reflect.DeepEqual(event, s.last) {
 		s.last = event
 		s.agent.send(event)
 	}
@@ -91,61 +89,76 @@ func (s *survey) look() {
 }
 
 func (s *survey) keep(ctx context.Context) {
+	if err := s.agent.pins.Maps().SteerNewPods(); err != nil {
+		s.agent.Log.Warn("cannot clear an earlier verdict on blocked pods, so new pods may not be steered", "error", err)
+	}
 	for ; ctx.Err() == nil; idle(ctx, surveyEvery) {
 		s.look()
 		s.warnOfBlockedPods()
 	}
 }
 
-// keepProbing does the slow part, and at once for a new VIP.
-func (s *survey) keepProbing(ctx context.Context) {
-	var (
-		vips      []netip.AddrPort
-		kubeletAt time.Time
-		dialAt    = map[netip.AddrPort]time.Time{}
-	)
+// recheckEvery is how often an address that works is tried again. Each try costs an
+// apiserver a handshake, so the agents of a large cluster try less often.
+func recheckEvery(plan *model.Plan) time.Duration { return max(time.Minute, 20*plan.Jitter) }
+
+// keepProbing tries each VIP's address without apivip, and a new one at once.
+func (s *survey) keepProbing(ctx context.Context, dialer client.Dialer) {
+	due := map[netip.AddrPort]time.Time{}
 	for ; ctx.Err() == nil; s.agent.newVIPs.wait(ctx, dialAgainIfNot) {
-		current := s.vips()
-		if !slices.Equal(current, vips) || time.Now().After(kubeletAt) {
-			vips, kubeletAt = current, time.Now().Add(findKubeletEvery)
-			needed, cgroup := s.findKubelet(ctx, vips)
-			s.update(ctx, func() { s.needed, s.kubelet = needed, cmp.Or(cgroup, s.kubelet) }) // it may be restarting
-		}
+		s.look()
 		var dials sync.WaitGroup
-		for _, vip := range vips {
-			if !vip.Addr().IsLoopback() && (!s.worked(vip) || time.Now().After(dialAt[vip])) {
-				dialAt[vip] = time.Now().Add(dialAgainIfWorks)
-				dials.Go(func() { s.dial(ctx, vip) })
+		for _, vip := range s.seen() {
+			if vip.Works && time.Now().Before(due[vip.Address]) {
+				continue
 			}
+			due[vip.Address] = time.Now().Add(recheckEvery(s.agent.latest.Load()))
+			dials.Go(func() {
+				// Twice, as kube-proxy may pick a server that has just gone.
+				works := s.serves(ctx, dialer, vip) || vip.Works && s.serves(ctx, dialer, vip)
+				if works != vip.Works {
+					s.update(ctx, func() { s.works[vip.Address] = works })
+				}
+			})
 		}
 		dials.Wait()
 	}
 }
 
-func (s *survey) worked(vip netip.AddrPort) bool {
+func (s *survey) seen() []model.SeenVIP {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.works[vip]
+	return s.last.VIPs
 }
 
-func (s *survey) findKubelet(ctx context.Context, vips []netip.AddrPort) (needed []netip.AddrPort, cgroup string) {
-	found := kubelet.Find(s.agent.HostRoot, s.agent.sockets().Cgroup)
-	s.agent.endpoints.set("kubelet", found.Endpoint())
-	for _, use := range found.Dials(ctx, vips) {
-		needed = append(needed, use.VIP)
+// serves reports whether a client would be served at a VIP's address without apivip.
+func (s *survey) serves(ctx context.Context, dialer client.Dialer, vip model.SeenVIP) bool {
+	// On loopback the kernel gives way to a listener by itself, unless kubelet dials the address.
+	if vip.Address.Addr().IsLoopback() && (!vip.Listens || !vip.Kubelet) {
+		return false
 	}
-	return needed, found.Cgroup
+	if !slices.ContainsFunc(s.agent.settings().PooledVIPs, func(p model.PooledVIP) bool { return p.Address == vip.Address }) {
+		return endpoint.Serves(ctx, dialer, vip.Address)
+	}
+	// The protocol is not known, so a connection that stays open has to do.
+	conn, err := s.agent.dialPastHook(ctx, vip.Address.String())
+	if err != nil {
+		return false
+	}
+	defer conn.Close()
+	if err = conn.SetReadDeadline(time.Now().Add(closesWithin)); err == nil {
+		_, err = conn.Read(make([]byte, 1))
+	}
+	return err == nil || errors.Is(err, os.ErrDeadlineExceeded)
 }
 
-// dial tries twice, as kube-proxy may pick a server that has just gone.
-func (s *survey) dial(ctx context.Context, vip netip.AddrPort) {
-	works := s.agent.answers(ctx, vip.String()) || s.worked(vip) && s.agent.answers(ctx, vip.String())
-	s.update(ctx, func() { s.works[vip] = works })
+func (a *agent) dialPastHook(ctx context.Context, address string) (net.Conn, error) {
+	return (&net.Dialer{Timeout: dialTimeout, Control: a.routes.Bypass}).DialContext(ctx, "tcp", address)
 }
 
 // answers reports whether an address takes a connection past our hook.
 func (a *agent) answers(ctx context.Context, address string) bool {
-	conn, err := (&net.Dialer{Timeout: dialTimeout, Control: a.routes.Bypass}).DialContext(ctx, "tcp", address)
+	conn, err := a.dialPastHook(ctx, address)
 	if err == nil {
 		conn.Close()
 	}
@@ -171,7 +184,10 @@ func (s *survey) warnOfBlockedPods() {
 		if len(pods) > 1 {
 			message += fmt.Sprintf("; so did those of %d more in the last hour", len(pods)-1)
 		}
+		if slices.ContainsFunc(pods, func(pod maps.BlockedPod) bool { return pod.AffectsNewPods }) {
+			message += "; for a day, the dials of this node's new pods pass through too"
+		}
 		err = errors.New(message)
 	}
-	s.agent.warnings.Warn("pods-blocked", err, "let the pod's network policy allow the apiservers' own addresses and port, or set service.scope: host")
+	s.agent.warnings.Warn("pods-blocked", err, "let the pod's network policy allow the apiservers' own addresses and port, or set service.scope: host; then restart the agent")
 }

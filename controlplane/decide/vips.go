@@ -14,10 +14,12 @@ type vips struct {
 	known         []model.KnownVIP
 	inUse         []netip.AddrPort // those that the kernel has been steering
 	kubeletCgroup string
+	membership    model.Membership
+	left          bool // the node has been reset, and has not joined a cluster since
 }
 
 func newVIPs(start Start) vips {
-	v := vips{known: start.Memory.VIPs, kubeletCgroup: start.Memory.KubeletCgroup}
+	v := vips{known: start.Memory.VIPs, kubeletCgroup: start.Memory.KubeletCgroup, membership: start.Memory.Membership}
 	v.noteInUse(start.Inherited)
 	return v
 }
@@ -54,13 +56,13 @@ func (v *vips) surveyed(e model.Surveyed) {
 		}
 		known = append(known, k)
 	}
-	v.known, v.kubeletCgroup = known, e.KubeletCgroup
+	v.known, v.kubeletCgroup, v.membership, v.left = known, e.KubeletCgroup, e.Membership, e.Left
 }
 
 // apply tells each route what the survey found at its VIP, and empties those whose
 // address another program holds.
 func (v *vips) apply(plan *model.Plan, settings model.Settings) {
-	plan.Memory.VIPs, plan.Memory.KubeletCgroup = v.known, v.kubeletCgroup
+	plan.Memory.VIPs, plan.Memory.KubeletCgroup, plan.Memory.Membership = v.known, v.kubeletCgroup, v.membership
 	var taken []netip.AddrPort
 	for i := range plan.Routes {
 		route := &plan.Routes[i]
@@ -81,6 +83,9 @@ func (v *vips) apply(plan *model.Plan, settings model.Settings) {
 			route.Waits, taken = "another program listens there", append(taken, route.VIP)
 		}
 	}
+	if v.left {
+		v.standAside(plan)
+	}
 	v.noteInUse(plan.Routes)
 
 	// That a floating address is somewhere is no fault, so it gives no warning.
@@ -91,4 +96,19 @@ func (v *vips) apply(plan *model.Plan, settings model.Settings) {
 			Remedy:  "choose another port in the config, or set loopback.enabled: false if that program leads to the apiserver, as KubePrism does",
 		})
 	}
+}
+
+// standAside empties the routes, since their addresses may mean another cluster next. A VIP
+// that kubelet dialled stays: if its file was deleted only to be renewed, kubelet will need it.
+func (v *vips) standAside(plan *model.Plan) {
+	for i := range plan.Routes {
+		if route := &plan.Routes[i]; !v.find(route.VIP).Needed || isAdopted(*route) {
+			route.Node, route.Pods, route.Distant, route.Waits = nil, nil, nil, "kubelet's kubeconfig is deleted"
+		}
+	}
+	plan.Warnings = append(plan.Warnings, model.Warning{
+		Code:    "kubelet-left",
+		Message: fmt.Sprintf("kubelet's %s is deleted, so this node has left its cluster, and its dials are no longer steered", v.membership.Kubeconfig),
+		Remedy:  "join the node to a cluster, or run `apivip uninstall`",
+	})
 }

@@ -63,6 +63,8 @@ type Watching struct {
 type Surveyed struct {
 	VIPs          []SeenVIP
 	KubeletCgroup string
+	Membership    Membership
+	Left          bool // kubelet's kubeconfig is deleted, as by `kubeadm reset`
 }
 
 // SeenVIP is one of them.
@@ -70,7 +72,7 @@ type SeenVIP struct {
 	Address netip.AddrPort
 	Here    bool // the address is one of this machine's
 	Listens bool // and a program listens there
-	Works   bool // a dial past our hook connects
+	Works   bool // a dial past our hook is served
 	Kubelet bool // kubelet's kubeconfig names it
 }
 

@@ -19,8 +19,8 @@ config:
   # no kube-proxy, and its kubelet dials a VIP.
   seeds: []
 
-# Put the binary and apivip-restore.service on each host, so that the VIPs are
-# back before kubelet starts.
+# Put the binary on each host and, where kubelet dials a VIP, apivip-restore.service,
+# so that the VIPs are back before kubelet starts.
 installRestore: true
 
 # More flags for `apivip run`, such as --verbose, or for `apivip capi-hook`.

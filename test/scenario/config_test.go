@@ -51,6 +51,7 @@ func TestConfigChanges(t *testing.T) {
 	c.agent.SetConfig(configOf(good))
 	c.waitNoWarnings(c.agent)
 	c.must(os.Remove(kubelet))
+	c.pointKubeletAt(c.Backends()[0])
 
 	t.Log("a VIP at which a program listens waits")
 	taken := c.worker.StartEcho(local(8080)).Address

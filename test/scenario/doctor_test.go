@@ -108,7 +108,7 @@ func TestDoctorThroughANodesLife(t *testing.T) {
 
 	c.Notef("installed, with no agent on the control plane and no boot unit")
 	c.startAgent(lab.AgentOptions{Kubeconfig: c.Kubeconfig(loopback), Config: configOf(seed)})
-	p.examine(admin).has("warning heartbeat-missing", "note boot-unit-missing")
+	p.examine(admin).has("warning heartbeat-missing")
 	p.installKubeconfig(kubelet(loopback, ""))
 	p.examine().has("warning heartbeat-missing", "error boot-unit-missing", "error certificate-name").says("tls-server-name", "as the agent reports them")
 
@@ -129,7 +129,7 @@ func TestDoctorThroughANodesLife(t *testing.T) {
 		}
 		return nil
 	})
-	newDoctorNode(t, c.Lab, a.Machine).examine(admin).has("note boot-unit-missing")
+	newDoctorNode(t, c.Lab, a.Machine).examine(admin).has()
 
 	c.Notef("in the agent's pod, and as a user")
 	p.inPod(token, c.ControlPlane).examine().allOK().says("the pod's service account: accepted")
@@ -219,7 +219,7 @@ func (c *cluster) examineWithoutSeeds(token string) {
 	// The doctor must not take our own hook for kube-proxy.
 	agent := c.startAgentOn(m, lab.AgentOptions{Kubeconfig: c.Kubeconfig(c.Service())})
 	proxy.Kill()
-	rest := []string{"warning heartbeat-missing", "note boot-unit-missing"}
+	rest := []string{"warning heartbeat-missing"}
 	m.Run("nft", "delete", "table", family.NFT(), "kube-proxy")
 	p.examine().has(append(rest, "warning first-boot-stuck")...).says("Is there a kube-proxy?")
 

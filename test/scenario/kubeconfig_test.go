@@ -55,7 +55,7 @@ func TestKubeconfigMovesKubeletOffOneServer(t *testing.T) {
 	c.startAgentOn(a.Machine, lab.AgentOptions{Flags: []string{"--node-name=other"}})
 	refused(a.Machine, "on a control-plane machine")
 
-	c.Eventually(soon, func() error { // the agent installs the unit once it is ready
+	c.Eventually(soon, func() error { // the agent prepares the unit once it is ready
 		_, err := c.worker.Apivip("kubeconfig", conf)
 		return err
 	})

@@ -25,6 +25,7 @@ func (c *cluster) onHost(name string) string {
 func TestRebootAndRemoval(t *testing.T) {
 	c := newCluster(t, lab.ControlPlaneOptions{Servers: 2})
 	c.apivip("restore") // on a new node there is nothing to do, and that is no failure
+	conf := c.pointKubeletAt(loopback)
 	c.startAgent(lab.AgentOptions{Config: configOf("service: {scope: host}"), Flags: []string{"--install-restore"}})
 	c.waitSaved(c.Backends()...)
 	c.Eventually(soon, func() error {
@@ -55,6 +56,7 @@ func TestRebootAndRemoval(t *testing.T) {
 	}
 
 	t.Log("uninstall refuses while a client, or kubelet's file, depends on the loopback VIP")
+	c.must(os.Remove(conf))
 	c.wantRefusal("is connected through the VIP "+loopback.String(), "uninstall")
 	holder.Close()
 	c.pointKubeletAt(loopback)

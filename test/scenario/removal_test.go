@@ -38,17 +38,17 @@ func (c *cluster) wantRemoved(flags ...string) {
 	}
 }
 
-func (c *cluster) startAgentWithBootUnit(config ...string) {
+func (c *cluster) startAgentWithHostBinary(config ...string) {
 	c.t.Helper()
 	c.startAgent(lab.AgentOptions{Config: configOf(config...), Flags: []string{"--install-restore"}})
 	c.waitSaved(c.Backends()...)
-	c.Eventually(soon, bootunit.Host{Root: c.worker.HostRoot}.RestoresAtBoot)
+	c.Eventually(soon, bootunit.Host{Root: c.worker.HostRoot}.CanEnable)
 }
 
 // An installer that nobody has heard of gives kubelet a token, in a file of its own naming.
 func TestRemovalWaitsForAnyInstallersKubelet(t *testing.T) {
 	c := newCluster(t, lab.ControlPlaneOptions{Servers: 1})
-	c.startAgentWithBootUnit()
+	c.startAgentWithHostBinary()
 	conf := c.KubeconfigWith(lab.KubeconfigOptions{ServiceAccount: "node"})
 	c.apivip("kubeconfig", conf)
 
@@ -109,7 +109,7 @@ func TestRemovalGoesAheadWhereTheOldWayWorks(t *testing.T) {
 	c := newCluster(t, lab.ControlPlaneOptions{Servers: 1})
 	extra := local(8443)
 	remote := c.Servers[0].AddrPort(family, 8443)
-	c.startAgentWithBootUnit(fmt.Sprintf("extraVIPs: [{address: %q}, {address: %q}]", extra, remote))
+	c.startAgentWithHostBinary(fmt.Sprintf("extraVIPs: [{address: %q}, {address: %q}]", extra, remote))
 	kubeletOn := func(vip netip.AddrPort) *lab.Process {
 		conf := c.KubeconfigWith(lab.KubeconfigOptions{Server: vip.String(), TLSServerName: "kubernetes"})
 		return c.startKubeletStandIn(&c.worker.Host, "--kubeconfig="+conf)
@@ -149,10 +149,11 @@ func TestUninstallTakesTheFlagsOfRun(t *testing.T) {
 	c := newCluster(t, lab.ControlPlaneOptions{Servers: 1})
 	// The lab's link would make the directories the same with the host's root in front.
 	c.must(os.Remove(filepath.Join(c.worker.HostRoot, filepath.Dir(c.worker.StateDir))))
-	c.startAgentWithBootUnit()
+	c.startAgentWithHostBinary()
+	conf := c.pointKubeletAt(loopback)
+	c.Eventually(soon, bootunit.Host{Root: c.worker.HostRoot}.RestoresAtBoot)
 	c.agent.Stop()
 
-	conf := c.pointKubeletAt(loopback)
 	c.wantRefusal("kubelet.conf names the VIP", "uninstall")
 	c.must(os.Remove(conf))
 
@@ -177,7 +178,7 @@ func TestUninstallTakesTheFlagsOfRun(t *testing.T) {
 // The cleaner's pod has no mounts, and reaches everything through the host's root.
 func TestUninstallFromAPodWithNoMounts(t *testing.T) {
 	c := newCluster(t, lab.ControlPlaneOptions{Servers: 1})
-	c.startAgentWithBootUnit("attach: children")
+	c.startAgentWithHostBinary("attach: children")
 	c.agent.Stop()
 	const dir = "/only-on-the-host"
 	c.must(errors.Join(

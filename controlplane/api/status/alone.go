@@ -13,7 +13,7 @@ type LeftAlone struct {
 var reasons = []LeftAlone{
 	{Reason: maps.OwnNetfilter, Meaning: "the pod has a mesh, a firewall or NAT of its own"},
 	{Reason: maps.Nested, Meaning: "it came from a container or a network namespace within a pod"},
-	{Reason: maps.SteeringFailed, Meaning: "the pod reaches the VIP's address, but not the backends"},
+	{Reason: maps.SteeringFailed, Meaning: "the pod, or an earlier one on this node, could not reach the backends"},
 	{Reason: maps.OutOfScope, Meaning: "it came from a pod, and that VIP is for the node alone"},
 	{Reason: maps.Listener, Meaning: "another program listens at that address"},
 	{Reason: maps.Orphaned, Meaning: "no agent was running to update the backends"},

@@ -80,6 +80,8 @@ func (r *Report) explain(c model.Client, all []model.Client) (_ Bypasser, listed
 		return Bypasser{Reason: EachServer, Meaning: "it keeps a connection to each apiserver, as a scraper does"}, true
 	case isServer && !isVIP, isServer && stranger:
 		return Bypasser{Reason: Direct, Meaning: "it is connected straight to one apiserver", Remedy: r.redirect(c)}, true
+	case endpoint.WouldAdopt && !c.InPod:
+		return Bypasser{Reason: NotSteered, Meaning: "the agent would adopt that address, but mode observe changes nothing"}, true
 	case isEndpoint && !endpoint.Adopted && !c.InPod:
 		return Bypasser{Reason: Balanced, Meaning: "that address is not adopted: " + endpoint.Meaning, Remedy: endpoint.Remedy}, true
 	case !isVIP && (isEndpoint || isBackend):

@@ -2,6 +2,7 @@ package status
 
 import (
 	"net/netip"
+	"slices"
 	"strings"
 
 	"github.com/apivip/apivip/controlplane/model"
@@ -9,13 +10,14 @@ import (
 
 // Endpoint is an address that kubelet or kube-proxy dials, and whether it is adopted as a VIP.
 type Endpoint struct {
-	Address netip.AddrPort `json:"address"`
-	Name    string         `json:"name"` // that they verify
-	Adopted bool           `json:"adopted"`
-	Shared  bool           `json:"shared,omitempty"` // it counts for those two alone
-	Reason  model.Refusal  `json:"reason,omitempty"`
-	Meaning string         `json:"meaning,omitempty"`
-	Remedy  string         `json:"remedy,omitempty"`
+	Address    netip.AddrPort `json:"address"`
+	Name       string         `json:"name"` // that they verify
+	Adopted    bool           `json:"adopted"`
+	WouldAdopt bool           `json:"wouldAdopt,omitempty"` // in any other mode than observe
+	Shared     bool           `json:"shared,omitempty"`     // it counts for those two alone
+	Reason     model.Refusal  `json:"reason,omitempty"`
+	Meaning    string         `json:"meaning,omitempty"`
+	Remedy     string         `json:"remedy,omitempty"`
 }
 
 var refusals = map[model.Refusal]struct{ meaning, remedy string }{
@@ -49,6 +51,19 @@ func EndpointsOf(adoptions []model.Adoption) (endpoints []Endpoint) {
 		endpoints = append(endpoints, e)
 	}
 	return endpoints
+}
+
+// MarkObserved turns the plan in a report into what would happen, since mode observe carries none of it out.
+func (r *Report) MarkObserved() {
+	r.VIPs = slices.DeleteFunc(r.VIPs, func(vip VIP) bool { return vip.Kind == model.AdoptedVIP })
+	for i := range r.VIPs {
+		r.VIPs[i].WouldSteer = true
+	}
+	for i := range r.Endpoints {
+		if e := &r.Endpoints[i]; e.Adopted {
+			e.Adopted, e.WouldAdopt, e.Meaning = false, true, "mode observe changes nothing"
+		}
+	}
 }
 
 // Balancers returns the addresses at which a load balancer on this machine may listen.

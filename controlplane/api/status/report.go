@@ -38,7 +38,8 @@ type VIP struct {
 	Kind        model.VIPKind    `json:"kind"`
 	Backends    []netip.AddrPort `json:"backends"`
 	PodBackends []netip.AddrPort `json:"podBackends"`
-	Waiting     string           `json:"waiting,omitempty"` // why it stands aside
+	Waiting     string           `json:"waiting,omitempty"`    // why it stands aside
+	WouldSteer  bool             `json:"wouldSteer,omitempty"` // mode observe: this is a plan, and is not in the kernel
 }
 
 // Backend is one apiserver address.

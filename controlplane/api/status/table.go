@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"slices"
 	"strconv"
 	"strings"
 	"text/tabwriter"
@@ -70,7 +71,11 @@ func (t table) backend(first, second string, b Backend) {
 }
 
 func (t table) vips(vips []VIP) {
-	t.heading("VIP", "KIND", "FOR THE NODE", "FOR PODS")
+	title := "VIP"
+	if slices.ContainsFunc(vips, func(vip VIP) bool { return vip.WouldSteer }) {
+		title = "WOULD STEER"
+	}
+	t.heading(title, "KIND", "FOR THE NODE", "FOR PODS")
 	for _, vip := range vips {
 		pods := join(vip.PodBackends)
 		if len(vip.PodBackends) > 0 && pods == join(vip.Backends) {
@@ -98,9 +103,11 @@ func (t table) endpoints(endpoints []Endpoint) {
 		t.heading("ENDPOINT", "NAME", "STATE")
 	}
 	for _, e := range endpoints {
-		state := "adopted"
-		if !e.Adopted {
-			state = "not adopted"
+		state := "not adopted"
+		if e.Adopted {
+			state = "adopted"
+		} else if e.WouldAdopt {
+			state = "would adopt"
 		}
 		t.row(e.Address.String(), cmp.Or(e.Name, "-"), strings.TrimSuffix(state+": "+e.Meaning, ": "))
 		if e.Remedy != "" {

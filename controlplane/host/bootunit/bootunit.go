@@ -1,6 +1,6 @@
 // Package bootunit makes a node restore its VIPs at boot. Pins die with the kernel,
-// and kubelet needs the VIP to fetch the pod that would make it. So that pod
-// leaves a copy of its binary on the host, and a unit that runs before kubelet.
+// and a kubelet that dials a VIP needs it to fetch the pod that would make it. So that
+// pod leaves a copy of its binary on the host and, on such a node, a unit that runs before kubelet.
 package bootunit
 
 import (
@@ -24,6 +24,8 @@ import (
 const (
 	Binary = "/opt/apivip/apivip"
 	Unit   = "/etc/systemd/system/apivip-restore.service"
+	// systemd does not look here. The unit waits here until kubelet needs it.
+	preparedUnit = "/opt/apivip/apivip-restore.service"
 	// This is what `systemctl enable` would make.
 	unitLink = "/etc/systemd/system/multi-user.target.wants/apivip-restore.service"
 )
@@ -62,31 +64,82 @@ func (h Host) HasBinary() bool {
 	return err == nil
 }
 
-// Install puts a binary and its unit on the host, each in one step, and writes
-// nothing that is there already. The flags are those of `apivip restore`.
-func (h Host) Install(binary, stateDir string, flags []string) error {
+// Prepare puts a binary on the host, and beside it the text of its unit, for Enable.
+// The flags are those of `apivip restore`. Nothing runs at boot yet.
+func (h Host) Prepare(binary, stateDir string, flags []string) error {
 	if err := h.installBinary(binary); err != nil {
 		return fmt.Errorf("install %s: %w", Binary, err)
 	}
-	if err := h.BySystemd(); err != nil {
-		return fmt.Errorf("the host was not booted by systemd: %w", err)
-	}
-	old, err := safefile.Read(h.path(Unit))
-	if err == nil && !bytes.HasPrefix(old, []byte(heading)) {
-		return fmt.Errorf("%s was not written by the agent, so it is left as it is", Unit)
-	}
-
 	var quoted []string
 	for _, flag := range append([]string{"--state-dir=" + stateDir}, flags...) {
 		quoted = append(quoted, strings.ReplaceAll(quote(flag), "$", "$$"))
 	}
-	unit := fmt.Sprintf(unitFormat, filepath.Dir(Binary), quote(stateDir), Binary, strings.Join(quoted, " "))
-	if string(old) != unit {
-		if err := safefile.Replace(h.path(Unit), strings.NewReader(unit), 0o644); err != nil {
-			return fmt.Errorf("install %s: %w", Unit, err)
-		}
+	return h.write(preparedUnit, fmt.Appendf(nil, unitFormat, filepath.Dir(Binary), quote(stateDir), Binary, strings.Join(quoted, " ")))
+}
+
+// write replaces a file in one step, unless it has that text already.
+func (h Host) write(name string, text []byte) error {
+	if old, err := safefile.Read(h.path(name)); err == nil && bytes.Equal(old, text) {
+		return nil
 	}
-	return h.enable()
+	if err := safefile.Replace(h.path(name), bytes.NewReader(text), 0o644); err != nil {
+		return fmt.Errorf("install %s: %w", name, err)
+	}
+	return nil
+}
+
+// CanEnable fails where Enable would refuse. The error is ErrNoUnit if no agent has called Prepare.
+func (h Host) CanEnable() error {
+	if safefile.Missing(h.path(preparedUnit)) || !h.canRun(Binary) {
+		return ErrNoUnit
+	}
+	if err := h.BySystemd(); err != nil {
+		return fmt.Errorf("the host was not booted by systemd: %w", err)
+	}
+	if !safefile.Missing(h.path(Unit)) && !h.HasUnit() {
+		return fmt.Errorf("%s was not written by the agent, so it is left as it is", Unit)
+	}
+	return nil
+}
+
+// Enable installs the prepared unit, so that it runs at every boot.
+func (h Host) Enable() error {
+	if err := h.CanEnable(); err != nil {
+		return err
+	}
+	unit, err := safefile.Read(h.path(preparedUnit))
+	if err == nil {
+		err = h.write(Unit, unit)
+	}
+	if err != nil {
+		return err
+	}
+	return h.link()
+}
+
+// HasUnit reports whether a unit that an agent wrote is installed.
+func (h Host) HasUnit() bool {
+	unit, err := safefile.Read(h.path(Unit))
+	return err == nil && bytes.HasPrefix(unit, []byte(heading))
+}
+
+// Disable removes the unit if an agent wrote it. The binary stays.
+func (h Host) Disable() error {
+	if !h.HasUnit() {
+		return nil
+	}
+	return safefile.Remove([]string{h.path(unitLink), h.path(Unit)})
+}
+
+// Lock keeps others from deciding about the unit until unlock is called. It does
+// nothing where there is no binary, and so no unit to install.
+func (h Host) Lock() (unlock func()) {
+	dir, err := os.Open(h.path(filepath.Dir(Binary)))
+	if err != nil {
+		return func() {}
+	}
+	_ = syscall.Flock(int(dir.Fd()), syscall.LOCK_EX) // a file system without locks is no reason to stop
+	return func() { dir.Close() }
 }
 
 // quote makes one word of any text, for systemd.
@@ -121,7 +174,7 @@ func digest(path string) []byte {
 	return hash.Sum(nil)
 }
 
-func (h Host) enable() error {
+func (h Host) link() error {
 	dir := filepath.Dir(h.path(unitLink))
 	err := os.MkdirAll(dir, 0o755)
 	if err == nil {
@@ -134,10 +187,10 @@ func (h Host) enable() error {
 	return errors.Join(safefile.SyncDir(dir), safefile.SyncDir(filepath.Dir(dir)), safefile.SyncDir(h.path(filepath.Dir(filepath.Dir(Binary)))))
 }
 
-// Installed returns the paths of what Install has put there.
+// Installed returns the paths of what Prepare and Enable have put there.
 func (h Host) Installed() (paths []string) {
-	names := []string{Binary, safefile.Draft(Binary), safefile.Draft(Unit)}
-	if unit, err := safefile.Read(h.path(Unit)); err == nil && bytes.HasPrefix(unit, []byte(heading)) {
+	names := []string{Binary, safefile.Draft(Binary), preparedUnit, safefile.Draft(preparedUnit), safefile.Draft(Unit)}
+	if h.HasUnit() {
 		names = append([]string{unitLink, Unit}, names...)
 	}
 	for _, name := range names {

@@ -1,6 +1,7 @@
 package bootunit
 
 import (
+	"errors"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -25,6 +26,10 @@ func must(t *testing.T, err error) {
 	}
 }
 
+func install(host Host, binary, stateDir string, flags []string) error {
+	return errors.Join(host.Prepare(binary, stateDir, flags), host.Enable())
+}
+
 func files(t *testing.T, host Host) (names []string) {
 	t.Helper()
 	must(t, filepath.WalkDir(host.Root, func(path string, entry fs.DirEntry, err error) error {
@@ -38,8 +43,8 @@ func files(t *testing.T, host Host) (names []string) {
 
 func TestInstallAndRemove(t *testing.T) {
 	host, binary := newHost(t)
-	must(t, host.Install(binary, "/data/100% $mine", []string{"--bpffs=/sys/fs/bpf/apivip"}))
-	if got, want := files(t, host), []string{Unit, unitLink, Binary}; !slices.Equal(got, want) {
+	must(t, install(host, binary, "/data/100% $mine", []string{"--bpffs=/sys/fs/bpf/apivip"}))
+	if got, want := files(t, host), []string{Unit, unitLink, Binary, preparedUnit}; !slices.Equal(got, want) {
 		t.Errorf("installed %v, want %v", got, want)
 	}
 	unit, err := os.ReadFile(host.path(Unit))
@@ -50,32 +55,37 @@ func TestInstallAndRemove(t *testing.T) {
 
 	first, err := os.Stat(host.path(Binary))
 	must(t, err)
-	must(t, host.Install(binary, "/data", nil))
+	must(t, install(host, binary, "/data", nil))
 	if second, err := os.Stat(host.path(Binary)); err != nil || !os.SameFile(first, second) {
 		t.Errorf("the same binary was written again: %v", err)
 	}
 
-	must(t, host.Remove())
+	must(t, host.Disable())
+	if got, want := files(t, host), []string{Binary, preparedUnit}; !slices.Equal(got, want) {
+		t.Errorf("without the unit there is %v, want %v", got, want)
+	}
+
+	must(t, errors.Join(host.Enable(), host.Remove()))
 	if left := files(t, host); len(left) > 0 {
 		t.Errorf("left behind: %v", left)
 	}
 }
 
-func TestWithoutSystemdThereIsOnlyTheBinary(t *testing.T) {
+func TestWithoutSystemdThereIsNoUnit(t *testing.T) {
 	host, binary := newHost(t)
 	must(t, os.Remove(host.path(systemdRuns)))
-	if err := host.Install(binary, "/data", nil); err == nil || !slices.Equal(files(t, host), []string{Binary}) {
-		t.Errorf("Install gives %v, and leaves %v", err, files(t, host))
+	if err := install(host, binary, "/data", nil); err == nil || !slices.Equal(files(t, host), []string{Binary, preparedUnit}) {
+		t.Errorf("Enable gives %v, and leaves %v", err, files(t, host))
 	}
 }
 
 func TestTheOperatorsOwnUnitStays(t *testing.T) {
 	host, binary := newHost(t)
 	must(t, os.WriteFile(host.path(Unit), []byte("[Unit]\n"), 0o600))
-	if err := host.Install(binary, "/data", nil); err == nil || !strings.Contains(err.Error(), "not written by the agent") {
-		t.Errorf("Install gives %v", err)
+	if err := install(host, binary, "/data", nil); err == nil || !strings.Contains(err.Error(), "not written by the agent") {
+		t.Errorf("Enable gives %v", err)
 	}
-	must(t, host.Remove())
+	must(t, errors.Join(host.Disable(), host.Remove()))
 	if unit, err := os.ReadFile(host.path(Unit)); string(unit) != "[Unit]\n" {
 		t.Errorf("the unit is now %q, %v", unit, err)
 	}

@@ -38,7 +38,10 @@ func (h Host) RestoresAtBoot() error {
 	if unit == "" {
 		return ErrNoUnit
 	}
-	content, _ := safefile.ReadIn(h.Root, unit) // one that cannot be read runs nothing
+	content, err := safefile.ReadIn(h.Root, unit)
+	if err != nil && !errors.Is(err, os.ErrNotExist) { // a masked unit is a link, which may lead nowhere
+		return fmt.Errorf("cannot read %s: %w", unit, err)
+	}
 	command := restoreCommand.FindSubmatch(content)
 	switch {
 	case command == nil:

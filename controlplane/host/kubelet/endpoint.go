@@ -1,12 +1,14 @@
 package kubelet
 
 import (
-	"cmp"
-	"path/filepath"
+	"crypto/sha256"
+	"fmt"
+	"net"
+	"strconv"
 
-	"k8s.io/client-go/tools/clientcmd/api"
+	"k8s.io/client-go/util/cert"
 
-	"github.com/apivip/apivip/controlplane/host/safefile"
+	"github.com/apivip/apivip/controlplane/model"
 )
 
 // Endpoint is where a client dials the apiserver, and how it verifies what answers.
@@ -18,28 +20,44 @@ type Endpoint struct {
 	CA   string // in PEM; empty if it has none of its own
 }
 
-// Endpoint returns the one in the surest kubeconfig that can be read.
-func (k Kubelet) Endpoint() Endpoint {
-	for _, c := range k.Kubeconfigs {
-		if cluster, err := c.cluster(); err == nil {
-			return c.endpointOf(cluster)
-		}
+// Endpoint returns the one in the surest kubeconfig, or none if that cannot be read.
+func (k Kubelet) Endpoint() Endpoint { return k.surest().endpoint }
+
+func (k Kubelet) surest() Kubeconfig {
+	if len(k.Kubeconfigs) == 0 {
+		return Kubeconfig{}
 	}
-	return Endpoint{}
+	return k.Kubeconfigs[0]
+}
+
+// Membership returns the cluster that the surest kubeconfig names. It is the zero value if none can be read.
+func (k Kubelet) Membership() (m model.Membership) {
+	c := k.surest()
+	if c.cluster == nil {
+		return m
+	}
+	m.Server = net.JoinHostPort(c.endpoint.Host, strconv.Itoa(int(c.endpoint.Port)))
+	if c.Root == k.hostRoot && !c.Bootstrap {
+		m.Kubeconfig = c.Path
+	}
+	authorities, _ := cert.ParseCertsPEM([]byte(c.endpoint.CA)) // it may name none
+	for _, authority := range authorities {
+		m.Keys = append(m.Keys, fmt.Sprintf("sha256:%x", sha256.Sum256(authority.RawSubjectPublicKeyInfo)))
+	}
+	return m
+}
+
+// HasLeft reports whether kubelet has no kubeconfig, and the one that it had is deleted, as after `kubeadm reset`.
+func (k Kubelet) HasLeft(before model.Membership) bool {
+	if len(k.Kubeconfigs) > 0 || before.Kubeconfig == "" {
+		return false
+	}
+	_, err := Kubeconfig{Root: k.hostRoot, Path: before.Kubeconfig}.stat()
+	return isAbsent(err)
 }
 
 // EndpointAt returns that of a client which has this server and the cluster's CA.
 func EndpointAt(server string) Endpoint {
 	host, port := splitServer(server)
 	return Endpoint{Host: host, Port: port, Name: host}
-}
-
-func (c Kubeconfig) endpointOf(cluster *api.Cluster) Endpoint {
-	ca := cluster.CertificateAuthorityData
-	if len(ca) == 0 && cluster.CertificateAuthority != "" {
-		ca, _ = safefile.ReadIn(c.Root, api.ResolvePath(cluster.CertificateAuthority, filepath.Dir(c.Path))) // kubelet would not start either
-	}
-	e := EndpointAt(cluster.Server)
-	e.Name, e.CA = cmp.Or(cluster.TLSServerName, e.Host), string(ca)
-	return e
 }

@@ -1,14 +1,19 @@
 package kubelet
 
 import (
+	"cmp"
+	"crypto/tls"
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 
 	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/client-go/tools/clientcmd/api"
+	"k8s.io/client-go/util/cert"
 
 	"github.com/apivip/apivip/controlplane/host/safefile"
 )
@@ -19,7 +24,9 @@ type Kubeconfig struct {
 	Path      string // within that
 	Bootstrap bool   // kubelet uses it while the other is missing or has expired
 
-	info fs.FileInfo // nil if it may not be opened
+	info     fs.FileInfo  // nil if it cannot be opened
+	cluster  *api.Cluster // of the current context; nil if the file cannot be read
+	endpoint Endpoint
 }
 
 // kubeconfigsIn returns those that a command line names. It was run in dir.
@@ -48,35 +55,97 @@ func lastValue(args []string, flag string) (value string) {
 	return value
 }
 
-// find reports whether the file may exist, and notes which file it is.
-func (c *Kubeconfig) find() bool {
-	f, err := safefile.OpenIn(c.Root, c.Path)
-	if err != nil {
-		return errors.Is(err, fs.ErrPermission)
-	}
-	defer f.Close()
-	c.info, err = f.Stat()
-	return err == nil
-}
-
 // Is reports whether this is that file, under whatever name.
 func (c Kubeconfig) Is(file fs.FileInfo) bool { return os.SameFile(c.info, file) }
 
-func (c Kubeconfig) sameAs(other Kubeconfig) bool { return c.Is(other.info) }
+func (c Kubeconfig) sameAs(other Kubeconfig) bool {
+	return c.Is(other.info) || c.Root == other.Root && c.Path == other.Path
+}
 
-// cluster returns that of the current context.
-func (c Kubeconfig) cluster() (*api.Cluster, error) {
-	content, err := safefile.ReadIn(c.Root, c.Path)
+// stat returns nil for a file that cannot be opened.
+func (c Kubeconfig) stat() (fs.FileInfo, error) {
+	f, err := safefile.OpenIn(c.Root, c.Path)
 	if err != nil {
 		return nil, err
+	}
+	defer f.Close()
+	return f.Stat()
+}
+
+// changed reports whether the file has been written, replaced, made or deleted since it was read.
+func (c Kubeconfig) changed() bool {
+	now, _ := c.stat() // the next reading reports the error
+	if now == nil || c.info == nil {
+		return now != nil || c.info != nil
+	}
+	return !c.Is(now) || !now.ModTime().Equal(c.info.ModTime()) || now.Size() != c.info.Size()
+}
+
+// read takes the cluster of the current context. It fails for a file that is cut short
+// anywhere, even after the server, since kubelet could not start with that file.
+func (c *Kubeconfig) read() error {
+	content, err := safefile.ReadIn(c.Root, c.Path)
+	if err != nil {
+		return err
 	}
 	file, err := clientcmd.Load(content)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	current := file.Contexts[file.CurrentContext]
 	if current == nil || file.Clusters[current.Cluster] == nil {
-		return nil, errors.New("it has no current cluster")
+		return errors.New("it has no current cluster")
 	}
-	return file.Clusters[current.Cluster], nil
+	if err := checkUser(file, current.AuthInfo); err != nil {
+		return err
+	}
+	cluster := file.Clusters[current.Cluster]
+	endpoint := EndpointAt(cluster.Server)
+	if endpoint.Port == 0 {
+		return fmt.Errorf("its server %q is not a URL", cluster.Server)
+	}
+	ca, err := c.authority(cluster)
+	if err != nil {
+		return fmt.Errorf("its certificate authority: %w", err)
+	}
+	endpoint.Name, endpoint.CA = cmp.Or(cluster.TLSServerName, endpoint.Host), string(ca)
+	c.cluster, c.endpoint = cluster, endpoint
+	return nil
+}
+
+func checkUser(file *api.Config, name string) error {
+	user := file.AuthInfos[name]
+	switch {
+	case name == "":
+		return nil
+	case user == nil:
+		return fmt.Errorf("it has no user %q", name)
+	case len(user.ClientCertificateData) > 0 && len(user.ClientKeyData) > 0:
+		_, err := tls.X509KeyPair(user.ClientCertificateData, user.ClientKeyData)
+		return err
+	case (len(user.ClientCertificateData) > 0 || user.ClientCertificate != "") && len(user.ClientKeyData) == 0 && user.ClientKey == "":
+		return fmt.Errorf("its user %q has a certificate and no key", name)
+	}
+	return nil
+}
+
+// authority returns the cluster's CA in PEM, or nothing if the kubeconfig names none.
+func (c Kubeconfig) authority(cluster *api.Cluster) (ca []byte, err error) {
+	ca = cluster.CertificateAuthorityData
+	switch {
+	case len(ca) > 0:
+	case cluster.CertificateAuthority == "":
+		return nil, nil
+	default:
+		ca, err = safefile.ReadIn(c.Root, api.ResolvePath(cluster.CertificateAuthority, filepath.Dir(c.Path)))
+	}
+	if err == nil {
+		_, err = cert.ParseCertsPEM(ca)
+	}
+	return ca, err
+}
+
+// isAbsent tells a file that does not exist from one that cannot be read.
+func isAbsent(err error) bool {
+	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR)
 }

@@ -5,7 +5,11 @@
 // as every installer has its own names.
 package kubelet
 
-import "slices"
+import (
+	"errors"
+	"fmt"
+	"slices"
+)
 
 // wellKnown are where kubeadm, others, Talos, k3s and RKE2 put kubelet's kubeconfig.
 // k3s has no kubelet process, and neither it nor RKE2 has a unit for one.
@@ -24,21 +28,26 @@ type Kubelet struct {
 	Cgroup string
 	// Kubeconfigs are those that exist, each once, the surest first.
 	Kubeconfigs []Kubeconfig
+	// Err names the files that exist and cannot be read. With it, every answer may be incomplete.
+	Err error
+
+	hostRoot string
+	absent   []Kubeconfig // those that were looked for, and do not exist
 }
 
 // Find looks at the processes under the node's cgroup, unless that is empty, and
 // at the files of the host whose root is seen at hostRoot. It uses no network.
 func Find(hostRoot, cgroup string) Kubelet {
-	var k Kubelet
+	k := Kubelet{hostRoot: hostRoot}
 	for _, p := range processes(cgroup) {
 		k.Cgroup = p.cgroup
 		k.add(p.kubeconfigs(hostRoot))
 	}
 	told := slices.ContainsFunc(k.Kubeconfigs, func(c Kubeconfig) bool { return !c.Bootstrap })
 	// Even beside a kubelet that runs: they say what its next start will use.
-	for _, path := range unitFiles(hostRoot) {
-		k.add(readUnit(hostRoot, path).kubeconfigs())
-	}
+	systemd := units{root: hostRoot}
+	k.add(systemd.kubeconfigs())
+	k.Err = errors.Join(k.Err, systemd.err)
 	if !told {
 		for _, path := range wellKnown {
 			k.add([]Kubeconfig{{Root: hostRoot, Path: path}})
@@ -49,8 +58,23 @@ func Find(hostRoot, cgroup string) Kubelet {
 
 func (k *Kubelet) add(kubeconfigs []Kubeconfig) {
 	for _, c := range kubeconfigs {
-		if c.find() && !slices.ContainsFunc(k.Kubeconfigs, c.sameAs) {
-			k.Kubeconfigs = append(k.Kubeconfigs, c)
+		var err error
+		c.info, err = c.stat()
+		if isAbsent(err) {
+			k.absent = append(k.absent, c)
+			continue
 		}
+		if slices.ContainsFunc(k.Kubeconfigs, c.sameAs) {
+			continue
+		}
+		if err := c.read(); err != nil {
+			k.Err = errors.Join(k.Err, fmt.Errorf("cannot read kubelet's %s: %w", c.Path, err))
+		}
+		k.Kubeconfigs = append(k.Kubeconfigs, c)
 	}
+}
+
+// Changed reports whether a kubeconfig has been written, made or deleted since Find, which costs far more.
+func (k Kubelet) Changed() bool {
+	return slices.ContainsFunc(slices.Concat(k.Kubeconfigs, k.absent), Kubeconfig.changed)
 }

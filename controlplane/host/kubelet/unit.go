@@ -1,6 +1,8 @@
 package kubelet
 
 import (
+	"errors"
+	"fmt"
 	"maps"
 	"os"
 	"path/filepath"
@@ -28,27 +30,45 @@ var (
 	word     = regexp.MustCompile(`(?:` + quoted.String() + `|\S)+`)
 )
 
-// unit is a systemd service with its drop-ins.
+// units reads the host's systemd services.
+type units struct {
+	root string
+	err  error // of the files that exist and cannot be read
+}
+
+// unit is one service with its drop-ins.
 type unit struct {
-	root     string
+	*units
 	settings map[string][]string
 }
 
-// unitFiles returns the services that may be kubelet's, such as snap.kubelet.daemon.service.
-func unitFiles(root string) []string {
-	return slices.Sorted(maps.Values(strongest(root, "", "*kubelet*.service")))
+// kubeconfigs returns those of the services that may be kubelet's, such as snap.kubelet.daemon.service.
+func (s *units) kubeconfigs() (found []Kubeconfig) {
+	for _, path := range slices.Sorted(maps.Values(s.strongest("", "*kubelet*.service"))) {
+		found = append(found, s.unit(path).kubeconfigs()...)
+	}
+	return found
+}
+
+// note keeps an error, unless the file is just missing, which sets nothing.
+func (s *units) note(err error) {
+	if err != nil && !isAbsent(err) {
+		s.err = errors.Join(s.err, fmt.Errorf("cannot read kubelet's systemd service: %w", err))
+	}
 }
 
 // strongest returns the path of each name that matches in a subdirectory of unitDirs.
-func strongest(root, subdirectory, pattern string) map[string]string {
+func (s *units) strongest(subdirectory, pattern string) map[string]string {
 	paths := map[string]string{}
 	for _, dir := range slices.Backward(unitDirs) {
 		dir = filepath.Join(dir, subdirectory)
-		f, err := safefile.OpenIn(root, dir)
+		f, err := safefile.OpenIn(s.root, dir)
 		if err != nil {
+			s.note(err)
 			continue
 		}
-		names, _ := f.Readdirnames(0) // what is no directory has none
+		names, err := f.Readdirnames(0)
+		s.note(err)
 		f.Close()
 		for _, name := range names {
 			if matches, _ := filepath.Match(pattern, name); matches {
@@ -59,12 +79,12 @@ func strongest(root, subdirectory, pattern string) map[string]string {
 	return paths
 }
 
-func readUnit(root, path string) unit {
-	files, dropIns := []string{path}, strongest(root, filepath.Base(path)+".d", "*.conf")
+func (s *units) unit(path string) unit {
+	files, dropIns := []string{path}, s.strongest(filepath.Base(path)+".d", "*.conf")
 	for _, name := range slices.Sorted(maps.Keys(dropIns)) {
 		files = append(files, dropIns[name])
 	}
-	u := unit{root: root, settings: map[string][]string{}}
+	u := unit{units: s, settings: map[string][]string{}}
 	for _, file := range files {
 		for _, match := range setting.FindAllStringSubmatch(u.read(file, " "), -1) {
 			if key, value := match[1], strings.TrimSpace(match[2]); value == "" {
@@ -79,7 +99,8 @@ func readUnit(root, path string) unit {
 
 // read returns a file without its comments, and with continued lines joined.
 func (u unit) read(path, joint string) string {
-	content, _ := safefile.ReadIn(u.root, path) // one that is missing sets nothing
+	content, err := safefile.ReadIn(u.root, path)
+	u.note(err)
 	return continuation.ReplaceAllString(comment.ReplaceAllString(string(content), ""), joint)
 }
 

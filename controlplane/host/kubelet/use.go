@@ -44,23 +44,19 @@ func (u Use) String() string {
 }
 
 // Dials returns each pair of a kubeconfig and one of these VIPs that it leads to.
-// It resolves a name only if the port is a VIP's.
+// It resolves a name only if the port is a VIP's, and leaves out the files in k.Err.
 func (k Kubelet) Dials(ctx context.Context, vips []netip.AddrPort) []Use {
 	vips = slices.Compact(slices.SortedFunc(slices.Values(vips), netip.AddrPort.Compare))
 	var uses []Use
 	for _, c := range k.Kubeconfigs {
-		cluster, err := c.cluster()
-		if err != nil {
-			continue // it leads kubelet nowhere
-		}
-		host, port := splitServer(cluster.Server)
+		host, port := c.endpoint.Host, c.endpoint.Port
 		if !slices.ContainsFunc(vips, func(vip netip.AddrPort) bool { return vip.Port() == port }) {
 			continue
 		}
 		addresses := resolve(ctx, host, port)
 		for _, vip := range vips {
 			if inDoubt := len(addresses) == 0 && vip.Port() == port; inDoubt || slices.Contains(addresses, vip) {
-				uses = append(uses, Use{Path: c.Path, VIP: vip, InDoubt: inDoubt, Cluster: cluster, endpoint: c.endpointOf(cluster), addresses: addresses})
+				uses = append(uses, Use{Path: c.Path, VIP: vip, InDoubt: inDoubt, Cluster: c.cluster, endpoint: c.endpoint, addresses: addresses})
 			}
 		}
 	}
@@ -131,8 +127,8 @@ func (k Kubelet) WhereClusterAnswers(ctx context.Context, dialer *net.Dialer, ad
 func (k Kubelet) clusterAnswersAt(ctx context.Context, dialer *net.Dialer, address netip.AddrPort) bool {
 	uses := k.Dials(ctx, []netip.AddrPort{address})
 	for _, c := range k.Kubeconfigs {
-		if cluster, err := c.cluster(); err == nil && len(uses) == 0 {
-			uses = []Use{{endpoint: Endpoint{Name: "kubernetes", CA: c.endpointOf(cluster).CA}, addresses: []netip.AddrPort{address}}}
+		if c.cluster != nil && len(uses) == 0 {
+			uses = []Use{{endpoint: Endpoint{Name: "kubernetes", CA: c.endpoint.CA}, addresses: []netip.AddrPort{address}}}
 		}
 	}
 	return len(uses) > 0 && uses[0].Answers(ctx, dialer)

@@ -29,6 +29,13 @@ type document struct {
 	KubeletCgroup string           `json:"kubeletCgroup,omitempty"`
 	Endpoints     []endpoint       `json:"endpoints,omitempty"`
 	Answers       []answer         `json:"answers,omitempty"`
+	Membership    membership       `json:"kubelet,omitzero"`
+}
+
+type membership struct {
+	Kubeconfig string   `json:"kubeconfig,omitempty"`
+	Server     string   `json:"server,omitempty"`
+	Keys       []string `json:"caKeys,omitempty"`
 }
 
 type endpoint struct {
@@ -72,6 +79,7 @@ func encode(memory model.Memory) ([]byte, error) {
 	doc := document{
 		Version: Version, Service: memory.Service, Steered: memory.Steered, Nodes: memory.Nodes,
 		Backends: encodeBackends(memory.Backends), Extras: encodeBackends(memory.Extras), KubeletCgroup: memory.KubeletCgroup,
+		Membership: membership(memory.Membership),
 	}
 	for _, known := range memory.VIPs {
 		doc.VIPs = append(doc.VIPs, vip(known))
@@ -119,6 +127,7 @@ func decode(content []byte) (model.Memory, error) {
 	memory := model.Memory{
 		Service: doc.Service, Steered: doc.Steered, Nodes: doc.Nodes,
 		Backends: decodeBackends(doc.Backends), Extras: decodeBackends(doc.Extras), KubeletCgroup: doc.KubeletCgroup,
+		Membership: model.Membership(doc.Membership),
 	}
 	for _, stored := range doc.VIPs {
 		memory.VIPs = append(memory.VIPs, model.KnownVIP(stored))

@@ -101,13 +101,12 @@ func findUnit(h host) unit {
 }
 
 func findKubelet(h host, cgroup string) kubelet {
-	found := locate.Dirs{HostRoot: string(h), Cgroup: cgroup}.Kubelet().Kubeconfigs
-	if len(found) == 0 {
-		return kubelet{}
+	found := locate.Dirs{HostRoot: string(h), Cgroup: cgroup}.Kubelet()
+	if len(found.Kubeconfigs) == 0 {
+		return kubelet{err: found.Err}
 	}
-	k := kubelet{root: host(found[0].Root), path: found[0].Path}
-	file, err := k.root.kubeconfig(k.path)
-	if k.err = err; err == nil {
+	k := kubelet{root: host(found.Kubeconfigs[0].Root), path: found.Kubeconfigs[0].Path, err: found.Err}
+	if file, err := k.root.kubeconfig(k.path); err == nil { // found.Err says why not
 		for _, cluster := range file.Clusters {
 			k.server, k.serverName = cluster.Server, cluster.TLSServerName
 		}

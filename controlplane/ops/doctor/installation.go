@@ -115,7 +115,7 @@ func checkAgent(f *facts, r *checkResult) {
 	const logs = "`kubectl -n apivip-system logs POD`, `crictl logs ID` or `journalctl -u apivip`"
 	switch {
 	case f.agent != nil && f.agent.Ready:
-		r.say("%s is ready, in mode %s", f.agent.Version, f.agent.Mode)
+		r.say("%s is ready, in mode %s%s", f.agent.Version, f.agent.Mode, wouldAdopt(f.agent.Endpoints))
 	case f.agent != nil:
 		r.say("%s is not ready", f.agent.Version)
 		r.find(Error, agentUnready, "", "the agent says: "+f.agent.Reason, "fix the other findings first, then read its log: "+logs)
@@ -134,4 +134,14 @@ func checkAgent(f *facts, r *checkResult) {
 			r.find(Warning, Code(warning.Code), "", warning.Message, warning.Remedy)
 		}
 	}
+}
+
+// wouldAdopt returns the end of a sentence about an agent in mode observe, or nothing.
+func wouldAdopt(endpoints []status.Endpoint) (text string) {
+	for _, e := range endpoints {
+		if e.WouldAdopt {
+			text += fmt.Sprintf("; it would adopt %s", e.Address)
+		}
+	}
+	return text
 }

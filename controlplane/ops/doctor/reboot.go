@@ -1,6 +1,7 @@
 package doctor
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -59,20 +60,20 @@ func (f *facts) abandoned(address netip.AddrPort) bool {
 func checkReboot(f *facts, r *checkResult) {
 	const remedy = "run the agent with --install-restore (installRestore in the chart), or `systemctl enable apivip-restore`"
 	k, vip := f.identity.kubelet, f.kubeletVIP()
+	enabled := f.boot.problem == nil && f.boot.unknown == nil
 	switch {
-	case k.err != nil && (f.boot.problem != nil || f.boot.unknown != nil):
+	case k.err != nil && !enabled:
 		r.skip("it is not known whether kubelet needs a VIP: %v", k.err)
-	case f.boot.unknown != nil && (vip.IsValid() || f.installed()):
+	case f.boot.unknown != nil && vip.IsValid():
 		r.skip("%v; `apivip restore` should run before kubelet", f.boot.unknown)
 	case f.boot.problem != nil && vip.IsValid():
 		r.say("kubelet would be cut off")
 		r.find(Error, bootUnitMissing, "", fmt.Sprintf("%s names the VIP %s, but %v. After a reboot kubelet would not reach the API", k.path, vip, f.boot.problem),
 			"do not reboot yet: "+remedy)
-	case f.boot.problem != nil && f.installed() && k.server != "" && len(f.kubeletAddresses()) == 0:
-		r.skip("it is not known whether kubelet needs a VIP: %s does not resolve, and %v", k.server, f.boot.problem)
-	case f.boot.problem != nil && f.installed():
-		r.say("the VIPs come back with the agent, and kubelet does not need them")
-		r.find(Note, bootUnitMissing, "", f.boot.problem.Error(), "before you point kubelet at a VIP, "+remedy)
+	case !enabled && f.installed() && k.server != "" && len(f.kubeletAddresses()) == 0:
+		r.skip("it is not known whether kubelet needs a VIP: %s does not resolve, and %v", k.server, cmp.Or(f.boot.problem, f.boot.unknown))
+	case !enabled && f.installed():
+		r.say("kubelet needs no VIP to boot, so the VIPs come back with the agent")
 	case f.stateHidden():
 		r.skip("the state directory " + needsRoot)
 	case vip.IsValid() && len(f.memory.Backends) == 0:

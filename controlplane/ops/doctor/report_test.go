@@ -31,7 +31,7 @@ func troubled() *facts {
 	f.boot.problem = errors.New("apivip-restore.service is not enabled")
 	f.cluster.backends = []answer{{address: backend, result: model.Passed}}
 	f.agent.Backends = []status.Backend{{Address: backend, State: model.Active}}
-	f.agent.SetBypassing([]model.Client{{PID: 7, Command: "kube\rlet", Address: backend, Sockets: 1}})
+	f.agent.SetBypassing([]model.Client{{PID: 7, Command: "kube\rlet", Address: backend, Sockets: 1}, {PID: 8, Command: "nginx", Address: backend, Sockets: 1, Balances: true}})
 	return f
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"net/netip"
 	"slices"
 
@@ -61,6 +62,10 @@ func (f *facts) ownReport() status.Report {
 // checkBypass takes the agent's word where there is one, as only that knows which early
 // connections it can move.
 func checkBypass(f *facts, r *checkResult) {
+	// Without kubelet's server, its connections to a balancer would go unseen. An agent gives this warning itself.
+	if err := f.identity.kubelet.err; err != nil && f.agent == nil && !errors.Is(err, fs.ErrPermission) {
+		r.find(Warning, Code(model.KubeletUnreadable), "", err.Error(), "repair the file before kubelet restarts")
+	}
 	switch {
 	case f.kernel.unprivileged():
 		r.skip(needsRoot)
@@ -82,7 +87,7 @@ func checkBypass(f *facts, r *checkResult) {
 		r.find(level, bypassing, process+" "+b.Backend.String(),
 			fmt.Sprintf("%s has %s to %s that would not be moved: %s", process, count(b.Sockets, "connection"), f.describe(b.Backend), b.Meaning), remedy)
 	}
-	switch err := errors.Join(f.sockets.err, f.processes.err); {
+	switch err := errors.Join(f.sockets.err, f.processes.err, f.identity.kubelet.err); {
 	case err != nil:
 		r.skip("%v", err)
 	case len(report.Bypassing) > 0:

@@ -41,7 +41,7 @@ func TestNameThatResolvesToAVIP(t *testing.T) {
 	wantText(t, want(t, checkReboot, f, Unchecked), "does not resolve")
 
 	f.cluster.names = map[string][]netip.Addr{"cp.example.com": {cpA.Addr()}}
-	want(t, checkReboot, f, OK, bootUnitMissing)
+	want(t, checkReboot, f, OK)
 	want(t, checkFirstBoot, f, OK)
 
 	f.cluster.names["cp.example.com"][0] = balancer.Addr()

@@ -20,10 +20,11 @@ import (
 // file is a kubeconfig on its way from one text to another.
 type file struct {
 	Result
-	target  string // Path without symbolic links
-	old     []byte // as it was read
-	content []byte // as it is to be
-	config  *api.Config
+	target   string // Path without symbolic links
+	old      []byte // as it was read
+	content  []byte // as it is to be
+	config   *api.Config
+	kubelets bool // it is kubelet's, so the node will need the VIP to boot
 }
 
 func read(path string) (*file, error) {

@@ -12,6 +12,7 @@ import (
 	"slices"
 
 	"github.com/apivip/apivip/controlplane/api/status"
+	"github.com/apivip/apivip/controlplane/host/bootunit"
 	"github.com/apivip/apivip/controlplane/host/kubelet"
 )
 
@@ -34,7 +35,18 @@ type Result struct {
 // refuses one file, it changes none. Force lifts the refusals that go by whose
 // file it is, and never the check of the VIP.
 func Point(ctx context.Context, node Node, paths []string, force bool) ([]Result, error) {
-	return rewrite(ctx, paths, nil, func(f *file) error { return node.point(ctx, f, force) })
+	// The agent must not remove the boot unit while kubelet's file still has its old server.
+	defer bootunit.Host{Root: node.Root}.Lock()()
+	files, err := editAll(paths, func(f *file) error { return node.point(ctx, f, force) })
+	if err != nil {
+		return nil, err
+	}
+	if slices.ContainsFunc(files, func(f *file) bool { return f.kubelets }) {
+		if err := node.enableRestore(); err != nil {
+			return nil, errors.Join(err, errUntouched)
+		}
+	}
+	return save(ctx, files, nil)
 }
 
 // Revert undoes Point. It needs no VIP. Unless forced, it refuses a former server
@@ -61,6 +73,7 @@ func (n Node) point(ctx context.Context, f *file, force bool) error {
 		if err != nil {
 			return err
 		}
+		f.kubelets = who == theKubelet
 		f.Server = "https://" + vip.Address.String()
 		if err := f.point(name, f.Server); err != nil {
 			return err
@@ -108,6 +121,15 @@ func revert(ctx context.Context, f *file, force bool) error {
 // rewrite applies an edit to all the files. If it is cut short among the last
 // steps, it returns the files that it did finish.
 func rewrite(ctx context.Context, paths []string, before hook, edit func(*file) error) ([]Result, error) {
+	files, err := editAll(paths, edit)
+	if err != nil {
+		return nil, err
+	}
+	return save(ctx, files, before)
+}
+
+// editAll reads the files and edits them in memory. It fails if any is refused.
+func editAll(paths []string, edit func(*file) error) ([]*file, error) {
 	var (
 		files    []*file
 		refusals []error
@@ -126,7 +148,7 @@ func rewrite(ctx context.Context, paths []string, before hook, edit func(*file) 
 	if len(refusals) > 0 {
 		return nil, errors.Join(append(refusals, errUntouched)...)
 	}
-	return save(ctx, files, before)
+	return files, nil
 }
 
 var errUntouched = errors.New("no file was changed")

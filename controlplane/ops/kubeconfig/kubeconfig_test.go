@@ -103,9 +103,15 @@ func (r *rig) wantRefused(force bool, text string, paths ...string) {
 }
 
 func (r *rig) installRestore() {
+	r.prepareRestore()
+	check(r.t, bootunit.Host{Root: r.Root}.Enable())
+}
+
+// prepareRestore leaves the host as an agent does whose kubelet needs no VIP.
+func (r *rig) prepareRestore() {
 	check(r.t, os.MkdirAll(filepath.Join(r.Root, "run/systemd/system"), 0o755))
 	check(r.t, os.MkdirAll(filepath.Join(r.Root, filepath.Dir(bootunit.Unit)), 0o755))
-	check(r.t, bootunit.Host{Root: r.Root}.Install("testdata/original.yaml", "/var/lib/apivip", nil))
+	check(r.t, bootunit.Host{Root: r.Root}.Prepare("testdata/original.yaml", "/var/lib/apivip", nil))
 }
 
 func TestPointAndRevertThroughALink(t *testing.T) {
@@ -331,6 +337,18 @@ func TestAFileIsKubeletsIfKubeletIsConfiguredWithIt(t *testing.T) {
 			check(t, r.point(false, path))
 		})
 	}
+}
+
+func TestOnlyKubeletsFileInstallsTheBootUnit(t *testing.T) {
+	r := newRig(t)
+	host := bootunit.Host{Root: r.Root}
+	r.prepareRestore()
+	check(t, r.point(false, r.file("other")))
+	r.wantRefused(false, "needs the Service VIP", r.file("kubelet.conf"), r.file("bootstrap-kubelet.conf"))
+	wantError(t, host.RestoresAtBoot(), "there is no apivip-restore.service")
+
+	check(t, r.point(false, r.file("kubelet.conf")))
+	check(t, host.RestoresAtBoot())
 }
 
 func TestKubeletNeedsRestoreAtBoot(t *testing.T) {

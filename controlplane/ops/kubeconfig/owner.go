@@ -117,7 +117,7 @@ func (n Node) allows(who owner) error {
 	case who == administrator && sign != "":
 		return fmt.Errorf("it is an administrator's, on a control-plane machine (%s): it must keep working when apivip does not", sign)
 	case who == theKubelet:
-		if err := n.restoresAtBoot(); err != nil {
+		if err := n.canRestoreAtBoot(); err != nil {
 			return fmt.Errorf("it is kubelet's, and `apivip restore` is not set to run at boot (%w): "+
 				"after a reboot kubelet would find no VIP", err)
 		}

@@ -36,7 +36,8 @@ type removal struct {
 
 // checkDependents fails with a line for each client that would be cut off, and its remedy.
 func (n node) checkDependents(ctx context.Context) error {
-	_, memory, _ := state.Open(n.StateDir) // the kernel may know the rest
+	_, memory, stateErr := state.Open(n.StateDir)
+	_, configErr := config.Stored(n.StateDir)
 	r := removal{vips: config.StoredVIPs(n.StateDir, memory), service: memory.Service, without: &net.Dialer{Timeout: dialTimeout}}
 	m, err := loader.Inspect(n.BPFFS)
 	if err == nil {
@@ -46,10 +47,18 @@ func (n node) checkDependents(ctx context.Context) error {
 	if err != nil && !errors.Is(err, os.ErrNotExist) {
 		return fmt.Errorf("cannot tell which clients depend on a VIP: %w", err)
 	}
+	// Without pins, only these files say which addresses are VIPs.
+	if damage := errors.Join(stateErr, configErr); damage != nil && err != nil {
+		return fmt.Errorf("cannot tell which addresses are VIPs: %w", damage)
+	}
 
 	var refusals []error
+	found := n.Kubelet()
+	if found.Err != nil {
+		refusals = append(refusals, fmt.Errorf("cannot tell whether kubelet depends on a VIP: %w; repair that first", found.Err))
+	}
 	// A kubelet whose name has two addresses needs its remedy once.
-	uses := slices.CompactFunc(n.Kubelet().Dials(ctx, r.vips), func(a, b kubelet.Use) bool { return a.Path == b.Path })
+	uses := slices.CompactFunc(found.Dials(ctx, r.vips), func(a, b kubelet.Use) bool { return a.Path == b.Path })
 	for _, use := range uses {
 		if slices.Contains(r.service, use.VIP) || !use.Answers(ctx, r.without) {
 			refusals = append(refusals, fmt.Errorf("%s; %s", use, n.remedy(use)))

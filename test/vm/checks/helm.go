@@ -35,6 +35,7 @@ func (r *suite) helmRefuses() {
 func (r *suite) helmUninstalls() {
 	r.sh(revert)
 	r.awaitRenewal("kubelet to renew its Lease without the VIP")
+	r.awaitNoBootUnit()
 
 	r.t.Logf("  helm printed:\n%s", r.helm("uninstall", "apivip"))
 	r.awaitNoPods()

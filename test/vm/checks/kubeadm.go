@@ -141,7 +141,7 @@ func (r *kubeadmSuite) addonsAgain() {
 
 func (r *kubeadmSuite) comeBack() {
 	r.powerCycle(func() {}, ourPods, clientLabel)
-	r.wantRestoredFirst()
+	r.awaitNoBootUnit()
 	r.startLoad()
 	r.awaitProtected(lab.Floating)
 	r.awaitDaemonsOn(addresses(r.Servers())...)

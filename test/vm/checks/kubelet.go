@@ -18,11 +18,11 @@ const kubeletKubeconfig = "/etc/kubernetes/kubelet.conf"
 // moveKubeletToVIP does as the manual says.
 func (r *suite) moveKubeletToVIP() {
 	r.t.Helper()
-	r.await("the boot unit", func() error {
-		_, err := r.Run("systemctl is-enabled " + restoreUnit)
+	r.await("the agent to prepare the boot unit", func() error {
+		_, err := r.Run("test -e /opt/apivip/" + restoreUnit)
 		return err
 	})
-	r.sh(hostBinary + " kubeconfig " + kubeletKubeconfig + " && systemctl restart kubelet")
+	r.sh(hostBinary + " kubeconfig " + kubeletKubeconfig + " && systemctl is-enabled " + restoreUnit + " && systemctl restart kubelet")
 	r.awaitRenewal("kubelet to renew its Lease through the VIP")
 }
 

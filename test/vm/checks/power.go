@@ -53,6 +53,15 @@ func (r *suite) wantRestoredFirst() {
 	}
 }
 
+// awaitNoBootUnit is for a node whose kubelet needs no VIP. The host's binary stays.
+func (r *suite) awaitNoBootUnit() {
+	r.t.Helper()
+	r.await("the host to have the binary and no boot unit", func() error {
+		_, err := r.Run(fmt.Sprintf("test -x %s && test ! -e /etc/systemd/system/%s", hostBinary, restoreUnit))
+		return err
+	})
+}
+
 func (r *suite) monotonic(unit, property string) (microseconds int64) {
 	r.t.Helper()
 	_, err := fmt.Sscan(r.sh(fmt.Sprintf("systemctl show --value --property=%s %s", property, unit)), &microseconds)

@@ -1,0 +1,98 @@
+package agent
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/apivip/apivip/controlplane/decide"
+	"github.com/apivip/apivip/controlplane/host/kubelet"
+	"github.com/apivip/apivip/controlplane/model"
+)
+
+const (
+	kubeletFilesEvery = time.Second
+	// To find kubelet takes a walk over the node's processes.
+	findKubeletEvery = 30 * time.Second
+)
+
+// errRejoined ends a run of the agent, so that the next one starts with nothing from the old cluster.
+var errRejoined = errors.New("kubelet's kubeconfig names another cluster than before")
+
+// kubeletReading is what kubelet's files say, given this node's VIPs.
+type kubeletReading struct {
+	kubelet.Kubelet
+	dialled  []netip.AddrPort // the VIPs that they name
+	needsVIP bool             // one of those works only through apivip
+}
+
+func readKubelet(ctx context.Context, found kubelet.Kubelet, settings model.Settings, memory model.Memory) kubeletReading {
+	k, own := kubeletReading{Kubelet: found}, decide.OwnVIPs(settings, memory)
+	for _, use := range found.Dials(ctx, settings.Recalling(memory).VIPs(memory.Service)) {
+		k.dialled = append(k.dialled, use.VIP)
+		k.needsVIP = k.needsVIP || slices.Contains(own, use.VIP)
+	}
+	return k
+}
+
+func (a *agent) findKubelet() kubelet.Kubelet { return kubelet.Find(a.HostRoot, a.sockets().Cgroup) }
+
+func (a *agent) readKubelet(ctx context.Context) kubeletReading {
+	return readKubelet(ctx, a.findKubelet(), a.config.Load().Settings, a.latest.Load().Memory)
+}
+
+// recall returns the memory to start with. If the node has joined another cluster, that
+// is nothing about the old one, and the routes that lead there leave the kernel.
+func (a *agent) recall(ctx context.Context, memory model.Memory, rejoined bool) (model.Memory, kubeletReading, error) {
+	k := readKubelet(ctx, a.findKubelet(), a.config.Load().Settings, memory)
+	if !rejoined && !decide.Rejoined(memory, k.Membership(), k.needsVIP) {
+		return memory, k, nil
+	}
+	a.Log.Warn("forgetting the old backends: "+errRejoined.Error(), "before", memory.Membership.Server, "now", k.Membership().Server)
+	return model.Memory{Steered: memory.Steered}, k, a.routes.Apply(nil)
+}
+
+// followKubelet looks for kubelet again when one of its files or the VIPs have changed, and now and then.
+func (s *survey) followKubelet(ctx context.Context) {
+	a := s.agent
+	var (
+		vips []netip.AddrPort
+		due  time.Time
+		k    kubeletReading
+	)
+	for ; ctx.Err() == nil; sleep(ctx, kubeletFilesEvery) {
+		if !k.Changed() && slices.Equal(s.vips(), vips) && time.Now().Before(due) {
+			continue
+		}
+		before := k
+		vips, due, k = s.vips(), time.Now().Add(findKubeletEvery), a.readKubelet(ctx)
+		if decide.Rejoined(a.latest.Load().Memory, k.Membership(), k.needsVIP) {
+			a.stop(errRejoined)
+			return
+		}
+		s.update(ctx, func() { s.takeKubelet(k) })
+		if k.needsVIP != before.needsVIP || len(k.Kubeconfigs) != len(before.Kubeconfigs) || (k.Err == nil) != (before.Err == nil) {
+			a.bootNeedChanged.notify()
+		}
+	}
+}
+
+// takeKubelet keeps what was last known wherever the files give no answer.
+func (s *survey) takeKubelet(k kubeletReading) {
+	s.agent.warnings.Warn(model.KubeletUnreadable, k.Err, "repair the file before kubelet restarts; until then the agent goes by what it last read")
+	s.kubelet = cmp.Or(k.Cgroup, s.kubelet) // it may be restarting
+	s.left = k.HasLeft(s.membership)
+	s.membership = decide.NextMembership(s.membership, k.Membership(), k.needsVIP)
+	if k.Err == nil && !s.left {
+		s.needed = nil
+	}
+	s.needed = append(without(s.needed, k.dialled), k.dialled...)
+	if dials := k.Endpoint(); dials.Port != 0 || k.Err == nil {
+		s.agent.endpoints.set("kubelet", dials)
+	} else {
+		s.agent.endpoints.presume("kubelet", kubelet.EndpointAt(s.membership.Server))
+	}
+}
