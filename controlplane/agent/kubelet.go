@@ -82,7 +82,8 @@ func (s *survey) followKubelet(ctx context.Context) {
 
 // takeKubelet keeps what was last known wherever the files give no answer.
 func (s *survey) takeKubelet(k kubeletReading) {
-	s.agent.warnings.Warn(model.KubeletUnreadable, k.Err, "repair the file before kubelet restarts; until then the agent goes by what it last read")
+	unreadable := errors.Join(k.Err, k.CAErr)
+	s.agent.warnings.Warn(model.KubeletUnreadable, unreadable, "repair the file before kubelet restarts; until then the agent goes by what it last read")
 	s.kubelet = cmp.Or(k.Cgroup, s.kubelet) // it may be restarting
 	s.left = k.HasLeft(s.membership)
 	s.membership = decide.NextMembership(s.membership, k.Membership(), k.needsVIP)
@@ -90,9 +91,9 @@ func (s *survey) takeKubelet(k kubeletReading) {
 		s.needed = nil
 	}
 	s.needed = append(without(s.needed, k.dialled), k.dialled...)
-	if dials := k.Endpoint(); dials.Port != 0 || k.Err == nil {
+	if dials := k.Endpoint(); unreadable == nil || dials.CA != "" {
 		s.agent.endpoints.set("kubelet", dials)
 	} else {
-		s.agent.endpoints.presume("kubelet", kubelet.EndpointAt(s.membership.Server))
+		s.agent.endpoints.presume("kubelet", cmp.Or(dials, kubelet.EndpointAt(s.membership.Server)))
 	}
 }

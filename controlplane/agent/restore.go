@@ -52,8 +52,8 @@ func Restore(ctx context.Context, places Places, hostRoot string, log *slog.Logg
 		return err
 	}
 	found := kubelet.Find(hostRoot, "")
-	if found.Err != nil {
-		log.Warn("cannot check which cluster this node belongs to", "error", found.Err)
+	if err := errors.Join(found.Err, found.CAErr); err != nil {
+		log.Warn("cannot check which cluster this node belongs to", "error", err)
 	}
 	// Only the second test may ask DNS, which can be slow at boot.
 	if joined := found.Membership(); decide.Rejoined(memory, joined, false) && !readKubelet(ctx, found, cfg.Settings, memory).needsVIP {

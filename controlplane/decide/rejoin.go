@@ -44,6 +44,9 @@ func NextMembership(before, now model.Membership, dialsVIP bool) model.Membershi
 	if now.Server == "" {
 		return before
 	}
+	if len(now.Keys) == 0 {
+		now.Keys = before.Keys
+	}
 	if dialsVIP {
 		now.Server = cmp.Or(before.Server, now.Server)
 	}

@@ -39,7 +39,7 @@ func TestRebootAndRemoval(t *testing.T) {
 	c.worker.Unplug()
 	_, command, _ := strings.Cut(c.onHost(bootunit.Unit), "ExecStart=")
 	command, _, _ = strings.Cut(command, "\n")
-	c.worker.Run("sh", "-c", c.worker.HostRoot+command)
+	c.worker.Run("sh", "-c", c.worker.HostRoot+command+" --host-root="+c.worker.HostRoot)
 	c.worker.Plug()
 	c.wantSpread(c.worker.Dial(loopback, 4), c.Backends()...)
 	c.wantSpread(c.worker.Dial(c.Service(), 4), c.Backends()...)

@@ -161,7 +161,8 @@ func (c *cluster) annotateNode(name, key, value string) {
 // pointKubeletAt gives the worker a kubelet's kubeconfig, and returns its path.
 func (c *cluster) pointKubeletAt(server netip.AddrPort) string {
 	path := filepath.Join(c.worker.HostRoot, "etc/kubernetes/kubelet.conf")
-	c.must(errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), os.Link(c.Kubeconfig(server), path)))
+	options := lab.KubeconfigOptions{Server: server.String(), TLSServerName: "kubernetes", Embed: true} // the lab's CA file is not under that root
+	c.must(errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), os.Link(c.KubeconfigWith(options), path)))
 	return path
 }
 

@@ -104,11 +104,7 @@ func (c *Kubeconfig) read() error {
 	if endpoint.Port == 0 {
 		return fmt.Errorf("its server %q is not a URL", cluster.Server)
 	}
-	ca, err := c.authority(cluster)
-	if err != nil {
-		return fmt.Errorf("its certificate authority: %w", err)
-	}
-	endpoint.Name, endpoint.CA = cmp.Or(cluster.TLSServerName, endpoint.Host), string(ca)
+	endpoint.Name = cmp.Or(cluster.TLSServerName, endpoint.Host)
 	c.cluster, c.endpoint = cluster, endpoint
 	return nil
 }
@@ -129,20 +125,22 @@ func checkUser(file *api.Config, name string) error {
 	return nil
 }
 
-// authority returns the cluster's CA in PEM, or nothing if the kubeconfig names none.
-func (c Kubeconfig) authority(cluster *api.Cluster) (ca []byte, err error) {
-	ca = cluster.CertificateAuthorityData
-	switch {
-	case len(ca) > 0:
-	case cluster.CertificateAuthority == "":
-		return nil, nil
-	default:
-		ca, err = safefile.ReadIn(c.Root, api.ResolvePath(cluster.CertificateAuthority, filepath.Dir(c.Path)))
+// readCA follows read. A kubeconfig need not name a CA.
+func (c *Kubeconfig) readCA() (err error) {
+	ca := c.cluster.CertificateAuthorityData
+	if len(ca) == 0 && c.cluster.CertificateAuthority == "" {
+		return nil
+	}
+	if len(ca) == 0 {
+		ca, err = safefile.ReadIn(c.Root, api.ResolvePath(c.cluster.CertificateAuthority, filepath.Dir(c.Path)))
 	}
 	if err == nil {
 		_, err = cert.ParseCertsPEM(ca)
 	}
-	return ca, err
+	if err == nil {
+		c.endpoint.CA = string(ca)
+	}
+	return err
 }
 
 // isAbsent tells a file that does not exist from one that cannot be read.

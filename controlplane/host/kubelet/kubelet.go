@@ -30,6 +30,8 @@ type Kubelet struct {
 	Kubeconfigs []Kubeconfig
 	// Err names the files that exist and cannot be read. With it, every answer may be incomplete.
 	Err error
+	// CAErr names the CAs that cannot be read. Where kubelet dials is known without them.
+	CAErr error
 
 	hostRoot string
 	absent   []Kubeconfig // those that were looked for, and do not exist
@@ -69,6 +71,8 @@ func (k *Kubelet) add(kubeconfigs []Kubeconfig) {
 		}
 		if err := c.read(); err != nil {
 			k.Err = errors.Join(k.Err, fmt.Errorf("cannot read kubelet's %s: %w", c.Path, err))
+		} else if err := c.readCA(); err != nil {
+			k.CAErr = errors.Join(k.CAErr, fmt.Errorf("cannot read the certificate authority of kubelet's %s: %w", c.Path, err))
 		}
 		k.Kubeconfigs = append(k.Kubeconfigs, c)
 	}

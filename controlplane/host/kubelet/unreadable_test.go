@@ -2,6 +2,7 @@ package kubelet
 
 import (
 	"encoding/base64"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -47,7 +48,7 @@ func TestAFileCutShortIsAnErrorOrGivesTheRightAnswer(t *testing.T) {
 	var unnoticed int
 	for size := len(whole) - 1; size >= 0; size-- {
 		must(t, os.Truncate(filepath.Join(root, kubeadms), int64(size)))
-		if k := Find(root, ""); k.Err == nil {
+		if k := Find(root, ""); k.Err == nil && k.CAErr == nil {
 			unnoticed++
 			if k.Endpoint() != want.Endpoint() {
 				t.Fatalf("cut to %d bytes, it gives %+v and no error", size, k.Endpoint())
@@ -73,7 +74,11 @@ func TestOtherFilesThatCannotBeRead(t *testing.T) {
 		"the unit":                 {map[string]string{unit: large}, "systemd service"},
 		"an environment file":      {map[string]string{unit: "EnvironmentFile=-/env\nExecStart=kubelet $ARGS", "/env/file": ""}, "systemd service"},
 	} {
-		if err := Find(tree(t, tc.files), "").Err; err == nil || !strings.Contains(err.Error(), tc.want) {
+		k := Find(tree(t, tc.files), "")
+		if k.Err == nil {
+			wantPaths(t, k, kubeadms)
+		}
+		if err := errors.Join(k.Err, k.CAErr); err == nil || !strings.Contains(err.Error(), tc.want) {
 			t.Errorf("%s: got %v", name, err)
 		}
 	}

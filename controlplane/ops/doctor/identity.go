@@ -3,6 +3,7 @@ package doctor
 import (
 	"context"
 	"crypto/x509"
+	"errors"
 	"fmt"
 	"path/filepath"
 	"regexp"
@@ -105,7 +106,7 @@ func findKubelet(h host, cgroup string) kubelet {
 	if len(found.Kubeconfigs) == 0 {
 		return kubelet{err: found.Err}
 	}
-	k := kubelet{root: host(found.Kubeconfigs[0].Root), path: found.Kubeconfigs[0].Path, err: found.Err}
+	k := kubelet{root: host(found.Kubeconfigs[0].Root), path: found.Kubeconfigs[0].Path, err: errors.Join(found.Err, found.CAErr)}
 	if file, err := k.root.kubeconfig(k.path); err == nil { // found.Err says why not
 		for _, cluster := range file.Clusters {
 			k.server, k.serverName = cluster.Server, cluster.TLSServerName
