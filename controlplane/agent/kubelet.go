@@ -48,10 +48,10 @@ func (a *agent) readKubelet(ctx context.Context) kubeletReading {
 // is nothing about the old one, and the routes that lead there leave the kernel.
 func (a *agent) recall(ctx context.Context, memory model.Memory, rejoined bool) (model.Memory, kubeletReading, error) {
 	k := readKubelet(ctx, a.findKubelet(), a.config.Load().Settings, memory)
-	if !rejoined && !decide.Rejoined(memory, k.Membership(), k.needsVIP) {
+	if !rejoined && !decide.Rejoined(memory, k.Cluster(), k.needsVIP) {
 		return memory, k, nil
 	}
-	a.Log.Warn("forgetting the old backends: "+errRejoined.Error(), "before", memory.Membership.Server, "now", k.Membership().Server)
+	a.Log.Warn("forgetting the old backends: "+errRejoined.Error(), "before", memory.Cluster.Server, "now", k.Cluster().Server)
 	return model.Memory{Steered: memory.Steered}, k, a.routes.Apply(nil)
 }
 
@@ -69,7 +69,7 @@ func (s *survey) followKubelet(ctx context.Context) {
 		}
 		before := k
 		vips, due, k = s.vips(), time.Now().Add(findKubeletEvery), a.readKubelet(ctx)
-		if decide.Rejoined(a.latest.Load().Memory, k.Membership(), k.needsVIP) {
+		if decide.Rejoined(a.latest.Load().Memory, k.Cluster(), k.needsVIP) {
 			a.stop(errRejoined)
 			return
 		}
@@ -85,8 +85,8 @@ func (s *survey) takeKubelet(k kubeletReading) {
 	unreadable := errors.Join(k.Err, k.CAErr)
 	s.agent.warnings.Warn(model.KubeletUnreadable, unreadable, "repair the file before kubelet restarts; until then the agent goes by what it last read")
 	s.kubelet = cmp.Or(k.Cgroup, s.kubelet) // it may be restarting
-	s.left = k.HasLeft(s.membership)
-	s.membership = decide.NextMembership(s.membership, k.Membership(), k.needsVIP)
+	s.left = k.HasLeft(s.cluster)
+	s.cluster = decide.NextCluster(s.cluster, k.Cluster(), k.needsVIP)
 	if k.Err == nil && !s.left {
 		s.needed = nil
 	}
@@ -94,6 +94,6 @@ func (s *survey) takeKubelet(k kubeletReading) {
 	if dials := k.Endpoint(); unreadable == nil || dials.CA != "" {
 		s.agent.endpoints.set("kubelet", dials)
 	} else {
-		s.agent.endpoints.presume("kubelet", cmp.Or(dials, kubelet.EndpointAt(s.membership.Server)))
+		s.agent.endpoints.presume("kubelet", cmp.Or(dials, kubelet.EndpointAt(s.cluster.Server)))
 	}
 }

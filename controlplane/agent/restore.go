@@ -56,8 +56,8 @@ func Restore(ctx context.Context, places Places, hostRoot string, log *slog.Logg
 		log.Warn("cannot check which cluster this node belongs to", "error", err)
 	}
 	// Only the second test may ask DNS, which can be slow at boot.
-	if joined := found.Membership(); decide.Rejoined(memory, joined, false) && !readKubelet(ctx, found, cfg.Settings, memory).needsVIP {
-		log.Info("nothing to restore: "+errRejoined.Error(), "before", memory.Membership.Server, "now", joined.Server)
+	if joined := found.Cluster(); decide.Rejoined(memory, joined, false) && !readKubelet(ctx, found, cfg.Settings, memory).needsVIP {
+		log.Info("nothing to restore: "+errRejoined.Error(), "before", memory.Cluster.Server, "now", joined.Server)
 		return path.Apply(nil)
 	}
 	inherited, err := routes.Routes(pins.Maps())
@@ -66,7 +66,7 @@ func Restore(ctx context.Context, places Places, hostRoot string, log *slog.Logg
 	}
 
 	now := model.Instant(time.Second)
-	plan := decide.New(decide.Start{Now: now, Settings: cfg.Settings, Memory: memory, Inherited: inherited}).Step(now, decide.AfterReboot(memory, found.HasLeft(memory.Membership)))
+	plan := decide.New(decide.Start{Now: now, Settings: cfg.Settings, Memory: memory, Inherited: inherited}).Step(now, decide.AfterReboot(memory, found.HasLeft(memory.Cluster)))
 	// No agent may ever come, so until one does, the list counts as unkept.
 	if err := errors.Join(path.Apply(plan.Routes), path.Lapse()); err != nil {
 		return err

@@ -31,18 +31,18 @@ const (
 type survey struct {
 	agent *agent
 
-	mu         sync.Mutex // guards what follows, and keeps the events in order
-	works      map[netip.AddrPort]bool
-	needed     []netip.AddrPort
-	kubelet    string // its cgroup
-	membership model.Membership
-	left       bool
-	last       model.Surveyed
+	mu      sync.Mutex // guards what follows, and keeps the events in order
+	works   map[netip.AddrPort]bool
+	needed  []netip.AddrPort
+	kubelet string // its cgroup
+	cluster model.KubeletCluster
+	left    bool
+	last    model.Surveyed
 }
 
 // newSurvey starts from what the last agent saw.
 func newSurvey(a *agent, memory model.Memory, k kubeletReading) *survey {
-	s := &survey{agent: a, works: map[netip.AddrPort]bool{}, kubelet: memory.KubeletCgroup, membership: memory.Membership}
+	s := &survey{agent: a, works: map[netip.AddrPort]bool{}, kubelet: memory.KubeletCgroup, cluster: memory.Cluster}
 	for _, vip := range memory.VIPs {
 		if s.works[vip.Address] = vip.Works; vip.Needed {
 			s.needed = append(s.needed, vip.Address)
@@ -65,7 +65,7 @@ func (*survey) listeners() sockets.Listeners {
 }
 
 func (s *survey) current(listeners sockets.Listeners) model.Surveyed {
-	event, service := model.Surveyed{KubeletCgroup: s.kubelet, Membership: s.membership, Left: s.left}, s.agent.latest.Load().Memory.Service
+	event, service := model.Surveyed{KubeletCgroup: s.kubelet, Cluster: s.cluster, Left: s.left}, s.agent.latest.Load().Memory.Service
 	for _, vip := range s.vips() {
 		seen := model.SeenVIP{Address: vip, Works: s.works[vip], Kubelet: slices.Contains(s.needed, vip)}
 		// The Service address is steered wherever it is.

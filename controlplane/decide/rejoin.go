@@ -22,8 +22,8 @@ func OwnVIPs(settings model.Settings, memory model.Memory) []netip.AddrPort {
 // So a server that was never seen before is enough, which catches a cluster with the same keys.
 //
 // A kubelet that dials one of OwnVIPs has no other way to its cluster, so the answer is then no.
-func Rejoined(memory model.Memory, now model.Membership, dialsVIP bool) bool {
-	before := memory.Membership
+func Rejoined(memory model.Memory, now model.KubeletCluster, dialsVIP bool) bool {
+	before := memory.Cluster
 	if before.Server == "" || now.Server == "" || dialsVIP {
 		return false
 	}
@@ -33,14 +33,14 @@ func Rejoined(memory model.Memory, now model.Membership, dialsVIP bool) bool {
 		return true
 	}
 	address, _ := netip.ParseAddrPort(now.Server) // a name matches no address
-	known := slices.ContainsFunc(memory.Backends, func(r model.Remembered) bool { return r.Address == address && !r.Foreign }) ||
+	known := slices.ContainsFunc(memory.Backends, func(r model.Remembered) bool { return r.Address == address && !r.Foreign && !r.Outsider }) ||
 		slices.ContainsFunc(memory.Endpoints, func(k model.KnownEndpoint) bool { return k.Address == address && k.Adopted })
 	return now.Server != before.Server && !known
 }
 
-// NextMembership returns what to remember after a reading of kubelet's kubeconfig in the same cluster.
+// NextCluster returns what to remember after a reading of kubelet's kubeconfig in the same cluster.
 // A VIP says nothing about the cluster, so the server from before `apivip kubeconfig` is kept.
-func NextMembership(before, now model.Membership, dialsVIP bool) model.Membership {
+func NextCluster(before, now model.KubeletCluster, dialsVIP bool) model.KubeletCluster {
 	if now.Server == "" {
 		return before
 	}
@@ -55,7 +55,7 @@ func NextMembership(before, now model.Membership, dialsVIP bool) model.Membershi
 
 // AfterReboot returns what is known of the VIPs' addresses at boot, when none can be tried.
 func AfterReboot(memory model.Memory, left bool) model.Surveyed {
-	survey := model.Surveyed{KubeletCgroup: memory.KubeletCgroup, Membership: memory.Membership, Left: left}
+	survey := model.Surveyed{KubeletCgroup: memory.KubeletCgroup, Cluster: memory.Cluster, Left: left}
 	for _, k := range memory.VIPs {
 		// kube-proxy's rules are gone, and a kubelet that dials the Service address could not bring them back.
 		dead := k.Needed && slices.Contains(memory.Service, k.Address)

@@ -11,19 +11,19 @@ import (
 )
 
 func TestWhenANodeHasRejoined(t *testing.T) {
-	at := func(server string, keys ...string) model.Membership {
-		return model.Membership{Server: server, Keys: keys}
+	at := func(server string, keys ...string) model.KubeletCluster {
+		return model.KubeletCluster{Server: server, Keys: keys}
 	}
 	memory := model.Memory{
-		Membership: at("api.test:6443", "ours"),
-		Backends:   []model.Remembered{{Address: threeServers.Backends[0]}, {Address: threeServers.Backends[1], Foreign: true}},
-		Endpoints:  []model.KnownEndpoint{{Address: balancer, Adopted: true}},
+		Cluster:   at("api.test:6443", "ours"),
+		Backends:  []model.Remembered{{Address: threeServers.Backends[0]}, {Address: threeServers.Backends[1], Foreign: true}},
+		Endpoints: []model.KnownEndpoint{{Address: balancer, Adopted: true}},
 	}
 	for name, tc := range map[string]struct {
-		now            model.Membership
+		now            model.KubeletCluster
 		dialsVIP, want bool
 	}{
-		"nothing has changed":                {now: memory.Membership},
+		"nothing has changed":                {now: memory.Cluster},
 		"the file cannot be read":            {},
 		"the CA is being rotated":            {now: at("api.test:6443", "next", "ours")},
 		"kubelet is moved to one server":     {now: at(threeServers.Backends[0].String(), "ours")},
@@ -39,9 +39,9 @@ func TestWhenANodeHasRejoined(t *testing.T) {
 		}
 	}
 	if decide.Rejoined(model.Memory{Backends: memory.Backends}, at("copy.test:6443", "theirs"), false) {
-		t.Error("the state of a release that kept no membership passes for another cluster's")
+		t.Error("the state of a release that did not remember kubelet passes for another cluster's")
 	}
-	if onVIP := decide.NextMembership(memory.Membership, at("127.0.0.1:7445", "next"), true); !onVIP.Equal(at("api.test:6443", "next")) {
+	if onVIP := decide.NextCluster(memory.Cluster, at("127.0.0.1:7445", "next"), true); !onVIP.Equal(at("api.test:6443", "next")) {
 		t.Errorf("on a VIP, %+v is remembered", onVIP)
 	}
 }

@@ -14,12 +14,12 @@ type vips struct {
 	known         []model.KnownVIP
 	inUse         []netip.AddrPort // those that the kernel has been steering
 	kubeletCgroup string
-	membership    model.Membership
+	cluster       model.KubeletCluster
 	left          bool // the node has been reset, and has not joined a cluster since
 }
 
 func newVIPs(start Start) vips {
-	v := vips{known: start.Memory.VIPs, kubeletCgroup: start.Memory.KubeletCgroup, membership: start.Memory.Membership}
+	v := vips{known: start.Memory.VIPs, kubeletCgroup: start.Memory.KubeletCgroup, cluster: start.Memory.Cluster}
 	v.noteInUse(start.Inherited)
 	return v
 }
@@ -56,13 +56,13 @@ func (v *vips) surveyed(e model.Surveyed) {
 		}
 		known = append(known, k)
 	}
-	v.known, v.kubeletCgroup, v.membership, v.left = known, e.KubeletCgroup, e.Membership, e.Left
+	v.known, v.kubeletCgroup, v.cluster, v.left = known, e.KubeletCgroup, e.Cluster, e.Left
 }
 
 // apply tells each route what the survey found at its VIP, and empties those whose
 // address another program holds.
 func (v *vips) apply(plan *model.Plan, settings model.Settings) {
-	plan.Memory.VIPs, plan.Memory.KubeletCgroup, plan.Memory.Membership = v.known, v.kubeletCgroup, v.membership
+	plan.Memory.VIPs, plan.Memory.KubeletCgroup, plan.Memory.Cluster = v.known, v.kubeletCgroup, v.cluster
 	var taken []netip.AddrPort
 	for i := range plan.Routes {
 		route := &plan.Routes[i]
@@ -108,7 +108,7 @@ func (v *vips) standAside(plan *model.Plan) {
 	}
 	plan.Warnings = append(plan.Warnings, model.Warning{
 		Code:    "kubelet-left",
-		Message: fmt.Sprintf("kubelet's %s is deleted, so this node has left its cluster, and its dials are no longer steered", v.membership.Kubeconfig),
+		Message: fmt.Sprintf("kubelet's %s is deleted, so this node has left its cluster, and its dials are no longer steered", v.cluster.Kubeconfig),
 		Remedy:  "join the node to a cluster, or run `apivip uninstall`",
 	})
 }

@@ -63,7 +63,7 @@ type Watching struct {
 type Surveyed struct {
 	VIPs          []SeenVIP
 	KubeletCgroup string
-	Membership    Membership
+	Cluster       KubeletCluster
 	Left          bool // kubelet's kubeconfig is deleted, as by `kubeadm reset`
 }
 

@@ -109,7 +109,7 @@ type Memory struct {
 	Answers   []Answer // for the extra VIPs that have a name
 	// KubeletCgroup is the child of the root cgroup that kubelet was last seen in.
 	KubeletCgroup string
-	Membership    Membership // the cluster that all of this is about
+	Cluster       KubeletCluster // the cluster that all of this is about
 }
 
 // KnownVIP is what a VIP's address is without apivip.
@@ -137,7 +137,7 @@ type Remembered struct {
 // Equal reports whether two memories are the same.
 func (m Memory) Equal(other Memory) bool {
 	return m.Steered == other.Steered && m.Nodes == other.Nodes && m.KubeletCgroup == other.KubeletCgroup && slices.Equal(m.VIPs, other.VIPs) &&
-		slices.Equal(m.Endpoints, other.Endpoints) && slices.Equal(m.Answers, other.Answers) && m.Membership.Equal(other.Membership) &&
+		slices.Equal(m.Endpoints, other.Endpoints) && slices.Equal(m.Answers, other.Answers) && m.Cluster.Equal(other.Cluster) &&
 		slices.Equal(m.Service, other.Service) && slices.Equal(m.Backends, other.Backends) && slices.Equal(m.Extras, other.Extras)
 }
 

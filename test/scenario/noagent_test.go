@@ -69,6 +69,7 @@ func TestARejoinedNodeNeverReachesItsOldCluster(t *testing.T) {
 	old := c.ControlPlane
 	for keys, next := range map[string]*lab.ControlPlane{
 		"other": c.StartControlPlane(lab.ControlPlaneOptions{Servers: 1}),
+		"same":  old.StartCopy(c.Snapshot(), c.NewMachine("copy")),
 	} {
 		t.Logf("with %s keys: an agent that keeps running", keys)
 		m := c.newMember(keys + "-running")

@@ -30,8 +30,8 @@ func (k Kubelet) surest() Kubeconfig {
 	return k.Kubeconfigs[0]
 }
 
-// Membership returns the cluster that the surest kubeconfig names. It is the zero value if none can be read.
-func (k Kubelet) Membership() (m model.Membership) {
+// Cluster returns the cluster that the surest kubeconfig names. It is the zero value if none can be read.
+func (k Kubelet) Cluster() (m model.KubeletCluster) {
 	c := k.surest()
 	if c.cluster == nil {
 		return m
@@ -48,7 +48,7 @@ func (k Kubelet) Membership() (m model.Membership) {
 }
 
 // HasLeft reports whether kubelet has no kubeconfig, and the one that it had is deleted, as after `kubeadm reset`.
-func (k Kubelet) HasLeft(before model.Membership) bool {
+func (k Kubelet) HasLeft(before model.KubeletCluster) bool {
 	if len(k.Kubeconfigs) > 0 || before.Kubeconfig == "" {
 		return false
 	}

@@ -88,18 +88,18 @@ func TestOtherFilesThatCannotBeRead(t *testing.T) {
 func TestAResetIsSeen(t *testing.T) {
 	root := tree(t, map[string]string{kubeadms: asKubeadmWrites(fakeapi.NewAuthority(t))})
 	joined := Find(root, "")
-	if joined.Changed() || joined.HasLeft(joined.Membership()) {
+	if joined.Changed() || joined.HasLeft(joined.Cluster()) {
 		t.Error("it has changed, though nothing happened")
 	}
 
 	must(t, os.Remove(filepath.Join(root, kubeadms)))
 	reset := Find(root, "")
-	if !joined.Changed() || !reset.HasLeft(joined.Membership()) || reset.HasLeft(reset.Membership()) {
+	if !joined.Changed() || !reset.HasLeft(joined.Cluster()) || reset.HasLeft(reset.Cluster()) {
 		t.Error("the deletion went unseen, or a node that never joined has left")
 	}
 
 	must(t, os.WriteFile(filepath.Join(root, kubeadms), []byte(asKubeadmWrites(fakeapi.NewAuthority(t))), 0o600))
-	if !reset.Changed() || Find(root, "").Membership().Equal(joined.Membership()) {
+	if !reset.Changed() || Find(root, "").Cluster().Equal(joined.Cluster()) {
 		t.Error("the new cluster went unseen")
 	}
 }

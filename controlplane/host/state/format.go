@@ -29,10 +29,10 @@ type document struct {
 	KubeletCgroup string           `json:"kubeletCgroup,omitempty"`
 	Endpoints     []endpoint       `json:"endpoints,omitempty"`
 	Answers       []answer         `json:"answers,omitempty"`
-	Membership    membership       `json:"kubelet,omitzero"`
+	Cluster       cluster          `json:"kubelet,omitzero"`
 }
 
-type membership struct {
+type cluster struct {
 	Kubeconfig string   `json:"kubeconfig,omitempty"`
 	Server     string   `json:"server,omitempty"`
 	Keys       []string `json:"caKeys,omitempty"`
@@ -79,7 +79,7 @@ func encode(memory model.Memory) ([]byte, error) {
 	doc := document{
 		Version: Version, Service: memory.Service, Steered: memory.Steered, Nodes: memory.Nodes,
 		Backends: encodeBackends(memory.Backends), Extras: encodeBackends(memory.Extras), KubeletCgroup: memory.KubeletCgroup,
-		Membership: membership(memory.Membership),
+		Cluster: cluster(memory.Cluster),
 	}
 	for _, known := range memory.VIPs {
 		doc.VIPs = append(doc.VIPs, vip(known))
@@ -127,7 +127,7 @@ func decode(content []byte) (model.Memory, error) {
 	memory := model.Memory{
 		Service: doc.Service, Steered: doc.Steered, Nodes: doc.Nodes,
 		Backends: decodeBackends(doc.Backends), Extras: decodeBackends(doc.Extras), KubeletCgroup: doc.KubeletCgroup,
-		Membership: model.Membership(doc.Membership),
+		Cluster: model.KubeletCluster(doc.Cluster),
 	}
 	for _, stored := range doc.VIPs {
 		memory.VIPs = append(memory.VIPs, model.KnownVIP(stored))

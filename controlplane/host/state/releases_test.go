@@ -28,8 +28,8 @@ func TestTheStateOf020StaysReadable(t *testing.T) {
 	})
 }
 
-func TestTheMembershipIsKept(t *testing.T) {
+func TestKubeletsClusterIsKept(t *testing.T) {
 	memory := later
-	memory.Membership = model.Membership{Kubeconfig: "/etc/kubernetes/kubelet.conf", Server: "api.test:6443", Keys: []string{"sha256:01", "sha256:02"}}
+	memory.Cluster = model.KubeletCluster{Kubeconfig: "/etc/kubernetes/kubelet.conf", Server: "api.test:6443", Keys: []string{"sha256:01", "sha256:02"}}
 	open(t, saved(t, memory), memory)
 }

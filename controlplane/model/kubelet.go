@@ -5,14 +5,14 @@ import "slices"
 // KubeletUnreadable is the code of the warning, from an agent or the doctor, that kubelet's files cannot be read.
 const KubeletUnreadable = "kubelet-unreadable"
 
-// Membership is the cluster that kubelet's kubeconfig names. The zero value means that it is not known.
-type Membership struct {
+// KubeletCluster is the cluster that kubelet's kubeconfig names. The zero value means that it is not known.
+type KubeletCluster struct {
 	Kubeconfig string   // the file's path on the host; empty if it is elsewhere, or only for bootstrap
 	Server     string   // as host:port
 	Keys       []string // a digest of the public key of each of its CAs
 }
 
-// Equal reports whether two memberships are the same.
-func (m Membership) Equal(other Membership) bool {
+// Equal reports whether two are the same.
+func (m KubeletCluster) Equal(other KubeletCluster) bool {
 	return m.Kubeconfig == other.Kubeconfig && m.Server == other.Server && slices.Equal(m.Keys, other.Keys)
 }
