@@ -100,11 +100,11 @@ func (p *pool) toCompare() []*backend {
 			rested := p.now.Sub(b.membership.since) >= max(outsiderRecheck, p.budget.round(20))
 			return routine && slices.Contains(p.comparison.own, b.address) || rested && p.showsRunning(b)
 		}
-		return b.works() && !b.proven()
+		return b.works() && (!b.admitted() || b.membership.since == 0) // the latter came from an earlier agent
 	})
 	var oldest *backend
 	for _, b := range p.backends {
-		if b.works() && b.proven() && (oldest == nil || b.membership.since < oldest.membership.since) {
+		if b.works() && !slices.Contains(backends, b) && (oldest == nil || b.membership.since < oldest.membership.since) {
 			oldest = b
 		}
 	}
@@ -126,7 +126,7 @@ func (p *pool) ownEndpoints() []netip.AddrPort {
 // has no other server, it must not overrule the servers that have worked all along.
 func (p *pool) isSuspect(address netip.AddrPort) bool {
 	b := p.find(address)
-	return b != nil && (b.isOutsider() || b.served() && !b.proven() && p.some(func(o *backend) bool { return o.works() && o.proven() }))
+	return b != nil && (b.isOutsider() || b.served() && !b.admitted() && p.some((*backend).proven))
 }
 
 // references are the node's own endpoints, and then the backends in use, the proven ones first.
@@ -152,17 +152,21 @@ func (p *pool) compared(e model.Compared) {
 		c.routineAt = min(c.routineAt, p.now.Add(max(compareAgainAfter, p.budget.round(10))))
 	}
 
+	matched := assumed
+	if reference := p.find(e.Reference); slices.Contains(own, e.Reference) || reference != nil && reference.proven() {
+		matched = member
+	}
 	for _, address := range e.Comparison.Backends {
 		switch b := p.find(address); {
 		case b == nil:
 		case slices.Contains(e.Same, address):
-			b.becomeMember(e.Comparison.Began)
+			b.admitAs(matched, e.Comparison.Began)
 		case slices.Contains(e.Different, address):
 			p.foundOutsider(b, e)
 		case b.isOutsider():
 			b.becomeOutsider(b.membership.reference, p.now)
 		case !e.Reference.IsValid() && (b.served() || p.isListed(b) || slices.Contains(b.origin.sources, model.SourceSeed)):
-			b.becomeMember(e.Comparison.Began) // with nothing to compare it with, the cluster's word has to do
+			b.admitAs(assumed, e.Comparison.Began) // with nothing to compare it with, the cluster's word has to do
 		default:
 			c.next = p.now.Add(max(routinePeriod, p.budget.round(len(p.backends))))
 		}
@@ -171,7 +175,7 @@ func (p *pool) compared(e model.Compared) {
 
 // foundOutsider also doubts whatever was taken to be of one cluster with a backend that was in use.
 func (p *pool) foundOutsider(b *backend, e model.Compared) {
-	if b.proven() {
+	if b.admitted() {
 		for _, other := range p.backends {
 			other.doubtMembership(e.Comparison.Began)
 		}

@@ -62,7 +62,7 @@ func (p *pool) followOutsiders() {
 		case i >= 0 && !b.isOutsider():
 			b.becomeOutsider(machine[i].membership.reference, p.now)
 		case i < 0 && b.isOutsider() && len(machine) > 0:
-			b.becomeMember(p.now)
+			b.admitAs(member, p.now)
 		}
 	}
 }

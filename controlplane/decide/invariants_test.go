@@ -55,7 +55,8 @@ func (n *node) check(plan model.Plan) {
 		// Shared failures, local stalls, duplicates and stale events reset nothing:
 		// a target has a fault of its own, or had one while the news was on its way.
 		sinceFault := n.w.now.Sub(max(s.changed, s.busyUntil))
-		moved := len(n.kubelet) > 0 && n.kubelet[0].fault == cloned // to another cluster
+		// A witness from another cluster is either kubelet's own server, or came back while nothing could be compared with it.
+		moved := n.w.server(order.Witness).fault == cloned
 		if unreachable := n.reaches(s) && !n.reachesAt(order.Backend); !s.faulty() && !moved && !unreachable && sinceFault > n.w.lag+3*time.Second {
 			fail("it evicts %s, which has been sound for %s: %+v", s.name, sinceFault, order)
 		}

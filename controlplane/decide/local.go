@@ -104,7 +104,7 @@ func (p *pool) view(apiserver *backend) reporter.View {
 	}
 	if b := apiserver; b != nil {
 		view.Local = reporter.Local{
-			Address: b.address, Stopping: b.probes.stopping(), Frozen: b.freeze.test.Proven(), Passing: b.passing() && b.proven(), LastReadyz: b.schedule.lastReadyz,
+			Address: b.address, Stopping: b.probes.stopping(), Frozen: b.freeze.test.Proven(), Passing: b.passing() && b.admitted(), LastReadyz: b.schedule.lastReadyz,
 			Reading: b.schedule.readOut, LastRead: b.schedule.lastRead, FailedAt: b.health.setAt,
 		}
 		if b.health.fault(byProbe) == failing {

@@ -19,7 +19,8 @@ type membershipState int
 
 const (
 	unproven membershipState = iota
-	member                   // it has shown our data, or nothing could be compared and the cluster lists it
+	member                   // it has shown our data
+	assumed                  // nothing sure could be compared with it, and it once served or the cluster lists it
 	outsider                 // it has shown other data; it is not probed, and is no fallback
 )
 
@@ -33,7 +34,7 @@ type membership struct {
 }
 
 func (m *membership) become(state membershipState, since model.Instant) {
-	*m = membership{state: state, since: since, vouched: state == member}
+	*m = membership{state: state, since: since, vouched: state != outsider}
 }
 
 // doubtMembership asks for a new comparison, unless the last one began after that time.
@@ -46,11 +47,11 @@ func (b *backend) doubtMembership(before model.Instant) {
 
 func (b *backend) isOutsider() bool { return b.membership.state == outsider }
 
-func (b *backend) becomeMember(since model.Instant) {
+func (b *backend) admitAs(state membershipState, since model.Instant) {
 	if b.isOutsider() {
 		b.becomeUntested(since)
 	}
-	b.membership.become(member, since)
+	b.membership.become(state, since)
 }
 
 // becomeOutsider takes the address whose data differed, which is not known for a remembered outsider.
@@ -65,10 +66,14 @@ func (b *backend) becomeOutsider(reference netip.AddrPort, now model.Instant) {
 	b.health.set(byCertificate, condition{foreign, "not of this cluster: " + reason}, now)
 }
 
-// proven reports whether a backend has shown that it is ours since it last failed.
-func (b *backend) proven() bool {
-	return b.membership.state == member && b.membership.since >= b.health.setAt
+// admitted reports whether a backend has been taken for ours since it last failed.
+func (b *backend) admitted() bool {
+	m := b.membership
+	return (m.state == member || m.state == assumed) && m.since >= b.health.setAt
 }
+
+// proven reports whether a backend works and has shown that it is ours, so that others can be compared with it.
+func (b *backend) proven() bool { return b.works() && b.admitted() && b.membership.state == member }
 
 // provenByHeartbeat is for a heartbeat that came through our cluster after the backend last
 // failed. The agent that wrote it has made the comparison.
@@ -77,7 +82,7 @@ func (b *backend) provenByHeartbeat() bool {
 	return !b.isOutsider() && ownAddress && b.server.report.readySince > b.health.setAt
 }
 
-// followMembership says which backends may be sent credentials, and admits those that work and are proven.
+// followMembership says which backends may be sent credentials, and admits those that work and are ours.
 func (p *pool) followMembership() {
 	admitted := false
 	for _, b := range p.backends {
@@ -88,10 +93,10 @@ func (p *pool) followMembership() {
 				b.becomeUntested(p.now)
 			}
 		}
-		if m.vouched && !b.proven() && (p.kind.follows() || b.provenByHeartbeat()) {
+		if m.vouched && !b.admitted() && (p.kind.follows() || b.provenByHeartbeat()) {
 			m.become(member, p.now)
 		}
-		if b.proven() && b.works() && !b.served() {
+		if b.admitted() && b.works() && !b.served() {
 			b.origin.noteServed()
 			admitted = true
 		}
@@ -116,7 +121,7 @@ func (b *backend) works() bool {
 
 // isVouchedFor is false for an address that only a Node's label or an old Lease names.
 func (p *pool) isVouchedFor(b *backend) bool {
-	return b.served() || b.proven() || slices.Contains(b.origin.sources, model.SourceSeed) || p.showsRunning(b)
+	return b.served() || b.admitted() || slices.Contains(b.origin.sources, model.SourceSeed) || p.showsRunning(b)
 }
 
 // showsRunning reports whether the cluster has live evidence of an apiserver at this address or on its Node.

@@ -41,7 +41,7 @@ func (p *pool) recall(memory model.Memory, inherited []model.Route) {
 			if b := p.add(address, false); b != nil {
 				b.origin.noteServed()
 				if !b.isOutsider() {
-					b.becomeMember(0) // it stays in use until the first comparison
+					b.admitAs(assumed, 0) // it stays in use until the first comparison
 				}
 			}
 		}

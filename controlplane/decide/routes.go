@@ -29,7 +29,7 @@ func (b *backend) tier() tier {
 		return tierRemoved
 	case b.status.state == model.Active:
 		return tierActive
-	case b.healthy() && b.proven():
+	case b.healthy() && b.admitted():
 		return tierSpare
 	case b.healthy() || b.health.state == recovering:
 		return tierRecovering

@@ -306,6 +306,9 @@ func (p *player) disturbWorker(args []string) {
 	case "loses-state":
 		n.memory = model.Memory{}
 		n.start()
+	case "inherits": // these servers in the map, as from an agent that took them all for ours
+		n.routes = []model.Route{{VIP: service, Kind: model.ServiceVIP, Node: addressesOf(p.named(args[1:]))}}
+		n.start()
 	case "is-replaced":
 		n.memory, n.routes, p.lastMap = model.Memory{}, nil, ""
 		n.start()

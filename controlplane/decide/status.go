@@ -70,11 +70,13 @@ func (p *pool) replaced(b *backend) bool {
 }
 
 func (p *pool) whyStandby(b *backend) string {
-	direct := func(o *backend) bool { return o.healthy() && o.proven() && !o.server.drain.on() && !p.mayBeBalancer(o) }
+	direct := func(o *backend) bool {
+		return o.healthy() && o.admitted() && !o.server.drain.on() && !p.mayBeBalancer(o)
+	}
 	switch {
 	case !b.membership.vouched:
 		return "not admitted: the cluster shows no running apiserver there"
-	case b.healthy() && !b.proven():
+	case b.healthy() && !b.admitted():
 		return "not admitted yet: it has to show this cluster's live data"
 	case b.health.state == untested && b.probes.detail != "":
 		return "not admitted yet: " + b.probes.detail
