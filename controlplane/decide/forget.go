@@ -49,8 +49,8 @@ func meant(request model.Forget) func(*backend) bool {
 	}
 }
 
-// forgetNow also takes the backends out of the identity Leases' last word. Those outlive
-// their servers by an hour, and the operator knows better.
+// forgetNow also takes the backends out of the latest list of identity Leases, which may
+// not yet show that their servers have gone.
 func (p *pool) forgetNow(request model.Forget) {
 	for _, b := range p.where(meant(request)) {
 		p.unname(b, model.SourceIdentity)

@@ -178,10 +178,6 @@ func TestReplaced(t *testing.T) {
 	c.wantSpread(late.Dial(c.Service(), 6), fresh...)
 
 	t.Log("the old ones are forgotten, but for the one that is a seed")
-	for _, s := range old { // an identity Lease outlives its server by an hour
-		c.must(c.Admin().CoordinationV1().Leases("kube-system").DeleteCollection(t.Context(), metav1.DeleteOptions{},
-			metav1.ListOptions{LabelSelector: corev1.LabelHostname + "=" + s.Name}))
-	}
 	c.Eventually(2*soon, func() error { return equal("known backends", len(c.agent.Status().Backends), len(fresh)+1) })
 }
 
