@@ -58,7 +58,7 @@ func (a *agent) installRestore(ctx context.Context) {
 func (a *agent) settleBootUnit(ctx context.Context, host bootunit.Host, prepared bool) (needed bool, err error) {
 	// `apivip kubeconfig` holds the lock from before it installs the unit until it has changed kubelet's file.
 	defer host.Lock()()
-	k, had := a.readKubelet(ctx), host.HasUnit()
+	k, had := a.readKubelet(ctx, a.latest.Load().Memory), host.HasUnit()
 	switch {
 	case !prepared:
 	case k.needsVIP:

@@ -38,16 +38,15 @@ func readKubelet(ctx context.Context, found kubelet.Kubelet, settings model.Sett
 	return k
 }
 
-func (a *agent) findKubelet() kubelet.Kubelet { return kubelet.Find(a.HostRoot, a.sockets().Cgroup) }
-
-func (a *agent) readKubelet(ctx context.Context) kubeletReading {
-	return readKubelet(ctx, a.findKubelet(), a.config.Load().Settings, a.latest.Load().Memory)
+func (a *agent) readKubelet(ctx context.Context, memory model.Memory) kubeletReading {
+	found := kubelet.FindAgain(a.HostRoot, a.sockets().Cgroup, memory.Cluster.Kubeconfig)
+	return readKubelet(ctx, found, a.config.Load().Settings, memory)
 }
 
 // recall returns the memory to start with. If the node has joined another cluster, that
 // is nothing about the old one, and the routes that lead there leave the kernel.
 func (a *agent) recall(ctx context.Context, memory model.Memory, rejoined bool) (model.Memory, kubeletReading, error) {
-	k := readKubelet(ctx, a.findKubelet(), a.config.Load().Settings, memory)
+	k := a.readKubelet(ctx, memory)
 	if !rejoined && !decide.Rejoined(memory, k.Cluster(), k.needsVIP) {
 		return memory, k, nil
 	}
@@ -67,9 +66,10 @@ func (s *survey) followKubelet(ctx context.Context) {
 		if !k.Changed() && slices.Equal(s.vips(), vips) && time.Now().Before(due) {
 			continue
 		}
-		before := k
-		vips, due, k = s.vips(), time.Now().Add(findKubeletEvery), a.readKubelet(ctx)
-		if decide.Rejoined(a.latest.Load().Memory, k.Cluster(), k.needsVIP) {
+		vips, due = s.vips(), time.Now().Add(findKubeletEvery)
+		before, memory := k, a.latest.Load().Memory
+		k = a.readKubelet(ctx, memory)
+		if decide.Rejoined(memory, k.Cluster(), k.needsVIP) {
 			a.stop(errRejoined)
 			return
 		}
@@ -85,7 +85,7 @@ func (s *survey) takeKubelet(k kubeletReading) {
 	unreadable := errors.Join(k.Err, k.CAErr)
 	s.agent.warnings.Warn(model.KubeletUnreadable, unreadable, "repair the file before kubelet restarts; until then the agent goes by what it last read")
 	s.kubelet = cmp.Or(k.Cgroup, s.kubelet) // it may be restarting
-	s.left = k.HasLeft(s.cluster)
+	s.left = k.Left
 	s.cluster = decide.NextCluster(s.cluster, k.Cluster(), k.needsVIP)
 	if k.Err == nil && !s.left {
 		s.needed = nil

@@ -51,7 +51,7 @@ func Restore(ctx context.Context, places Places, hostRoot string, log *slog.Logg
 	if err != nil {
 		return err
 	}
-	found := kubelet.Find(hostRoot, "")
+	found := kubelet.FindAgain(hostRoot, "", memory.Cluster.Kubeconfig)
 	if err := errors.Join(found.Err, found.CAErr); err != nil {
 		log.Warn("cannot check which cluster this node belongs to", "error", err)
 	}
@@ -66,7 +66,7 @@ func Restore(ctx context.Context, places Places, hostRoot string, log *slog.Logg
 	}
 
 	now := model.Instant(time.Second)
-	plan := decide.New(decide.Start{Now: now, Settings: cfg.Settings, Memory: memory, Inherited: inherited}).Step(now, decide.AfterReboot(memory, found.HasLeft(memory.Cluster)))
+	plan := decide.New(decide.Start{Now: now, Settings: cfg.Settings, Memory: memory, Inherited: inherited}).Step(now, decide.AfterReboot(memory, found.Left))
 	// No agent may ever come, so until one does, the list counts as unkept.
 	if err := errors.Join(path.Apply(plan.Routes), path.Lapse()); err != nil {
 		return err

@@ -12,7 +12,7 @@ type KubeletCluster struct {
 	Keys       []string // a digest of the public key of each of its CAs
 }
 
-// Equal reports whether two are the same.
+// Equal reports whether both name the same file, server and keys.
 func (m KubeletCluster) Equal(other KubeletCluster) bool {
 	return m.Kubeconfig == other.Kubeconfig && m.Server == other.Server && slices.Equal(m.Keys, other.Keys)
 }

@@ -81,7 +81,7 @@ func TestARejoinedNodeNeverReachesItsOldCluster(t *testing.T) {
 			c.must(m.avoids(old))
 			return leadsTo(m.agent, next.Service(), next.Backends()...)
 		})
-		c.must(equal("the old server", m.agent.Backend(old.Backends()[0]).State, ""))
+		c.must(equal("the old server is a last-known-good one", slices.Contains(m.agent.Backend(old.Backends()[0]).Sources, model.SourceState), false))
 		m.Destroy()
 
 		t.Log("no agent and no reboot, and then a new agent that finds the old pins and state")

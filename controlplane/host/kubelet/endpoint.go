@@ -47,15 +47,6 @@ func (k Kubelet) Cluster() (m model.KubeletCluster) {
 	return m
 }
 
-// HasLeft reports whether kubelet has no kubeconfig, and the one that it had is deleted, as after `kubeadm reset`.
-func (k Kubelet) HasLeft(before model.KubeletCluster) bool {
-	if len(k.Kubeconfigs) > 0 || before.Kubeconfig == "" {
-		return false
-	}
-	_, err := Kubeconfig{Root: k.hostRoot, Path: before.Kubeconfig}.stat()
-	return isAbsent(err)
-}
-
 // EndpointAt returns that of a client which has this server and the cluster's CA.
 func EndpointAt(server string) Endpoint {
 	host, port := splitServer(server)

@@ -32,6 +32,8 @@ type Kubelet struct {
 	Err error
 	// CAErr names the CAs that cannot be read. Where kubelet dials is known without them.
 	CAErr error
+	// Left says that the kubeconfig which kubelet had is deleted, and that it has no other, as after `kubeadm reset`.
+	Left bool
 
 	hostRoot string
 	absent   []Kubeconfig // those that were looked for, and do not exist
@@ -39,7 +41,11 @@ type Kubelet struct {
 
 // Find looks at the processes under the node's cgroup, unless that is empty, and
 // at the files of the host whose root is seen at hostRoot. It uses no network.
-func Find(hostRoot, cgroup string) Kubelet {
+func Find(hostRoot, cgroup string) Kubelet { return FindAgain(hostRoot, cgroup, "") }
+
+// FindAgain is Find for a caller that knows which kubeconfig kubelet had last. While kubelet
+// is stopped, that file comes before any that an earlier installer has left.
+func FindAgain(hostRoot, cgroup, last string) Kubelet {
 	k := Kubelet{hostRoot: hostRoot}
 	for _, p := range processes(cgroup) {
 		k.Cgroup = p.cgroup
@@ -50,11 +56,15 @@ func Find(hostRoot, cgroup string) Kubelet {
 	systemd := units{root: hostRoot}
 	k.add(systemd.kubeconfigs())
 	k.Err = errors.Join(k.Err, systemd.err)
+	if !told && last != "" {
+		k.add([]Kubeconfig{{Root: hostRoot, Path: last}})
+	}
 	if !told {
 		for _, path := range wellKnown {
 			k.add([]Kubeconfig{{Root: hostRoot, Path: path}})
 		}
 	}
+	k.Left = last != "" && len(k.Kubeconfigs) == 0
 	return k
 }
 

@@ -87,19 +87,28 @@ func TestOtherFilesThatCannotBeRead(t *testing.T) {
 
 func TestAResetIsSeen(t *testing.T) {
 	root := tree(t, map[string]string{kubeadms: asKubeadmWrites(fakeapi.NewAuthority(t))})
-	joined := Find(root, "")
-	if joined.Changed() || joined.HasLeft(joined.Cluster()) {
+	joined := FindAgain(root, "", kubeadms)
+	if joined.Changed() || joined.Left {
 		t.Error("it has changed, though nothing happened")
 	}
 
 	must(t, os.Remove(filepath.Join(root, kubeadms)))
-	reset := Find(root, "")
-	if !joined.Changed() || !reset.HasLeft(joined.Cluster()) || reset.HasLeft(reset.Cluster()) {
+	reset := FindAgain(root, "", joined.Cluster().Kubeconfig)
+	if !joined.Changed() || !reset.Left || Find(root, "").Left {
 		t.Error("the deletion went unseen, or a node that never joined has left")
 	}
 
 	must(t, os.WriteFile(filepath.Join(root, kubeadms), []byte(asKubeadmWrites(fakeapi.NewAuthority(t))), 0o600))
 	if !reset.Changed() || Find(root, "").Cluster().Equal(joined.Cluster()) {
 		t.Error("the new cluster went unseen")
+	}
+}
+
+func TestAStoppedKubeletIsNotTakenForAnEarlierOne(t *testing.T) {
+	root := tree(t, map[string]string{"/srv/node": onTheVIP, kubeadms: kubeconfigFor("https://192.0.2.1:6443", "")})
+	k := FindAgain(root, "", "/srv/node")
+	wantPaths(t, k, "/srv/node")
+	if got := k.Cluster().Server; got != loopback.String() {
+		t.Errorf("its server is %s", got)
 	}
 }
