@@ -38,7 +38,7 @@ func newSampling(t *testing.T) *sampling {
 	}
 	s.worker.start()
 	s.worker.deliver(model.Inspected{Endpoints: []model.Endpoint{{Address: balancer, Shows: model.ShowsServer, Valid: addressesOf(w.servers)}}})
-	w.run(time.Minute)
+	w.run(2 * time.Minute)
 	return s
 }
 

@@ -101,10 +101,10 @@ func (p *pool) routineSamplePeriod() time.Duration {
 	return min(shortestSamplePeriod+steps*kubeletPeriod, longestSamplePeriod)
 }
 
-// samplePeriod is shorter within a drain's window, so that each connection has several chances.
+// samplePeriod is shorter at an install and within a drain's window, so that each connection has several chances.
 func (p *pool) samplePeriod() time.Duration {
-	if p.some(func(b *backend) bool { return p.now < b.server.drain.windowEnds }) {
-		return max(drainSamplePeriod, time.Duration(p.budget.nodes)*drainSamplePerNode)
+	if p.now.Sub(p.started) < installLasts || p.some(func(b *backend) bool { return p.now < b.server.drain.windowEnds }) {
+		return max(quickSamplePeriod, time.Duration(p.budget.nodes)*quickSamplePerNode)
 	}
 	return p.routineSamplePeriod()
 }

@@ -124,8 +124,10 @@ const (
 	shortestSamplePeriod = 13 * time.Second
 	longestSamplePeriod  = 53 * time.Second
 	samplePerNode        = 12 * time.Millisecond
-	drainSamplePeriod    = 3 * time.Second
-	drainSamplePerNode   = 2 * time.Millisecond
+	quickSamplePeriod    = 3 * time.Second
+	quickSamplePerNode   = 1400 * time.Microsecond
+	// A reporter that has just started may be part of an install, whose nodes all wait for samples.
+	installLasts = time.Minute
 
 	// For the heartbeat's write, its way to this node, and a request's way to the server.
 	sampleMargin = model.HeartbeatWriteTimeout + time.Second
@@ -137,7 +139,7 @@ const (
 
 // Moves that apivip chooses.
 const (
-	samplesPerPass = 4
+	samplesPerPass = 12
 	// Each further pass waits this much longer.
 	moveRetry        = 20 * time.Second
 	longestMoveRetry = 10 * time.Minute

@@ -12,9 +12,8 @@ import (
 const (
 	// The end of a response may still be on its way when the server has finished with the request.
 	settlesAfter   = 200 * time.Millisecond
-	lookAgainAfter = 100 * time.Millisecond
-	// A connection that cannot be cut yet is read only this often, to see whether it has closed.
-	readAtLeastEvery = 2 * time.Second
+	lookAgainAfter = 200 * time.Millisecond
+	longestScatter = time.Second
 
 	// To follow a connection's traffic is costly, so only this many take a turn at one time.
 	maxFollowed = 32
@@ -36,12 +35,9 @@ type activity struct {
 	unread uint32 // bytes that the client has yet to take
 }
 
-func (a *activity) lastSent(now time.Time) time.Time { return now.Add(-milliseconds(a.Last_data_sent)) }
-
-// idle reports whether all requests on the connection have ended, and the client has their responses.
-func (a *activity) idle(now time.Time, e Evidence) bool {
-	return a.lastSent(now).Before(e.EndedBefore) && a.Unacked == 0 && a.Notsent_bytes == 0 &&
-		a.unread == 0 && milliseconds(a.Last_data_recv) >= settlesAfter
+// settled reports whether nothing is on its way in either direction.
+func (a *activity) settled() bool {
+	return a.Unacked == 0 && a.Notsent_bytes == 0 && a.unread == 0 && milliseconds(a.Last_data_recv) >= settlesAfter
 }
 
 // A waiter waits for the moment to cut one connection.
@@ -52,9 +48,10 @@ type waiter struct {
 	turn      time.Time
 	guessFrom time.Time // while there are samples
 
-	readAt, lastSent time.Time
-	following        bool // it has a place in the room
-	pattern          trafficPattern
+	sends     sends
+	readAt    time.Time
+	following bool // it has a place in the room
+	pattern   trafficPattern
 }
 
 func (m *mover) newWaiter(backend netip.AddrPort, read func(mayCut bool) (activity, error)) *waiter {
@@ -72,24 +69,27 @@ func (w *waiter) wait(ctx context.Context) error {
 			evidence = w.Evidence(w.backend)
 		}
 		guessing := w.Drain && (!evidence.Sampled || evidence.Quick && time.Now().After(w.guessFrom))
-		mayCut := guessing || w.lastSent.Before(evidence.EndedBefore)
 		if !guessing {
 			w.stopFollowing()
 		}
-		if !mayCut && time.Since(w.readAt) < readAtLeastEvery {
-			continue
-		}
-		seen, err := w.read(mayCut)
+		seen, err := w.read(guessing || w.sends.lastRequest.Before(evidence.EndedBefore))
 		if err != nil {
 			return err
 		}
 		w.readAt = time.Now()
-		w.lastSent = seen.lastSent(w.readAt)
-		if seen.idle(w.readAt, evidence) || guessing && w.guess(&seen, evidence) {
+		w.sends.note(w.readAt, &seen)
+		if w.idle(&seen, evidence) || guessing && w.guess(&seen, evidence) {
 			return nil
 		}
 	}
 	return ctx.Err()
+}
+
+// idle reports whether all requests on the connection have ended, the client has their
+// responses, and it is not about to write.
+func (w *waiter) idle(seen *activity, e Evidence) bool {
+	return w.sends.lastRequest.Before(e.EndedBefore) && seen.settled() &&
+		(w.sends.clear(w.readAt, e) || w.Drain && !w.sends.writeDue(w.readAt))
 }
 
 // pause is in part random, as a sample reaches all nodes in the same instant.
@@ -97,7 +97,7 @@ func (w *waiter) pause() time.Duration {
 	if w.following {
 		return sampleEvery
 	}
-	return lookAgainAfter + rand.N(w.Spread/10+1)
+	return lookAgainAfter + rand.N(min(w.Spread/10, longestScatter)+1)
 }
 
 // guess follows connections in turns, so that one which is never quiet does not keep the others waiting.

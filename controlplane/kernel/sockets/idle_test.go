@@ -9,24 +9,57 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// A step is a reading, just after the client has sent that many bytes.
+type step struct {
+	at   float64 // seconds
+	size uint64
+}
+
 func TestIdle(t *testing.T) {
-	now := time.Now()
-	known := Evidence{Sampled: true, EndedBefore: now.Add(-4 * time.Second)}
+	const write, never = 600, -1000
+	kubelet := []step{{0, write}, {10, write}}
 	for name, c := range map[string]struct {
-		change   func(*activity)
-		evidence Evidence
-		want     bool
+		steps            []step
+		endedBefore, now float64
+		change           func(*activity)
+		drain, want      bool
 	}{
-		"it last sent before the oldest request":  {func(*activity) {}, known, true},
-		"it has sent since":                       {func(a *activity) { a.Last_data_sent = 3999 }, known, false},
-		"an hour of silence, but no sample":       {func(a *activity) { a.Last_data_sent, a.Last_data_recv = 3_600_000, 3_500_000 }, Evidence{}, false},
-		"the server has not acknowledged it all":  {func(a *activity) { a.Unacked = 1 }, known, false},
-		"a request waits for the server's window": {func(a *activity) { a.Notsent_bytes = 1 }, known, false},
-		"the client has not read it all":          {func(a *activity) { a.unread = 1 }, known, false},
-		"a response is still arriving":            {func(a *activity) { a.Last_data_recv = 199 }, known, false},
+		"it last sent before the oldest request":  {steps: kubelet, endedBefore: 11, now: 15, want: true},
+		"it has sent since":                       {steps: kubelet, endedBefore: 9.9, now: 15},
+		"an hour of silence, but no sample":       {steps: kubelet, endedBefore: never, now: 3600},
+		"the server has not acknowledged it all":  {steps: kubelet, endedBefore: 11, now: 15, change: func(a *activity) { a.Unacked = 1 }},
+		"a request waits for the server's window": {steps: kubelet, endedBefore: 11, now: 15, change: func(a *activity) { a.Notsent_bytes = 1 }},
+		"the client has not read it all":          {steps: kubelet, endedBefore: 11, now: 15, change: func(a *activity) { a.unread = 1 }},
+		"a response is still arriving":            {steps: kubelet, endedBefore: 11, now: 15, change: func(a *activity) { a.Last_data_recv = 199 }},
+		"a window update since":                   {steps: []step{{0, write}, {10, write}, {14, 35}}, endedBefore: 11, now: 15, want: true},
+		"a short GET since":                       {steps: []step{{0, write}, {10, write}, {14, 38}}, endedBefore: 11, now: 15},
+		"its next write is near":                  {steps: kubelet, endedBefore: 16, now: 19.5},
+		"its next write is late":                  {steps: kubelet, endedBefore: 18, now: 21.5},
+		"its writes are slow, and so far apart":   {steps: []step{{0, write}, {40, write}}, endedBefore: 41, now: 75, want: true},
+		"and the next of those is near":           {steps: []step{{0, write}, {40, write}}, endedBefore: 46, now: 79.5},
+		"no write has been seen yet":              {steps: kubelet[:1], endedBefore: 1, now: 5},
+		"a drain does not wait for one":           {steps: kubelet[:1], endedBefore: 1, now: 5, drain: true, want: true},
+		"but keeps clear of kubelet's next":       {steps: kubelet[:1], endedBefore: 6, now: 9.5, drain: true},
+		"it only watches":                         {steps: kubelet[:1], endedBefore: 11, now: 15, want: true},
 	} {
-		seen := activity{TCPInfo: unix.TCPInfo{Last_data_sent: 5000, Last_data_recv: 1000}}
-		if c.change(&seen); seen.idle(now, c.evidence) != c.want {
+		var (
+			began    = time.Now()
+			at       = func(seconds float64) time.Time { return began.Add(time.Duration(seconds * float64(time.Second))) }
+			w        = waiter{mover: &mover{Policy: Policy{Drain: c.drain}}, readAt: at(c.now)}
+			seen     = activity{TCPInfo: unix.TCPInfo{Last_data_recv: 1000}}
+			evidence Evidence
+		)
+		for _, s := range c.steps {
+			seen.Bytes_sent += s.size
+			w.sends.note(at(s.at), &seen)
+		}
+		if c.change != nil {
+			c.change(&seen)
+		}
+		if c.endedBefore != never {
+			evidence.EndedBefore = at(c.endedBefore)
+		}
+		if w.idle(&seen, evidence) != c.want {
 			t.Errorf("%s: idle is %v", name, !c.want)
 		}
 	}

@@ -32,7 +32,7 @@ const (
 	DefaultNodeTimeout = 90 * time.Second
 
 	// handBackWithin is how long all batches together wait for their kubelets to return to the load balancer.
-	handBackWithin = 40 * time.Second
+	handBackWithin = 45 * time.Second
 
 	// batchSize is how many nodes are worked on at once. One list each poll covers them all.
 	batchSize = 250
