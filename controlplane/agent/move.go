@@ -93,7 +93,7 @@ func (a *agent) evidence(backend netip.AddrPort) sockets.Evidence {
 	}
 	evidence := sockets.Evidence{Sampled: known.Sampled, Quick: known.Quick}
 	if known.EndedBefore != 0 {
-		evidence.EndedBefore = a.timeOf(known.EndedBefore)
+		evidence.EndedBefore, evidence.AsOf = a.timeOf(known.EndedBefore), a.timeOf(known.AsOf)
 	}
 	return evidence
 }

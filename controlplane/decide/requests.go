@@ -21,7 +21,7 @@ type requests struct {
 	written     model.Instant // the latest was sent no later than this, by this node's clock
 	lapses      model.Instant // by then the next sample is overdue
 
-	endedBefore model.Instant
+	endedBefore, asOf model.Instant
 }
 
 // note reports whether a sample is new, as each comes by two watches. It may have been
@@ -40,7 +40,7 @@ func (r *requests) note(e model.Reported, now model.Instant) (news bool) {
 }
 
 func (r *requests) evidence(now model.Instant) model.Evidence {
-	return model.Evidence{Sampled: now < r.lapses, EndedBefore: r.endedBefore, Quick: r.latest.Oldest < slowRequest}
+	return model.Evidence{Sampled: now < r.lapses, EndedBefore: r.endedBefore, AsOf: r.asOf, Quick: r.latest.Oldest < slowRequest}
 }
 
 // replays is the time until which a watch of the heartbeats may be delivering what it had missed.
@@ -66,7 +66,7 @@ func (p *pool) sampleHeard(e model.Reported) {
 		return
 	}
 	// At the agent's start this may lie before its clock began, where zero would mean never.
-	r.endedBefore = cmp.Or(r.written.Add(-e.Sample.Oldest-sampleMargin), -1)
+	r.endedBefore, r.asOf = cmp.Or(r.written.Add(-e.Sample.Oldest-sampleMargin), -1), p.now
 	p.local.sampleHeard(p.now)
 }
 
@@ -86,7 +86,7 @@ func (p *pool) evidenceOfAll() (all model.Evidence) {
 		if i == 0 {
 			all = one
 		}
-		all.Sampled, all.Quick = all.Sampled && one.Sampled, all.Quick && one.Quick
+		all.Sampled, all.Quick, all.AsOf = all.Sampled && one.Sampled, all.Quick && one.Quick, max(all.AsOf, one.AsOf)
 		if one.EndedBefore == 0 || all.EndedBefore != 0 && one.EndedBefore < all.EndedBefore {
 			all.EndedBefore = one.EndedBefore
 		}

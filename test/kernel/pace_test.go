@@ -26,10 +26,10 @@ func drain(ctx context.Context, n sockets.Node, target sockets.Target, spread ti
 	return moves.Cuts, err
 }
 
-// whenIdle stands in for the heartbeats of servers on which no request will be open for a minute.
+// whenIdle stands in for the heartbeats of servers on which no request has been open for a minute.
 func whenIdle() sockets.Policy {
 	return sockets.Policy{Deadline: time.Now().Add(soon), Evidence: func(netip.AddrPort) sockets.Evidence {
-		return sockets.Evidence{Sampled: true, Quick: true, EndedBefore: time.Now().Add(time.Minute)}
+		return sockets.Evidence{Sampled: true, Quick: true, EndedBefore: time.Now(), AsOf: time.Now().Add(-time.Minute)}
 	}}
 }
 

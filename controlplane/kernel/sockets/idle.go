@@ -22,8 +22,8 @@ const (
 
 // Evidence is model.Evidence on this machine's clock.
 type Evidence struct {
-	Sampled, Quick bool
-	EndedBefore    time.Time // zero if nothing is known
+	Sampled, Quick    bool
+	EndedBefore, AsOf time.Time // zero if nothing is known
 }
 
 // EvidenceOf returns the latest for a backend, which is invalid if the connection's server is unknown.
@@ -77,7 +77,7 @@ func (w *waiter) wait(ctx context.Context) error {
 			return err
 		}
 		w.readAt = time.Now()
-		w.sends.note(w.readAt, &seen)
+		w.sends.note(w.readAt, &seen, evidence)
 		if w.idle(&seen, evidence) || guessing && w.guess(&seen, evidence) {
 			return nil
 		}
@@ -89,7 +89,7 @@ func (w *waiter) wait(ctx context.Context) error {
 // responses, and it is not about to write.
 func (w *waiter) idle(seen *activity, e Evidence) bool {
 	return w.sends.lastRequest.Before(e.EndedBefore) && seen.settled() &&
-		(w.sends.clear(w.readAt, e) || w.Drain && !w.sends.writeDue(w.readAt))
+		(w.sends.clear(w.readAt) || w.Drain && !w.sends.writeDue(w.readAt))
 }
 
 // pause is in part random, as a sample reaches all nodes in the same instant.

@@ -40,7 +40,8 @@ func TestIdle(t *testing.T) {
 		"no write has been seen yet":              {steps: kubelet[:1], endedBefore: 1, now: 5},
 		"a drain does not wait for one":           {steps: kubelet[:1], endedBefore: 1, now: 5, drain: true, want: true},
 		"but keeps clear of kubelet's next":       {steps: kubelet[:1], endedBefore: 6, now: 9.5, drain: true},
-		"it only watches":                         {steps: kubelet[:1], endedBefore: 11, now: 15, want: true},
+		"it only watches":                         {steps: kubelet[:1], endedBefore: 1, now: 16, want: true},
+		"a slow write may have ended just now":    {steps: kubelet[:1], endedBefore: 18, now: 22},
 	} {
 		var (
 			began    = time.Now()
@@ -51,14 +52,15 @@ func TestIdle(t *testing.T) {
 		)
 		for _, s := range c.steps {
 			seen.Bytes_sent += s.size
-			w.sends.note(at(s.at), &seen)
+			w.sends.note(at(s.at), &seen, Evidence{})
 		}
 		if c.change != nil {
 			c.change(&seen)
 		}
 		if c.endedBefore != never {
-			evidence.EndedBefore = at(c.endedBefore)
+			evidence.EndedBefore, evidence.AsOf = at(c.endedBefore), at(c.endedBefore+3)
 		}
+		w.sends.note(w.readAt, &activity{TCPInfo: unix.TCPInfo{Bytes_sent: seen.Bytes_sent}}, evidence)
 		if w.idle(&seen, evidence) != c.want {
 			t.Errorf("%s: idle is %v", name, !c.want)
 		}

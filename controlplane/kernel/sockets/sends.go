@@ -21,17 +21,21 @@ type sends struct {
 	// Each is the latest that it can have been, as the first reading does not tell what was sent.
 	lastRequest, lastWrite time.Time
 	interval               time.Duration // between the last two writes; zero until one has been seen
+	writeEnded             time.Time     // the last write had ended by then; zero until that is known
 }
 
-func (s *sends) note(now time.Time, seen *activity) {
+func (s *sends) note(now time.Time, seen *activity, e Evidence) {
 	at, size := now.Add(-milliseconds(seen.Last_data_sent)), seen.Bytes_sent-s.bytes
 	switch s.bytes = seen.Bytes_sent; {
 	case s.lastRequest.IsZero():
 		s.lastRequest, s.lastWrite = at, at
 	case size >= shortestWrite:
-		s.lastRequest, s.lastWrite, s.interval = at, at, max(kubeletPause, at.Sub(s.lastWrite))
+		*s = sends{bytes: s.bytes, lastRequest: at, lastWrite: at, interval: max(kubeletPause, at.Sub(s.lastWrite))}
 	case size != 0 && size != windowUpdateSize:
 		s.lastRequest = at
+	}
+	if s.writeEnded.IsZero() && s.lastWrite.Before(e.EndedBefore) {
+		s.writeEnded = e.AsOf
 	}
 }
 
@@ -39,8 +43,8 @@ func (s *sends) note(now time.Time, seen *activity) {
 // connection that is idle is still not cut when its next write may be near.
 
 // clear reports whether the next write is some way off, or the client is not one that writes regularly.
-func (s *sends) clear(now time.Time, e Evidence) bool {
-	return now.Sub(s.lastWrite) < s.interval-clearOfWrite || s.lastWrite.Before(e.EndedBefore.Add(-kubeletPause))
+func (s *sends) clear(now time.Time) bool {
+	return now.Sub(s.lastWrite) < s.interval-clearOfWrite || !s.writeEnded.IsZero() && now.Sub(s.writeEnded) > kubeletPause+clearOfWrite
 }
 
 // writeDue is the looser test, for a drain, which has no time to learn the interval.
