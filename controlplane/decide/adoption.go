@@ -138,16 +138,6 @@ func (p *pool) warnOfSilentEndpoint() {
 	}
 }
 
-// fallbackAmongEndpoints returns an endpoint that has been adopted and still answers, if it is no backend.
-func (p *pool) fallbackAmongEndpoints() netip.AddrPort {
-	for _, e := range p.adoption.endpoints {
-		if p.settings.Adopt && p.adoption.recall(e).Adopted && !e.Silent && p.find(e.Address) == nil {
-			return e.Address
-		}
-	}
-	return netip.AddrPort{}
-}
-
 func (k *known) countServers(match func(*backend) bool) int {
 	return len(filter(k.servers(), func(s *server) bool { return slices.ContainsFunc(k.backendsOf(s), match) }))
 }

@@ -1,6 +1,7 @@
 package decide
 
 import (
+	"fmt"
 	"net/netip"
 	"slices"
 	"time"
@@ -66,11 +67,12 @@ func (p *pool) compare() {
 		return
 	}
 
-	order := model.Comparison{References: p.references(), Backends: addresses(backends), Began: p.now}
+	order := model.Comparison{References: p.references(), Backends: addresses(backends), InUse: addresses(filter(backends, (*backend).inUse)), Began: p.now}
 	switch requests := order.Requests(); {
 	case c.state == reserved && requests <= c.paid || p.budget.exempt || requests == 0:
-	case p.justStarted(): // a first look does not wait, and pays afterwards
-		p.budget.spendTurn(p.budget.turn(p.now).Add(time.Duration(requests) * p.budget.gap()))
+	case p.justStarted() && p.watches.sources == model.Relayed: // a first look does not wait
+	case p.justStarted(): // agents that watch the sources use most of the budget while they start, so this one makes room afterwards
+		p.budget.spendTurn(p.budget.turn(p.now).Add(time.Duration(2*requests) * p.budget.gap()))
 	default:
 		p.reserveTurns(requests)
 		return
@@ -91,8 +93,8 @@ func (p *pool) reserveTurns(requests int) {
 	p.wakeAt(p.comparison.next)
 }
 
-// toCompare returns the backends that need a comparison. It adds the member that was compared
-// longest ago, because the node's own endpoint may have come to lead to another cluster.
+// toCompare returns the backends that need a comparison. It adds those that are only assumed to be
+// ours, and the member that was compared longest ago, as the node's own endpoint may now lead elsewhere.
 func (p *pool) toCompare() []*backend {
 	routine := p.now >= p.comparison.routineAt
 	backends := p.where(func(b *backend) bool {
@@ -100,15 +102,20 @@ func (p *pool) toCompare() []*backend {
 			rested := p.now.Sub(b.membership.since) >= max(outsiderRecheck, p.budget.round(20))
 			return routine && slices.Contains(p.comparison.own, b.address) || rested && p.showsRunning(b)
 		}
-		return b.works() && (!b.admitted() || b.membership.since == 0) // the latter came from an earlier agent
+		return b.awaitsComparison()
 	})
+	if len(backends) == 0 && !routine {
+		return nil
+	}
 	var oldest *backend
-	for _, b := range p.backends {
-		if b.works() && !slices.Contains(backends, b) && (oldest == nil || b.membership.since < oldest.membership.since) {
+	for _, b := range p.where(func(b *backend) bool { return b.inUse() && !slices.Contains(backends, b) }) {
+		if !b.proven() {
+			backends = append(backends, b)
+		} else if oldest == nil || b.membership.since < oldest.membership.since {
 			oldest = b
 		}
 	}
-	if oldest != nil && (routine || len(backends) > 0 && p.now.Sub(oldest.membership.since) >= routinePeriod) {
+	if oldest != nil && (routine || p.now.Sub(oldest.membership.since) >= routinePeriod) {
 		backends = append(backends, oldest)
 	}
 	return backends
@@ -119,17 +126,26 @@ func (p *pool) toCompare() []*backend {
 func (p *pool) ownEndpoints() []netip.AddrPort {
 	seeds := filter(p.named[model.SourceSeed], func(a netip.AddrPort) bool { return !p.isSuspect(a) })
 	own := slices.Concat(filter(p.comparison.own, func(a netip.AddrPort) bool { return !p.isSuspect(a) }), filter(p.comparison.own, p.isSuspect), seeds)
-	return filter(own, func(a netip.AddrPort) bool { return !p.isVIP(a) || !a.Addr().IsLoopback() })
+	return filter(own, p.leadsOut)
 }
 
-// isSuspect is true for a backend that may have been rebuilt while it was away. Unless kubelet
-// has no other server, it must not overrule the servers that have worked all along.
+// leadsOut is false for a loopback VIP, unless a balancer on this machine listens there too.
+func (p *pool) leadsOut(a netip.AddrPort) bool {
+	return !p.isVIP(a) || !a.Addr().IsLoopback() || p.adoption.recall(model.Endpoint{Address: a}).Adopted
+}
+
+// isSuspect is true for a backend that may have been rebuilt while it was away. Unless kubelet has
+// no other server, it must not overrule two servers that agree, or one that has worked all along.
 func (p *pool) isSuspect(address netip.AddrPort) bool {
 	b := p.find(address)
-	return b != nil && (b.isOutsider() || b.served() && !b.admitted() && p.some((*backend).proven))
+	if b == nil || !b.served() || b.admitted() {
+		return b != nil && b.isOutsider()
+	}
+	allAlong := func(o *backend) bool { return o.proven() || o.inUse() && o.health.setAt == 0 }
+	return b.isOutsider() || p.countServers(func(o *backend) bool { return o.inUse() && !p.mayBeBalancer(o) }) > 1 || p.some(allAlong)
 }
 
-// references are the node's own endpoints, and then the backends in use, the proven ones first.
+// references are the node's own endpoints, and then the surest backend.
 func (p *pool) references() (references []netip.AddrPort) {
 	add := func(room int, candidates ...[]netip.AddrPort) {
 		for _, a := range slices.Concat(candidates...) {
@@ -138,9 +154,9 @@ func (p *pool) references() (references []netip.AddrPort) {
 			}
 		}
 	}
-	inUse := p.where(func(b *backend) bool { return b.served() && b.works() })
+	returned := p.where(func(b *backend) bool { return b.served() && b.works() })
 	add(maxReferences, p.ownEndpoints())
-	add(1, addresses(filter(inUse, (*backend).proven)), addresses(inUse))
+	add(1, addresses(p.where((*backend).proven)), addresses(p.where((*backend).inUse)), addresses(returned))
 	return references
 }
 
@@ -158,19 +174,25 @@ func (p *pool) compared(e model.Compared) {
 	}
 	for _, address := range e.Comparison.Backends {
 		switch b := p.find(address); {
-		case b == nil:
+		case b == nil || !b.isOutsider() && b.health.setAt > e.Comparison.Began: // it may have been restarting
 		case slices.Contains(e.Same, address):
 			b.admitAs(matched, e.Comparison.Began)
 		case slices.Contains(e.Different, address):
 			p.foundOutsider(b, e)
 		case b.isOutsider():
-			b.becomeOutsider(b.membership.reference, p.now)
-		case !e.Reference.IsValid() && (b.served() || p.isListed(b) || slices.Contains(b.origin.sources, model.SourceSeed)):
+			b.membership.stayOutsider(p.now)
+		case !e.Reference.IsValid() && p.mayAssume(b):
 			b.admitAs(assumed, e.Comparison.Began) // with nothing to compare it with, the cluster's word has to do
 		default:
 			c.next = p.now.Add(max(routinePeriod, p.budget.round(len(p.backends))))
 		}
 	}
+}
+
+// mayAssume reports whether a backend may be used although nothing could be compared with it.
+// A new seed that rejects the agent's credentials will do only on a node that knows no other server.
+func (p *pool) mayAssume(b *backend) bool {
+	return b.served() || p.isListed(b) || slices.Contains(b.origin.sources, model.SourceSeed) && (!b.unauthorized() || !p.some((*backend).served))
 }
 
 // foundOutsider also doubts whatever was taken to be of one cluster with a backend that was in use.
@@ -181,6 +203,6 @@ func (p *pool) foundOutsider(b *backend, e model.Compared) {
 		}
 		p.relay.reset()
 	}
-	b.becomeOutsider(e.Reference, p.now)
+	b.becomeOutsider(fmt.Sprintf("its live data differs from that of %s", e.Reference), e.Reference, p.now)
 	p.mergeSources()
 }

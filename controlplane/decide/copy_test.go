@@ -29,6 +29,8 @@ func (n *node) data(address netip.AddrPort) string {
 	n.w.request()
 	n.sendCredentials(address)
 	switch {
+	case s.fault == starting:
+		return "forbidden"
 	case s.fault == cloned:
 		return "the copy's"
 	case n.usable(address) && n.w.crawl < 2*time.Second:
@@ -44,7 +46,7 @@ func (n *node) compare(order model.Comparison) {
 		if order.Requests() > 0 {
 			want = n.data(reference)
 		}
-		if want == "" {
+		if want == "" || want == "forbidden" {
 			if n.w.server(reference).fault != killed {
 				took += 2 * time.Second
 			}

@@ -79,8 +79,8 @@ func (p *pool) evictionFor(b *backend) (order model.Eviction, due model.Instant,
 	}
 	order = model.Eviction{Pool: p.id, Backend: b.address, Force: model.Hard, Ground: b.ground(), Reason: worst.reason, DryRun: p.dryRun()}
 
-	if b.isOutsider() { // the comparison read etcd through its reference before and after
-		order.Witness = b.membership.reference
+	if b.isOutsider() {
+		order.Witness = b.membership.witness
 		return order, p.now, order.Witness.IsValid()
 	}
 	if probed := b.health.conditions[byProbe]; probed.fault == silent && b.silence.test.Proven() {

@@ -60,7 +60,7 @@ func (p *pool) followOutsiders() {
 		machine := p.apiservers.at(b.address.Addr())
 		switch i := slices.IndexFunc(machine, (*backend).isOutsider); {
 		case i >= 0 && !b.isOutsider():
-			b.becomeOutsider(machine[i].membership.reference, p.now)
+			b.becomeOutsider("the apiserver on its machine is another cluster's", machine[i].membership.witness, p.now)
 		case i < 0 && b.isOutsider() && len(machine) > 0:
 			b.admitAs(member, p.now)
 		}

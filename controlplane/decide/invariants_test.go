@@ -52,12 +52,15 @@ func (n *node) check(plan model.Plan) {
 		if routed(order.Backend) || !n.record.witnessed(n.w, order) {
 			fail("%s is in the map, or has no witness: %+v", s.name, order)
 		}
+		// A server of another cluster can be a witness only if it is kubelet's own, or came back while nothing
+		// could be compared with it. It is then used like any other, and what follows does not hold.
+		if n.w.server(order.Witness).fault == cloned || slices.ContainsFunc(n.w.servers, func(s *server) bool { return s.fault == cloned && s.changed < n.w.noQuorumUntil }) {
+			continue
+		}
 		// Shared failures, local stalls, duplicates and stale events reset nothing:
 		// a target has a fault of its own, or had one while the news was on its way.
 		sinceFault := n.w.now.Sub(max(s.changed, s.busyUntil))
-		// A witness from another cluster is either kubelet's own server, or came back while nothing could be compared with it.
-		moved := n.w.server(order.Witness).fault == cloned
-		if unreachable := n.reaches(s) && !n.reachesAt(order.Backend); !s.faulty() && !moved && !unreachable && sinceFault > n.w.lag+3*time.Second {
+		if unreachable := n.reaches(s) && !n.reachesAt(order.Backend); !s.faulty() && !unreachable && sinceFault > n.w.lag+3*time.Second {
 			fail("it evicts %s, which has been sound for %s: %+v", s.name, sinceFault, order)
 		}
 		// A server that is only overloaded does not go within a minute of another.

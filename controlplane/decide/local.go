@@ -89,7 +89,7 @@ func (p *pool) publish() {
 	switch {
 	case orders.Report.Sequence != 0:
 		others := filter(p.ownBackends(), func(b *backend) bool { return b.address != orders.Report.Address && (b.served() || b.listed()) })
-		p.plan.Heartbeat = model.Heartbeat{Report: orders.Report, Addresses: addresses(others), Picture: p.picture(), Sample: orders.Sample, Via: p.writeVia(apiserver)}
+		p.plan.Heartbeat = model.Heartbeat{Report: orders.Report, Addresses: addresses(others), Picture: p.picture(), Sample: orders.Sample, Via: p.writeVia(apiserver, orders.Report.Health)}
 	case len(p.ownBackends()) == 0 && !p.justStarted():
 		p.warn("no-local-apiserver",
 			"--heartbeat is set, but the cluster lists no apiserver on this machine",
@@ -104,7 +104,7 @@ func (p *pool) view(apiserver *backend) reporter.View {
 	}
 	if b := apiserver; b != nil {
 		view.Local = reporter.Local{
-			Address: b.address, Stopping: b.probes.stopping(), Frozen: b.freeze.test.Proven(), Passing: b.passing() && b.admitted(), LastReadyz: b.schedule.lastReadyz,
+			Address: b.address, Stopping: b.probes.stopping(), Frozen: b.freeze.test.Proven(), Passing: b.passing() && b.admitted() && !b.awaitsComparison(), LastReadyz: b.schedule.lastReadyz,
 			Reading: b.schedule.readOut, LastRead: b.schedule.lastRead, FailedAt: b.health.setAt,
 		}
 		if b.health.fault(byProbe) == failing {
@@ -144,8 +144,12 @@ func (p *pool) findLocal() *backend {
 
 // writeVia returns the backends through which to write the heartbeat, the likeliest
 // first. The local one comes last: when there is news, it is the one that is broken.
-func (p *pool) writeVia(apiserver *backend) []netip.AddrPort {
-	others := filter(p.elsewhere(apiserver.server), func(b *backend) bool { return b.tier() <= tierKnownGood && !b.unreachable() })
+func (p *pool) writeVia(apiserver *backend, health model.Health) []netip.AddrPort {
+	others := filter(p.elsewhere(apiserver.server), func(b *backend) bool {
+		// To say ready is to vouch for this server, so that must never be written into another cluster.
+		ours := health != model.Ready || b.admitted() && !b.awaitsComparison()
+		return ours && b.tier() <= tierKnownGood && !b.unreachable()
+	})
 	// The order is steady, as the writer keeps its connection to the first.
 	rank := func(b *backend) tier {
 		if b.address != p.local.reporter.Witness() && (b.schedule.readOut || b.schedule.readFailed()) {

@@ -25,10 +25,10 @@ const (
 )
 
 type membership struct {
-	state     membershipState
-	since     model.Instant  // when the evidence for that state was taken
-	reference netip.AddrPort // what an outsider's data differed from
-	vouched   bool           // it may be sent credentials
+	state   membershipState
+	since   model.Instant  // when the evidence for that state was taken
+	witness netip.AddrPort // against an outsider
+	vouched bool           // it may be sent credentials
 	// answersSince is for an address that is not vouched for, and yet has an apiserver's certificate.
 	answersSince model.Instant
 }
@@ -54,14 +54,12 @@ func (b *backend) admitAs(state membershipState, since model.Instant) {
 	b.membership.become(state, since)
 }
 
-// becomeOutsider takes the address whose data differed, which is not known for a remembered outsider.
-func (b *backend) becomeOutsider(reference netip.AddrPort, now model.Instant) {
-	reason := "it showed other live data before the agent started"
-	if reference.IsValid() {
-		reason = fmt.Sprintf("its live data differs from that of %s", reference)
-	}
+func (m *membership) stayOutsider(now model.Instant) { m.since = now }
+
+// becomeOutsider takes the witness, which showed our data in the meantime. A remembered outsider has none.
+func (b *backend) becomeOutsider(reason string, witness netip.AddrPort, now model.Instant) {
 	b.membership.become(outsider, now)
-	b.membership.reference = reference
+	b.membership.witness = witness
 	b.probes.note(model.Probed{Result: model.Foreign})
 	b.health.set(byCertificate, condition{foreign, "not of this cluster: " + reason}, now)
 }
@@ -73,7 +71,15 @@ func (b *backend) admitted() bool {
 }
 
 // proven reports whether a backend works and has shown that it is ours, so that others can be compared with it.
-func (b *backend) proven() bool { return b.works() && b.admitted() && b.membership.state == member }
+func (b *backend) proven() bool { return b.inUse() && b.membership.state == member }
+
+func (b *backend) inUse() bool { return b.works() && b.admitted() }
+
+// awaitsComparison reports whether a backend answers, and may be another cluster's for all that this agent has seen.
+func (b *backend) awaitsComparison() bool {
+	inherited := b.membership.since == 0
+	return b.works() && (!b.admitted() || inherited)
+}
 
 // provenByHeartbeat is for a heartbeat that came through our cluster after the backend last
 // failed. The agent that wrote it has made the comparison.
@@ -96,7 +102,11 @@ func (p *pool) followMembership() {
 		if m.vouched && !b.admitted() && (p.kind.follows() || b.provenByHeartbeat()) {
 			m.become(member, p.now)
 		}
-		if b.admitted() && b.works() && !b.served() {
+		// A copy's tokens name pods that the original lacks, so the original rejects them.
+		if rejections := &b.credentials.rejections; b.unauthorized() && rejections.Proven() && p.heardSources() && !p.showsRunning(b) {
+			b.becomeOutsider("it rejects this cluster's credentials, and this cluster shows no apiserver there", rejections.Witness(), p.now)
+		}
+		if b.inUse() && !b.served() {
 			b.origin.noteServed()
 			admitted = true
 		}
@@ -110,13 +120,13 @@ func (p *pool) followMembership() {
 func (b *backend) becomeUntested(now model.Instant) {
 	b.probes.restart()
 	b.health.becomeUntested()
-	b.schedule.readyzAt(now)
+	b.schedule.lookAfresh(now)
 }
 
 // works is true for a backend that passes its probes or, while none does, a quorum read.
 func (b *backend) works() bool {
 	admissible := b.passing() || b.unauthorized()
-	return admissible && b.health.state != failed && b.health.state != untested || b.unready() && b.schedule.readPassed
+	return admissible && b.health.state != failed && b.health.state != untested || b.unready() && b.schedule.readPassed && b.schedule.lastRead > b.probes.failures.FirstFailure()
 }
 
 // isVouchedFor is false for an address that only a Node's label or an old Lease names.
@@ -129,6 +139,11 @@ func (p *pool) showsRunning(b *backend) bool {
 	name := b.server.name
 	return p.isListed(b) || slices.Contains(p.named[model.SourceIdentity], b.address) ||
 		name != "" && (p.hasIdentity(name) || p.lacksServers())
+}
+
+func (k *known) heardSources() bool {
+	_, heard := k.named[model.SourceEndpoints]
+	return heard && len(k.machines[model.SourceIdentity]) > 0
 }
 
 // isListed reports whether the EndpointSlice or a live heartbeat has the backend's server.
@@ -163,6 +178,7 @@ func (k *known) lacksServers() bool {
 func (p *pool) certificateSeen(b *backend, e model.Probed) {
 	switch m := &b.membership; {
 	case m.vouched: // since the handshake began
+		b.schedule.lookAfresh(p.now)
 	case e.Result == model.Passed:
 		b.probes.noteReachable()
 		b.health.becomeUntested()

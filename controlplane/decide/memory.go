@@ -59,7 +59,7 @@ func (p *pool) recallBackends(remembered []model.Remembered) {
 		p.assign(b, r.Node)
 		b.server.drain.follow(r.Drain)
 		if r.Outsider {
-			b.becomeOutsider(netip.AddrPort{}, 0)
+			b.becomeOutsider("the agent found that out before it last started", netip.AddrPort{}, 0)
 		} else if r.Foreign {
 			b.health.set(byCertificate, condition{foreign, "it showed another cluster's certificate before the agent started"}, 0)
 		}

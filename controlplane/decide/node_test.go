@@ -316,6 +316,8 @@ func (n *node) answer(p model.Probe, stale bool) model.Result {
 		return model.Refused
 	case p.Asks() == model.Dial || p.Check == model.Loss:
 		return model.Passed
+	case s.fault == starting && p.Asks() != model.Handshake:
+		return model.Failed
 	case s.fault == foreign:
 		return model.Foreign
 	case p.Asks() == model.Handshake && s.fault != frozen && (w.now >= s.busyUntil || w.now.Sub(p.Began) >= 1500*time.Millisecond):

@@ -90,7 +90,7 @@ func play(t *testing.T, script string) string {
 }
 
 func (p *player) do(command string, args []string) {
-	if slices.Contains(faults, fault(command)) || fault(command) == cloned {
+	if slices.Contains(append([]fault{cloned, starting}, faults...), fault(command)) {
 		for _, s := range p.named(args) {
 			p.set(s, fault(command))
 		}
@@ -159,6 +159,16 @@ func (p *player) do(command string, args []string) {
 			s := p.addServer(name)
 			s.hasNode, s.fault = true, cloned
 		}
+	case "kube-proxy-dials":
+		p.worker.settings.Adopt = true
+		p.worker.deliver(model.Configured{Settings: p.worker.settings})
+		p.worker.deliver(model.Inspected{Endpoints: []model.Endpoint{{Address: p.named(args)[0].address, Shows: model.ShowsServer, Valid: addressesOf(p.servers[:2])}}})
+	case "own-kubelets": // the kubelet on each server dials its own apiserver
+		for _, n := range p.nodes[1:] {
+			n.kubelet = []*server{n.beside}
+		}
+	case "show-way":
+		p.trace("the API is read through %s", p.worker.plan.Watches.Via[0])
 	case "odd-hostnames":
 		for _, s := range p.servers {
 			s.hostname = "host-of-" + s.name

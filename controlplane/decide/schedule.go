@@ -30,6 +30,9 @@ type schedule struct {
 
 func (s *schedule) readyzAt(t model.Instant) { s.readyzWanted = t }
 
+// lookAfresh makes the next /readyz count as the first.
+func (s *schedule) lookAfresh(now model.Instant) { s.lastReadyz, s.readyzWanted = 0, now }
+
 // readyzSoon is for hints, which can come in floods.
 func (s *schedule) readyzSoon(now model.Instant) {
 	if s.readyzWanted != 0 {

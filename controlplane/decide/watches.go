@@ -204,22 +204,14 @@ func (p *pool) keepOrPick(current netip.AddrPort, candidates []*backend, spare n
 	return candidates[p.random.IntN(len(candidates))]
 }
 
-// fallbackEndpoint is a way to the API when no backend works. Past our hook, a seed that
-// is a VIP may still lead to kube-proxy or to the old load balancer, and so does an endpoint.
-//
-// In a copy of a cluster, those may all lead to the original. So once a server of another
-// cluster has been seen, only the endpoint that told the two apart will do.
+// fallbackEndpoint is a way to the API when no backend works. Only the node's own endpoint will
+// do: in a copy of a cluster, the seeds and the address that kube-proxy dials may lead to the original.
 func (p *pool) fallbackEndpoint() netip.AddrPort {
-	if p.some(p.isForeign) {
-		if own := p.ownEndpoints(); len(own) > 0 && !slices.Contains(own, p.comparison.reference) {
-			return own[0]
-		}
-		return p.comparison.reference
+	own := filter(p.ownEndpoints(), func(a netip.AddrPort) bool {
+		return slices.Contains(p.comparison.own, a) || p.isVIP(a) && (!slices.ContainsFunc(p.comparison.own, p.leadsOut) || a == p.comparison.reference)
+	})
+	if len(own) == 0 {
+		return netip.AddrPort{}
 	}
-	for _, seed := range p.named[model.SourceSeed] {
-		if p.isVIP(seed) && !seed.Addr().IsLoopback() {
-			return cmp.Or(p.fallbackAmongEndpoints(), seed) // kube-proxy has no better way itself
-		}
-	}
-	return p.fallbackAmongEndpoints()
+	return own[max(0, slices.Index(own, p.comparison.reference))]
 }

@@ -61,6 +61,7 @@ const (
 	withdrawn     fault = "withdraw" // answers 401
 	foreign       fault = "reuse"    // another cluster has the address
 	cloned        fault = "clone"    // a copy of the cluster has the address, with the same keys
+	starting      fault = "starting" // it listens, fails /readyz, and has not read the roles yet
 	memberRemoved fault = "remove-member"
 	etcdStopped   fault = "stop-etcd"
 	etcdCutOff    fault = "cut-off-etcd"

@@ -13,6 +13,7 @@ type OwnEndpoint struct{ Addresses []netip.AddrPort }
 type Comparison struct {
 	References []netip.AddrPort // the first that gives a steady answer is used
 	Backends   []netip.AddrPort
+	InUse      []netip.AddrPort // those of Backends that have clients, for which a difference needs more proof
 	Began      Instant
 }
 

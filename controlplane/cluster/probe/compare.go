@@ -22,11 +22,11 @@ import (
 
 const (
 	renewalsTimeout = 2 * time.Second
-	// A difference counts only if the reference shows the same renewals on this many further
-	// connections. That rules out a renewal in between, and a balancer that leads to both clusters.
-	confirmations = 3
-	// A renewal spoils a try, and a balancer before two clusters spoils every try.
-	compareTries = 3
+	// A difference counts only if the reference shows the same renewals again, which rules out a
+	// renewal in between. The reference may be a balancer before both clusters, so it is asked
+	// on several connections, and on many before a server loses its clients.
+	confirmations, confirmationsInUse = 3, 20
+	compareTries                      = 3
 )
 
 // renewals is the identity Leases with the time at which each was renewed. It is empty if they could not be read.
@@ -58,7 +58,7 @@ func (p *Prober) Compare(ctx context.Context, order model.Comparison) model.Comp
 					result.Different = append(result.Different, others[i])
 				}
 			}
-			if len(result.Different) == 0 || p.stillShows(ctx, reference, before) {
+			if len(result.Different) == 0 || p.confirm(ctx, result, before) {
 				return result
 			}
 		}
@@ -66,13 +66,13 @@ func (p *Prober) Compare(ctx context.Context, order model.Comparison) model.Comp
 	return model.Compared{Comparison: order}
 }
 
-func (p *Prober) stillShows(ctx context.Context, reference netip.AddrPort, before renewals) bool {
-	for range confirmations {
-		if p.readRenewals(ctx, reference) != before {
-			return false
-		}
+func (p *Prober) confirm(ctx context.Context, result model.Compared, before renewals) bool {
+	steady := func(reads int) bool {
+		shown := p.readAllRenewals(ctx, slices.Repeat([]netip.AddrPort{result.Reference}, reads))
+		return !slices.ContainsFunc(shown, func(r renewals) bool { return r != before })
 	}
-	return true
+	inUse := slices.ContainsFunc(result.Different, func(b netip.AddrPort) bool { return slices.Contains(result.Comparison.InUse, b) })
+	return steady(confirmations) && (!inUse || steady(confirmationsInUse))
 }
 
 func (p *Prober) readAllRenewals(ctx context.Context, backends []netip.AddrPort) []renewals {

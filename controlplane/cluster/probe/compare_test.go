@@ -32,18 +32,20 @@ func TestCompare(t *testing.T) {
 		reference, backend http.HandlerFunc
 		want               string
 	}{
-		"the same renewals":                  {renewedAt(1), renewedAt(1), "same"},
-		"other renewals":                     {renewedAt(1), renewedAt(2), "different"},
-		"a renewal between the two reads":    {renewedAt(1, 2, 2), renewedAt(2), "same"},
-		"a balancer before both clusters":    {renewedAt(1, 1, 3), renewedAt(2), "no reference"},
-		"a cluster without the agent's role": {renewedAt(1), refusing(http.StatusForbidden), "different"},
-		"a backend that is overloaded":       {renewedAt(1), refusing(http.StatusTooManyRequests), "no verdict"},
-		"the role is missing everywhere":     {refusing(http.StatusForbidden), refusing(http.StatusForbidden), "no reference"},
+		"the same renewals":                    {renewedAt(1), renewedAt(1), "same"},
+		"other renewals":                       {renewedAt(1), renewedAt(2), "different"},
+		"a renewal between the two reads":      {renewedAt(1, 2, 2, 2, 2), renewedAt(2), "same"},
+		"a balancer before both clusters":      {renewedAt(1, 1, 3), renewedAt(2), "no reference"},
+		"a balancer that seldom leads to ours": {renewedAt(1, 1, 1, 1, 1, 1, 1, 1, 3), renewedAt(2), "no reference"},
+		"a cluster without the agent's role":   {renewedAt(1), refusing(http.StatusForbidden), "different"},
+		"a backend that is overloaded":         {renewedAt(1), refusing(http.StatusTooManyRequests), "no verdict"},
+		"the role is missing everywhere":       {refusing(http.StatusForbidden), refusing(http.StatusForbidden), "no reference"},
 	} {
 		serve := func(handler http.HandlerFunc) []netip.AddrPort {
 			return []netip.AddrPort{fakeapi.Serve(t, fakeapi.HTTP2, ca.Issue("kubernetes"), handler).Address}
 		}
-		result := New(ca.Dialer(), nil).Compare(t.Context(), model.Comparison{References: serve(tc.reference), Backends: serve(tc.backend)})
+		backends := serve(tc.backend)
+		result := New(ca.Dialer(), nil).Compare(t.Context(), model.Comparison{References: serve(tc.reference), Backends: backends, InUse: backends})
 		got := "no verdict"
 		switch {
 		case !result.Reference.IsValid():
