@@ -141,8 +141,13 @@ func (p *pool) isSuspect(address netip.AddrPort) bool {
 	if b == nil || !b.served() || b.admitted() {
 		return b != nil && b.isOutsider()
 	}
-	allAlong := func(o *backend) bool { return o.proven() || o.inUse() && o.health.setAt == 0 }
-	return b.isOutsider() || p.countServers(func(o *backend) bool { return o.inUse() && !p.mayBeBalancer(o) }) > 1 || p.some(allAlong)
+	return b.isOutsider() || p.sureOfServersInUse()
+}
+
+// sureOfServersInUse is false while all that the node has is one server that came back, with nothing to compare it with.
+func (p *pool) sureOfServersInUse() bool {
+	allAlong := func(b *backend) bool { return b.proven() || b.inUse() && b.health.setAt == 0 }
+	return p.some(allAlong) || p.countServers(func(b *backend) bool { return b.inUse() && !p.mayBeBalancer(b) }) > 1
 }
 
 // references are the node's own endpoints, and then the surest backend.
@@ -172,12 +177,13 @@ func (p *pool) compared(e model.Compared) {
 	if reference := p.find(e.Reference); slices.Contains(own, e.Reference) || reference != nil && reference.proven() {
 		matched = member
 	}
+	sure := matched == member || p.sureOfServersInUse()
 	for _, address := range e.Comparison.Backends {
 		switch b := p.find(address); {
 		case b == nil || !b.isOutsider() && b.health.setAt > e.Comparison.Began: // it may have been restarting
 		case slices.Contains(e.Same, address):
 			b.admitAs(matched, e.Comparison.Began)
-		case slices.Contains(e.Different, address):
+		case slices.Contains(e.Different, address) && sure:
 			p.foundOutsider(b, e)
 		case b.isOutsider():
 			b.membership.stayOutsider(p.now)

@@ -68,7 +68,8 @@ func (w *world) misfortune() {
 		if f == memberRemoved && w.now < w.noQuorumUntil {
 			f = etcdStopped // a removal takes a quorum
 		}
-		if f == foreign && s != w.servers[0] && w.random.IntN(2) == 0 {
+		// A copy at the seed's address, or one with two servers, would rightly pass for the node's cluster.
+		if f == foreign && s != w.servers[0] && w.random.IntN(2) == 0 && !slices.ContainsFunc(w.servers, func(s *server) bool { return s.fault == cloned }) {
 			f = cloned
 		}
 		w.trace("%s %s", f, s.name)
