@@ -69,7 +69,9 @@ func (w *world) misfortune() {
 			f = etcdStopped // a removal takes a quorum
 		}
 		// A copy at the seed's address, or one with two servers, would rightly pass for the node's cluster.
-		if f == foreign && s != w.servers[0] && w.random.IntN(2) == 0 && !slices.ContainsFunc(w.servers, func(s *server) bool { return s.fault == cloned }) {
+		// To rebuild a machine takes longer than any agent is paused.
+		paused := slices.ContainsFunc(w.nodes, func(n *node) bool { return w.now < n.pausedUntil })
+		if f == foreign && s != w.servers[0] && !paused && w.random.IntN(2) == 0 && !slices.ContainsFunc(w.servers, func(s *server) bool { return s.fault == cloned }) {
 			f = cloned
 		}
 		w.trace("%s %s", f, s.name)
