@@ -16,6 +16,7 @@ import (
 	"math/rand/v2"
 	"slices"
 
+	"github.com/apivip/apivip/controlplane/decide/chores"
 	"github.com/apivip/apivip/controlplane/model"
 )
 
@@ -29,6 +30,8 @@ type Start struct {
 	Node      string        // this one's name
 	// Incarnation names this run, if the agent writes a heartbeat.
 	Incarnation string
+	// Chores plans the agent's routine work. Without it, plans list no jobs.
+	Chores *chores.Chores
 }
 
 // Core holds all that the agent believes. It is not safe for concurrent use.
@@ -40,11 +43,12 @@ type Core struct {
 	extras     []*pool
 	vips       vips
 	names      names
+	chores     *chores.Chores
 }
 
 // New returns a core that knows only what it is given. Send it a Tick to begin.
 func New(start Start) *Core {
-	c := &Core{vips: newVIPs(start), names: newNames(start)}
+	c := &Core{vips: newVIPs(start), names: newNames(start), chores: start.Chores}
 	start.Settings = c.names.expand()
 	c.apiservers = newPool(model.Pool{}, start, rand.New(rand.NewPCG(start.Seed, 0)), nil)
 	c.arrange(start)
@@ -79,6 +83,14 @@ func (c *Core) all() []*pool { return append([]*pool{c.apiservers}, c.extras...)
 
 // Step takes one event and says what follows from it.
 func (c *Core) Step(now model.Instant, event model.Event) model.Plan {
+	if c.chores == nil {
+		return c.decide(now, event)
+	}
+	return c.chores.Step(now, event, c.decide)
+}
+
+// decide makes all of a plan but its jobs.
+func (c *Core) decide(now model.Instant, event model.Event) model.Plan {
 	var refusal string
 	switch e := event.(type) {
 	case model.Configured:

@@ -34,6 +34,9 @@ type Plan struct {
 	Evictions  []Eviction
 	TurnGiven  bool   // the request of a TurnWanted may go
 	Refusal    string // why a Forget was not obeyed
+
+	// Jobs has all the work that should be under way: the orders above, and the routine work.
+	Jobs []Job
 }
 
 // Ways returns every address that leads to the apiserver, as far as the plan knows.
