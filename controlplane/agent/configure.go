@@ -3,13 +3,12 @@ package agent
 import (
 	"context"
 	"fmt"
-	"net"
-	"net/netip"
 	"slices"
 
 	"github.com/apivip/apivip/controlplane/cluster/client"
 	"github.com/apivip/apivip/controlplane/cluster/discovery"
 	"github.com/apivip/apivip/controlplane/host/config"
+	"github.com/apivip/apivip/controlplane/host/dns"
 	"github.com/apivip/apivip/controlplane/host/kubelet"
 	"github.com/apivip/apivip/controlplane/model"
 )
@@ -18,7 +17,7 @@ import (
 func (a *agent) followConfig(ctx context.Context, reloader *config.Reloader, credentials *client.Credentials) {
 	server := a.serverSeed(credentials)
 	followSeeds := func(seeds []config.Seed) (stop func()) {
-		resolver := discovery.Seeds{Resolve: net.DefaultResolver.LookupNetIP, Send: a.send, Warn: a.warnings.Warn}
+		resolver := discovery.Seeds{Resolve: dns.System, Send: a.send, Warn: a.warnings.Warn}
 		return discovery.Background(ctx, func(ctx context.Context) {
 			if len(seeds) == 0 {
 				seeds = a.kubeletSeed(ctx, server)
@@ -87,12 +86,13 @@ func (a *agent) followNames(ctx context.Context, vips []model.NamedVIP) (stop fu
 	}
 	hosts = slices.Compact(slices.Sorted(slices.Values(hosts)))
 	return discovery.Background(ctx, func(ctx context.Context) {
-		discovery.Resolver(net.DefaultResolver.LookupNetIP).Follow(ctx, hosts, func(answers [][]netip.Addr, changed bool, failure error) {
+		discovery.FollowNames(ctx, dns.System, hosts, func(answers discovery.Answers, changed bool, failure error) {
 			a.warnings.Warn("vip-unresolved", failure, "check the name, and this node's DNS; meanwhile the VIP keeps its last addresses")
 			var event model.Resolved
-			for i, ips := range answers {
+			for _, host := range hosts {
+				ips := answers[host]
 				for _, ip := range ips[:min(len(ips), model.MaxVIPs)] {
-					event.Answers = append(event.Answers, model.Answer{Host: hosts[i], Address: ip})
+					event.Answers = append(event.Answers, model.Answer{Host: host, Address: ip})
 				}
 			}
 			if changed && len(event.Answers) > 0 {

@@ -4,12 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"net/netip"
 	"slices"
 
-	"github.com/apivip/apivip/controlplane/cluster/discovery"
 	"github.com/apivip/apivip/controlplane/host/config"
+	"github.com/apivip/apivip/controlplane/host/dns"
 	"github.com/apivip/apivip/controlplane/host/locate"
 	"github.com/apivip/apivip/controlplane/host/state"
 	"github.com/apivip/apivip/controlplane/kernel/routes"
@@ -59,7 +58,7 @@ func newAnswers(vips []model.NamedVIP, known []model.Answer) (answers []model.An
 	defer cancel()
 	for _, vip := range vips {
 		if !slices.ContainsFunc(slices.Concat(known, answers), func(a model.Answer) bool { return a.Host == vip.Host }) {
-			ips, _ := discovery.Resolver(net.DefaultResolver.LookupNetIP).Resolve(ctx, vip.Host) // then it keeps no VIP
+			ips, _ := dns.System.Lookup(ctx, vip.Host) // then it keeps no VIP
 			for _, ip := range ips {
 				answers = append(answers, model.Answer{Host: vip.Host, Address: ip})
 			}

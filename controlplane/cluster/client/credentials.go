@@ -30,9 +30,9 @@ const (
 // Credentials are a kubeconfig, or a pod's service account. They follow changes
 // to the files, and keep the last good reading while those are unreadable.
 type Credentials struct {
-	origin string // for errors
-	load   func() (*rest.Config, error)
-	report func(error)
+	root       string
+	kubeconfig string // empty for the service account
+	report     func(error)
 
 	mu      sync.Mutex // guards current and read
 	current *identity
@@ -48,16 +48,19 @@ type identity struct {
 	transport *transport.Config
 }
 
-// LoadCredentials reads a kubeconfig, or with an empty path the pod's service
-// account. The outcome of each later reading goes to report.
+// LoadCredentials reads a kubeconfig, or the pod's service account if the path is empty.
+// It passes the outcome of each later read to report.
 func LoadCredentials(kubeconfig string, report func(error)) (*Credentials, error) {
-	c := &Credentials{origin: "the pod's service account", load: loadInCluster, report: report, read: time.Now()}
-	if kubeconfig != "" {
-		c.origin = kubeconfig
-		c.load = func() (*rest.Config, error) { return loadKubeconfig(kubeconfig) }
-	}
+	return LoadHostCredentials("/", kubeconfig, report)
+}
+
+// LoadHostCredentials is LoadCredentials for a kubeconfig of the host whose root directory
+// is visible at root. The paths inside the kubeconfig are also that host's.
+func LoadHostCredentials(root, kubeconfig string, report func(error)) (*Credentials, error) {
+	c := &Credentials{root: root, kubeconfig: kubeconfig, report: report, read: time.Now()}
 	var err error
-	if c.current, err = c.readIdentity(); err != nil {
+	c.current, err = c.readIdentity()
+	if err != nil {
 		return nil, err
 	}
 	return c, nil
@@ -81,18 +84,18 @@ func (c *Credentials) identity(fresh time.Duration) *identity {
 }
 
 func (c *Credentials) readIdentity() (*identity, error) {
-	config, err := c.load()
-	if err != nil {
-		return nil, err
+	if c.kubeconfig == "" {
+		return readServiceAccount()
 	}
-	id, err := newIdentity(config)
+	config, err := loadKubeconfig(c.root, c.kubeconfig)
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", c.origin, err)
+		return nil, fmt.Errorf("read the kubeconfig %s: %w", c.kubeconfig, err)
 	}
-	return id, nil
+	return newIdentity(config, c.kubeconfig)
 }
 
-func newIdentity(config *rest.Config) (*identity, error) {
+// newIdentity prepares the credentials for use. The origin names them in errors.
+func newIdentity(config *rest.Config, origin string) (*identity, error) {
 	config.UserAgent = "apivip"
 	own := config.ServerName
 	if server, err := url.Parse(config.Host); err == nil && own == "" {
@@ -102,18 +105,18 @@ func newIdentity(config *rest.Config) (*identity, error) {
 	config.NextProtos = []string{"h2", "http/1.1"}
 	// Read the files now, so that client-go starts no reloading of its own.
 	if err := rest.LoadTLSFiles(config); err != nil {
-		return nil, fmt.Errorf("read the credentials: %w", err)
+		return nil, fmt.Errorf("%s: read the credentials: %w", origin, err)
 	}
 	config.CAFile, config.CertFile, config.KeyFile = "", "", ""
 	if len(config.CAData) == 0 {
-		return nil, errors.New("the credentials have no cluster CA, and apivip admits no server that it cannot verify: " +
-			"give the kubeconfig an https:// server and a certificate-authority, in place of insecure-skip-tls-verify")
+		return nil, fmt.Errorf("%s: the credentials have no cluster CA, and apivip admits no server that it cannot verify: "+
+			"give the kubeconfig an https:// server and a certificate-authority, in place of insecure-skip-tls-verify", origin)
 	}
 	// client-go falls back on this reading when the file is gone, and a header
 	// cannot hold the newline at its end.
 	config.BearerToken = strings.TrimSpace(config.BearerToken)
 	if config.BearerToken == "" && config.BearerTokenFile != "" {
-		return nil, fmt.Errorf("%s holds no token", config.BearerTokenFile)
+		return nil, fmt.Errorf("%s: %s holds no token", origin, config.BearerTokenFile)
 	}
 
 	settings, err := config.TransportConfig()
@@ -122,7 +125,7 @@ func newIdentity(config *rest.Config) (*identity, error) {
 		usual, err = transport.TLSConfigFor(settings)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("use the credentials: %w", err)
+		return nil, fmt.Errorf("%s: use the credentials: %w", origin, err)
 	}
 	id := &identity{server: config.Host, transport: settings, tls: []*tls.Config{usual}}
 	// Where kubectl would trust a server with these credentials, so does the agent.
@@ -134,7 +137,7 @@ func newIdentity(config *rest.Config) (*identity, error) {
 	return id, nil
 }
 
-func loadInCluster() (*rest.Config, error) {
+func readServiceAccount() (*identity, error) {
 	config, err := rest.InClusterConfig()
 	if errors.Is(err, rest.ErrNotInCluster) {
 		return nil, errors.New("no credentials: pass --kubeconfig, or run in a pod")
@@ -142,5 +145,5 @@ func loadInCluster() (*rest.Config, error) {
 	if err != nil {
 		return nil, fmt.Errorf("read the pod's service account: %w", err)
 	}
-	return config, nil
+	return newIdentity(config, "the pod's service account")
 }

@@ -6,30 +6,7 @@ import (
 	"crypto/x509"
 	"net"
 	"net/netip"
-	"time"
-
-	"k8s.io/client-go/rest"
-	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 )
-
-// CredentialsOf is LoadCredentials for a kubeconfig that the caller has read.
-// The origin names it in errors.
-func CredentialsOf(file *clientcmdapi.Config, origin string) (*Credentials, error) {
-	config, err := restConfigOf(file, origin)
-	if err != nil {
-		return nil, err
-	}
-	c := &Credentials{
-		origin: origin,
-		load:   func() (*rest.Config, error) { return rest.CopyConfig(config), nil },
-		report: func(error) {},
-		read:   time.Now(),
-	}
-	if c.current, err = c.readIdentity(); err != nil {
-		return nil, err
-	}
-	return c, nil
-}
 
 // Certificate returns the client's, or nil if the credentials are of another kind.
 func (c *Credentials) Certificate() *x509.Certificate {

@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/wait"
+
+	"github.com/apivip/apivip/controlplane/host/clock"
 )
 
 // Backoff returns the waits between failed attempts: first, and then doubled up to limit.
@@ -18,17 +20,10 @@ func Backoff(first, limit time.Duration) wait.Backoff {
 func Repeat(ctx context.Context, period time.Duration, backoff wait.Backoff, attempt func() error) {
 	for retry := backoff; ctx.Err() == nil; {
 		if attempt() != nil {
-			sleep(ctx, retry.Step())
+			clock.Sleep(ctx, retry.Step())
 		} else {
 			retry = backoff
-			sleep(ctx, period)
+			clock.Sleep(ctx, period)
 		}
-	}
-}
-
-func sleep(ctx context.Context, d time.Duration) {
-	select {
-	case <-ctx.Done():
-	case <-time.After(d):
 	}
 }

@@ -5,6 +5,8 @@ import (
 	"net/netip"
 	"sync"
 	"time"
+
+	"github.com/apivip/apivip/controlplane/host/clock"
 )
 
 // A WatchConn is the connection that a group of watches shares. The core moves
@@ -100,6 +102,6 @@ func (c *WatchConn) Use(ctx context.Context, f func(context.Context, *Client)) (
 // Pause waits before something starts again: for least, unless there is a move
 // first, and then for this agent's random share of the spread.
 func (c *WatchConn) Pause(ctx context.Context, least time.Duration) {
-	c.Use(ctx, func(ctx context.Context, _ *Client) { sleep(ctx, least) })
+	c.Use(ctx, func(ctx context.Context, _ *Client) { clock.Sleep(ctx, least) })
 	c.spread.wait(ctx)
 }

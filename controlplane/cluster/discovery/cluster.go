@@ -13,6 +13,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/apivip/apivip/controlplane/cluster/client"
+	"github.com/apivip/apivip/controlplane/host/clock"
 	"github.com/apivip/apivip/controlplane/model"
 )
 
@@ -61,10 +62,7 @@ func (c Cluster) repeat(ctx context.Context, period time.Duration, report func(e
 			}
 			report(err)
 		})
-		select {
-		case <-ctx.Done():
-		case <-time.After(wait):
-		}
+		clock.Sleep(ctx, wait)
 	}
 }
 

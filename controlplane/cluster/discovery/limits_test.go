@@ -13,6 +13,7 @@ import (
 
 	"github.com/apivip/apivip/controlplane/cluster/client"
 	"github.com/apivip/apivip/controlplane/host/config"
+	"github.com/apivip/apivip/controlplane/host/dns"
 	"github.com/apivip/apivip/controlplane/model"
 	"github.com/apivip/apivip/test/fakeapi"
 )
@@ -89,7 +90,7 @@ func TestADNSAnswerPastTheLimitIsRefused(t *testing.T) {
 		s.answer(nil, "192.0.2.2")
 		go s.run(t.Context(), config.Seed{Host: "cp", Port: 2})
 		s.expect(t, 0, "[{seed []} {seed [192.0.2.2:2]}]", "<nil>")
-		s.answer(nil, manyIPs(maxAnswers+1)...)
+		s.answer(nil, manyIPs(dns.MaxAddresses+1)...)
 		s.expect(t, resolveEvery, "[]", "the DNS answer for cp is past the limit of 64 addresses")
 	})
 }

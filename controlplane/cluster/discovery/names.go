@@ -1,84 +1,63 @@
 package discovery
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"net"
+	"maps"
 	"net/netip"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/apivip/apivip/controlplane/cluster/client"
+	"github.com/apivip/apivip/controlplane/host/dns"
 )
 
 const (
-	resolveEvery   = 15 * time.Second
-	resolveRetry   = 2 * time.Second
-	resolveTimeout = 10 * time.Second
-	maxAnswers     = 64 // for one name
+	resolveEvery = 15 * time.Second
+	resolveRetry = 2 * time.Second
 )
 
-// Resolver has the signature of net.Resolver.LookupNetIP.
-type Resolver func(ctx context.Context, network, host string) ([]netip.Addr, error)
+// Answers has the addresses of each host that has resolved so far.
+type Answers map[string][]netip.Addr
 
-// Follow resolves hosts again and again until ctx ends. It calls handle at once, and then
-// after each try, with the addresses of each host and whether those have changed. A name
-// that fails to resolve keeps its last answer, and holds up no other.
-func (r Resolver) Follow(ctx context.Context, hosts []string, handle func(answers [][]netip.Addr, changed bool, failure error)) {
+// FollowNames resolves hosts periodically until ctx ends. It calls handle at once, and again
+// after each look-up, with the answers and whether they have changed. A name that fails to
+// resolve keeps its last answer and does not delay the other names.
+func FollowNames(ctx context.Context, resolver dns.Resolver, hosts []string, handle func(answers Answers, changed bool, failure error)) {
 	var (
-		mu       sync.Mutex // guards answers and failures
-		answers  = make([][]netip.Addr, len(hosts))
-		failures = make([]error, len(hosts))
-		names    []int
+		mu      sync.Mutex // guards answers and failures
+		answers = Answers{}
+		names   []string
 	)
-	for i, host := range hosts {
+	for _, host := range hosts {
 		if ip := parseIP(host); ip.IsValid() {
-			answers[i] = []netip.Addr{ip}
-		} else {
-			names = append(names, i)
+			answers[host] = []netip.Addr{ip}
+		} else if !slices.Contains(names, host) {
+			names = append(names, host)
 		}
 	}
-	handle(slices.Clone(answers), true, nil)
+	handle(maps.Clone(answers), true, nil)
 
+	failures := make([]error, len(names))
 	var all sync.WaitGroup
-	for _, i := range names {
+	for i, name := range names {
 		all.Go(func() {
 			client.Repeat(ctx, resolveEvery, client.Backoff(resolveRetry, resolveEvery), func() error {
-				answer, err := r.Resolve(ctx, hosts[i])
+				answer, err := resolver.Lookup(ctx, name)
 				mu.Lock()
 				defer mu.Unlock()
-				changed := err == nil && !slices.Equal(answer, answers[i])
-				if failures[i] = err; changed {
-					answers[i] = answer
+				failures[i] = err
+				changed := err == nil && !slices.Equal(answer, answers[name])
+				if changed {
+					answers[name] = answer
 				}
 				if ctx.Err() == nil {
-					handle(slices.Clone(answers), changed, errors.Join(failures...))
+					handle(maps.Clone(answers), changed, errors.Join(failures...))
 				}
 				return err
 			})
 		})
 	}
 	all.Wait()
-}
-
-// Resolve looks a name up once. It refuses an answer that is past the limit.
-func (r Resolver) Resolve(ctx context.Context, host string) ([]netip.Addr, error) {
-	ctx, cancel := context.WithTimeout(ctx, resolveTimeout)
-	defer cancel()
-	ips, err := r(ctx, "ip", host)
-	if dns, ok := errors.AsType[*net.DNSError](err); ok && !dns.IsNotFound {
-		// Its text has a new source port each time, and would be logged each time.
-		err = errors.New("lookup " + host + ": no answer from " + cmp.Or(dns.Server, "DNS"))
-	}
-	if len(ips) > maxAnswers {
-		return nil, client.LimitError{What: "the DNS answer for " + host, Limit: maxAnswers, Unit: "addresses"}
-	}
-	var answer []netip.Addr
-	for _, ip := range ips {
-		answer = append(answer, ip.Unmap())
-	}
-	slices.SortFunc(answer, netip.Addr.Compare)
-	return slices.Compact(answer), err
 }

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/apivip/apivip/controlplane/host/config"
+	"github.com/apivip/apivip/controlplane/host/dns"
 	"github.com/apivip/apivip/controlplane/model"
 )
 
@@ -96,6 +97,6 @@ func TestSlowNameHoldsUpNoOther(t *testing.T) {
 		s.answer(nil, "192.0.2.2")
 		go s.run(t.Context(), config.Seed{Host: "slow", Port: 1}, config.Seed{Host: "cp", Port: 2})
 		s.expect(t, 0, "[{seed []} {seed [192.0.2.2:2]}]", "<nil>")
-		s.expect(t, resolveTimeout, "[]", "context deadline exceeded")
+		s.expect(t, dns.Timeout, "[]", "context deadline exceeded")
 	})
 }

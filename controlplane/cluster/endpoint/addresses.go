@@ -2,12 +2,12 @@ package endpoint
 
 import (
 	"context"
-	"net"
 	"net/netip"
 	"slices"
 	"sync"
 
 	"github.com/apivip/apivip/controlplane/cluster/discovery"
+	"github.com/apivip/apivip/controlplane/host/dns"
 	"github.com/apivip/apivip/controlplane/host/kubelet"
 	"github.com/apivip/apivip/controlplane/model"
 )
@@ -20,7 +20,7 @@ type Addresses struct {
 	end   func()
 
 	mu      sync.Mutex // guards answers
-	answers map[string][]netip.Addr
+	answers discovery.Answers
 }
 
 // Stop ends the following.
@@ -58,16 +58,15 @@ func (r *Addresses) Targets(ctx context.Context, dialled []kubelet.Endpoint) (ta
 }
 
 func (r *Addresses) follow(ctx context.Context, hosts []string) {
-	discovery.Resolver(net.DefaultResolver.LookupNetIP).Follow(ctx, hosts, func(answers [][]netip.Addr, changed bool, _ error) {
+	discovery.FollowNames(ctx, dns.System, hosts, func(answers discovery.Answers, changed bool, _ error) {
 		r.mu.Lock()
 		defer r.mu.Unlock()
-		before := r.answers
-		r.answers = map[string][]netip.Addr{}
-		for i, host := range hosts {
-			if r.answers[host] = answers[i]; len(answers[i]) == 0 {
-				r.answers[host] = before[host]
+		for _, host := range hosts {
+			if len(answers[host]) == 0 { // a name keeps the answer that it had before the list of hosts changed
+				answers[host] = r.answers[host]
 			}
 		}
+		r.answers = answers
 		if changed {
 			r.Changed()
 		}

@@ -11,10 +11,10 @@ import (
 	"strings"
 	"syscall"
 
-	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/client-go/tools/clientcmd/api"
 	"k8s.io/client-go/util/cert"
 
+	"github.com/apivip/apivip/controlplane/host/kubefile"
 	"github.com/apivip/apivip/controlplane/host/safefile"
 )
 
@@ -84,22 +84,17 @@ func (c Kubeconfig) changed() bool {
 // read takes the cluster of the current context. It fails for a file that is cut short
 // anywhere, even after the server, since kubelet could not start with that file.
 func (c *Kubeconfig) read() error {
-	content, err := safefile.ReadIn(c.Root, c.Path)
+	file, err := kubefile.Read(c.Root, c.Path)
 	if err != nil {
 		return err
 	}
-	file, err := clientcmd.Load(content)
+	_, cluster, err := file.CurrentCluster()
 	if err != nil {
 		return err
 	}
-	current := file.Contexts[file.CurrentContext]
-	if current == nil || file.Clusters[current.Cluster] == nil {
-		return errors.New("it has no current cluster")
-	}
-	if err := checkUser(file, current.AuthInfo); err != nil {
+	if err := checkUser(file.CurrentUser()); err != nil {
 		return err
 	}
-	cluster := file.Clusters[current.Cluster]
 	endpoint := EndpointAt(cluster.Server)
 	if endpoint.Port == 0 {
 		return fmt.Errorf("its server %q is not a URL", cluster.Server)
@@ -109,8 +104,7 @@ func (c *Kubeconfig) read() error {
 	return nil
 }
 
-func checkUser(file *api.Config, name string) error {
-	user := file.AuthInfos[name]
+func checkUser(name string, user *api.AuthInfo) error {
 	switch {
 	case name == "":
 		return nil
@@ -132,7 +126,7 @@ func (c *Kubeconfig) readCA() (err error) {
 		return nil
 	}
 	if len(ca) == 0 {
-		ca, err = safefile.ReadIn(c.Root, api.ResolvePath(c.cluster.CertificateAuthority, filepath.Dir(c.Path)))
+		ca, err = safefile.ReadIn(c.Root, c.cluster.CertificateAuthority)
 	}
 	if err == nil {
 		_, err = cert.ParseCertsPEM(ca)

@@ -2,7 +2,6 @@ package kubelet
 
 import (
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
@@ -22,26 +21,17 @@ func processes(cgroup string) (found []process) {
 	if cgroup == "" {
 		return nil
 	}
-	// Cgroups and processes come and go during the walk, so errors are no news.
-	_ = fs.WalkDir(os.DirFS(cgroup), ".", func(path string, entry fs.DirEntry, err error) error {
-		if err != nil || !entry.IsDir() {
-			return nil //nolint:nilerr // as above
-		}
-		if strings.Contains(filepath.Base(path), "kubepods") { // kubelet's --cgroup-root may go in front
-			return fs.SkipDir
-		}
-		child, _, _ := strings.Cut(path, "/")
-		if child == "." {
-			child = ""
-		}
-		pids, _ := loader.Processes(filepath.Join(cgroup, path))
-		for _, pid := range pids {
-			if p := (process{dir: fmt.Sprint("/proc/", pid), cgroup: child}); p.read("comm") == "kubelet\n" && p.sharesOurNetwork() {
+	holdsPods := func(name string) bool { return strings.Contains(name, "kubepods") } // kubelet's --cgroup-root may go in front
+	for members := range loader.WalkCgroups(cgroup, holdsPods) {
+		below := strings.TrimPrefix(members.Cgroup, filepath.Clean(cgroup))
+		child, _, _ := strings.Cut(strings.TrimPrefix(below, "/"), "/")
+		for _, pid := range members.PIDs {
+			p := process{dir: fmt.Sprint("/proc/", pid), cgroup: child}
+			if p.read("comm") == "kubelet\n" && p.sharesOurNetwork() {
 				found = append(found, p)
 			}
 		}
-		return nil
-	})
+	}
 	return found
 }
 

@@ -16,6 +16,8 @@ import (
 	"time"
 
 	"k8s.io/client-go/tools/clientcmd/api"
+
+	"github.com/apivip/apivip/controlplane/host/dns"
 )
 
 const (
@@ -79,14 +81,11 @@ func splitServer(server string) (host string, port uint16) {
 	return parsed.Hostname(), uint16(number)
 }
 
-func resolve(ctx context.Context, host string, port uint16) (addresses []netip.AddrPort) {
+func resolve(ctx context.Context, host string, port uint16) []netip.AddrPort {
 	ctx, cancel := context.WithTimeout(ctx, resolveTimeout)
 	defer cancel()
-	ips, _ := net.DefaultResolver.LookupNetIP(ctx, "ip", host) // whatever the reason, it is in doubt
-	for _, ip := range ips {
-		addresses = append(addresses, netip.AddrPortFrom(ip.Unmap(), port))
-	}
-	return addresses
+	ips, _ := dns.System.Lookup(ctx, host) // with no answer, whatever the reason, the use is in doubt
+	return dns.WithPort(ips, port)
 }
 
 // Answers reports whether kubelet would reach its cluster by this dialer: whether

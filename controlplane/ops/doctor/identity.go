@@ -5,13 +5,10 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
-	"path/filepath"
 	"regexp"
 
-	"k8s.io/client-go/tools/clientcmd"
-	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
-
 	"github.com/apivip/apivip/controlplane/cluster/client"
+	"github.com/apivip/apivip/controlplane/host/kubefile"
 	"github.com/apivip/apivip/controlplane/host/locate"
 )
 
@@ -90,11 +87,7 @@ func findUnit(h host) unit {
 		text, _ := h.read(name) // most nodes have neither
 		if match := kubeconfigFlag.FindSubmatch(text); match != nil {
 			u := unit{path: string(match[1])}
-			if file, err := h.kubeconfig(u.path); err == nil { // on a new node it is yet to come
-				for _, cluster := range file.Clusters {
-					u.server = cluster.Server
-				}
-			}
+			u.server, _ = h.server(u.path)
 			return u
 		}
 	}
@@ -107,60 +100,23 @@ func findKubelet(h host, cgroup string) kubelet {
 		return kubelet{err: found.Err}
 	}
 	k := kubelet{root: host(found.Kubeconfigs[0].Root), path: found.Kubeconfigs[0].Path, err: errors.Join(found.Err, found.CAErr)}
-	if file, err := k.root.kubeconfig(k.path); err == nil { // found.Err says why not
-		for _, cluster := range file.Clusters {
-			k.server, k.serverName = cluster.Server, cluster.TLSServerName
-		}
-	}
+	k.server, k.serverName = k.root.server(k.path)
 	return k
 }
 
-// kubeconfig reads one, less all but its current context.
-func (h host) kubeconfig(path string) (*clientcmdapi.Config, error) {
-	content, err := h.read(path)
+// server returns the server and tls-server-name of a kubeconfig, or nothing if it cannot be read.
+func (h host) server(path string) (server, name string) {
+	file, err := kubefile.Read(string(h), path)
 	if err != nil {
-		return nil, err
+		return "", ""
 	}
-	file, err := clientcmd.Load(content)
-	if err == nil {
-		err = clientcmdapi.MinifyConfig(file)
-	}
+	_, cluster, err := file.CurrentCluster()
 	if err != nil {
-		return nil, fmt.Errorf("%s is not a usable kubeconfig: %w", path, err)
+		return "", ""
 	}
-	return file, nil
+	return cluster.Server, cluster.TLSServerName
 }
 
-// credentials reads a kubeconfig of the host's, in which paths are the host's too.
 func (h host) credentials(path string) (*client.Credentials, error) {
-	if h == "/" {
-		return client.LoadCredentials(path, func(error) {})
-	}
-	file, err := h.kubeconfig(path)
-	if err != nil {
-		return nil, err
-	}
-	embed := func(name *string, data *[]byte) {
-		if *name != "" && len(*data) == 0 && err == nil {
-			*data, err = h.read(clientcmdapi.ResolvePath(*name, filepath.Dir(path)))
-		}
-		*name = ""
-	}
-	for _, cluster := range file.Clusters {
-		embed(&cluster.CertificateAuthority, &cluster.CertificateAuthorityData)
-	}
-	for _, user := range file.AuthInfos {
-		if user.Exec != nil {
-			return nil, fmt.Errorf("%s runs a credential plugin, which works only on the host itself", path)
-		}
-		token := []byte(user.Token)
-		embed(&user.ClientCertificate, &user.ClientCertificateData)
-		embed(&user.ClientKey, &user.ClientKeyData)
-		embed(&user.TokenFile, &token)
-		user.Token = string(token)
-	}
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", path, err)
-	}
-	return client.CredentialsOf(file, path)
+	return client.LoadHostCredentials(string(h), path, func(error) {})
 }

@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"k8s.io/client-go/rest"
-	"k8s.io/client-go/tools/clientcmd"
 )
 
 const (
@@ -47,7 +46,7 @@ func (f *file) check(ctx context.Context, tries int, as caller) error {
 // client also tells whether it has credentials. It runs no plugin for them: this
 // is root, and the file may be anyone's.
 func (f *file) client(as caller) (client *http.Client, known bool, err error) {
-	config, err := clientcmd.NewNonInteractiveClientConfig(*f.config, f.config.CurrentContext, &clientcmd.ConfigOverrides{}, nil).ClientConfig()
+	config, err := f.config.RESTConfig()
 	if err != nil {
 		return nil, false, err
 	}

@@ -123,7 +123,7 @@ func (f *file) edit(name string, to route, r *record) error {
 	}
 	if err == nil {
 		cluster.Server, cluster.TLSServerName, cluster.ProxyURL = to.server, to.tlsName, to.proxy
-		err = sameBut(name, f.config, want, r)
+		err = sameBut(name, f.config.Config, want, r)
 	}
 	if err != nil {
 		return fmt.Errorf("the cluster %q cannot be edited in place (%w): "+

@@ -2,18 +2,16 @@ package kubeconfig
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"syscall"
 
-	"github.com/apivip/apivip/controlplane/cluster/client"
-
-	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/client-go/tools/clientcmd/api"
 
+	"github.com/apivip/apivip/controlplane/host/kubefile"
 	"github.com/apivip/apivip/controlplane/host/safefile"
 )
 
@@ -23,7 +21,7 @@ type file struct {
 	target   string // Path without symbolic links
 	old      []byte // as it was read
 	content  []byte // as it is to be
-	config   *api.Config
+	config   kubefile.File
 	kubelets bool // it is kubelet's, so the node will need the VIP to boot
 }
 
@@ -64,33 +62,18 @@ func withoutPath(err error) error {
 	return err
 }
 
-// load takes a text for the file's, and reads it as its clients will.
+// load makes content the file's new text, and parses it as the file's clients will.
 func (f *file) load(content []byte) error {
-	if bytes.Contains(content, []byte("DATA+OMITTED")) {
-		return errors.New("it has DATA+OMITTED in place of a certificate: export it with `kubectl config view --raw`")
-	}
-	config, err := clientcmd.Load(content)
+	config, err := kubefile.Parse(content, f.Path)
 	if err != nil {
-		return fmt.Errorf("kubectl could not read it either: %w", err)
-	}
-	if len(config.Clusters) == 0 {
-		return errors.New("it has no clusters: is it a kubeconfig?")
+		return err
 	}
 	f.content, f.config, f.Changed = content, config, !bytes.Equal(content, f.old)
-	return client.ResolvePaths(config, f.Path)
+	return config.CheckComplete()
 }
 
-func (f *file) currentCluster() (name string, err error) {
-	if name, err = client.CurrentCluster(f.config); err != nil {
-		return "", fmt.Errorf("it %w", err)
-	}
-	return name, nil
-}
-
-// user returns that of the current context, which must exist.
+// user returns the user of the current context. That context must exist.
 func (f *file) user() *api.AuthInfo {
-	if user := f.config.AuthInfos[f.config.Contexts[f.config.CurrentContext].AuthInfo]; user != nil {
-		return user
-	}
-	return api.NewAuthInfo()
+	_, user := f.config.CurrentUser()
+	return cmp.Or(user, api.NewAuthInfo())
 }

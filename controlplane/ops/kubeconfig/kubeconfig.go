@@ -56,20 +56,19 @@ func Revert(ctx context.Context, paths []string, force bool) ([]Result, error) {
 }
 
 func (n Node) point(ctx context.Context, f *file, force bool) error {
-	name, err := f.currentCluster()
+	name, cluster, err := f.config.CurrentCluster()
 	if err != nil {
 		return err
 	}
-	if err := movable(f.config.Clusters[name]); err != nil {
+	if err := movable(cluster); err != nil {
 		return err
 	}
 	who, bootstrap := n.ownerOf(f)
 	if err := n.allows(who); err != nil && !force {
 		return fmt.Errorf(forcible, err)
 	}
-	server := f.config.Clusters[name].Server
 	aim := func(who owner) error {
-		vip, err := n.choose(server, who, bootstrap)
+		vip, err := n.choose(cluster.Server, who, bootstrap)
 		if err != nil {
 			return err
 		}
@@ -96,24 +95,24 @@ func (n Node) point(ctx context.Context, f *file, force bool) error {
 const forcible = "%w; --force changes it anyway"
 
 func revert(ctx context.Context, f *file, force bool) error {
-	current, noCurrent := f.currentCluster()
-	var before string
-	if noCurrent == nil {
-		before = f.config.Clusters[current].Server
-	}
+	name, before, noCurrent := f.config.CurrentCluster()
 	if err := f.revert(); err != nil {
 		return err
 	}
 	if noCurrent != nil {
-		return nil //nolint:nilerr // the clusters are as they were, and there is no context to try
+		return nil //nolint:nilerr // the clusters are restored, and there is no context to try
 	}
-	if f.Server = f.config.Clusters[current].Server; f.Server != before {
-		// The file names that server, and may be anyone's, so it gets no credentials.
-		if err := f.check(ctx, 1, anonymous); err != nil && !force {
-			return fmt.Errorf("%w; --force goes back to it anyway", err)
-		} else if err != nil {
-			f.Warnings = append(f.Warnings, err.Error())
-		}
+	f.Server = f.config.Clusters[name].Server
+	if f.Server == before.Server {
+		return nil
+	}
+	// The former server comes from the file, which anyone may have written, so it gets no credentials.
+	err := f.check(ctx, 1, anonymous)
+	if err != nil && !force {
+		return fmt.Errorf("%w; --force goes back to it anyway", err)
+	}
+	if err != nil {
+		f.Warnings = append(f.Warnings, err.Error())
 	}
 	return nil
 }

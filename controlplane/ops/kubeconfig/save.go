@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/apivip/apivip/controlplane/host/clock"
 	"github.com/apivip/apivip/controlplane/host/safefile"
 )
 
@@ -116,11 +117,9 @@ func lock(ctx context.Context, files []*file) (unlock func(), err error) {
 		dirs = append(dirs, dir)
 		// Any other error is a file system without locks, which is no reason to stop.
 		for errors.Is(unix.Flock(int(dir.Fd()), unix.LOCK_EX|unix.LOCK_NB), unix.EWOULDBLOCK) {
-			select {
-			case <-ctx.Done():
+			if !clock.Sleep(ctx, 20*time.Millisecond) {
 				unlock()
 				return nil, fmt.Errorf("another program holds a lock on %s; run this again when it has finished", name)
-			case <-time.After(20 * time.Millisecond):
 			}
 		}
 	}
