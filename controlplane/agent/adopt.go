@@ -15,6 +15,7 @@ import (
 	"github.com/apivip/apivip/controlplane/host/kubelet"
 	"github.com/apivip/apivip/controlplane/kernel/sockets"
 	"github.com/apivip/apivip/controlplane/model"
+	"github.com/apivip/apivip/controlplane/model/problem"
 )
 
 const (
@@ -94,7 +95,7 @@ func (e *endpoints) ask(ctx context.Context, resolver *endpoint.Addresses) quest
 	if slices.Contains(unresolved, kubelets.Host) && time.Since(a.started) > resolvesWithin {
 		failure = fmt.Errorf("kubelet's server %s does not resolve, so its clients are neither protected nor listed", kubelets.Host)
 	}
-	a.warnings.Warn("endpoint-unresolved", failure, "check this node's DNS; if the name is new in /etc/hosts, restart the agent")
+	a.warnings.Warn(problem.EndpointUnresolved, failure)
 	partial := (len(unheard) > 0 || len(unresolved) > 0) && time.Since(a.started) < heardWithin
 	return question{targets, partial, a.config.Load().Settings.Adopt}
 }

@@ -30,6 +30,7 @@ import (
 	"github.com/apivip/apivip/controlplane/kernel/packets"
 	"github.com/apivip/apivip/controlplane/kernel/routes"
 	"github.com/apivip/apivip/controlplane/model"
+	"github.com/apivip/apivip/controlplane/model/problem"
 	"github.com/apivip/apivip/loader"
 	"github.com/apivip/apivip/maps"
 )
@@ -147,7 +148,7 @@ func run(ctx context.Context, options Options, rejoined bool) error {
 		return fmt.Errorf("--etcd-layout: %w", err)
 	}
 	credentials, err := client.LoadCredentials(a.Kubeconfig, func(err error) {
-		a.warnings.Warn("credentials-unreadable", err, "fix the kubeconfig, or the files that it names; the last good credentials stay in use")
+		a.warnings.Warn(problem.CredentialsUnreadable, err)
 	})
 	if err != nil {
 		return err
@@ -188,7 +189,7 @@ func (a *agent) start(ctx context.Context, cfg config.Config, credentials *clien
 		return err
 	}
 	store, memory, damage := state.Open(a.StateDir)
-	a.warnings.Warn("state-unreadable", damage, "check the disk; the agent rewrites the file, and restarting it clears this warning")
+	a.warnings.Warn(problem.StateUnreadable, damage)
 	memory, kubelet, err := a.recall(ctx, memory, rejoined)
 	if err != nil {
 		return err
@@ -236,7 +237,7 @@ func (a *agent) start(ctx context.Context, cfg config.Config, credentials *clien
 	a.tasks.Go(func() { a.packets.keep(ctx) })
 	a.tasks.Go(func() { a.save(ctx, store, damage != nil) })
 	a.tasks.Go(func() {
-		a.warnings.Warn("kernel-events", a.routes.Hints(ctx, a.send), "restart the agent; until then it is slower to notice a failed apiserver")
+		a.warnings.Warn(problem.KernelEvents, a.routes.Hints(ctx, a.send))
 	})
 	if a.Heartbeat {
 		a.tasks.Go(func() { a.announce(ctx) })

@@ -11,6 +11,7 @@ import (
 	"github.com/apivip/apivip/controlplane/cluster/client"
 	"github.com/apivip/apivip/controlplane/cluster/events"
 	"github.com/apivip/apivip/controlplane/model"
+	"github.com/apivip/apivip/controlplane/model/problem"
 )
 
 const (
@@ -45,9 +46,9 @@ func (a *agent) announce(ctx context.Context) {
 		}
 		switch {
 		case apierrors.IsForbidden(failures) || failures == nil:
-			a.warnings.Warn("events-unwritten", failures, client.GrantRoles)
+			a.warnings.Warn(problem.EventsUnwritten, failures)
 		case errors.As(failures, new(client.LimitError)):
-			a.warnings.Warn("events-unwritten", failures, "delete that Node's Events from the source apivip, or wait until they expire")
+			a.warnings.Warn(problem.TooManyEvents, failures)
 		}
 		if pause = retry.Step(); failures == nil {
 			retry, pause = backoff, time.Hour

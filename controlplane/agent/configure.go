@@ -11,6 +11,7 @@ import (
 	"github.com/apivip/apivip/controlplane/host/dns"
 	"github.com/apivip/apivip/controlplane/host/kubelet"
 	"github.com/apivip/apivip/controlplane/model"
+	"github.com/apivip/apivip/controlplane/model/problem"
 )
 
 // followConfig hands each new config to those whom it concerns.
@@ -61,8 +62,7 @@ func (a *agent) followConfig(ctx context.Context, reloader *config.Reloader, cre
 func (a *agent) serverSeed(credentials *client.Credentials) []config.Seed {
 	server, err := config.ParseSeed(credentials.Server())
 	if err != nil {
-		a.warnings.Warn("seed-unusable", fmt.Errorf("the kubeconfig's server %q %w", credentials.Server(), err),
-			"name an apiserver in the kubeconfig, or under seeds in the config file")
+		a.warnings.Warn(problem.SeedUnusable, fmt.Errorf("the kubeconfig's server %q %w", credentials.Server(), err))
 		return nil
 	}
 	return []config.Seed{server}
@@ -87,7 +87,7 @@ func (a *agent) followNames(ctx context.Context, vips []model.NamedVIP) (stop fu
 	hosts = slices.Compact(slices.Sorted(slices.Values(hosts)))
 	return discovery.Background(ctx, func(ctx context.Context) {
 		discovery.FollowNames(ctx, dns.System, hosts, func(answers discovery.Answers, changed bool, failure error) {
-			a.warnings.Warn("vip-unresolved", failure, "check the name, and this node's DNS; meanwhile the VIP keeps its last addresses")
+			a.warnings.Warn(problem.VIPUnresolved, failure)
 			var event model.Resolved
 			for _, host := range hosts {
 				ips := answers[host]

@@ -52,14 +52,8 @@ func (a *agent) evict(ctx context.Context, eviction model.Eviction, target socke
 		log.Warn("would evict the backend and reset its connections, but the mode is not evict")
 	} else {
 		log.Warn("evicted the backend and reset its connections", "sockets", record.Sockets, "processes", fmt.Sprint(record.Processes), "took", time.Since(began).Round(time.Millisecond))
-		remedy := "retrying"
-		if hidden {
-			remedy = "run the agent with hostPID"
-		}
-		a.warnings.Warn("eviction-failed", err, remedy+"; restart any process that still hangs on that backend")
-		a.warnOfMultipath(cuts)
 	}
-	a.send(model.Evicted{Eviction: eviction, Sockets: record.Sockets, Failed: err != nil && !hidden})
+	a.send(model.Evicted{Eviction: eviction, Sockets: record.Sockets, Failed: err != nil && !hidden, Error: record.Error, Multipath: multipathClient(cuts)})
 }
 
 func (a *agent) drain(ctx context.Context, eviction model.Eviction, target sockets.Target) ([]sockets.Cut, error) {
@@ -93,10 +87,11 @@ func recordOf(began time.Time, eviction model.Eviction, cuts []sockets.Cut, err 
 	return record
 }
 
-func (a *agent) warnOfMultipath(cuts []sockets.Cut) {
-	var err error
-	if i := slices.IndexFunc(cuts, func(c sockets.Cut) bool { return c.Method == sockets.SkippedMultipath }); i >= 0 {
-		err = fmt.Errorf("%s[%d] uses MPTCP, so its connection to the evicted backend could not be reset", cuts[i].Command, cuts[i].PID)
+// multipathClient names a process whose connection was skipped because it uses MPTCP, if there is one.
+func multipathClient(cuts []sockets.Cut) string {
+	i := slices.IndexFunc(cuts, func(c sockets.Cut) bool { return c.Method == sockets.SkippedMultipath })
+	if i < 0 {
+		return ""
 	}
-	a.warnings.Warn("mptcp-client", err, "restart it if it is stuck, and have it dial the apiserver with plain TCP")
+	return fmt.Sprintf("%s[%d]", cuts[i].Command, cuts[i].PID)
 }

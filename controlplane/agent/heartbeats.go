@@ -8,14 +8,15 @@ import (
 	"github.com/apivip/apivip/controlplane/cluster/etcd"
 	"github.com/apivip/apivip/controlplane/cluster/heartbeat"
 	"github.com/apivip/apivip/controlplane/host/config"
+	"github.com/apivip/apivip/controlplane/model/problem"
 )
 
 // startHeartbeats has every agent read them, on both watch connections, and a
 // control-plane agent write one.
 func (a *agent) startHeartbeats(ctx context.Context, cfg config.Etcd, dialer client.Dialer) {
-	for i, code := range []string{"source-heartbeats", "source-heartbeats-second"} {
+	for i, unreadable := range []problem.Problem{problem.SourceHeartbeats, problem.SourceHeartbeatsSecond} {
 		a.tasks.Go(func() {
-			heartbeat.Watch(ctx, i, a.watchConns[i], a.send, discovery.WarnUnreadable(a.warnings.Warn, code, "the heartbeats"))
+			heartbeat.Watch(ctx, i, a.watchConns[i], a.send, discovery.WarnUnreadable(a.warnings.Warn, unreadable, "the heartbeats"))
 		})
 	}
 	if !a.Heartbeat {

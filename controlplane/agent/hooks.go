@@ -10,6 +10,7 @@ import (
 
 	"github.com/apivip/apivip/controlplane/host/config"
 	"github.com/apivip/apivip/controlplane/model"
+	"github.com/apivip/apivip/controlplane/model/problem"
 	"github.com/apivip/apivip/loader"
 )
 
@@ -73,7 +74,7 @@ func (h *hooks) check(ctx context.Context, where config.Attach) error {
 	if where != config.AttachRoot && cgroup != "" {
 		h.watching.Do(func() {
 			a.tasks.Go(func() {
-				a.warnings.Warn("cgroups-unwatched", loader.WatchChildren(ctx, cgroup, h.recheck), "restart the agent; until then new cgroups are attached late")
+				a.warnings.Warn(problem.CgroupsUnwatched, loader.WatchChildren(ctx, cgroup, h.recheck))
 			})
 		})
 	}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/apivip/apivip/controlplane/host/bootunit"
 	"github.com/apivip/apivip/controlplane/model"
+	"github.com/apivip/apivip/controlplane/model/problem"
 )
 
 const (
@@ -50,7 +51,7 @@ func (a *agent) installRestore(ctx context.Context) {
 			a.Log.Info("cannot update apivip's files on the host; kubelet does not need them to boot", "error", err)
 			err = nil
 		}
-		a.warnings.Warn("restore-not-installed", err, "do not reboot yet: kubelet dials a VIP, so have `"+bootunit.Binary+" restore` run at boot")
+		a.warnings.Warn(problem.RestoreNotInstalled.About(bootunit.Binary), err)
 	}
 }
 

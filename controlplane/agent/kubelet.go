@@ -11,6 +11,7 @@ import (
 	"github.com/apivip/apivip/controlplane/decide"
 	"github.com/apivip/apivip/controlplane/host/kubelet"
 	"github.com/apivip/apivip/controlplane/model"
+	"github.com/apivip/apivip/controlplane/model/problem"
 )
 
 const (
@@ -83,7 +84,7 @@ func (s *survey) followKubelet(ctx context.Context) {
 // takeKubelet keeps what was last known wherever the files give no answer.
 func (s *survey) takeKubelet(k kubeletReading) {
 	unreadable := errors.Join(k.Err, k.CAErr)
-	s.agent.warnings.Warn(model.KubeletUnreadable, unreadable, "repair the file before kubelet restarts; until then the agent goes by what it last read")
+	s.agent.warnings.Warn(problem.KubeletUnreadable, unreadable)
 	s.kubelet = cmp.Or(k.Cgroup, s.kubelet) // it may be restarting
 	s.left = k.Left
 	s.cluster = decide.NextCluster(s.cluster, k.Cluster(), k.needsVIP)

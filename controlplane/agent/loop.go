@@ -11,6 +11,7 @@ import (
 
 	"github.com/apivip/apivip/controlplane/kernel/sockets"
 	"github.com/apivip/apivip/controlplane/model"
+	"github.com/apivip/apivip/controlplane/model/problem"
 )
 
 func (a *agent) loop(ctx context.Context) {
@@ -91,7 +92,7 @@ func (a *agent) execute(ctx context.Context, plan *model.Plan) {
 	if r := plan.Heartbeat.Report; r != before.Heartbeat.Report && r.Sequence != 0 {
 		a.Log.Info("heartbeat changed", "backend", r.Address, "state", r.Health, "reason", r.Cause)
 	}
-	a.syncWarnings(before.Warnings, plan.Warnings)
+	a.warnings.Replace(before.Warnings, plan.Warnings)
 }
 
 func (a *agent) probe(ctx context.Context, p model.Probe) {
@@ -122,7 +123,7 @@ func (a *agent) renew() {
 		return
 	}
 	a.renewed = time.Now()
-	a.warnings.Warn("kernel-lease", a.routes.Renew(), "restart the agent; until then dials may pass through to kube-proxy")
+	a.warnings.Warn(problem.KernelLease, a.routes.Renew())
 }
 
 // applyRoutes tries again with every plan for as long as it fails.
@@ -131,14 +132,14 @@ func (a *agent) applyRoutes(plan *model.Plan) {
 	if plan.Mode == model.Observe && len(a.applied) > 0 {
 		stale = errors.New("VIPs from an earlier mode still steer dials, but mode observe does not update their backends")
 	}
-	a.warnings.Warn("stale-vips", stale, "use mode steer, or run `apivip uninstall`")
+	a.warnings.Warn(problem.StaleVIPs, stale)
 	if plan.Mode == model.Observe {
 		return
 	}
 
 	if !a.synced || !slices.EqualFunc(plan.Routes, a.applied, model.Route.Equal) {
 		err := a.routes.Apply(plan.Routes)
-		a.warnings.Warn("kernel-maps", err, "retrying; the VIPs may be out of date meanwhile. If this lasts, run `apivip doctor`")
+		a.warnings.Warn(problem.KernelMaps, err)
 		if a.synced = err == nil; !a.synced {
 			return
 		}
@@ -194,17 +195,6 @@ func (a *agent) logOf(pool model.Pool) *slog.Logger {
 		return a.Log.With("of", pool.String())
 	}
 	return a.Log
-}
-
-func (a *agent) syncWarnings(before, now []model.Warning) {
-	for _, old := range before {
-		if !slices.ContainsFunc(now, func(w model.Warning) bool { return w.Code == old.Code }) {
-			a.warnings.Warn(old.Code, nil, "")
-		}
-	}
-	for _, w := range now {
-		a.warnings.Warn(w.Code, errors.New(w.Message), w.Remedy)
-	}
 }
 
 // A request is an event whose sender waits for the plan that follows from it.

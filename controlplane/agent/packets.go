@@ -7,6 +7,7 @@ import (
 
 	"github.com/apivip/apivip/controlplane/kernel/packets"
 	"github.com/apivip/apivip/controlplane/model"
+	"github.com/apivip/apivip/controlplane/model/problem"
 	"github.com/apivip/apivip/maps"
 )
 
@@ -51,7 +52,7 @@ func (p *packetPath) collect() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.agent.config.Load().Settings.Mode != model.Observe {
-		p.agent.warnings.Warn("flows-uncollected", p.path.Collect(0), "retrying; restart the agent if this lasts")
+		p.agent.warnings.Warn(problem.FlowsUncollected, p.path.Collect(0))
 	}
 	if p.failed || p.path.Outdated() {
 		p.recheck()
@@ -97,7 +98,7 @@ func (p *packetPath) apply(ctx context.Context, cgroups []string) {
 	if cfg.PacketPath.Used() {
 		p.watching.Do(func() {
 			a.tasks.Go(func() {
-				a.warnings.Warn("links-unwatched", packets.WatchLinks(ctx, p.recheck), "restart the agent; until then new interfaces are attached late")
+				a.warnings.Warn(problem.LinksUnwatched, packets.WatchLinks(ctx, p.recheck))
 			})
 		})
 	}
@@ -107,5 +108,5 @@ func (p *packetPath) apply(ctx context.Context, cgroups []string) {
 	}
 	p.failed = err != nil
 	p.stopTickerIfOff()
-	a.warnings.Warn("packet-path", err, "retrying; if this began with an upgrade, roll it back. Only new connections of guests, and rescue, are affected")
+	a.warnings.Warn(problem.PacketPath, err)
 }

@@ -20,6 +20,7 @@ import (
 	"github.com/apivip/apivip/controlplane/cluster/record"
 	"github.com/apivip/apivip/controlplane/kernel/sockets"
 	"github.com/apivip/apivip/controlplane/model"
+	"github.com/apivip/apivip/controlplane/model/problem"
 )
 
 const (
@@ -100,9 +101,9 @@ func (r *recording) write(ctx context.Context, owner types.UID) (written model.R
 	// Any other failure is the apiservers', of which there are warnings enough.
 	switch {
 	case err == nil:
-		a.warnings.Warn("record-unwritten", nil, "")
+		a.warnings.Warn(problem.RecordUnwritten, nil)
 	case apierrors.IsForbidden(err) || apierrors.IsNotFound(err):
-		a.warnings.Warn("record-unwritten", fmt.Errorf("cannot write this node's record, which `status --cluster` and `drain --wait` read: %w", err), client.GrantRoles)
+		a.warnings.Warn(problem.RecordUnwritten, fmt.Errorf("cannot write this node's record, which `status --cluster` and `drain --wait` read: %w", err))
 	}
 	return written, err
 }

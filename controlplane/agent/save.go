@@ -6,6 +6,7 @@ import (
 
 	"github.com/apivip/apivip/controlplane/host/state"
 	"github.com/apivip/apivip/controlplane/model"
+	"github.com/apivip/apivip/controlplane/model/problem"
 )
 
 const saveRetry = 2 * time.Second
@@ -51,7 +52,7 @@ func (a *agent) save(ctx context.Context, store *state.Store, damaged bool) {
 // trySave returns when to try again, which after a success is never.
 func (a *agent) trySave(store *state.Store, memory model.Memory) <-chan time.Time {
 	err := store.Save(memory)
-	a.warnings.Warn("state-unwritable", err, "check that "+a.StateDir+" is writable and has free space; until then a reboot starts from older backends")
+	a.warnings.Warn(problem.StateUnwritable.About(a.StateDir), err)
 	if err != nil {
 		return time.After(saveRetry)
 	}

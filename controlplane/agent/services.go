@@ -2,11 +2,7 @@ package agent
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"slices"
-	"strings"
-	"sync"
 
 	"github.com/apivip/apivip/controlplane/cluster/discovery"
 	"github.com/apivip/apivip/controlplane/model"
@@ -16,13 +12,10 @@ import (
 type services struct {
 	cluster discovery.Cluster
 	stops   map[model.Pool]func()
-
-	mu       sync.Mutex // guards failures
-	failures map[model.Pool]error
 }
 
 func newServices(cluster discovery.Cluster) *services {
-	return &services{cluster: cluster, stops: map[model.Pool]func(){}, failures: map[model.Pool]error{}}
+	return &services{cluster: cluster, stops: map[model.Pool]func(){}}
 }
 
 // follow is for one goroutine, which must have sent the core these pools.
@@ -31,32 +24,13 @@ func (s *services) follow(ctx context.Context, pools []model.Pool) {
 		if !slices.Contains(pools, pool) {
 			stop()
 			delete(s.stops, pool)
-			s.report(pool, nil)
 		}
 	}
 	for _, pool := range pools {
 		if pool.Service != "" && s.stops[pool] == nil {
 			s.stops[pool] = discovery.Background(ctx, func(ctx context.Context) {
-				s.cluster.FollowService(ctx, pool, func(err error) { s.report(pool, err) })
+				s.cluster.FollowService(ctx, pool)
 			})
 		}
 	}
-}
-
-// report keeps one warning for them all.
-func (s *services) report(pool model.Pool, err error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if delete(s.failures, pool); err != nil {
-		s.failures[pool] = err
-	}
-	var messages []string
-	for pool, err := range s.failures {
-		messages = append(messages, fmt.Sprintf("cannot use the endpoints of %s: %v", pool.Service, err))
-	}
-	slices.Sort(messages)
-	if err = nil; len(messages) > 0 {
-		err = errors.New(strings.Join(messages, "; "))
-	}
-	s.cluster.Warn("source-extra-vip", err, "check the Service's ports, and let the agent list and watch EndpointSlices in its namespace")
 }

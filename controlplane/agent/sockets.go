@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/apivip/apivip/controlplane/kernel/sockets"
+	"github.com/apivip/apivip/controlplane/model/problem"
 	"github.com/apivip/apivip/loader"
 )
 
@@ -81,7 +82,7 @@ func (a *agent) noteSweep(err error) {
 }
 
 func (a *agent) warnOfUnreadableSockets(err error) {
-	a.warnings.Warn("sockets-unreadable", err, "run the agent privileged and with hostPID, on a kernel with sock_diag")
+	a.warnings.Warn(problem.SocketsUnreadable, err)
 }
 
 func (a *agent) sockets() sockets.Node {

@@ -16,6 +16,7 @@ import (
 	"github.com/apivip/apivip/controlplane/cluster/endpoint"
 	"github.com/apivip/apivip/controlplane/kernel/sockets"
 	"github.com/apivip/apivip/controlplane/model"
+	"github.com/apivip/apivip/controlplane/model/problem"
 	"github.com/apivip/apivip/maps"
 )
 
@@ -189,5 +190,5 @@ func (s *survey) warnOfBlockedPods() {
 		}
 		err = errors.New(message)
 	}
-	s.agent.warnings.Warn("pods-blocked", err, "let the pod's network policy allow the apiservers' own addresses and port, or set service.scope: host; then restart the agent")
+	s.agent.warnings.Warn(problem.PodsBlocked, err)
 }

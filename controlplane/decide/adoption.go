@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/apivip/apivip/controlplane/model"
+	"github.com/apivip/apivip/controlplane/model/problem"
 )
 
 // adoption makes a VIP of each address that the node's daemons already dial, so that no
@@ -130,9 +131,8 @@ func (p *pool) sharedWithOthers(e model.Endpoint, backends []*backend) bool {
 func (p *pool) warnOfSilentEndpoint() {
 	for _, e := range p.adoption.endpoints {
 		if e.Silent && slices.ContainsFunc(p.plan.Routes, func(r model.Route) bool { return isAdopted(r) && r.VIP == e.Address }) {
-			p.warn("endpoint-silent",
-				fmt.Sprintf("without apivip nothing answers at %s, which this node needs after a reboot or an uninstall", e.Address),
-				"repair the load balancer; or, to retire it, make its address an extra VIP")
+			p.warn(problem.EndpointSilent,
+				fmt.Sprintf("without apivip nothing answers at %s, which this node needs after a reboot or an uninstall", e.Address))
 			return
 		}
 	}

@@ -25,6 +25,7 @@ type backend struct {
 	health     health
 	status     status
 	eviction   eviction
+	leftovers  leftovers
 	schedule   schedule
 }
 

@@ -127,11 +127,7 @@ func merge(plan *model.Plan, extra model.Plan) {
 			plan.Routes = append(slices.Clip(plan.Routes), route)
 		}
 	}
-	for _, warning := range extra.Warnings {
-		if !slices.ContainsFunc(plan.Warnings, func(w model.Warning) bool { return w.Code == warning.Code }) {
-			plan.Warnings = append(plan.Warnings, warning)
-		}
-	}
+	plan.Warnings = append(plan.Warnings, extra.Warnings...)
 	plan.Memory.Extras = append(plan.Memory.Extras, extra.Memory.Backends...)
 	plan.Trusted = append(plan.Trusted, extra.Trusted...)
 	plan.Extras = append(plan.Extras, extra.Backends...)

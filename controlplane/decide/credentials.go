@@ -3,6 +3,7 @@ package decide
 import (
 	"github.com/apivip/apivip/controlplane/decide/witness"
 	"github.com/apivip/apivip/controlplane/model"
+	"github.com/apivip/apivip/controlplane/model/problem"
 )
 
 // credentials follows a backend's 401s. They are its own fault only if another backend
@@ -42,8 +43,7 @@ func (p *pool) credentialsBad() bool {
 
 func (p *pool) warnOfCredentials() {
 	if p.credentialsBad() {
-		p.warn("credentials-rejected",
-			"every backend rejects the agent's credentials (401), so backends are judged by their certificates alone",
-			"renew the agent's token or client certificate; it needs no restart")
+		p.warn(problem.CredentialsRejected,
+			"every backend rejects the agent's credentials (401), so backends are judged by their certificates alone")
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/apivip/apivip/controlplane/model"
+	"github.com/apivip/apivip/controlplane/model/problem"
 )
 
 // A draining server is healthy, so its connections can be moved at leisure, each when
@@ -153,9 +154,8 @@ func (p *pool) drainUnmatched(s *server) bool {
 func (p *pool) warnOfBlindDrain() {
 	for _, s := range p.servers() {
 		if p.drainUnmatched(s) {
-			p.warn("drain-unmatched",
-				s.name+" is drained, but this node reaches none of its Node's addresses, and those that it uses may lead there too",
-				"run an agent with --heartbeat beside each apiserver, which tells its other addresses")
+			p.warn(problem.DrainUnmatched,
+				s.name+" is drained, but this node reaches none of its Node's addresses, and those that it uses may lead there too")
 			return
 		}
 	}

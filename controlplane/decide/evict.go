@@ -50,6 +50,9 @@ func (r *ration) allows(s *server) model.Instant {
 
 func (p *pool) evict() {
 	for _, b := range p.backends {
+		if p.routed(b) {
+			b.leftovers = leftovers{}
+		}
 		e := &b.eviction
 		if p.routed(b) || e.state == retrying && p.now >= e.until {
 			e.becomeIdle()
@@ -196,8 +199,12 @@ func (p *pool) evicted(e model.Evicted) {
 	if e.Eviction.Force == model.Soft {
 		p.ration.settle(e.Sockets, p.now)
 	}
-	switch b := p.find(e.Eviction.Backend); {
-	case b == nil:
+	b := p.find(e.Eviction.Backend)
+	if b == nil {
+		return
+	}
+	b.leftovers = leftovers{result: e, until: p.now.Add(leftoversLast)}
+	switch {
 	case e.Failed:
 		b.eviction.becomeRetrying(p.now)
 	case e.Eviction == b.eviction.order:

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/apivip/apivip/controlplane/model"
+	"github.com/apivip/apivip/controlplane/model/problem"
 )
 
 // followAPIServers gives an extra VIP's pool what holds for a whole machine: that it is
@@ -102,8 +103,7 @@ func (p *pool) dropped(b *backend) bool {
 func (p *pool) warnOfEmptyVIP() {
 	i := slices.IndexFunc(p.plan.Routes, func(r model.Route) bool { return len(r.Node) == 0 })
 	if p.kind.follows() && i >= 0 && !p.justStarted() {
-		p.warn("extra-vip-empty",
-			fmt.Sprintf("the VIP %s leads nowhere: no backend of %s in its address family has passed a check", p.plan.Routes[i].VIP, p.id),
-			"check its entry in the config, and that its servers run")
+		p.warn(problem.ExtraVIPEmpty.About(p.id),
+			fmt.Sprintf("the VIP %s leads nowhere: no backend of %s in its address family has passed a check", p.plan.Routes[i].VIP, p.id))
 	}
 }

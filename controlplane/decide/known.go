@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/apivip/apivip/controlplane/model"
+	"github.com/apivip/apivip/controlplane/model/problem"
 )
 
 // known is a pool's backends, and the latest word of each source. A source can add to
@@ -200,8 +201,7 @@ func (p *pool) mayServe(address netip.AddrPort, discovered bool) bool {
 
 func (p *pool) warnOfOverflow() {
 	if p.overflow {
-		p.warn("too-many-addresses",
-			fmt.Sprintf("some addresses of %s are ignored: the limits are %d addresses, and %d control-plane Nodes that show no sign of an apiserver", p.id, maxKnown, maxUnsupportedNodes),
-			"take the control-plane label off Nodes that run no apiserver, and check what the seeds resolve to")
+		p.warn(problem.TooManyAddresses.About(p.id),
+			fmt.Sprintf("some addresses of %s are ignored: the limits are %d addresses, and %d control-plane Nodes that show no sign of an apiserver", p.id, maxKnown, maxUnsupportedNodes))
 	}
 }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/apivip/apivip/controlplane/decide/reporter"
 	"github.com/apivip/apivip/controlplane/model"
+	"github.com/apivip/apivip/controlplane/model/problem"
 )
 
 // local joins the reporter to what the node believes. On a worker it is empty.
@@ -81,9 +82,8 @@ func (p *pool) publish() {
 		p.watchForStall()
 	}
 	if p.local.reporter.SamplingForbidden() {
-		p.warn("requests-unreadable",
-			"this agent may not list its apiserver's requests in flight, so no node moves connections there at an install or for balance",
-			"apply this release's roles, which let control-plane agents get /debug/api_priority_and_fairness/dump_requests")
+		p.warn(problem.RequestsUnreadable,
+			"this agent may not list its apiserver's requests in flight, so no node moves connections there at an install or for balance")
 	}
 
 	switch {
@@ -91,9 +91,7 @@ func (p *pool) publish() {
 		others := filter(p.ownBackends(), func(b *backend) bool { return b.address != orders.Report.Address && (b.served() || b.listed()) })
 		p.plan.Heartbeat = model.Heartbeat{Report: orders.Report, Addresses: addresses(others), Picture: p.picture(), Sample: orders.Sample, Via: p.writeVia(apiserver, orders.Report.Health)}
 	case len(p.ownBackends()) == 0 && !p.justStarted():
-		p.warn("no-local-apiserver",
-			"--heartbeat is set, but the cluster lists no apiserver on this machine",
-			"check --node-name, and use --heartbeat only beside an apiserver")
+		p.warn(problem.NoLocalAPIServer, "--heartbeat is set, but the cluster lists no apiserver on this machine")
 	}
 }
 

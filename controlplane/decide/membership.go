@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/apivip/apivip/controlplane/model"
+	"github.com/apivip/apivip/controlplane/model/problem"
 )
 
 // A restored copy of a cluster has the same keys and the same Nodes, so neither a certificate
@@ -201,9 +202,8 @@ func (p *pool) isForeign(b *backend) bool { return b.isOutsider() || p.isUnliste
 
 func (p *pool) warnOfForeignServers() {
 	if foreign := addresses(p.where(p.isForeign)); len(foreign) > 0 && !p.kind.follows() {
-		p.warn("foreign-servers",
-			fmt.Sprintf("%d of the apiservers that this node knows have this cluster's keys but belong to another cluster, such as %s; they get no dials", len(foreign), foreign[0]),
-			"if this cluster is a restored copy, delete the original's Nodes and heartbeat Leases from it and take its addresses out of seeds; otherwise check the server in kubelet's kubeconfig")
+		p.warn(problem.ForeignServers,
+			fmt.Sprintf("%d of the apiservers that this node knows have this cluster's keys but belong to another cluster, such as %s; they get no dials", len(foreign), foreign[0]))
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/apivip/apivip/controlplane/model"
+	"github.com/apivip/apivip/controlplane/model/problem"
 )
 
 // names turns the extra VIPs that have a DNS name into addresses. The answers are
@@ -40,10 +41,7 @@ func (n *names) expand() (settings model.Settings) {
 
 func (n *names) describe(plan *model.Plan) {
 	if plan.Memory.Answers = n.answers; len(n.over) > 0 {
-		plan.Warnings = append(plan.Warnings, model.Warning{
-			Code:    "too-many-vips",
-			Message: fmt.Sprintf("the extra VIPs have more than %d addresses, so dials to %d of them are left alone, such as %s", model.MaxExtraVIPs, len(n.over), n.over[0]),
-			Remedy:  "give their DNS names fewer addresses, or remove an extra VIP",
-		})
+		plan.Warnings = append(plan.Warnings, model.NewWarning(problem.TooManyVIPs,
+			fmt.Sprintf("the extra VIPs have more than %d addresses, so dials to %d of them are left alone, such as %s", model.MaxExtraVIPs, len(n.over), n.over[0])))
 	}
 }

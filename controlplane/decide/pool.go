@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/apivip/apivip/controlplane/model"
+	"github.com/apivip/apivip/controlplane/model/problem"
 )
 
 // pool is all that is believed of one pool of backends.
@@ -246,6 +247,7 @@ func (p *pool) describe() {
 			State: b.status.state, Reason: b.status.reason, Since: b.status.since, Foreign: p.isForeign(b),
 			Evidence: p.evidenceOf(b), Load: p.balance.loads[b.address], Drain: p.describeDrain(b.server),
 		})
+		p.plan.Warnings = append(p.plan.Warnings, b.leftovers.warnings(p.now)...)
 	}
 	p.warnOfCredentials()
 	p.warnOfAllUnready()
@@ -256,8 +258,8 @@ func (p *pool) describe() {
 	p.warnOfSilentEndpoint()
 }
 
-func (p *pool) warn(code, message, remedy string) {
-	p.plan.Warnings = append(p.plan.Warnings, model.Warning{Code: code, Message: message, Remedy: remedy})
+func (p *pool) warn(what problem.Problem, message string) {
+	p.plan.Warnings = append(p.plan.Warnings, model.NewWarning(what, message))
 }
 
 // isHere reports whether a backend is on this machine.

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/apivip/apivip/controlplane/model"
+	"github.com/apivip/apivip/controlplane/model/problem"
 )
 
 // tier ranks backends for the map, which holds the best that is not empty.
@@ -65,9 +66,8 @@ func (p *pool) route() {
 	ipv4, ipv6 := p.choose((*backend).ipv4), p.choose((*backend).ipv6)
 	if fallback := p.staleCAFallback(); len(fallback) > 0 {
 		ipv4.backends, ipv6.backends = filter(fallback, (*backend).ipv4), filter(fallback, (*backend).ipv6)
-		p.warn("ca-rejects-all",
-			"no backend that answers has a certificate from the agent's CA, which is probably out of date; dials still go to the backends that served before",
-			"give the agent the cluster's current CA; it needs no restart")
+		p.warn(problem.CARejectsAll,
+			"no backend that answers has a certificate from the agent's CA, which is probably out of date; dials still go to the backends that served before")
 	}
 	p.fit(&ipv4, &ipv6)
 
@@ -143,9 +143,8 @@ func (p *pool) fit(a, b *choice) {
 		}
 		a.backends = a.backends[:len(a.backends)-1]
 	}
-	p.warn("too-many-backends",
-		fmt.Sprintf("%d backends of %s could serve, but the limit is %d: the rest get no traffic", total, p.id, model.MaxBackends),
-		"run fewer servers, or drain those that should not be used")
+	p.warn(problem.TooManyBackends.About(p.id),
+		fmt.Sprintf("%d backends of %s could serve, but the limit is %d: the rest get no traffic", total, p.id, model.MaxBackends))
 }
 
 // vips returns the routes that the settings ask for, as yet without backends.

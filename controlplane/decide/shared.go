@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/apivip/apivip/controlplane/model"
+	"github.com/apivip/apivip/controlplane/model/problem"
 )
 
 // sharedFailure is a time in which no backend worked: lost quorum, overload, or this
@@ -64,8 +65,7 @@ func (p *pool) followSharedFailure() {
 	p.wakeAt(p.shared.pausedUntil)
 
 	if p.shared.readError != "" && p.some((*backend).passing) {
-		p.warn("no-witness",
-			"the agent cannot read the Service default/kubernetes ("+p.shared.readError+"), and without that read it moves few connections off a failed backend",
-			"if this lasts, give the agent the right to get that Service")
+		p.warn(problem.NoWitness,
+			"the agent cannot read the Service default/kubernetes ("+p.shared.readError+"), and without that read it moves few connections off a failed backend")
 	}
 }

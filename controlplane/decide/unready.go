@@ -1,6 +1,9 @@
 package decide
 
-import "github.com/apivip/apivip/controlplane/model"
+import (
+	"github.com/apivip/apivip/controlplane/model"
+	"github.com/apivip/apivip/controlplane/model/problem"
+)
 
 // /readyz can fail on every apiserver while the API serves, as when one stored object
 // cannot be decrypted. A node that knew them keeps them. A new node takes those through
@@ -26,8 +29,6 @@ func (p *pool) tryUnready() {
 func (p *pool) warnOfAllUnready() {
 	unready := p.where(func(b *backend) bool { return b.unready() && b.served() })
 	if len(unready) > 0 && !p.some(func(b *backend) bool { return b.passing() || b.healthy() }) {
-		p.warn("all-unready",
-			"no apiserver is ready, so dials go to those that still answer",
-			"`apivip status` has the failing check of each; look at that, at etcd and at the apiservers' logs")
+		p.warn(problem.AllUnready, "no apiserver is ready, so dials go to those that still answer")
 	}
 }

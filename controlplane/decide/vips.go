@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/apivip/apivip/controlplane/model"
+	"github.com/apivip/apivip/controlplane/model/problem"
 )
 
 // vips is what is known of the VIPs' addresses themselves: who else serves them,
@@ -90,11 +91,8 @@ func (v *vips) apply(plan *model.Plan, settings model.Settings) {
 
 	// That a floating address is somewhere is no fault, so it gives no warning.
 	if len(taken) > 0 {
-		plan.Warnings = append(plan.Warnings, model.Warning{
-			Code:    "vip-taken",
-			Message: fmt.Sprintf("another program listens on %v, so apivip leaves dials to that address alone", taken),
-			Remedy:  "choose another port in the config, or set loopback.enabled: false if that program leads to the apiserver, as KubePrism does",
-		})
+		plan.Warnings = append(plan.Warnings, model.NewWarning(problem.VIPTaken,
+			fmt.Sprintf("another program listens on %v, so apivip leaves dials to that address alone", taken)))
 	}
 }
 
@@ -106,9 +104,6 @@ func (v *vips) standAside(plan *model.Plan) {
 			route.Node, route.Pods, route.Distant, route.Waits = nil, nil, nil, "kubelet's kubeconfig is deleted"
 		}
 	}
-	plan.Warnings = append(plan.Warnings, model.Warning{
-		Code:    "kubelet-left",
-		Message: fmt.Sprintf("kubelet's %s is deleted, so this node has left its cluster, and its dials are no longer steered", v.cluster.Kubeconfig),
-		Remedy:  "join the node to a cluster, or run `apivip uninstall`",
-	})
+	plan.Warnings = append(plan.Warnings, model.NewWarning(problem.KubeletLeft,
+		fmt.Sprintf("kubelet's %s is deleted, so this node has left its cluster, and its dials are no longer steered", v.cluster.Kubeconfig)))
 }

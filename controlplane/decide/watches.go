@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/apivip/apivip/controlplane/model"
+	"github.com/apivip/apivip/controlplane/model/problem"
 )
 
 // watches has the agent's own. It watches the heartbeats through two backends, since a
@@ -144,13 +145,10 @@ func (p *pool) warnOfDeafness() {
 		return
 	}
 	if !watching {
-		p.warn("heartbeats-unheard",
-			"no watch of the heartbeats is established, so this node is slow to notice a failed apiserver or a drain",
-			"retrying; check that the apiservers are up and that this node can reach them")
+		p.warn(problem.HeartbeatsUnheard,
+			"no watch of the heartbeats is established, so this node is slow to notice a failed apiserver or a drain")
 	} else if p.now.Sub(p.started) >= heartbeatLasts { // until then, a clock that is wrong could make them all look old
-		p.warn("heartbeats-unheard",
-			"no heartbeat is being renewed, so this node is slow to notice a failed apiserver",
-			"check the agents on the control plane; if you have removed them, delete their Leases in apivip-system and restart this agent")
+		p.warn(problem.HeartbeatsStopped, "no heartbeat is being renewed, so this node is slow to notice a failed apiserver")
 	}
 }
 

@@ -105,16 +105,6 @@ type Terms struct {
 	DaemonsOnly bool // other programs' dials are left alone
 }
 
-// Warning is something that an operator should fix.
-type Warning struct {
-	Code    string `json:"code"`
-	Message string `json:"message"`
-	Remedy  string `json:"remedy"`
-}
-
-// A Warner raises the warning with this code, or clears it when err is nil.
-type Warner func(code string, err error, remedy string)
-
 // Dialable reports whether an address could be a backend's or a VIP's.
 func Dialable(a netip.AddrPort) bool {
 	ip := a.Addr()

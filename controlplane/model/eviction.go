@@ -59,9 +59,11 @@ type Eviction struct {
 
 // Evicted is the end of an Eviction. Each gets exactly one, unless it is called off.
 type Evicted struct {
-	Eviction Eviction
-	Sockets  int
-	Failed   bool // some sockets may have been missed
+	Eviction  Eviction
+	Sockets   int
+	Failed    bool   // some sockets may have been missed
+	Error     string // what went wrong, even if no retry could fix it
+	Multipath string // a process whose MPTCP connection could not be reset
 }
 
 // Swept tells of the early connections that a scan of the node's sockets has found.

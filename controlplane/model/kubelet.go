@@ -2,9 +2,6 @@ package model
 
 import "slices"
 
-// KubeletUnreadable is the code of the warning, from an agent or the doctor, that kubelet's files cannot be read.
-const KubeletUnreadable = "kubelet-unreadable"
-
 // KubeletCluster is the cluster that kubelet's kubeconfig names. The zero value means that it is not known.
 type KubeletCluster struct {
 	Kubeconfig string   // the file's path on the host; empty if it is elsewhere, or only for bootstrap

@@ -178,19 +178,19 @@ func (c *cluster) cutKubeletsFileShort(node *lab.Machine) {
 	whole, err := os.ReadFile(conf)
 	c.must(errors.Join(err, os.Truncate(conf, int64(len(whole)/2))))
 
-	c.waitWarning(agent, model.KubeletUnreadable, kubeletConf)
+	c.waitWarning(agent, "kubelet-unreadable", kubeletConf)
 	agent.SetConfig(configOf("loopback: {enabled: false}"))
 	c.waitWarning(agent, "config-rejected", "cannot tell whether kubelet needs it")
 	c.must(leadsTo(agent, lab.Floating, c.Backends()...))
 
 	agent.Stop()
-	newDoctorNode(c.t, c.Lab, node).examine("--kubeconfig="+c.Kubeconfig(c.Backends()[0])).is(doctor.Warning, "bypass").says(model.KubeletUnreadable)
+	newDoctorNode(c.t, c.Lab, node).examine("--kubeconfig="+c.Kubeconfig(c.Backends()[0])).is(doctor.Warning, "bypass").says("kubelet-unreadable")
 	_, err = node.Apivip("uninstall")
 	c.must(equal(fmt.Sprint("a refusal, in ", err), strings.Contains(fmt.Sprint(err), "cannot tell whether kubelet depends on a VIP"), true))
 
 	agent.Options.Config = configOf()
 	agent.Start()
-	c.waitWarning(agent, model.KubeletUnreadable, kubeletConf)
+	c.waitWarning(agent, "kubelet-unreadable", kubeletConf)
 	c.waitEndpoints(agent, lab.Floating.String()+" adopted")
 	c.must(os.WriteFile(conf, whole, 0o600))
 	c.waitNoWarnings(agent)

@@ -131,8 +131,8 @@ func (s scraper) Collect(out chan<- prometheus.Metric) {
 	report := s.report()
 	gauge(infoDesc, 1, report.Version, string(report.Mode))
 	gauge(readyDesc, oneIf(report.Ready))
-	for _, warning := range report.Warnings {
-		gauge(warningDesc, 1, warning.Code)
+	for _, code := range status.CodesOf(report.Warnings) {
+		gauge(warningDesc, 1, code)
 	}
 	for _, b := range report.Backends {
 		gauge(connectionsDesc, b.Connections, b.Address.String())

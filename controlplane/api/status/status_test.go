@@ -18,6 +18,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/apivip/apivip/controlplane/model"
+	"github.com/apivip/apivip/controlplane/model/problem"
 )
 
 var update = flag.Bool("update", false, "rewrite the golden files; what they promise may grow, and not change")
@@ -155,12 +156,12 @@ func TestWarningsAreLoggedOnChange(t *testing.T) {
 	var log strings.Builder
 	warnings := NewWarnings(slog.New(slog.NewTextHandler(&log, nil)))
 	for range 2 {
-		warnings.Warn("c", errors.New("passing"), "")
+		warnings.Warn(problem.Problem{Code: "c"}, errors.New("passing"))
 	}
 	for range 2 {
-		warnings.Warn("b", errors.New("second"), "wait")
-		warnings.Warn("a", errors.New("first"), "mend")
-		warnings.Warn("c", nil, "")
+		warnings.Warn(problem.Problem{Code: "b", Remedy: "wait"}, errors.New("second"))
+		warnings.Warn(problem.Problem{Code: "a", Remedy: "mend"}, errors.New("first"))
+		warnings.Warn(problem.Problem{Code: "c"}, nil)
 	}
 	want := []model.Warning{{Code: "a", Message: "first", Remedy: "mend"}, {Code: "b", Message: "second", Remedy: "wait"}}
 	if diff := cmp.Diff(want, warnings.All()); diff != "" {
@@ -175,9 +176,9 @@ func TestAWarningThatKeepsChangingIsLoggedOnlySoOften(t *testing.T) {
 	var log strings.Builder
 	warnings := NewWarnings(slog.New(slog.NewTextHandler(&log, nil)))
 	for i := range 2000 {
-		warnings.Warn("restless", errors.New(strings.Repeat("x", 1+i%2)), "")
+		warnings.Warn(problem.Problem{Code: "restless"}, errors.New(strings.Repeat("x", 1+i%2)))
 	}
-	warnings.Warn("other", errors.New("news"), "")
+	warnings.Warn(problem.Problem{Code: "other"}, errors.New("news"))
 	if lines := strings.Count(log.String(), "\n"); lines > 2*linesAtOnce || !strings.Contains(log.String(), "news") {
 		t.Errorf("%d lines, which end in %q", lines, log.String()[log.Len()-100:])
 	}

@@ -1,74 +1,119 @@
 package status
 
 import (
+	"cmp"
 	"log/slog"
 	"maps"
 	"slices"
-	"strings"
 	"sync"
 
 	"k8s.io/client-go/util/flowcontrol"
 
 	"github.com/apivip/apivip/controlplane/model"
+	"github.com/apivip/apivip/controlplane/model/problem"
 )
 
-// What the cluster holds can change a warning without end, so each code has a ration of log lines.
+// Objects in the cluster can change a warning's message without end, so the log lines of each code are rate-limited.
 const (
 	linesAtOnce    = 20
 	linesPerSecond = 0.1
 )
 
-// Warnings holds the active ones, and logs each as it comes and goes. It is
-// safe for concurrent use.
+// Warnings holds the active warnings, and logs each as it comes and goes. A warning is active
+// for as long as the latest check of its code and subject has failed, whether the agent made
+// that check or the core. It is safe for concurrent use.
 type Warnings struct {
-	// Changed, if set before the first use, is called when one comes or goes. It must not block.
+	// Changed, if set before the first use, is called when a warning comes or goes. It must not block.
 	Changed func()
 	log     *slog.Logger
 
-	mu      sync.Mutex // guards the rest
-	active  map[string]model.Warning
-	rations map[string]flowcontrol.PassiveRateLimiter
+	mu       sync.Mutex // guards the rest
+	active   map[warningKey]model.Warning
+	limiters map[string]flowcontrol.PassiveRateLimiter // by code
 }
+
+type warningKey struct{ code, subject string }
+
+func keyOf(w model.Warning) warningKey { return warningKey{w.Code, w.Subject} }
 
 // NewWarnings returns an empty set.
 func NewWarnings(log *slog.Logger) *Warnings {
-	return &Warnings{Changed: func() {}, log: log, active: map[string]model.Warning{}, rations: map[string]flowcontrol.PassiveRateLimiter{}}
+	return &Warnings{Changed: func() {}, log: log, active: map[warningKey]model.Warning{}, limiters: map[string]flowcontrol.PassiveRateLimiter{}}
 }
 
 // Warn is a model.Warner.
-func (w *Warnings) Warn(code string, err error, remedy string) {
+func (w *Warnings) Warn(p problem.Problem, err error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	old, wasActive := w.active[code]
-	if wasActive != (err != nil) {
+	if err != nil {
+		w.raise(model.NewWarning(p, err.Error()))
+	} else {
+		w.clear(warningKey{p.Code, p.Subject})
+	}
+}
+
+// Replace takes the results of many checks at once: the warnings of one plan, and those of the next.
+func (w *Warnings) Replace(before, now []model.Warning) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, old := range before {
+		if !slices.ContainsFunc(now, func(current model.Warning) bool { return keyOf(current) == keyOf(old) }) {
+			w.clear(keyOf(old))
+		}
+	}
+	for _, warning := range now {
+		w.raise(warning)
+	}
+}
+
+func (w *Warnings) raise(warning model.Warning) {
+	old, wasActive := w.active[keyOf(warning)]
+	w.active[keyOf(warning)] = warning
+	if old.Message != warning.Message {
+		w.logOf(keyOf(warning)).Warn(warning.Message, "remedy", warning.Remedy)
+	}
+	if !wasActive {
 		w.Changed()
 	}
+}
+
+func (w *Warnings) clear(key warningKey) {
+	if _, wasActive := w.active[key]; wasActive {
+		delete(w.active, key)
+		w.logOf(key).Info("warning cleared")
+		w.Changed()
+	}
+}
+
+// logOf returns the logger for one line about a warning. It discards the line if the code is over its rate limit.
+func (w *Warnings) logOf(key warningKey) *slog.Logger {
+	if w.limiters[key.code] == nil {
+		w.limiters[key.code] = flowcontrol.NewTokenBucketPassiveRateLimiter(linesPerSecond, linesAtOnce)
+	}
 	switch {
-	case err != nil:
-		if old.Message != err.Error() {
-			w.spendLine(code).Warn(err.Error(), "code", code, "remedy", remedy)
-		}
-		w.active[code] = model.Warning{Code: code, Message: err.Error(), Remedy: remedy}
-	case wasActive:
-		w.spendLine(code).Info("warning cleared", "code", code)
-		delete(w.active, code)
+	case !w.limiters[key.code].TryAccept():
+		return slog.New(slog.DiscardHandler)
+	case key.subject == "":
+		return w.log.With("code", key.code)
 	}
+	return w.log.With("code", key.code, "subject", key.subject)
 }
 
-// spendLine returns the log, or one that discards when the code has had its ration.
-func (w *Warnings) spendLine(code string) *slog.Logger {
-	if w.rations[code] == nil {
-		w.rations[code] = flowcontrol.NewTokenBucketPassiveRateLimiter(linesPerSecond, linesAtOnce)
-	}
-	if w.rations[code].TryAccept() {
-		return w.log
-	}
-	return slog.New(slog.DiscardHandler)
-}
-
-// All returns the active warnings, sorted by code.
+// All returns the active warnings, sorted by code and subject.
 func (w *Warnings) All() []model.Warning {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return slices.SortedFunc(maps.Values(w.active), func(a, b model.Warning) int { return strings.Compare(a.Code, b.Code) })
+	return slices.SortedFunc(maps.Values(w.active), func(a, b model.Warning) int {
+		return cmp.Or(cmp.Compare(a.Code, b.Code), cmp.Compare(a.Subject, b.Subject))
+	})
+}
+
+// CodesOf returns the codes of some warnings, each once.
+func CodesOf(warnings []model.Warning) (codes []string) {
+	for _, warning := range warnings {
+		if !slices.Contains(codes, warning.Code) {
+			codes = append(codes, warning.Code)
+		}
+	}
+	return codes
 }

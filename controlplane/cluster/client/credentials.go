@@ -17,9 +17,6 @@ import (
 // ServerName is in the certificate of nearly every apiserver, whatever its address.
 const ServerName = "kubernetes"
 
-// GrantRoles is the remedy for credentials that lack one of the agent's rights.
-const GrantRoles = "restore apivip's RBAC roles: run `helm upgrade`, or `kubectl apply` the manifest that you installed (rbac.yaml for systemd)"
-
 // How old a reading of the files may be.
 const (
 	// A handshake is judged against the CA, so that must be the latest.

@@ -15,6 +15,7 @@ import (
 	"github.com/apivip/apivip/controlplane/cluster/client"
 	"github.com/apivip/apivip/controlplane/host/clock"
 	"github.com/apivip/apivip/controlplane/model"
+	"github.com/apivip/apivip/controlplane/model/problem"
 )
 
 // Cluster is the sources that live in the API.
@@ -67,19 +68,19 @@ func (c Cluster) repeat(ctx context.Context, period time.Duration, report func(e
 }
 
 // WarnUnreadable turns the failures to read one kind of object into a warning.
-func WarnUnreadable(warn model.Warner, code, what string) func(error) {
+func WarnUnreadable(warn model.Warner, unreadable problem.Problem, what string) func(error) {
 	return func(err error) {
-		remedy := "retrying; if this lasts, check that the apiservers are up and that this node can reach them"
+		found := unreadable
 		if apierrors.IsForbidden(err) {
-			remedy = client.GrantRoles
+			found = unreadable.With(problem.GrantRoles)
 		}
 		if errors.As(err, new(client.LimitError)) {
-			remedy = "find out who wrote so much there, and remove it"
+			found = unreadable.With(problem.RemoveExcess)
 		}
 		if err != nil {
 			err = fmt.Errorf("cannot read %s: %w", what, err)
 		}
-		warn(code, err, remedy)
+		warn(found, err)
 	}
 }
 

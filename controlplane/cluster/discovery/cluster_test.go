@@ -11,6 +11,7 @@ import (
 
 	"github.com/apivip/apivip/controlplane/cluster/client"
 	"github.com/apivip/apivip/controlplane/model"
+	"github.com/apivip/apivip/controlplane/model/problem"
 	"github.com/apivip/apivip/test/fakeapi"
 )
 
@@ -50,9 +51,9 @@ func listen(t *testing.T, source func(Cluster, context.Context), answers api) he
 				h.events <- fmt.Sprintf("%T%s", e, describe(e))
 			}
 		},
-		Warn: func(code string, err error, remedy string) {
+		Warn: func(p problem.Problem, err error) {
 			if err != nil {
-				h.warnings <- fmt.Sprintf("%s: %v; %s", code, err, remedy)
+				h.warnings <- fmt.Sprintf("%s: %v; %s", p.Code, err, p.Remedy)
 			}
 		},
 	}

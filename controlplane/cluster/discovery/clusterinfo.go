@@ -12,6 +12,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/apivip/apivip/controlplane/cluster/client"
+	"github.com/apivip/apivip/controlplane/model/problem"
 )
 
 const (
@@ -23,7 +24,7 @@ const (
 // ClusterInfo reads the server in kube-public/cluster-info now and then, until ctx ends.
 // kubeadm gives kube-proxy the same one. It is empty in a cluster that has none.
 func (c Cluster) ClusterInfo(ctx context.Context, handle func(server string)) {
-	report := WarnUnreadable(c.Warn, "source-cluster-info", "the ConfigMap kube-public/cluster-info, which tells what kube-proxy dials")
+	report := WarnUnreadable(c.Warn, problem.SourceClusterInfo, "the ConfigMap kube-public/cluster-info, which tells what kube-proxy dials")
 	if c.Late {
 		c.Conn.Pause(ctx, 0)
 	}

@@ -13,6 +13,7 @@ import (
 
 	"github.com/apivip/apivip/controlplane/cluster/client"
 	"github.com/apivip/apivip/controlplane/model"
+	"github.com/apivip/apivip/controlplane/model/problem"
 )
 
 const (
@@ -38,7 +39,7 @@ func (c Cluster) service(ctx context.Context) {
 		for _, service := range u.All {
 			c.Send(model.ServiceFound{Addresses: ServiceAddresses(service)})
 		}
-	}, WarnUnreadable(c.Warn, "source-service", "the Service default/kubernetes"))
+	}, WarnUnreadable(c.Warn, problem.SourceService, "the Service default/kubernetes"))
 }
 
 // endpoints follows the EndpointSlice, and the older Endpoints for as long as
@@ -55,7 +56,7 @@ func (c Cluster) endpoints(ctx context.Context) {
 	}
 	defer fallBack(false)
 
-	report := WarnUnreadable(c.Warn, "source-endpointslice", "the kubernetes EndpointSlice")
+	report := WarnUnreadable(c.Warn, problem.SourceEndpointSlice, "the kubernetes EndpointSlice")
 	client.Follow(ctx, c.Conn, c.slicesOf("default", "kubernetes"), func(u client.Update[*discoveryv1.EndpointSlice]) {
 		fallBack(len(u.All) == 0)
 		// The apiservers' own slice comes first, so that no other can push its addresses past the limit.
@@ -83,7 +84,7 @@ func (c Cluster) slicesOf(namespace, service string) client.Selection {
 }
 
 func (c Cluster) legacyEndpoints(ctx context.Context) {
-	report := WarnUnreadable(c.Warn, "source-endpoints", "the kubernetes Endpoints")
+	report := WarnUnreadable(c.Warn, problem.SourceEndpoints, "the kubernetes Endpoints")
 	defer report(nil)
 	selection := client.Selection{Path: "/api/v1/namespaces/default/endpoints", Fields: namedKubernetes, Poll: c.Poll}
 	//nolint:staticcheck // deprecated, and used only where its successor is missing

@@ -17,6 +17,7 @@ import (
 
 	"github.com/apivip/apivip/controlplane/cluster/client"
 	"github.com/apivip/apivip/controlplane/model"
+	"github.com/apivip/apivip/controlplane/model/problem"
 )
 
 const (
@@ -57,7 +58,7 @@ func (c Cluster) pollIdentities(ctx context.Context, every time.Duration) {
 				c.Send(model.Machines{Source: model.SourceIdentity, Nodes: machines})
 			}
 		}
-	}, WarnUnreadable(c.Warn, "source-identity", "the apiservers' identity Leases"))
+	}, WarnUnreadable(c.Warn, problem.SourceIdentity, "the apiservers' identity Leases"))
 }
 
 // renewals has the time at which each Lease had been renewed, at the last list.

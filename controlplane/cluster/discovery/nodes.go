@@ -10,6 +10,7 @@ import (
 
 	"github.com/apivip/apivip/controlplane/cluster/client"
 	"github.com/apivip/apivip/controlplane/model"
+	"github.com/apivip/apivip/controlplane/model/problem"
 )
 
 const (
@@ -31,7 +32,7 @@ func (c Cluster) nodes(ctx context.Context) {
 			event.Nodes = append(event.Nodes, machineOf(node))
 		}
 		c.Send(event)
-	}, WarnUnreadable(c.Warn, "source-nodes", "the control-plane Nodes"))
+	}, WarnUnreadable(c.Warn, problem.SourceNodes, "the control-plane Nodes"))
 }
 
 func machineOf(node *corev1.Node) model.Machine {
@@ -60,7 +61,7 @@ func addressesOf(node *corev1.Node, kind corev1.NodeAddressType) []netip.Addr {
 }
 
 func (c Cluster) size(ctx context.Context) {
-	report := WarnUnreadable(c.Warn, "source-size", "the number of Nodes, which sets this agent's share of requests")
+	report := WarnUnreadable(c.Warn, problem.SourceSize, "the number of Nodes, which sets this agent's share of requests")
 	c.repeat(ctx, recountEvery, report, func(ctx context.Context, api *client.Client) error {
 		nodes, err := client.CountNodes(ctx, api.RESTClient)
 		if err == nil {

@@ -6,6 +6,7 @@ import (
 	"github.com/apivip/apivip/controlplane/host/config"
 	"github.com/apivip/apivip/controlplane/host/dns"
 	"github.com/apivip/apivip/controlplane/model"
+	"github.com/apivip/apivip/controlplane/model/problem"
 )
 
 // Seeds is the addresses and names that the operator gave. They are the way back
@@ -27,7 +28,8 @@ func (s Seeds) Run(ctx context.Context, seeds []config.Seed) {
 		for _, seed := range seeds {
 			event.Backends = append(event.Backends, dns.WithPort(answers[seed.Host], seed.Port)...)
 		}
-		if s.Warn("seed-unresolved", failure, "check the name, and this node's DNS"); changed {
+		s.Warn(problem.SeedUnresolved, failure)
+		if changed {
 			s.Send(event)
 		}
 	})

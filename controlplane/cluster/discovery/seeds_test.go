@@ -13,6 +13,7 @@ import (
 	"github.com/apivip/apivip/controlplane/host/config"
 	"github.com/apivip/apivip/controlplane/host/dns"
 	"github.com/apivip/apivip/controlplane/model"
+	"github.com/apivip/apivip/controlplane/model/problem"
 )
 
 // sowing is a run of Seeds, in a synctest bubble. The name "cp" has the answer
@@ -41,7 +42,7 @@ func (s *sowing) run(ctx context.Context, seeds ...config.Seed) {
 			defer s.mu.Unlock()
 			s.nominated = append(s.nominated, describe(e))
 		},
-		Warn: func(_ string, err error, _ string) {
+		Warn: func(_ problem.Problem, err error) {
 			s.mu.Lock()
 			defer s.mu.Unlock()
 			s.warning = fmt.Sprint(err)

@@ -12,10 +12,18 @@ import (
 
 	"github.com/apivip/apivip/controlplane/cluster/client"
 	"github.com/apivip/apivip/controlplane/model"
+	"github.com/apivip/apivip/controlplane/model/problem"
 )
 
 // FollowService follows the endpoints of a Service behind an extra VIP, until ctx ends.
-func (c Cluster) FollowService(ctx context.Context, pool model.Pool, report func(error)) {
+func (c Cluster) FollowService(ctx context.Context, pool model.Pool) {
+	report := func(err error) {
+		if err != nil {
+			err = fmt.Errorf("cannot use the endpoints of %s: %w", pool.Service, err)
+		}
+		c.Warn(problem.SourceExtraVIP.About(fmt.Sprintf("%s:%d", pool.Service, pool.Port)), err)
+	}
+	defer report(nil)
 	namespace, name, _ := strings.Cut(pool.Service, "/")
 	client.Follow(ctx, c.Conn, c.slicesOf(namespace, name), func(u client.Update[*discoveryv1.EndpointSlice]) {
 		event, err := nominate(pool, u.All)

@@ -24,6 +24,7 @@ import (
 
 	"github.com/apivip/apivip/controlplane/host/config"
 	"github.com/apivip/apivip/controlplane/model"
+	"github.com/apivip/apivip/controlplane/model/problem"
 )
 
 const (
@@ -126,7 +127,7 @@ func (m *Member) seek(ctx context.Context) error {
 		err := m.ask(ctx)
 		if err == nil {
 			m.soughtSince = time.Time{}
-			m.warn("etcd-unseen", nil, "")
+			m.warn(problem.EtcdUnseen, nil)
 			return nil
 		}
 		first = cmp.Or(first, err)
@@ -135,8 +136,7 @@ func (m *Member) seek(ctx context.Context) error {
 	// With neither files nor a config for it, this machine is taken to have no member.
 	cfg := m.host.complete(m.configured, loopbacks[0])
 	if expected := cfg.CAFile != "" || m.configured.Endpoint != ""; expected && time.Since(m.soughtSince) >= warnUnseenAfter {
-		m.warn("etcd-unseen", fmt.Errorf("no etcd member has answered on this machine, so its removal would be noticed late: %w", first),
-			"start it, or set etcd.endpoint in the config; if etcd runs elsewhere, pass --etcd-layout=none, which is the chart's etcdLayout")
+		m.warn(problem.EtcdUnseen, fmt.Errorf("no etcd member has answered on this machine, so its removal would be noticed late: %w", first))
 	}
 	return first
 }
@@ -149,7 +149,7 @@ func (m *Member) ask(ctx context.Context) error {
 	err := m.askClientPort(ctx)
 	if err == nil {
 		m.clientTried = time.Time{}
-		m.warn("etcd-credentials", nil, "")
+		m.warn(problem.EtcdCredentials, nil)
 		return nil
 	}
 	// A member that is down stays down, whichever port is asked.
@@ -166,8 +166,7 @@ func (m *Member) ask(ctx context.Context) error {
 	// A client port that has worked before gets a second try.
 	if m.identity.Load() == nil || m.askClientPort(ctx) != nil {
 		m.clientTried = time.Now()
-		m.warn("etcd-credentials", fmt.Errorf("only etcd's health port can be used, so a removed member is reported as unready: %w", err),
-			"set etcd.caFile, etcd.certFile and etcd.keyFile in the config, so that this apiserver is evicted as soon as its member is removed")
+		m.warn(problem.EtcdCredentials, fmt.Errorf("only etcd's health port can be used, so a removed member is reported as unready: %w", err))
 	}
 	return nil
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/apivip/apivip/controlplane/cluster/client"
 	"github.com/apivip/apivip/controlplane/model"
+	"github.com/apivip/apivip/controlplane/model/problem"
 )
 
 const (
@@ -78,11 +79,11 @@ func (w *Writer) keep(ctx context.Context) {
 		if ctx.Err() != nil {
 			return ctx.Err()
 		}
-		remedy := "retrying; until then other nodes are slower to notice a fault here. If this lasts, check the apiservers and etcd"
+		unwritten := problem.HeartbeatUnwritten
 		if apierrors.IsForbidden(err) || apierrors.IsNotFound(err) {
-			remedy = "the agent needs the namespace " + Namespace + " and the right to write Leases there; " + client.GrantRoles
+			unwritten = problem.HeartbeatForbidden
 		}
-		w.warn("heartbeat-unwritten", err, remedy)
+		w.warn(unwritten, err)
 		return err
 	})
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/apivip/apivip/controlplane/host/safefile"
 	"github.com/apivip/apivip/controlplane/model"
+	"github.com/apivip/apivip/controlplane/model/problem"
 )
 
 const (
@@ -38,7 +39,7 @@ type Reloader struct {
 
 // Check tells whether Start could succeed, the guard aside, and changes nothing.
 func (r *Reloader) Check() error {
-	trial := Reloader{Path: r.Path, StateDir: r.StateDir, Guard: func(Config) error { return nil }, Warn: func(string, error, string) {}}
+	trial := Reloader{Path: r.Path, StateDir: r.StateDir, Guard: func(Config) error { return nil }, Warn: func(problem.Problem, error) {}}
 	_, err := trial.Start()
 	return err
 }
@@ -115,7 +116,7 @@ func (r *Reloader) accept(text []byte) error {
 }
 
 func (r *Reloader) report(rejection error) {
-	r.Warn("config-rejected", rejection, "fix the config; until then the last good one stays in force")
+	r.Warn(problem.ConfigRejected, rejection)
 }
 
 func (r *Reloader) store() {
@@ -124,7 +125,7 @@ func (r *Reloader) store() {
 	}
 	err := saveLastGood(r.StateDir, r.goodText)
 	r.stored = err == nil
-	r.Warn("config-unsaved", err, "check that "+r.StateDir+" is writable and has free space; until then a reboot starts from an older config")
+	r.Warn(problem.ConfigUnsaved.About(r.StateDir), err)
 }
 
 func (r *Reloader) inForce() Config {
@@ -134,6 +135,6 @@ func (r *Reloader) inForce() Config {
 		cfg.Settings.Mode = mode
 		err = fmt.Errorf("the mode is %s, set by a file that overrides the config", mode)
 	}
-	r.Warn("mode-override", err, "delete "+filepath.Join(r.StateDir, ModeFile)+" to use the config's mode again")
+	r.Warn(problem.ModeOverride.About(filepath.Join(r.StateDir, ModeFile)), err)
 	return cfg
 }

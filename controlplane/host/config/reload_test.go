@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/apivip/apivip/controlplane/model"
+	"github.com/apivip/apivip/controlplane/model/problem"
 )
 
 // rig runs a reloader in a bubble, where time passes only when it is waited for.
@@ -44,10 +45,10 @@ func (r *rig) start() (err error) {
 			}
 			return nil
 		},
-		Warn: func(code string, err error, _ string) {
+		Warn: func(p problem.Problem, err error) {
 			r.mu.Lock()
 			defer r.mu.Unlock()
-			r.warnings[code] = err
+			r.warnings[p.Code] = err
 		},
 	}
 	if r.inForce, err = reloader.Start(); err != nil {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/apivip/apivip/controlplane/api/status"
 	"github.com/apivip/apivip/controlplane/model"
+	"github.com/apivip/apivip/controlplane/model/problem"
 )
 
 func (f *facts) agentBackends() []status.Backend {
@@ -49,10 +50,7 @@ func (f *facts) describe(address netip.AddrPort) string {
 func checkBackends(f *facts, r *checkResult) {
 	c := f.cluster
 	for _, u := range c.unresolved {
-		told := f.agent != nil && slices.ContainsFunc(f.agent.Warnings, func(w model.Warning) bool { return Code(w.Code) == seedUnresolved })
-		if !told {
-			r.find(Warning, seedUnresolved, u.seed.Host, u.err.Error(), "check the name, and this node's DNS")
-		}
+		r.find(problem.SeedUnresolved.About(u.seed.Host), u.err.Error())
 	}
 
 	checkForeign(f, r)
@@ -137,28 +135,27 @@ func checkDeadEnds(f *facts, r *checkResult) {
 		}
 	}
 	if len(vips) > 0 {
-		r.find(Error, vipDeadEnd, "", fmt.Sprintf("no backend of %s is ready, though %s is", some(vips), f.describe(f.cluster.backends[ready].address)),
-			"start the agent in mode steer or evict; if it already runs in one of them, `apivip status` says why it does not use the ready backend")
+		r.find(problem.VIPDeadEnd, fmt.Sprintf("no backend of %s is ready, though %s is", some(vips), f.describe(f.cluster.backends[ready].address)))
 	}
 }
 
 // findNoBackend makes one finding of a failure that all share.
 func findNoBackend(f *facts, r *checkResult, tried []answer) {
 	var troubles []string
-	remedy := "check this node's network and firewall, then the control-plane machines; if they were all replaced, add a new one to seeds"
+	found := problem.NoBackend
 	for _, a := range tried {
 		troubles = append(troubles, f.describe(a.address)+" "+a.trouble())
 		if strings.Contains(a.detail, "etcd") {
-			remedy = "look at etcd's quorum on the control-plane machines; this node will recover by itself"
+			found = problem.NoQuorum
 		}
 	}
 	if len(tried) == 0 {
 		troubles = []string{"no name could be resolved"}
 	}
 	if len(tried) > 0 && !slices.ContainsFunc(tried, func(a answer) bool { return !a.badCertificate() }) {
-		remedy = "fix the certificate findings in this report"
+		found = problem.NoValidCertificate
 	}
-	r.find(Error, noBackend, "", "no apiserver is ready for this node: "+some(troubles), remedy)
+	r.find(found, "no apiserver is ready for this node: "+some(troubles))
 }
 
 func checkBackend(f *facts, r *checkResult, a answer) {
@@ -167,17 +164,17 @@ func checkBackend(f *facts, r *checkResult, a answer) {
 	case a.passed(), a.badCertificate(), a.result == model.Unauthorized && !f.cluster.api.via.IsValid(): // other checks tell of those
 	case f.reachedOtherwise(a.address):
 	case a.result == model.Refused, a.result == model.Unanswered:
-		remedy := "check that machine, its apiserver and the firewalls on the way"
+		found := problem.BackendUnreachable
 		switch {
 		case slices.Contains(f.cluster.api.listed, a.address):
 		case slices.Contains(f.cluster.seeds, a.address):
-			remedy += ". If it is gone for good, take it out of seeds and kubeconfigs"
+			found = problem.SeedUnreachable
 		default:
-			remedy += fmt.Sprintf(". If it is gone for good: `apivip forget %s`", a.address)
+			found = problem.RememberedUnreachable
 		}
-		r.find(Warning, backendUnreachable, subject, message, remedy)
+		r.find(found.About(subject), message)
 	default:
-		r.find(Warning, backendUnready, subject, message, "read the logs of the apiserver and of etcd on that machine")
+		r.find(problem.BackendUnready.About(subject), message)
 	}
 }
 
@@ -187,8 +184,7 @@ func checkExtras(f *facts, r *checkResult) {
 		if i < 0 {
 			r.skip("the backends of %s are known once it is a VIP", vip.Address)
 		} else if len(f.routes[i].Node) == 0 {
-			r.find(Warning, vipEmpty, vip.Address.String(), fmt.Sprintf("the extra VIP %s has no backend, so dials to it are left alone", vip.Address),
-				"check its backendPort or service in the config, and that a server listens there")
+			r.find(problem.VIPEmpty.About(vip.Address), fmt.Sprintf("the extra VIP %s has no backend, so dials to it are left alone", vip.Address))
 		}
 	}
 	up := 0
@@ -196,8 +192,7 @@ func checkExtras(f *facts, r *checkResult) {
 		if a.passed() {
 			up++
 		} else {
-			r.find(Warning, backendUnreachable, a.address.String(), fmt.Sprintf("%s, a backend of an extra VIP, %s", a.address, a.trouble()),
-				"check the server there, and the firewalls on the way")
+			r.find(problem.ExtraUnreachable.About(a.address), fmt.Sprintf("%s, a backend of an extra VIP, %s", a.address, a.trouble()))
 		}
 	}
 	if len(f.cluster.extras) > 0 {

@@ -9,9 +9,8 @@ import (
 	"time"
 
 	"github.com/apivip/apivip/controlplane/cluster/client"
+	"github.com/apivip/apivip/controlplane/model/problem"
 )
-
-const reissue = "add it to the apiserver's certificate (certSANs for kubeadm, tls-san for k3s and RKE2)"
 
 // expiry warns in the last twentieth of a certificate's life. kubelet has
 // renewed its own by then, however short that life is.
@@ -40,8 +39,8 @@ func checkCertificates(f *facts, r *checkResult) {
 			findBadCertificate(f, r, a)
 		} else if _, isBackend := f.cluster.answerOf(a.address); isBackend && a.certificate != nil {
 			good = append(good, a)
-			if level, problem := expiry(a.certificate, f.now); level != OK {
-				findExpiry(f, r, a, level, problem, "")
+			if level, when := expiry(a.certificate, f.now); level != OK {
+				r.find(problem.CertificateExpiry.At(level).About(a.address), fmt.Sprintf("the certificate of %s %s", f.describe(a.address), when))
 			}
 		}
 	}
@@ -54,7 +53,7 @@ func checkCertificates(f *facts, r *checkResult) {
 	}
 
 	names := []string{client.ServerName}
-	need := func(vip netip.AddrPort, level Level, role, remedy string) {
+	need := func(vip netip.AddrPort, unnamed problem.Problem, role string) {
 		var lacking []string
 		for _, a := range good {
 			if a.certificate.VerifyHostname(vip.Addr().String()) != nil {
@@ -62,19 +61,19 @@ func checkCertificates(f *facts, r *checkResult) {
 			}
 		}
 		if len(lacking) > 0 {
-			r.find(level, certificateName, vip.Addr().String(), fmt.Sprintf("%s, %s, is not in the certificate of %s", vip.Addr(), role, some(lacking)), remedy)
+			r.find(unnamed.About(vip.Addr()), fmt.Sprintf("%s, %s, is not in the certificate of %s", vip.Addr(), role, some(lacking)))
 		} else if !slices.Contains(names, vip.Addr().String()) {
 			names = append(names, vip.Addr().String())
 		}
 	}
 	for _, vip := range f.service() {
-		need(vip, Error, "the Service address", reissue)
+		need(vip, problem.CertificateName, "the Service address")
 	}
 	for _, vip := range f.config.Settings.ExtraVIPs {
-		need(vip, Warning, "an extra VIP", reissue+", unless its clients dial a DNS name that is there, or set tls-server-name: kubernetes")
+		need(vip, problem.ExtraVIPUnnamed, "an extra VIP")
 	}
 	if vip, k := f.kubeletVIP(), f.identity.kubelet; vip.Addr().IsLoopback() && vip == addressOf(k.server) && k.serverName == "" {
-		need(vip, Error, "the server in "+k.path, "add tls-server-name: kubernetes to that file, and restart kubelet")
+		need(vip, problem.LoopbackUnnamed, "the server in "+k.path)
 	}
 	r.say("%d from the cluster's CA, for %s", len(good), some(names))
 	if len(f.service()) == 0 {
@@ -83,26 +82,22 @@ func checkCertificates(f *facts, r *checkResult) {
 }
 
 func findBadCertificate(f *facts, r *checkResult, a answer) {
-	subject, name := a.address.String(), f.describe(a.address)
+	found, message := describeBadCertificate(f, a)
 	// An address that is only remembered may have gone to someone else.
-	level, gone := Error, ""
 	if f.cluster.api.via.IsValid() && !slices.Contains(f.cluster.api.listed, a.address) && !slices.Contains(f.cluster.seeds, a.address) {
-		level, gone = Warning, fmt.Sprintf("if the address is no longer this cluster's, `apivip forget %s`; otherwise ", a.address)
+		found = problem.UnlessGone(found)
 	}
-	if err, ok := errors.AsType[x509.CertificateInvalidError](a.certificateErr); ok && err.Reason == x509.Expired {
-		findExpiry(f, r, a, level, "or of its CA is expired or not yet valid: "+err.Detail, gone)
-	} else if err, ok := errors.AsType[x509.HostnameError](a.certificateErr); ok {
-		r.find(level, certificateName, subject,
-			fmt.Sprintf("the name %s is not in the certificate of %s, which is for [%.200s]. It gets no traffic and no credentials",
-				client.ServerName, name, some(err.Certificate.DNSNames)), gone+reissue)
-	} else {
-		r.find(level, certificateForeign, subject,
-			fmt.Sprintf("the certificate of %s is not from the CA in %s. It gets no traffic and no credentials", name, f.identity.origin),
-			gone+"check that the address is this cluster's, that no proxy on the way terminates TLS, and that the CA is the current one")
-	}
+	r.find(found.About(a.address), message)
 }
 
-func findExpiry(f *facts, r *checkResult, a answer, level Level, problem, gone string) {
-	r.find(level, certificateExpiry, a.address.String(), fmt.Sprintf("the certificate of %s %s", f.describe(a.address), problem),
-		gone+"check this node's clock, then renew it on that machine: `kubeadm certs renew apiserver`")
+func describeBadCertificate(f *facts, a answer) (problem.Problem, string) {
+	name := f.describe(a.address)
+	if err, ok := errors.AsType[x509.CertificateInvalidError](a.certificateErr); ok && err.Reason == x509.Expired {
+		return problem.CertificateExpiry, fmt.Sprintf("the certificate of %s or of its CA is expired or not yet valid: %s", name, err.Detail)
+	}
+	if err, ok := errors.AsType[x509.HostnameError](a.certificateErr); ok {
+		return problem.CertificateName, fmt.Sprintf("the name %s is not in the certificate of %s, which is for [%.200s]. It gets no traffic and no credentials",
+			client.ServerName, name, some(err.Certificate.DNSNames))
+	}
+	return problem.CertificateForeign, fmt.Sprintf("the certificate of %s is not from the CA in %s. It gets no traffic and no credentials", name, f.identity.origin)
 }

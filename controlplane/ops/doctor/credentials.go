@@ -6,8 +6,8 @@ import (
 	"io/fs"
 	"slices"
 
-	"github.com/apivip/apivip/controlplane/cluster/client"
 	"github.com/apivip/apivip/controlplane/model"
+	"github.com/apivip/apivip/controlplane/model/problem"
 )
 
 func checkCredentials(f *facts, r *checkResult) {
@@ -15,22 +15,21 @@ func checkCredentials(f *facts, r *checkResult) {
 	switch {
 	case id.origin == "":
 		r.say("none found")
-		r.find(Warning, credentialsMissing, "", "there is no service account and no kubeconfig of kubelet's, so backends get a TCP check and no /readyz check",
-			"pass --kubeconfig FILE, or run the doctor in the agent's pod")
+		r.find(problem.CredentialsMissing,
+			"there is no service account and no kubeconfig of kubelet's, so backends get a TCP check and no /readyz check")
 		return
 	case errors.Is(id.err, fs.ErrPermission) && f.kernel.unprivileged():
 		r.skip("%s "+needsRoot, id.origin)
 		return
 	case id.err != nil:
 		r.say("%s cannot be used", id.origin)
-		r.find(Error, credentialsInvalid, id.origin, id.err.Error(), "fix the credentials, or pass others with --kubeconfig FILE")
+		r.find(problem.CredentialsInvalid.About(id.origin), id.err.Error())
 		return
 	}
 
 	if id.certificate != nil {
-		if level, problem := expiry(id.certificate, f.now); level != OK {
-			r.find(level, credentialsExpiry, id.origin, fmt.Sprintf("the client certificate in %s %s", id.origin, problem),
-				"check this node's clock, then renew the certificate; the agent needs no restart")
+		if level, when := expiry(id.certificate, f.now); level != OK {
+			r.find(problem.CredentialsExpiry.At(level).About(id.origin), fmt.Sprintf("the client certificate in %s %s", id.origin, when))
 		}
 	}
 	answers := slices.Concat(f.cluster.backends, f.cluster.fallbacks)
@@ -39,8 +38,7 @@ func checkCredentials(f *facts, r *checkResult) {
 		checkRights(f, r)
 	case slices.ContainsFunc(answers, func(a answer) bool { return a.result == model.Unauthorized }):
 		r.say("%s: refused", id.origin)
-		r.find(Error, credentialsRefused, id.origin, "no apiserver accepts the credentials in "+id.origin+": the answer is 401",
-			"renew them, or delete the agent's pod for a new token; the VIPs go on working meanwhile")
+		r.find(problem.CredentialsRefused.About(id.origin), "no apiserver accepts the credentials in "+id.origin+": the answer is 401")
 	default:
 		r.skip("%s: no apiserver is ready to try them on", id.origin)
 	}
@@ -54,8 +52,7 @@ func checkRights(f *facts, r *checkResult) {
 		r.say("%s: accepted (they are kubelet's, and not the agent's)", id.origin)
 	case len(forbidden) > 0:
 		r.say("%s: accepted, with too few rights", id.origin)
-		r.find(Error, credentialsForbidden, id.origin, "the credentials in "+id.origin+" may not read "+some(forbidden),
-			client.GrantRoles)
+		r.find(problem.CredentialsForbidden.About(id.origin), "the credentials in "+id.origin+" may not read "+some(forbidden))
 	case failure != nil:
 		r.skip("%s: accepted, but their rights are not known: %v", id.origin, failure)
 	default:

@@ -24,6 +24,7 @@ import (
 	"github.com/apivip/apivip/controlplane/host/bootunit"
 	"github.com/apivip/apivip/controlplane/host/config"
 	"github.com/apivip/apivip/controlplane/model"
+	"github.com/apivip/apivip/controlplane/model/problem"
 	"github.com/apivip/apivip/loader"
 	"github.com/apivip/apivip/test/fakeapi"
 )
@@ -38,11 +39,14 @@ func blank() *facts {
 }
 
 // want fails unless the check has that result and those findings, and returns all its text.
-func want(t *testing.T, check func(*facts, *checkResult), f *facts, result Level, codes ...Code) string {
+func want(t *testing.T, check func(*facts, *checkResult), f *facts, result Level, problems ...problem.Problem) string {
 	t.Helper()
 	r := checkResult{Check: Check{Result: OK}}
 	check(f, &r)
-	var got []Code
+	var got, codes []string
+	for _, p := range problems {
+		codes = append(codes, p.Code)
+	}
 	for _, finding := range r.findings {
 		got = append(got, finding.Code)
 	}
@@ -63,9 +67,9 @@ func TestKernelThatLacksFeatures(t *testing.T) {
 	f := blank()
 	want(t, checkKernel, f, OK)
 	f.kernel.diagErr = errors.New("no such file")
-	wantText(t, want(t, checkKernel, f, Error, kernelFeature), "does not list sockets")
+	wantText(t, want(t, checkKernel, f, Error, problem.KernelFeature), "does not list sockets")
 	f.kernel = kernel{loadErr: errors.Join(errors.New("the kernel lacks BTF"), errors.New("the kernel lacks ring buffers"))}
-	wantText(t, want(t, checkKernel, f, Error, kernelFeature), "lacks BTF; the kernel lacks ring buffers")
+	wantText(t, want(t, checkKernel, f, Error, problem.KernelFeature), "lacks BTF; the kernel lacks ring buffers")
 }
 
 func TestPodThatCannotSeeTheNode(t *testing.T) {
@@ -75,7 +79,7 @@ func TestPodThatCannotSeeTheNode(t *testing.T) {
 		wantText(t, want(t, check, f, Unchecked), "hostPID")
 	}
 	f.hooks = hooks{cgroupErr: loader.ErrPrivateCgroup}
-	want(t, checkCgroup, f, Error, cgroupUnusable)
+	want(t, checkCgroup, f, Error, problem.CgroupUnusable)
 }
 
 func TestProgramsThatDoNotShare(t *testing.T) {
@@ -84,11 +88,11 @@ func TestProgramsThatDoNotShare(t *testing.T) {
 	f.hooks.near = []loader.Occupant{{Cgroup: f.hooks.children[0], Hook: "sockops", Alone: true}}
 	want(t, checkHooks, f, OK)
 	f.config.Attach = config.AttachChildren
-	want(t, checkHooks, f, Error, hookBlocked)
+	want(t, checkHooks, f, Error, problem.HookBlocked)
 	f.hooks.near, f.hooks.above = nil, []loader.Occupant{{Cgroup: "/", Hook: "connect4"}}
 	want(t, checkHooks, f, OK)
 	f.hooks.above[0].Alone = true
-	want(t, checkHooks, f, Error, hookBlocked)
+	want(t, checkHooks, f, Error, problem.HookBlocked)
 }
 
 func TestKonnectivityFlags(t *testing.T) {
@@ -105,7 +109,7 @@ func TestKonnectivityFlags(t *testing.T) {
 			f := blank()
 			f.processes.all = []process{{pid: 1, args: strings.Fields(line)}}
 			if stops {
-				want(t, checkKonnectivity, f, Warning, konnectivityStops)
+				want(t, checkKonnectivity, f, Warning, problem.KonnectivityStops)
 			} else {
 				want(t, checkKonnectivity, f, OK)
 			}
@@ -137,7 +141,7 @@ func TestExpiry(t *testing.T) {
 		if c.result == Unchecked { // there is no apiserver to try them on
 			want(t, checkCredentials, f, c.result)
 		} else {
-			want(t, checkCredentials, f, c.result, credentialsExpiry)
+			want(t, checkCredentials, f, c.result, problem.CredentialsExpiry)
 		}
 	}
 }
@@ -168,15 +172,15 @@ func remembering(t *testing.T, ca *fakeapi.Authority, backends ...netip.AddrPort
 func TestNoCredentialGoesToABadCertificate(t *testing.T) {
 	ca := fakeapi.NewAuthority(t)
 	good, _ := server(t, ca.Issue("kubernetes"), http.StatusOK, "")
-	for code, certificate := range map[Code]tls.Certificate{
-		certificateForeign: fakeapi.NewAuthority(t).Issue("kubernetes"),
-		certificateName:    ca.Issue("website"),
-		certificateExpiry:  ca.IssueExpired("kubernetes"),
+	for code, certificate := range map[problem.Problem]tls.Certificate{
+		problem.CertificateForeign: fakeapi.NewAuthority(t).Issue("kubernetes"),
+		problem.CertificateName:    ca.Issue("website"),
+		problem.CertificateExpiry:  ca.IssueExpired("kubernetes"),
 	} {
 		bad, requests := server(t, certificate, http.StatusOK, "")
 		alone := remembering(t, ca, bad)
 		want(t, checkCertificates, alone, Error, code)
-		wantText(t, want(t, checkBackends, alone, Error, noBackend), "certificate findings")
+		wantText(t, want(t, checkBackends, alone, Error, problem.NoBackend), "certificate findings")
 
 		// The cluster works and does not list it, so the address has changed hands.
 		beside := remembering(t, ca, good, bad)
@@ -194,11 +198,11 @@ func TestCertificateWithoutTheServiceAddress(t *testing.T) {
 	f.memory.Service = []netip.AddrPort{netip.MustParseAddrPort("10.96.0.1:443")}
 	certificate := &x509.Certificate{NotBefore: f.now.AddDate(-1, 0, 0), NotAfter: f.now.AddDate(1, 0, 0)}
 	f.cluster.backends = []answer{{address: netip.MustParseAddrPort("192.0.2.11:6443"), certificate: certificate}}
-	wantText(t, want(t, checkCertificates, f, Error, certificateName), "10.96.0.1, the Service address")
+	wantText(t, want(t, checkCertificates, f, Error, problem.CertificateName), "10.96.0.1, the Service address")
 	certificate.IPAddresses = append(certificate.IPAddresses, f.memory.Service[0].Addr().AsSlice())
 	want(t, checkCertificates, f, OK)
 	certificate.NotAfter = f.now.Add(time.Hour)
-	want(t, checkCertificates, f, Warning, certificateExpiry)
+	want(t, checkCertificates, f, Warning, problem.CertificateExpiry)
 }
 
 func TestOneBackendFails(t *testing.T) {
@@ -207,14 +211,14 @@ func TestOneBackendFails(t *testing.T) {
 	want(t, checkBackends, remembering(t, ca, good), OK)
 
 	unready, _ := server(t, ca.Issue("kubernetes"), http.StatusInternalServerError, "[-]etcd-readiness failed\n")
-	wantText(t, want(t, checkBackends, remembering(t, ca, good, unready), Warning, backendUnready), "etcd-readiness")
+	wantText(t, want(t, checkBackends, remembering(t, ca, good, unready), Warning, problem.BackendUnready), "etcd-readiness")
 
 	withdrawn, _ := server(t, ca.Issue("kubernetes"), http.StatusUnauthorized, "")
-	wantText(t, want(t, checkBackends, remembering(t, ca, good, withdrawn), Warning, backendUnready), "401")
+	wantText(t, want(t, checkBackends, remembering(t, ca, good, withdrawn), Warning, problem.BackendUnready), "401")
 
 	gone := fakeapi.Serve(t, fakeapi.HTTP2, ca.Issue("kubernetes"), http.NotFound)
 	gone.Exit()
-	wantText(t, want(t, checkBackends, remembering(t, ca, good, gone.Address), Warning, backendUnreachable), "apivip forget "+gone.Address.String())
+	wantText(t, want(t, checkBackends, remembering(t, ca, good, gone.Address), Warning, problem.BackendUnreachable), "apivip forget "+gone.Address.String())
 }
 
 func TestWhereCredentialsAreFound(t *testing.T) {
@@ -277,7 +281,7 @@ func TestCredentialPlugin(t *testing.T) {
 				want(t, checkCredentials, f, Unchecked) // there is no apiserver to try them on
 				return
 			}
-			wantText(t, want(t, checkCredentials, f, Error, credentialsInvalid), c.problem)
+			wantText(t, want(t, checkCredentials, f, Error, problem.CredentialsInvalid), c.problem)
 			if f.dialer().Credentials != nil {
 				t.Error("the backends would be probed with them")
 			}
@@ -289,7 +293,7 @@ func TestTheLatestHeartbeatCounts(t *testing.T) {
 	f := steering(t)
 	old := heartbeat.Stored{Report: model.Report{Address: cpA}, Renewed: f.now.Add(-time.Hour)}
 	f.cluster.api.heartbeats = []heartbeat.Stored{old}
-	want(t, checkHeartbeats, f, Warning, heartbeatStale)
+	want(t, checkHeartbeats, f, Warning, problem.HeartbeatStale)
 	f.cluster.api.heartbeats = []heartbeat.Stored{old, {Report: old.Report, Renewed: f.now}, old}
 	want(t, checkHeartbeats, f, OK)
 }

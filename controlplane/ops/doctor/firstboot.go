@@ -9,6 +9,7 @@ import (
 	"github.com/apivip/apivip/controlplane/cluster/client"
 	"github.com/apivip/apivip/controlplane/host/config"
 	"github.com/apivip/apivip/controlplane/model"
+	"github.com/apivip/apivip/controlplane/model/problem"
 )
 
 // An agent's first start has no state file. It has its seeds, and the server of
@@ -54,7 +55,6 @@ func dialService(ctx context.Context, f *facts) *answer {
 }
 
 func checkFirstBoot(f *facts, r *checkResult) {
-	const remedy = "name an apiserver under seeds in the config, preferably by a DNS name"
 	stuck := func(why string) {
 		level, whom := Error, "the agent"
 		if len(f.memory.Backends) > 0 {
@@ -63,7 +63,7 @@ func checkFirstBoot(f *facts, r *checkResult) {
 			level, whom = Warning, "in a pod, which will not have "+f.identity.origin+", the agent"
 		}
 		r.say("would not find the API")
-		r.find(level, firstBootStuck, "", fmt.Sprintf("%s would never find an apiserver: there is no seed, and %s", whom, why), remedy)
+		r.find(problem.FirstBootStuck.At(level), fmt.Sprintf("%s would never find an apiserver: there is no seed, and %s", whom, why))
 	}
 	server := addressOf(f.identity.unit.server)
 	switch dial := f.serviceDial; {
@@ -79,8 +79,7 @@ func checkFirstBoot(f *facts, r *checkResult) {
 		r.skip("there is no seed, and the Service address could not be tried")
 	case dial.passed():
 		r.say("has no seed, and goes through kube-proxy")
-		r.find(Note, firstBootKubeProxy, "", "there is no seed, so an agent's first start needs kube-proxy, or its replacement, to work without a VIP",
-			"before you point kube-proxy at a VIP or remove it, "+remedy)
+		r.find(problem.FirstBootKubeProxy, "there is no seed, so an agent's first start needs kube-proxy, or its replacement, to work without a VIP")
 	case !slices.ContainsFunc(f.cluster.backends, answer.passed) && len(f.cluster.backends) > 0:
 		r.skip("there is no seed, and the Service address cannot be tested while no apiserver is ready")
 	default:

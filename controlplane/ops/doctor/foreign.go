@@ -11,6 +11,7 @@ import (
 	"github.com/apivip/apivip/controlplane/cluster/probe"
 	"github.com/apivip/apivip/controlplane/host/config"
 	"github.com/apivip/apivip/controlplane/model"
+	"github.com/apivip/apivip/controlplane/model/problem"
 )
 
 // knownForeign returns the servers that the agent has found to be another cluster's, each with the reason.
@@ -57,7 +58,6 @@ func (c *cluster) probeOurs(ctx context.Context, f *facts, dialer client.Dialer,
 
 func checkForeign(f *facts, r *checkResult) {
 	for _, address := range slices.SortedFunc(maps.Keys(f.cluster.foreign), netip.AddrPort.Compare) {
-		r.find(Warning, backendForeign, address.String(), fmt.Sprintf("%s is %s", f.describe(address), f.cluster.foreign[address]),
-			"if this cluster is a restored copy, delete the original's Nodes from it and take its addresses out of seeds; otherwise check the server in kubelet's kubeconfig")
+		r.find(problem.BackendForeign.About(address), fmt.Sprintf("%s is %s", f.describe(address), f.cluster.foreign[address]))
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/apivip/apivip/controlplane/api/status"
 	"github.com/apivip/apivip/controlplane/cluster/heartbeat"
 	"github.com/apivip/apivip/controlplane/model"
+	"github.com/apivip/apivip/controlplane/model/problem"
 )
 
 // staleAfter leaves room for two clocks that differ.
@@ -52,8 +53,8 @@ func checkHeartbeats(f *facts, r *checkResult) {
 		names = append(names, f.describe(address))
 	}
 	if len(missing) > 0 {
-		r.find(Warning, heartbeatMissing, "", "no agent publishes a heartbeat for "+some(names)+", so an etcd failure there takes ten seconds or more to notice",
-			"run an agent with --heartbeat on each control-plane machine: `kubectl -n apivip-system get pods -o wide`. On a managed control plane that is not possible, so ignore this")
+		r.find(problem.HeartbeatMissing,
+			"no agent publishes a heartbeat for "+some(names)+", so an etcd failure there takes ten seconds or more to notice")
 	}
 }
 
@@ -76,9 +77,8 @@ func checkLeases(f *facts, r *checkResult) (missing []netip.AddrPort) {
 		if len(its) == 0 {
 			missing = append(missing, address)
 		} else if h := slices.MaxFunc(its, byRenewal); f.now.Sub(h.Renewed) > staleAfter {
-			r.find(Warning, heartbeatStale, address.String(),
-				fmt.Sprintf("the heartbeat of %s (%s) was last renewed %s ago, by this node's clock", address, h.Node, duration.HumanDuration(f.now.Sub(h.Renewed))),
-				"run `apivip doctor` on that machine, and compare the two clocks")
+			r.find(problem.HeartbeatStale.About(address),
+				fmt.Sprintf("the heartbeat of %s (%s) was last renewed %s ago, by this node's clock", address, h.Node, duration.HumanDuration(f.now.Sub(h.Renewed))))
 		}
 	}
 	// Behind NAT or a balancer, a server's heartbeat does not have the address that it advertises.

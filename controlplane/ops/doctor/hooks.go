@@ -11,6 +11,7 @@ import (
 	"github.com/apivip/apivip/controlplane/host/config"
 	"github.com/apivip/apivip/controlplane/kernel/routes"
 	"github.com/apivip/apivip/controlplane/model"
+	"github.com/apivip/apivip/controlplane/model/problem"
 	"github.com/apivip/apivip/loader"
 )
 
@@ -103,7 +104,7 @@ func checkCgroup(f *facts, r *checkResult) {
 		return
 	case h.cgroupErr != nil:
 		r.say("none can be used")
-		r.find(Error, cgroupUnusable, "", h.cgroupErr.Error(), "give a pod hostPID, and leave --cgroup out or name the root of cgroup v2")
+		r.find(problem.CgroupUnusable, h.cgroupErr.Error())
 		return
 	}
 	r.say("%s", f.hooks.cgroup)
@@ -112,12 +113,11 @@ func checkCgroup(f *facts, r *checkResult) {
 		return
 	}
 	if !f.processes.holdsUs {
-		r.find(Warning, cgroupMisses, f.hooks.cgroup, f.hooks.cgroup+" does not contain this process, so the VIPs would not work for all of the node's processes",
-			"leave --cgroup out, here and for the agent, or name the root of cgroup v2")
+		r.find(problem.CgroupMisses.About(f.hooks.cgroup),
+			f.hooks.cgroup+" does not contain this process, so the VIPs would not work for all of the node's processes")
 	}
 	if missed := f.processes.where(func(p process) bool { return f.misses(p) && p.pid != os.Getpid() }); len(missed) > 0 {
-		r.find(Warning, cgroupMisses, "attach", "with attach: children no VIP works for the processes in the root cgroup itself: "+some(missed),
-			"start those that use the apiserver in a child cgroup, such as system.slice")
+		r.find(problem.RootCgroupUsed.About("attach"), "with attach: children no VIP works for the processes in the root cgroup itself: "+some(missed))
 	}
 }
 
@@ -142,8 +142,8 @@ func checkHooks(f *facts, r *checkResult) {
 		checkKubeletRoute(f, r)
 	case f.kubeletVIP().IsValid():
 		r.say("no VIP is in the kernel")
-		r.find(Error, vipMissing, "", fmt.Sprintf("%s names %s, and the kernel has no VIP", f.identity.kubelet.path, f.kubeletVIP()),
-			"run `"+bootunit.Binary+" restore`; if that has nothing to restore, point the file at an apiserver and restart kubelet")
+		r.find(problem.VIPsNotRestored.About(bootunit.Binary),
+			fmt.Sprintf("%s names %s, and the kernel has no VIP", f.identity.kubelet.path, f.kubeletVIP()))
 	case blocked:
 		r.say("held by another program")
 	default:
@@ -156,13 +156,12 @@ func checkKubeletRoute(f *facts, r *checkResult) {
 	if !vip.IsValid() || slices.ContainsFunc(f.routes, func(r model.Route) bool { return slices.Contains(addresses, r.VIP) && len(r.Node) > 0 }) {
 		return
 	}
-	remedy := "start the agent; `apivip status` then shows what each VIP leads to"
+	found := problem.VIPMissing
 	if !slices.Contains(f.config.Settings.VIPs(f.service()), vip) {
-		remedy = "the config has no such VIP: put it back"
+		found = problem.VIPNotConfigured
 	}
 	r.say("kubelet's VIP is missing")
-	r.find(Error, vipMissing, vip.String(), fmt.Sprintf("%s names %s, and the kernel has no backend for that VIP", f.identity.kubelet.path, vip),
-		remedy+". Or point the file at an apiserver, and restart kubelet")
+	r.find(found.About(vip), fmt.Sprintf("%s names %s, and the kernel has no backend for that VIP", f.identity.kubelet.path, vip))
 }
 
 func checkOccupants(f *facts, r *checkResult) (blocked bool) {
@@ -173,15 +172,13 @@ func checkOccupants(f *facts, r *checkResult) (blocked bool) {
 		switch {
 		case o.Alone && (!near || o.Cgroup == f.hooks.cgroup || slices.Contains(f.targets(), o.Cgroup)):
 			blocked = true
-			r.find(Error, hookBlocked, fmt.Sprint(o.ID), "the program "+name+" does not share its hook, so apivip cannot attach",
-				fmt.Sprintf("have its owner attach it as a link or with BPF_F_ALLOW_MULTI; `bpftool prog show id %d` shows which program it is", o.ID))
+			r.find(problem.HookBlocked.About(o.ID), "the program "+name+" does not share its hook, so apivip cannot attach")
 		case near && !isCilium(o) && (o.Hook == "connect4" || o.Hook == "connect6"):
 			sharing = append(sharing, name)
 		}
 	}
 	if len(sharing) > 0 {
-		r.find(Note, hookShared, "", "other programs see each dial too: "+some(sharing),
-			"none, unless one rewrites a VIP before apivip sees it: then use attach: auto")
+		r.find(problem.HookShared, "other programs see each dial too: "+some(sharing))
 	}
 	return blocked
 }
@@ -199,14 +196,12 @@ func checkAttached(f *facts, r *checkResult) {
 	switch err := f.hooks.dialErr; {
 	case len(bare) > 0:
 		r.say("not attached")
-		r.find(Error, hookDetached, "", "the VIPs are in the kernel, but apivip's programs are missing from "+some(bare),
-			"start the agent or run `apivip restore`; if an agent runs, pass the --cgroup that it runs with")
+		r.find(problem.HookDetached, "the VIPs are in the kernel, but apivip's programs are missing from "+some(bare))
 	case errors.Is(err, errUntried):
 		r.skip("attached; %v", err)
 	case err != nil:
 		r.say("attached, but a dial to a VIP is not steered")
-		r.find(Error, vipUntranslated, "", err.Error(),
-			"use attach: auto, so that apivip sees a dial first; and run the doctor in the node's own network namespace")
+		r.find(problem.VIPUntranslated, err.Error())
 	default:
 		r.say("attached, and a dial to each VIP is steered")
 	}

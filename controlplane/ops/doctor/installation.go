@@ -14,6 +14,7 @@ import (
 	"github.com/apivip/apivip/controlplane/host/state"
 	"github.com/apivip/apivip/controlplane/kernel/routes"
 	"github.com/apivip/apivip/controlplane/model"
+	"github.com/apivip/apivip/controlplane/model/problem"
 	"github.com/apivip/apivip/loader"
 	"github.com/apivip/apivip/maps"
 )
@@ -96,7 +97,7 @@ func (in *installation) stateHidden() bool { return errors.Is(in.stateErr, fs.Er
 
 func checkConfig(f *facts, r *checkResult) {
 	if f.configErr != nil {
-		r.find(Error, configInvalid, "", f.configErr.Error(), "fix the file; the other checks used "+f.configOrigin)
+		r.find(problem.ConfigInvalid, fmt.Sprintf("%v; the other checks used %s", f.configErr, f.configOrigin))
 	}
 	if f.stateHidden() {
 		r.skip("the state directory " + needsRoot)
@@ -104,26 +105,24 @@ func checkConfig(f *facts, r *checkResult) {
 	}
 	r.say("%s: mode %s, attach %s, %s", f.configOrigin, f.config.Settings.Mode, f.config.Attach, count(len(f.config.Seeds), "seed"))
 	if f.stateErr != nil {
-		r.find(Warning, stateDamaged, "", f.stateErr.Error(), "check the disk, and restart the agent, which writes its files again")
+		r.find(problem.StateDamaged, f.stateErr.Error())
 	}
 	if f.overrideFile != "" && f.agent == nil { // an agent says so itself
-		r.find(Warning, modeOverride, "", f.overrideFile+" overrides the config's mode", "delete that file to go back to the config's mode")
+		r.find(problem.ModeOverride.About(f.overrideFile), f.overrideFile+" overrides the config's mode")
 	}
 }
 
 func checkAgent(f *facts, r *checkResult) {
-	const logs = "`kubectl -n apivip-system logs POD`, `crictl logs ID` or `journalctl -u apivip`"
 	switch {
 	case f.agent != nil && f.agent.Ready:
 		r.say("%s is ready, in mode %s%s", f.agent.Version, f.agent.Mode, wouldAdopt(f.agent.Endpoints))
 	case f.agent != nil:
 		r.say("%s is not ready", f.agent.Version)
-		r.find(Error, agentUnready, "", "the agent says: "+f.agent.Reason, "fix the other findings first, then read its log: "+logs)
+		r.find(problem.AgentUnready, "the agent says: "+f.agent.Reason)
 	case f.installed():
 		r.say("no agent answers")
-		r.find(Error, agentDown, "",
-			fmt.Sprintf("%v. Nothing moves connections off a bad backend, and dials go through kube-proxy where there is one", f.agentErr),
-			"start the agent, or pass the --listen that it runs with. Its log says why it stopped: "+logs)
+		r.find(problem.AgentDown,
+			fmt.Sprintf("%v. Nothing moves connections off a bad backend, and dials go through kube-proxy where there is one", f.agentErr))
 	case f.stateHidden() || f.pinsErr != nil:
 		r.skip("no agent answers, and it is not known whether one is installed")
 	default:
@@ -131,7 +130,7 @@ func checkAgent(f *facts, r *checkResult) {
 	}
 	if f.agent != nil {
 		for _, warning := range f.agent.Warnings {
-			r.find(Warning, Code(warning.Code), "", warning.Message, warning.Remedy)
+			r.find(problem.Problem{Code: warning.Code, Level: Warning, Subject: warning.Subject, Remedy: warning.Remedy}, warning.Message)
 		}
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/apivip/apivip/controlplane/kernel/sockets"
+	"github.com/apivip/apivip/controlplane/model/problem"
 	"github.com/apivip/apivip/loader"
 )
 
@@ -27,8 +28,7 @@ func (k kernel) unprivileged() bool { return errors.Is(k.loadErr, loader.ErrPriv
 func checkKernel(f *facts, r *checkResult) {
 	if f.kernel.unprivileged() {
 		r.say(needsRoot)
-		r.find(Error, notRoot, "", "this process may not use BPF, so the kernel, the hooks and the VIPs were not examined",
-			"run it with sudo, or in the agent's pod; if it is root already, look for a seccomp profile, a security module or kernel lockdown")
+		r.find(problem.NotRoot, "this process may not use BPF, so the kernel, the hooks and the VIPs were not examined")
 		return
 	}
 	var missing []string
@@ -43,6 +43,5 @@ func checkKernel(f *facts, r *checkResult) {
 		return
 	}
 	r.say("cannot run apivip")
-	r.find(Error, kernelFeature, "", strings.Join(missing, "; "),
-		"boot Linux 5.15 or later, with CONFIG_CGROUP_BPF, CONFIG_DEBUG_INFO_BTF and CONFIG_INET_TCP_DIAG")
+	r.find(problem.KernelFeature, strings.Join(missing, "; "))
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/apivip/apivip/controlplane/host/config"
 	"github.com/apivip/apivip/controlplane/model"
+	"github.com/apivip/apivip/controlplane/model/problem"
 	"github.com/apivip/apivip/loader"
 )
 
@@ -31,7 +32,7 @@ func checkCilium(f *facts, r *checkResult) {
 		r.say("found, and attach: %s keeps out of its way", f.config.Attach)
 	default:
 		r.say("found, with attach: root")
-		r.find(Warning, ciliumOnRoot, "", risk, "take attach: root out of the config")
+		r.find(problem.CiliumOnRoot, risk)
 	}
 }
 
@@ -53,9 +54,8 @@ func checkMesh(f *facts, r *checkResult) {
 		r.say("%s, and their pods' dials to the Service address are left alone", count(len(sidecars), "sidecar"))
 	default:
 		r.say("%s", count(len(sidecars), "sidecar"))
-		r.find(Warning, sidecarMesh, "",
-			"a sidecar sees a backend's address in place of the Service address, so the mesh's rules for that stop matching: "+some(sidecars),
-			"take service.scope: everyPod out of the config")
+		r.find(problem.SidecarMesh,
+			"a sidecar sees a backend's address in place of the Service address, so the mesh's rules for that stop matching: "+some(sidecars))
 	}
 }
 
@@ -74,9 +74,8 @@ func checkKonnectivity(f *facts, r *checkResult) {
 	for _, p := range agents {
 		if !p.enables("--sync-forever") && !p.enables("--count-server-leases") {
 			stopping++
-			r.find(Warning, konnectivityStops, p.String(),
-				fmt.Sprintf("%s stops dialling once it has as many servers as it last heard of, so it can miss new ones, with or without a VIP", p),
-				"give it --sync-forever, or --count-server-leases if its servers keep Leases")
+			r.find(problem.KonnectivityStops.About(p),
+				fmt.Sprintf("%s stops dialling once it has as many servers as it last heard of, so it can miss new ones, with or without a VIP", p))
 		}
 	}
 	r.say("%d of %s will go on dialling", len(agents)-stopping, count(len(agents), "agent"))

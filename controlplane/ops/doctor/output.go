@@ -25,11 +25,11 @@ func (r Report) WriteTable(w io.Writer) error {
 	var out strings.Builder
 	fmt.Fprintf(&out, "apivip %s on %s\n\n", r.Version, oneLine(r.Node))
 	for _, check := range r.Checks {
-		fmt.Fprintf(&out, "%-9s  %-12s  %s\n", check.Result.label(), check.Name, check.Summary)
+		fmt.Fprintf(&out, "%-9s  %-12s  %s\n", label(check.Result), check.Name, check.Summary)
 	}
-	gravest := slices.SortedStableFunc(slices.Values(r.Findings), func(a, b Finding) int { return b.Level.rank() - a.Level.rank() })
+	gravest := slices.SortedStableFunc(slices.Values(r.Findings), func(a, b Finding) int { return rank(b.Level) - rank(a.Level) })
 	for _, f := range gravest {
-		fmt.Fprintf(&out, "\n%s %s\n", f.Level.label(), f.Code)
+		fmt.Fprintf(&out, "\n%s %s\n", label(f.Level), f.Code)
 		out.WriteString(fold(f.Message) + fold("Remedy: "+f.Remedy))
 	}
 	fmt.Fprintf(&out, "\n%s\n", r.outcome())
@@ -38,7 +38,7 @@ func (r Report) WriteTable(w io.Writer) error {
 }
 
 // label makes trouble stand out without colour.
-func (l Level) label() string {
+func label(l Level) string {
 	if l == Warning || l == Error {
 		return strings.ToUpper(string(l))
 	}

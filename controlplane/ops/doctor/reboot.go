@@ -11,6 +11,7 @@ import (
 	"github.com/apivip/apivip/controlplane/host/bootunit"
 	"github.com/apivip/apivip/controlplane/host/config"
 	"github.com/apivip/apivip/controlplane/model"
+	"github.com/apivip/apivip/controlplane/model/problem"
 )
 
 // bootUnit is what would bring the VIPs back after a reboot.
@@ -58,7 +59,6 @@ func (f *facts) abandoned(address netip.AddrPort) bool {
 }
 
 func checkReboot(f *facts, r *checkResult) {
-	const remedy = "run the agent with --install-restore (installRestore in the chart), or `systemctl enable apivip-restore`"
 	k, vip := f.identity.kubelet, f.kubeletVIP()
 	enabled := f.boot.problem == nil && f.boot.unknown == nil
 	switch {
@@ -68,8 +68,8 @@ func checkReboot(f *facts, r *checkResult) {
 		r.skip("%v; `apivip restore` should run before kubelet", f.boot.unknown)
 	case f.boot.problem != nil && vip.IsValid():
 		r.say("kubelet would be cut off")
-		r.find(Error, bootUnitMissing, "", fmt.Sprintf("%s names the VIP %s, but %v. After a reboot kubelet would not reach the API", k.path, vip, f.boot.problem),
-			"do not reboot yet: "+remedy)
+		r.find(problem.BootUnitMissing,
+			fmt.Sprintf("%s names the VIP %s, but %v. After a reboot kubelet would not reach the API", k.path, vip, f.boot.problem))
 	case !enabled && f.installed() && k.server != "" && len(f.kubeletAddresses()) == 0:
 		r.skip("it is not known whether kubelet needs a VIP: %s does not resolve, and %v", k.server, cmp.Or(f.boot.problem, f.boot.unknown))
 	case !enabled && f.installed():
@@ -78,8 +78,7 @@ func checkReboot(f *facts, r *checkResult) {
 		r.skip("the state directory " + needsRoot)
 	case vip.IsValid() && len(f.memory.Backends) == 0:
 		r.say("kubelet would be cut off")
-		r.find(Error, bootStateEmpty, "", fmt.Sprintf("%s names the VIP %s, but the state directory holds no backend to restore", k.path, vip),
-			"do not reboot yet: run the agent until a backend is active, with a state directory that is on disk and has room")
+		r.find(problem.BootStateEmpty, fmt.Sprintf("%s names the VIP %s, but the state directory holds no backend to restore", k.path, vip))
 	case f.installed():
 		r.say("the boot unit is enabled, with %s to restore", count(len(f.memory.Backends), "backend"))
 	default:

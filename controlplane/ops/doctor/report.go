@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/apivip/apivip/controlplane/api/status"
+	"github.com/apivip/apivip/controlplane/model/problem"
 )
 
 // Report is the document behind `apivip doctor -o json`. Its fields are a
@@ -29,7 +30,7 @@ type Check struct {
 // Finding is something to fix, or to know.
 type Finding struct {
 	Check   string `json:"check"`
-	Code    Code   `json:"code"`
+	Code    string `json:"code"`
 	Level   Level  `json:"level"`             // Note, Warning or Error
 	Subject string `json:"subject,omitempty"` // tells findings of one code apart
 	Message string `json:"message"`
@@ -37,21 +38,21 @@ type Finding struct {
 }
 
 // Level says how much something matters.
-type Level string
+type Level = problem.Level
 
 // The levels.
 const (
-	Note      Level = "note" // nothing is wrong
+	Note            = problem.Note
 	OK        Level = "ok"
 	Unchecked Level = "unchecked" // it could not be found out, or not all of it
-	Warning   Level = "warning"   // it works, but a fault would hurt more than it need
-	Error     Level = "error"     // it does not work, or will not after an install or a reboot
+	Warning         = problem.Warning
+	Error           = problem.Error
 )
 
-func (l Level) rank() int { return slices.Index([]Level{Note, OK, Unchecked, Warning, Error}, l) }
+func rank(l Level) int { return slices.Index([]Level{Note, OK, Unchecked, Warning, Error}, l) }
 
 func worse(a, b Level) Level {
-	if b.rank() > a.rank() {
+	if rank(b) > rank(a) {
 		return b
 	}
 	return a
@@ -77,11 +78,11 @@ func (r *checkResult) skip(format string, args ...any) {
 	r.say(format, args...)
 }
 
-func (r *checkResult) find(level Level, code Code, subject, message, remedy string) {
-	r.Result = worse(r.Result, level)
+func (r *checkResult) find(p problem.Problem, message string) {
+	r.Result = worse(r.Result, p.Level)
 	r.findings = append(r.findings, Finding{
-		Check: r.Name, Code: Code(oneLine(string(code))), Level: level,
-		Subject: oneLine(subject), Message: oneLine(message), Remedy: oneLine(remedy),
+		Check: r.Name, Code: oneLine(p.Code), Level: p.Level,
+		Subject: oneLine(p.Subject), Message: oneLine(message), Remedy: oneLine(p.Remedy),
 	})
 }
 

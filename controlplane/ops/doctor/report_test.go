@@ -6,8 +6,6 @@ import (
 	"io"
 	"net/netip"
 	"os"
-	"regexp"
-	"slices"
 	"strings"
 	"testing"
 	"unicode"
@@ -51,21 +49,6 @@ func TestOutput(t *testing.T) {
 		if strings.ContainsFunc(got.String(), func(r rune) bool { return unicode.IsControl(r) && r != '\n' }) {
 			t.Errorf("%s has a control character", name)
 		}
-	}
-}
-
-func TestTheGuideListsEachCodeOnce(t *testing.T) {
-	all := func(pattern, text string) (found []string) {
-		for _, match := range regexp.MustCompile(pattern).FindAllStringSubmatch(text, -1) {
-			found = append(found, match[1])
-		}
-		slices.Sort(found)
-		return found
-	}
-	_, table, _ := strings.Cut(read(t, "../../../docs/reference/codes.md"), "| code |")
-	listed := all("`(.+?)`", strings.Join(all(`(?m)^\| (.+?) \|`, table), " "))
-	if diff := cmp.Diff(all(`Code += "(.+)"`, read(t, "codes.go")), listed); diff != "" || len(listed) == 0 {
-		t.Errorf("codes (-doctor +guide):\n%s", diff)
 	}
 }
 

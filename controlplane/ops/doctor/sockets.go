@@ -11,6 +11,7 @@ import (
 	"github.com/apivip/apivip/controlplane/api/status"
 	"github.com/apivip/apivip/controlplane/kernel/sockets"
 	"github.com/apivip/apivip/controlplane/model"
+	"github.com/apivip/apivip/controlplane/model/problem"
 )
 
 // connections is how the node's processes reach the apiserver.
@@ -64,7 +65,7 @@ func (f *facts) ownReport() status.Report {
 func checkBypass(f *facts, r *checkResult) {
 	// Without kubelet's server, its connections to a balancer would go unseen. An agent gives this warning itself.
 	if err := f.identity.kubelet.err; err != nil && f.agent == nil && !errors.Is(err, fs.ErrPermission) {
-		r.find(Warning, Code(model.KubeletUnreadable), "", err.Error(), "repair the file before kubelet restarts")
+		r.find(problem.KubeletUnreadable, err.Error())
 	}
 	switch {
 	case f.kernel.unprivileged():
@@ -84,8 +85,8 @@ func checkBypass(f *facts, r *checkResult) {
 	for _, b := range report.Bypassing {
 		process := fmt.Sprintf("%s[%d]", b.Command, b.PID)
 		level, remedy := f.bypassRemedy(b)
-		r.find(level, bypassing, process+" "+b.Backend.String(),
-			fmt.Sprintf("%s has %s to %s that would not be moved: %s", process, count(b.Sockets, "connection"), f.describe(b.Backend), b.Meaning), remedy)
+		r.find(problem.Bypassing.At(level).With(remedy).About(process+" "+b.Backend.String()),
+			fmt.Sprintf("%s has %s to %s that would not be moved: %s", process, count(b.Sockets, "connection"), f.describe(b.Backend), b.Meaning))
 	}
 	switch err := errors.Join(f.sockets.err, f.processes.err, f.identity.kubelet.err); {
 	case err != nil:

@@ -8,6 +8,7 @@ import (
 
 	"github.com/apivip/apivip/controlplane/host/bootunit"
 	"github.com/apivip/apivip/controlplane/model"
+	"github.com/apivip/apivip/controlplane/model/problem"
 	"github.com/apivip/apivip/test/fakeapi"
 )
 
@@ -45,19 +46,19 @@ func TestNameThatResolvesToAVIP(t *testing.T) {
 	want(t, checkFirstBoot, f, OK)
 
 	f.cluster.names["cp.example.com"][0] = balancer.Addr()
-	want(t, checkReboot, f, Error, bootUnitMissing)
-	want(t, checkFirstBoot, f, Warning, firstBootStuck)
+	want(t, checkReboot, f, Error, problem.BootUnitMissing)
+	want(t, checkFirstBoot, f, Warning, problem.FirstBootStuck)
 }
 
 func TestOnlyTheUnitsKubeconfigIsASeed(t *testing.T) {
 	f := blank()
 	f.identity = identity{origin: "admin.conf", server: "https://" + cpA.String()}
 	f.serviceDial = &answer{address: serviceVIP, result: model.Refused}
-	wantText(t, want(t, checkFirstBoot, f, Warning, firstBootStuck), "will not have admin.conf")
+	wantText(t, want(t, checkFirstBoot, f, Warning, problem.FirstBootStuck), "will not have admin.conf")
 	f.identity.unit = unit{"kubelet.conf", "https://" + cpB.String()}
 	want(t, checkFirstBoot, f, OK)
 	f.identity.unit.server = "https://" + loopback.String()
-	wantText(t, want(t, checkFirstBoot, f, Error, firstBootStuck), "kubelet.conf is the VIP")
+	wantText(t, want(t, checkFirstBoot, f, Error, problem.FirstBootStuck), "kubelet.conf is the VIP")
 }
 
 func TestKubeletsOwnVIPIsInTheKernel(t *testing.T) {
@@ -65,11 +66,11 @@ func TestKubeletsOwnVIPIsInTheKernel(t *testing.T) {
 	f.identity.kubelet = kubelet{path: "kubelet.conf", server: "https://" + loopback.String()}
 	want(t, checkHooks, f, OK)
 	f.routes[1].Node = nil
-	want(t, checkHooks, f, Error, vipMissing)
+	want(t, checkHooks, f, Error, problem.VIPMissing)
 
 	f.routes, f.config.Settings.LoopbackPort = f.routes[:1], 0
 	f.cluster.backends = append(f.cluster.backends, answer{address: loopback, result: model.Refused})
-	wantText(t, want(t, checkHooks, f, Error, vipMissing), "the config has no such VIP")
+	wantText(t, want(t, checkHooks, f, Error, problem.VIPMissing), "the config has no such VIP")
 	f.cluster.backends[1].result = model.Passed // another program has the port
 	want(t, checkHooks, f, OK)
 }
@@ -78,11 +79,11 @@ func TestVIPThatLeadsOnlyToTheDead(t *testing.T) {
 	f := steering(t, loopback)
 	f.cluster.backends = append(f.cluster.backends, answer{address: cpB, result: model.Refused})
 	f.routes[0].Node = []netip.AddrPort{cpB, cpA}
-	want(t, checkBackends, f, Warning, backendUnreachable)
+	want(t, checkBackends, f, Warning, problem.BackendUnreachable)
 	f.routes[0].Pods = []netip.AddrPort{cpB}
-	want(t, checkBackends, f, Error, backendUnreachable, vipDeadEnd)
+	want(t, checkBackends, f, Error, problem.BackendUnreachable, problem.VIPDeadEnd)
 	f.routes[0].Node, f.routes[0].Pods = []netip.AddrPort{cpB}, nil
-	want(t, checkBackends, f, Error, backendUnreachable, vipDeadEnd)
+	want(t, checkBackends, f, Error, problem.BackendUnreachable, problem.VIPDeadEnd)
 }
 
 func TestApiserverThatIsAnExtraVIPToo(t *testing.T) {
@@ -92,13 +93,13 @@ func TestApiserverThatIsAnExtraVIPToo(t *testing.T) {
 	f := remembering(t, ca, good, both)
 	f.config.Settings.ExtraVIPs = []netip.AddrPort{both}
 	f.cluster = surveyCluster(t.Context(), f)
-	wantText(t, want(t, checkBackends, f, Warning, backendUnready), "1 of 2 ready")
+	wantText(t, want(t, checkBackends, f, Warning, problem.BackendUnready), "1 of 2 ready")
 	f.config.Settings.ExtraVIPs, f.now = []netip.AddrPort{good, both}, f.now.AddDate(100, 0, 0)
 	f.memory.Backends = f.memory.Backends[:1]
 	f.cluster = surveyCluster(t.Context(), f)
 	r := checkResult{}
 	checkCertificates(f, &r)
-	if !slices.ContainsFunc(r.findings, func(f Finding) bool { return f.Code == certificateExpiry }) {
+	if !slices.ContainsFunc(r.findings, func(f Finding) bool { return f.Code == problem.CertificateExpiry.Code }) {
 		t.Errorf("its certificate was not judged: %+v", r)
 	}
 }
@@ -109,17 +110,17 @@ func TestLoadBalancerIsNoApiserver(t *testing.T) {
 	f.cluster.backends = append(f.cluster.backends, answer{address: balancer, result: model.Passed})
 	f.sockets.unprotected = []model.Client{{PID: 7, Command: "kubelet", Address: balancer, Sockets: 1}}
 	wantText(t, want(t, checkBackends, f, OK), "1 of 1 ready; not counting "+balancer.String())
-	wantText(t, want(t, checkBypass, f, Warning, bypassing), "may be a load balancer")
+	wantText(t, want(t, checkBypass, f, Warning, problem.Bypassing), "may be a load balancer")
 
 	// An apiserver that has dropped out of the slice still counts.
 	f.memory.Backends = append(f.memory.Backends, model.Remembered{Address: balancer, Discovered: true})
 	wantText(t, want(t, checkBackends, f, OK), "2 of 2 ready")
-	wantText(t, want(t, checkBypass, f, Warning, bypassing), "straight to")
+	wantText(t, want(t, checkBypass, f, Warning, problem.Bypassing), "straight to")
 }
 
 func TestKubeProxyNeedsSeedsFirst(t *testing.T) {
 	f := steering(t, loopback)
 	f.sockets.unprotected = []model.Client{{PID: 7, Command: "kube-proxy", Address: cpA, Sockets: 1}}
-	wantText(t, want(t, checkBypass, f, Warning, bypassing), "set seeds in apivip's config first. Then, in the ConfigMap kube-system/kube-proxy, set server to the loopback VIP "+
+	wantText(t, want(t, checkBypass, f, Warning, problem.Bypassing), "set seeds in apivip's config first. Then, in the ConfigMap kube-system/kube-proxy, set server to the loopback VIP "+
 		"and tls-server-name to kubernetes, and restart kube-proxy")
 }
