@@ -127,7 +127,11 @@ func merge(plan *model.Plan, extra model.Plan) {
 			plan.Routes = append(slices.Clip(plan.Routes), route)
 		}
 	}
-	plan.Warnings = append(plan.Warnings, extra.Warnings...)
+	for _, warning := range extra.Warnings {
+		if !slices.Contains(plan.Warnings, warning) {
+			plan.Warnings = append(plan.Warnings, warning)
+		}
+	}
 	plan.Memory.Extras = append(plan.Memory.Extras, extra.Memory.Backends...)
 	plan.Trusted = append(plan.Trusted, extra.Trusted...)
 	plan.Extras = append(plan.Extras, extra.Backends...)

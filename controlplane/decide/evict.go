@@ -51,7 +51,7 @@ func (r *ration) allows(s *server) model.Instant {
 func (p *pool) evict() {
 	for _, b := range p.backends {
 		if p.routed(b) {
-			b.leftovers = leftovers{}
+			b.leftovers.drop()
 		}
 		e := &b.eviction
 		if p.routed(b) || e.state == retrying && p.now >= e.until {
@@ -203,7 +203,7 @@ func (p *pool) evicted(e model.Evicted) {
 	if b == nil {
 		return
 	}
-	b.leftovers = leftovers{result: e, until: p.now.Add(leftoversLast)}
+	b.leftovers.note(e, p.now)
 	switch {
 	case e.Failed:
 		b.eviction.becomeRetrying(p.now)

@@ -18,7 +18,13 @@ type leftovers struct {
 	until  model.Instant
 }
 
-func (l leftovers) warnings(now model.Instant) (warnings []model.Warning) {
+func (l *leftovers) note(result model.Evicted, now model.Instant) {
+	*l = leftovers{result: result, until: now.Add(leftoversLast)}
+}
+
+func (l *leftovers) drop() { *l = leftovers{} }
+
+func (l *leftovers) warnings(now model.Instant) (warnings []model.Warning) {
 	if now >= l.until {
 		return nil
 	}
