@@ -104,6 +104,7 @@ type Hinted struct {
 type Probed struct {
 	Probe  Probe
 	Result Result
+	Cause  ProbeCause
 	Detail string // for people; may hold text from the server
 	Took   time.Duration
 	// Quiet is for an unanswered dial: how long ago the backend's kernel last

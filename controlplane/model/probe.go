@@ -74,3 +74,13 @@ const (
 	Absent       Result = "absent"       // a surviving etcd member's list lacks ours
 	Inconclusive Result = "inconclusive" // 429, or a fault of this node's own
 )
+
+// ProbeCause says why a probe had its result, where the result has several causes with different
+// remedies. It is empty for any other cause.
+type ProbeCause string
+
+// The causes of a probe's result.
+const (
+	TimedOut    ProbeCause = "timeout" // the probe is Unanswered, and no error came back either
+	EtcdUnready ProbeCause = "etcd"    // the probe Failed, and /readyz names an etcd check
+)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"net/http"
 	"slices"
 	"strings"
@@ -20,44 +21,66 @@ const maxDetail = 200
 // ownFaults say that this node ran out of something.
 var ownFaults = []error{unix.EMFILE, unix.ENFILE, unix.ENOMEM, unix.ENOBUFS, unix.EAGAIN}
 
-func classifyError(err error, probe model.Probe) (model.Result, string) {
-	detail := fmt.Sprintf("%.*s", maxDetail, err)
-	switch {
-	case errors.Is(err, context.Canceled), slices.ContainsFunc(ownFaults, func(fault error) bool { return errors.Is(err, fault) }):
-		return model.Inconclusive, detail
-	case errors.Is(err, unix.ECONNREFUSED):
-		return model.Refused, "connection refused"
-	case errors.As(err, new(client.DialError)) && !errors.Is(err, unix.ECONNRESET):
-		return model.Unanswered, detail
-	case client.IsForeign(err):
-		return model.Foreign, detail
-	case errors.Is(err, context.DeadlineExceeded):
-		return model.Hung, fmt.Sprintf("no response in %s", probe.Timeout)
-	}
-	return model.Failed, detail
+// outcome returns a result whose detail is cut to maxDetail.
+func outcome(result model.Result, detail any) model.Probed {
+	return model.Probed{Result: result, Detail: fmt.Sprintf("%.*s", maxDetail, detail)}
 }
 
-func classifyResponse(code int, body string, check model.Check) (model.Result, string) {
+// classifyError returns the outcome of a probe that ended with err, which may be nil.
+func classifyError(err error, probe model.Probe) model.Probed {
+	switch {
+	case err == nil:
+		return model.Probed{Result: model.Passed}
+	case errors.Is(err, context.Canceled), slices.ContainsFunc(ownFaults, func(fault error) bool { return errors.Is(err, fault) }):
+		return outcome(model.Inconclusive, err)
+	case errors.Is(err, unix.ECONNREFUSED):
+		return outcome(model.Refused, "connection refused")
+	case errors.As(err, new(client.DialError)) && !errors.Is(err, unix.ECONNRESET):
+		return unanswered(err)
+	case client.IsForeign(err):
+		return outcome(model.Foreign, err)
+	case errors.Is(err, context.DeadlineExceeded):
+		return outcome(model.Hung, fmt.Sprintf("no response in %s", probe.Timeout))
+	}
+	return outcome(model.Failed, err)
+}
+
+func unanswered(err error) model.Probed {
+	if errno, ok := errors.AsType[unix.Errno](err); ok {
+		err = errno // without the address, which the probe already has
+	}
+	probed := outcome(model.Unanswered, err)
+	if failure, ok := errors.AsType[net.Error](err); ok && failure.Timeout() {
+		probed.Cause = model.TimedOut
+	}
+	return probed
+}
+
+func classifyResponse(code int, body string, check model.Check) model.Probed {
 	status := fmt.Sprintf("%d %s", code, http.StatusText(code))
 	switch {
 	case code == http.StatusOK:
-		return model.Passed, ""
+		return model.Probed{Result: model.Passed}
 	case code == http.StatusUnauthorized:
-		return model.Unauthorized, status
+		return outcome(model.Unauthorized, status)
 	case code == http.StatusTooManyRequests:
-		return model.Inconclusive, status
-	case check != model.Readyz:
-		return model.Failed, status
+		return outcome(model.Inconclusive, status)
+	case code == http.StatusForbidden && check == model.Requests:
+		return outcome(model.Forbidden, status)
 	}
 
 	failed := failedChecks(body)
-	if slices.Contains(failed, "shutdown") {
-		return model.ShuttingDown, "shutting down"
+	switch {
+	case check != model.Readyz || len(failed) == 0:
+		return outcome(model.Failed, status)
+	case slices.Contains(failed, "shutdown"):
+		return outcome(model.ShuttingDown, "shutting down")
 	}
-	if len(failed) > 0 {
-		status = fmt.Sprintf("%d from /readyz: %.*s", code, maxDetail, strings.Join(failed, ", "))
+	probed := outcome(model.Failed, fmt.Sprintf("%d from /readyz: %s", code, strings.Join(failed, ", ")))
+	if slices.ContainsFunc(failed, func(name string) bool { return strings.HasPrefix(name, "etcd") }) {
+		probed.Cause = model.EtcdUnready
 	}
-	return model.Failed, status
+	return probed
 }
 
 // failedChecks reads lines such as "[-]etcd-readiness failed: reason withheld".

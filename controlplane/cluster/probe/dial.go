@@ -14,11 +14,16 @@ import (
 	"github.com/apivip/apivip/controlplane/model"
 )
 
-func (p *Prober) dial(ctx context.Context, probe model.Probe) (model.Result, string) {
-	if err := p.connect(ctx, probe.Backend, probe.Timeout); err != nil {
-		return classifyError(client.DialError{Err: err}, probe)
+func (p *Prober) dial(ctx context.Context, probe model.Probe) model.Probed {
+	err := p.connect(ctx, probe.Backend, probe.Timeout)
+	if err == nil {
+		return model.Probed{Result: model.Passed}
 	}
-	return model.Passed, ""
+	probed := classifyError(client.DialError{Err: err}, probe)
+	if probed.Result == model.Unanswered {
+		probed.Quiet = p.heldTo(probe.Backend).quiet()
+	}
+	return probed
 }
 
 // connect does not use net.Dialer, whose deadline can pass in a starved process before

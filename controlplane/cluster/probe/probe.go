@@ -48,29 +48,28 @@ func (p *Prober) Run(ctx context.Context, probe model.Probe) model.Probed {
 	defer cancel()
 	began := time.Now()
 
-	outcome := model.Probed{Probe: probe}
+	var probed model.Probed
 	switch probe.Asks() {
 	case model.Dial:
-		outcome.Result, outcome.Detail = p.dial(ctx, probe)
-		if outcome.Result == model.Unanswered {
-			outcome.Quiet = p.heldTo(probe.Backend).quiet()
-		}
+		probed = p.dial(ctx, probe)
 	case model.Loss:
-		outcome.Result = p.sample(timed, probe.Backend)
+		probed.Result = p.sample(timed, probe.Backend)
 	case model.Handshake:
-		outcome.Result, outcome.Detail = p.shakeHands(timed, probe)
-	case model.Balancer:
-		outcome.Result, outcome.Detail = p.greetBalancer(timed, probe)
+		_, err := p.dialer.Certificate(timed, probe.Backend)
+		probed = classifyError(err, probe)
+	case model.Balancer: // any certificate counts as an answer, and no credentials are sent
+		_, err := p.dialer.Chain(timed, probe.Backend, probe.Name)
+		probed = classifyError(err, probe)
 	case model.Requests:
-		outcome.Oldest, outcome.Result, outcome.Detail = p.sampleRequests(timed, probe)
+		probed = p.sampleRequests(timed, probe)
 	default:
-		outcome.Result, outcome.Detail = p.get(timed, probe)
+		probed = p.get(timed, probe)
 	}
-	outcome.Took = time.Since(began)
-	return outcome
+	probed.Probe, probed.Took = probe, time.Since(began)
+	return probed
 }
 
-func (p *Prober) get(ctx context.Context, probe model.Probe) (model.Result, string) {
+func (p *Prober) get(ctx context.Context, probe model.Probe) model.Probed {
 	held := p.heldTo(probe.Backend)
 	held.asking.Add(1)
 	defer held.asking.Add(-1)
@@ -81,27 +80,13 @@ func (p *Prober) get(ctx context.Context, probe model.Probe) (model.Result, stri
 	}
 	defer response.Body.Close()
 	body, err := io.ReadAll(io.LimitReader(response.Body, maxBody))
-	// Giving up on HTTP/1.1 closes the connection, and a server that hung may then still end its answer.
-	if err = cmp.Or(err, ctx.Err()); err != nil {
+	// With HTTP/1.1 a timeout closes the connection, and a hung server may then still finish its response.
+	err = cmp.Or(err, ctx.Err())
+	if err != nil {
 		return classifyError(err, probe)
 	}
 	p.recheckCertificate(ctx, probe.Backend, held, response.TLS)
 	return classifyResponse(response.StatusCode, string(body), probe.Check)
-}
-
-func (p *Prober) shakeHands(ctx context.Context, probe model.Probe) (model.Result, string) {
-	if _, err := p.dialer.Certificate(ctx, probe.Backend); err != nil {
-		return classifyError(err, probe)
-	}
-	return model.Passed, ""
-}
-
-// greetBalancer takes any certificate for an answer, and sends no credentials.
-func (p *Prober) greetBalancer(ctx context.Context, probe model.Probe) (model.Result, string) {
-	if _, err := p.dialer.Chain(ctx, probe.Backend, probe.Name); err != nil {
-		return classifyError(err, probe)
-	}
-	return model.Passed, ""
 }
 
 func ask(ctx context.Context, transport *client.Transport, backend netip.AddrPort, check model.Check) (*http.Response, error) {

@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/http"
 	"net/netip"
+	"os"
 	"strings"
 	"syscall"
 	"testing"
@@ -101,6 +102,33 @@ func TestAnswers(t *testing.T) {
 			})
 		}
 	})
+}
+
+func TestOnlyAnEtcdCheckBlamesEtcd(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	for body, want := range map[string]model.ProbeCause{
+		"[-]informer-sync failed\n[-]etcd-readiness failed": model.EtcdUnready,
+		"[+]etcd-readiness ok\n[-]informer-sync failed":     "",
+	} {
+		server := r.serve(fakeapi.HTTP2, answer(500, body))
+		got := r.Run(t.Context(), model.Probe{Backend: server.Address, Check: model.Readyz, Timeout: ample})
+		if got.Result != model.Failed || got.Cause != want {
+			t.Errorf("%q: got %+v, want the cause %q", body, got, want)
+		}
+	}
+}
+
+func TestWhyADialIsUnanswered(t *testing.T) {
+	for err, want := range map[error]model.Probed{
+		os.ErrDeadlineExceeded: {Result: model.Unanswered, Cause: model.TimedOut, Detail: "i/o timeout"},
+		unix.ENETUNREACH:       {Result: model.Unanswered, Detail: "network is unreachable"},
+		&net.OpError{Op: "dial", Err: os.NewSyscallError("connect", unix.EHOSTUNREACH)}: {Result: model.Unanswered, Detail: "no route to host"},
+	} {
+		if got := classifyError(client.DialError{Err: err}, model.Probe{}); got != want {
+			t.Errorf("%v: got %+v, want %+v", err, got, want)
+		}
+	}
 }
 
 func TestRequests(t *testing.T) {

@@ -4,7 +4,6 @@ import (
 	"bufio"
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"net/http"
 	"slices"
@@ -18,28 +17,24 @@ import (
 const maxRequestList = 4 << 20
 
 // sampleRequests finds the age of the oldest request that a server is working on.
-func (p *Prober) sampleRequests(ctx context.Context, probe model.Probe) (time.Duration, model.Result, string) {
+func (p *Prober) sampleRequests(ctx context.Context, probe model.Probe) model.Probed {
 	held := p.heldTo(probe.Backend)
 	held.asking.Add(1)
 	defer held.asking.Add(-1)
 
 	response, err := ask(ctx, held.transport, probe.Backend, probe.Check)
 	if err != nil {
-		result, detail := classifyError(err, probe)
-		return 0, result, detail
+		return classifyError(err, probe)
 	}
 	defer response.Body.Close()
-	if response.StatusCode == http.StatusForbidden {
-		return 0, model.Forbidden, response.Status
-	}
-	if result, detail := classifyResponse(response.StatusCode, "", probe.Check); result != model.Passed {
-		return 0, result, detail
+	if response.StatusCode != http.StatusOK {
+		return classifyResponse(response.StatusCode, "", probe.Check)
 	}
 	oldest, err := oldestRequest(http.MaxBytesReader(nil, response.Body, maxRequestList))
 	if err != nil {
-		return 0, model.Failed, fmt.Sprintf("%.*s", maxDetail, err)
+		return outcome(model.Failed, err)
 	}
-	return oldest, model.Passed, ""
+	return model.Probed{Result: model.Passed, Oldest: oldest}
 }
 
 // oldestRequest reads the table of API Priority and Fairness, which has a row for each request

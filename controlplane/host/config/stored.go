@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"net/netip"
 	"os"
 	"path/filepath"
 	"slices"
@@ -46,15 +45,6 @@ func Stored(stateDir string) (Config, error) {
 		cfg.Settings.Mode = mode
 	}
 	return cfg, errors.Join(err, modeErr)
-}
-
-// StoredVIPs returns those of the config when an agent last ran, given what that one remembers.
-func StoredVIPs(stateDir string, memory model.Memory) []netip.AddrPort {
-	_, cfg, err := lastGood(stateDir)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	}
-	return cfg.Settings.Recalling(memory).VIPs(memory.Service)
 }
 
 // lastGood gives the defaults with an error. The copy may be a later release's:

@@ -3,82 +3,59 @@
 package offlinestatus
 
 import (
+	"cmp"
+	"io/fs"
 	"net/netip"
 	"slices"
 
+	"github.com/apivip/apivip/controlplane/api/node"
 	"github.com/apivip/apivip/controlplane/api/status"
-	"github.com/apivip/apivip/controlplane/host/config"
 	"github.com/apivip/apivip/controlplane/host/locate"
-	"github.com/apivip/apivip/controlplane/host/state"
-	"github.com/apivip/apivip/controlplane/kernel/routes"
-	"github.com/apivip/apivip/controlplane/kernel/sockets"
 	"github.com/apivip/apivip/controlplane/model"
-	"github.com/apivip/apivip/loader"
 )
 
-// Report tells what the kernel is doing by itself. The error is os.ErrNotExist
+// Report describes what the kernel is doing by itself. The error is fs.ErrNotExist
 // if nothing is pinned.
 func Report(dirs locate.Dirs) (status.Report, error) {
-	dirs = dirs.Resolve()
-	m, err := loader.Inspect(dirs.BPFFS)
-	if err != nil {
-		return status.Report{}, err
+	snapshot := node.Read(dirs)
+	defer snapshot.Close()
+	if snapshot.Maps == nil || snapshot.PinsErr != nil {
+		return status.Report{}, cmp.Or(snapshot.PinsErr, fs.ErrNotExist)
 	}
-	defer m.Close()
-	routes, err := routes.Routes(m)
-	if err != nil {
-		return status.Report{}, err
-	}
-	// What follows only adds detail, and is best given as far as it goes.
-	cfg, _ := config.Stored(dirs.StateDir)
-	_, memory, _ := state.Open(dirs.StateDir)
 
-	report := status.Report{
-		Mode:   cfg.Settings.Mode,
-		Reason: "no agent answers, and this is what the kernel holds",
-		VIPs:   status.VIPsOf(routes),
-	}
-	var routed, vips, apiservers []netip.AddrPort
-	for _, route := range routes {
+	view := node.View{Mode: snapshot.Config.Settings.Mode, Routes: snapshot.Routes}
+	var routed []netip.AddrPort
+	for _, route := range snapshot.Routes {
 		if route.Pool == 0 {
-			if routed = append(routed, route.Node...); len(route.Node) > 0 {
-				vips = append(vips, route.VIP)
-			}
+			routed = append(routed, route.Node...)
 			continue
 		}
 		for _, b := range backendsOf(route.Node, nil) {
-			report.ExtraBackends = append(report.ExtraBackends, status.ExtraBackend{VIP: route.VIP, Backend: b})
+			view.Extras = append(view.Extras, node.ExtraBackend{VIP: route.VIP, Backend: b})
 		}
 	}
-	report.Backends = backendsOf(routed, memory.Backends)
-	for _, b := range report.Backends {
-		apiservers = append(apiservers, b.Address)
-	}
+	view.Backends = backendsOf(routed, snapshot.Memory.Backends)
 
-	census, _ := sockets.Node{Maps: m, Cgroup: dirs.Cgroup, Pins: dirs.BPFFS}.Census(apiservers, slices.Concat(apiservers, vips))
-	otherVIPs := cfg.Settings.Recalling(memory).VIPsNotOf(model.Pool{}, routes)
-	for i, b := range report.Backends {
-		report.Backends[i].Connections = census.Counts.Of(sockets.Target{Backend: b.Address, Spare: otherVIPs})
-	}
-	for i, b := range report.ExtraBackends {
-		report.ExtraBackends[i].Connections = census.Counts[sockets.Path{VIP: b.VIP, Backend: b.Address}]
-	}
-	counts, _ := m.SocketCounters()
-	report.LeftAlone = status.LeftAloneOf(counts)
-	report.SetBypassing(census.Unprotected(report.Balancers()...))
+	// The connections and the counters only add detail, so a partial reading is still shown.
+	census, _ := snapshot.CensusOf(view)
+	traffic := view.Traffic(census)
+	traffic.Dials, _ = snapshot.Maps.SocketCounters()
+
+	report := view.Report(traffic)
+	report.Reason = "no agent answers, and this is what the kernel holds"
 	return report, nil
 }
 
-func backendsOf(routed []netip.AddrPort, remembered []model.Remembered) []status.Backend {
+// backendsOf merges the backends in the kernel's map with those in the state file.
+func backendsOf(routed []netip.AddrPort, remembered []model.Remembered) []model.Backend {
 	all := slices.Clone(routed)
 	for _, r := range remembered {
 		all = append(all, r.Address)
 	}
-	slices.SortFunc(all, netip.AddrPort.Compare)
 
-	var backends []status.Backend
-	for _, address := range slices.Compact(all) {
-		b := status.Backend{Address: address, State: model.Standby, Reason: "remembered, and not in the map"}
+	var backends []model.Backend
+	for _, address := range node.Distinct(all) {
+		b := model.Backend{Address: address, State: model.Standby, Reason: "remembered, and not in the map"}
 		if slices.Contains(routed, address) {
 			b.State, b.Reason = model.Active, "in the map; nothing probes it"
 		}

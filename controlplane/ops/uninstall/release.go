@@ -11,15 +11,16 @@ import (
 	"github.com/apivip/apivip/loader"
 )
 
-// HandBack asks the running agent to return kubelet and kube-proxy to their load balancer, and waits
-// that long for it. Run cuts none of their connections, as only an agent knows when that fails no request.
+// HandBack asks the running agent to move kubelet and kube-proxy back to their load balancer, and waits
+// for at most the given time. Run does not cut their connections, because only an agent knows when a
+// cut would fail no request.
 func HandBack(ctx context.Context, dirs locate.Dirs, wait time.Duration) error {
 	return rootsocket.HandBack(ctx, dirs.Resolve().StateDir, wait)
 }
 
-// release ends the connections that would be the worse for having been steered. What it
-// cannot reach must not keep apivip on the node.
-func (n node) release() {
+// release ends the connections that would break without apivip. It ignores errors, because a
+// connection that it cannot reach must not keep apivip on the node.
+func (n installation) release() {
 	m, err := loader.Inspect(n.BPFFS)
 	if err != nil {
 		return
@@ -33,7 +34,7 @@ func (n node) release() {
 }
 
 // releaseFlows resets those that would hang without the packet path.
-func (n node) releaseFlows(connections sockets.Node) {
+func (n installation) releaseFlows(connections sockets.Node) {
 	table, err := loader.InspectFlows(n.BPFFS)
 	if err != nil {
 		return

@@ -15,20 +15,20 @@ import (
 	"github.com/apivip/apivip/loader"
 )
 
-// node is the one to remove it from.
-type node struct{ locate.Dirs }
+// installation is where apivip is on the node.
+type installation struct{ locate.Dirs }
 
 // Check fails if Run would refuse. It changes nothing, and works
 // beside an agent.
 func Check(ctx context.Context, dirs locate.Dirs) error {
-	return node{dirs.Resolve()}.check(ctx, false)
+	return installation{dirs.Resolve()}.check(ctx, false)
 }
 
 // Run removes all of apivip from the node, and succeeds only if it then sees
 // nothing left. Unless forced, it refuses while a client of the node's own would be
 // cut off.
 func Run(ctx context.Context, dirs locate.Dirs, force bool) error {
-	n := node{dirs.Resolve()}
+	n := installation{dirs.Resolve()}
 	if err := n.check(ctx, force); err != nil {
 		return err
 	}
@@ -66,7 +66,7 @@ func Run(ctx context.Context, dirs locate.Dirs, force bool) error {
 	return after.checkGone()
 }
 
-func (n node) check(ctx context.Context, force bool) error {
+func (n installation) check(ctx context.Context, force bool) error {
 	if err := n.checkFlags(); err != nil || force {
 		return err
 	}
@@ -81,7 +81,7 @@ func (n node) check(ctx context.Context, force bool) error {
 }
 
 // checkFlags fails if they do not lead to the installation, so that no force would remove it.
-func (n node) checkFlags() error {
+func (n installation) checkFlags() error {
 	if _, err := os.Stat(n.HostRoot); err != nil {
 		return fmt.Errorf("--host-root: %w", err)
 	}
@@ -96,7 +96,7 @@ func (n node) checkFlags() error {
 	return nil
 }
 
-func (n node) programs() ([]loader.Leftover, error) {
+func (n installation) programs() ([]loader.Leftover, error) {
 	if n.Cgroup == "" {
 		return nil, nil
 	}
@@ -109,7 +109,7 @@ func (n node) programs() ([]loader.Leftover, error) {
 
 // checkGone looks again, because an agent may have started meanwhile, or a second
 // one may have had pins elsewhere.
-func (n node) checkGone() error {
+func (n installation) checkGone() error {
 	programs, err := n.programs()
 	if err != nil {
 		return err
