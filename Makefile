@@ -97,7 +97,7 @@ generate: ## compile the BPF programs; needs clang-19, llvm-19 and libbpf-dev
 
 check-generated: generate ## fail if a generated file is not current
 	go mod tidy -diff
-	git diff --exit-code --stat -- 'bpf/*_bpfel.*'
+	git diff --exit-code --stat -- 'bpf/*_bpfel.*' docs/reference/codes.md
 
 root:
 	@[ "$$(id -u)" = 0 ] || { \

@@ -8,6 +8,7 @@ import (
 
 	"github.com/apivip/apivip/controlplane/host/kubelet"
 	"github.com/apivip/apivip/controlplane/model"
+	"github.com/apivip/apivip/controlplane/model/problem"
 )
 
 // handBack has kubelet and kube-proxy returned to those adopted addresses at which the cluster
@@ -15,7 +16,7 @@ import (
 func (a *agent) handBack(ctx context.Context) error {
 	var adopted []netip.AddrPort
 	for _, adoption := range a.latest.Load().Adoptions {
-		if adoption.Refusal == "" || adoption.Refusal == model.HandedBack {
+		if adoption.Refusal == "" || adoption.Refusal == problem.HandedBack {
 			adopted = append(adopted, adoption.Address)
 		}
 	}

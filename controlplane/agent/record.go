@@ -200,7 +200,7 @@ func (r *recording) leftoversOf(backends []model.Backend, plan *model.Plan) map[
 
 func unprotectedOf(bypassers []status.Bypasser) (all []model.Unprotected) {
 	for _, b := range bypassers {
-		all = append(all, model.Unprotected{Command: b.Command, Reason: string(b.Reason), Remedy: b.Remedy})
+		all = append(all, model.Unprotected{Command: b.Command, Reason: b.Reason, Remedy: b.Remedy})
 	}
 	// Those with a remedy come first, and so are kept.
 	slices.SortFunc(all, func(a, b model.Unprotected) int {

@@ -78,37 +78,37 @@ func (p *pool) adopt(choose func(model.Endpoint) []*backend) {
 	}
 }
 
-func (p *pool) whyNotAdopt(e model.Endpoint, backends []*backend) model.Refusal {
+func (p *pool) whyNotAdopt(e model.Endpoint, backends []*backend) problem.Refusal {
 	known, own, loopback := p.adoption.recall(e), p.ownBackends(), e.Address.Addr().IsLoopback()
 	served := func(b *backend) bool { return b.served() && !p.mayBeBalancer(b) }
 	valid := func(b *backend) bool { return served(b) && slices.Contains(e.Valid, b.address) }
 	switch {
 	case !p.settings.Adopt:
-		return model.AdoptionOff
+		return problem.AdoptionOff
 	case p.handBack.covers(e.Address, p.now):
-		return model.HandedBack
+		return problem.HandedBack
 	// The control plane's own programs must keep to it: in an upgrade they may be newer than the others.
 	case loopback && len(own) > 0, slices.Contains(addresses(own), e.Address) && !p.mayFloat(e):
-		return model.OwnAPIServer
+		return problem.OwnAPIServer
 	// keepalived and kube-vip check themselves through a floating address.
 	case e.Here && !loopback:
-		return model.HeldHere
+		return problem.HeldHere
 	case known.Shows == model.ShowsNothing:
-		return model.NeverSeen
+		return problem.NeverSeen
 	case known.Shows == model.ShowsOther:
-		return model.EndsTLS
+		return problem.EndsTLS
 	// Once it is adopted, a failure that leaves one server is just what it is for.
 	case !known.Adopted && p.countServers(served) < 2:
-		return model.OneServer
+		return problem.OneServer
 	case !known.Adopted && p.countServers(valid) < 2, len(e.Valid) == 0 && p.some((*backend).passing):
 		if len(e.Invalid) == 0 {
-			return model.Unchecked
+			return problem.Unchecked
 		}
-		return model.NameMissing
+		return problem.NameMissing
 	case len(backends) == 0:
-		return model.NoServer
+		return problem.NoServer
 	case len(p.settings.VIPs(p.service))+len(filter(p.plan.Routes, isAdopted)) >= model.MaxVIPs:
-		return model.NoRoom
+		return problem.NoRoom
 	}
 	return ""
 }

@@ -31,7 +31,8 @@ type node struct {
 
 	cutOff      bool
 	resetsFail  bool
-	restless    bool // its clients are never idle
+	multipath   string // a client that no reset can move
+	restless    bool   // its clients are never idle
 	pausedUntil model.Instant
 
 	// These outlive the agent.
@@ -126,7 +127,10 @@ func (n *node) carryOut(plan model.Plan) {
 		}
 	}
 	for _, order := range plan.Evictions {
-		done := model.Evicted{Eviction: order, Failed: n.resetsFail}
+		done := model.Evicted{Eviction: order, Failed: n.resetsFail, Multipath: n.multipath}
+		if done.Failed {
+			done.Error = "no netlink"
+		}
 		if n.sockets[order.Backend] && !order.DryRun && !done.Failed {
 			done.Sockets, n.sockets[order.Backend] = 1, false
 		}

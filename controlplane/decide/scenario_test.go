@@ -258,6 +258,8 @@ func (p *player) disturb(command string, args []string) {
 		for i := range count {
 			p.worker.hint(time.Duration(i)*time.Second, p.named(args[1:])[0], model.Retransmitted)
 		}
+	case "mptcp-client":
+		p.worker.multipath = args[0]
 	case "resets":
 		p.worker.resetsFail = args[0] == "fail"
 	case "network":

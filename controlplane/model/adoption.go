@@ -4,6 +4,8 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+
+	"github.com/apivip/apivip/controlplane/model/problem"
 )
 
 // Daemons are the programs whose way to the API is read from their configuration.
@@ -60,25 +62,7 @@ type KnownEndpoint struct {
 type Adoption struct {
 	Address netip.AddrPort
 	Name    string
-	Refusal Refusal // empty if it is a VIP
+	Refusal problem.Refusal // empty if it is a VIP
 	// Shared says that others may dial it for something else, so it counts for the daemons alone.
 	Shared bool
 }
-
-// Refusal is why an endpoint is no VIP.
-type Refusal string
-
-// The refusals.
-const (
-	AdoptionOff  Refusal = "off"
-	OwnAPIServer Refusal = "own-apiserver"
-	HeldHere     Refusal = "held-here"
-	NeverSeen    Refusal = "never-answered"
-	EndsTLS      Refusal = "ends-tls"
-	OneServer    Refusal = "one-server"
-	Unchecked    Refusal = "unchecked"
-	NameMissing  Refusal = "name-missing"
-	NoServer     Refusal = "no-server"
-	NoRoom       Refusal = "no-room"
-	HandedBack   Refusal = "handed-back"
-)

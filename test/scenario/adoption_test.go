@@ -347,11 +347,11 @@ func TestWhatIsNotAdopted(t *testing.T) {
 		host, config       string
 		state, text, stuck string
 	}{
-		{gateway, front.Addr(family).String(), "", "ends-tls", "ends TLS", "kubelet load_balancer"},
+		{gateway, front.Addr(family).String(), "", "ends-tls", "terminates TLS", "kubelet load_balancer"},
 		{plain, "other.test", "", "name-missing", "add other.test to", "kubelet load_balancer!"},
 		{plain, apiName, "adopt: {enabled: false}", "off", "adopt.enabled", "kubelet load_balancer!"},
 		{dead, apiName, "", "never-answered", "has not answered", ""},
-		{router, apiName, "", "shared", "kubelet and kube-proxy alone", ""},
+		{router, apiName, "", "shared", "only for kubelet and kube-proxy", ""},
 	} {
 		node := c.NewMachine(fmt.Sprint("node-", i))
 		node.SetHosts(map[string][]netip.Addr{apiName: {front.Addr(family)}, "other.test": {front.Addr(family)}})

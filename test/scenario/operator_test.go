@@ -12,6 +12,7 @@ import (
 	"github.com/apivip/apivip/controlplane/api/rootsocket"
 	"github.com/apivip/apivip/controlplane/api/status"
 	"github.com/apivip/apivip/controlplane/host/state"
+	"github.com/apivip/apivip/controlplane/model/problem"
 	"github.com/apivip/apivip/test/lab"
 	"github.com/apivip/apivip/test/lab/programs"
 )
@@ -28,7 +29,7 @@ func TestBypassIsNamed(t *testing.T) {
 
 	var want []status.Bypasser
 	for _, client := range []*lab.Client{onNode, inPod} {
-		want = append(want, status.Bypasser{PID: client.Pid(), Command: "apiclient", Backend: server.Backend(), Sockets: 1, Reason: status.Direct})
+		want = append(want, status.Bypasser{PID: client.Pid(), Command: "apiclient", Backend: server.Backend(), Sockets: 1, Reason: problem.Direct.Code})
 	}
 	c.Eventually(soon, func() error {
 		got := c.agent.Status().Bypassing

@@ -179,7 +179,7 @@ type clientSeries struct {
 func byCommand(bypassers []status.Bypasser) map[clientSeries]int {
 	sockets := map[clientSeries]int{}
 	for _, b := range bypassers {
-		series := clientSeries{bypassingDesc, status.Printable(b.Command), string(b.Reason)}
+		series := clientSeries{bypassingDesc, status.Printable(b.Command), b.Reason}
 		if b.Remedy == "" {
 			series.desc = leftAloneDesc
 		}

@@ -14,6 +14,7 @@ import (
 
 	"github.com/apivip/apivip/controlplane/api/status"
 	"github.com/apivip/apivip/controlplane/model"
+	"github.com/apivip/apivip/controlplane/model/problem"
 	"github.com/apivip/apivip/maps"
 )
 
@@ -32,7 +33,7 @@ func example() status.Report {
 		ExtraBackends: []status.ExtraBackend{{
 			VIP: at("127.0.0.1:7345"), Backend: status.Backend{Address: at("192.0.2.11:9345"), State: model.Active, Connections: 1},
 		}},
-		Bypassing: []status.Bypasser{{Command: "kube-proxy", Sockets: 1, Reason: status.Direct, Remedy: "point it"}, {Command: "\xff\x1b[2J", Sockets: 2, Reason: status.Proxy}},
+		Bypassing: []status.Bypasser{{Command: "kube-proxy", Sockets: 1, Reason: problem.Direct.Code, Remedy: "point it"}, {Command: "\xff\x1b[2J", Sockets: 2, Reason: problem.Proxy.Code}},
 		Warnings:  []model.Warning{{Code: "seed-unresolved"}},
 	}
 }

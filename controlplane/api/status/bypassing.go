@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"github.com/apivip/apivip/controlplane/model"
-	"github.com/apivip/apivip/maps"
+	"github.com/apivip/apivip/controlplane/model/problem"
 )
 
 // Bypasser is a process whose connections to the apiserver would not be moved.
@@ -16,33 +16,22 @@ type Bypasser struct {
 	Command string         `json:"command"`
 	Backend netip.AddrPort `json:"backend"` // the address that it dialled
 	Sockets int            `json:"sockets"`
-	Reason  Reason         `json:"reason"`
+	Reason  string         `json:"reason"`
 	Meaning string         `json:"meaning"`
 	Remedy  string         `json:"remedy,omitempty"` // empty where there is nothing to do
 }
 
-// Reason is why not. Besides these, it may be why the connect hook left the dial alone.
-type Reason string
-
-// The reasons.
-const (
-	Direct     Reason = "direct"
-	Balanced   Reason = "load_balancer"
-	Early      Reason = "early"
-	Multipath  Reason = "mptcp"
-	Proxy      Reason = "proxy"
-	EachServer Reason = "each_server"
-	NotSteered Reason = "not_steered"
-)
-
 // SetBypassing explains each client by the rest of the report, which must be filled in. It
-// leaves out those that keep to their own machine's apiserver, as they are meant to.
+// leaves out the clients that keep to their own machine's apiserver, as they are meant to.
 func (r *Report) SetBypassing(clients []model.Client) {
 	r.Bypassing = nil
 	for _, c := range clients {
-		if b, listed := r.explain(c, clients); listed {
-			b.PID, b.Command, b.Backend, b.Sockets = c.PID, c.Command, c.Address, c.Sockets
-			r.Bypassing = append(r.Bypassing, b)
+		reason, listed := r.explain(c, clients)
+		if listed {
+			r.Bypassing = append(r.Bypassing, Bypasser{
+				PID: c.PID, Command: c.Command, Backend: c.Address, Sockets: c.Sockets,
+				Reason: reason.Code, Meaning: reason.Meaning, Remedy: reason.Remedy,
+			})
 		}
 	}
 }
@@ -54,62 +43,56 @@ func find[T any](items []T, match func(T) bool) (item T, found bool) {
 	return item, false
 }
 
-func (r *Report) explain(c model.Client, all []model.Client) (_ Bypasser, listed bool) {
+func (r *Report) explain(c model.Client, all []model.Client) (_ problem.Reason, listed bool) {
 	endpoint, isEndpoint := find(r.Endpoints, func(e Endpoint) bool { return e.Address == c.Address })
 	vip, isVIP := find(r.VIPs, func(v VIP) bool { return v.Address == c.Address })
 	backend, isBackend := find(r.Backends, func(b Backend) bool { return b.Address == c.Address })
 	isServer := isBackend && (backend.Node != "" || backend.State != model.Standby)
-	stranger := endpoint.Shared && (c.InPod || !slices.Contains(model.Daemons(), c.Command))
-	ownServer := endpoint.Reason == model.OwnAPIServer && !c.InPod &&
+	unsteered := endpoint.Shared && (c.InPod || !slices.Contains(model.Daemons(), c.Command))
+	ownServer := endpoint.Reason == problem.OwnAPIServer && !c.InPod &&
 		slices.ContainsFunc(r.Backends, func(b Backend) bool { return b.Address.Port() == c.Address.Port() })
 
 	switch {
 	case c.Multipath:
-		return Bypasser{Reason: Multipath, Meaning: "it uses MPTCP, which cannot be reset", Remedy: "have it dial the apiserver with plain TCP"}, true
+		return problem.Multipath, true
 	case ownServer, c.ToItself && isBackend && !isVIP && !isEndpoint:
-		return Bypasser{}, false
-	case stranger && !isServer: // of a gateway's other clients, only Cilium is sure to be the apiserver's
-		return Bypasser{Reason: Balanced, Meaning: "other programs' dials to that address are left alone", Remedy: r.redirect(c)}, isCilium(c)
+		return problem.Reason{}, false
+	case unsteered && !isServer: // the address may be a gateway, and only Cilium is sure to want the apiserver there
+		return problem.NotADaemon.With(r.redirect(c)), isCilium(c)
 	case c.Balances:
-		return Bypasser{Reason: Proxy, Meaning: "it is this node's load balancer, and these are its own or carry what is not steered past it"}, true
-	case isVIP && !stranger && r.Mode != model.Observe:
+		return problem.Proxy, true
+	case isVIP && !unsteered && r.Mode != model.Observe:
 		return r.explainVIP(c, vip), true
-	case endpoint.Reason == model.OneServer && isServer:
-		return Bypasser{Reason: Direct, Meaning: "it is connected straight to the only apiserver"}, true
+	case endpoint.Reason == problem.OneServer && isServer:
+		return problem.OnlyServer, true
 	case isServer && r.reachesEachServer(c, all):
-		return Bypasser{Reason: EachServer, Meaning: "it keeps a connection to each apiserver, as a scraper does"}, true
-	case isServer && !isVIP, isServer && stranger:
-		return Bypasser{Reason: Direct, Meaning: "it is connected straight to one apiserver", Remedy: r.redirect(c)}, true
+		return problem.EachServer, true
+	case isServer && !isVIP, isServer && unsteered:
+		return problem.Direct.With(r.redirect(c)), true
 	case endpoint.WouldAdopt && !c.InPod:
-		return Bypasser{Reason: NotSteered, Meaning: "the agent would adopt that address, but mode observe changes nothing"}, true
+		return problem.Observed, true
 	case isEndpoint && !endpoint.Adopted && !c.InPod:
-		return Bypasser{Reason: Balanced, Meaning: "that address is not adopted: " + endpoint.Meaning, Remedy: endpoint.Remedy}, true
+		return problem.Balanced.Because("that address is not adopted: " + endpoint.Meaning).With(endpoint.Remedy), true
 	case !isVIP && (isEndpoint || isBackend):
-		return Bypasser{Reason: Balanced, Meaning: "that address may be a load balancer, and it depends on that", Remedy: r.redirect(c)}, true
+		return problem.Balanced.With(r.redirect(c)), true
 	}
-	return Bypasser{Reason: NotSteered, Meaning: "the config has that address left alone"}, true
+	return problem.NotSteered, true
 }
 
-func (r *Report) explainVIP(c model.Client, vip VIP) Bypasser {
-	outcome := maps.Outcome(c.LeftAlone)
+func (r *Report) explainVIP(c model.Client, vip VIP) problem.Reason {
+	alone := problem.LeftAlone.Find(c.LeftAlone)
 	if c.InPod && len(vip.Backends) > 0 && len(vip.PodBackends) == 0 {
-		outcome = maps.OutOfScope
+		alone = problem.OutOfScope
 	}
-	alone, _ := find(reasons, func(l LeftAlone) bool { return l.Reason == outcome })
 	switch {
-	case outcome == maps.OutOfScope && vip.Kind == model.AdoptedVIP:
-		return Bypasser{Reason: Balanced, Meaning: "a pod's dials to the load balancer are left alone", Remedy: r.redirect(c)}
-	case outcome == maps.SteeringFailed:
-		return Bypasser{Reason: Reason(outcome), Meaning: alone.Meaning, Remedy: "let the pod's network policy allow the apiservers' own addresses, and restart it"}
-	case outcome == maps.OutOfScope, outcome == maps.OwnNetfilter, outcome == maps.Nested, outcome == maps.Listener:
-		return Bypasser{Reason: Reason(outcome), Meaning: alone.Meaning}
+	case alone == problem.OutOfScope && vip.Kind == model.AdoptedVIP:
+		return problem.PodBalanced.With(r.redirect(c))
+	case slices.Contains([]problem.Reason{problem.SteeringFailed, problem.OutOfScope, problem.OwnNetfilter, problem.Nested, problem.Listener}, alone):
+		return alone
 	case len(vip.Backends) == 0:
-		return Bypasser{Reason: NotSteered, Meaning: "that VIP has no backend, or is waiting"}
+		return problem.VIPWaiting
 	}
-	return Bypasser{
-		Reason: Early, Meaning: "it connected while that address was not steered, and nothing tells which server it is on",
-		Remedy: "restart it; a program in rebalance.commands is moved once the heartbeats show that it has no request open",
-	}
+	return problem.Early
 }
 
 func (r *Report) reachesEachServer(c model.Client, all []model.Client) bool {
@@ -127,7 +110,7 @@ func (r *Report) reachesEachServer(c model.Client, all []model.Client) bool {
 
 func isCilium(c model.Client) bool { return strings.HasPrefix(c.Command, "cilium") }
 
-// redirect says how to have that very program dial a VIP.
+// redirect says how to have this particular program dial a VIP.
 func (r *Report) redirect(c model.Client) string {
 	host, port := "the cluster IP of the Service default/kubernetes", "443"
 	if service, ok := find(r.VIPs, func(v VIP) bool { return v.Kind == model.ServiceVIP }); ok {
@@ -135,14 +118,13 @@ func (r *Report) redirect(c model.Client) string {
 	}
 	switch {
 	case isCilium(c):
-		return fmt.Sprintf("set Cilium's k8sServiceHost to %s and k8sServicePort to %s", host, port)
+		return fmt.Sprintf(problem.RedirectCilium, host, port)
 	case c.InPod:
-		return "have it dial the Service kubernetes.default.svc; if it does, restart it"
-	case c.Command == "kube-proxy": // a new node's agent may need it to find the API
-		return "set seeds in apivip's config first. Then, in the ConfigMap kube-system/kube-proxy, set server to the loopback VIP " +
-			"and tls-server-name to kubernetes, and restart kube-proxy"
+		return problem.RedirectPod
+	case c.Command == "kube-proxy":
+		return problem.RedirectKubeProxy
 	case c.Command == "kubelet":
-		return "run `apivip kubeconfig` on its kubeconfig, which with kubeadm is /etc/kubernetes/kubelet.conf, and restart it"
+		return problem.RedirectKubelet
 	}
-	return "run `apivip kubeconfig` on its kubeconfig, and restart it"
+	return problem.RedirectOther
 }

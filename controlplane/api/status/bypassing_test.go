@@ -6,6 +6,8 @@ import (
 	"testing"
 
 	"github.com/apivip/apivip/controlplane/model"
+	"github.com/apivip/apivip/controlplane/model/problem"
+	"github.com/apivip/apivip/maps"
 )
 
 func TestEachUnprotectedClientHasItsReasonAndRemedy(t *testing.T) {
@@ -22,39 +24,39 @@ func TestEachUnprotectedClientHasItsReasonAndRemedy(t *testing.T) {
 		},
 		Endpoints: EndpointsOf([]model.Adoption{
 			{Address: adopted},
-			{Address: nameless, Name: "api.test", Refusal: model.NameMissing},
-			{Address: gateway, Refusal: model.EndsTLS, Shared: true},
-			{Address: b, Refusal: model.OneServer, Shared: true},
-			{Address: held, Refusal: model.HeldHere},
-			{Address: own, Refusal: model.OwnAPIServer},
+			{Address: nameless, Name: "api.test", Refusal: problem.NameMissing},
+			{Address: gateway, Refusal: problem.EndsTLS, Shared: true},
+			{Address: b, Refusal: problem.OneServer, Shared: true},
+			{Address: held, Refusal: problem.HeldHere},
+			{Address: own, Refusal: problem.OwnAPIServer},
 		}),
 	}
-	const unlisted, none = Reason("unlisted"), ""
+	const unlisted, none = "unlisted", ""
 	for _, tc := range []struct {
 		client model.Client
-		reason Reason
+		reason string
 		remedy string
 	}{
-		{model.Client{Command: "kubelet", Address: a}, Direct, "apivip kubeconfig"},
-		{model.Client{Command: "kube-proxy", Address: a}, Direct, "ConfigMap kube-system/kube-proxy"},
-		{model.Client{Command: "cilium-agent", Address: a}, Direct, "k8sServiceHost to 10.96.0.1 and k8sServicePort to 443"},
-		{model.Client{Command: "cilium-operator", Address: seed}, Balanced, "k8sServiceHost"},
-		{model.Client{Command: "operator", Address: a, InPod: true}, Direct, "kubernetes.default.svc"},
-		{model.Client{Command: "k3s-agent", Address: a, Balances: true}, Proxy, none},
+		{model.Client{Command: "kubelet", Address: a}, problem.Direct.Code, "apivip kubeconfig"},
+		{model.Client{Command: "kube-proxy", Address: a}, problem.Direct.Code, "ConfigMap kube-system/kube-proxy"},
+		{model.Client{Command: "cilium-agent", Address: a}, problem.Direct.Code, "k8sServiceHost to 10.96.0.1 and k8sServicePort to 443"},
+		{model.Client{Command: "cilium-operator", Address: seed}, problem.Balanced.Code, "k8sServiceHost"},
+		{model.Client{Command: "operator", Address: a, InPod: true}, problem.Direct.Code, "kubernetes.default.svc"},
+		{model.Client{Command: "k3s-agent", Address: a, Balances: true}, problem.Proxy.Code, none},
 		{model.Client{Command: "kube-scheduler", Address: a, ToItself: true}, unlisted, none},
 		{model.Client{Command: "kubelet", Address: own, ToItself: true}, unlisted, none},
-		{model.Client{Command: "kubelet", Address: nameless}, Balanced, "add api.test to"},
-		{model.Client{Command: "kubelet", Address: gateway}, Balanced, none},
-		{model.Client{Command: "cilium-agent", Address: gateway}, Balanced, "k8sServiceHost"},
-		{model.Client{Command: "machined", Address: adopted, Balances: true}, Proxy, none},
-		{model.Client{Command: "kubelet", Address: b}, Direct, none},
-		{model.Client{Command: "kubelet", Address: held, ToItself: true}, Balanced, none},
+		{model.Client{Command: "kubelet", Address: nameless}, problem.Balanced.Code, "add api.test to"},
+		{model.Client{Command: "kubelet", Address: gateway}, problem.Balanced.Code, none},
+		{model.Client{Command: "cilium-agent", Address: gateway}, problem.Balanced.Code, "k8sServiceHost"},
+		{model.Client{Command: "machined", Address: adopted, Balances: true}, problem.Proxy.Code, none},
+		{model.Client{Command: "kubelet", Address: b}, problem.Direct.Code, none},
+		{model.Client{Command: "kubelet", Address: held, ToItself: true}, problem.Balanced.Code, none},
 		{model.Client{Command: "containerd", Address: gateway}, unlisted, none},
-		{model.Client{Command: "kubectl", Address: adopted}, Early, "restart it"},
-		{model.Client{Command: "operator", Address: adopted, InPod: true}, Balanced, "kubernetes.default.svc"},
+		{model.Client{Command: "kubectl", Address: adopted}, problem.Early.Code, "restart it"},
+		{model.Client{Command: "operator", Address: adopted, InPod: true}, problem.Balanced.Code, "kubernetes.default.svc"},
 		{model.Client{Command: "operator", Address: service, InPod: true, LeftAlone: "own_netfilter"}, "own_netfilter", none},
 		{model.Client{Command: "operator", Address: service, InPod: true, LeftAlone: "steering_failed"}, "steering_failed", "network policy"},
-		{model.Client{Command: "operator", Address: service, Multipath: true}, Multipath, "plain TCP"},
+		{model.Client{Command: "operator", Address: service, Multipath: true}, problem.Multipath.Code, "plain TCP"},
 	} {
 		tc.client.PID = 7
 		got := Bypasser{Reason: unlisted, Meaning: "-"}
@@ -67,7 +69,16 @@ func TestEachUnprotectedClientHasItsReasonAndRemedy(t *testing.T) {
 	}
 
 	report.SetBypassing([]model.Client{{PID: 7, Command: "prometheus", Address: a}, {PID: 7, Command: "prometheus", Address: b}})
-	if got := report.Bypassing; len(got) != 2 || got[0].Reason != EachServer || got[0].Remedy != none {
+	if got := report.Bypassing; len(got) != 2 || got[0].Reason != problem.EachServer.Code || got[0].Remedy != none {
 		t.Errorf("a scraper: got %+v", got)
+	}
+}
+
+func TestEachOutcomeThatLeavesADialAloneHasAMeaning(t *testing.T) {
+	for _, outcome := range []maps.Outcome{maps.OwnNetfilter, maps.Nested, maps.SteeringFailed, maps.OutOfScope, maps.Listener, maps.Orphaned, maps.NoBackend} {
+		got := LeftAloneOf(maps.SocketCounters{Outcomes: map[maps.Outcome]uint64{outcome: 3, maps.Steered: 5}})
+		if len(got) != 1 || got[0].Reason != outcome || got[0].Dials != 3 || got[0].Meaning == "" {
+			t.Errorf("%s: got %+v", outcome, got)
+		}
 	}
 }

@@ -3,50 +3,33 @@ package status
 import (
 	"net/netip"
 	"slices"
-	"strings"
 
 	"github.com/apivip/apivip/controlplane/model"
+	"github.com/apivip/apivip/controlplane/model/problem"
 )
 
 // Endpoint is an address that kubelet or kube-proxy dials, and whether it is adopted as a VIP.
 type Endpoint struct {
-	Address    netip.AddrPort `json:"address"`
-	Name       string         `json:"name"` // that they verify
-	Adopted    bool           `json:"adopted"`
-	WouldAdopt bool           `json:"wouldAdopt,omitempty"` // in any other mode than observe
-	Shared     bool           `json:"shared,omitempty"`     // it counts for those two alone
-	Reason     model.Refusal  `json:"reason,omitempty"`
-	Meaning    string         `json:"meaning,omitempty"`
-	Remedy     string         `json:"remedy,omitempty"`
-}
-
-var refusals = map[model.Refusal]struct{ meaning, remedy string }{
-	model.AdoptionOff:  {"adoption is off", "set adopt.enabled: true"},
-	model.OwnAPIServer: {"it is on this machine, whose programs must keep to their own apiserver", ""},
-	model.HeldHere:     {"this machine holds the address for now, and keepalived or kube-vip may check itself through it", ""},
-	model.NeverSeen:    {"it has not answered yet, so what it leads to is not known", "check the load balancer at that address"},
-	model.EndsTLS:      {"it shows a certificate that is no apiserver's, so it ends TLS and its clients may need it", ""},
-	model.OneServer:    {"this node reaches fewer than two apiservers directly", ""},
-	model.Unchecked:    {"the apiservers' certificates have not been checked yet", ""},
-	model.NameMissing: {
-		"fewer than two apiservers have a certificate that its clients would accept for NAME",
-		"add NAME to the apiservers' certificates, which with kubeadm is certSANs",
-	},
-	model.NoServer:   {"no apiserver that its clients would accept can be reached now", ""},
-	model.HandedBack: {"a removal has begun; if it does not go ahead, the address is adopted again within 3 minutes", ""},
-	model.NoRoom:     {"the node has as many VIPs as it can hold", "remove an extra VIP"},
+	Address    netip.AddrPort  `json:"address"`
+	Name       string          `json:"name"` // the name that they verify
+	Adopted    bool            `json:"adopted"`
+	WouldAdopt bool            `json:"wouldAdopt,omitempty"` // the mode is observe, and any other mode would adopt it
+	Shared     bool            `json:"shared,omitempty"`     // only kubelet and kube-proxy are steered
+	Reason     problem.Refusal `json:"reason,omitempty"`
+	Meaning    string          `json:"meaning,omitempty"`
+	Remedy     string          `json:"remedy,omitempty"`
 }
 
 // EndpointsOf describes adoptions.
 func EndpointsOf(adoptions []model.Adoption) (endpoints []Endpoint) {
 	for _, a := range adoptions {
-		text, named := refusals[a.Refusal], strings.NewReplacer("NAME", a.Name)
+		reason := a.Refusal.Explain(a.Name)
 		e := Endpoint{
 			Address: a.Address, Name: a.Name, Adopted: a.Refusal == "", Shared: a.Shared,
-			Reason: a.Refusal, Meaning: named.Replace(text.meaning), Remedy: named.Replace(text.remedy),
+			Reason: a.Refusal, Meaning: reason.Meaning, Remedy: reason.Remedy,
 		}
 		if e.Adopted && e.Shared {
-			e.Meaning = "for kubelet and kube-proxy alone, as others may dial it for one server or for another name"
+			e.Meaning = "only for kubelet and kube-proxy, because other programs may dial it to reach one server or another name"
 		}
 		endpoints = append(endpoints, e)
 	}

@@ -49,10 +49,10 @@ func example() Report {
 			VIP:     at("127.0.0.1:7345"),
 			Backend: Backend{Address: at("192.0.2.11:9345"), Node: "cp-1", State: model.Active, Reason: "takes connections", Connections: 1},
 		}},
-		Endpoints: EndpointsOf([]model.Adoption{{Address: one, Name: "api.test", Refusal: model.NameMissing}}),
+		Endpoints: EndpointsOf([]model.Adoption{{Address: one, Name: "api.test", Refusal: problem.NameMissing}}),
 		Bypassing: []Bypasser{
-			{PID: 900, Command: "kube-proxy", Backend: one, Sockets: 1, Reason: Direct, Meaning: "it is connected straight to one apiserver", Remedy: "point it at a VIP"},
-			{PID: 901, Command: "\xff\x1b[2J", Backend: one, Sockets: 2, Reason: Proxy, Meaning: "it is this node's load balancer"},
+			{PID: 900, Command: "kube-proxy", Backend: one, Sockets: 1, Reason: problem.Direct.Code, Meaning: "it is connected straight to one apiserver", Remedy: "point it at a VIP"},
+			{PID: 901, Command: "\xff\x1b[2J", Backend: one, Sockets: 2, Reason: problem.Proxy.Code, Meaning: "it is this node's load balancer"},
 		},
 		Evictions: []Eviction{{
 			Time: now.Add(-time.Minute), Backend: two, Force: model.Hard, Reason: "silent", Witness: one,

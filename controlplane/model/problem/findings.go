@@ -4,7 +4,7 @@ const (
 	readAgentLog = "`kubectl -n apivip-system logs POD`, `crictl logs ID` or `journalctl -u apivip`"
 	addSeed      = "name an apiserver under seeds in the config, preferably by a DNS name"
 	checkMachine = "check that machine, its apiserver and the firewalls on the way"
-	orRepoint    = ". Or point the file at an apiserver, and restart kubelet"
+	orRepoint    = ". Or point kubelet's kubeconfig at an apiserver, and restart kubelet"
 )
 
 // The doctor's findings about the node and the agent.
@@ -14,7 +14,7 @@ var (
 	ConfigInvalid = finding("config-invalid", Error, "fix the config file")
 	StateDamaged  = finding("state-damaged", Warning, "check the disk, and restart the agent")
 	AgentDown     = finding("agent-down", Error, "start the agent, or pass the --listen that it runs with; its log says why it stopped")
-	AgentUnready  = finding("agent-unready", Error, "fix the other findings first, then read its log: "+readAgentLog)
+	AgentUnready  = finding("agent-unready", Error, "fix the other findings first, then read the agent's log: "+readAgentLog)
 )
 
 // The doctor's findings about cgroups, hooks and VIPs.
@@ -30,7 +30,7 @@ var (
 
 	VIPMissing       = finding("vip-missing", Error, "start the agent"+orRepoint)
 	VIPNotConfigured = VIPMissing.With("the config has no such VIP: put it back" + orRepoint)
-	VIPsNotRestored  = VIPMissing.With("run `NAME restore`; if that has nothing to restore, point the file at an apiserver and restart kubelet")
+	VIPsNotRestored  = VIPMissing.With("run `NAME restore`; if that has nothing to restore, point kubelet's kubeconfig at an apiserver and restart kubelet")
 )
 
 // The doctor's findings about credentials and certificates.
@@ -43,7 +43,7 @@ var (
 
 	CertificateForeign = finding("certificate-foreign", Error, "check that the address is this cluster's, that no proxy terminates TLS, and that the CA is current")
 	CertificateExpiry  = finding("certificate-expiry", Error, "check this node's clock, then run `kubeadm certs renew apiserver` on that machine")
-	CertificateName    = finding("certificate-name", Error, "add it to the apiserver's certificate (certSANs for kubeadm, tls-san for k3s and RKE2)")
+	CertificateName    = finding("certificate-name", Error, "add the name to the apiserver's certificate (certSANs for kubeadm, tls-san for k3s and RKE2)")
 	ExtraVIPUnnamed    = CertificateName.At(Warning).With(
 		CertificateName.Remedy + ", unless its clients dial a DNS name that is there, or set tls-server-name: kubernetes")
 	LoopbackUnnamed = CertificateName.With("add tls-server-name: kubernetes to that file, and restart kubelet")

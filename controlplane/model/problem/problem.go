@@ -28,7 +28,7 @@ const (
 	Error   Level = "error"   // apivip does not work, or will not after an install or a reboot
 )
 
-// Clearing says when a problem is no longer reported, in words that follow "It clears".
+// Clearing says when a problem is no longer reported, in words that follow "It is cleared".
 type Clearing string
 
 // A problem is reported for as long as its latest check fails. These say when that ends.
@@ -59,17 +59,17 @@ func (p Problem) With(remedy string) Problem {
 	return p
 }
 
-// The catalogue in the order of definition, for the manual.
-var warnings, findings []Problem
+// Warnings and Findings list the entries in the order of their definition, for the manual.
+var Warnings, Findings []Problem
 
 func warning(code string, clears Clearing, remedy string) Problem {
 	p := Problem{Code: code, Level: Warning, Remedy: remedy, Clears: clears}
-	warnings = append(warnings, p)
+	Warnings = append(Warnings, p)
 	return p
 }
 
 func finding(code string, level Level, remedy string) Problem {
 	p := Problem{Code: code, Level: level, Remedy: remedy, Clears: NextRun}
-	findings = append(findings, p)
+	Findings = append(Findings, p)
 	return p
 }

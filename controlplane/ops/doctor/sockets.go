@@ -102,7 +102,7 @@ func (f *facts) bypassRemedy(b status.Bypasser) (Level, string) {
 	switch {
 	case b.Remedy == "":
 		return Note, "none is needed"
-	case f.agent == nil && f.config.Settings.Adopt && b.Reason == status.Balanced && slices.Contains(f.kubeletAddresses(), b.Backend):
+	case f.agent == nil && f.config.Settings.Adopt && b.Reason == problem.Balanced.Code && slices.Contains(f.kubeletAddresses(), b.Backend):
 		return Note, "none yet: an agent adopts kubelet's address if it can, and `apivip status` says whether it has"
 	case !f.hasVIPs():
 		return Warning, "once apivip runs here, " + b.Remedy

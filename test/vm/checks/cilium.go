@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/apivip/apivip/controlplane/api/status"
+	"github.com/apivip/apivip/controlplane/model/problem"
 	"github.com/apivip/apivip/test/lab"
 	"github.com/apivip/apivip/test/lab/programs"
 	"github.com/apivip/apivip/test/lab/protocol"
@@ -125,7 +126,7 @@ func (r ciliumSuite) installAgain() {
 	r.install()
 	if r.HidesServers {
 		r.awaitStatus("the pod to be listed", func(report status.Report) error {
-			return says(fmt.Sprint(report.Bypassing), apiclient+" "+r.service().String()+" 1 "+string(status.Early))
+			return says(fmt.Sprint(report.Bypassing), apiclient+" "+r.service().String()+" 1 "+problem.Early.Code)
 		})
 		r.reconnect(apiclient)
 	}
