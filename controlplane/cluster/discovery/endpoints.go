@@ -17,6 +17,8 @@ import (
 )
 
 const (
+	servicesPath    = "/api/v1/namespaces/default/services"
+	endpointsPath   = "/api/v1/namespaces/default/endpoints"
 	namedKubernetes = "metadata.name=kubernetes"
 	// maxListed is as many addresses as the core keeps for one pool.
 	maxListed = 4 * model.MaxBackends
@@ -34,10 +36,10 @@ func firstListed(addresses []netip.AddrPort) ([]netip.AddrPort, error) {
 
 // service follows the address that every pod already dials.
 func (c Cluster) service(ctx context.Context) {
-	selection := client.Selection{Path: "/api/v1/namespaces/default/services", Fields: namedKubernetes, Poll: c.Poll}
+	selection := client.Selection{Path: servicesPath, Fields: namedKubernetes, Poll: c.Poll}
 	client.Follow(ctx, c.Conn, selection, func(u client.Update[*corev1.Service]) {
 		for _, service := range u.All {
-			c.Send(model.ServiceFound{Addresses: ServiceAddresses(service)})
+			c.Send(model.ServiceFound{Addresses: serviceAddresses(service)})
 		}
 	}, WarnUnreadable(c.Warn, problem.SourceService, "the Service default/kubernetes"))
 }
@@ -86,23 +88,23 @@ func (c Cluster) slicesOf(namespace, service string) client.Selection {
 func (c Cluster) legacyEndpoints(ctx context.Context) {
 	report := WarnUnreadable(c.Warn, problem.SourceEndpoints, "the kubernetes Endpoints")
 	defer report(nil)
-	selection := client.Selection{Path: "/api/v1/namespaces/default/endpoints", Fields: namedKubernetes, Poll: c.Poll}
+	selection := client.Selection{Path: endpointsPath, Fields: namedKubernetes, Poll: c.Poll}
 	//nolint:staticcheck // deprecated, and used only where its successor is missing
 	client.Follow(ctx, c.Conn, selection, func(u client.Update[*corev1.Endpoints]) {
-		listed, err := firstListed(EndpointsAddresses(u.All...))
+		listed, err := firstListed(endpointsAddresses(u.All...))
 		c.Send(model.Nominated{Source: model.SourceEndpoints, Backends: listed, Version: u.Version})
 		report(err)
 	}, client.Failures(report))
 }
 
-// ServiceAddresses returns where the apiservers' Service is dialled.
-func ServiceAddresses(service *corev1.Service) []netip.AddrPort {
+// serviceAddresses returns where the apiservers' Service is dialled.
+func serviceAddresses(service *corev1.Service) []netip.AddrPort {
 	port := httpsPort(service.Spec.Ports, func(p corev1.ServicePort) (string, int32) { return p.Name, p.Port })
 	return withPort(service.Spec.ClusterIPs, port)
 }
 
-// EndpointsAddresses returns the apiservers that are ready.
-func EndpointsAddresses(all ...*corev1.Endpoints) []netip.AddrPort { //nolint:staticcheck // as above
+// endpointsAddresses returns the apiservers that are ready.
+func endpointsAddresses(all ...*corev1.Endpoints) []netip.AddrPort { //nolint:staticcheck // as above
 	var backends []netip.AddrPort
 	for _, endpoints := range all {
 		for _, subset := range endpoints.Subsets {

@@ -55,6 +55,14 @@ func lastValue(args []string, flag string) (value string) {
 	return value
 }
 
+// Server returns the current cluster's server and tls-server-name, or nothing if the file cannot be read.
+func (c Kubeconfig) Server() (url, tlsName string) {
+	if c.cluster == nil {
+		return "", ""
+	}
+	return c.cluster.Server, c.cluster.TLSServerName
+}
+
 // Is reports whether this is that file, under whatever name.
 func (c Kubeconfig) Is(file fs.FileInfo) bool { return os.SameFile(c.info, file) }
 

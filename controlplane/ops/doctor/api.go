@@ -7,10 +7,7 @@ import (
 	"net/netip"
 	"slices"
 
-	corev1 "k8s.io/api/core/v1"
-	discoveryv1 "k8s.io/api/discovery/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/client-go/rest"
 
 	"github.com/apivip/apivip/controlplane/cluster/client"
 	"github.com/apivip/apivip/controlplane/cluster/discovery"
@@ -28,11 +25,11 @@ const (
 
 // api is what one apiserver says of the cluster.
 type api struct {
-	via        netip.AddrPort // invalid if none could be asked
+	via        netip.AddrPort // invalid if no apiserver could be asked
 	service    []netip.AddrPort
 	listed     []netip.AddrPort
 	heartbeats []heartbeat.Stored
-	errs       map[string]error // by what was read
+	errs       map[string]error // by the kind of object
 }
 
 func askAPI(ctx context.Context, dialer client.Dialer, via netip.AddrPort) api {
@@ -53,31 +50,17 @@ func askAPI(ctx context.Context, dialer client.Dialer, via netip.AddrPort) api {
 
 func readAPI(ctx context.Context, server *client.Client) api {
 	a := api{errs: map[string]error{}}
-	get := func(path string) *rest.Request { return server.Get().AbsPath(path).MaxRetries(0) }
-
-	var service corev1.Service
-	a.errs[theService] = get("/api/v1/namespaces/default/services/kubernetes").Do(ctx).Into(&service)
-	a.service = discovery.ServiceAddresses(&service)
-
-	var list discoveryv1.EndpointSliceList
-	a.errs[theSlices] = get("/apis/discovery.k8s.io/v1/namespaces/default/endpointslices").
-		Param("labelSelector", discoveryv1.LabelServiceName+"=kubernetes").Do(ctx).Into(&list)
-	for _, slice := range list.Items {
-		a.listed = append(a.listed, discovery.SliceAddresses(&slice)...)
-	}
-	if len(a.listed) == 0 {
-		var endpoints corev1.Endpoints                                                      //nolint:staticcheck // deprecated, but a kubelet may read it
-		_ = get("/api/v1/namespaces/default/endpoints/kubernetes").Do(ctx).Into(&endpoints) // an empty list tells of that
-		a.listed = discovery.EndpointsAddresses(&endpoints)
-	}
-
+	a.service, a.errs[theService] = discovery.ReadService(ctx, server)
+	a.listed, a.errs[theSlices] = discovery.ReadAPIServers(ctx, server)
 	a.heartbeats, a.errs[theHeartbeats] = heartbeat.List(ctx, server)
-	a.errs[theNodes] = get(client.NodesPath).Param("limit", "1").Do(ctx).Error()
-	a.errs[theIdentities] = get("/apis/coordination.k8s.io/v1/namespaces/kube-system/leases").Param("limit", "1").Do(ctx).Error()
+	// For these two, only the right to list them matters.
+	for what, path := range map[string]string{theNodes: client.NodesPath, theIdentities: client.IdentitiesPath} {
+		a.errs[what] = server.Get().AbsPath(path).Param("limit", "1").MaxRetries(0).Do(ctx).Error()
+	}
 	return a
 }
 
-// failures returns what may not be read, and the first error of another kind.
+// failures returns the objects that the credentials may not read, and the first error of any other kind.
 func (a api) failures() (forbidden []string, other error) {
 	for _, what := range slices.Sorted(maps.Keys(a.errs)) {
 		if err := a.errs[what]; apierrors.IsForbidden(err) {

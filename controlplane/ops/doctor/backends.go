@@ -2,9 +2,9 @@ package doctor
 
 import (
 	"fmt"
+	"maps"
 	"net/netip"
 	"slices"
-	"strings"
 
 	"github.com/apivip/apivip/controlplane/api/status"
 	"github.com/apivip/apivip/controlplane/model"
@@ -25,7 +25,7 @@ func (f *facts) nodeOf(address netip.AddrPort) string {
 			return b.Node
 		}
 	}
-	for _, b := range f.memory.Backends {
+	for _, b := range f.Memory.Backends {
 		if b.Address == address {
 			return b.Node
 		}
@@ -33,7 +33,7 @@ func (f *facts) nodeOf(address netip.AddrPort) string {
 	return ""
 }
 
-// reachedOtherwise reports whether the agent does without an address, as it uses another of that server's.
+// reachedOtherwise reports whether the agent reaches this server at another of its addresses.
 func (f *facts) reachedOtherwise(address netip.AddrPort) bool {
 	node, all := f.nodeOf(address), f.agentBackends()
 	return node != "" && slices.ContainsFunc(all, func(b status.Backend) bool { return b.Address == address && b.State == model.Standby }) &&
@@ -49,8 +49,12 @@ func (f *facts) describe(address netip.AddrPort) string {
 
 func checkBackends(f *facts, r *checkResult) {
 	c := f.cluster
-	for _, u := range c.unresolved {
-		r.find(problem.SeedUnresolved.About(u.seed.Host), u.err.Error())
+	unresolved := 0
+	for _, name := range slices.Sorted(maps.Keys(c.names)) {
+		if err := c.names[name].Err; err != nil {
+			unresolved++
+			r.find(problem.SeedUnresolved.About(name), err.Error())
+		}
 	}
 
 	checkForeign(f, r)
@@ -58,7 +62,7 @@ func checkBackends(f *facts, r *checkResult) {
 	if len(tried) == 0 {
 		tried = c.fallbacks
 	}
-	if len(tried) == 0 && len(c.unresolved) == 0 {
+	if len(tried) == 0 && unresolved == 0 {
 		r.skip("none is known: pass --kubeconfig, or --config with seeds")
 		return
 	}
@@ -74,7 +78,7 @@ func checkBackends(f *facts, r *checkResult) {
 	checkExtras(f, r)
 }
 
-// unsure reports whether an answer tells more of the credentials than of the backend.
+// unsure reports whether a probe may have failed because of the credentials, and not because of the backend.
 func (f *facts) unsure(a answer) bool {
 	return a.result == model.Inconclusive || a.result == model.Unauthorized && !f.cluster.api.via.IsValid()
 }
@@ -92,7 +96,8 @@ func countBackends(f *facts, r *checkResult, tried []answer) {
 			unlisted = append(unlisted, a.address)
 			continue
 		}
-		if all++; a.passed() {
+		all++
+		if a.passed() {
 			ready++
 		} else if f.unsure(a) {
 			unsure++
@@ -129,7 +134,7 @@ func checkDeadEnds(f *facts, r *checkResult) {
 		return len(backends) > 0 && !slices.ContainsFunc(backends, mayServe)
 	}
 	var vips []netip.AddrPort
-	for _, route := range f.routes {
+	for _, route := range f.Routes {
 		if route.Pool == 0 && (dead(route.Node) || dead(route.Pods)) {
 			vips = append(vips, route.VIP)
 		}
@@ -139,13 +144,13 @@ func checkDeadEnds(f *facts, r *checkResult) {
 	}
 }
 
-// findNoBackend makes one finding of a failure that all share.
+// findNoBackend reports the failure of every backend as one finding.
 func findNoBackend(f *facts, r *checkResult, tried []answer) {
 	var troubles []string
 	found := problem.NoBackend
 	for _, a := range tried {
 		troubles = append(troubles, f.describe(a.address)+" "+a.trouble())
-		if strings.Contains(a.detail, "etcd") {
+		if a.cause == model.EtcdUnready {
 			found = problem.NoQuorum
 		}
 	}
@@ -161,7 +166,7 @@ func findNoBackend(f *facts, r *checkResult, tried []answer) {
 func checkBackend(f *facts, r *checkResult, a answer) {
 	subject, message := a.address.String(), f.describe(a.address)+" "+a.trouble()
 	switch {
-	case a.passed(), a.badCertificate(), a.result == model.Unauthorized && !f.cluster.api.via.IsValid(): // other checks tell of those
+	case a.passed(), a.badCertificate(), a.result == model.Unauthorized && !f.cluster.api.via.IsValid(): // other checks report these
 	case f.reachedOtherwise(a.address):
 	case a.result == model.Refused, a.result == model.Unanswered:
 		found := problem.BackendUnreachable
@@ -179,11 +184,11 @@ func checkBackend(f *facts, r *checkResult, a answer) {
 }
 
 func checkExtras(f *facts, r *checkResult) {
-	for _, vip := range f.config.Settings.PooledVIPs {
-		i := slices.IndexFunc(f.routes, func(r model.Route) bool { return r.VIP == vip.Address })
+	for _, vip := range f.Config.Settings.PooledVIPs {
+		i := slices.IndexFunc(f.Routes, func(r model.Route) bool { return r.VIP == vip.Address })
 		if i < 0 {
 			r.skip("the backends of %s are known once it is a VIP", vip.Address)
-		} else if len(f.routes[i].Node) == 0 {
+		} else if len(f.Routes[i].Node) == 0 {
 			r.find(problem.VIPEmpty.About(vip.Address), fmt.Sprintf("the extra VIP %s has no backend, so dials to it are left alone", vip.Address))
 		}
 	}

@@ -12,8 +12,8 @@ import (
 	"github.com/apivip/apivip/controlplane/model/problem"
 )
 
-// expiry warns in the last twentieth of a certificate's life. kubelet has
-// renewed its own by then, however short that life is.
+// expiry warns in the last twentieth of a certificate's life, and at most 30 days ahead.
+// kubelet renews its own certificate earlier than that, however short its life is.
 func expiry(c *x509.Certificate, now time.Time) (Level, string) {
 	switch left := c.NotAfter.Sub(now); {
 	case now.Before(c.NotBefore):
@@ -66,17 +66,17 @@ func checkCertificates(f *facts, r *checkResult) {
 			names = append(names, vip.Addr().String())
 		}
 	}
-	for _, vip := range f.service() {
+	for _, vip := range f.serviceAddresses() {
 		need(vip, problem.CertificateName, "the Service address")
 	}
-	for _, vip := range f.config.Settings.ExtraVIPs {
+	for _, vip := range f.Config.Settings.ExtraVIPs {
 		need(vip, problem.ExtraVIPUnnamed, "an extra VIP")
 	}
 	if vip, k := f.kubeletVIP(), f.identity.kubelet; vip.Addr().IsLoopback() && vip == addressOf(k.server) && k.serverName == "" {
 		need(vip, problem.LoopbackUnnamed, "the server in "+k.path)
 	}
 	r.say("%d from the cluster's CA, for %s", len(good), some(names))
-	if len(f.service()) == 0 {
+	if len(f.serviceAddresses()) == 0 {
 		r.skip("the Service address is not known")
 	}
 }

@@ -4,96 +4,103 @@ import (
 	"context"
 	"net/netip"
 	"slices"
-	"sync"
 
+	"github.com/apivip/apivip/controlplane/api/node"
 	"github.com/apivip/apivip/controlplane/cluster/client"
 	"github.com/apivip/apivip/controlplane/host/config"
-	"github.com/apivip/apivip/controlplane/kernel/routes"
+	"github.com/apivip/apivip/controlplane/host/dns"
 	"github.com/apivip/apivip/controlplane/model"
 )
 
 // cluster is the control plane, as this node can reach it.
 type cluster struct {
-	backends []answer // the apiservers and the unlisted seeds, in order
-	// fallbacks are VIPs that were tried past our hook, for want of a backend.
+	backends []answer // the apiservers and the unlisted seeds, sorted by address
+	// fallbacks are VIPs that were dialled without apivip's hook because no backend was known.
 	// kube-proxy or a load balancer may be behind them.
 	fallbacks []answer
 	extras    []answer // the backends of VIPs that do not lead to the apiserver
 
 	foreign map[netip.AddrPort]string // the servers of another cluster with the same keys, each with the reason
 
-	seeds      []netip.AddrPort        // with the servers of kubeconfigs
-	names      map[string][]netip.Addr // what the seeds' names resolve to
-	unresolved []unresolved
-	api        api
+	seeds []netip.AddrPort      // including the servers in kubeconfigs
+	names map[string]dns.Answer // for each seed that is a name
+	api   api
 }
 
-type unresolved struct {
-	seed config.Seed
-	err  error
-}
-
-// surveyCluster probes the backends that the node knows, asks one of them for
-// the rest, and probes those.
+// surveyCluster probes the backends that the node knows, asks one of them for the other
+// apiservers, and probes those too.
 func surveyCluster(ctx context.Context, f *facts) cluster {
 	c := cluster{foreign: f.knownForeign()}
+	c.resolve(ctx, f.seeds())
 	dialer := f.dialer()
-	dialer.Doubted = func(ip netip.Addr) bool { // as the agent doubts an address that it merely remembers
+	// Like the agent, doubt an address that is merely remembered and was never in the EndpointSlice.
+	dialer.Doubted = func(ip netip.Addr) bool {
 		at := func(a netip.AddrPort) bool { return a.Addr() == ip }
 		unlisted := func(r model.Remembered) bool { return at(r.Address) && !r.Listed }
-		return slices.ContainsFunc(f.memory.Backends, unlisted) && !slices.ContainsFunc(c.seeds, at)
-	}
-	c.names, c.unresolved = resolve(ctx, f.seeds())
-	for _, seed := range f.seeds() {
-		c.seeds = append(c.seeds, c.addresses(seed)...)
+		return slices.ContainsFunc(f.Memory.Backends, unlisted) && !slices.ContainsFunc(c.seeds, at)
 	}
 
-	var side sync.WaitGroup
-	var extras []answer
-	side.Go(func() { extras = probeAll(ctx, client.Dialer{Bypass: dialer.Bypass}, f.extraBackends()) })
+	extras := make(chan []answer, 1)
+	go func() { extras <- probeAll(ctx, client.Dialer{Bypass: dialer.Bypass}, f.extraBackends()) }()
 
-	// An apiserver's own address may be an extra VIP too.
-	named := f.knownBackends()
-	known := slices.Concat(named, slices.DeleteFunc(slices.Clone(c.seeds), f.isVIP))
-	if len(known) == 0 {
-		known = c.seeds
+	known := f.knownBackends()
+	first := slices.Concat(known, slices.DeleteFunc(slices.Clone(c.seeds), f.isVIP))
+	if len(first) == 0 {
+		first = c.seeds
 	}
-	answers := c.probeOurs(ctx, f, dialer, known)
+	answers := c.probeOurs(ctx, f, dialer, first)
 	if i := slices.IndexFunc(answers, answer.passed); i >= 0 && dialer.Credentials != nil {
 		c.api = askAPI(ctx, dialer, answers[i].address)
-		news := slices.DeleteFunc(slices.Clone(c.api.listed), func(a netip.AddrPort) bool { return slices.Contains(known, a) })
-		answers = append(answers, c.probeOurs(ctx, f, dialer, news)...)
+		others := slices.DeleteFunc(slices.Clone(c.api.listed), func(a netip.AddrPort) bool { return slices.Contains(first, a) })
+		answers = append(answers, c.probeOurs(ctx, f, dialer, others)...)
 	}
 
 	slices.SortFunc(answers, func(a, b answer) int { return a.address.Compare(b.address) })
+	service := slices.Concat(c.api.service, f.serviceAddresses())
 	for _, a := range answers {
-		isBackend := slices.Contains(named, a.address) || slices.Contains(c.api.listed, a.address)
-		if f.isVIP(a.address) && !isBackend || slices.Contains(c.api.service, a.address) || slices.Contains(f.service(), a.address) {
+		// An apiserver's own address may be an extra VIP too, and it is then still a backend.
+		isBackend := slices.Contains(known, a.address) || slices.Contains(c.api.listed, a.address)
+		if f.isVIP(a.address) && !isBackend || slices.Contains(service, a.address) {
 			c.fallbacks = append(c.fallbacks, a)
 		} else {
 			c.backends = append(c.backends, a)
 		}
 	}
-	side.Wait()
-	c.extras = extras
+	c.extras = <-extras
 	return c
 }
 
-// dialer goes past our own hook, if there is one.
-func (f *facts) dialer() client.Dialer {
-	dialer := client.Dialer{Credentials: f.identity.credentials}
-	if f.maps != nil {
-		if path, err := routes.New(f.maps); err == nil { // pinsErr tells of the same
-			dialer.Bypass = path.Bypass
+// resolve finds the addresses of the seeds.
+func (c *cluster) resolve(ctx context.Context, seeds []config.Seed) {
+	ctx, cancel := context.WithTimeout(ctx, quickLimit)
+	defer cancel()
+	var names []string
+	for _, seed := range seeds {
+		if !seedAddress(seed).IsValid() {
+			names = append(names, seed.Host)
 		}
 	}
-	return dialer
+	c.names = dns.System.LookupAll(ctx, names)
+	for _, seed := range seeds {
+		c.seeds = append(c.seeds, c.addresses(seed)...)
+	}
 }
 
+// dialer returns a dialer that skips apivip's hook, if there is one.
+func (f *facts) dialer() client.Dialer {
+	bypass, _ := f.Bypass() // PinsErr has the same error
+	return client.Dialer{Credentials: f.identity.credentials, Bypass: bypass}
+}
+
+// seeds returns the config's seeds, and the server of every kubeconfig that was found.
 func (f *facts) seeds() []config.Seed {
-	seeds := slices.Clone(f.config.Seeds)
-	for _, server := range []string{f.identity.server, f.identity.kubelet.server, f.identity.unit.server} {
-		if seed, err := config.ParseSeed(server); err == nil && !slices.Contains(seeds, seed) {
+	return slices.Concat(f.Config.Seeds, seedsOf(f.identity.server, f.identity.kubelet.server, f.identity.unit.server))
+}
+
+// seedsOf leaves out the servers that are empty or malformed.
+func seedsOf(servers ...string) (seeds []config.Seed) {
+	for _, server := range servers {
+		if seed, err := config.ParseSeed(server); err == nil {
 			seeds = append(seeds, seed)
 		}
 	}
@@ -102,7 +109,7 @@ func (f *facts) seeds() []config.Seed {
 
 // addressOf returns an invalid address for a server that has a name.
 func addressOf(server string) netip.AddrPort {
-	seed, _ := config.ParseSeed(server) // what is no seed has no address
+	seed, _ := config.ParseSeed(server) // a malformed server has no address
 	return seedAddress(seed)
 }
 
@@ -114,19 +121,16 @@ func seedAddress(seed config.Seed) netip.AddrPort {
 	return netip.AddrPortFrom(ip.Unmap(), seed.Port)
 }
 
-// addresses returns a seed's own, or those that its name resolves to.
-func (c cluster) addresses(seed config.Seed) (addresses []netip.AddrPort) {
+// addresses returns a seed's own address, or the addresses that its name resolves to.
+func (c *cluster) addresses(seed config.Seed) []netip.AddrPort {
 	if address := seedAddress(seed); address.IsValid() {
 		return []netip.AddrPort{address}
 	}
-	for _, ip := range c.names[seed.Host] {
-		addresses = append(addresses, netip.AddrPortFrom(ip.Unmap(), seed.Port))
-	}
-	return addresses
+	return dns.WithPort(c.names[seed.Host].Addresses, seed.Port)
 }
 
 // answerOf reports false for an address that was not tried as a backend.
-func (c cluster) answerOf(address netip.AddrPort) (answer, bool) {
+func (c *cluster) answerOf(address netip.AddrPort) (answer, bool) {
 	if i := slices.IndexFunc(c.backends, func(a answer) bool { return a.address == address }); i >= 0 {
 		return c.backends[i], true
 	}
@@ -138,41 +142,36 @@ func (c cluster) answerOf(address netip.AddrPort) (answer, bool) {
 func (f *facts) unlisted(address netip.AddrPort) bool {
 	c := f.cluster
 	return len(c.api.listed) > 0 && slices.Contains(c.seeds, address) && !slices.Contains(c.api.listed, address) &&
-		!slices.ContainsFunc(f.memory.Backends, func(r model.Remembered) bool { return r.Address == address && r.Discovered })
+		!slices.ContainsFunc(f.Memory.Backends, func(r model.Remembered) bool { return r.Address == address && r.Discovered })
 }
 
-// service returns the addresses of default/kubernetes, as far as they are known.
-func (f *facts) service() []netip.AddrPort {
-	addresses := slices.Concat(f.cluster.api.service, f.memory.Service)
-	if f.identity.inPod && addressOf(f.identity.server).IsValid() {
-		addresses = append(addresses, addressOf(f.identity.server))
+// serviceAddresses returns those of default/kubernetes that the node, the API or the pod's environment knows.
+func (f *facts) serviceAddresses() []netip.AddrPort {
+	addresses := slices.Concat(f.Service(), f.cluster.api.service)
+	if server := addressOf(f.identity.server); f.identity.inPod && server.IsValid() {
+		addresses = append(addresses, server)
 	}
-	for _, route := range f.routes {
-		if route.Kind == model.ServiceVIP {
-			addresses = append(addresses, route.VIP)
-		}
-	}
-	return distinct(addresses)
+	return node.Distinct(addresses)
 }
 
+// isVIP counts the Service address even where apivip does not steer it, since it is never a backend.
 func (f *facts) isVIP(address netip.AddrPort) bool {
-	return slices.Contains(f.service(), address) || slices.Contains(f.config.Settings.VIPs(nil), address) ||
-		slices.ContainsFunc(f.routes, func(r model.Route) bool { return r.VIP == address && r.Kind != model.AdoptedVIP })
+	return slices.Contains(f.VIPs(), address) || slices.Contains(f.serviceAddresses(), address)
 }
 
-// knownBackends returns those in the state file, the kernel and the agent.
+// knownBackends returns the apiservers in the state file, the kernel and the agent.
 func (f *facts) knownBackends() []netip.AddrPort {
 	var known []netip.AddrPort
-	for _, remembered := range f.memory.Backends {
+	for _, remembered := range f.Memory.Backends {
 		known = append(known, remembered.Address)
 	}
-	for _, route := range f.routes {
+	for _, route := range f.Routes {
 		if route.Pool == 0 {
 			known = append(known, route.Node...)
 		}
 	}
 	for _, b := range f.agentBackends() {
-		// A Node's label or an old Lease earns an address no credentials.
+		// An address that is known only from a Node's label or an old Lease must not get credentials.
 		if slices.ContainsFunc(b.Sources, func(s model.Source) bool {
 			return s == model.SourceState || s == model.SourceEndpoints || s == model.SourceSeed
 		}) {
@@ -184,7 +183,7 @@ func (f *facts) knownBackends() []netip.AddrPort {
 
 func (f *facts) extraBackends() []netip.AddrPort {
 	var extras []netip.AddrPort
-	for _, route := range f.routes {
+	for _, route := range f.Routes {
 		if route.Pool != 0 {
 			extras = append(extras, route.Node...)
 		}
@@ -195,8 +194,4 @@ func (f *facts) extraBackends() []netip.AddrPort {
 		}
 	}
 	return extras
-}
-
-func distinct(addresses []netip.AddrPort) []netip.AddrPort {
-	return slices.Compact(slices.SortedFunc(slices.Values(addresses), netip.AddrPort.Compare))
 }

@@ -1,9 +1,8 @@
 // Package doctor looks for what would keep apivip from working on a node. It
 // needs no agent and no API, and changes nothing.
 //
-// It works in two steps. The survey gathers facts, each within a time limit and
-// each with the reason why it could not be had. The checks then evaluate those
-// facts, and do no I/O.
+// It works in two steps. The survey gathers facts within time limits, and records an
+// error for each fact that it could not get. The checks then evaluate the facts, and do no I/O.
 package doctor
 
 import (
@@ -21,22 +20,19 @@ import (
 
 // Time limits.
 const (
-	// stepLimit is for one round of questions. An apiserver without etcd takes 2 s to say so.
+	// stepLimit bounds one group of requests. An apiserver that has lost etcd takes 2 s to answer.
 	stepLimit = 4 * time.Second
-	// quickLimit is for a dial, or a name.
+	// quickLimit bounds a dial or a DNS look-up.
 	quickLimit = 2 * time.Second
-	// surveyLimit is beyond the sum of the steps. It is for a disk that hangs.
+	// surveyLimit is longer than all the steps together, so only a disk that hangs reaches it.
 	surveyLimit = 40 * time.Second
 )
 
 // Options are the flags of `apivip doctor`.
 type Options struct {
-	Config     string // empty for the last one in force
+	locate.Dirs
+	Config     string // empty for the last config in force
 	Kubeconfig string // empty to look for credentials
-	StateDir   string
-	BPFFS      string
-	Cgroup     string // empty to look for it
-	HostRoot   string
 	Listen     string
 	InPod      bool
 }
@@ -52,12 +48,12 @@ type facts struct {
 	identity  identity
 	cluster   cluster
 	sockets   connections
-	// serviceDial is how a dial to the Service address fares without our hook.
-	// It is tried only where a first boot would depend on it.
+	// serviceDial is the outcome of a dial to the Service address that skips apivip's hook.
+	// It is nil unless a first boot would depend on that address.
 	serviceDial *answer
 }
 
-// checks are in the order in which one fault leads to the next.
+// The checks are ordered so that a cause is reported before its effects.
 var checks = []struct {
 	name     string
 	evaluate func(*facts, *checkResult)
@@ -101,14 +97,12 @@ func survey(ctx context.Context, o Options) *facts {
 	side.Go(func() { f.kernel = surveyKernel() })
 
 	f.installation = surveyInstallation(ctx, o)
-	if f.maps != nil {
-		defer f.maps.Close()
-	}
+	defer f.Close()
 	f.hooks = surveyHooks(locate.Dir(o.HostRoot, o.Cgroup))
 	f.processes = surveyProcesses(ctx, f.hooks)
 	f.hooks.dialErr = tryVIPs(f)
 	f.boot = surveyBoot(bootunit.Host{Root: o.HostRoot})
-	f.identity = findIdentity(o, host(o.HostRoot))
+	f.identity = findIdentity(o, f.Kubelet)
 	f.identity.tryPlugin(ctx)
 	f.cluster = surveyCluster(ctx, f)
 
@@ -130,7 +124,7 @@ func evaluate(f *facts) Report {
 	return report
 }
 
-// within gives up on f when the limit is over, even if f ignores its context,
+// within stops waiting for f when the limit is over, even if f ignores its context,
 // as a credential plugin or a read of /proc may.
 func within[T any](ctx context.Context, limit time.Duration, f func(context.Context) (T, error)) (T, error) {
 	inner, cancel := context.WithTimeout(ctx, limit)
@@ -145,7 +139,7 @@ func within[T any](ctx context.Context, limit time.Duration, f func(context.Cont
 		done <- outcome{value, err}
 	}()
 
-	const grace = time.Second / 4 // for f to say in its own words that it ran out of time
+	const grace = time.Second / 4 // lets f return its own, more precise timeout error
 	var none T
 	select {
 	case o := <-done:

@@ -20,9 +20,12 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/apivip/apivip/controlplane/api/node"
 	"github.com/apivip/apivip/controlplane/cluster/heartbeat"
 	"github.com/apivip/apivip/controlplane/host/bootunit"
 	"github.com/apivip/apivip/controlplane/host/config"
+	"github.com/apivip/apivip/controlplane/host/kubelet"
+	"github.com/apivip/apivip/controlplane/host/locate"
 	"github.com/apivip/apivip/controlplane/model"
 	"github.com/apivip/apivip/controlplane/model/problem"
 	"github.com/apivip/apivip/loader"
@@ -32,7 +35,7 @@ import (
 func blank() *facts {
 	return &facts{
 		now:          time.Now(),
-		installation: installation{config: config.Default(), configOrigin: "the defaults"},
+		installation: installation{Snapshot: node.Snapshot{Config: config.Default()}, configOrigin: "the defaults"},
 		hooks:        hooks{cgroup: "/sys/fs/cgroup"},
 		processes:    processes{holdsUs: true},
 	}
@@ -87,7 +90,7 @@ func TestProgramsThatDoNotShare(t *testing.T) {
 	f.hooks.children = []string{"/sys/fs/cgroup/child"}
 	f.hooks.near = []loader.Occupant{{Cgroup: f.hooks.children[0], Hook: "sockops", Alone: true}}
 	want(t, checkHooks, f, OK)
-	f.config.Attach = config.AttachChildren
+	f.Config.Attach = config.AttachChildren
 	want(t, checkHooks, f, Error, problem.HookBlocked)
 	f.hooks.near, f.hooks.above = nil, []loader.Occupant{{Cgroup: "/", Hook: "connect4"}}
 	want(t, checkHooks, f, OK)
@@ -119,8 +122,8 @@ func TestKonnectivityFlags(t *testing.T) {
 
 func TestHostWithoutSystemd(t *testing.T) {
 	f := blank()
-	f.identity.kubelet = kubelet{path: "kubelet.conf", server: "https://localhost:7445"}
-	f.memory.Backends = []model.Remembered{{Address: netip.MustParseAddrPort("192.0.2.11:6443")}}
+	f.identity.kubelet = kubeletFile{path: "kubelet.conf", server: "https://localhost:7445"}
+	f.Memory.Backends = []model.Remembered{{Address: netip.MustParseAddrPort("192.0.2.11:6443")}}
 	want(t, checkReboot, f, OK)
 	f.boot = surveyBoot(bootunit.Host{Root: t.TempDir()})
 	wantText(t, want(t, checkReboot, f, Unchecked), "no systemd")
@@ -163,7 +166,7 @@ func remembering(t *testing.T, ca *fakeapi.Authority, backends ...netip.AddrPort
 	f := blank()
 	f.identity = identity{credentials: ca.Dialer().Credentials, origin: "kubeconfig"}
 	for _, address := range backends {
-		f.memory.Backends = append(f.memory.Backends, model.Remembered{Address: address})
+		f.Memory.Backends = append(f.Memory.Backends, model.Remembered{Address: address})
 	}
 	f.cluster = surveyCluster(t.Context(), f)
 	return f
@@ -195,11 +198,11 @@ func TestNoCredentialGoesToABadCertificate(t *testing.T) {
 func TestCertificateWithoutTheServiceAddress(t *testing.T) {
 	f := blank()
 	f.identity.credentials = fakeapi.NewAuthority(t).Dialer().Credentials
-	f.memory.Service = []netip.AddrPort{netip.MustParseAddrPort("10.96.0.1:443")}
+	f.Memory.Service = []netip.AddrPort{netip.MustParseAddrPort("10.96.0.1:443")}
 	certificate := &x509.Certificate{NotBefore: f.now.AddDate(-1, 0, 0), NotAfter: f.now.AddDate(1, 0, 0)}
 	f.cluster.backends = []answer{{address: netip.MustParseAddrPort("192.0.2.11:6443"), certificate: certificate}}
 	wantText(t, want(t, checkCertificates, f, Error, problem.CertificateName), "10.96.0.1, the Service address")
-	certificate.IPAddresses = append(certificate.IPAddresses, f.memory.Service[0].Addr().AsSlice())
+	certificate.IPAddresses = append(certificate.IPAddresses, f.Memory.Service[0].Addr().AsSlice())
 	want(t, checkCertificates, f, OK)
 	certificate.NotAfter = f.now.Add(time.Hour)
 	want(t, checkCertificates, f, Warning, problem.CertificateExpiry)
@@ -221,6 +224,11 @@ func TestOneBackendFails(t *testing.T) {
 	wantText(t, want(t, checkBackends, remembering(t, ca, good, gone.Address), Warning, problem.BackendUnreachable), "apivip forget "+gone.Address.String())
 }
 
+// identityOn looks for credentials on a host that has this root, and no processes.
+func identityOn(root, kubeconfig string) identity {
+	return findIdentity(Options{Dirs: locate.Dirs{HostRoot: root}, Kubeconfig: kubeconfig}, kubelet.Find(root, ""))
+}
+
 func TestWhereCredentialsAreFound(t *testing.T) {
 	ca, root := fakeapi.NewAuthority(t), t.TempDir()
 	write := func(name, content string) {
@@ -229,7 +237,7 @@ func TestWhereCredentialsAreFound(t *testing.T) {
 	}
 	find := func(origin string, borrowed bool) identity {
 		t.Helper()
-		id := findIdentity(Options{}, host(root))
+		id := identityOn(root, "")
 		if id.origin != origin || id.borrowed != borrowed || id.err != nil {
 			t.Errorf("got %+v, want those in %q", id, origin)
 		}
@@ -257,7 +265,7 @@ func TestWhereCredentialsAreFound(t *testing.T) {
 
 	write("/etc/default/apivip", "")
 	write(ownConf, fakeapi.Kubeconfig(cluster, "exec: {command: /bin/false}"))
-	wantText(t, fmt.Sprint(findIdentity(Options{}, host(root)).err), "credential plugin")
+	wantText(t, fmt.Sprint(identityOn(root, "").err), "credential plugin")
 }
 
 func TestCredentialPlugin(t *testing.T) {
@@ -276,7 +284,7 @@ func TestCredentialPlugin(t *testing.T) {
 				must(t, os.WriteFile(filepath.Join(dir, name), []byte(content), 0o600))
 			}
 			f := blank()
-			f.identity = findIdentity(Options{Kubeconfig: filepath.Join(dir, "kubeconfig")}, host(dir))
+			f.identity = identityOn(dir, filepath.Join(dir, "kubeconfig"))
 			if f.identity.tryPlugin(t.Context()); c.problem == "" {
 				want(t, checkCredentials, f, Unchecked) // there is no apiserver to try them on
 				return

@@ -12,27 +12,23 @@ import (
 	"github.com/apivip/apivip/controlplane/model/problem"
 )
 
-// An agent's first start has no state file. It has its seeds, and the server of
-// its credentials: that of the unit's kubeconfig, or in a pod the Service address.
-// Failing those, it has kubelet's. The file that the doctor was given is none of them.
+// On its first start an agent has no state file. It has its seeds and the server of its
+// credentials, which is the Service address in a pod. With no seeds it also tries kubelet's
+// server. It does not have the kubeconfig that was passed to the doctor.
 
-// hasSeed reports whether an agent is given an address that is no VIP.
+// hasSeed reports whether an agent would start with an address that is not a VIP.
 func (f *facts) hasSeed() bool {
-	seeds := slices.Clone(f.config.Seeds)
-	servers := []string{f.identity.unit.server}
+	seeds := f.Config.Seeds
 	if len(seeds) == 0 {
-		servers = append(servers, f.identity.kubelet.server)
+		seeds = seedsOf(f.identity.kubelet.server)
 	}
-	for _, text := range servers {
-		if server, err := config.ParseSeed(text); err == nil {
-			seeds = append(seeds, server)
-		}
-	}
+	seeds = slices.Concat(seeds, seedsOf(f.identity.unit.server))
 	return slices.ContainsFunc(seeds, f.avoidsVIPs) ||
 		slices.ContainsFunc(f.agentBackends(), func(b status.Backend) bool { return slices.Contains(b.Sources, model.SourceSeed) })
 }
 
-// avoidsVIPs is true too of a name that does not resolve, which has its own finding.
+// avoidsVIPs reports whether a seed has an address that is not a VIP. A name that does not
+// resolve also counts, because it gets a finding of its own.
 func (f *facts) avoidsVIPs(seed config.Seed) bool {
 	addresses := f.cluster.addresses(seed)
 	return len(addresses) == 0 || len(slices.DeleteFunc(addresses, f.isVIP)) > 0
@@ -46,18 +42,18 @@ func (f *facts) givenSeed() bool {
 	return err == nil && !id.borrowed && !id.inPod && id.unit.path == "" && f.avoidsVIPs(server)
 }
 
-// dialService returns nil where the answer does not matter, or would be our hook's.
+// dialService returns nil if the answer does not matter, or if the dial could not skip apivip's hook.
 func dialService(ctx context.Context, f *facts) *answer {
-	if f.hasSeed() || len(f.service()) == 0 || f.pinsErr != nil {
+	if f.hasSeed() || len(f.serviceAddresses()) == 0 || f.PinsErr != nil {
 		return nil
 	}
-	return &probeAll(ctx, client.Dialer{Bypass: f.dialer().Bypass}, f.service()[:1])[0]
+	return &probeAll(ctx, client.Dialer{Bypass: f.dialer().Bypass}, f.serviceAddresses()[:1])[0]
 }
 
 func checkFirstBoot(f *facts, r *checkResult) {
 	stuck := func(why string) {
 		level, whom := Error, "the agent"
-		if len(f.memory.Backends) > 0 {
+		if len(f.Memory.Backends) > 0 {
 			level, whom = Warning, "on a new node, or without its state file, the agent"
 		} else if f.givenSeed() {
 			level, whom = Warning, "in a pod, which will not have "+f.identity.origin+", the agent"
@@ -71,7 +67,7 @@ func checkFirstBoot(f *facts, r *checkResult) {
 		r.say("has a seed, and needs no kube-proxy")
 	case f.stateHidden():
 		r.skip("the config " + needsRoot)
-	case slices.Contains(f.config.Settings.Loopback(), server):
+	case slices.Contains(f.Config.Settings.Loopback(), server):
 		stuck(fmt.Sprintf("the server in %s is the VIP %s", f.identity.unit.path, server))
 	case f.sockets.kubeProxyVIP.IsValid():
 		stuck(fmt.Sprintf("kube-proxy, which has to make the Service address work, is itself a client of the VIP %s", f.sockets.kubeProxyVIP))

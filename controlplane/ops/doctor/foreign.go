@@ -17,7 +17,7 @@ import (
 // knownForeign returns the servers that the agent has found to be another cluster's, each with the reason.
 func (f *facts) knownForeign() map[netip.AddrPort]string {
 	foreign := map[netip.AddrPort]string{}
-	for _, r := range f.memory.Backends {
+	for _, r := range f.Memory.Backends {
 		if r.Outsider {
 			foreign[r.Address] = "not of this cluster: it showed the agent other live data"
 		}
@@ -32,8 +32,9 @@ func (f *facts) knownForeign() map[netip.AddrPort]string {
 
 func (c *cluster) isForeign(address netip.AddrPort) bool { return c.foreign[address] != "" }
 
-// probeOurs probes the addresses that are not known to be foreign. It leaves out, and notes as
-// foreign, those whose live data differs from that of the node's own endpoint.
+// probeOurs probes the addresses that are not known to be foreign, so a known foreign server
+// gets no credentials. If a server's live data differs from that of the node's own endpoint,
+// probeOurs records that server as foreign and leaves it out.
 func (c *cluster) probeOurs(ctx context.Context, f *facts, dialer client.Dialer, addresses []netip.AddrPort) []answer {
 	answers := probeAll(ctx, dialer, slices.DeleteFunc(slices.Clone(addresses), c.isForeign))
 	var order model.Comparison
@@ -47,7 +48,7 @@ func (c *cluster) probeOurs(ctx context.Context, f *facts, dialer client.Dialer,
 	}
 	order.References = append(order.References, slices.DeleteFunc(slices.Clone(c.seeds), c.isForeign)...)
 
-	compared, _ := within(ctx, stepLimit, func(ctx context.Context) (model.Compared, error) { // with no verdict, nothing is foreign
+	compared, _ := within(ctx, stepLimit, func(ctx context.Context) (model.Compared, error) { // after a timeout, no server counts as foreign
 		return probe.New(dialer, func(model.Event) {}).Compare(ctx, order), nil
 	})
 	for _, address := range compared.Different {

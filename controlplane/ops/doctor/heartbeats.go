@@ -14,7 +14,7 @@ import (
 	"github.com/apivip/apivip/controlplane/model/problem"
 )
 
-// staleAfter leaves room for two clocks that differ.
+// staleAfter allows for some skew between this node's clock and the writer's.
 const staleAfter = 5 * model.HeartbeatPeriod
 
 func checkHeartbeats(f *facts, r *checkResult) {
@@ -29,7 +29,8 @@ func checkHeartbeats(f *facts, r *checkResult) {
 	case a.via.IsValid() && f.agent != nil:
 		for _, b := range f.agent.Backends {
 			if slices.Contains(b.Sources, model.SourceEndpoints) {
-				if listed = append(listed, b.Address); !f.agentHears(b) {
+				listed = append(listed, b.Address)
+				if !f.agentHears(b) {
 					missing = append(missing, b.Address)
 				}
 			}
@@ -58,7 +59,7 @@ func checkHeartbeats(f *facts, r *checkResult) {
 	}
 }
 
-// agentHears reports whether a listed address has a heartbeat, perhaps by another address of its server.
+// agentHears reports whether a listed address has a heartbeat, which may name another address of the same server.
 func (f *facts) agentHears(listed status.Backend) bool {
 	return slices.ContainsFunc(f.agent.Backends, func(b status.Backend) bool {
 		its := b.Address == listed.Address || b.Node != "" && (b.Node == listed.Node || listed.Node == "" && listed.State == model.Standby)

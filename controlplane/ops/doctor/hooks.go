@@ -15,8 +15,8 @@ import (
 	"github.com/apivip/apivip/loader"
 )
 
-// errUntried says that a dial from this process would prove nothing.
-var errUntried = errors.New("no dial was tried, as none from this process would be steered")
+// errUntried means that a dial from this process would prove nothing.
+var errUntried = errors.New("no dial was tried, because this process's dials are not steered")
 
 // hooks is the cgroup above the node's processes, and what is attached around it.
 type hooks struct {
@@ -36,7 +36,8 @@ type hooks struct {
 func surveyHooks(cgroup string) hooks {
 	var err error
 	if cgroup == "" {
-		if cgroup, err = loader.LookForCgroup(); err != nil {
+		cgroup, err = loader.LookForCgroup()
+		if err != nil {
 			return hooks{cgroupErr: err, unmounted: !errors.Is(err, loader.ErrPrivateCgroup)}
 		}
 	}
@@ -47,7 +48,8 @@ func surveyHooks(cgroup string) hooks {
 	h := hooks{cgroup: cgroup, unhooked: map[string][]string{}}
 	query := func(dir string) []loader.Occupant {
 		others, unhooked, err := loader.Occupants(dir)
-		if h.unhooked[dir] = unhooked; h.queryErr == nil && !errors.Is(err, fs.ErrNotExist) { // cgroups come and go
+		h.unhooked[dir] = unhooked
+		if h.queryErr == nil && !errors.Is(err, fs.ErrNotExist) { // cgroups come and go
 			h.queryErr = err
 		}
 		return others
@@ -64,27 +66,27 @@ func surveyHooks(cgroup string) hooks {
 
 // targets returns the cgroups that the config attaches to.
 func (f *facts) targets() []string {
-	if f.config.Attach == config.AttachChildren {
+	if f.Config.Attach == config.AttachChildren {
 		return f.hooks.children
 	}
 	return []string{f.hooks.cgroup}
 }
 
-// misses reports whether a process under the cgroup is above the hooks.
+// misses reports whether the hooks miss a process, because they are attached only below its cgroup.
 func (f *facts) misses(p process) bool {
-	return f.config.Attach == config.AttachChildren && p.cgroup == f.hooks.cgroup
+	return f.Config.Attach == config.AttachChildren && p.cgroup == f.hooks.cgroup
 }
 
 func (f *facts) hasVIPs() bool {
-	return slices.ContainsFunc(f.routes, func(r model.Route) bool { return len(r.Node) > 0 })
+	return slices.ContainsFunc(f.Routes, func(r model.Route) bool { return len(r.Node) > 0 })
 }
 
-// tryVIPs is the agent's own test of readiness.
+// tryVIPs dials each VIP, as the agent does to decide whether it is ready.
 func tryVIPs(f *facts) error {
 	if !f.hasVIPs() || !slices.ContainsFunc(f.processes.all, func(p process) bool { return p.pid == os.Getpid() && !f.misses(p) }) {
 		return errUntried
 	}
-	path, err := routes.New(f.maps)
+	path, err := routes.New(f.Maps)
 	if err != nil {
 		return err
 	}
@@ -135,8 +137,8 @@ func checkHooks(f *facts, r *checkResult) {
 	}
 	blocked := checkOccupants(f, r)
 	switch {
-	case f.pinsErr != nil:
-		r.skip("%v", f.pinsErr)
+	case f.PinsErr != nil:
+		r.skip("%v", f.PinsErr)
 	case f.hasVIPs():
 		checkAttached(f, r)
 		checkKubeletRoute(f, r)
@@ -153,11 +155,11 @@ func checkHooks(f *facts, r *checkResult) {
 
 func checkKubeletRoute(f *facts, r *checkResult) {
 	vip, addresses := f.kubeletVIP(), f.kubeletAddresses()
-	if !vip.IsValid() || slices.ContainsFunc(f.routes, func(r model.Route) bool { return slices.Contains(addresses, r.VIP) && len(r.Node) > 0 }) {
+	if !vip.IsValid() || slices.ContainsFunc(f.Routes, func(r model.Route) bool { return slices.Contains(addresses, r.VIP) && len(r.Node) > 0 }) {
 		return
 	}
 	found := problem.VIPMissing
-	if !slices.Contains(f.config.Settings.VIPs(f.service()), vip) {
+	if !slices.Contains(f.Config.Settings.VIPs(f.serviceAddresses()), vip) {
 		found = problem.VIPNotConfigured
 	}
 	r.say("kubelet's VIP is missing")
@@ -185,7 +187,7 @@ func checkOccupants(f *facts, r *checkResult) (blocked bool) {
 
 func checkAttached(f *facts, r *checkResult) {
 	var bare []string
-	// Hooks on the root serve too, whichever config put them there.
+	// Hooks on the root cgroup cover its children too, whichever config attached them.
 	if len(f.hooks.unhooked[f.hooks.cgroup]) > 0 {
 		for _, dir := range f.targets() {
 			if hooks := f.hooks.unhooked[dir]; len(hooks) > 0 {

@@ -1,6 +1,7 @@
 package doctor
 
 import (
+	"cmp"
 	"context"
 	"crypto/x509"
 	"errors"
@@ -9,7 +10,8 @@ import (
 
 	"github.com/apivip/apivip/controlplane/cluster/client"
 	"github.com/apivip/apivip/controlplane/host/kubefile"
-	"github.com/apivip/apivip/controlplane/host/locate"
+	"github.com/apivip/apivip/controlplane/host/kubelet"
+	"github.com/apivip/apivip/controlplane/host/safefile"
 )
 
 // agentFlagFiles hold the flags of an agent under systemd. The first overrides the second.
@@ -24,99 +26,96 @@ type identity struct {
 	err         error
 	server      string
 	certificate *x509.Certificate // nil for a token
-	inPod       bool              // so the server is the Service address
+	inPod       bool              // they are a pod's, so the server is the Service address
 	borrowed    bool              // they are kubelet's, and the agent has or will have others
 
-	kubelet kubelet
+	kubelet kubeletFile
 	unit    unit
 }
 
-// unit is the kubeconfig of an agent under systemd. A pod has none.
+// unit is the kubeconfig of an agent under systemd. An agent in a pod has none.
 type unit struct {
 	path   string
 	server string
 }
 
-type kubelet struct {
-	root       host   // its own, which may be a container's
-	path       string // empty if it has no kubeconfig
+// kubeletFile is the kubeconfig that kubelet most likely uses.
+type kubeletFile struct {
+	root       string // kubelet's root directory, which may be a container's
+	path       string // empty if kubelet has no kubeconfig
 	server     string
 	serverName string
 	err        error
 }
 
-// findIdentity prefers the credentials that the agent uses.
-func findIdentity(o Options, h host) identity {
-	id := identity{kubelet: findKubelet(h, o.Cgroup)}
+// findIdentity prefers the credentials that the agent uses, and falls back on kubelet's.
+func findIdentity(o Options, found kubelet.Kubelet) identity {
+	id := identity{kubelet: kubeletFileOf(found)}
 	if !o.InPod {
-		id.unit = findUnit(h)
+		id.unit = findUnit(o.HostRoot)
 	}
+	root, path := "/", o.Kubeconfig
 	switch {
-	case o.Kubeconfig != "":
-		id.origin = o.Kubeconfig
-		id.credentials, id.err = client.LoadCredentials(o.Kubeconfig, func(error) {})
+	case path != "":
 	case o.InPod:
-		id.origin, id.inPod = "the pod's service account", true
-		id.credentials, id.err = client.LoadCredentials("", func(error) {})
+		id.inPod = true
 	case id.unit.path != "":
-		id.origin = id.unit.path
-		id.credentials, id.err = h.credentials(id.unit.path)
+		root, path = o.HostRoot, id.unit.path
 	case id.kubelet.path != "":
-		id.origin, id.borrowed = id.kubelet.path, true
-		id.credentials, id.err = id.kubelet.root.credentials(id.kubelet.path)
+		root, path, id.borrowed = id.kubelet.root, id.kubelet.path, true
+	default:
+		return id
 	}
-	if id.credentials != nil {
+	id.origin = cmp.Or(path, "the pod's service account")
+	id.credentials, id.err = client.LoadHostCredentials(root, path, func(error) {})
+	if id.err == nil {
 		id.server, id.certificate = id.credentials.Server(), id.credentials.Certificate()
 	}
 	return id
 }
 
-// tryPlugin drops credentials whose plugin fails, or every probe would look like a fault of its backend.
+// tryPlugin drops credentials whose plugin fails. Otherwise every probe would fail, and the backends would get the blame.
 func (id *identity) tryPlugin(ctx context.Context) {
 	credentials := id.credentials
 	if credentials == nil {
 		return
 	}
-	if _, err := within(ctx, stepLimit, func(ctx context.Context) (struct{}, error) { return struct{}{}, credentials.TryPlugin(ctx) }); err != nil {
+	_, err := within(ctx, stepLimit, func(ctx context.Context) (struct{}, error) { return struct{}{}, credentials.TryPlugin(ctx) })
+	if err != nil {
 		id.credentials, id.err = nil, fmt.Errorf("the credential plugin in %s fails: %w", id.origin, err)
 	}
 }
 
-func findUnit(h host) unit {
+func findUnit(hostRoot string) unit {
 	for _, name := range agentFlagFiles {
-		text, _ := h.read(name) // most nodes have neither
+		text, _ := safefile.ReadIn(hostRoot, name) // most nodes have neither file
 		if match := kubeconfigFlag.FindSubmatch(text); match != nil {
-			u := unit{path: string(match[1])}
-			u.server, _ = h.server(u.path)
-			return u
+			path := string(match[1])
+			return unit{path: path, server: serverIn(hostRoot, path)}
 		}
 	}
 	return unit{}
 }
 
-func findKubelet(h host, cgroup string) kubelet {
-	found := locate.Dirs{HostRoot: string(h), Cgroup: cgroup}.Kubelet()
-	if len(found.Kubeconfigs) == 0 {
-		return kubelet{err: found.Err}
-	}
-	k := kubelet{root: host(found.Kubeconfigs[0].Root), path: found.Kubeconfigs[0].Path, err: errors.Join(found.Err, found.CAErr)}
-	k.server, k.serverName = k.root.server(k.path)
-	return k
-}
-
-// server returns the server and tls-server-name of a kubeconfig, or nothing if it cannot be read.
-func (h host) server(path string) (server, name string) {
-	file, err := kubefile.Read(string(h), path)
+// serverIn returns nothing for a kubeconfig that cannot be read. The check of the credentials reports why.
+func serverIn(hostRoot, path string) string {
+	file, err := kubefile.Read(hostRoot, path)
 	if err != nil {
-		return "", ""
+		return ""
 	}
 	_, cluster, err := file.CurrentCluster()
 	if err != nil {
-		return "", ""
+		return ""
 	}
-	return cluster.Server, cluster.TLSServerName
+	return cluster.Server
 }
 
-func (h host) credentials(path string) (*client.Credentials, error) {
-	return client.LoadHostCredentials(string(h), path, func(error) {})
+func kubeletFileOf(found kubelet.Kubelet) kubeletFile {
+	k := kubeletFile{err: errors.Join(found.Err, found.CAErr)}
+	if len(found.Kubeconfigs) > 0 {
+		first := found.Kubeconfigs[0]
+		k.root, k.path = first.Root, first.Path
+		k.server, k.serverName = first.Server()
+	}
+	return k
 }

@@ -8,92 +8,75 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/apivip/apivip/controlplane/api/node"
 	"github.com/apivip/apivip/controlplane/api/status"
 	"github.com/apivip/apivip/controlplane/host/config"
-	"github.com/apivip/apivip/controlplane/host/locate"
-	"github.com/apivip/apivip/controlplane/host/state"
-	"github.com/apivip/apivip/controlplane/kernel/routes"
-	"github.com/apivip/apivip/controlplane/model"
 	"github.com/apivip/apivip/controlplane/model/problem"
-	"github.com/apivip/apivip/loader"
-	"github.com/apivip/apivip/maps"
 )
 
-// installation is what there is of apivip on the node. It may be nothing.
+// installation is what the node has of apivip, which may be nothing. Its Config is the one
+// to check, so with --config it is not the stored one.
 type installation struct {
-	config       config.Config // always usable
+	node.Snapshot
+
 	configOrigin string
-	configErr    error  // of the file that was asked for
-	overrideFile string // empty if there is none
+	configErr    error  // why the file in --config was not used
+	overrideFile string // the file that overrides the mode, if there is one
 
-	memory   model.Memory
-	stateErr error
-
-	maps    *maps.Maps // nil without pins; closed after the survey
-	routes  []model.Route
-	pinsErr error // nil if nothing is pinned
-
-	agent    *status.Report // nil if none answers
+	agent    *status.Report // nil if no agent answers
 	agentErr error
 }
 
 func surveyInstallation(ctx context.Context, o Options) installation {
-	var in installation
-	in.readState(locate.Dir(o.HostRoot, o.StateDir), o)
-	in.config.Settings = in.config.Settings.Recalling(in.memory)
-
-	var err error
-	if in.maps, err = loader.Inspect(locate.Dir(o.HostRoot, o.BPFFS)); err == nil {
-		in.routes, err = routes.Routes(in.maps)
-	}
-	if !errors.Is(err, fs.ErrNotExist) {
-		in.pinsErr = err
-	}
+	in := installation{Snapshot: *node.Read(o.Dirs)}
+	in.chooseConfig(o)
+	// Even before the first install, the checks assume the VIPs that this config would create.
+	in.Config.Settings, in.Unconfigured = in.Config.Settings.Recalling(in.Memory), false
 
 	ctx, cancel := context.WithTimeout(ctx, stepLimit)
 	defer cancel()
 	report, err := status.Fetch(ctx, o.Listen)
-	if in.agentErr = err; err == nil {
-		in.agent = &report
+	if err != nil {
+		in.agentErr = err
+		return in
 	}
-	if in.agent != nil && in.maps == nil && in.pinsErr == nil {
-		in.pinsErr = fmt.Errorf("the agent's BPF maps are not in %s: pass the --bpffs that the agent runs with", o.BPFFS)
+	in.agent = &report
+	if in.Maps == nil && in.PinsErr == nil {
+		in.PinsErr = fmt.Errorf("the agent's BPF maps are not in %s: pass the --bpffs that the agent runs with", o.BPFFS)
 	}
 	return in
 }
 
-func (in *installation) readState(dir string, o Options) {
-	var storedErr, memoryErr error
-	in.config, storedErr = config.Stored(dir)
-	_, in.memory, memoryErr = state.Open(dir)
-	in.stateErr = errors.Join(storedErr, memoryErr)
-
-	in.configOrigin = "the defaults"
-	if _, err := os.Stat(filepath.Join(dir, config.LastGoodFile)); err == nil {
-		in.configOrigin = "the last good config"
+// chooseConfig puts the file in --config in place of the stored config, if that file is valid.
+func (in *installation) chooseConfig(o Options) {
+	in.configOrigin = "the last good config"
+	if in.Unconfigured || in.stateHidden() {
+		in.configOrigin = "the defaults"
 	}
-	if _, err := os.Stat(filepath.Join(dir, config.ModeFile)); err == nil {
+	if _, err := os.Stat(filepath.Join(in.Dirs.StateDir, config.ModeFile)); err == nil {
 		in.overrideFile = filepath.Join(o.StateDir, config.ModeFile)
 	}
 	if o.Config == "" {
 		return
 	}
 	asked, err := config.Load(o.Config)
-	if in.configErr = err; err != nil {
+	if err != nil {
+		in.configErr = err
 		return
 	}
 	if in.overrideFile != "" {
-		asked.Settings.Mode = in.config.Settings.Mode
+		asked.Settings.Mode = in.Config.Settings.Mode
 	}
-	in.config, in.configOrigin = asked, o.Config
+	in.Config, in.configOrigin = asked, o.Config
 }
 
 func (in *installation) installed() bool {
-	return in.agent != nil || len(in.routes) > 0 || len(in.memory.Backends) > 0
+	return in.agent != nil || len(in.Routes) > 0 || len(in.Memory.Backends) > 0
 }
 
-// stateHidden says that the config and the memory are blanks, and not the node's.
-func (in *installation) stateHidden() bool { return errors.Is(in.stateErr, fs.ErrPermission) }
+// stateHidden reports whether this user may not read the state directory. The config and the
+// memory are then defaults, and say nothing about the node.
+func (in *installation) stateHidden() bool { return errors.Is(in.StateErr, fs.ErrPermission) }
 
 func checkConfig(f *facts, r *checkResult) {
 	if f.configErr != nil {
@@ -103,11 +86,11 @@ func checkConfig(f *facts, r *checkResult) {
 		r.skip("the state directory " + needsRoot)
 		return
 	}
-	r.say("%s: mode %s, attach %s, %s", f.configOrigin, f.config.Settings.Mode, f.config.Attach, count(len(f.config.Seeds), "seed"))
-	if f.stateErr != nil {
-		r.find(problem.StateDamaged, f.stateErr.Error())
+	r.say("%s: mode %s, attach %s, %s", f.configOrigin, f.Config.Settings.Mode, f.Config.Attach, count(len(f.Config.Seeds), "seed"))
+	if f.StateErr != nil {
+		r.find(problem.StateDamaged, f.StateErr.Error())
 	}
-	if f.overrideFile != "" && f.agent == nil { // an agent says so itself
+	if f.overrideFile != "" && f.agent == nil { // a running agent gives this warning itself
 		r.find(problem.ModeOverride.About(f.overrideFile), f.overrideFile+" overrides the config's mode")
 	}
 }
@@ -123,7 +106,7 @@ func checkAgent(f *facts, r *checkResult) {
 		r.say("no agent answers")
 		r.find(problem.AgentDown,
 			fmt.Sprintf("%v. Nothing moves connections off a bad backend, and dials go through kube-proxy where there is one", f.agentErr))
-	case f.stateHidden() || f.pinsErr != nil:
+	case f.stateHidden() || f.PinsErr != nil:
 		r.skip("no agent answers, and it is not known whether one is installed")
 	default:
 		r.say("not installed on this node")

@@ -19,7 +19,7 @@ type kernel struct {
 }
 
 func surveyKernel() kernel {
-	_, err := sockets.ListListeners() // any question to sock_diag will do
+	_, err := sockets.ListListeners() // any sock_diag request shows whether the kernel has it
 	return kernel{loadErr: loader.TryLoad(), diagErr: err}
 }
 

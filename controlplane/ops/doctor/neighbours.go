@@ -28,8 +28,8 @@ func checkCilium(f *facts, r *checkResult) {
 	switch {
 	case f.stateHidden():
 		r.skip("found; the config " + needsRoot)
-	case f.config.Attach != config.AttachRoot:
-		r.say("found, and attach: %s keeps out of its way", f.config.Attach)
+	case f.Config.Attach != config.AttachRoot:
+		r.say("found, and attach: %s keeps out of its way", f.Config.Attach)
 	default:
 		r.say("found, with attach: root")
 		r.find(problem.CiliumOnRoot, risk)
@@ -44,7 +44,7 @@ func isSidecar(p process) bool {
 }
 
 func checkMesh(f *facts, r *checkResult) {
-	sidecars, settings := f.processes.where(isSidecar), f.config.Settings
+	sidecars, settings := f.processes.where(isSidecar), f.Config.Settings
 	switch {
 	case len(sidecars) == 0:
 		f.processes.sayNone(r)

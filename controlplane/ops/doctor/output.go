@@ -20,7 +20,7 @@ func (r Report) WriteJSON(w io.Writer) error {
 }
 
 // WriteTable writes the report for a person: a line for each check, the findings
-// with the gravest first, and the outcome.
+// with the most serious first, and the outcome.
 func (r Report) WriteTable(w io.Writer) error {
 	var out strings.Builder
 	fmt.Fprintf(&out, "apivip %s on %s\n\n", r.Version, oneLine(r.Node))
@@ -69,7 +69,8 @@ func (r Report) outcome() string {
 func fold(text string) string {
 	var lines, line, word string
 	for part := range strings.FieldsSeq(text) {
-		if word += " " + part; strings.Count(word, "`")%2 == 1 {
+		word += " " + part
+		if strings.Count(word, "`")%2 == 1 {
 			continue
 		}
 		if line != "" && len(line)+len(word) >= width {

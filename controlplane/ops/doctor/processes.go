@@ -38,7 +38,7 @@ func (p process) enables(flag string) (on bool) {
 type processes struct {
 	all     []process
 	holdsUs bool
-	err     error // why there may be more
+	err     error // why the list may be incomplete
 }
 
 func surveyProcesses(ctx context.Context, h hooks) processes {
@@ -53,20 +53,14 @@ func surveyProcesses(ctx context.Context, h hooks) processes {
 }
 
 func processesUnder(cgroup string) (found processes) {
-	// The slash makes the walk follow a path such as /proc/1/root/sys/fs/cgroup.
-	_ = filepath.WalkDir(cgroup+"/", func(dir string, entry fs.DirEntry, err error) error {
-		var pids []int
-		if err == nil && entry.IsDir() {
-			pids, err = loader.Processes(dir)
-		}
-		if errors.Is(err, fs.ErrPermission) { // others are of cgroups that have just gone
+	for members := range loader.WalkCgroups(cgroup, nil) {
+		if errors.Is(members.Err, fs.ErrPermission) { // any other error is from a cgroup that has just gone
 			found.err = errors.New("listing the processes " + needsRoot)
 		}
-		for _, pid := range pids {
-			found.add(pid, filepath.Clean(dir))
+		for _, pid := range members.PIDs {
+			found.add(pid, members.Cgroup)
 		}
-		return nil
-	})
+	}
 	return found
 }
 
@@ -80,7 +74,7 @@ func (ps *processes) add(pid int, cgroup string) {
 	switch {
 	case len(line) > 0: // a kernel thread has none
 		ps.all = append(ps.all, process{pid, cgroup, strings.Split(strings.TrimSuffix(string(line), "\x00"), "\x00")})
-	case err != nil && errors.Is(syscall.Kill(pid, 0), fs.ErrPermission): // /proc hides it, and it has not just ended
+	case err != nil && errors.Is(syscall.Kill(pid, 0), fs.ErrPermission): // the process exists, but /proc hides it
 		ps.err = errors.New("listing the processes " + needsRoot)
 	}
 }
@@ -95,7 +89,7 @@ func (ps processes) where(match func(process) bool) []process {
 	return matched
 }
 
-// sayNone is for a check that found no process of its kind.
+// sayNone is the summary of a check that found none of the processes it looks for.
 func (ps processes) sayNone(r *checkResult) {
 	if ps.err != nil {
 		r.skip("%v", ps.err)

@@ -16,8 +16,8 @@ import (
 
 // bootUnit is what would bring the VIPs back after a reboot.
 type bootUnit struct {
-	unknown error // why it cannot be told
-	problem error // why it would not run
+	unknown error // why the unit could not be checked
+	problem error // why the unit would not run
 }
 
 func surveyBoot(h bootunit.Host) bootUnit {
@@ -31,20 +31,20 @@ func surveyBoot(h bootunit.Host) bootUnit {
 	return bootUnit{problem: h.RestoresAtBoot()}
 }
 
-// kubeletAddresses returns none for a name that does not resolve.
+// kubeletAddresses returns the addresses of kubelet's server, or none if its name does not resolve.
 func (f *facts) kubeletAddresses() []netip.AddrPort {
-	server, _ := config.ParseSeed(f.identity.kubelet.server) // what is no seed has no address
+	server, _ := config.ParseSeed(f.identity.kubelet.server) // a malformed server has no address
 	return f.cluster.addresses(server)
 }
 
 // kubeletVIP returns the VIP that kubelet depends on, if any. Before the install,
-// any other address than ours on loopback is still someone else's to serve.
+// only apivip's loopback address counts, because another program still serves any other.
 func (f *facts) kubeletVIP() netip.AddrPort {
 	for _, server := range f.kubeletAddresses() {
-		if slices.ContainsFunc(f.memory.VIPs, func(k model.KnownVIP) bool { return k.Address == server && k.Held }) && !f.config.Settings.ShadowListeners {
-			continue // it is another program's
+		if slices.ContainsFunc(f.Memory.VIPs, func(k model.KnownVIP) bool { return k.Address == server && k.Held }) && !f.Config.Settings.ShadowListeners {
+			continue // another program listens there
 		}
-		if slices.Contains(f.config.Settings.Loopback(), server) || f.isVIP(server) && (f.memory.Steered || f.hasVIPs()) || f.abandoned(server) {
+		if slices.Contains(f.Config.Settings.Loopback(), server) || f.isVIP(server) && (f.Memory.Steered || f.hasVIPs()) || f.abandoned(server) {
 			return server
 		}
 	}
@@ -76,11 +76,11 @@ func checkReboot(f *facts, r *checkResult) {
 		r.say("kubelet needs no VIP to boot, so the VIPs come back with the agent")
 	case f.stateHidden():
 		r.skip("the state directory " + needsRoot)
-	case vip.IsValid() && len(f.memory.Backends) == 0:
+	case vip.IsValid() && len(f.Memory.Backends) == 0:
 		r.say("kubelet would be cut off")
 		r.find(problem.BootStateEmpty, fmt.Sprintf("%s names the VIP %s, but the state directory holds no backend to restore", k.path, vip))
 	case f.installed():
-		r.say("the boot unit is enabled, with %s to restore", count(len(f.memory.Backends), "backend"))
+		r.say("the boot unit is enabled, with %s to restore", count(len(f.Memory.Backends), "backend"))
 	default:
 		r.say("there is nothing to restore yet")
 	}

@@ -9,9 +9,9 @@ import (
 	"github.com/apivip/apivip/controlplane/model/problem"
 )
 
-// Report is the document behind `apivip doctor -o json`. Its fields are a
-// promise to users' programs: add to them, and change none. Text is for people,
-// may change, and is safe for a terminal.
+// Report is the document behind `apivip doctor -o json`. Users' programs depend on
+// its fields, so fields may be added but not changed. The text is for people: it may
+// change, and it is safe to print on a terminal.
 type Report struct {
 	Version  string    `json:"version"`
 	Node     string    `json:"node"`
@@ -86,7 +86,7 @@ func (r *checkResult) find(p problem.Problem, message string) {
 	})
 }
 
-// oneLine is for text from the cluster and from processes, and for joined errors.
+// oneLine makes text safe to print on one line. It may come from the cluster or from a process.
 func oneLine(text string) string { return status.Printable(strings.ReplaceAll(text, "\n", "; ")) }
 
 // some names the first few of a list.

@@ -8,6 +8,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/apivip/apivip/controlplane/api/node"
 	"github.com/apivip/apivip/controlplane/api/status"
 	"github.com/apivip/apivip/controlplane/kernel/sockets"
 	"github.com/apivip/apivip/controlplane/model"
@@ -22,19 +23,10 @@ type connections struct {
 }
 
 func surveySockets(ctx context.Context, f *facts) connections {
-	node, report := sockets.Node{Maps: f.maps, Cgroup: f.hooks.cgroup}, f.ownReport()
-	var backends, watched []netip.AddrPort
-	for _, b := range report.Backends {
-		backends = append(backends, b.Address)
-	}
-	for _, route := range f.routes {
-		if route.Pool == 0 && len(route.Node) > 0 {
-			watched = append(watched, route.VIP)
-		}
-	}
+	view := f.view()
 	s, err := within(ctx, stepLimit, func(context.Context) (s connections, err error) {
-		census, err := node.Census(backends, slices.Concat(backends, watched))
-		s.unprotected = census.Unprotected(slices.Concat(report.Balancers(), f.kubeletAddresses())...)
+		census, err := f.CensusOf(view)
+		s.unprotected = view.Traffic(census, f.kubeletAddresses()...).Unprotected
 		users := census.Users(f.isVIP)
 		if i := slices.IndexFunc(users, func(u sockets.User) bool { return u.Command == "kube-proxy" }); i >= 0 {
 			s.kubeProxyVIP = users[i].VIP
@@ -45,22 +37,22 @@ func surveySockets(ctx context.Context, f *facts) connections {
 	return s
 }
 
-// ownReport stands in for an agent's.
-func (f *facts) ownReport() status.Report {
-	report := status.Report{Mode: f.config.Settings.Mode, VIPs: status.VIPsOf(f.routes)}
+// view describes the backends as the doctor's own probes found them.
+func (f *facts) view() node.View {
+	view := node.View{Mode: f.Config.Settings.Mode, Routes: f.Routes}
 	for _, a := range f.cluster.backends {
-		b := status.Backend{Address: a.address, State: model.Down}
+		b := model.Backend{Address: a.address, State: model.Down}
 		if f.unlisted(a.address) {
 			b.State = model.Standby
 		} else if a.passed() {
 			b.State = model.Active
 		}
-		report.Backends = append(report.Backends, b)
+		view.Backends = append(view.Backends, b)
 	}
-	return report
+	return view
 }
 
-// checkBypass takes the agent's word where there is one, as only that knows which early
+// checkBypass prefers the agent's report, because only the agent knows which early
 // connections it can move.
 func checkBypass(f *facts, r *checkResult) {
 	// Without kubelet's server, its connections to a balancer would go unseen. An agent gives this warning itself.
@@ -71,15 +63,15 @@ func checkBypass(f *facts, r *checkResult) {
 	case f.kernel.unprivileged():
 		r.skip(needsRoot)
 		return
-	case f.pinsErr != nil:
+	case f.PinsErr != nil:
 		r.skip("without apivip's BPF maps, a connection through a VIP looks like any other")
 		return
 	case len(f.cluster.backends) == 0:
 		r.skip("no backend is known")
 		return
 	}
-	report := f.ownReport()
-	if report.SetBypassing(f.sockets.unprotected); f.agent != nil {
+	report := f.view().Report(node.Traffic{Unprotected: f.sockets.unprotected})
+	if f.agent != nil {
 		report = *f.agent
 	}
 	for _, b := range report.Bypassing {
@@ -102,7 +94,7 @@ func (f *facts) bypassRemedy(b status.Bypasser) (Level, string) {
 	switch {
 	case b.Remedy == "":
 		return Note, "none is needed"
-	case f.agent == nil && f.config.Settings.Adopt && b.Reason == problem.Balanced.Code && slices.Contains(f.kubeletAddresses(), b.Backend):
+	case f.agent == nil && f.Config.Settings.Adopt && b.Reason == problem.Balanced.Code && slices.Contains(f.kubeletAddresses(), b.Backend):
 		return Note, "none yet: an agent adopts kubelet's address if it can, and `apivip status` says whether it has"
 	case !f.hasVIPs():
 		return Warning, "once apivip runs here, " + b.Remedy

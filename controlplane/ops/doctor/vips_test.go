@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/apivip/apivip/controlplane/host/bootunit"
+	"github.com/apivip/apivip/controlplane/host/dns"
 	"github.com/apivip/apivip/controlplane/model"
 	"github.com/apivip/apivip/controlplane/model/problem"
 	"github.com/apivip/apivip/test/fakeapi"
@@ -24,11 +25,11 @@ var (
 func steering(t *testing.T, vips ...netip.AddrPort) *facts {
 	f := blank()
 	f.identity.credentials = fakeapi.NewAuthority(t).Dialer().Credentials
-	f.memory = model.Memory{Steered: true, Backends: []model.Remembered{{Address: cpA, Discovered: true}}}
+	f.Memory = model.Memory{Steered: true, Backends: []model.Remembered{{Address: cpA, Discovered: true}}}
 	f.cluster.backends = []answer{{address: cpA, result: model.Passed}}
 	f.cluster.api = api{via: cpA, listed: []netip.AddrPort{cpA}}
 	for _, vip := range vips {
-		f.routes = append(f.routes, model.Route{VIP: vip, Node: []netip.AddrPort{cpA}})
+		f.Routes = append(f.Routes, model.Route{VIP: vip, Node: []netip.AddrPort{cpA}})
 	}
 	return f
 }
@@ -37,15 +38,15 @@ func TestNameThatResolvesToAVIP(t *testing.T) {
 	const server = "https://cp.example.com:6443"
 	f := steering(t, balancer)
 	f.boot.problem = bootunit.ErrNoUnit
-	f.identity.kubelet, f.identity.unit = kubelet{path: "kubelet.conf", server: server}, unit{"kubelet.conf", server}
+	f.identity.kubelet, f.identity.unit = kubeletFile{path: "kubelet.conf", server: server}, unit{"kubelet.conf", server}
 	f.serviceDial = &answer{address: serviceVIP, result: model.Refused}
 	wantText(t, want(t, checkReboot, f, Unchecked), "does not resolve")
 
-	f.cluster.names = map[string][]netip.Addr{"cp.example.com": {cpA.Addr()}}
+	f.cluster.names = map[string]dns.Answer{"cp.example.com": {Addresses: []netip.Addr{cpA.Addr()}}}
 	want(t, checkReboot, f, OK)
 	want(t, checkFirstBoot, f, OK)
 
-	f.cluster.names["cp.example.com"][0] = balancer.Addr()
+	f.cluster.names["cp.example.com"].Addresses[0] = balancer.Addr()
 	want(t, checkReboot, f, Error, problem.BootUnitMissing)
 	want(t, checkFirstBoot, f, Warning, problem.FirstBootStuck)
 }
@@ -63,12 +64,12 @@ func TestOnlyTheUnitsKubeconfigIsASeed(t *testing.T) {
 
 func TestKubeletsOwnVIPIsInTheKernel(t *testing.T) {
 	f := steering(t, serviceVIP, loopback)
-	f.identity.kubelet = kubelet{path: "kubelet.conf", server: "https://" + loopback.String()}
+	f.identity.kubelet = kubeletFile{path: "kubelet.conf", server: "https://" + loopback.String()}
 	want(t, checkHooks, f, OK)
-	f.routes[1].Node = nil
+	f.Routes[1].Node = nil
 	want(t, checkHooks, f, Error, problem.VIPMissing)
 
-	f.routes, f.config.Settings.LoopbackPort = f.routes[:1], 0
+	f.Routes, f.Config.Settings.LoopbackPort = f.Routes[:1], 0
 	f.cluster.backends = append(f.cluster.backends, answer{address: loopback, result: model.Refused})
 	wantText(t, want(t, checkHooks, f, Error, problem.VIPMissing), "the config has no such VIP")
 	f.cluster.backends[1].result = model.Passed // another program has the port
@@ -78,11 +79,11 @@ func TestKubeletsOwnVIPIsInTheKernel(t *testing.T) {
 func TestVIPThatLeadsOnlyToTheDead(t *testing.T) {
 	f := steering(t, loopback)
 	f.cluster.backends = append(f.cluster.backends, answer{address: cpB, result: model.Refused})
-	f.routes[0].Node = []netip.AddrPort{cpB, cpA}
+	f.Routes[0].Node = []netip.AddrPort{cpB, cpA}
 	want(t, checkBackends, f, Warning, problem.BackendUnreachable)
-	f.routes[0].Pods = []netip.AddrPort{cpB}
+	f.Routes[0].Pods = []netip.AddrPort{cpB}
 	want(t, checkBackends, f, Error, problem.BackendUnreachable, problem.VIPDeadEnd)
-	f.routes[0].Node, f.routes[0].Pods = []netip.AddrPort{cpB}, nil
+	f.Routes[0].Node, f.Routes[0].Pods = []netip.AddrPort{cpB}, nil
 	want(t, checkBackends, f, Error, problem.BackendUnreachable, problem.VIPDeadEnd)
 }
 
@@ -91,11 +92,11 @@ func TestApiserverThatIsAnExtraVIPToo(t *testing.T) {
 	good, _ := server(t, ca.Issue("kubernetes"), http.StatusOK, "")
 	both, _ := server(t, ca.Issue("kubernetes"), http.StatusInternalServerError, "")
 	f := remembering(t, ca, good, both)
-	f.config.Settings.ExtraVIPs = []netip.AddrPort{both}
+	f.Config.Settings.ExtraVIPs = []netip.AddrPort{both}
 	f.cluster = surveyCluster(t.Context(), f)
 	wantText(t, want(t, checkBackends, f, Warning, problem.BackendUnready), "1 of 2 ready")
-	f.config.Settings.ExtraVIPs, f.now = []netip.AddrPort{good, both}, f.now.AddDate(100, 0, 0)
-	f.memory.Backends = f.memory.Backends[:1]
+	f.Config.Settings.ExtraVIPs, f.now = []netip.AddrPort{good, both}, f.now.AddDate(100, 0, 0)
+	f.Memory.Backends = f.Memory.Backends[:1]
 	f.cluster = surveyCluster(t.Context(), f)
 	r := checkResult{}
 	checkCertificates(f, &r)
@@ -113,7 +114,7 @@ func TestLoadBalancerIsNoApiserver(t *testing.T) {
 	wantText(t, want(t, checkBypass, f, Warning, problem.Bypassing), "may be a load balancer")
 
 	// An apiserver that has dropped out of the slice still counts.
-	f.memory.Backends = append(f.memory.Backends, model.Remembered{Address: balancer, Discovered: true})
+	f.Memory.Backends = append(f.Memory.Backends, model.Remembered{Address: balancer, Discovered: true})
 	wantText(t, want(t, checkBackends, f, OK), "2 of 2 ready")
 	wantText(t, want(t, checkBypass, f, Warning, problem.Bypassing), "straight to")
 }
