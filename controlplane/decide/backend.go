@@ -3,6 +3,8 @@ package decide
 import (
 	"net/netip"
 
+	"github.com/apivip/apivip/controlplane/decide/eviction"
+	"github.com/apivip/apivip/controlplane/decide/health"
 	"github.com/apivip/apivip/controlplane/model"
 )
 
@@ -22,14 +24,14 @@ type backend struct {
 
 	// and what follows from that.
 	membership membership
-	health     health
+	health     health.Health
 	status     status
-	eviction   eviction
 	leftovers  leftovers
+	eviction   eviction.Progress
 	schedule   schedule
 }
 
-func (b *backend) healthy() bool { return b.health.state == healthy }
+func (b *backend) healthy() bool { return b.health.State() == health.Healthy }
 func (b *backend) passing() bool { return b.probes.last == model.Passed }
 func (b *backend) served() bool  { return b.origin.served }
 func (b *backend) listed() bool  { return b.origin.listed }
@@ -53,8 +55,8 @@ func (b *backend) moveTo(s *server) { b.server = s }
 // server's agent has reported, as /readyz may yet pass from a cache.
 func (b *backend) join(other *backend) {
 	b.moveTo(other.server)
-	if c := other.health.conditions[byReport]; c.fault != noFault && b.health.state == untested && !b.served() {
-		b.health.set(byReport, c, other.health.setAt)
+	if c := other.health.Condition(health.ByReport); c.Fault != health.NoFault && b.health.State() == health.Untested && !b.served() {
+		b.health.Set(health.ByReport, c.Fault, c.Reason, other.health.SetAt())
 	}
 }
 

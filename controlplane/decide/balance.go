@@ -5,6 +5,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/apivip/apivip/controlplane/decide/eviction"
+	"github.com/apivip/apivip/controlplane/decide/health"
 	"github.com/apivip/apivip/controlplane/model"
 )
 
@@ -117,7 +119,7 @@ func (p *pool) followLoads() {
 		b.assumeEven(p.now) // servers that an agent is only finding have not been away
 	}
 	for _, o := range p.backends {
-		if o.health.worst().fault == stopping || o.eviction.state == done && !p.dryRun() {
+		if o.health.Worst().Fault == health.Stopping || o.eviction.State() == eviction.Done && !p.dryRun() {
 			b.scatter(o.address)
 		}
 	}
@@ -133,10 +135,10 @@ func (p *pool) rebalance() {
 	case !p.steady():
 		b.interrupt()
 	case b.state == uneven:
-		b.becomeResting(p.now.Add(p.settings.RebalanceAfter + time.Duration(p.random.Int64N(int64(p.budget.all(balancePerAgent))))))
+		b.becomeResting(p.now.Add(p.settings.RebalanceAfter + time.Duration(p.random.Int64N(int64(p.budget.All(balancePerAgent))))))
 		p.wakeAt(b.due)
 	case b.state == resting && p.probedSince(b.due):
-		b.state, b.order = moving, model.MoveOrder{Purpose: model.Balance, Spread: p.budget.jitter(), Deadline: p.passDeadline(), Seed: uint64(b.evenAt)}
+		b.state, b.order = moving, model.MoveOrder{Purpose: model.Balance, Spread: p.budget.Jitter(), Deadline: p.passDeadline(), Seed: uint64(b.evenAt)}
 	}
 	if b.state == moving {
 		p.plan.Moves = append(p.plan.Moves, b.order)

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/apivip/apivip/controlplane/decide/health"
 	"github.com/apivip/apivip/controlplane/model"
 )
 
@@ -69,10 +70,10 @@ func (p *pool) compare() {
 
 	order := model.Comparison{References: p.references(), Backends: addresses(backends), InUse: addresses(filter(backends, (*backend).inUse)), Began: p.now}
 	switch requests := order.Requests(); {
-	case c.state == reserved && requests <= c.paid || p.budget.exempt || requests == 0:
+	case c.state == reserved && requests <= c.paid || p.budget.Exempt() || requests == 0:
 	case p.justStarted() && p.watches.sources == model.Relayed: // a first look does not wait
 	case p.justStarted(): // agents that watch the sources use most of the budget while they start, so this one makes room afterwards
-		p.budget.spendTurn(p.budget.turn(p.now).Add(time.Duration(2*requests) * p.budget.gap()))
+		p.budget.Spend(p.budget.Slot(p.now).Add(time.Duration(2*requests) * p.budget.Gap()))
 	default:
 		p.reserveTurns(requests)
 		return
@@ -87,8 +88,8 @@ func (p *pool) reserveTurns(requests int) {
 		p.wakeAt(turn)
 		return
 	}
-	span := time.Duration(requests+1) * p.budget.gap() // one more, since they go all at once
-	p.budget.spendTurn(p.now.Add(span - p.budget.gap()))
+	span := time.Duration(requests+1) * p.budget.Gap() // one more, since they go all at once
+	p.budget.Spend(p.now.Add(span - p.budget.Gap()))
 	p.comparison.state, p.comparison.paid, p.comparison.next = reserved, requests, p.now.Add(1+time.Duration(p.random.Int64N(int64(span))))
 	p.wakeAt(p.comparison.next)
 }
@@ -99,7 +100,7 @@ func (p *pool) toCompare() []*backend {
 	routine := p.now >= p.comparison.routineAt
 	backends := p.where(func(b *backend) bool {
 		if b.isOutsider() {
-			rested := p.now.Sub(b.membership.since) >= max(outsiderRecheck, p.budget.round(20))
+			rested := p.now.Sub(b.membership.since) >= max(outsiderRecheck, p.budget.Cycle(20))
 			return routine && slices.Contains(p.comparison.own, b.address) || rested && p.showsRunning(b)
 		}
 		return b.awaitsComparison()
@@ -146,7 +147,7 @@ func (p *pool) isSuspect(address netip.AddrPort) bool {
 
 // sureOfServersInUse is false while all that the node has is one server that came back, with nothing to compare it with.
 func (p *pool) sureOfServersInUse() bool {
-	allAlong := func(b *backend) bool { return b.proven() || b.inUse() && b.health.setAt == 0 }
+	allAlong := func(b *backend) bool { return b.proven() || b.inUse() && b.health.SetAt() == 0 }
 	return p.some(allAlong) || p.countServers(func(b *backend) bool { return b.inUse() && !p.mayBeBalancer(b) }) > 1
 }
 
@@ -154,7 +155,7 @@ func (p *pool) sureOfServersInUse() bool {
 func (p *pool) references() (references []netip.AddrPort) {
 	add := func(room int, candidates ...[]netip.AddrPort) {
 		for _, a := range slices.Concat(candidates...) {
-			if b := p.find(a); room > 0 && (b == nil || !b.unreachable() && (b.health.state != failed || b.isOutsider() || b.works())) && !slices.Contains(references, a) {
+			if b := p.find(a); room > 0 && (b == nil || !b.unreachable() && (b.health.State() != health.Failed || b.isOutsider() || b.works())) && !slices.Contains(references, a) {
 				references, room = append(references, a), room-1
 			}
 		}
@@ -170,7 +171,7 @@ func (p *pool) compared(e model.Compared) {
 	c.state, c.ended, c.next, c.reference = quiet, p.now, 0, e.Reference
 	c.routineAt = p.now.Add(compareEvery + time.Duration(p.random.Int64N(int64(compareEvery))))
 	if len(own) > 0 && own[0] != e.Reference { // the surest one may answer soon, and say otherwise
-		c.routineAt = min(c.routineAt, p.now.Add(max(compareAgainAfter, p.budget.round(10))))
+		c.routineAt = min(c.routineAt, p.now.Add(max(compareAgainAfter, p.budget.Cycle(10))))
 	}
 
 	matched := assumed
@@ -180,7 +181,7 @@ func (p *pool) compared(e model.Compared) {
 	sure := matched == member || p.sureOfServersInUse()
 	for _, address := range e.Comparison.Backends {
 		switch b := p.find(address); {
-		case b == nil || !b.isOutsider() && b.health.setAt > e.Comparison.Began: // it may have been restarting
+		case b == nil || !b.isOutsider() && b.health.SetAt() > e.Comparison.Began: // it may have been restarting
 		case slices.Contains(e.Same, address):
 			b.admitAs(matched, e.Comparison.Began)
 		case slices.Contains(e.Different, address) && sure:
@@ -190,7 +191,7 @@ func (p *pool) compared(e model.Compared) {
 		case !e.Reference.IsValid() && p.mayAssume(b):
 			b.admitAs(assumed, e.Comparison.Began) // with nothing to compare it with, the cluster's word has to do
 		default:
-			c.next = p.now.Add(max(routinePeriod, p.budget.round(len(p.backends))))
+			c.next = p.now.Add(max(routinePeriod, p.budget.Cycle(len(p.backends))))
 		}
 	}
 }

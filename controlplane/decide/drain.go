@@ -5,6 +5,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/apivip/apivip/controlplane/decide/eviction"
+	"github.com/apivip/apivip/controlplane/decide/health"
 	"github.com/apivip/apivip/controlplane/model"
 	"github.com/apivip/apivip/controlplane/model/problem"
 )
@@ -29,8 +31,8 @@ func (d *drain) follow(annotation string) { d.annotation, d.lapses = annotation,
 
 // faultCleared ends a drain whose Node is gone, if the server went away and came back.
 // It is not the one that was drained.
-func (d *drain) faultCleared(f fault, now model.Instant) {
-	if d.lapses != 0 && f != noFault && f <= stopping {
+func (d *drain) faultCleared(f health.Fault, now model.Instant) {
+	if d.lapses != 0 && f != health.NoFault && f <= health.Stopping {
 		d.lapses = now
 	}
 }
@@ -76,22 +78,22 @@ func (p *pool) pace() {
 // paceBackend reports whether it is waiting for a witness.
 func (p *pool) paceBackend(b *backend) (waiting bool) {
 	e := &b.eviction
-	if b.status.state != model.Draining || !b.served() || !e.possible() || p.routed(b) || len(p.targetsFrom(b)) == 0 {
-		e.callOff(pacing)
+	if b.status.state != model.Draining || !b.served() || !e.Possible() || p.routed(b) || len(p.targetsFrom(b)) == 0 {
+		e.CallOff(eviction.Pacing)
 		return false
 	}
-	if e.order.DryRun != p.dryRun() {
-		e.callOff(pacing)
+	if e.Order().DryRun != p.dryRun() {
+		e.CallOff(eviction.Pacing)
 	}
 	// A read from before a shared failure may have been discarded.
 	calm := p.shared.calm(p.now)
-	if e.state != pacing && calm {
+	if e.State() != eviction.Pacing && calm {
 		p.startPacing(b)
 	}
-	if e.state == pacing {
-		p.plan.Paced = append(p.plan.Paced, e.order)
+	if e.State() == eviction.Pacing {
+		p.plan.Paced = append(p.plan.Paced, e.Order())
 	}
-	return e.state != pacing && calm
+	return e.State() != eviction.Pacing && calm
 }
 
 // window is the time that is left of a drain which this agent has just seen.
@@ -103,7 +105,7 @@ func (p *pool) window() time.Duration {
 }
 
 func (p *pool) wholeWindow() time.Duration {
-	return model.DrainWindowFor(p.settings.DrainWindow, p.budget.nodes)
+	return model.DrainWindowFor(p.settings.DrainWindow, p.budget.Nodes())
 }
 
 // shortWindow is what a drain gets that has been held up.
@@ -130,7 +132,7 @@ func (p *pool) startPacing(b *backend) {
 		return
 	}
 	left := max(d.windowEnds.Sub(p.now), p.shortWindow())
-	b.eviction.becomePacing(model.Eviction{
+	b.eviction.Pace(model.Eviction{
 		Pool: p.id, Backend: b.address, Force: model.Paced, Ground: model.DrainedServer, Reason: b.status.reason,
 		Witness: targets[i].address, DryRun: p.dryRun(),
 		Spread: left / 2, Deadline: p.now.Add(left*16/20 + time.Duration(p.random.Int64N(int64(left*3/20)+1))),

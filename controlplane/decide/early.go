@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/apivip/apivip/controlplane/decide/eviction"
 	"github.com/apivip/apivip/controlplane/model"
 )
 
@@ -79,12 +80,12 @@ func (p *pool) moveEarly() {
 		switch {
 		case v.order.Purpose == model.Unstick:
 		case v.balancer.silent && p.shared.calm(p.now):
-			v.balancer = balancerTest{due: p.now.Add(evictionRetry)}
+			v.balancer = balancerTest{due: p.now.Add(eviction.RetryAfter)}
 			v.order = model.MoveOrder{Purpose: model.Unstick, VIP: v.address, Deadline: p.now}
 		case !p.steady():
 			v.order, v.due = model.MoveOrder{}, max(v.due, p.now)
 		case v.order.Purpose == "" && p.probedSince(v.due):
-			v.order = model.MoveOrder{Purpose: model.Protect, VIP: v.address, Spread: p.budget.jitter(), Deadline: p.passDeadline()}
+			v.order = model.MoveOrder{Purpose: model.Protect, VIP: v.address, Spread: p.budget.Jitter(), Deadline: p.passDeadline()}
 		}
 		if v.order.Purpose != "" {
 			p.plan.Moves = append(p.plan.Moves, v.order)
@@ -111,7 +112,7 @@ func (p *pool) balancerChecked(e model.Probed) {
 	if v == nil {
 		return
 	}
-	t, routine := &v.balancer, p.now.Add(max(routinePeriod, p.budget.gap()))
+	t, routine := &v.balancer, p.now.Add(max(routinePeriod, p.budget.Gap()))
 	if e.Result == model.Passed || e.Result == model.Inconclusive || !p.trusts(e) {
 		*t = balancerTest{due: routine}
 		return

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/apivip/apivip/controlplane/decide/eviction"
+	"github.com/apivip/apivip/controlplane/decide/health"
 	"github.com/apivip/apivip/controlplane/model"
 )
 
@@ -54,8 +56,8 @@ func (p *pool) evict() {
 			b.leftovers.drop()
 		}
 		e := &b.eviction
-		if p.routed(b) || e.state == retrying && p.now >= e.until {
-			e.becomeIdle()
+		if p.routed(b) || e.State() == eviction.Retrying && p.now >= e.Until() {
+			e.Reset()
 		}
 		order, due, wanted := p.evictionFor(b)
 		if wanted {
@@ -63,48 +65,48 @@ func (p *pool) evict() {
 		}
 		switch {
 		case !wanted || p.now < due || !order.Witness.IsValid():
-			e.callOff(waiting)
+			e.CallOff(eviction.Waiting)
 		case order.Force == model.Hard:
 			p.evictNow(b, order)
 		default:
 			p.evictAfterWait(b, order)
 		}
-		p.wakeAt(e.until)
+		p.wakeAt(e.Until())
 	}
 }
 
 // evictionFor returns the eviction that a backend's condition calls for, and from when.
 // It may lack its witness.
 func (p *pool) evictionFor(b *backend) (order model.Eviction, due model.Instant, wanted bool) {
-	worst := b.health.worst()
-	if worst.fault == noFault || !b.served() || !b.eviction.possible() || p.routed(b) {
+	worst := b.health.Worst()
+	if worst.Fault == health.NoFault || !b.served() || !b.eviction.Possible() || p.routed(b) {
 		return order, 0, false
 	}
-	order = model.Eviction{Pool: p.id, Backend: b.address, Force: model.Hard, Ground: b.ground(), Reason: worst.reason, DryRun: p.dryRun()}
+	order = model.Eviction{Pool: p.id, Backend: b.address, Force: model.Hard, Ground: b.ground(), Reason: worst.Reason, DryRun: p.dryRun()}
 
 	if b.isOutsider() {
 		order.Witness = b.membership.witness
 		return order, p.now, order.Witness.IsValid()
 	}
-	if probed := b.health.conditions[byProbe]; probed.fault == silent && b.silence.test.Proven() {
+	if probed := b.health.Condition(health.ByProbe); probed.Fault == health.Silent && b.silence.test.Proven() {
 		// While none works and others hang, it may only be the most overloaded of them.
 		overload := p.shared.ongoing() && !p.some((*backend).passing) && p.some(func(o *backend) bool { return o.probes.last == model.Hung })
-		order.Ground, order.Reason, order.Witness = model.SilentServer, probed.reason, b.silence.test.Witness()
+		order.Ground, order.Reason, order.Witness = model.SilentServer, probed.Reason, b.silence.test.Witness()
 		return order, p.now, !overload && b.silence.unconfirmed == 0
 	}
 
-	if worst == b.health.conditions[byReport] {
-		order.Witness = b.server.report.witnessSince(p.now.Add(-witnessLasts - p.budget.jitter()))
+	if worst == b.health.Condition(health.ByReport) {
+		order.Witness = b.server.report.witnessSince(p.now.Add(-witnessLasts - p.budget.Jitter()))
 	}
 	// These two are hard only while their evidence is fresh. Later failures may be a new
 	// server's, at the same address.
-	if worst.fault == foreign && b.probes.last == model.Foreign || worst.fault == removed && order.Witness.IsValid() {
+	if worst.Fault == health.Foreign && b.probes.last == model.Foreign || worst.Fault == health.Removed && order.Witness.IsValid() {
 		return order, p.now, true
 	}
 	order.Force = model.Soft
-	due, mayBeOverload := p.failuresCount(b, worst.fault), b.probes.sawHang || !b.probes.failures.Failing()
+	due, mayBeOverload := p.failuresCount(b, worst.Fault), b.probes.sawHang || !b.probes.failures.Failing()
 	switch {
-	case worst.fault == unready && order.Witness.IsValid():
+	case worst.Fault == health.Unready && order.Witness.IsValid():
 		due, mayBeOverload = p.now, b.server.report.cause == model.CauseFailing && mayBeOverload
 	case b.freeze.test.Proven():
 		due, mayBeOverload, order.Witness = p.now, false, b.freeze.test.Witness()
@@ -115,30 +117,30 @@ func (p *pool) evictionFor(b *backend) (order model.Eviction, due model.Instant,
 	if mayBeOverload {
 		due = max(due, p.ration.allows(b.server))
 	}
-	return order, max(due, p.shared.pausedUntil), !p.shared.ongoing() && worst.fault != silent
+	return order, max(due, p.shared.pausedUntil), !p.shared.ongoing() && worst.Fault != health.Silent
 }
 
 var grounds = [...]model.Ground{
-	foreign: model.ForeignServer, removed: model.RemovedServer, silent: model.SilentServer,
-	stopping: model.StoppingServer, unready: model.UnreadyServer, failing: model.FailingServer,
+	health.Foreign: model.ForeignServer, health.Removed: model.RemovedServer, health.Silent: model.SilentServer,
+	health.Stopping: model.StoppingServer, health.Unready: model.UnreadyServer, health.Failing: model.FailingServer,
 }
 
 func (b *backend) ground() model.Ground {
-	worst := b.health.worst().fault
-	if worst == unready && b.server.report.cause == model.CauseFrozen || worst == failing && b.freeze.test.Proven() {
+	worst := b.health.Worst().Fault
+	if worst == health.Unready && b.server.report.cause == model.CauseFrozen || worst == health.Failing && b.freeze.test.Proven() {
 		return model.FrozenServer
 	}
 	return grounds[worst]
 }
 
 // failuresCount returns when a backend's failures will have lasted long enough.
-func (p *pool) failuresCount(b *backend, f fault) model.Instant {
+func (p *pool) failuresCount(b *backend, f health.Fault) model.Instant {
 	since := p.now
 	if b.probes.failures.Failing() {
 		since = b.probes.failures.FirstFailure()
 	}
 	switch {
-	case f == stopping || b.probes.stopping():
+	case f == health.Stopping || b.probes.stopping():
 		return since.Add(stopCountsAfter)
 	case b.probes.sawError && !p.losses.lossy(p.now):
 		return since.Add(errorsCountAfter)
@@ -169,18 +171,18 @@ func (p *pool) awaitWitness(b *backend, given netip.AddrPort, due model.Instant)
 }
 
 func (p *pool) evictNow(b *backend, order model.Eviction) {
-	b.eviction.becomeDone()
+	b.eviction.Finish()
 	p.plan.Evictions = append(p.plan.Evictions, order)
 }
 
 // evictAfterWait takes a soft eviction through its random wait. In a large cluster that
 // is long enough for a server to recover, so the last failure must be a recent one.
 func (p *pool) evictAfterWait(b *backend, order model.Eviction) {
-	if b.eviction.state != waiting {
-		b.eviction.becomeWaiting(p.now.Add(time.Duration(p.random.Int64N(int64(p.budget.jitter())))))
+	if b.eviction.State() != eviction.Waiting {
+		b.eviction.Wait(p.now.Add(time.Duration(p.random.Int64N(int64(p.budget.Jitter())))))
 	}
 	switch {
-	case p.now < b.eviction.until:
+	case p.now < b.eviction.Until():
 	case order.Witness == b.server.report.witness || p.now.Sub(b.probes.failures.LastFailure()) <= routinePeriod:
 		p.ration.spend(b.server, p.now)
 		p.evictNow(b, order)
@@ -206,9 +208,9 @@ func (p *pool) evicted(e model.Evicted) {
 	b.leftovers.note(e, p.now)
 	switch {
 	case e.Failed:
-		b.eviction.becomeRetrying(p.now)
-	case e.Eviction == b.eviction.order:
-		b.eviction.becomeDone()
+		b.eviction.Retry(p.now)
+	case e.Eviction == b.eviction.Order():
+		b.eviction.Finish()
 	}
 }
 
@@ -216,7 +218,7 @@ func (p *pool) evicted(e model.Evicted) {
 func (p *pool) swept(e model.Swept) {
 	for _, address := range e.Backends {
 		if b := p.find(address); b != nil {
-			b.eviction.callOff(done)
+			b.eviction.CallOff(eviction.Done)
 		}
 	}
 }
@@ -226,7 +228,7 @@ func (p *pool) reconsiderEvictions(mode model.Mode) {
 	if mode == model.Evict && p.dryRun() {
 		p.ration.giveBack()
 		for _, b := range p.backends {
-			b.eviction.becomeIdle()
+			b.eviction.Reset()
 		}
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/apivip/apivip/controlplane/decide/health"
 	"github.com/apivip/apivip/controlplane/model"
 	"github.com/apivip/apivip/controlplane/model/problem"
 )
@@ -13,7 +14,7 @@ import (
 // there, its name, its drain, and that it is another cluster's. An apiserver's health
 // says nothing about the port beside it.
 func (p *pool) followAPIServers(event model.Event) {
-	p.budget.count(p.apiservers.budget.nodes)
+	p.budget.Count(p.apiservers.budget.Nodes())
 	if p.kind.members == theirMachines {
 		p.nameMachines()
 		p.followOutsiders()
@@ -40,8 +41,8 @@ func (p *pool) nameMachines() {
 	for _, b := range p.apiservers.backends {
 		address := netip.AddrPortFrom(b.address.Addr(), p.id.Port)
 		switch {
-		case b.health.fault(byCertificate) == foreign, !b.served() && p.apiservers.replaced(b):
-		case !b.served() && !(b.listed() && b.health.state == failed): // it has yet to show that it is ours, or never can
+		case b.health.Fault(health.ByCertificate) == health.Foreign, !b.served() && p.apiservers.replaced(b):
+		case !b.served() && !(b.listed() && b.health.State() == health.Failed): // it has yet to show that it is ours, or never can
 		case !p.apiservers.mayBeBalancer(b):
 			named[model.SourceAPIServer] = append(named[model.SourceAPIServer], address)
 		case b.served():
@@ -73,11 +74,11 @@ func (p *pool) borrowCertificates() {
 	for _, b := range p.backends {
 		if machine := p.apiservers.at(b.address.Addr()); len(machine) > 0 {
 			apiserver := machine[max(0, slices.IndexFunc(machine, (*backend).served))] // another port may be a wrong guess
-			b.health.copyCertificate(&apiserver.health, b.passing(), p.now)
+			b.health.CopyCertificate(&apiserver.health, b.passing(), p.now)
 		}
 	}
 	p.drop(func(b *backend) bool {
-		return b.health.fault(byCertificate) == foreign && len(p.apiservers.at(b.address.Addr())) == 0
+		return b.health.Fault(health.ByCertificate) == health.Foreign && len(p.apiservers.at(b.address.Addr())) == 0
 	}, "it is another cluster's, and its apiserver is forgotten")
 }
 

@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"time"
 
+	"github.com/apivip/apivip/controlplane/decide/eviction"
 	"github.com/apivip/apivip/controlplane/model"
 )
 
@@ -71,7 +72,7 @@ func (c *Core) whyNotForget(request model.Forget) string {
 			switch goesWithAPIServer := withAPIServer && p.kind.members == theirMachines; {
 			case len(naming) > 0 && !goesWithAPIServer:
 				return fmt.Sprintf("%s would come straight back, as these sources name it: %v; take it out of those first", b.address, naming)
-			case b.eviction.state == pacing:
+			case b.eviction.State() == eviction.Pacing:
 				return fmt.Sprintf("%s is being drained; wait until its connections have moved", b.address)
 			case p.routed(b) && (b.tier() == tierNever || !p.some(asGood)):
 				return fmt.Sprintf("%s is the best backend that %s has left", b.address, p.id)

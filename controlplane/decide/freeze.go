@@ -44,7 +44,7 @@ func (p *pool) testForFreeze() {
 			f.thaw()
 			continue
 		}
-		if !local && !b.eviction.possible() {
+		if !local && !b.eviction.Possible() {
 			continue
 		}
 		f.test.Expire(p.staleWitness())
@@ -85,7 +85,7 @@ func (p *pool) handshakeEnded(b *backend, e model.Probed) {
 	}
 	if f.test.Fail(e.Probe.Began, p.now); f.test.Proven() && !b.silence.test.Failing() {
 		p.failed(b, e)
-		b.health.set(byProbe, b.failingCondition(), p.now)
+		b.setFailing(p.now)
 	}
 }
 

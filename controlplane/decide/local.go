@@ -4,6 +4,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/apivip/apivip/controlplane/decide/health"
 	"github.com/apivip/apivip/controlplane/decide/reporter"
 	"github.com/apivip/apivip/controlplane/model"
 	"github.com/apivip/apivip/controlplane/model/problem"
@@ -103,10 +104,10 @@ func (p *pool) view(apiserver *backend) reporter.View {
 	if b := apiserver; b != nil {
 		view.Local = reporter.Local{
 			Address: b.address, Stopping: b.probes.stopping(), Frozen: b.freeze.test.Proven(), Passing: b.passing() && b.admitted() && !b.awaitsComparison(), LastReadyz: b.schedule.lastReadyz,
-			Reading: b.schedule.readOut, LastRead: b.schedule.lastRead, FailedAt: b.health.setAt,
+			Reading: b.schedule.readOut, LastRead: b.schedule.lastRead, FailedAt: b.health.SetAt(),
 		}
-		if b.health.fault(byProbe) == failing {
-			view.Local.Failures, view.Local.FailuresCount = b.probes.failures, p.failuresCount(b, failing)
+		if b.health.Fault(health.ByProbe) == health.Failing {
+			view.Local.Failures, view.Local.FailuresCount = b.probes.failures, p.failuresCount(b, health.Failing)
 		}
 	}
 	return view
@@ -142,10 +143,10 @@ func (p *pool) findLocal() *backend {
 
 // writeVia returns the backends through which to write the heartbeat, the likeliest
 // first. The local one comes last: when there is news, it is the one that is broken.
-func (p *pool) writeVia(apiserver *backend, health model.Health) []netip.AddrPort {
+func (p *pool) writeVia(apiserver *backend, reported model.Health) []netip.AddrPort {
 	others := filter(p.elsewhere(apiserver.server), func(b *backend) bool {
 		// To say ready is to vouch for this server, so that must never be written into another cluster.
-		ours := health != model.Ready || b.admitted() && !b.awaitsComparison()
+		ours := reported != model.Ready || b.admitted() && !b.awaitsComparison()
 		return ours && b.tier() <= tierKnownGood && !b.unreachable()
 	})
 	// The order is steady, as the writer keeps its connection to the first.

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/apivip/apivip/controlplane/decide/health"
 	"github.com/apivip/apivip/controlplane/model"
 	"github.com/apivip/apivip/controlplane/model/problem"
 )
@@ -62,13 +63,13 @@ func (b *backend) becomeOutsider(reason string, witness netip.AddrPort, now mode
 	b.membership.become(outsider, now)
 	b.membership.witness = witness
 	b.probes.note(model.Probed{Result: model.Foreign})
-	b.health.set(byCertificate, condition{foreign, "not of this cluster: " + reason}, now)
+	b.health.Set(health.ByCertificate, health.Foreign, "not of this cluster: "+reason, now)
 }
 
 // admitted reports whether a backend has been taken for ours since it last failed.
 func (b *backend) admitted() bool {
 	m := b.membership
-	return (m.state == member || m.state == assumed) && m.since >= b.health.setAt
+	return (m.state == member || m.state == assumed) && m.since >= b.health.SetAt()
 }
 
 // proven reports whether a backend works and has shown that it is ours, so that others can be compared with it.
@@ -86,7 +87,7 @@ func (b *backend) awaitsComparison() bool {
 // failed. The agent that wrote it has made the comparison.
 func (b *backend) provenByHeartbeat() bool {
 	ownAddress := b.served() || slices.Contains(b.origin.sources, model.SourceHeartbeat)
-	return !b.isOutsider() && ownAddress && b.server.report.readySince > b.health.setAt
+	return !b.isOutsider() && ownAddress && b.server.report.readySince > b.health.SetAt()
 }
 
 // followMembership says which backends may be sent credentials, and admits those that work and are ours.
@@ -120,14 +121,14 @@ func (p *pool) followMembership() {
 // becomeUntested discards what was seen while a backend could not be probed, so that its first pass admits it.
 func (b *backend) becomeUntested(now model.Instant) {
 	b.probes.restart()
-	b.health.becomeUntested()
+	b.health.Reset()
 	b.schedule.lookAfresh(now)
 }
 
 // works is true for a backend that passes its probes or, while none does, a quorum read.
 func (b *backend) works() bool {
 	admissible := b.passing() || b.unauthorized()
-	return admissible && b.health.state != failed && b.health.state != untested || b.unready() && b.schedule.readPassed && b.schedule.lastRead > b.probes.failures.FirstFailure()
+	return admissible && b.health.State() != health.Failed && b.health.State() != health.Untested || b.unready() && b.schedule.readPassed && b.schedule.lastRead > b.probes.failures.FirstFailure()
 }
 
 // isVouchedFor is false for an address that only a Node's label or an old Lease names.
@@ -182,7 +183,7 @@ func (p *pool) certificateSeen(b *backend, e model.Probed) {
 		b.schedule.lookAfresh(p.now)
 	case e.Result == model.Passed:
 		b.probes.noteReachable()
-		b.health.becomeUntested()
+		b.health.Reset()
 		if m.answersSince == 0 {
 			m.answersSince = p.now
 		}

@@ -4,6 +4,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/apivip/apivip/controlplane/decide/health"
 	"github.com/apivip/apivip/controlplane/model"
 )
 
@@ -61,10 +62,10 @@ func (p *pool) recallBackends(remembered []model.Remembered) {
 		if r.Outsider {
 			b.becomeOutsider("the agent found that out before it last started", netip.AddrPort{}, 0)
 		} else if r.Foreign {
-			b.health.set(byCertificate, condition{foreign, "it showed another cluster's certificate before the agent started"}, 0)
+			b.health.Set(health.ByCertificate, health.Foreign, "it showed another cluster's certificate before the agent started", 0)
 		}
 		if r.Removed {
-			b.health.set(byReport, condition{removed, "its etcd member was removed before the agent started"}, 0)
+			b.health.Set(health.ByReport, health.Removed, "its etcd member was removed before the agent started", 0)
 		}
 	}
 }
@@ -83,7 +84,7 @@ func (p *pool) settle() {
 }
 
 func (p *pool) memory() model.Memory {
-	memory := model.Memory{Service: p.service, Steered: p.startup.steered, Nodes: p.budget.nodes, Endpoints: p.adoption.known}
+	memory := model.Memory{Service: p.service, Steered: p.startup.steered, Nodes: p.budget.Nodes(), Endpoints: p.adoption.known}
 	for _, b := range p.where(func(b *backend) bool { return b.served() || b.isOutsider() }) {
 		memory.Backends = append(memory.Backends, model.Remembered{
 			Pool:       p.id,
@@ -91,9 +92,9 @@ func (p *pool) memory() model.Memory {
 			Node:       b.server.name,
 			Discovered: b.origin.discovered,
 			Listed:     b.origin.listed,
-			Foreign:    b.health.fault(byCertificate) == foreign,
+			Foreign:    b.health.Fault(health.ByCertificate) == health.Foreign,
 			Outsider:   b.isOutsider(),
-			Removed:    b.health.fault(byReport) == removed,
+			Removed:    b.health.Fault(health.ByReport) == health.Removed,
 			Drain:      b.server.drain.annotation,
 			// In coarse steps, as each one is a write to disk.
 			AbsentFor: min(b.origin.absentFor, p.settings.ForgetAfter).Truncate(p.settings.ForgetAfter / 24),

@@ -37,7 +37,7 @@ func (p *pool) troubled(b *backend) bool {
 		expected := b.listed() || slices.Contains(b.origin.sources, model.SourceNode)
 		return b.served() && !b.isOutsider() && expected && p.preferred(b) == nil
 	case model.Draining:
-		return b.eviction.possible() && b.served() || p.routed(b)
+		return b.eviction.Possible() && b.served() || p.routed(b)
 	default:
 		return p.routed(b)
 	}

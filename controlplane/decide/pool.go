@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/apivip/apivip/controlplane/decide/budget"
 	"github.com/apivip/apivip/controlplane/model"
 	"github.com/apivip/apivip/controlplane/model/problem"
 )
@@ -24,7 +25,7 @@ type pool struct {
 	clock
 	known
 	startup    startup
-	budget     budget
+	budget     budget.Budget
 	shared     sharedFailure
 	ration     ration
 	losses     losses
@@ -46,7 +47,7 @@ type pool struct {
 func newPool(id model.Pool, start Start, random *rand.Rand, apiservers *pool) *pool {
 	p := &pool{
 		id: id, kind: kindOf(id), apiservers: apiservers, random: random, settings: start.Settings, node: start.Node,
-		clock: newClock(start.Now), known: newKnown(), budget: newBudget(start.Memory.Nodes, start.Incarnation != "" && !id.Extra(), random), reporters: reporters{},
+		clock: newClock(start.Now), known: newKnown(), budget: budget.New(start.Memory.Nodes, start.Incarnation != "" && !id.Extra(), random), reporters: reporters{},
 	}
 	if !p.kind.follows() {
 		p.local = newLocal(start)
@@ -61,7 +62,7 @@ func newPool(id model.Pool, start Start, random *rand.Rand, apiservers *pool) *p
 // place gives a pool its number, and says how many share the request budget.
 func (p *pool) place(number, sharers int) {
 	p.number = number
-	p.budget.share(sharers)
+	p.budget.Share(sharers)
 }
 
 // step is one decision. Each pass reads what those before it have concluded.
@@ -183,7 +184,7 @@ func (p *pool) takeClusterEvent(event model.Event) {
 	case model.Compared:
 		p.compared(e)
 	case model.Counted:
-		p.budget.count(e.Nodes)
+		p.budget.Count(e.Nodes)
 	case model.Located:
 		p.here = e.Addresses
 	case model.Zoned:
@@ -238,7 +239,7 @@ func (p *pool) probed(e model.Probed) {
 }
 
 func (p *pool) describe() {
-	p.plan.Mode, p.plan.Wake, p.plan.Jitter = p.settings.Mode, p.wake, p.budget.jitter()
+	p.plan.Mode, p.plan.Wake, p.plan.Jitter = p.settings.Mode, p.wake, p.budget.Jitter()
 	p.plan.Informed = p.startup.settled && p.some(func(b *backend) bool { return b.healthy() && b.served() }) && (len(p.service) > 0 || !p.settings.Service)
 	p.plan.Memory, p.plan.Trusted = p.memory(), p.trusted()
 	for _, b := range p.backends {

@@ -4,6 +4,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/apivip/apivip/controlplane/decide/health"
 	"github.com/apivip/apivip/controlplane/decide/witness"
 	"github.com/apivip/apivip/controlplane/model"
 )
@@ -58,7 +59,7 @@ func (p *pool) readyzEnded(b *backend, e model.Probed) {
 	case model.Foreign:
 		p.answered(b, e)
 		p.failed(b, e)
-		b.health.set(byCertificate, condition{foreign, "not of this cluster: " + e.Detail}, p.now)
+		b.health.Set(health.ByCertificate, health.Foreign, "not of this cluster: "+e.Detail, p.now)
 	case model.Refused, model.ShuttingDown:
 		p.answered(b, e)
 		p.stopped(b, e)
@@ -76,8 +77,8 @@ func (p *pool) passed(b *backend, e model.Probed) {
 	b.probes.restart()
 	b.probes.note(e)
 	b.origin.notePresent()
-	cleared := b.health.probePassed(e.Probe.Began, p.now)
-	if cleared != noFault || e.Probe.Began.Sub(b.health.setAt) >= readyzTimeout {
+	cleared := b.health.Pass(e.Probe.Began, p.now)
+	if cleared != health.NoFault || e.Probe.Began.Sub(b.health.SetAt()) >= readyzTimeout {
 		b.server.report.dismissWitness()
 	}
 	b.server.drain.faultCleared(cleared, p.now)
@@ -91,7 +92,7 @@ func (p *pool) failed(b *backend, e model.Probed) {
 	b.probes.note(e)
 	b.probes.failures.Fail(e.Probe.Began, p.now)
 	b.probes.sawHang = b.probes.sawHang || e.Result == model.Hung
-	b.health.probeFailed()
+	b.health.Fail()
 }
 
 func (p *pool) stopped(b *backend, e model.Probed) {
@@ -100,7 +101,7 @@ func (p *pool) stopped(b *backend, e model.Probed) {
 	if e.Result == model.ShuttingDown {
 		reason = "/readyz says that it is shutting down"
 	}
-	b.health.set(byProbe, condition{stopping, reason}, p.now)
+	b.health.Set(health.ByProbe, health.Stopping, reason, p.now)
 }
 
 func (p *pool) erred(b *backend, e model.Probed) {
@@ -110,15 +111,16 @@ func (p *pool) erred(b *backend, e model.Probed) {
 	if b.probes.failures.Failures() == 1 {
 		p.hurryOthers(b) // is it the only one?
 	} else {
-		b.health.set(byProbe, b.failingCondition(), p.now)
+		b.setFailing(p.now)
 	}
 }
 
-func (b *backend) failingCondition() condition {
+func (b *backend) setFailing(now model.Instant) {
+	reason := "fails its probes: " + b.probes.detail
 	if b.freeze.test.Proven() {
-		return condition{failing, "frozen: it completes no handshake, while another backend is quick"}
+		reason = "frozen: it completes no handshake, while another backend is quick"
 	}
-	return condition{failing, "fails its probes: " + b.probes.detail}
+	b.health.Set(health.ByProbe, health.Failing, reason, now)
 }
 
 // vouchedFrom is for a backend that failed before its own agent said that it is ready again.
@@ -127,17 +129,16 @@ func (b *backend) failingCondition() condition {
 func (b *backend) vouchedFrom() model.Instant {
 	since := b.server.report.readySince
 	current := slices.Contains(b.origin.sources, model.SourceHeartbeat) || slices.Contains(b.origin.sources, model.SourceNode) // not an earlier machine's
-	if b.health.state < failed || !b.served() || !current || b.health.fault(byCertificate) != noFault || since <= max(b.health.setAt, b.probes.failures.LastFailure()) {
+	if b.health.State() < health.Failed || !b.served() || !current || b.health.Fault(health.ByCertificate) != health.NoFault || since <= max(b.health.SetAt(), b.probes.failures.LastFailure()) {
 		return 0
 	}
-	return since.Add(recoveryLasts)
+	return since.Add(health.RecoveryLasts)
 }
 
 // readmitIfVouchedFor takes a dial that was answered.
 func (p *pool) readmitIfVouchedFor(b *backend, e model.Probed) {
 	if from := b.vouchedFrom(); from != 0 && e.Probe.Began >= from {
-		b.server.drain.faultCleared(b.health.worst().fault, p.now)
-		b.health.becomeHealthy()
+		b.server.drain.faultCleared(b.health.Readmit(), p.now)
 		b.freeze.thaw()
 		p.passed(b, e)
 	}

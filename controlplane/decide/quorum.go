@@ -47,7 +47,7 @@ func (p *pool) orderReadInTurn(b *backend) {
 		p.wakeAt(turn)
 		return
 	}
-	p.budget.spendTurn(p.now)
+	p.budget.Spend(p.now)
 	p.order(b, model.Quorum, witness.ReadTimeout)
 }
 
@@ -93,7 +93,7 @@ func (p *pool) quorumSeen(through *backend, e model.Probed) {
 
 // staleWitness returns the time up to which a witness no longer tells of the present.
 func (p *pool) staleWitness() model.Instant {
-	return p.now.Add(-witnessLasts - p.budget.jitter() - p.budget.round(1))
+	return p.now.Add(-witnessLasts - p.budget.Jitter() - p.budget.Cycle(1))
 }
 
 func (p *pool) dismissWitnesses() {

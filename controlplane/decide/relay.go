@@ -3,6 +3,7 @@ package decide
 import (
 	"slices"
 
+	"github.com/apivip/apivip/controlplane/decide/health"
 	"github.com/apivip/apivip/controlplane/model"
 )
 
@@ -76,7 +77,7 @@ func (p *pool) picture() *model.Picture {
 		return nil
 	}
 	return &model.Picture{
-		Nodes: p.budget.nodes, Service: p.service, Identities: p.named[model.SourceIdentity], Hosts: p.machines[model.SourceIdentity],
+		Nodes: p.budget.Nodes(), Service: p.service, Identities: p.named[model.SourceIdentity], Hosts: p.machines[model.SourceIdentity],
 		Listed: listed, ListedVersion: p.relay.listed.number, Machines: machines, MachinesVersion: p.relay.machines.number,
 		Doubted: addresses(p.where(p.doubts)),
 	}
@@ -84,7 +85,7 @@ func (p *pool) picture() *model.Picture {
 
 // doubts is for a server that is cut off from its peers, whose agent cannot write the bad news.
 func (p *pool) doubts(b *backend) bool {
-	return b.served() && !b.isOutsider() && !p.isHere(b) && b.health.state == failed && b.server.report.saysReady(p.now) && p.shared.calm(p.now)
+	return b.served() && !b.isOutsider() && !p.isHere(b) && b.health.State() == health.Failed && b.server.report.saysReady(p.now) && p.shared.calm(p.now)
 }
 
 // heartbeatHeard takes the picture of a heartbeat that is live. A listed one's age may be
@@ -128,7 +129,7 @@ func (p *pool) takePicture(picture, before *model.Picture) {
 		before = new(model.Picture)
 	}
 	if picture.Nodes != before.Nodes && picture.Nodes > 0 {
-		p.budget.count(picture.Nodes)
+		p.budget.Count(picture.Nodes)
 	}
 	if !slices.Equal(picture.Service, before.Service) {
 		p.serviceFound(model.ServiceFound{Addresses: picture.Service})

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/netip"
 
+	"github.com/apivip/apivip/controlplane/decide/health"
 	"github.com/apivip/apivip/controlplane/model"
 )
 
@@ -101,7 +102,7 @@ func (p *pool) reported(e model.Reported) {
 	}
 	switch s := subject.server; {
 	case r.Health == model.Ready:
-		missed := e.Delivery == model.Renewed && s.report.readySince == 0 && subject.health.failedBeforeStart()
+		missed := e.Delivery == model.Renewed && s.report.readySince == 0 && subject.health.FailedBeforeStart()
 		p.reportedReady(s, e, news || later || missed)
 	case live:
 		p.reportedBad(subject, e, news)
@@ -131,23 +132,24 @@ func (p *pool) reportedBad(subject *backend, e model.Reported, news bool) {
 	s, h := subject.server, &subject.health
 	if news {
 		s.report.becomeBad(e.Report.Cause)
+		fault, reason := faultOf(e.Report)
 		for _, b := range p.backendsOf(s) {
-			b.health.set(byReport, conditionOf(e.Report), p.now)
+			b.health.Set(health.ByReport, fault, reason, p.now)
 		}
 	}
 	via := p.find(e.Via)
-	stands := h.state == failed && h.fault(byReport) != noFault && p.now.Sub(h.setAt) < witnessLasts
+	stands := h.State() == health.Failed && h.Fault(health.ByReport) != health.NoFault && p.now.Sub(h.SetAt()) < witnessLasts
 	if stands && via != nil && !s.has(via) && !s.report.witness.IsValid() {
 		s.report.witness, s.report.witnessedAt = e.Via, p.now
 	}
 }
 
-func conditionOf(r model.Report) condition {
+func faultOf(r model.Report) (_ health.Fault, reason string) {
 	switch {
 	case r.Health == model.MemberRemoved:
-		return condition{removed, fmt.Sprintf("the agent on %s says that its etcd member was removed", r.Node)}
+		return health.Removed, fmt.Sprintf("the agent on %s says that its etcd member was removed", r.Node)
 	case r.Cause == model.CauseStopping:
-		return condition{stopping, fmt.Sprintf("the agent on %s says that it is stopping", r.Node)}
+		return health.Stopping, fmt.Sprintf("the agent on %s says that it is stopping", r.Node)
 	}
-	return condition{unready, fmt.Sprintf("the agent on %s says that it is unready: %s", r.Node, r.Cause)}
+	return health.Unready, fmt.Sprintf("the agent on %s says that it is unready: %s", r.Node, r.Cause)
 }

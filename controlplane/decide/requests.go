@@ -97,14 +97,14 @@ func (p *pool) evidenceOfAll() (all model.Evidence) {
 // routineSamplePeriod grows with the cluster, as each sample goes to every node. It stays
 // out of step with kubelet, so that one of any three samples finds a kubelet silent.
 func (p *pool) routineSamplePeriod() time.Duration {
-	steps := time.Duration(p.budget.nodes) * samplePerNode / kubeletPeriod
+	steps := time.Duration(p.budget.Nodes()) * samplePerNode / kubeletPeriod
 	return min(shortestSamplePeriod+steps*kubeletPeriod, longestSamplePeriod)
 }
 
 // samplePeriod is shorter at an install and within a drain's window, so that each connection has several chances.
 func (p *pool) samplePeriod() time.Duration {
 	if p.now.Sub(p.started) < installLasts || p.some(func(b *backend) bool { return p.now < b.server.drain.windowEnds }) {
-		return max(quickSamplePeriod, time.Duration(p.budget.nodes)*quickSamplePerNode)
+		return max(quickSamplePeriod, time.Duration(p.budget.Nodes())*quickSamplePerNode)
 	}
 	return p.routineSamplePeriod()
 }

@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/apivip/apivip/controlplane/decide/health"
 	"github.com/apivip/apivip/controlplane/model"
 	"github.com/apivip/apivip/controlplane/model/problem"
 )
@@ -23,16 +24,16 @@ const (
 )
 
 func (b *backend) tier() tier {
-	switch fault := b.health.worst().fault; {
-	case fault == foreign || !b.served():
+	switch fault := b.health.Worst().Fault; {
+	case fault == health.Foreign || !b.served():
 		return tierNever
-	case fault == removed:
+	case fault == health.Removed:
 		return tierRemoved
 	case b.status.state == model.Active:
 		return tierActive
 	case b.healthy() && b.admitted():
 		return tierSpare
-	case b.healthy() || b.health.state == recovering:
+	case b.healthy() || b.health.State() == health.Recovering:
 		return tierRecovering
 	case !b.unreachable():
 		return tierAnswering
@@ -127,7 +128,9 @@ func (p *pool) mayBeOurs(b *backend) bool {
 	if p.kind.dialsOnly {
 		p = p.apiservers
 	}
-	others := func(o *backend) bool { return o.served() && o.listed() && o.health.fault(byCertificate) == noFault }
+	others := func(o *backend) bool {
+		return o.served() && o.listed() && o.health.Fault(health.ByCertificate) == health.NoFault
+	}
 	return slices.ContainsFunc(p.at(b.address.Addr()), (*backend).listed) || !p.some(others)
 }
 

@@ -3,6 +3,7 @@ package decide
 import (
 	"time"
 
+	"github.com/apivip/apivip/controlplane/decide/health"
 	"github.com/apivip/apivip/controlplane/model"
 )
 
@@ -160,9 +161,9 @@ func (p *pool) orderProbes() {
 	case p.now < turn:
 		p.wakeAt(turn)
 	default:
-		p.budget.spendTurn(p.now)
+		p.budget.Spend(p.now)
 		p.order(next, model.Readyz, readyzTimeout)
-		p.wakeAt(p.budget.turn(p.now)) // another may be waiting
+		p.wakeAt(p.budget.Slot(p.now)) // another may be waiting
 	}
 	if p.some(func(b *backend) bool { return b.schedule.out > 0 }) {
 		p.watchForStall()
@@ -172,7 +173,7 @@ func (p *pool) orderProbes() {
 func (p *pool) readyzDue(b *backend) model.Instant {
 	s := &b.schedule
 	if !b.membership.vouched && s.lastReadyz != 0 {
-		return s.lastReadyz.Add(max(unvouchedPeriod, p.budget.round(10*len(p.backends))))
+		return s.lastReadyz.Add(max(unvouchedPeriod, p.budget.Cycle(10*len(p.backends))))
 	}
 	if f := b.probes.failures; f.NeedsRetry() && s.readyzBegan < f.WitnessedAt() {
 		return p.started // before all others, while its witness is fresh
@@ -193,7 +194,7 @@ func (p *pool) readyzPeriod(b *backend) time.Duration {
 		if b.schedule.lastReadyz < p.startsOverAt() {
 			turns++
 		}
-		period := max(routinePeriod, p.budget.pause(turns))
+		period := max(routinePeriod, p.budget.Pause(turns))
 		if b.server.report.saysReady(p.now) {
 			// An apiserver closes a connection that has had no request for 90 s.
 			period = max(period, min(period*reportedSlowdown, model.HeartbeatPeriod))
@@ -206,7 +207,7 @@ func (p *pool) readyzPeriod(b *backend) time.Duration {
 }
 
 func (p *pool) doesWithout(b *backend) bool {
-	return b.health.state >= failed && p.some((*backend).passing)
+	return b.health.State() >= health.Failed && p.some((*backend).passing)
 }
 
 func (p *pool) orderDial(b *backend) {
@@ -216,7 +217,7 @@ func (p *pool) orderDial(b *backend) {
 		return
 	}
 	timeout := max(dialTimeout, 4*b.silence.roundTrip)
-	if b.health.fault(byProbe) == silent {
+	if b.health.Fault(health.ByProbe) == health.Silent {
 		timeout = max(timeout, readyzTimeout) // a link that has grown slow must not keep it out for good
 	}
 	if p.order(b, model.Dial, timeout); b.schedule.burst < dialsForSilence {
@@ -229,7 +230,7 @@ func (p *pool) dialDue(b *backend) model.Instant {
 	s := &b.schedule
 	switch {
 	case !b.membership.vouched && b.unreachable():
-		return s.lastDial.Add(p.budget.dialPause(unvouchedPeriod))
+		return s.lastDial.Add(p.budget.DialPause(unvouchedPeriod))
 	case s.dialWanted != 0:
 		return s.dialWanted
 	case s.burst > 0 && s.burst < dialsForSilence:
@@ -238,10 +239,10 @@ func (p *pool) dialDue(b *backend) model.Instant {
 		return b.vouchedFrom()
 	case b.unreachable() || b.silence.test.Failing():
 		if b.status.state != model.Active && p.some((*backend).passing) {
-			return s.lastDial.Add(p.budget.dialPause(routinePeriod))
+			return s.lastDial.Add(p.budget.DialPause(routinePeriod))
 		}
 	case p.isHere(b) || !b.membership.vouched || !p.some(func(o *backend) bool { return o.silence.needsWitness() && o != b }):
 		return 0
 	}
-	return s.lastDial.Add(p.budget.dialPause(urgentPeriod))
+	return s.lastDial.Add(p.budget.DialPause(urgentPeriod))
 }

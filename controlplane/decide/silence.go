@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"time"
 
+	"github.com/apivip/apivip/controlplane/decide/health"
 	"github.com/apivip/apivip/controlplane/decide/witness"
 	"github.com/apivip/apivip/controlplane/model"
 )
@@ -42,7 +43,7 @@ func (p *pool) hinted(e model.Hinted) {
 		return
 	}
 	b.silence.retransmitted = b.silence.retransmitted || e.Sign == model.Retransmitted
-	b.schedule.dialSoon(p.now, p.budget.dialPause(hintedDialPause))
+	b.schedule.dialSoon(p.now, p.budget.DialPause(hintedDialPause))
 	if e.Sign == model.Disturbed {
 		b.schedule.readyzSoon(p.now)
 	}
@@ -144,10 +145,10 @@ func (p *pool) unanswered(b *backend, e model.Probed) {
 		return
 	}
 	b.probes.note(e)
-	b.health.probeFailed()
-	if s.test.Proven() && b.health.fault(byProbe) != silent {
+	b.health.Fail()
+	if s.test.Proven() && b.health.Fault(health.ByProbe) != health.Silent {
 		reason := fmt.Sprintf("silent: %d dials got no answer, while %s answered", s.test.Failures(), s.test.Witness())
-		b.health.set(byProbe, condition{silent, reason}, p.now)
+		b.health.Set(health.ByProbe, health.Silent, reason, p.now)
 		if !p.kind.dialsOnly {
 			s.unconfirmed = p.now
 		}

@@ -3,6 +3,7 @@ package decide
 import (
 	"fmt"
 
+	"github.com/apivip/apivip/controlplane/decide/health"
 	"github.com/apivip/apivip/controlplane/model"
 )
 
@@ -32,21 +33,21 @@ func (p *pool) judge() {
 }
 
 func (p *pool) statusOf(b *backend) (model.State, string) {
-	worst := b.health.worst()
-	if b.health.state == recovering {
-		worst.reason = "recovering; before: " + worst.reason
+	worst := b.health.Worst()
+	if b.health.State() == health.Recovering {
+		worst.Reason = "recovering; before: " + worst.Reason
 	}
 	switch {
 	case b.isOutsider():
-		return model.Down, worst.reason
+		return model.Down, worst.Reason
 	case p.isUnlisted(b):
 		return model.Down, "not of this cluster: an apiserver with the same keys answers there, but this cluster shows none running there"
-	case worst.fault == removed:
-		return model.Removed, worst.reason
-	case worst.fault != noFault && !b.served() && p.replaced(b):
-		return model.Standby, "not used from this node: " + worst.reason
-	case worst.fault != noFault:
-		return model.Down, worst.reason
+	case worst.Fault == health.Removed:
+		return model.Removed, worst.Reason
+	case worst.Fault != health.NoFault && !b.served() && p.replaced(b):
+		return model.Standby, "not used from this node: " + worst.Reason
+	case worst.Fault != health.NoFault:
+		return model.Down, worst.Reason
 	case b.server.drain.on():
 		return model.Draining, "its Node has the annotation " + b.server.drain.annotation
 	}
@@ -78,9 +79,9 @@ func (p *pool) whyStandby(b *backend) string {
 		return "not admitted: the cluster shows no running apiserver there"
 	case b.healthy() && !b.admitted():
 		return "not admitted yet: it has to show this cluster's live data"
-	case b.health.state == untested && b.probes.detail != "":
+	case b.health.State() == health.Untested && b.probes.detail != "":
 		return "not admitted yet: " + b.probes.detail
-	case b.health.state == untested:
+	case b.health.State() == health.Untested:
 		return "not admitted yet"
 	case !b.origin.discovered && p.some(direct):
 		return "named only by a seed, so it may be a load balancer"

@@ -58,11 +58,8 @@ const (
 // /readyz.
 const (
 	// Longer than the apiserver's own 2 s for etcd, to hear its 500. That check is cached,
-	// so no pass comes from the cache this long after the fault,
+	// so no pass comes from the cache this long after the fault.
 	readyzTimeout = 3 * time.Second
-	// and one pass proves little.
-	passesToRecover = 3
-	recoveryLasts   = 5 * time.Second
 )
 
 // A frozen server. The agent beside it also sees whether it sends anything, and so needs less patience.
@@ -93,21 +90,6 @@ const (
 	// When this node's link returns, neighbours come back one by one, as ARP tries each
 	// again. The first to answer says nothing about the others.
 	linkSettles = 3 * time.Second
-)
-
-// The request budget. All agents together send at most 500 requests a second: these two
-// shares on average, and what is left for their peaks, for heartbeats, for the prober's fresh
-// connections and for renewing watches.
-const (
-	probesPerSecond        = 300
-	watchRestartsPerSecond = 100
-	// A list and a watch for each of an agent's five watches, and its two polls.
-	requestsPerRestart = 12
-	// A watch of the heartbeats resumes with one request, in place of probes.
-	heartbeatWatchesPerSecond = 400
-	// Assumed by an agent that may not count the Nodes.
-	assumedNodes     = 100
-	assumedReporters = 3
 )
 
 // Packet loss.
@@ -172,7 +154,4 @@ const (
 	witnessLasts        = 10 * time.Second
 	softEvictionSpacing = time.Minute
 	longestPause        = 30 * time.Second // after a shared failure
-	leastJitter         = 100 * time.Millisecond
-	jitterPerAgent      = 2 * time.Millisecond
-	evictionRetry       = 10 * time.Second
 )

@@ -14,8 +14,8 @@ func (p *pool) spareDue() model.Instant {
 		return 0
 	}
 	due := max(p.spare.wanted, p.startsOverAt())
-	if p.some(func(b *backend) bool { return b.probes.failures.Failing() && b.eviction.possible() }) {
-		return due.Add(verdictRounds * p.budget.round(len(p.backends))) // its clients are waiting
+	if p.some(func(b *backend) bool { return b.probes.failures.Failing() && b.eviction.Possible() }) {
+		return due.Add(verdictRounds * p.budget.Cycle(len(p.backends))) // its clients are waiting
 	}
 	return due
 }
@@ -28,12 +28,29 @@ func (p *pool) giveSpareTurn(probeDue model.Instant, probeWaits bool) {
 		return
 	}
 	switch turn := p.nextTurn(due); {
-	case probeWaits && p.nextTurn(probeDue) <= turn && probeDue <= due.Add(p.budget.round(len(p.backends))):
+	case probeWaits && p.nextTurn(probeDue) <= turn && probeDue <= due.Add(p.budget.Cycle(len(p.backends))):
 	case p.now < turn:
 		p.wakeAt(turn)
 	default:
-		p.budget.spendTurn(p.now)
+		p.budget.Spend(p.now)
 		p.spare.wanted, p.plan.TurnGiven = 0, true
-		p.wakeAt(p.budget.turn(p.now)) // a probe may have stood aside
+		p.wakeAt(p.budget.Slot(p.now)) // a probe may have stood aside
 	}
+}
+
+// nextTurn returns when a request that is due at that time may be sent.
+//
+// A slot that no request waited for cannot be used later. Otherwise one piece of news, which
+// makes a probe overdue at every agent in the same instant, would bring a burst.
+func (p *pool) nextTurn(due model.Instant) model.Instant {
+	return p.budget.Slot(max(due, min(p.expected, p.now), p.watchesPaidAt()))
+}
+
+// startsOverAt returns when agents that started together will have begun their watches of the
+// sources. Until then, those watches use much of the budget. It is zero if heartbeats replace them.
+func (p *pool) startsOverAt() model.Instant {
+	if p.watches.sources == model.Relayed {
+		return 0
+	}
+	return p.started.Add(p.budget.Spread() / 2)
 }

@@ -1,6 +1,7 @@
 package decide
 
 import (
+	"github.com/apivip/apivip/controlplane/decide/health"
 	"github.com/apivip/apivip/controlplane/model"
 	"github.com/apivip/apivip/controlplane/model/problem"
 )
@@ -9,7 +10,9 @@ import (
 // cannot be decrypted. A node that knew them keeps them. A new node takes those through
 // which it can read.
 
-func (b *backend) unready() bool { return b.probes.last == model.Failed && b.health.state == failed }
+func (b *backend) unready() bool {
+	return b.probes.last == model.Failed && b.health.State() == health.Failed
+}
 
 func (p *pool) tryUnready() {
 	if p.some((*backend).passing) {

@@ -86,7 +86,7 @@ func (p *pool) followCluster() {
 		}
 	}
 	p.chooseReading()
-	p.plan.Watches = model.Watches{Via: w.via, Heartbeats: p.heartbeatSpreads(), Sources: w.sources, Spread: p.budget.spread()}
+	p.plan.Watches = model.Watches{Via: w.via, Heartbeats: p.heartbeatSpreads(), Sources: w.sources, Spread: p.budget.Spread()}
 	p.warnOfDeafness()
 }
 
@@ -109,11 +109,11 @@ func (p *pool) heartbeatSpreads() (spreads [2]time.Duration) {
 	for slot, state := range w.state {
 		switch {
 		case !w.expected:
-			spreads[slot] = p.budget.spread()
+			spreads[slot] = p.budget.Spread()
 		case state == resuming || state == established:
-			spreads[slot] = p.budget.heartbeatSpread()
+			spreads[slot] = p.budget.HeartbeatSpread()
 		default:
-			spreads[slot] = 2 * p.budget.heartbeatSpread()
+			spreads[slot] = 2 * p.budget.HeartbeatSpread()
 		}
 	}
 	if w.expected && !w.up(0) && !w.up(1) {
@@ -129,7 +129,7 @@ func (p *pool) watchesPaidAt() model.Instant {
 		return p.apiservers.watchesPaidAt()
 	}
 	if w := &p.watches; w.expected && w.lost != 0 {
-		return w.lost.Add(2 * p.budget.gap())
+		return w.lost.Add(2 * p.budget.Gap())
 	}
 	return 0
 }
