@@ -22,8 +22,8 @@ func capiHookCommand() *cobra.Command {
 		Use:   "capi-hook",
 		Short: "Drain control-plane Machines before Cluster API deletes them",
 		Long: `Keep a pre-drain hook on the control-plane Machines of a Cluster API management cluster.
-When one is deleted, drain its apiserver, wait out the window, and let the deletion go on.
-If this stops, the hooks stay and block deletions until it is back or --cleanup has run.`,
+When a Machine is deleted, drain its apiserver, wait for the drain window, and let the deletion go on.
+If this command stops, the hooks block deletions until it runs again or you run it with --cleanup.`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if err := checkWindow(timing.Window); err != nil {
@@ -50,8 +50,8 @@ If this stops, the hooks stay and block deletions until it is back or --cleanup 
 			return err
 		},
 	}
-	cmd.Flags().DurationVar(&timing.Window, "window", model.DrainWindow, "the longest drainWindow among the workload clusters, a `DURATION`")
-	cmd.Flags().DurationVar(&timing.Deadline, "deadline", 2*time.Minute, "release a Machine this `DURATION` after its deletion, drained or not")
+	cmd.Flags().DurationVar(&timing.Window, "window", model.DrainWindow, "the `DURATION` of a drain: the longest drainWindow among the workload clusters")
+	cmd.Flags().DurationVar(&timing.Deadline, "deadline", 2*time.Minute, "release a Machine this `DURATION` after its deletion, even if it is not drained")
 	cmd.Flags().BoolVar(&cleanup, "cleanup", false, "remove the hook from every Machine, and exit; stop the Deployment first")
 	o.flags(cmd)
 	return cmd

@@ -15,9 +15,9 @@ func doctorCommand() *cobra.Command {
 	)
 	cmd := &cobra.Command{
 		Use:   "doctor",
-		Short: "Look for what would keep apivip from working",
-		Long: `Examine this node, and give each finding a code and a remedy. It changes nothing, and
-works before the install and in an outage. It exits with 1 if a finding is an error.`,
+		Short: "Check this node for problems that would keep apivip from working",
+		Long: `Examine this node, and give each finding a code and a remedy. The doctor changes nothing, and
+works before the install and during an outage. It exits with status 1 if a finding is an error.`,
 		Example: `  sudo apivip doctor
   sudo apivip doctor --config apivip.yaml --kubeconfig admin.conf    # before the install
   kubectl -n apivip-system exec POD -- /apivip doctor`,
@@ -41,7 +41,7 @@ works before the install and in an outage. It exits with 1 if a finding is an er
 	}
 	flags := cmd.Flags()
 	outputFlag(cmd, &output)
-	flags.StringVar(&options.Config, "config", "", "the config `FILE` to check against (default: the last one in force)")
+	flags.StringVar(&options.Config, "config", "", "the config `FILE` to check against (default: the config that the agent last used)")
 	flags.StringVar(&options.Kubeconfig, "kubeconfig", "", "the `FILE` with the agent's credentials (default: the pod's, the systemd unit's or kubelet's)")
 	hostRootFlag(cmd, &options.HostRoot)
 	placeFlags(cmd, &options.StateDir, &options.BPFFS, &options.Cgroup)

@@ -25,8 +25,8 @@ const (
 type drainOptions struct {
 	operator
 	wait, force bool
-	window      time.Duration // zero for the configured one
-	timeout     time.Duration // zero for one that suits the window
+	window      time.Duration // zero means the configured window
+	timeout     time.Duration // zero means a timeout that suits the window
 }
 
 func drainCommand() *cobra.Command {
@@ -34,16 +34,17 @@ func drainCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "drain NODE",
 		Short: "Move all clients off an apiserver",
-		Long: `Annotate a control-plane Node, so that every agent moves its clients to the other apiservers,
-each between two requests. Do it before you remove the machine's etcd member or stop it.
-Pods stay where they are: that is "kubectl drain".`,
+		Long: `Annotate a control-plane Node, so that every agent moves its clients to the other apiservers.
+Each connection is moved between two requests. Drain before you remove the machine's etcd member or stop it.
+This command moves no pods; "kubectl drain" does that.`,
 		Example:           "  apivip drain cp-1 --wait && ssh cp-1 sudo kubeadm reset",
 		Args:              takes(1, "the name of one control-plane Node"),
 		ValidArgsFunction: o.completeNode,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if cmd.Flags().Changed("window") {
 				if !o.wait {
-					return errors.New("--window is how long --wait waits for clients that no agent reports on; add --wait, or to change how long a drain takes, set drainWindow in the agents' config")
+					return errors.New("--window only sets how long --wait waits for clients that no agent reports on, so add --wait. " +
+						"To change how long a drain takes, set drainWindow in the agents' config")
 				}
 				if err := checkWindow(o.window); err != nil {
 					return err
@@ -55,12 +56,12 @@ Pods stay where they are: that is "kubectl drain".`,
 			return o.run(cmd.Context(), args[0], cmd.OutOrStdout(), cmd.ErrOrStderr())
 		},
 	}
-	cmd.Flags().BoolVar(&o.wait, "wait", false, "return when the agents report that its clients have left, and fail if they do not")
+	cmd.Flags().BoolVar(&o.wait, "wait", false, "wait until the agents report that the clients have left, and fail if they do not")
 	cmd.Flags().DurationVar(&o.timeout, "timeout", 0,
-		fmt.Sprintf("fail after this `DURATION` (default: %gs, or five windows if that is more)", drainTimeout.Seconds()))
+		fmt.Sprintf("with --wait, fail after this `DURATION` (default: %gs, or five windows if that is more)", drainTimeout.Seconds()))
 	cmd.Flags().DurationVar(&o.window, "window", 0,
-		fmt.Sprintf("the agents' drainWindow, a `DURATION` (default: that in their ConfigMap, or else %v)", model.DrainWindow))
-	cmd.Flags().BoolVar(&o.force, "force", false, "go ahead even if no other apiserver is known to be healthy, and let --wait go by time if no agent counts the connections")
+		fmt.Sprintf("with --wait, the `DURATION` of the agents' drainWindow (default: the value in their ConfigMap, or else %v)", model.DrainWindow))
+	cmd.Flags().BoolVar(&o.force, "force", false, "drain even if no other apiserver is known to be healthy; if no agent counts the connections, --wait ends after the window")
 	o.flags(cmd)
 	return cmd
 }
@@ -94,7 +95,8 @@ func (o *drainOptions) run(ctx context.Context, node string, out, errOut io.Writ
 	fmt.Fprintln(out, status.Printable(fmt.Sprintf("%s %s. %s", d.Node, state, successors)))
 
 	settings, err := drain.Configured(ctx, api)
-	if o.window = cmp.Or(o.window, settings.DrainWindow); err != nil {
+	o.window = cmp.Or(o.window, settings.DrainWindow)
+	if err != nil {
 		fmt.Fprintf(errOut, "apivip: assuming a window of %v and mode %s: %s\n", o.window, settings.Mode, status.Printable(err.Error()))
 	}
 	if settings.Mode != model.Evict && o.wait && !o.force {
@@ -103,15 +105,16 @@ func (o *drainOptions) run(ctx context.Context, node string, out, errOut io.Writ
 	if settings.Mode != model.Evict {
 		fmt.Fprintf(errOut, "apivip: the agents are in mode %s, and will move no open connection\n", settings.Mode)
 	}
-	nodes, _ := client.CountNodes(ctx, api.RESTClient) // as has just worked for the control plane's
-	if o.window = model.DrainWindowFor(o.window, nodes); !o.wait {
+	nodes, _ := client.CountNodes(ctx, api.RESTClient) // without a count, the window is not lengthened for a large cluster
+	o.window = model.DrainWindowFor(o.window, nodes)
+	if !o.wait {
 		fmt.Fprintf(out, "Its clients should leave within %v. To see that they have, run this again with --wait.\n", o.window)
 		return nil
 	}
 
 	patience := drain.Patience{
 		Window: o.window, Timeout: cmp.Or(o.timeout, max(drainTimeout, 5*o.window)),
-		Futile: settings.Mode != model.Evict || len(d.Successors) == 0, // as --force has allowed
+		Futile: settings.Mode != model.Evict || len(d.Successors) == 0, // only --force gets this far then
 	}
 	show, end := drainProgress(out, o.window)
 	progress, err := d.Wait(ctx, patience, show)
@@ -130,7 +133,7 @@ func undrainCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:               "undrain NODE",
 		Short:             "Let an apiserver serve again",
-		Long:              "Remove the annotation that \"apivip drain\" set. New connections reach the apiserver again,\nand those of rebalance.commands spread out over it.",
+		Long:              "Remove the annotation that \"apivip drain\" set. New connections reach the apiserver again,\nand the programs in rebalance.commands are rebalanced onto it.",
 		Args:              takes(1, "the name of one control-plane Node"),
 		ValidArgsFunction: o.completeNode,
 		RunE: func(cmd *cobra.Command, args []string) error {

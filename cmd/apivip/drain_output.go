@@ -54,7 +54,7 @@ func printDrained(out io.Writer, node string, p drain.Progress) {
 	default:
 		fmt.Fprintf(out, "%s is drained. apivip cannot move %s:%s\n", node, plural(p.Left.Total(), "connection"), lines(p.Left, describeSource))
 	}
-	if p.Strangers {
+	if p.Unmatched {
 		fmt.Fprintln(out, "Some addresses could not be matched to a Node. Waited for the whole window, in case an agent is moving their clients.")
 	}
 	if len(p.Interrupted) == 0 {
@@ -92,6 +92,7 @@ func missingEvidence(node string, p drain.Progress) string {
 	return lines(missing, func(line string) string { return line })
 }
 
+// lines puts the first few items on indented lines.
 func lines[T any](items []T, describe func(T) string) string {
 	var text strings.Builder
 	for _, item := range items[:min(len(items), maxNamed)] {

@@ -33,7 +33,7 @@ func hostRootFlag(cmd *cobra.Command, target *string) {
 	if inPod() {
 		root = "/proc/1/root"
 	}
-	directoryFlag(cmd, target, "host-root", root, "where the host's root file system is; /proc/1/root in a pod")
+	directoryFlag(cmd, target, "host-root", root, "where the host's root file system is (/proc/1/root in a pod)")
 }
 
 func inPod() bool { return os.Getenv("KUBERNETES_SERVICE_HOST") != "" }
@@ -80,7 +80,8 @@ func (f *format) String() string { return string(*f) }
 func (f *format) Type() string   { return "FORMAT" }
 
 func (f *format) Set(text string) error {
-	if *f = format(text); *f != asTable && *f != asJSON {
+	*f = format(text)
+	if *f != asTable && *f != asJSON {
 		return errors.New("use table or json")
 	}
 	return nil

@@ -15,9 +15,9 @@ func forgetCommand() *cobra.Command {
 	var stateDir, hostRoot string
 	cmd := &cobra.Command{
 		Use:   "forget ADDRESS",
-		Short: "Have this node's agent drop a backend that is gone for good",
-		Long: `Have this node's agent drop a backend now, instead of waiting for forgetAfter. Without a port,
-it drops every backend at that address. It refuses to drop the last backend, or one that
+		Short: "Make this node's agent drop a backend that is gone for good",
+		Long: `Make this node's agent drop a backend now, instead of waiting for forgetAfter. Without a port,
+it drops every backend at that address. It refuses to drop the last backend, or a backend that
 the cluster or a seed still lists. It needs root.`,
 		Example: "  apivip forget 192.0.2.11:6443",
 		Args:    takes(1, "one ADDRESS"),
@@ -38,7 +38,7 @@ the cluster or a seed still lists. It needs root.`,
 	return cmd
 }
 
-// parseBackend gives port zero for an address that has none.
+// parseBackend returns port zero for an address without a port.
 func parseBackend(text string) (netip.AddrPort, error) {
 	if backend, err := netip.ParseAddrPort(text); err == nil && backend.Port() != 0 {
 		return netip.AddrPortFrom(backend.Addr().Unmap(), backend.Port()), nil

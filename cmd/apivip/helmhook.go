@@ -39,7 +39,7 @@ func helmHookCommand() *cobra.Command {
 		},
 	}
 	cmd.Flags().StringArrayVar(&seeds, "seed", nil, "an apiserver's `ADDRESS`, for when the Service address does not work")
-	cmd.Flags().DurationVar(&patience, "patience", clusterwide.DefaultNodeTimeout, "how long a node has for each step, a `DURATION`")
+	cmd.Flags().DurationVar(&patience, "patience", clusterwide.DefaultNodeTimeout, "the `DURATION` that a node has for each step")
 	return cmd
 }
 

@@ -24,8 +24,9 @@ works with the file's own CA and credentials. If one file is refused, none is ch
 Other settings, comments and the order of keys are kept; indentation may change.
 Afterwards, restart the programs that use the files.
 
-For kubelet's file it first installs the boot unit, which the agent has prepared. Without
---force it refuses that file where it cannot, and a control-plane machine's own files.`,
+Before it changes kubelet's file, it installs the boot unit that the agent has prepared. It
+refuses kubelet's file if the boot unit cannot be installed, and it refuses a control-plane
+machine's own files. --force overrides both refusals.`,
 		Args: func(cmd *cobra.Command, args []string) error {
 			return takes(max(1, len(args)), "one FILE or more")(cmd, args)
 		},
@@ -34,7 +35,8 @@ For kubelet's file it first installs the boot unit, which the agent has prepared
 			if revert {
 				results, err = kubeconfig.Revert(cmd.Context(), paths, force)
 			} else {
-				if node.Report, err = agent.fetch(cmd.Context()); err != nil {
+				node.Report, err = agent.fetch(cmd.Context())
+				if err != nil {
 					return fmt.Errorf("found no VIP on this node: %w", err)
 				}
 				node.Root, node.Kubelet = agent.node.HostRoot, agent.node.Kubelet()
@@ -47,7 +49,7 @@ For kubelet's file it first installs the boot unit, which the agent has prepared
 		},
 	}
 	cmd.Flags().BoolVar(&revert, "revert", false, "put back the server that each file had")
-	cmd.Flags().BoolVar(&force, "force", false, "also change files that are refused above, or revert to a server that does not answer")
+	cmd.Flags().BoolVar(&force, "force", false, "change a file that would be refused, or revert to a server that does not answer")
 	listenFlag(cmd, &agent.listen)
 	nodeFlags(cmd, &agent.node)
 	return cmd

@@ -22,7 +22,7 @@ import (
 var version string
 
 func main() {
-	// What client-go would log comes back as an error too, or as one of our warnings.
+	// client-go's log is discarded, because its failures also reach us as errors or warnings.
 	klog.SetSlogLogger(slog.New(slog.DiscardHandler))
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	err := rootCommand().ExecuteContext(ctx)

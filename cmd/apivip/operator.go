@@ -14,7 +14,7 @@ type operator struct{ kubeconfig, context string }
 
 func (o *operator) flags(cmd *cobra.Command) {
 	cmd.Flags().StringVar(&o.kubeconfig, "kubeconfig", "", "the `FILE` with your credentials (default: $KUBECONFIG, ~/.kube/config, or the pod's)")
-	cmd.Flags().StringVar(&o.context, "context", "", "the `NAME` of a context in it (default: the current one)")
+	cmd.Flags().StringVar(&o.context, "context", "", "the `NAME` of the kubeconfig context to use (default: the current context)")
 }
 
 func (o *operator) api() (*client.API, error) {
@@ -22,7 +22,7 @@ func (o *operator) api() (*client.API, error) {
 	rules.ExplicitPath, rules.MigrationRules = o.kubeconfig, nil
 	config, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{CurrentContext: o.context}).ClientConfig()
 	if clientcmd.IsEmptyConfig(err) {
-		return nil, errors.New("no cluster is configured; use --kubeconfig, $KUBECONFIG or ~/.kube/config, with --context if none is current")
+		return nil, errors.New("no cluster is configured; use --kubeconfig, $KUBECONFIG or ~/.kube/config, with --context if there is no current context")
 	}
 	if err != nil {
 		return nil, err

@@ -42,9 +42,9 @@ The VIPs go on working when it stops: only "apivip uninstall" removes them.`,
 	flags.StringVar(&options.Kubeconfig, "kubeconfig", "", "the `FILE` with the cluster's CA and credentials (default: the pod's)")
 	flags.StringVar(&options.NodeName, "node-name", "", "this Node's `NAME` (default: the hostname)")
 	flags.BoolVar(&options.Heartbeat, "heartbeat", false, "on a control-plane node: check its apiserver and etcd, and publish their health to all agents")
-	flags.StringVar(&options.EtcdLayout, "etcd-layout", "auto", "with --heartbeat: the `INSTALLER` whose etcd client files to use on the host: auto, kubeadm, k3s, rke2 or none")
-	flags.StringVar(&options.MetricsListen, "metrics-listen", "", "a second `ADDRESS`, which serves /metrics alone")
-	flags.BoolVar(&options.InstallRestore, "install-restore", false, "put this binary on the host and, while kubelet dials a VIP, a systemd unit that restores the VIPs at boot")
+	flags.StringVar(&options.EtcdLayout, "etcd-layout", "auto", "with --heartbeat, the `INSTALLER` of this host, which determines where etcd's client files are: auto, kubeadm, k3s, rke2 or none")
+	flags.StringVar(&options.MetricsListen, "metrics-listen", "", "a second `ADDRESS`, which serves only /metrics")
+	flags.BoolVar(&options.InstallRestore, "install-restore", false, "copy this binary to the host; while kubelet dials a VIP, also install a systemd unit that restores the VIPs at boot")
 	flags.BoolVar(&verbose, "verbose", false, "log every probe")
 	hostRootFlag(cmd, &options.HostRoot)
 	placeFlags(cmd, &options.StateDir, &options.BPFFS, &options.Cgroup)
@@ -52,8 +52,8 @@ The VIPs go on working when it stops: only "apivip uninstall" removes them.`,
 	return cmd
 }
 
-// keepSmall sets the runtime up for a process that mostly waits, unless the
-// environment does. By default it would keep a cache and a thread for each core.
+// keepSmall tunes the Go runtime for a process that mostly waits, unless the environment
+// has its own settings. By default the runtime keeps a cache and a thread for each core.
 func keepSmall() {
 	if os.Getenv("GOMAXPROCS") == "" {
 		runtime.GOMAXPROCS(min(2, runtime.GOMAXPROCS(0)))
@@ -65,6 +65,6 @@ func keepSmall() {
 
 // hostname is the name that kubelet would give this Node.
 func hostname() string {
-	name, _ := os.Hostname() // a worker can do without
+	name, _ := os.Hostname() // a worker's agent can run without a name
 	return strings.ToLower(name)
 }

@@ -39,7 +39,7 @@ func statusCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "status",
 		Short: "Show this node's backends and VIPs, or the whole cluster",
-		Long: "Show this node's backends and VIPs, as the agent sees them or, if none runs, as the kernel holds them.\n" +
+		Long: "Show this node's backends and VIPs, as the agent sees them. If no agent runs, read them from the kernel.\n" +
 			"With --cluster, show every server and node, from any machine where kubectl works.",
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -113,7 +113,7 @@ func (o statusOptions) write(w io.Writer, report status.Report) error {
 }
 
 // follow redraws a table on a terminal, and elsewhere prints each change. It
-// waits out an agent that restarts.
+// keeps going while the agent restarts.
 func (o statusOptions) follow(ctx context.Context, out, errOut io.Writer) error {
 	file, _ := out.(*os.File)
 	redraw := o.output == asTable && file != nil && term.IsTerminal(int(file.Fd()))

@@ -22,8 +22,7 @@ func uninstallCommand() *cobra.Command {
 		Long: `Detach apivip's programs, and delete its maps, its state, and the boot unit and binary
 that the agent installed. Nothing else is touched. Stop the agent first.
 Open connections keep working, except those through the packet path (VM guests and
-rescued dials), which are reset.
-New dials to a VIP are no longer steered.
+rescued dials), which are reset. New dials to a VIP are no longer steered.
 
 It refuses if kubelet or a connected process uses a VIP that would stop working
 without apivip. Give it the --state-dir, --bpffs and --cgroup that the agent had.`,
@@ -37,7 +36,8 @@ without apivip. Give it the --state-dir, --bpffs and --cgroup that the agent had
 				if handBack == 0 {
 					return nil
 				}
-				if err := uninstall.HandBack(cmd.Context(), node, handBack); err != nil { // which must not hold up the removal
+				// A failed hand-back must not hold up the removal.
+				if err := uninstall.HandBack(cmd.Context(), node, handBack); err != nil {
 					fmt.Fprintln(cmd.OutOrStdout(), "kubelet and kube-proxy may stay on their apiserver until they dial again:", err)
 				}
 				return nil
@@ -58,8 +58,8 @@ without apivip. Give it the --state-dir, --bpffs and --cgroup that the agent had
 	return cmd
 }
 
-// idleCommand is the main container of the DaemonSet that cleans a fleet: its
-// pod is ready once `uninstall` has run before it. The image has no shell.
+// idleCommand is the main container of the DaemonSet that uninstalls apivip from every node.
+// Its pod becomes ready once `uninstall` has run as an init container. The image has no `sleep`.
 func idleCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:    "idle",

@@ -16,7 +16,7 @@ import (
 	"github.com/apivip/apivip/maps"
 )
 
-// Metric names are a promise to users' alerts, and docs/reference/metrics.md lists them.
+// Users' alerts depend on these names, which docs/reference/metrics.md lists.
 // No label holds free text from the cluster.
 var (
 	infoDesc             = describe("info", "The agent's version and mode; always 1.", "version", "mode")
@@ -27,7 +27,7 @@ var (
 	extraStateDesc       = describe("extra_backend_state", "1 for the state that an extra VIP's backend is in, 0 for the others.", "vip", "backend", "state")
 	extraConnectionsDesc = describe("extra_backend_connections", "Sockets that reached a backend through an extra VIP.", "vip", "backend")
 	bypassingDesc        = describe("bypassing_connections", "Sockets to the apiserver that would not be moved, and for which there is a remedy.", "command", "reason")
-	leftAloneDesc        = describe("left_alone_connections", "Sockets to the apiserver that would not be moved, and are meant to be so.", "command", "reason")
+	leftAloneDesc        = describe("left_alone_connections", "Sockets to the apiserver that would not be moved, and for which nothing needs to be done.", "command", "reason")
 	vipDesc              = describe("vip_backends", "Backends that a VIP leads to.", "vip", "scope")
 	dialsDesc            = describe("dials_total", "TCP dials, by what the connect hook did.", "outcome")
 	endingsDesc          = describe("steered_dials_total", "Dials through a VIP, by how they ended.", "result")
@@ -38,7 +38,7 @@ func describe(name, help string, labels ...string) *prometheus.Desc {
 	return prometheus.NewDesc("apivip_"+name, help, labels, nil)
 }
 
-// Metrics counts what happens, and reads the rest when it is scraped.
+// Metrics counts events as they happen, and reads the other values at each scrape.
 type Metrics struct {
 	registry  *prometheus.Registry
 	probes    *prometheus.CounterVec
@@ -57,7 +57,7 @@ func New(report func() status.Report, counts func() (maps.SocketCounters, error)
 	m.evictions = m.counter("evictions_total", "Backend evictions, including dry runs.", "force", "reason", "dry_run")
 	m.rebalanced = m.counter("rebalanced_sockets_total", "Sockets that were moved for balance.").WithLabelValues()
 	m.sockets = m.counter("evicted_sockets_total", "Sockets to evicted backends, by how each was reset or why it was not.", "method")
-	// A series must be there at zero for its first rise to show.
+	// Prometheus sees the first increase of a series only if the series already exists at zero.
 	for _, force := range []model.Force{model.Hard, model.Soft, model.Paced} {
 		for _, ground := range force.Grounds() {
 			m.evictions.WithLabelValues(string(force), string(ground), "false")
@@ -110,7 +110,7 @@ func (m *Metrics) Evicted(eviction model.Eviction, cuts []sockets.Cut) {
 	}
 }
 
-// Rebalanced counts sockets that were sent home.
+// Rebalanced counts sockets that were moved for balance.
 func (m *Metrics) Rebalanced(sockets int) { m.rebalanced.Add(float64(sockets)) }
 
 type scraper struct {
@@ -120,38 +120,43 @@ type scraper struct {
 
 func (scraper) Describe(chan<- *prometheus.Desc) {}
 
-func (s scraper) Collect(out chan<- prometheus.Metric) {
-	gauge := func(desc *prometheus.Desc, value int, labels ...string) {
-		out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, float64(value), labels...)
-	}
-	counter := func(desc *prometheus.Desc, value uint64, labels ...string) {
-		out <- prometheus.MustNewConstMetric(desc, prometheus.CounterValue, float64(value), labels...)
-	}
+// samples sends the values of one scrape.
+type samples chan<- prometheus.Metric
 
+func (out samples) gauge(desc *prometheus.Desc, value int, labels ...string) {
+	out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, float64(value), labels...)
+}
+
+func (out samples) counter(desc *prometheus.Desc, value uint64, labels ...string) {
+	out <- prometheus.MustNewConstMetric(desc, prometheus.CounterValue, float64(value), labels...)
+}
+
+func (s scraper) Collect(metrics chan<- prometheus.Metric) {
+	out := samples(metrics)
 	report := s.report()
-	gauge(infoDesc, 1, report.Version, string(report.Mode))
-	gauge(readyDesc, oneIf(report.Ready))
+	out.gauge(infoDesc, 1, report.Version, string(report.Mode))
+	out.gauge(readyDesc, oneIf(report.Ready))
 	for _, code := range status.CodesOf(report.Warnings) {
-		gauge(warningDesc, 1, code)
+		out.gauge(warningDesc, 1, code)
 	}
 	for _, b := range report.Backends {
-		gauge(connectionsDesc, b.Connections, b.Address.String())
+		out.gauge(connectionsDesc, b.Connections, b.Address.String())
 		for _, state := range model.States() {
-			gauge(stateDesc, oneIf(b.State == state), b.Address.String(), string(state))
+			out.gauge(stateDesc, oneIf(b.State == state), b.Address.String(), string(state))
 		}
 	}
 	for _, b := range report.ExtraBackends {
-		gauge(extraConnectionsDesc, b.Connections, b.VIP.String(), b.Address.String())
+		out.gauge(extraConnectionsDesc, b.Connections, b.VIP.String(), b.Address.String())
 		for _, state := range model.States() {
-			gauge(extraStateDesc, oneIf(b.State == state), b.VIP.String(), b.Address.String(), string(state))
+			out.gauge(extraStateDesc, oneIf(b.State == state), b.VIP.String(), b.Address.String(), string(state))
 		}
 	}
 	for series, sockets := range byCommand(report.Bypassing) {
-		gauge(series.desc, sockets, series.command, series.reason)
+		out.gauge(series.desc, sockets, series.command, series.reason)
 	}
 	for _, vip := range report.VIPs {
-		gauge(vipDesc, len(vip.Backends), vip.Address.String(), "node")
-		gauge(vipDesc, len(vip.PodBackends), vip.Address.String(), "pods")
+		out.gauge(vipDesc, len(vip.Backends), vip.Address.String(), "node")
+		out.gauge(vipDesc, len(vip.PodBackends), vip.Address.String(), "pods")
 	}
 
 	counts, err := s.counts()
@@ -160,12 +165,12 @@ func (s scraper) Collect(out chan<- prometheus.Metric) {
 		return
 	}
 	for outcome, n := range counts.Outcomes {
-		counter(dialsDesc, n, string(outcome))
+		out.counter(dialsDesc, n, string(outcome))
 	}
 	for ending, n := range counts.Endings {
-		counter(endingsDesc, n, string(ending))
+		out.counter(endingsDesc, n, string(ending))
 	}
-	counter(lostDesc, counts.EventsLost)
+	out.counter(lostDesc, counts.EventsLost)
 }
 
 // maxCommands bounds the number of series, as any process may choose any name.

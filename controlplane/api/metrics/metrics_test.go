@@ -34,7 +34,7 @@ func example() status.Report {
 			VIP: at("127.0.0.1:7345"), Backend: status.Backend{Address: at("192.0.2.11:9345"), State: model.Active, Connections: 1},
 		}},
 		Bypassing: []status.Bypasser{{Command: "kube-proxy", Sockets: 1, Reason: problem.Direct.Code, Remedy: "point it"}, {Command: "\xff\x1b[2J", Sockets: 2, Reason: problem.Proxy.Code}},
-		Warnings:  []model.Warning{{Code: "seed-unresolved"}},
+		Warnings:  []model.Warning{{Code: "seed-unresolved", Subject: "a"}, {Code: "seed-unresolved", Subject: "b"}},
 	}
 }
 
@@ -53,6 +53,9 @@ func TestMetrics(t *testing.T) {
 	metrics.Changed(model.Change{From: model.Down}) // forgotten
 
 	_, body := scrape(metrics)
+	if _, err := metrics.registry.Gather(); err != nil {
+		t.Errorf("a series is invalid, or is there twice: %v", err)
+	}
 	var ours strings.Builder
 	for line := range strings.Lines(body) {
 		if !strings.HasPrefix(line, "# HELP") && !strings.Contains(line, "apivip_process_") {

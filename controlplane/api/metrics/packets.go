@@ -10,14 +10,14 @@ import (
 )
 
 var (
-	flowsDesc      = describe("flows", "Flows in the packet path's table, those that have ended and wait to be collected included.")
+	flowsDesc      = describe("flows", "Flows in the packet path's table, including ended flows that are not yet collected.")
 	guestDialsDesc = describe("guest_dials_total", "SYNs from guests to a VIP, by what the packet path did.", "outcome")
 	xdpDesc        = describe("xdp_segments_total", "Segments from guests that XDP translated.")
 	rescuesDesc    = describe("rescues_total", "Connects that another backend answered, by whether the flow found a place in the table.", "result")
-	hiddenDesc     = describe("hidden_refusals_total", "Refusals that rescue kept from a caller.")
+	hiddenDesc     = describe("hidden_refusals_total", "Refused connects that rescue hid from the caller.")
 )
 
-// AddPacketPath adds its metrics, for as long as read gives no os.ErrNotExist.
+// AddPacketPath adds the packet path's metrics. They are left out while read returns os.ErrNotExist.
 func (m *Metrics) AddPacketPath(read func() (maps.PacketCounters, error)) {
 	m.registry.MustRegister(packetScraper(read))
 }
@@ -26,7 +26,8 @@ type packetScraper func() (maps.PacketCounters, error)
 
 func (packetScraper) Describe(chan<- *prometheus.Desc) {}
 
-func (read packetScraper) Collect(out chan<- prometheus.Metric) {
+func (read packetScraper) Collect(metrics chan<- prometheus.Metric) {
+	out := samples(metrics)
 	counters, err := read()
 	if errors.Is(err, os.ErrNotExist) {
 		return
@@ -35,15 +36,12 @@ func (read packetScraper) Collect(out chan<- prometheus.Metric) {
 		out <- prometheus.NewInvalidMetric(flowsDesc, err)
 		return
 	}
-	counter := func(desc *prometheus.Desc, value uint64, labels ...string) {
-		out <- prometheus.MustNewConstMetric(desc, prometheus.CounterValue, float64(value), labels...)
-	}
-	out <- prometheus.MustNewConstMetric(flowsDesc, prometheus.GaugeValue, float64(counters.Flows))
+	out.gauge(flowsDesc, int(counters.Flows))
 	for outcome, n := range counters.GuestSYNs {
-		counter(guestDialsDesc, n, string(outcome))
+		out.counter(guestDialsDesc, n, string(outcome))
 	}
-	counter(xdpDesc, counters.ByXDP)
-	counter(rescuesDesc, counters.Rescued, "rescued")
-	counter(rescuesDesc, counters.RescuesLost, "lost")
-	counter(hiddenDesc, counters.RefusalsHidden)
+	out.counter(xdpDesc, counters.ByXDP)
+	out.counter(rescuesDesc, counters.Rescued, "rescued")
+	out.counter(rescuesDesc, counters.RescuesLost, "lost")
+	out.counter(hiddenDesc, counters.RefusalsHidden)
 }

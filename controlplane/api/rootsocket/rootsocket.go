@@ -36,13 +36,13 @@ func Files(stateDir string) []string { return safefile.Existing(stateDir, File) 
 
 // Agent is what root may ask for.
 type Agent struct {
-	// Forget drops a backend, or with port zero all at an address, and returns them.
+	// Forget drops a backend, and returns what it dropped. Port zero means every backend at that IP address.
 	Forget func(netip.AddrPort) ([]netip.AddrPort, error)
-	// HandBack returns the daemons to their load balancer, and waits for that until ctx ends.
+	// HandBack returns kubelet and kube-proxy to their load balancer, and waits until they have moved or ctx ends.
 	HandBack func(context.Context) error
 }
 
-// peerIsRoot is the key of that fact in a request's context.
+// peerIsRoot is the context key that says whether a request came from root.
 type peerIsRoot struct{}
 
 // Serve answers requests until ctx ends. Only the holder of the agent's lock may call it.
@@ -55,7 +55,7 @@ func Serve(ctx context.Context, stateDir string, agent Agent) error {
 		return err
 	}
 	defer dir.Close()
-	_ = os.Remove(path) // what a killed agent left; if it stays, listening says so
+	_ = os.Remove(path) // a killed agent leaves its socket behind; if that cannot be removed, Listen fails
 	listener, err := new(net.ListenConfig).Listen(ctx, "unix", path)
 	if err != nil {
 		return fmt.Errorf("listen in %s: %w", stateDir, err)
@@ -91,7 +91,7 @@ func handler(agent Agent) http.HandlerFunc {
 			http.Error(w, err.Error(), http.StatusConflict)
 			return
 		}
-		_ = json.NewEncoder(w).Encode(forgotten) // the caller has gone
+		_ = json.NewEncoder(w).Encode(forgotten) // this fails only if the caller has gone
 	})
 	mux.HandleFunc("POST /v1/hand-back", func(w http.ResponseWriter, r *http.Request) {
 		if err := agent.HandBack(r.Context()); err != nil {
@@ -107,7 +107,7 @@ func handler(agent Agent) http.HandlerFunc {
 	}
 }
 
-// fromRoot does not rely on the file's mode, which others can change.
+// fromRoot asks the kernel who the peer is, because someone may have changed the socket's file mode.
 func fromRoot(conn *net.UnixConn) (root bool) {
 	if raw, err := conn.SyscallConn(); err == nil {
 		_ = raw.Control(func(fd uintptr) {
@@ -118,7 +118,7 @@ func fromRoot(conn *net.UnixConn) (root bool) {
 	return root
 }
 
-// Forget has the agent with that state directory drop a backend.
+// Forget asks the agent with this state directory to drop a backend.
 func Forget(ctx context.Context, stateDir string, backend netip.AddrPort) (forgotten []netip.AddrPort, err error) {
 	answer, err := post(ctx, stateDir, "/v1/forget?backend="+url.QueryEscape(backend.String()), timeout)
 	if err != nil {
@@ -128,7 +128,7 @@ func Forget(ctx context.Context, stateDir string, backend netip.AddrPort) (forgo
 	return forgotten, err
 }
 
-// HandBack has that agent return kubelet and kube-proxy to their load balancer, and waits that long for it.
+// HandBack asks the agent to return kubelet and kube-proxy to their load balancer, and waits at most for wait.
 func HandBack(ctx context.Context, stateDir string, wait time.Duration) error {
 	_, err := post(ctx, stateDir, "/v1/hand-back", wait)
 	return err
@@ -173,10 +173,11 @@ func dial(ctx context.Context, stateDir string) (net.Conn, error) {
 	return new(net.Dialer).DialContext(ctx, "unix", path)
 }
 
-// open gives the socket a name that holds while dir is open. Its own may be too
-// long for a socket's address.
+// open returns a short path to the socket, which is valid while dir is open. The real
+// path may be too long for a Unix socket address.
 func open(stateDir string) (dir *os.File, path string, err error) {
-	if dir, err = os.Open(stateDir); err != nil {
+	dir, err = os.Open(stateDir)
+	if err != nil {
 		return nil, "", err
 	}
 	return dir, fmt.Sprintf("/proc/self/fd/%d/%s", dir.Fd(), File), nil

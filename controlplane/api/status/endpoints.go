@@ -36,7 +36,7 @@ func EndpointsOf(adoptions []model.Adoption) (endpoints []Endpoint) {
 	return endpoints
 }
 
-// MarkObserved turns the plan in a report into what would happen, since mode observe carries none of it out.
+// MarkObserved marks the VIPs and adoptions in a report as hypothetical, because mode observe does not carry out the plan.
 func (r *Report) MarkObserved() {
 	r.VIPs = slices.DeleteFunc(r.VIPs, func(vip VIP) bool { return vip.Kind == model.AdoptedVIP })
 	for i := range r.VIPs {

@@ -16,29 +16,29 @@ const (
 	maxProcesses = 32
 )
 
-// Eviction is the record of one.
+// Eviction is the record of one eviction.
 type Eviction struct {
 	Time      time.Time      `json:"time"`
 	Backend   netip.AddrPort `json:"backend"`
 	Force     model.Force    `json:"force"`
 	Reason    string         `json:"reason"`
 	Witness   netip.AddrPort `json:"witness"`
-	DryRun    bool           `json:"dryRun,omitempty"` // the mode allowed no reset
+	DryRun    bool           `json:"dryRun,omitempty"` // the mode is not evict, so nothing was reset
 	Sockets   int            `json:"sockets"`
-	Processes []Process      `json:"processes"` // those with the most sockets
+	Processes []Process      `json:"processes"` // the processes that had the most sockets reset
 	Error     string         `json:"error,omitempty"`
 	// Interrupted counts the sockets that a drain had to cut when its time ran out, perhaps in the middle of a request.
 	Interrupted int `json:"interrupted,omitempty"`
 }
 
-// Process is one that had sockets reset.
+// Process is a process that had sockets reset.
 type Process struct {
 	PID     int    `json:"pid"`
 	Command string `json:"command"`
 	Sockets int    `json:"sockets"`
 }
 
-// TopProcesses lists those that had the most sockets reset.
+// TopProcesses lists the processes that had the most sockets reset.
 func TopProcesses(sockets map[Process]int) []Process {
 	top := []Process{}
 	for process, n := range sockets {
@@ -50,7 +50,7 @@ func TopProcesses(sockets map[Process]int) []Process {
 }
 
 func (p Process) String() string {
-	if p.PID == 0 { // a guest, or one that could not be found
+	if p.PID == 0 { // a guest, or a process that could not be found
 		return p.Command
 	}
 	return fmt.Sprintf("%s[%d]", p.Command, p.PID)
@@ -62,7 +62,7 @@ type History struct {
 	latest []Eviction
 }
 
-// Add notes an eviction.
+// Add records an eviction, and drops the oldest if the history is full.
 func (h *History) Add(e Eviction) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -70,7 +70,7 @@ func (h *History) Add(e Eviction) {
 	h.latest = h.latest[max(0, len(h.latest)-maxHistory):]
 }
 
-// All returns them, the oldest first.
+// All returns the evictions, the oldest first.
 func (h *History) All() []Eviction {
 	h.mu.Lock()
 	defer h.mu.Unlock()

@@ -13,8 +13,8 @@ import (
 	"github.com/apivip/apivip/controlplane/model"
 )
 
-// Report is the document behind /status and `apivip status -o json`. Its
-// fields are a promise to users' programs: add to them, and change none.
+// Report is the document behind /status and `apivip status -o json`. Users'
+// programs depend on its fields, so a field may be added but never changed.
 type Report struct {
 	Version       string          `json:"version"`
 	Node          string          `json:"node"`
@@ -23,7 +23,7 @@ type Report struct {
 	Reason        string          `json:"reason,omitempty"` // why it is not ready
 	VIPs          []VIP           `json:"vips"`
 	Endpoints     []Endpoint      `json:"endpoints"`
-	Servers       []Server        `json:"servers"` // WriteJSON makes these of the backends
+	Servers       []Server        `json:"servers"` // WriteJSON derives these from the backends
 	Backends      []Backend       `json:"backends"`
 	ExtraBackends []ExtraBackend  `json:"extraBackends"`
 	Bypassing     []Bypasser      `json:"bypassing"`
@@ -38,7 +38,7 @@ type VIP struct {
 	Kind        model.VIPKind    `json:"kind"`
 	Backends    []netip.AddrPort `json:"backends"`
 	PodBackends []netip.AddrPort `json:"podBackends"`
-	Waiting     string           `json:"waiting,omitempty"`    // why it stands aside
+	Waiting     string           `json:"waiting,omitempty"`    // why its dials are not steered for now
 	WouldSteer  bool             `json:"wouldSteer,omitempty"` // mode observe: this is a plan, and is not in the kernel
 }
 
@@ -48,7 +48,7 @@ type Backend struct {
 	Node        string         `json:"node,omitempty"`
 	State       model.State    `json:"state"`
 	Reason      string         `json:"reason"`
-	Foreign     bool           `json:"foreign,omitempty"` // it has this cluster's keys, and belongs to another
+	Foreign     bool           `json:"foreign,omitempty"` // it has this cluster's keys, but belongs to another cluster
 	Since       time.Time      `json:"since,omitzero"`
 	Sources     []model.Source `json:"sources"`
 	Connections int            `json:"connections"` // sockets that reached it through a VIP
@@ -69,7 +69,7 @@ func VIPsOf(routes []model.Route) []VIP {
 	return vips
 }
 
-// WriteJSON writes the report, with every list a list even when it is empty.
+// WriteJSON writes the report, with [] instead of null for each empty list.
 func (r Report) WriteJSON(w io.Writer, indent string) error {
 	r.VIPs, r.Backends, r.Evictions, r.Warnings = list(r.VIPs), list(r.Backends), list(r.Evictions), list(r.Warnings)
 	for i := range r.VIPs {

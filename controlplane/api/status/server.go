@@ -11,7 +11,7 @@ import (
 // DefaultListen is where an agent serves its status.
 const DefaultListen = "127.0.0.1:7446"
 
-// Routes is what the HTTP port shows. Nothing on it changes anything.
+// Routes is what the HTTP port serves. Every route is read-only.
 type Routes struct {
 	Healthy func() error
 	Ready   func() error
@@ -21,20 +21,18 @@ type Routes struct {
 
 // Handler serves all the routes.
 func (r Routes) Handler() http.Handler {
-	mux := r.metricsMux()
+	mux := r.MetricsHandler()
 	mux.Handle("GET /healthz", check(r.Healthy))
 	mux.Handle("GET /readyz", check(r.Ready))
 	mux.HandleFunc("GET /status", func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Type", "application/json")
-		_ = r.Report().WriteJSON(w, "  ") // the caller has gone
+		_ = r.Report().WriteJSON(w, "  ") // this fails only if the caller has gone
 	})
 	return mux
 }
 
-// MetricsHandler serves /metrics alone, for a port that others can reach.
-func (r Routes) MetricsHandler() http.Handler { return r.metricsMux() }
-
-func (r Routes) metricsMux() *http.ServeMux {
+// MetricsHandler serves only /metrics, for a port that others can reach.
+func (r Routes) MetricsHandler() *http.ServeMux {
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", r.Metrics)
 	return mux
@@ -46,7 +44,7 @@ func check(f func() error) http.HandlerFunc {
 			http.Error(w, Printable(err.Error()), http.StatusServiceUnavailable)
 			return
 		}
-		_, _ = io.WriteString(w, "ok\n") // the caller has gone
+		_, _ = io.WriteString(w, "ok\n") // this fails only if the caller has gone
 	}
 }
 
@@ -56,7 +54,7 @@ func Fetch(ctx context.Context, address string) (Report, error) {
 	if err != nil {
 		return Report{}, fmt.Errorf("%q is not a host and a port: %w", address, err)
 	}
-	// Its own transport, so that no proxy setting applies.
+	// The default transport would obey the environment's proxy settings.
 	response, err := (&http.Transport{DisableKeepAlives: true}).RoundTrip(request)
 	if err != nil {
 		return Report{}, fmt.Errorf("no agent answers on %s: %w", address, err)

@@ -7,19 +7,19 @@ import (
 	"github.com/apivip/apivip/controlplane/model"
 )
 
-// Server is one apiserver, with all of its backends. An address that no server is known
-// to own stands alone, with no Node.
+// Server is one apiserver, with all of its backends. A backend whose Node is unknown
+// counts as a server of its own.
 type Server struct {
 	Node        string           `json:"node,omitempty"`
 	State       model.State      `json:"state"`
-	Addresses   []netip.AddrPort `json:"addresses"` // first the one that gives it that state
+	Addresses   []netip.AddrPort `json:"addresses"` // the first address is the one that gives the server its state
 	Connections int              `json:"connections"`
 }
 
-// A server is in the first of these that any of its addresses is in.
+// A server has the first of these states that any of its backends has.
 var precedence = []model.State{model.Active, model.Draining, model.Removed, model.Down, model.Standby}
 
-// byServer groups backends, each server's in that order.
+// byServer groups backends by server, and sorts each group by precedence.
 func byServer(backends []Backend) (groups [][]Backend) {
 	for _, b := range backends {
 		if i := slices.IndexFunc(groups, func(group []Backend) bool { return b.Node != "" && group[0].Node == b.Node }); i >= 0 {

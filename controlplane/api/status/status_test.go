@@ -172,6 +172,22 @@ func TestWarningsAreLoggedOnChange(t *testing.T) {
 	}
 }
 
+func TestWarningsOfOneCodeClearBySubject(t *testing.T) {
+	warnings := NewWarnings(slog.New(slog.DiscardHandler))
+	warnings.Warn(problem.SourceExtraVIP.About("a"), errors.New("forbidden"))
+	warnings.Warn(problem.SourceExtraVIP.About("b"), errors.New("forbidden"))
+	warnings.Warn(problem.SourceExtraVIP.About("a"), nil)
+
+	first, second := model.NewWarning(problem.EvictionFailed.About("c"), "failed"), model.NewWarning(problem.EvictionFailed.About("d"), "failed")
+	warnings.Replace(nil, []model.Warning{first, second})
+	warnings.Replace([]model.Warning{first, second}, []model.Warning{second})
+
+	want := []model.Warning{second, model.NewWarning(problem.SourceExtraVIP.About("b"), "forbidden")}
+	if diff := cmp.Diff(want, warnings.All()); diff != "" {
+		t.Error(diff)
+	}
+}
+
 func TestAWarningThatKeepsChangingIsLoggedOnlySoOften(t *testing.T) {
 	var log strings.Builder
 	warnings := NewWarnings(slog.New(slog.NewTextHandler(&log, nil)))

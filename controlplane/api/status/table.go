@@ -58,7 +58,7 @@ func (t table) row(cells ...string) {
 	for i := range cells {
 		cells[i] = Printable(cells[i])
 	}
-	_, _ = io.WriteString(t, strings.Join(cells, "\t")+"\n") // Flush tells of errors
+	_, _ = io.WriteString(t, strings.Join(cells, "\t")+"\n") // Flush reports any error
 }
 
 func (t table) heading(cells ...string) {
@@ -145,8 +145,8 @@ func (t table) evictions(evictions []Eviction) {
 	}
 }
 
-// Printable escapes whatever a terminal would act on and not show. Names and
-// reasons come from the cluster, and from any process that dials.
+// Printable escapes the characters that a terminal would obey instead of showing. Names and
+// reasons cannot be trusted: they come from the cluster, and from any process that dials.
 func Printable(text string) string {
 	var safe strings.Builder
 	for _, r := range text {

@@ -56,12 +56,16 @@ func (w *Warnings) Warn(p problem.Problem, err error) {
 func (w *Warnings) Replace(before, now []model.Warning) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	current := map[warningKey]model.Warning{}
+	for _, warning := range now {
+		current[keyOf(warning)] = warning
+	}
 	for _, old := range before {
-		if !slices.ContainsFunc(now, func(current model.Warning) bool { return keyOf(current) == keyOf(old) }) {
+		if _, holds := current[keyOf(old)]; !holds {
 			w.clear(keyOf(old))
 		}
 	}
-	for _, warning := range now {
+	for _, warning := range current {
 		w.raise(warning)
 	}
 }

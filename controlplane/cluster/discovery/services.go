@@ -16,12 +16,17 @@ import (
 )
 
 // FollowService follows the endpoints of a Service behind an extra VIP, until ctx ends.
+// It then clears its warning.
 func (c Cluster) FollowService(ctx context.Context, pool model.Pool) {
+	subject := fmt.Sprintf("%s:%d", pool.Service, pool.Port)
+	if pool.TCP {
+		subject += " (tcp)"
+	}
 	report := func(err error) {
 		if err != nil {
 			err = fmt.Errorf("cannot use the endpoints of %s: %w", pool.Service, err)
 		}
-		c.Warn(problem.SourceExtraVIP.About(fmt.Sprintf("%s:%d", pool.Service, pool.Port)), err)
+		c.Warn(problem.SourceExtraVIP.About(subject), err)
 	}
 	defer report(nil)
 	namespace, name, _ := strings.Cut(pool.Service, "/")

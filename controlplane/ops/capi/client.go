@@ -22,7 +22,7 @@ import (
 const (
 	group     = "cluster.x-k8s.io"
 	groupPath = "/apis/" + group
-	// An apiserver without etcd keeps a watch open and silent, so none is trusted for longer.
+	// An apiserver without etcd keeps a watch open and silent, so each watch is restarted after this long.
 	watchFor = time.Minute
 	// A write waits for Cluster API's webhooks, and other writes wait for it.
 	writeTimeout = 5 * time.Second
@@ -61,7 +61,7 @@ func (c machineClient) list(ctx context.Context, selector string) (*machineList,
 	return machines, c.get(selector).Timeout(client.RequestTimeout).Do(ctx).Into(machines)
 }
 
-// count returns how many Machines are in the same cluster as one.
+// count returns how many Machines are in the same cluster as m.
 func (c machineClient) count(ctx context.Context, m machine) (int, error) {
 	var all machineList
 	err := c.get(clusterLabel + "=" + m.Spec.ClusterName).Namespace(m.Namespace).Timeout(client.RequestTimeout).Do(ctx).Into(&all)
@@ -90,7 +90,7 @@ type listThenWatch struct{ *cache.ListWatch }
 func (listThenWatch) IsWatchListSemanticsUnSupported() bool { return true }
 
 // edit is a merge patch of a Machine's metadata. A nil annotation is removed.
-// The patch fails unless the UID, and the version if it has one, are the Machine's.
+// The patch fails if the Machine has another UID or, when ResourceVersion is set, another version.
 type edit struct {
 	UID             types.UID          `json:"uid"`
 	ResourceVersion string             `json:"resourceVersion,omitempty"`

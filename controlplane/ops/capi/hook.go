@@ -1,10 +1,10 @@
 // Package capi drains an apiserver before Cluster API takes its Machine away.
 //
 // Each control-plane Machine gets a pre-drain hook, which holds up its deletion.
-// A deleted one gets the annotation that Cluster API copies to the Node, and
-// loses the hook when Cluster API has waited on it for the window.
+// A deleted Machine gets the drain annotation, which Cluster API copies to the Node.
+// The hook is removed once Cluster API has waited on it for the drain window.
 //
-// All that must last is on the Machine. After a restart the window starts over,
+// All lasting state is on the Machine. After a restart the window starts over,
 // but the deadline counts from the deletionTimestamp, by the API's own clock.
 // Every step can be repeated, so two copies may run at once.
 package capi
@@ -40,12 +40,12 @@ type hook struct {
 	client atomic.Pointer[machineClient] // set before there is a Machine in the store
 }
 
-// Run keeps the hooks until ctx ends. It outlasts every error.
+// Run keeps the hooks until ctx ends. It retries after every error.
 func Run(ctx context.Context, api *client.API, timing Timing, log *slog.Logger) {
 	h := &hook{api: api, timing: timing, log: log}
 	log.Info("starting", "window", timing.Window, "deadline", timing.Deadline)
 
-	// On a goroutine of its own, so that a release does not wait for a list that hangs.
+	// The Machines are followed on another goroutine, so that a list that hangs delays no release.
 	var following sync.WaitGroup
 	following.Go(func() {
 		client.Repeat(ctx, relistAfter, backoff, func() error {
@@ -71,9 +71,11 @@ func (h *hook) follow(ctx context.Context) error {
 		return err
 	}
 	h.client.Store(&machines)
-	if !h.swept.Swap(true) {
-		if _, err := machines.release(ctx, "!"+controlPlaneLabel); err != nil && ctx.Err() == nil {
-			h.swept.Store(false)
+	released := h.straysReleased.Swap(true)
+	if !released {
+		_, err := machines.release(ctx, "!"+controlPlaneLabel)
+		if err != nil && ctx.Err() == nil {
+			h.straysReleased.Store(false)
 			h.log.Warn("cannot remove the hook from Machines that have left a control plane; retrying", "error", err)
 		}
 	}
@@ -100,7 +102,8 @@ func (h *hook) countMachines(ctx context.Context) {
 	}
 }
 
-// mostUrgent puts deleted Machines first: at a first start, thousands may want a hook.
+// mostUrgent returns the next step to take. Deleted Machines come first, because at the
+// first start thousands of other Machines may need a hook.
 func (h *hook) mostUrgent() (chosen machine, due *step) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -108,10 +111,13 @@ func (h *hook) mostUrgent() (chosen machine, due *step) {
 		if time.Now().Before(t.notBefore) {
 			continue
 		}
-		if s := h.timing.next(h.situationOf(t)); s != nil {
-			if chosen, due = t.machine, s; t.DeletionTimestamp != nil {
-				break
-			}
+		s := h.timing.next(h.situationOf(t))
+		if s == nil {
+			continue
+		}
+		chosen, due = t.machine, s
+		if t.DeletionTimestamp != nil {
+			break
 		}
 	}
 	return chosen, due
@@ -122,7 +128,7 @@ func (h *hook) situationOf(t *tracked) situation {
 	if t.DeletionTimestamp == nil {
 		return s
 	}
-	// Our own count bounds the wait, should the API's clock be set back.
+	// This process's own clock bounds the wait, in case the API's clock is set back.
 	s.deletedFor = max(h.api.Age(t.DeletionTimestamp.Time), time.Since(t.deletedSince))
 	if !t.drainingSince.IsZero() {
 		s.drainingFor = time.Since(t.drainingSince)
@@ -140,7 +146,7 @@ func (h *hook) take(ctx context.Context, m machine, s *step) {
 	switch {
 	case err == nil:
 		h.log.Info(s.done, "machine", m.String(), "reason", s.reason)
-	case ctx.Err() == nil && !apierrors.IsConflict(err) && !apierrors.IsNotFound(err): // the watch reports those
+	case ctx.Err() == nil && !apierrors.IsConflict(err) && !apierrors.IsNotFound(err): // the watch will show what changed
 		h.log.Warn("cannot annotate a Machine; retrying", "machine", m.String(), "error", err)
 	}
 
@@ -151,13 +157,14 @@ func (h *hook) take(ctx context.Context, m machine, s *step) {
 	case err != nil:
 		t.notBefore = time.Now().Add(t.retry.Step())
 	default:
-		if t.retry = backoff; t.ResourceVersion == m.ResourceVersion { // or the watch has come first
+		t.retry = backoff
+		if t.ResourceVersion == m.ResourceVersion { // otherwise the watch has already brought a newer version
 			t.updated(patched)
 		}
 	}
 }
 
-// Cleanup removes the hook from every Machine that it can, and returns those.
+// Cleanup removes the hook from every Machine that it can, and returns their names.
 func Cleanup(ctx context.Context, api *client.API) (released []string, err error) {
 	machines, err := newMachineClient(ctx, api)
 	if err != nil {

@@ -53,8 +53,8 @@ func (m machine) paused() bool {
 	return paused || m.has(pausedAnnotation)
 }
 
-// awaited reports whether Cluster API has come to the hook. Until then, as while its
-// manager waits for its lease, it copies nothing to the Node.
+// awaited reports whether Cluster API is waiting on the hook. Before that it copies nothing
+// to the Node, for example while its manager is waiting for the leader's Lease.
 func (m machine) awaited() bool {
 	deleting, _ := m.holds("Deleting")
 	return deleting.Reason == "WaitingForPreDrainHook" && !m.paused()

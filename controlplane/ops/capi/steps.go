@@ -12,7 +12,7 @@ const (
 	// clusterctl sets this on what it has copied to another management cluster.
 	movedAnnotation = "clusterctl.cluster.x-k8s.io/delete-for-move"
 
-	// The hook has no way into a workload cluster, so it cannot see when Cluster
+	// The hook has no access to a workload cluster, so it cannot see when Cluster
 	// API has copied the annotation to the Node. It allows this long.
 	copyAllowance = 5 * time.Second
 	// The Machine controller does not wake when a Cluster is unpaused, but it does when the Machine changes.
@@ -23,7 +23,7 @@ const (
 type Timing struct {
 	// Window is the agents' drainWindow.
 	Window time.Duration
-	// Deadline counts from the deletion, and overrides all else.
+	// Deadline counts from the deletion, and releases the Machine whether or not it is drained.
 	Deadline time.Duration
 }
 
@@ -32,17 +32,17 @@ func (t Timing) Hold(nodes int) time.Duration {
 	return model.DrainWindowFor(t.Window, nodes) + copyAllowance
 }
 
-// situation is all that bears on the next step for a Machine.
+// situation is everything that decides the next step for a Machine.
 type situation struct {
 	machine
 	deletedFor   time.Duration
-	drainingFor  time.Duration // as far as this process has seen
-	unchangedFor time.Duration // likewise
-	size         int           // of its cluster
+	drainingFor  time.Duration // since this process first saw it draining
+	unchangedFor time.Duration // since this process last saw it change
+	size         int           // the number of Machines in its cluster
 	survivors    int           // its cluster's control-plane Machines that are not being deleted
 }
 
-// step is an edit, and the words for it in the log.
+// step is an edit, and how the log describes it.
 type step struct {
 	edit
 	done, reason string
@@ -55,7 +55,7 @@ func (t Timing) next(s situation) *step {
 	}
 	switch hooked, deleted := s.has(hookAnnotation), s.DeletionTimestamp != nil; {
 	case !hooked && !deleted:
-		// The version keeps the hook off a Machine whose teardown has just begun.
+		// The resource version keeps the hook off a Machine whose teardown has just begun.
 		annotations := map[string]*string{hookAnnotation: new("apivip")}
 		return &step{edit{ResourceVersion: s.ResourceVersion, Annotations: annotations}, "hooked", "it is in a control plane"}
 	case !hooked || !deleted:
@@ -76,9 +76,9 @@ func (t Timing) next(s situation) *step {
 	case !s.draining():
 		return &step{edit{Annotations: map[string]*string{model.MachineDrainAnnotation: new("true")}}, "draining", "it is being deleted"}
 	case !s.awaited() && s.unchangedFor >= nudgeEvery:
-		// The version keeps the hook from coming back after the other copy has released it.
+		// The resource version keeps the hook from coming back after the other copy has released it.
 		annotations := map[string]*string{hookAnnotation: new(fmt.Sprint("apivip, waiting for ", s.deletedFor.Round(time.Second)))}
-		return &step{edit{ResourceVersion: s.ResourceVersion, Annotations: annotations}, "nudged", "Cluster API has not come to the hook"}
+		return &step{edit{ResourceVersion: s.ResourceVersion, Annotations: annotations}, "nudged", "Cluster API is not waiting on the hook yet"}
 	}
 	return nil
 }

@@ -13,9 +13,9 @@ import (
 type store struct {
 	mu       sync.Mutex // guards machines, and what it points to
 	machines map[types.UID]*tracked
-	// swept is false while a Machine may still have the hook, but no longer the
-	// label by which we watch it.
-	swept atomic.Bool
+	// straysReleased is false while a Machine may have lost the control-plane label,
+	// so that it is no longer watched, and may still have the hook.
+	straysReleased atomic.Bool
 }
 
 // tracked is a Machine, with times from this process's monotonic clock.
@@ -39,7 +39,7 @@ func (s *store) Replace(listed []any, _ string) error {
 	}
 	for uid, t := range before {
 		if s.machines[uid] == nil && t.has(hookAnnotation) {
-			s.swept.Store(false)
+			s.straysReleased.Store(false)
 		}
 	}
 	return nil
@@ -59,21 +59,22 @@ func (s *store) Delete(object any) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	m := object.(*machine)
-	if delete(s.machines, m.UID); m.has(hookAnnotation) {
-		s.swept.Store(false)
+	delete(s.machines, m.UID)
+	if m.has(hookAnnotation) {
+		s.straysReleased.Store(false)
 	}
 	return nil
 }
 
 func (*store) Resync() error { return nil }
 
-// updated takes a nil t, for a Machine that is new.
+// updated records a new version of the Machine. For a Machine that is not tracked yet, t is nil.
 func (t *tracked) updated(m machine) *tracked {
 	if t == nil {
 		t = &tracked{retry: backoff}
 	}
 	t.machine, t.changedAt = m, time.Now()
-	t.ManagedFields = nil // most of its size
+	t.ManagedFields = nil // they are most of a Machine's size
 	if m.DeletionTimestamp != nil && t.deletedSince.IsZero() {
 		t.deletedSince = time.Now()
 	}

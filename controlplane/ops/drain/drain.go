@@ -1,5 +1,5 @@
-// Package drain takes an apiserver out of service, and puts it back. All it
-// writes is annotations on the Node: the agents do the rest.
+// Package drain takes an apiserver out of service, and puts it back. It only
+// writes annotations on the Node, and the agents do the rest.
 package drain
 
 import (
@@ -23,7 +23,7 @@ import (
 // ErrLastBackend says that a Node's clients would have nowhere to go.
 var ErrLastBackend = errors.New("no other apiserver is healthy")
 
-// Drain is one that has begun.
+// Drain is a drain that has begun.
 type Drain struct {
 	Node string
 	// Already says that the Node had the annotation before.
@@ -34,7 +34,7 @@ type Drain struct {
 	api   *client.API
 	uid   types.UID
 	force bool
-	// requests has the value of DrainRequestAnnotation that this run wrote, and those that others wrote later.
+	// requests has the value of DrainRequestAnnotation that this run wrote, and the values that others wrote later.
 	requests map[string]bool
 }
 
@@ -62,8 +62,8 @@ func Start(ctx context.Context, api *client.API, name string, force bool) (*Drai
 		return nil, err
 	}
 
-	// No write can span two Nodes. But of operators who drain at once, the last
-	// to write sees all the others when looking again.
+	// Two operators may drain different Nodes at once, and no write can cover both Nodes. So
+	// check again: whoever wrote last now sees all the other drains.
 	err = d.findSuccessors(ctx)
 	if err == nil {
 		return d, nil
@@ -86,7 +86,7 @@ func (d *Drain) request(ctx context.Context, with annotations) error {
 }
 
 func (d *Drain) findSuccessors(ctx context.Context) error {
-	plane, err := survey(ctx, d.api)
+	plane, err := readControlPlane(ctx, d.api)
 	if err == nil {
 		d.Successors, err = plane.successorsOf(d.Node)
 	}
@@ -96,7 +96,7 @@ func (d *Drain) findSuccessors(ctx context.Context) error {
 	return err
 }
 
-// Undone is what came of Undo.
+// Undone is the result of Undo.
 type Undone struct {
 	Node string
 	// Changed says that the Node had the annotation.
@@ -113,7 +113,8 @@ func Undo(ctx context.Context, api *client.API, name string) (Undone, error) {
 	}
 	_, had := node.Annotations[model.DrainAnnotation]
 	if _, asked := node.Annotations[model.DrainRequestAnnotation]; had || asked {
-		if node, err = annotate(ctx, api, node.Name, node.UID, undrained); err != nil {
+		node, err = annotate(ctx, api, node.Name, node.UID, undrained)
+		if err != nil {
 			return Undone{}, err
 		}
 	}
@@ -167,12 +168,12 @@ func readNode(ctx context.Context, api *client.API, name string) (*corev1.Node, 
 	return node, nil
 }
 
-// annotations are some to set, or with nil to remove.
+// annotations are changes to a Node's annotations. A nil value removes the annotation.
 type annotations map[string]*string
 
 var undrained = annotations{model.DrainAnnotation: nil, model.DrainRequestAnnotation: nil}
 
-// annotate fails on a Node that has since taken the name, as no patch may change a UID.
+// annotate puts the UID in its patch, so that the patch fails if a new Node has taken the name.
 func annotate(ctx context.Context, api *client.API, name string, uid types.UID, changes annotations) (*corev1.Node, error) {
 	body, err := json.Marshal(map[string]any{"metadata": map[string]any{"uid": uid, "annotations": changes}})
 	if err != nil {

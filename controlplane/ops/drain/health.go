@@ -17,7 +17,7 @@ import (
 	"github.com/apivip/apivip/controlplane/model"
 )
 
-// controlPlane is what the API tells of the apiservers. They are not probed, as
+// controlPlane is what the API says about the apiservers. They are not probed, because
 // an operator's machine often has no route to them.
 type controlPlane struct {
 	nodes   []corev1.Node
@@ -25,11 +25,13 @@ type controlPlane struct {
 	reports map[string]model.Report
 }
 
-func survey(ctx context.Context, api *client.API) (plane controlPlane, err error) {
-	if plane.nodes, err = listNodes(ctx, api); err != nil {
+func readControlPlane(ctx context.Context, api *client.API) (plane controlPlane, err error) {
+	plane.nodes, err = listNodes(ctx, api)
+	if err != nil {
 		return plane, err
 	}
-	if plane.reports, err = heartbeat.ListLive(ctx, api); err != nil {
+	plane.reports, err = heartbeat.ListLive(ctx, api)
+	if err != nil {
 		return plane, fmt.Errorf("read the heartbeats, to see which apiservers are healthy: %w", err)
 	}
 	var slice discoveryv1.EndpointSlice
@@ -77,7 +79,7 @@ func (p controlPlane) successorsOf(name string) ([]string, error) {
 //
 // A heartbeat shows a fault first. But a dead machine's heartbeat stays ready
 // for minutes, while the EndpointSlice drops it within 30 s. A Node's
-// readiness speaks only of its kubelet, so that is the last resort.
+// readiness describes only its kubelet, so it is the last resort.
 func (p controlPlane) whyUnfit(node corev1.Node) string {
 	report, heard := p.reports[node.Name]
 	switch by := model.DrainedBy(node.Annotations); {
@@ -89,7 +91,7 @@ func (p controlPlane) whyUnfit(node corev1.Node) string {
 		return fmt.Sprintf("says in its heartbeat that it is %s (%s)", report.Health, report.Cause)
 	case p.isListed(node):
 		return ""
-	case slices.ContainsFunc(p.nodes, p.isListed): // or else the slice has a balancer's address, or none
+	case slices.ContainsFunc(p.nodes, p.isListed): // the slice proves nothing if it lists no Node at all
 		return "is not in the kubernetes EndpointSlice"
 	case !client.IsReady(&node):
 		return "is not Ready"

@@ -13,24 +13,24 @@ import (
 	"github.com/apivip/apivip/controlplane/cluster/record"
 )
 
-// What a node says of itself is believed only up to these numbers.
+// The numbers in a node's record are capped, because the node may be compromised.
 const (
 	// An agent has a connection for its probes, two for its watches and one for its heartbeat, and may be replacing each.
 	maxOwn         = 8
 	maxInterrupted = 1_000_000
 )
 
-// Progress is how a drain stands.
+// Progress is the state of a drain.
 type Progress struct {
 	Passed time.Duration
-	// Unread is why the records could not be read at the last look.
+	// Unread is why the records could not be read at the last poll.
 	Unread error
 	// Counted says that the agent beside the server has counted its connections since the command began.
 	Counted bool
-	// Left is those connections, less the machine's own and the agents'.
+	// Left is the counted connections, without those of the server's own machine and of the agents.
 	Left Sources
-	// Strangers says that some cannot be matched to a Node. An agent on a machine with no Node may be moving them.
-	Strangers bool
+	// Unmatched says that some connections cannot be matched to a Node. An agent on a machine with no Node may be moving them.
+	Unmatched bool
 
 	// Moved is the number of nodes that have reported since the command began that they are done.
 	Moved int
@@ -51,7 +51,7 @@ type Source struct {
 	Connections int
 }
 
-// Sources has those with the most connections first.
+// Sources is sorted so that the source with the most connections comes first.
 type Sources []Source
 
 func sourcesOf(connections map[string]int) (all Sources) {
@@ -78,7 +78,7 @@ type Unmoved struct {
 	Why  Holdup
 }
 
-// Holdup is why it does, in words that follow its name.
+// Holdup says why a node holds up a drain, in words that follow the node's name.
 type Holdup string
 
 // The usual reasons.
@@ -132,13 +132,14 @@ func (f fleet) claimantsOf(ip netip.Addr) (names []string) {
 	return slices.Compact(names)
 }
 
-// assess reads a server's drain off its count, and off the records that answer one of these requests.
+// assess works out the progress of a drain from the server's count of connections, and from the
+// records that answer one of these requests.
 //
 // A node answers only for itself. Every Ready Node with an agent must report, whatever the count
 // shows: its connections may come from an address that another Node has claimed. The count adds the
-// Nodes that have no agent or are not Ready. Without a whole count, any Ready Node may be connected.
+// Nodes that have no agent or are not Ready. Without a complete count, any Ready Node may be connected.
 func (f fleet) assess(server string, c count, records map[string]record.Stored, requests map[string]bool) Progress {
-	p := Progress{Counted: c.byAddress != nil, Strangers: c.unlisted > 0}
+	p := Progress{Counted: c.byAddress != nil, Unmatched: c.unlisted > 0}
 	left, connected := map[string]int{unlistedSource: c.unlisted}, map[string]bool{}
 	for ip, connections := range c.byAddress {
 		claimants := f.claimantsOf(ip)
@@ -149,16 +150,16 @@ func (f fleet) assess(server string, c count, records map[string]record.Stored, 
 			left[claimants[0]] += connections
 		} else {
 			left[ip.String()] += connections
-			p.Strangers = true
+			p.Unmatched = true
 		}
 	}
 
-	interrupted, whole := map[string]int{}, p.Counted && c.unlisted == 0
+	interrupted, complete := map[string]int{}, p.Counted && c.unlisted == 0
 	for _, node := range f.nodes {
 		r, hasRecord := records[node.Name]
 		move := r.Moves[server]
 		current := requests[move.Request]
-		mayBeConnected := client.IsReady(&node) && (hasRecord || !whole && node.Name != server)
+		mayBeConnected := client.IsReady(&node) && (hasRecord || !complete && node.Name != server)
 		switch {
 		case current && move.Done:
 			p.Moved++
@@ -170,7 +171,7 @@ func (f fleet) assess(server string, c count, records map[string]record.Stored, 
 		}
 		interrupted[node.Name] = min(move.Interrupted, maxInterrupted)
 		switch own := min(max(move.Own, 0), maxOwn); {
-		case node.Name == server: // the count leaves those out
+		case node.Name == server: // the count already leaves out the server's own machine
 		case connected[node.Name]:
 			left[node.Name] -= own
 		default:

@@ -20,10 +20,10 @@ import (
 const (
 	// An agent's window opens when it sees the annotation, which is a little later.
 	delivery = time.Second
-	// The server's count is this much behind the nodes' word.
+	// The server's count of connections lags this much behind the nodes' reports.
 	countLags = 2 * time.Second
-	// The least time between two looks. A large cluster's records take longer.
-	lookEvery = time.Second / 2
+	// The least time between two polls. In a large cluster, reading the records takes longer.
+	pollEvery = time.Second / 2
 	// The parser's cost grows faster than its input, and no real config comes near this.
 	maxConfig = 64 << 10
 )
@@ -59,12 +59,12 @@ func Configured(ctx context.Context, api *client.API) (model.Settings, error) {
 // Patience says how long to wait.
 type Patience struct {
 	Window, Timeout time.Duration
-	// Futile says that the agents are known to move nobody, so that their records are not read. It needs force.
+	// Futile says that the agents will move no client, so their records are not read. It needs force.
 	Futile bool
 }
 
 // Wait returns when records from after this command began show that every node has moved its clients. If the drain was
-// started with force, and no agent counts the server's connections, the end of the window will do instead.
+// started with force, and no agent counts the server's connections, it returns at the end of the window instead.
 // It fails at the timeout, if the drain is called off, or if by the end no other apiserver is healthy.
 func (d *Drain) Wait(ctx context.Context, patience Patience, show func(Progress)) (Progress, error) {
 	began := time.Now()
@@ -79,15 +79,16 @@ func (d *Drain) Wait(ctx context.Context, patience Patience, show func(Progress)
 	}
 	w := watch{drain: d, fleet: newFleet(nodes), Patience: patience}
 	for !w.over() {
-		looked := time.Now()
-		if err := w.look(ctx); err != nil {
+		polled := time.Now()
+		if err := w.poll(ctx); err != nil {
 			return w.Progress, err
 		}
 		w.Passed = time.Since(began)
-		if show(w.Progress); !w.over() {
+		show(w.Progress)
+		if !w.over() {
 			select {
 			case <-ctx.Done():
-			case <-time.After(min(max(lookEvery, 4*time.Since(looked)), w.Timeout-w.Passed)):
+			case <-time.After(min(max(pollEvery, 4*time.Since(polled)), w.Timeout-w.Passed)):
 			}
 		}
 		if ctx.Err() != nil {
@@ -103,24 +104,25 @@ func (d *Drain) Wait(ctx context.Context, patience Patience, show func(Progress)
 	return w.Progress, nil
 }
 
-// watch is one wait.
+// watch is the state of one call of Wait.
 type watch struct {
 	Patience
 	Progress
 	drain *Drain
 	fleet fleet
 
-	count    count     // the server's latest during this wait
-	allMoved time.Time // since when no node has held it up
+	count    count     // the server's latest count during this wait
+	allMoved time.Time // when the last node finished; zero while a node holds up the drain
 }
 
-// look leaves the last progress standing if the API does not answer, as it may be reached through the server.
-func (w *watch) look(ctx context.Context) error {
+// poll updates the progress. It keeps the last progress if the API does not answer, because
+// this command may be reaching the API through the server that is being drained.
+func (w *watch) poll(ctx context.Context) error {
 	d := w.drain
 	step, cancel := context.WithTimeout(ctx, max(2*time.Second, model.RecordDelay(len(w.fleet.nodes))))
 	defer cancel()
 	if node, err := readNode(step, d.api, d.Node); err == nil {
-		if err := d.holdsFor(node); err != nil {
+		if err := d.checkInForce(node); err != nil {
 			return err
 		}
 		if later := model.DrainRequestOf(node.Annotations); later != "" {
@@ -136,13 +138,14 @@ func (w *watch) look(ctx context.Context) error {
 		return fmt.Errorf("%w\nWithout the records nothing can show that %s is drained. It goes on draining; to go by time alone, use --force", err, d.Node)
 	}
 	if err != nil {
-		return nil // the next look may succeed
+		return nil // the next poll may succeed
 	}
-	// Once there has been a count, the last one stands. The record may go with its Node, while the server runs on.
+	// Keep the last count if the record is gone: it is deleted with its Node, while the server may still run.
 	if beside := records[d.Node]; beside.Leftovers != nil && d.requests[beside.Moves[d.Node].Request] {
 		w.count = count{beside.Leftovers, beside.Unlisted}
 	}
-	if w.Progress = w.fleet.assess(d.Node, w.count, records, d.requests); len(w.Unmoved) > 0 {
+	w.Progress = w.fleet.assess(d.Node, w.count, records, d.requests)
+	if len(w.Unmoved) > 0 {
 		w.allMoved = time.Time{}
 	} else if w.allMoved.IsZero() {
 		w.allMoved = time.Now()
@@ -152,9 +155,10 @@ func (w *watch) look(ctx context.Context) error {
 
 func (w *watch) windowOver() bool { return w.Passed >= w.Window+delivery }
 
-// drained gives the window to clients that may be outside the Nodes, as an agent that writes no record may be moving them.
+// drained reports whether the clients have left. If some may be on machines that are not Nodes, it also
+// waits for the whole window, because an agent there could be moving them without writing a record.
 func (w *watch) drained() bool {
-	return w.Confirmed() && (w.Counted && !w.Strangers || w.windowOver())
+	return w.Confirmed() && (w.Counted && !w.Unmatched || w.windowOver())
 }
 
 // forced reports whether the wait may end by time alone. Force does not outweigh an agent which says that clients are left.
@@ -168,22 +172,24 @@ func (w *watch) over() bool {
 	return w.drained() && settled || w.forced() || w.Passed >= w.Timeout
 }
 
-// confirm is the last look, which must succeed. Deleting the Node does not end a drain.
+// confirm checks at the end that the drain is still in force, and that another apiserver is healthy.
+// Deleting the Node does not end a drain.
 func (d *Drain) confirm(ctx context.Context) error {
 	node, err := readNode(ctx, d.api, d.Node)
 	if err == nil {
-		err = d.holdsFor(node)
+		err = d.checkInForce(node)
 	}
 	if err != nil && !apierrors.IsNotFound(err) {
 		return err
 	}
-	if err = d.findSuccessors(ctx); errors.Is(err, ErrLastBackend) {
+	err = d.findSuccessors(ctx)
+	if errors.Is(err, ErrLastBackend) {
 		return fmt.Errorf("do not remove %s: %w", d.Node, err)
 	}
 	return err
 }
 
-func (d *Drain) holdsFor(node *corev1.Node) error {
+func (d *Drain) checkInForce(node *corev1.Node) error {
 	switch {
 	case node.UID != d.uid:
 		return errReplaced(d.Node)

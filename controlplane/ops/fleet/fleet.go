@@ -14,8 +14,8 @@ import (
 	"github.com/apivip/apivip/controlplane/model"
 )
 
-// Report is the document behind `status --cluster -o json`. Its fields are a
-// promise to users' programs: add to them, and change none.
+// Report is the document behind `status --cluster -o json`. Users' programs depend
+// on its fields, so a field may be added but never changed.
 type Report struct {
 	Servers []Server `json:"servers"`
 	Nodes   []Node   `json:"nodes"`
@@ -25,28 +25,28 @@ type Report struct {
 type Server struct {
 	Name  string              `json:"name"`
 	State model.State         `json:"state"` // as most agents see it
-	Views map[model.State]int `json:"views"` // how many see it in each
+	Views map[model.State]int `json:"views"` // how many agents see it in each state
 }
 
 // Unknown is the state of a server for an agent that has not heard of it.
 const Unknown model.State = "unknown"
 
-// Agent says whether a node's agent is heard from.
+// Agent says whether a node's agent keeps its record up to date.
 type Agent string
 
-// The answers.
+// The states of an agent.
 const (
 	Reporting Agent = "reporting"
 	Stale     Agent = "stale"
 	Missing   Agent = "missing"
 )
 
-// Node is one Node, and what its agent said last.
+// Node is one Node, and what its agent last reported.
 type Node struct {
 	Name       string `json:"name"`
-	NodeReady  bool   `json:"nodeReady"` // by its kubelet
+	NodeReady  bool   `json:"nodeReady"` // according to its kubelet
 	Agent      Agent  `json:"agent"`
-	AgeSeconds int    `json:"ageSeconds"` // of the rest
+	AgeSeconds int    `json:"ageSeconds"` // the age of the agent's record, which has the fields below
 
 	Version     string                 `json:"version"`
 	Mode        model.Mode             `json:"mode"`
@@ -54,10 +54,10 @@ type Node struct {
 	Reason      string                 `json:"reason,omitempty"`
 	Warnings    []model.Warning        `json:"warnings"`
 	Unprotected []model.Unprotected    `json:"unprotected"`
-	Differs     map[string]model.State `json:"differs"` // the servers that it sees otherwise than most
+	Differs     map[string]model.State `json:"differs"` // the servers that this agent sees in another state than most agents do
 }
 
-// Read makes the report.
+// Read builds the report from the Nodes and the agents' records.
 func Read(ctx context.Context, api *client.API) (Report, error) {
 	nodes, err := api.Nodes(ctx)
 	if err != nil {
@@ -69,9 +69,9 @@ func Read(ctx context.Context, api *client.API) (Report, error) {
 
 func reportOf(nodes []corev1.Node, records map[string]record.Stored) Report {
 	var (
-		report = Report{Nodes: []Node{}}
-		views  []map[string]model.State
-		named  []string
+		report       = Report{Nodes: []Node{}}
+		views        []map[string]model.State
+		controlPlane []string
 	)
 	for _, node := range nodes {
 		r, has := records[node.Name]
@@ -91,11 +91,11 @@ func reportOf(nodes []corev1.Node, records map[string]record.Stored) Report {
 			views = append(views, r.Servers)
 		}
 		if _, ok := node.Labels[client.ControlPlaneLabel]; ok {
-			named = append(named, node.Name)
+			controlPlane = append(controlPlane, node.Name)
 		}
 		report.Nodes = append(report.Nodes, n)
 	}
-	report.Servers = serversOf(views, named)
+	report.Servers = serversOf(views, controlPlane)
 	for _, n := range report.Nodes {
 		if n.Agent == Reporting {
 			noteDifferences(n.Differs, records[n.Name].Servers, report.Servers)
@@ -104,7 +104,7 @@ func reportOf(nodes []corev1.Node, records map[string]record.Stored) Report {
 	return report
 }
 
-// serversOf returns the control-plane Nodes, and whatever else most agents know.
+// serversOf returns the control-plane Nodes, and any other server that most agents know.
 func serversOf(views []map[string]model.State, controlPlane []string) []Server {
 	counts := map[string]map[model.State]int{}
 	for _, name := range controlPlane {
@@ -137,12 +137,13 @@ func serversOf(views []map[string]model.State, controlPlane []string) []Server {
 	return servers
 }
 
-// states returns those in which it is seen, the most common first.
+// states returns the states in which agents see the server, the most common first.
 func (s Server) states() []model.State {
 	return slices.SortedFunc(maps.Keys(s.Views), func(a, b model.State) int { return cmp.Or(s.Views[b]-s.Views[a], cmp.Compare(a, b)) })
 }
 
-// noteDifferences passes over those between one state that gets no traffic and another.
+// noteDifferences records where one agent's view differs from the majority's. It ignores
+// a difference between two states that both get no traffic.
 func noteDifferences(differs, view map[string]model.State, servers []Server) {
 	inUse := func(s model.State) bool { return s == model.Active || s == model.Draining }
 	for name, state := range view {

@@ -53,7 +53,7 @@ func TestWhatIsWrongComesFirstAmong5000(t *testing.T) {
 	want := `Agents report from 4998 of 5000 nodes.
 
 NODES  PROBLEM                          REMEDY
-n6     no agent reports                 start one, or upgrade it and its roles
+n6     no agent reports                 start an agent there, or upgrade the agent and its roles
 n3     the agent has stopped reporting  look at its pod or unit
 n2     another view: a is down          if this lasts, run 'apivip status' there
 n1     warning vip-taken                \x1b[2Jmove it

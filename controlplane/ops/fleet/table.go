@@ -13,7 +13,7 @@ import (
 	"github.com/apivip/apivip/controlplane/model"
 )
 
-// Nodes that are alike share a row, so the table's length does not follow the cluster's size.
+// Nodes that are alike share a row, so the table's length does not grow with the cluster.
 const (
 	maxRows  = 25
 	maxNames = 3
@@ -62,7 +62,6 @@ type problem struct {
 }
 
 func (n Node) problems() (all []problem) {
-	const onTheNode = "run `apivip status` there"
 	down := ""
 	if !n.NodeReady {
 		down = ", and the Node is not Ready"
@@ -72,16 +71,16 @@ func (n Node) problems() (all []problem) {
 		if n.Reason != "" {
 			return []problem{{0, n.Reason, "look at that node's agent, and at who else can write its record"}}
 		}
-		return []problem{{0, "no agent reports" + down, "start one, or upgrade it and its roles"}}
+		return []problem{{0, "no agent reports" + down, "start an agent there, or upgrade the agent and its roles"}}
 	case Stale:
 		return []problem{{1, "the agent has stopped reporting" + down, "look at its pod or unit"}}
 	case Reporting:
 		if !n.NodeReady {
-			all = append(all, problem{1, "the Node is not Ready, so its agent's last word may be out of date", "look at that machine"})
+			all = append(all, problem{1, "the Node is not Ready, so its agent's last report may be out of date", "look at that machine"})
 		}
 	}
 	for _, server := range slices.Sorted(maps.Keys(n.Differs)) {
-		all = append(all, problem{2, fmt.Sprintf("another view: %s is %s", server, n.Differs[server]), "if this lasts, " + onTheNode})
+		all = append(all, problem{2, fmt.Sprintf("another view: %s is %s", server, n.Differs[server]), "if this lasts, run `apivip status` there"})
 	}
 	if !n.Ready {
 		all = append(all, problem{3, "the agent is not ready: " + n.Reason, "run `apivip doctor` there"})
@@ -131,7 +130,7 @@ func row(cells ...string) string {
 	return strings.Join(cells, "\t")
 }
 
-// groups are rows, each with the nodes that it holds for.
+// groups collects distinct rows, each with the nodes to which it applies.
 type groups struct {
 	all   []*group
 	byRow map[string]*group
@@ -161,6 +160,6 @@ func (g *groups) write(w io.Writer) {
 		fmt.Fprintf(w, "%s\t%s\n", row(some(one.nodes)), one.row)
 	}
 	if len(g.all) > maxRows {
-		fmt.Fprintf(w, "and %d more rows; -o json has all\n", len(g.all)-maxRows)
+		fmt.Fprintf(w, "and %d more rows; -o json has them all\n", len(g.all)-maxRows)
 	}
 }
