@@ -176,13 +176,13 @@ func TestWarningsOfOneCodeClearBySubject(t *testing.T) {
 	warnings := NewWarnings(slog.New(slog.DiscardHandler))
 	warnings.Warn(problem.SourceExtraVIP.About("a"), errors.New("forbidden"))
 	warnings.Warn(problem.SourceExtraVIP.About("b"), errors.New("forbidden"))
-	warnings.Warn(problem.SourceExtraVIP.About("a"), nil)
+	warnings.Warn(problem.SourceExtraVIP.About("b"), nil)
 
 	first, second := model.NewWarning(problem.EvictionFailed.About("c"), "failed"), model.NewWarning(problem.EvictionFailed.About("d"), "failed")
 	warnings.Replace(nil, []model.Warning{first, second})
 	warnings.Replace([]model.Warning{first, second}, []model.Warning{second})
 
-	want := []model.Warning{second, model.NewWarning(problem.SourceExtraVIP.About("b"), "forbidden")}
+	want := []model.Warning{second, model.NewWarning(problem.SourceExtraVIP.About("a"), "forbidden")}
 	if diff := cmp.Diff(want, warnings.All()); diff != "" {
 		t.Error(diff)
 	}
