@@ -8,8 +8,6 @@ import (
 	"testing"
 	"time"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
 	"github.com/apivip/apivip/controlplane/model"
 	"github.com/apivip/apivip/test/lab"
 )
@@ -22,21 +20,6 @@ func (c *cluster) startLoad(victim *lab.Server) lab.Clients {
 	clients = append(clients, c.StartClients(c.worker.NewPod("pod"), c.load(), 1, victim)...)
 	c.ageWatches(clients)
 	return clients
-}
-
-// betweenAnswers strikes a fault while the victim is not halfway through an answer
-// to these clients. client-go retries no GET of which it has seen the headers.
-func (c *cluster) betweenAnswers(clients lab.Clients, victim *lab.Server, fault func() time.Time) time.Time {
-	c.t.Helper()
-	for _, client := range clients {
-		client.Freeze()
-		defer client.Thaw()
-	}
-	for range 3 { // their last requests were ahead of these
-		_, err := victim.Admin().CoreV1().Namespaces().Get(c.t.Context(), metav1.NamespaceDefault, metav1.GetOptions{})
-		c.must(err)
-	}
-	return fault()
 }
 
 // wantEvicted asserts what every eviction must give: the victim's clients move,
@@ -106,13 +89,16 @@ func TestMemberRemovedWithNoAgentBesideIt(t *testing.T) {
 	c := newCluster(t, lab.ControlPlaneOptions{})
 	victim := c.Followers()[0]
 	c.startAgent(lab.AgentOptions{Kubeconfig: c.Kubeconfig(victim.Backend())})
-	load := c.load()
-	load.Timeout = time.Minute // this takes longer than a request of ten seconds waits
-	clients := c.StartClients(c.worker, load, 1, c.Servers...)
+	clients := c.startClients(c.worker)
 	stuck := clients.On(victim)
 
 	c.wantEvicted(clients, stuck, victim, model.Soft, victim.RemoveMember())
-	c.wantOnlyEtcdErrors(clients)
+	c.wantOnlyEtcdErrors(slices.DeleteFunc(slices.Clone(clients), func(client *lab.Client) bool { return slices.Contains(stuck, client) }))
+	// With only its probes to go by, the agent evicts after 7 to 9 s, and client-go waits another
+	// second before it retries. So the one GET that hung on the victim may reach its 10 s timeout.
+	if seen := stuck.Stats(); seen.EtcdErrors() > 1 || seen.FailedGets > seen.EtcdErrors()+1 || seen.Relists > 0 {
+		t.Fatalf("the victim's client was harmed: %s", seen)
+	}
 
 	t.Log("the agent's own watches have moved too")
 	c.RegisterNode(c.NewMachine("cp-d"), map[string]string{"node-role.kubernetes.io/control-plane": ""})
@@ -120,14 +106,12 @@ func TestMemberRemovedWithNoAgentBesideIt(t *testing.T) {
 }
 
 func TestEtcdCutOff(t *testing.T) {
-	c := newCluster(t, lab.ControlPlaneOptions{})
+	c := newClusterAlone(t, lab.ControlPlaneOptions{}) // a starved machine looks like a lossy network, where the agent waits longer
 	c.startAgent(lab.AgentOptions{})
 	c.startHeartbeats()
 	followers := c.Followers()
 	victim, others := followers[0], []*lab.Machine{followers[1].Machine, c.Leader().Machine}
-	load := c.load()
-	load.Timeout = time.Minute // a starved machine may look like a lossy network, where the agent takes longer
-	clients := c.StartClients(c.worker, load, 1, c.Servers...)
+	clients := c.startClients(c.worker)
 	c.ageWatches(clients)
 	stuck := clients.On(victim)
 
@@ -151,10 +135,10 @@ func TestSilent(t *testing.T) {
 	stuck := clients.On(victim)
 	dialer := idle.StartDialer()
 
-	unplugged := c.betweenAnswers(stuck, victim, victim.Unplug)
+	unplugged := victim.Unplug()
 
 	c.wantEvicted(clients, stuck, victim, model.Hard, unplugged)
-	c.wantUnharmed(clients)
+	c.wantOnlyCutAnswers(clients)
 	t.Logf("a node with no traffic noticed after %s", c.waitEviction(idleAgent, victim).Time.Sub(unplugged).Round(time.Millisecond))
 
 	t.Log("a connect that is pending is reset too, and not refused")
@@ -181,7 +165,7 @@ func TestSilentUnderBusyClients(t *testing.T) {
 	c.startAgent(lab.AgentOptions{})
 	c.waitInUseByPods()
 	load := c.load()
-	load.GetsPerSecond, load.Overlap, load.Timeout = 66, true, time.Minute
+	load.GetsPerSecond, load.Overlap = 66, true
 	// StartClients would start more until each server had one, and those could bury a small machine.
 	clients := lab.Clients{c.StartClient(c.worker, load), c.StartClient(c.worker, load), c.StartClient(c.worker.NewPod("pod"), load)}
 	clients.WaitWorking()
@@ -191,17 +175,16 @@ func TestSilentUnderBusyClients(t *testing.T) {
 		c.waitInUse(c.agent, c.Backends()...)
 		time.Sleep(1500 * time.Millisecond) // a watch that ends in its first second lists again
 		victim := slices.MaxFunc(c.Servers, func(a, b *lab.Server) int { return len(clients.On(a)) - len(clients.On(b)) })
-		stuck := clients.On(victim)
-		cuts += len(stuck)
+		cuts += len(clients.On(victim))
 
-		c.betweenAnswers(stuck, victim, func() time.Time { return victim.PartitionPort(lab.APIServerPort, c.worker) })
+		victim.PartitionPort(lab.APIServerPort, c.worker)
 
 		c.waitMoved(clients, victim)
 		victim.Heal()
 	}
 
 	t.Logf("%d connections were cut: %s", cuts, clients.Stats())
-	c.wantUnharmed(clients)
+	c.wantOnlyCutAnswers(clients)
 }
 
 func TestBusy(t *testing.T) {

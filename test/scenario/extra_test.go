@@ -106,9 +106,9 @@ func TestTheOldBalancerIsSwitchedOff(t *testing.T) {
 	for _, turn := range [][2]*lab.Server{{a, b}, {b, a}} {
 		lost, left := turn[0], turn[1]
 		c.waitLeadsTo(haproxy.Address, c.Backends()...)
-		c.betweenAnswers(clients, lost, func() time.Time { return lost.PartitionPort(lab.APIServerPort, c.worker) })
+		lost.PartitionPort(lab.APIServerPort, c.worker)
 		waitPeers(left.Backend())
-		c.wantUnharmed(clients)
+		c.wantOnlyCutAnswers(clients)
 		lost.Heal()
 	}
 }

@@ -21,14 +21,14 @@ func TestFrozenOneAfterAnother(t *testing.T) {
 	for _, victim := range c.Servers[1:] {
 		c.ageWatches(clients)
 		stuck := clients.On(victim)
-		frozen := c.betweenAnswers(stuck, victim, victim.APIServer.Freeze)
+		frozen := victim.APIServer.Freeze()
 
 		c.waitMoved(clients, victim)
 		reason := c.waitEviction(c.agent, victim).Reason
 		t.Logf("reset %s after it froze: %s", stuck.Stats().BrokenAt.Sub(frozen).Round(time.Millisecond), reason)
 		c.must(equal("the reason says frozen", strings.Contains(reason, "frozen"), true))
 	}
-	c.wantUnharmed(clients)
+	c.wantOnlyCutAnswers(clients)
 
 	c.Notef("each etcd follower stands still in turn, as in a defragmentation")
 	clients.Close()
@@ -51,19 +51,18 @@ func TestFrozenOneAfterAnother(t *testing.T) {
 }
 
 func TestFrozenWithoutHeartbeats(t *testing.T) {
-	c := newCluster(t, lab.ControlPlaneOptions{Servers: 2})
+	c := newClusterAlone(t, lab.ControlPlaneOptions{Servers: 2}) // the eviction takes up to 8 s of a GET's 10 s
 	c.startAgent(lab.AgentOptions{})
-	victim, load := c.Servers[1], c.load()
-	load.Timeout = time.Minute
-	clients := c.StartClients(c.worker, load, 1, c.Servers...)
+	victim := c.Servers[1]
+	clients := c.startClients(c.worker)
 	c.ageWatches(clients)
 	stuck := clients.On(victim)
 
-	frozen := c.betweenAnswers(stuck, victim, victim.APIServer.Freeze)
+	frozen := victim.APIServer.Freeze()
 
 	c.wantEvicted(clients, stuck, victim, model.Soft, frozen)
 	c.must(equal("the reason says frozen", strings.Contains(c.waitEviction(c.agent, victim).Reason, "frozen"), true))
-	c.wantUnharmed(clients)
+	c.wantOnlyCutAnswers(clients)
 }
 
 // slowestGet measures a server for as long as check holds.

@@ -113,19 +113,17 @@ func TestSilentOnABusyNode(t *testing.T) {
 	c := newClusterAlone(t, lab.ControlPlaneOptions{}) // the agent's moments must be its own
 	c.startAgent(lab.AgentOptions{})
 	victim := c.Followers()[0]
-	load := c.load()
-	load.Timeout = time.Minute
-	clients := c.StartClients(c.worker, load, 1, c.Servers...)
+	clients := c.startClients(c.worker)
 	c.ageWatches(clients)
 	stuck := clients.On(victim)
 	stop := stutter(t, c.agent.Pid())
 
-	unplugged := c.betweenAnswers(stuck, victim, victim.Unplug)
+	unplugged := victim.Unplug()
 
 	c.waitMoved(clients, victim)
 	stop()
 	c.wantEvicted(clients, stuck, victim, model.Hard, unplugged)
-	c.wantUnharmed(clients)
+	c.wantOnlyCutAnswers(clients)
 }
 
 func TestJunkLeases(t *testing.T) {

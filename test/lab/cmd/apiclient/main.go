@@ -82,7 +82,7 @@ func start(options protocol.ClientOptions, t *recorder) error {
 		}
 		switch {
 		case options.SlowReader:
-			go likeKubelet(func() { t.got(l.readSlowly(client)) })
+			go likeKubelet(func() { t.got(l.readSlowly(client), false) })
 		case options.LikeKubelet:
 			go likeKubelet(write)
 		default:
@@ -114,9 +114,7 @@ func (l load) get() {
 		GotFirstResponseByte: func() { answered.Store(true) },
 	})
 	_, err := l.objects.Get(ctx, protocol.LoadObject, metav1.GetOptions{})
-	if l.recorder.got(err); err != nil && answered.Load() {
-		l.recorder.update(func(s *protocol.ClientStats) { s.CutAnswers++ })
-	}
+	l.recorder.got(err, answered.Load())
 }
 
 func (l load) write() {

@@ -43,10 +43,14 @@ func (t *recorder) read(reset bool) (stats protocol.ClientStats) {
 	return stats
 }
 
-func (t *recorder) got(err error) {
+// got counts a GET. answered is whether the server is known to have begun its answer.
+func (t *recorder) got(err error, answered bool) {
 	t.update(func(s *protocol.ClientStats) {
 		if err != nil {
 			s.FailedGets++
+			if answered {
+				s.CutAnswers++
+			}
 			noteError(s, err)
 			return
 		}
