@@ -39,7 +39,7 @@
 //
 // No route leads out, and there is no DNS. All hosts share the real machine's
 // files and process IDs. A machine takes some milliseconds to make, and a control
-// plane some seconds.
+// plane some seconds. Tests that break no server can borrow one from a [Pool].
 //
 // # Clients
 //

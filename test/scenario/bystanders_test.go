@@ -129,7 +129,7 @@ func TestLeftoversOfAnAgentThatVanished(t *testing.T) {
 }
 
 func TestObserveFreezesTheVIPs(t *testing.T) {
-	c := newCluster(t, lab.ControlPlaneOptions{Servers: 1})
+	c := newSharedCluster(t)
 	undo := c.worker.Translate(c.Service(), c.Backends()[0])
 	c.startAgent(lab.AgentOptions{Config: configOf()})
 	c.waitKnown(c.Service(), "works") // or they would stay in any case
@@ -143,7 +143,7 @@ func TestObserveFreezesTheVIPs(t *testing.T) {
 }
 
 func TestPortTaken(t *testing.T) {
-	c := newCluster(t, lab.ControlPlaneOptions{Servers: 1})
+	c := newSharedCluster(t)
 	kubePrism := c.worker.StartEcho(loopback) // a stand-in
 	c.pointKubeletAt(loopback)
 
@@ -188,7 +188,7 @@ func TestPortTaken(t *testing.T) {
 }
 
 func TestFloatingAddress(t *testing.T) {
-	c := newCluster(t, lab.ControlPlaneOptions{Servers: 1})
+	c := newSharedCluster(t)
 	floating, other := spare(200), spare(201)
 	move := func(verb string) { c.worker.Run("ip", "address", verb, floating.Addr().String(), "dev", "eth0") }
 	waitPeer := func(want netip.AddrPort) {
@@ -218,7 +218,7 @@ func TestFloatingAddress(t *testing.T) {
 // The stand-ins attach as Cilium's pkg/socketlb and Calico's felix/bpf/nat do: by a
 // link on the root cgroup.
 func TestBesideASocketBalancer(t *testing.T) {
-	c := newCluster(t, lab.ControlPlaneOptions{Servers: 1})
+	c := newSharedCluster(t)
 	for _, program := range []string{"cil_sock4_connect", "calico_connect_v4"} {
 		for _, first := range []bool{true, false} {
 			t.Logf("%s, first: %v", program, first)
@@ -258,7 +258,7 @@ func TestBesideASocketBalancer(t *testing.T) {
 }
 
 func TestKubeletsCgroupAtBootBesideAnOldCilium(t *testing.T) {
-	c := newCluster(t, lab.ControlPlaneOptions{Servers: 1})
+	c := newSharedCluster(t)
 	kubelet := c.worker.InCgroup("runtime.slice")
 	c.startKubeletStandIn(kubelet)
 	c.startAgent(lab.AgentOptions{})

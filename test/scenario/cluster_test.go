@@ -69,6 +69,29 @@ func newClusterAlone(t *testing.T, options lab.ControlPlaneOptions) *cluster {
 	return c
 }
 
+// shared has the control planes of newSharedCluster.
+var shared = lab.Pool{Options: lab.ControlPlaneOptions{Servers: 1}}
+
+func TestMain(m *testing.M) {
+	lab.Main(func(t lab.T) {
+		t.Cleanup(func() { shared.Close(t) })
+		if m.Run() != 0 {
+			t.Errorf("some scenarios failed")
+		}
+	})
+}
+
+// newSharedCluster is newCluster with one apiserver that other tests use before and
+// after this one. It is for a test that breaks no server and makes no object in the cluster.
+func newSharedCluster(t *testing.T) *cluster {
+	t.Helper()
+	t.Parallel()
+	c := &cluster{t: t}
+	c.Lab, c.ControlPlane = shared.Borrow(t)
+	c.worker = c.NewMachine("worker")
+	return c
+}
+
 // startAgent starts the worker's, by default with nothing but a kubeconfig for
 // the first server, and waits until it uses them all.
 func (c *cluster) startAgent(options lab.AgentOptions) {

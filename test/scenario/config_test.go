@@ -12,7 +12,7 @@ import (
 )
 
 func TestConfigChanges(t *testing.T) {
-	c := newCluster(t, lab.ControlPlaneOptions{Servers: 1})
+	c := newSharedCluster(t)
 	c.startAgent(lab.AgentOptions{Config: configOf()})
 	client := c.StartClient(c.worker, lab.ClientOptions{Kubeconfig: c.Kubeconfig(loopback), Informers: 1})
 	client.WaitWorking()
@@ -77,7 +77,7 @@ func TestConfigChanges(t *testing.T) {
 }
 
 func TestAttachToChildren(t *testing.T) {
-	c := newCluster(t, lab.ControlPlaneOptions{Servers: 1})
+	c := newSharedCluster(t)
 	c.startAgent(lab.AgentOptions{Config: configOf()})
 	early := c.worker.NewPod("early")
 

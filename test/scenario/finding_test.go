@@ -264,7 +264,7 @@ func TestDrainAnnotation(t *testing.T) {
 }
 
 func TestBadState(t *testing.T) {
-	c := newCluster(t, lab.ControlPlaneOptions{Servers: 1})
+	c := newSharedCluster(t)
 	c.worker.LimitDisk()
 	path := func(name string) string { return filepath.Join(c.worker.StateDir, name) }
 	c.startAgent(lab.AgentOptions{})
@@ -297,7 +297,7 @@ func TestBadState(t *testing.T) {
 
 // In a pod, the agent's own server is the Service address.
 func TestNoKubeProxyAndNoSeeds(t *testing.T) {
-	c := newCluster(t, lab.ControlPlaneOptions{Servers: 1})
+	c := newSharedCluster(t)
 	c.pointKubeletAt(c.Servers[0].Backend())
 
 	c.startAgent(lab.AgentOptions{Kubeconfig: c.Kubeconfig(c.Service())})

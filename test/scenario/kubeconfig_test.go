@@ -111,7 +111,7 @@ func TestKubeconfigOnIPv6BehindAProxy(t *testing.T) {
 
 // Debian's Python client ignores tls-server-name.
 func TestPythonReadsARewrittenKubeconfig(t *testing.T) {
-	c := newCluster(t, lab.ControlPlaneOptions{Servers: 1})
+	c := newSharedCluster(t)
 	c.startAgent(lab.AgentOptions{})
 	conf := c.KubeconfigWith(lab.KubeconfigOptions{Embed: true})
 	python, err := programs.PythonWithKubernetes()

@@ -74,7 +74,7 @@ func TestRebootAndRemoval(t *testing.T) {
 }
 
 func TestTheBootBinaryIsReplacedOnlyByOneThatWorks(t *testing.T) {
-	c := newCluster(t, lab.ControlPlaneOptions{Servers: 1})
+	c := newSharedCluster(t)
 	const old = "the release before"
 	path := filepath.Join(c.worker.HostRoot, bootunit.Binary)
 	c.must(errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, []byte(old), 0o755)))

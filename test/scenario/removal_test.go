@@ -106,7 +106,7 @@ func TestKubeconfigAsksWhoseTokenItIs(t *testing.T) {
 
 // apivip took the place of a load balancer, which is started again before the removal.
 func TestRemovalGoesAheadWhereTheOldWayWorks(t *testing.T) {
-	c := newCluster(t, lab.ControlPlaneOptions{Servers: 1})
+	c := newSharedCluster(t)
 	extra := local(8443)
 	remote := c.Servers[0].AddrPort(family, 8443)
 	c.startAgentWithHostBinary(fmt.Sprintf("extraVIPs: [{address: %q}, {address: %q}]", extra, remote))
@@ -146,7 +146,7 @@ func TestRemovalGoesAheadWhereTheOldWayWorks(t *testing.T) {
 }
 
 func TestUninstallTakesTheFlagsOfRun(t *testing.T) {
-	c := newCluster(t, lab.ControlPlaneOptions{Servers: 1})
+	c := newSharedCluster(t)
 	// The lab's link would make the directories the same with the host's root in front.
 	c.must(os.Remove(filepath.Join(c.worker.HostRoot, filepath.Dir(c.worker.StateDir))))
 	c.startAgentWithHostBinary()
@@ -177,7 +177,7 @@ func TestUninstallTakesTheFlagsOfRun(t *testing.T) {
 
 // The cleaner's pod has no mounts, and reaches everything through the host's root.
 func TestUninstallFromAPodWithNoMounts(t *testing.T) {
-	c := newCluster(t, lab.ControlPlaneOptions{Servers: 1})
+	c := newSharedCluster(t)
 	c.startAgentWithHostBinary("attach: children")
 	c.agent.Stop()
 	const dir = "/only-on-the-host"

@@ -97,7 +97,7 @@ func TestFamilies(t *testing.T) {
 }
 
 func TestPods(t *testing.T) {
-	c := newCluster(t, lab.ControlPlaneOptions{Servers: 1})
+	c := newSharedCluster(t)
 	c.startAgent(lab.AgentOptions{})
 	pod := c.worker.NewPod("pod")
 
@@ -143,7 +143,7 @@ func TestAgentRestart(t *testing.T) {
 }
 
 func TestNeighbour(t *testing.T) {
-	c := newCluster(t, lab.ControlPlaneOptions{Servers: 1})
+	c := newSharedCluster(t)
 	bothWork := func(m *lab.Machine, neighbour *lab.Neighbour) {
 		t.Helper()
 		before := neighbour.Seen()
@@ -177,7 +177,7 @@ func TestNeighbour(t *testing.T) {
 // machine's root, so it gets PID, mount and cgroup namespaces in which the only
 // cgroup2 mount is one of the lab's.
 func TestPrivateCgroup(t *testing.T) {
-	c := newCluster(t, lab.ControlPlaneOptions{Servers: 1})
+	c := newSharedCluster(t)
 	options := lab.AgentOptions{Kubeconfig: c.Kubeconfig(c.Servers[0].Backend())}
 	options.Alter = func(cmd *exec.Cmd) {
 		cmd.Args = slices.DeleteFunc(cmd.Args, func(arg string) bool { return strings.HasPrefix(arg, "--cgroup=") })
