@@ -12,9 +12,18 @@ STATIC := CGO_ENABLED=0 GOFLAGS='$(GOFLAGS) $(FLAGS)'
 BUILD := $(STATIC) go build -ldflags '-s -w -X main.version=$(VERSION)'
 UNIT  := ./cmd/... ./controlplane/... ./loader/... ./maps/... ./test/bench/... ./test/soak/... ./test/structure/...
 LAB   := ./test/deploy/... ./test/kernel/... ./test/lab/...
-SCENARIOS := $(STATIC) go test -count=1 -parallel 3 -v -timeout 40m -run '$(RUN)' ./test/scenario
 
-.PHONY: build help demo test test-unit test-race test-lab test-etcd35 test-ipv6 test-capi test-soak soak fuzz bench bench-failover bench-planned bench-scale lint generate check-generated root
+# These lab tests need the whole machine for a minute, or build programs that no other test needs.
+# test-lab leaves them to test-slow, unless RUN names them.
+SLOW := TestOverload TestHeardAmongManyNodes TestKonnectivityGrowsFromTwoServersToSix TestOtherClientsNoticeACut \
+	TestReleaseIsReproducible TestReleaseIsPushed TestDockerfile TestHelmUninstallOfManyNodes
+SLOW_PATTERN := ^($(shell echo $(SLOW) | tr ' ' '|'))$$
+
+# A scenario mostly waits, so two cores carry four at a time. -v shows progress.
+LAB_TEST  := $(STATIC) go test -count=1 -v -timeout 40m
+SCENARIOS := $(LAB_TEST) -parallel 4 ./test/scenario
+
+.PHONY: build help demo test test-all test-unit test-race test-lab test-slow test-etcd35 test-ipv6 test-capi test-soak soak fuzz bench bench-failover bench-planned bench-scale lint generate check-generated root
 
 build: ## build bin/apivip; needs only Go
 	$(BUILD) -o bin/apivip ./cmd/apivip
@@ -25,7 +34,11 @@ help: ## list the targets
 demo: root ## break a real control plane, and watch the clients go on
 	$(STATIC) go run ./test/demo
 
-test: root test-unit test-race test-lab test-soak ## all tests
+test: root test-unit test-race test-lab ## the unit tests, and the lab's tests except the slow ones
+
+# One after the other, even under -j, because each needs the whole machine.
+test-all: root ## every test that needs neither Docker nor a hypervisor; it takes hours
+	$(MAKE) -j1 --keep-going test test-slow test-soak test-etcd35 test-ipv6 test-capi test-vm test-arm64 test-cluster test-cilium
 
 test-unit: ## the tests that need no root; they take seconds
 	$(STATIC) go test $(UNIT)
@@ -34,17 +47,20 @@ test-unit: ## the tests that need no root; they take seconds
 test-race: ## the same, with the race detector
 	go test -race $(FLAGS) $$(go list $(UNIT) | grep -v /decide)
 
-# Only a few labs at a time, or they would starve each other. -v shows progress.
-# The race detector is in the agents.
+# The race detector is in the agents. The scenarios come last, because some of them need the whole machine.
+test-lab: PICK = $(if $(RUN),-run '$(RUN)',-skip '$(SLOW_PATTERN)')
 test-lab: root ## the tests on the real kernel, etcd and kube-apiserver; RUN=regexp picks some
-	APIVIP_LAB_RACE=1 $(STATIC) go test -count=1 -p 2 -parallel 1 -v -timeout 40m -run '$(RUN)' $(LAB)
-	APIVIP_LAB_RACE=1 $(SCENARIOS)
+	APIVIP_LAB_RACE=1 $(LAB_TEST) -p 3 -parallel 1 $(PICK) $(LAB)
+	APIVIP_LAB_RACE=1 $(SCENARIOS) $(PICK)
+
+test-slow: root ## the tests that test-lab leaves out
+	APIVIP_LAB_RACE=1 $(LAB_TEST) -p 1 -run '$(SLOW_PATTERN)' $(LAB) ./test/scenario
 
 test-etcd35: root ## the scenarios on etcd 3.5; RUN=regexp picks some
-	APIVIP_LAB_ETCD=3.5 $(SCENARIOS)
+	APIVIP_LAB_ETCD=3.5 $(SCENARIOS) -run '$(RUN)'
 
 test-ipv6: root ## the scenarios on a control plane that has only IPv6; RUN=regexp picks some
-	APIVIP_LAB_FAMILY=IPv6 $(SCENARIOS)
+	APIVIP_LAB_FAMILY=IPv6 $(SCENARIOS) -run '$(RUN)'
 
 test-capi: root ## Cluster API's own managers replace a control plane under writes
 	$(STATIC) go test -count=1 -v -timeout 60m ./test/capi

@@ -15,8 +15,8 @@ import (
 )
 
 var (
-	share = flag.Bool("share", false, "deal the kernel tests out between the two kernels, in place of running each on both")
-	arm   = flag.Bool("arm64", false, "run the kernel tests on arm64, in place of amd64")
+	inGuest = flag.String("in-guest", ".", "run only the kernel tests that match this regexp")
+	arm     = flag.Bool("arm64", false, "run the kernel tests on arm64, in place of amd64")
 )
 
 func TestKernel(t *testing.T) {
@@ -52,7 +52,7 @@ func TestKernel(t *testing.T) {
 			}
 
 			output := &outputs[i]
-			script := fmt.Sprintf("%s=/opt/lab /opt/lab/kernel.test -test.v -test.timeout=15m -test.run='%s' 2>&1", programs.PrebuiltEnv, testsFor(t, g, i))
+			script := fmt.Sprintf("%s=/opt/lab /opt/lab/kernel.test -test.v -test.timeout=15m -test.run='%s' 2>&1", programs.PrebuiltEnv, *inGuest)
 			if err := g.Stream(t.Context(), script, io.MultiWriter(t.Output(), output)); err != nil {
 				t.Fatalf("the tests in the guest: %v", err)
 			}
@@ -77,20 +77,6 @@ func failures(output string) (summary string) {
 		}
 	}
 	return summary
-}
-
-// testsFor returns a pattern for those that the first or the second kernel is to run.
-func testsFor(t *testing.T, g *guest.Guest, kernel int) string {
-	if !*share {
-		return "."
-	}
-	var names []string
-	for i, name := range strings.Fields(must(g.Run("/opt/lab/kernel.test -test.list=."))(t)) {
-		if i%2 == kernel {
-			names = append(names, name)
-		}
-	}
-	return "^(" + strings.Join(names, "|") + ")$"
 }
 
 // must turns a call's results into its value, or a failure of the test.

@@ -1,9 +1,13 @@
 # The tests that need a kernel of their own. The Makefile includes this.
 
-.PHONY: test-vm test-arm64 test-cluster test-cilium test-kind test-vagrant
+.PHONY: test-verifier test-vm test-arm64 test-cluster test-cilium test-kind test-vagrant
 
-test-vm: root ## the tests in QEMU guests: Linux 6.1 and 6.12, and a real kubelet; RUN=regexp picks some; SHARE=1 gives each kernel half
-	$(STATIC) go test -count=1 -v -timeout 60m -run '$(RUN)' ./test/vm $(if $(SHARE),-share)
+test-verifier: root ## load every BPF program on Linux 6.1 in a QEMU guest, and steer and cut a connection there
+	$(STATIC) go test -count=1 -v -timeout 30m -run 'TestKernel/^6\.1$$' ./test/vm \
+		-in-guest 'TestTheVerifierAcceptsEveryProgram|TestPinsOutliveTheirLoaderAndAreAdopted|TestResetCutsBothEnds'
+
+test-vm: root ## the tests in QEMU guests: Linux 6.1 and 6.12, and a real kubelet; RUN=regexp picks some
+	$(STATIC) go test -count=1 -v -timeout 60m -run '$(RUN)' ./test/vm
 
 test-arm64: root ## the kernel tests on arm64, in QEMU
 	$(STATIC) go test -count=1 -v -timeout 120m -run TestKernel ./test/vm -arm64
