@@ -36,7 +36,7 @@ func (read packetScraper) Collect(metrics chan<- prometheus.Metric) {
 		out <- prometheus.NewInvalidMetric(flowsDesc, err)
 		return
 	}
-	out.gauge(flowsDesc, int(counters.Flows))
+	out.gauge(flowsDesc, counters.Flows)
 	for outcome, n := range counters.GuestSYNs {
 		out.counter(guestDialsDesc, n, string(outcome))
 	}

@@ -59,8 +59,11 @@ func (p Problem) With(remedy string) Problem {
 	return p
 }
 
-// Warnings and Findings list the entries in the order of their definition, for the manual.
-var Warnings, Findings []Problem
+// The entries in the order of their definition, for the manual.
+var (
+	Warnings []Problem
+	Findings []Problem
+)
 
 func warning(code string, clears Clearing, remedy string) Problem {
 	p := Problem{Code: code, Level: Warning, Remedy: remedy, Clears: clears}
