@@ -44,7 +44,8 @@ func (s *sends) note(now time.Time, seen *activity, e Evidence) {
 
 // clear reports whether the next write is some way off, or the client is not one that writes regularly.
 func (s *sends) clear(now time.Time) bool {
-	return now.Sub(s.lastWrite) < s.interval-clearOfWrite || !s.writeEnded.IsZero() && now.Sub(s.writeEnded) > kubeletPause+clearOfWrite
+	irregular := !s.writeEnded.IsZero() && now.Sub(s.writeEnded) > kubeletPause+clearOfWrite
+	return now.Sub(s.lastWrite) < s.interval-clearOfWrite || irregular && !s.writeDue(now)
 }
 
 // writeDue is the looser test, for a drain, which has no time to learn the interval.
