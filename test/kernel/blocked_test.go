@@ -46,6 +46,7 @@ func TestAJobThatExitsOnItsFirstErrorSucceeds(t *testing.T) {
 			}
 
 			r.must(equal("failed dials of the first try", len(try().Failed()), 1))
+			time.Sleep(100 * time.Millisecond) // a stand-in for the Job's back-off of 10 s
 			for range 3 {
 				r.wantSpread(try(), service4)
 			}
