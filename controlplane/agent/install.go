@@ -28,8 +28,7 @@ func (a *agent) installRestore(ctx context.Context) {
 		flags = append(flags, "--cgroup="+a.Cgroup)
 	}
 
-	var prepared bool
-	for pause := bootUnitEvery; ctx.Err() == nil; a.bootNeedChanged.wait(ctx, pause) {
+	for prepared := false; ctx.Err() == nil; {
 		var err error
 		if !prepared {
 			var proof time.Duration // any binary is better than none
@@ -43,7 +42,8 @@ func (a *agent) installRestore(ctx context.Context) {
 			prepared = err == nil
 		}
 		needed, unitErr := a.settleBootUnit(ctx, host, prepared)
-		err, pause = errors.Join(err, unitErr), bootUnitEvery
+		err = errors.Join(err, unitErr)
+		pause := bootUnitEvery
 		if err != nil && needed {
 			pause = installRetry
 		} else if err != nil {
@@ -51,6 +51,7 @@ func (a *agent) installRestore(ctx context.Context) {
 			err = nil
 		}
 		a.warnings.Warn("restore-not-installed", err, "do not reboot yet: kubelet dials a VIP, so have `"+bootunit.Binary+" restore` run at boot")
+		a.bootNeedChanged.wait(ctx, pause)
 	}
 }
 

@@ -52,6 +52,14 @@ func TestPodsThatAreNotPlain(t *testing.T) {
 	c.waitWarning(c.agent, "pods-blocked", "dialer[")
 	c.StartClient(strict, c.load()).WaitWorking()
 
+	t.Log("so does the next pod, until the agent restarts")
+	c.wantSpread(c.worker.NewPod("next").Dial(c.Service(), 2), c.Service())
+	c.waitWarning(c.agent, "pods-blocked", "new pods pass through too")
+	c.agent.Restart()
+	c.Eventually(soon, func() error {
+		return equal("a new pod's peer", c.worker.NewPod("new").Dial(c.Service(), 1)[0].Peer, c.Backends()[0])
+	})
+
 	t.Log("everyPod steers the first one too")
 	c.agent.SetConfig(configOf("service: {scope: everyPod}"))
 	c.Eventually(soon, func() error { return equal("its peer", runner.Dial(c.Service(), 1)[0].Peer, c.Backends()[0]) })

@@ -55,6 +55,10 @@ func TestRebootAndRemoval(t *testing.T) {
 		c.must(equal("in the map, with a connection", b.State == model.Active && b.Connections == 1 && !report.Ready, true))
 	}
 
+	t.Log("and warns of a state file that it cannot read")
+	c.must(os.Truncate(filepath.Join(c.worker.StateDir, "state.json"), 10))
+	c.must(equal("a warning", strings.Contains(c.apivip("status"), "state-unreadable"), true))
+
 	t.Log("uninstall refuses while a client, or kubelet's file, depends on the loopback VIP")
 	c.must(os.Remove(conf))
 	c.wantRefusal("is connected through the VIP "+loopback.String(), "uninstall")

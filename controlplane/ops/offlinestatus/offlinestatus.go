@@ -3,6 +3,7 @@
 package offlinestatus
 
 import (
+	"errors"
 	"net/netip"
 	"slices"
 
@@ -30,13 +31,16 @@ func Report(dirs locate.Dirs) (status.Report, error) {
 		return status.Report{}, err
 	}
 	// What follows only adds detail, and is best given as far as it goes.
-	cfg, _ := config.Stored(dirs.StateDir)
-	_, memory, _ := state.Open(dirs.StateDir)
+	cfg, configErr := config.Stored(dirs.StateDir)
+	_, memory, stateErr := state.Open(dirs.StateDir)
 
 	report := status.Report{
 		Mode:   cfg.Settings.Mode,
 		Reason: "no agent answers, and this is what the kernel holds",
 		VIPs:   status.VIPsOf(routes),
+	}
+	if err := errors.Join(configErr, stateErr); err != nil {
+		report.Warnings = []model.Warning{{Code: "state-unreadable", Message: err.Error(), Remedy: "check the disk, and start the agent, which writes its files again"}}
 	}
 	var routed, vips, apiservers []netip.AddrPort
 	for _, route := range routes {

@@ -37,6 +37,9 @@ type removal struct {
 // checkDependents fails with a line for each client that would be cut off, and its remedy.
 func (n node) checkDependents(ctx context.Context) error {
 	_, memory, stateErr := state.Open(n.StateDir)
+	if len(memory.Backends) > 0 {
+		stateErr = nil // the previous copy will do
+	}
 	_, configErr := config.Stored(n.StateDir)
 	r := removal{vips: config.StoredVIPs(n.StateDir, memory), service: memory.Service, without: &net.Dialer{Timeout: dialTimeout}}
 	m, err := loader.Inspect(n.BPFFS)
