@@ -139,6 +139,16 @@ static __always_inline __u64 candidates(struct vip *vip, struct backend_filter f
 	return set & (filter.family == IPV4 ? vip->ipv4_slots : ~vip->ipv4_slots);
 }
 
+/* Half of all processes go round backwards. Otherwise the clients of a server
+ * that fails would all redial to the same one. maps/rotation.go does the same.
+ */
+static __always_inline __u32 turn_after(__u64 set, __u32 last_slot, __u64 process)
+{
+	if (size_of(process) & 1)
+		return size_of(set & (slot_bit(last_slot) - 1)) + size_of(set) - 1;
+	return size_of(set & (2 * slot_bit(last_slot) - 1));
+}
+
 /* Picks the next of the VIP's backends, round robin. Returns the slot and
  * fills in the backend, or returns NO_SLOT.
  */
@@ -162,7 +172,7 @@ static __always_inline __u32 choose(struct vip *vip, struct backend_filter filte
 
 		set = avoiding(avoiding(avoiding(set, marked), failed), filter.distant);
 		if (resume)
-			turn = size_of(set & (2 * slot_bit(rr->last_slot) - 1));
+			turn = turn_after(set, rr->last_slot, filter.process);
 		if (resume || !filter.process)
 			slot = nth_slot(set, turn % size_of(set));
 		else

@@ -3,6 +3,7 @@ package maps
 import (
 	"cmp"
 	"fmt"
+	"math/bits"
 	"net/netip"
 	"slices"
 	"time"
@@ -20,7 +21,11 @@ type Rotation struct {
 }
 
 // RotationOf returns that of the process which made a socket.
-func (m *Maps) RotationOf(tag Tag, vip *VIP) Rotation {
+func (m *Maps) RotationOf(tag Tag, vip *VIP) (Rotation, error) {
+	var baseline bpf.ApivipBaseline
+	if err := m.raw.ApivipBaseline.Lookup(only, &baseline); err != nil {
+		return Rotation{}, fmt.Errorf("read the node's seed: %w", err)
+	}
 	set := vip.Pods
 	if tag.FromNode {
 		set = vip.Node
@@ -32,7 +37,11 @@ func (m *Maps) RotationOf(tag Tag, vip *VIP) Rotation {
 			r.slots, r.Backends = append(r.slots, slot), append(r.Backends, vip.Slots[slot])
 		}
 	}
-	return r
+	if bits.OnesCount32(baseline.Seed^r.key.Tgid)%2 == 1 { // see turn_after in bpf/choose.h
+		slices.Reverse(r.slots)
+		slices.Reverse(r.Backends)
+	}
+	return r, nil
 }
 
 // allBut is ALL_BUT in bpf/maps.h.

@@ -59,6 +59,23 @@ func TestOnlyTheSurplusMovesToAServerThatHasComeBack(t *testing.T) {
 	r.rebalance(0)
 }
 
+// The agent has yet to take the failed server out of the map when its clients dial again.
+func TestAFailedServersClientsDoNotAllRedialToOne(t *testing.T) {
+	const clients = 40
+	r := newRig(t)
+	redials := map[netip.AddrPort]int{}
+	for range clients {
+		d := r.node.StartDialer()
+		r.routeHealthy(r.v4[0])
+		d.Dial(service4, 1)
+		r.routeHealthy(r.v4...)
+		redials[d.Dial(service4, 1)[0].Peer]++
+	}
+	if min(redials[r.v4[1]], redials[r.v4[2]]) < clients/10 {
+		t.Errorf("the redials went to %v", redials)
+	}
+}
+
 func TestAProcessWithManyConnectionsGivesUpAnEvenShare(t *testing.T) {
 	r := newRig(t)
 	r.routeHealthy(r.v4[:2]...)

@@ -45,7 +45,10 @@ func (n Node) Rebalance(ctx context.Context, commands []string, policy Policy, c
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		for _, s := range slices.DeleteFunc(sockets, func(s socket) bool { return !s.established() || s.tag.Multipath }) {
-			rotation := n.Maps.RotationOf(s.tag, vips[slices.Index(target.vips, s.tag.VIP)])
+			rotation, err := n.Maps.RotationOf(s.tag, vips[slices.Index(target.vips, s.tag.VIP)])
+			if err != nil {
+				return nil, err
+			}
 			c := model.Connection{ID: s.cookie(), Backend: s.tag.Backend, Choices: slices.SortedFunc(slices.Values(rotation.Backends), netip.AddrPort.Compare)}
 			p.candidates[c.ID], all = &candidate{Connection: c, rotation: rotation}, append(all, c)
 		}
