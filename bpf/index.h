@@ -83,7 +83,7 @@ static __always_inline void note_unsteered(struct bpf_sock *sk, struct endpoint 
 {
 	struct entry *note;
 
-	if (!bpf_map_lookup_elem(&apivip_watched, dialled))
+	if (outcome != ORPHANED && !bpf_map_lookup_elem(&apivip_watched, dialled))
 		return;
 	note = bpf_sk_storage_get(&apivip_notes, sk, NULL, BPF_SK_STORAGE_GET_F_CREATE);
 	if (!note || note->outcome != STEERED)

@@ -56,7 +56,7 @@ struct {
 /* What the agent knows of a VIP besides its backends. */
 struct terms {
 	bool works;	/* the address answered without us, through kube-proxy perhaps */
-	bool needed;	/* no longer used */
+	bool needed;	/* kubelet dials it, and cannot start an agent unless that works */
 	bool shadows;	/* it is steered although a program listens there */
 	bool every_pod; /* and not plain ones alone */
 	bool healthy;	/* all its backends pass their probes */

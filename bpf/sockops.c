@@ -110,6 +110,26 @@ static __always_inline void on_unsteered_syn(struct bpf_sock_ops *ops, struct bp
 	bpf_sk_storage_delete(&apivip_notes, sk);
 }
 
+/* The address that kubelet needs may have been switched off while this node was. With no
+ * agent, a dial that passes through and fails is the only way to see that.
+ */
+static __always_inline void on_unsteered_failure(struct bpf_sock_ops *ops, struct bpf_sock *sk)
+{
+	struct tcp_sock *tcp = bpf_skc_to_tcp_sock(sk);
+	__u64 cookie = bpf_get_socket_cookie(ops);
+	struct entry *entry = bpf_map_lookup_elem(&apivip_index, &cookie);
+	struct node *node = this_node();
+	struct terms *terms;
+
+	if (!tcp || !node || !entry || entry->outcome != ORPHANED)
+		return;
+	if (!((struct sock *)tcp)->sk_err && !ops->total_retrans)
+		return; /* its process gave up before an answer was due */
+	terms = bpf_map_lookup_elem(&apivip_terms, &entry->tag.vip);
+	if (terms && terms->needed && bpf_get_netns_cookie(ops) == node->netns_cookie)
+		terms->works = false;
+}
+
 /* Whether a process may be waiting on the other end. */
 static __always_inline bool is_live(__u32 state)
 {
@@ -126,8 +146,11 @@ int apivip_sockops(struct bpf_sock_ops *ops)
 
 	if (!sk)
 		return 1;
-	if (ops->op == BPF_SOCK_OPS_STATE_CB && is_live(ops->args[0]) && !is_live(ops->args[1]))
+	if (ops->op == BPF_SOCK_OPS_STATE_CB && is_live(ops->args[0]) && !is_live(ops->args[1])) {
+		if (ops->args[0] == BPF_TCP_SYN_SENT)
+			on_unsteered_failure(ops, sk);
 		remove_from_index(ops);
+	}
 	tag = bpf_sk_storage_get(&apivip_tags, sk, NULL, 0);
 	if (!tag) {
 		if (ops->op == BPF_SOCK_OPS_TCP_CONNECT_CB)

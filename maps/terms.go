@@ -10,6 +10,7 @@ import (
 // Terms say when a dial to a VIP is steered, and when it is left alone.
 type Terms struct {
 	Works       bool // the address answers without us
+	Needed      bool // kubelet dials it
 	Shadows     bool // it is steered although a program listens there
 	EveryPod    bool // and not plain ones alone
 	Healthy     bool // its backends pass their probes, so a failed dial is the pod's own
@@ -21,7 +22,7 @@ type Terms struct {
 
 func (m *Maps) setTerms(vip netip.AddrPort, t Terms) error {
 	return m.raw.ApivipTerms.Put(encodeEndpoint(vip), bpf.ApivipTerms{
-		Works: t.Works, Shadows: t.Shadows, EveryPod: t.EveryPod, Healthy: t.Healthy, DaemonsOnly: t.DaemonsOnly, Adopted: t.Adopted,
+		Works: t.Works, Needed: t.Needed, Shadows: t.Shadows, EveryPod: t.EveryPod, Healthy: t.Healthy, DaemonsOnly: t.DaemonsOnly, Adopted: t.Adopted,
 		Distant: uint64(t.Distant),
 	})
 }
@@ -34,7 +35,7 @@ func (m *Maps) terms(vip bpf.ApivipEndpoint) (Terms, error) {
 	}
 	err := unlessMissing(m.raw.ApivipTerms.Lookup(vip, &t))
 	return Terms{
-		Works: t.Works, Shadows: t.Shadows, EveryPod: t.EveryPod, Healthy: t.Healthy, DaemonsOnly: t.DaemonsOnly, Adopted: t.Adopted,
+		Works: t.Works, Needed: t.Needed, Shadows: t.Shadows, EveryPod: t.EveryPod, Healthy: t.Healthy, DaemonsOnly: t.DaemonsOnly, Adopted: t.Adopted,
 		Distant: SlotSet(t.Distant),
 	}, err
 }

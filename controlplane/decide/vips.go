@@ -72,7 +72,7 @@ func (v *vips) apply(plan *model.Plan, settings model.Settings) {
 		k := v.find(route.VIP)
 		// kube-proxy in IPVS mode puts the Service address on every machine.
 		waits := k.Held && route.Kind != model.ServiceVIP && !settings.ShadowListeners
-		route.Works = k.Works
+		route.Works, route.Needed = k.Works, k.Needed
 		route.Shadows = settings.ShadowListeners || k.Needed && !waits
 		route.EveryPod = settings.ServiceScope == model.ScopeEveryPod
 		if !waits {

@@ -99,6 +99,7 @@ type Route struct {
 // Terms say when the kernel steers a dial to a VIP, and when it leaves it alone.
 type Terms struct {
 	Works       bool // the address answers without apivip, so dials pass through when no agent runs
+	Needed      bool // kubelet dials it, so the kernel clears Works if such a dial fails
 	Shadows     bool // it is steered although a program listens there
 	EveryPod    bool // and not plain ones alone
 	Healthy     bool // its backends pass their probes, so a failed dial is the pod's own

@@ -54,6 +54,19 @@ func TestAnAddressThatDidNotWorkStaysSteered(t *testing.T) {
 	r.must(equal("orphaned", r.counts().Outcomes[maps.Orphaned], 0))
 }
 
+// The node was off while the balancer behind an extra VIP was retired.
+func TestKubeletIsSteeredOnceItsAddressIsSeenToFail(t *testing.T) {
+	r := newRig(t)
+	r.node.Translate(service4, r.server.AddrPort(lab.IPv4, 1)) // where nothing listens
+	r.abandon(model.Terms{Works: true})
+	r.wantOutcome(r.node.Dial(service4, 3), lab.Refused) // kube-proxy may just be starting, in another cluster
+
+	r.abandon(model.Terms{Works: true, Needed: true})
+	r.wantOutcome(r.node.NewPod("pod").Dial(service4, 3), lab.Refused) // a policy may be the cause
+	r.wantOutcome(r.node.Dial(service4, 1), lab.Refused)
+	r.wantSpread(r.node.Dial(service4, 3), r.v4...)
+}
+
 func TestADialThatPassesThroughIsCountedOnce(t *testing.T) {
 	r := newBareRig(t)
 	r.placement = loader.Auto

@@ -58,7 +58,7 @@ func Routes(m *maps.Maps) ([]model.Route, error) {
 		route := model.Route{VIP: vip.Address, Pool: int(vip.Pool), Node: vip.Backends(vip.Node), Pods: vip.Backends(vip.Pods)}
 		t := vip.Terms
 		route.Distant = vip.Backends(t.Distant & vip.Node)
-		route.Terms = model.Terms{Works: t.Works, Shadows: t.Shadows, EveryPod: t.EveryPod, Healthy: t.Healthy, DaemonsOnly: t.DaemonsOnly}
+		route.Terms = model.Terms{Works: t.Works, Needed: t.Needed, Shadows: t.Shadows, EveryPod: t.EveryPod, Healthy: t.Healthy, DaemonsOnly: t.DaemonsOnly}
 		for kind, stored := range kinds {
 			if stored == vip.Kind {
 				route.Kind = kind
@@ -107,7 +107,7 @@ func (t *Table) Apply(routes []model.Route) error {
 			Node:    setOf(&slots, route.Node),
 			Pods:    setOf(&slots, route.Pods),
 			Terms: maps.Terms{
-				Works: route.Works, Shadows: route.Shadows, EveryPod: route.EveryPod, Healthy: route.Healthy,
+				Works: route.Works, Needed: route.Needed, Shadows: route.Shadows, EveryPod: route.EveryPod, Healthy: route.Healthy,
 				DaemonsOnly: route.DaemonsOnly, Adopted: route.Kind == model.AdoptedVIP, Distant: setOf(&slots, route.Distant),
 			},
 		}))
