@@ -19,7 +19,7 @@ import (
 // node, and it could cut off the kubelets that would have to fetch the correction.
 func (a *agent) guard(cfg config.Config) error {
 	dirs := locate.Dirs{BPFFS: a.BPFFS, StateDir: a.StateDir, Cgroup: a.sockets().Cgroup, HostRoot: a.HostRoot}
-	snapshot := node.ReadWith(dirs, a.pins.Maps()) // the agent warns of its StateErr elsewhere
+	snapshot := node.ReadWith(dirs, a.pins.Maps()) // the agent warns of damaged files elsewhere
 	if snapshot.PinsErr != nil {
 		return snapshot.PinsErr
 	}

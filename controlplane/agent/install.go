@@ -29,8 +29,7 @@ func (a *agent) installRestore(ctx context.Context) {
 		flags = append(flags, "--cgroup="+a.Cgroup)
 	}
 
-	var prepared bool
-	for pause := bootUnitEvery; ctx.Err() == nil; a.bootNeedChanged.wait(ctx, pause) {
+	for prepared := false; ctx.Err() == nil; {
 		var err error
 		if !prepared {
 			var proof time.Duration // any binary is better than none
@@ -44,7 +43,8 @@ func (a *agent) installRestore(ctx context.Context) {
 			prepared = err == nil
 		}
 		needed, unitErr := a.settleBootUnit(ctx, host, prepared)
-		err, pause = errors.Join(err, unitErr), bootUnitEvery
+		err = errors.Join(err, unitErr)
+		pause := bootUnitEvery
 		if err != nil && needed {
 			pause = installRetry
 		} else if err != nil {
@@ -52,6 +52,7 @@ func (a *agent) installRestore(ctx context.Context) {
 			err = nil
 		}
 		a.warnings.Warn(problem.RestoreNotInstalled.About(bootunit.Binary), err)
+		a.bootNeedChanged.wait(ctx, pause)
 	}
 }
 

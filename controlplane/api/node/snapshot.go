@@ -29,8 +29,9 @@ type Snapshot struct {
 
 	Config       config.Config // the last one in force, or the defaults
 	Unconfigured bool          // no agent has stored a config here
+	ConfigErr    error // why Config is the defaults
 	Memory       model.Memory
-	StateErr     error // why Config or Memory is an older copy or a default
+	MemoryErr    error // why Memory is an older copy, or empty
 
 	Maps    *maps.Maps // nil if nothing is pinned, or if the pins cannot be opened
 	Routes  []model.Route
@@ -64,15 +65,16 @@ func ReadWith(dirs locate.Dirs, open *maps.Maps) *Snapshot {
 
 func readFiles(dirs locate.Dirs) *Snapshot {
 	s := &Snapshot{Dirs: dirs, Kubelet: dirs.Kubelet()}
-	var configErr, memoryErr error
-	s.Config, configErr = config.Stored(dirs.StateDir)
-	_, s.Memory, memoryErr = state.Open(dirs.StateDir)
-	s.StateErr = errors.Join(configErr, memoryErr)
+	s.Config, s.ConfigErr = config.Stored(dirs.StateDir)
+	_, s.Memory, s.MemoryErr = state.Open(dirs.StateDir)
 
 	_, err := os.Stat(filepath.Join(dirs.StateDir, config.LastGoodFile))
 	s.Unconfigured = errors.Is(err, fs.ErrNotExist)
 	return s
 }
+
+// Damage returns what is wrong with the files in the state directory.
+func (s *Snapshot) Damage() error { return errors.Join(s.ConfigErr, s.MemoryErr) }
 
 // Close releases the maps. The traffic is not affected.
 func (s *Snapshot) Close() {

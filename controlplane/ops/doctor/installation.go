@@ -76,7 +76,7 @@ func (in *installation) installed() bool {
 
 // stateHidden reports whether this user may not read the state directory. The config and the
 // memory are then defaults, and say nothing about the node.
-func (in *installation) stateHidden() bool { return errors.Is(in.StateErr, fs.ErrPermission) }
+func (in *installation) stateHidden() bool { return errors.Is(in.Damage(), fs.ErrPermission) }
 
 func checkConfig(f *facts, r *checkResult) {
 	if f.configErr != nil {
@@ -87,8 +87,8 @@ func checkConfig(f *facts, r *checkResult) {
 		return
 	}
 	r.say("%s: mode %s, attach %s, %s", f.configOrigin, f.Config.Settings.Mode, f.Config.Attach, count(len(f.Config.Seeds), "seed"))
-	if f.StateErr != nil {
-		r.find(problem.StateDamaged, f.StateErr.Error())
+	if f.Damage() != nil {
+		r.find(problem.StateDamaged, f.Damage().Error())
 	}
 	if f.overrideFile != "" && f.agent == nil { // a running agent gives this warning itself
 		r.find(problem.ModeOverride.About(f.overrideFile), f.overrideFile+" overrides the config's mode")

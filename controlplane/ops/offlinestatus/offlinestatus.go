@@ -12,6 +12,7 @@ import (
 	"github.com/apivip/apivip/controlplane/api/status"
 	"github.com/apivip/apivip/controlplane/host/locate"
 	"github.com/apivip/apivip/controlplane/model"
+	"github.com/apivip/apivip/controlplane/model/problem"
 )
 
 // Report describes what the kernel is doing by itself. The error is fs.ErrNotExist
@@ -43,6 +44,10 @@ func Report(dirs locate.Dirs) (status.Report, error) {
 
 	report := view.Report(traffic)
 	report.Reason = "no agent answers, and this is what the kernel holds"
+	if err := snapshot.Damage(); err != nil {
+		damaged := problem.StateUnreadable.With("check the disk, and start the agent, which writes its files again")
+		report.Warnings = append(report.Warnings, model.NewWarning(damaged, err.Error()))
+	}
 	return report, nil
 }
 

@@ -31,9 +31,13 @@ type removal struct {
 }
 
 func removalOf(snapshot *node.Snapshot) (*removal, error) {
+	damage := snapshot.Damage()
+	if len(snapshot.Memory.Backends) > 0 {
+		damage = snapshot.ConfigErr // the previous copy of the state will do
+	}
 	// Without pins, only the state directory says which addresses are VIPs.
-	if snapshot.Maps == nil && snapshot.PinsErr == nil && snapshot.StateErr != nil {
-		return nil, fmt.Errorf("cannot tell which addresses are VIPs: %w", snapshot.StateErr)
+	if snapshot.Maps == nil && snapshot.PinsErr == nil && damage != nil {
+		return nil, fmt.Errorf("cannot tell which addresses are VIPs: %w", damage)
 	}
 	bypass, bypassErr := snapshot.Bypass()
 	census, censusErr := snapshot.HostCensus()
