@@ -14,51 +14,27 @@ import (
 	"github.com/apivip/apivip/controlplane/model/problem"
 )
 
-const (
-	// A state that lasts less is only on the way to another.
-	newsSettles = time.Second
-	newsTimeout = 5 * time.Second
-)
+const announceTimeout = 5 * time.Second
 
-// announce leaves an Event for each change of a server's state that this agent sees. A
-// state that it finds at its start is no news.
-func (a *agent) announce(ctx context.Context) {
-	told := map[string]model.State{}
-	backoff := client.Backoff(time.Second, time.Minute)
-	var pause time.Duration
-	for retry := backoff; ctx.Err() == nil; a.serversChanged.wait(ctx, pause) {
-		sleep(ctx, newsSettles)
-		var failures error
-		before := told
-		told = map[string]model.State{}
-		for _, server := range status.Leading(a.latest.Load().Backends) {
-			last := before[server.Node]
-			if told[server.Node] = last; server.Node == "" || server.State == model.Standby {
-				continue
-			}
-			if last != "" && last != server.State {
-				if err := a.addEvent(ctx, server); err != nil {
-					failures = errors.Join(failures, err)
-					continue
-				}
-			}
-			told[server.Node] = server.State
-		}
-		switch {
-		case apierrors.IsForbidden(failures) || failures == nil:
-			a.warnings.Warn(problem.EventsUnwritten, failures)
-		case errors.As(failures, new(client.LimitError)):
-			a.warnings.Warn(problem.TooManyEvents, failures)
-		}
-		if pause = retry.Step(); failures == nil {
-			retry, pause = backoff, time.Hour
+func (r recorder) announce(ctx context.Context, task model.Announce) (done model.Announced) {
+	var failures error
+	for _, server := range task.Servers {
+		if err := r.addEvent(ctx, server); err != nil {
+			failures, done.Failed = errors.Join(failures, err), append(done.Failed, server.Node)
 		}
 	}
+	switch {
+	case apierrors.IsForbidden(failures) || failures == nil:
+		r.warn(problem.EventsUnwritten, failures)
+	case errors.As(failures, new(client.LimitError)):
+		r.warn(problem.TooManyEvents, failures)
+	}
+	return done
 }
 
-func (a *agent) addEvent(ctx context.Context, server status.Backend) error {
-	ctx, cancel := context.WithTimeout(ctx, newsTimeout)
+func (r recorder) addEvent(ctx context.Context, server model.Backend) error {
+	ctx, cancel := context.WithTimeout(ctx, announceTimeout)
 	defer cancel()
-	news := events.News{Node: server.Node, State: server.State, Evidence: status.Printable(server.Reason), SeenFrom: a.NodeName}
-	return a.ask(ctx, func(ctx context.Context, api *client.Client) error { return events.Announce(ctx, api, news) })
+	news := events.News{Node: server.Node, State: server.State, Evidence: status.Printable(server.Reason), SeenFrom: r.node}
+	return r.ask(ctx, func(ctx context.Context, api *client.Client) error { return events.Announce(ctx, api, news) })
 }

@@ -18,7 +18,7 @@ import (
 func (a *agent) followConfig(ctx context.Context, reloader *config.Reloader, credentials *client.Credentials) {
 	server := a.serverSeed(credentials)
 	followSeeds := func(seeds []config.Seed) (stop func()) {
-		resolver := discovery.Seeds{Resolve: dns.System, Send: a.send, Warn: a.warnings.Warn}
+		resolver := discovery.Seeds{Resolve: dns.System, Send: a.inbox.send, Warn: a.warnings.Warn}
 		return discovery.Background(ctx, func(ctx context.Context) {
 			if len(seeds) == 0 {
 				seeds = a.kubeletSeed(ctx, server)
@@ -27,15 +27,17 @@ func (a *agent) followConfig(ctx context.Context, reloader *config.Reloader, cre
 		})
 	}
 
-	first := *a.config.Load()
+	first := *a.latest.Load().config
 	stopSeeds, stopNames := followSeeds(first.Seeds), a.followNames(ctx, first.Settings.NamedVIPs)
 	services := newServices(a.cluster())
 	services.follow(ctx, first.Settings.Pools())
 	reloader.Follow(ctx, first, func(cfg config.Config) {
-		old := a.config.Swap(&cfg)
-		a.survey.look()
-		a.newVIPs.notify()
-		a.send(model.Configured{Settings: cfg.Settings, Answers: newAnswers(cfg.Settings.NamedVIPs, a.latest.Load().Memory.Answers)})
+		before := a.latest.Load()
+		_, err := a.inbox.request(message{event: configured(cfg, before.Memory), config: &cfg})
+		if err != nil {
+			return // the agent is stopping
+		}
+		old := before.config
 		if !slices.Equal(cfg.Seeds, old.Seeds) {
 			stopSeeds()
 			stopSeeds = followSeeds(cfg.Seeds)
@@ -44,8 +46,6 @@ func (a *agent) followConfig(ctx context.Context, reloader *config.Reloader, cre
 			stopNames()
 			stopNames = a.followNames(ctx, cfg.Settings.NamedVIPs)
 		}
-		a.endpoints.again.notify()
-		a.tracking.toSweep.notify()
 		services.follow(ctx, cfg.Settings.Pools())
 		if a.etcd != nil {
 			a.etcd.Configure(cfg.Etcd)
@@ -56,6 +56,17 @@ func (a *agent) followConfig(ctx context.Context, reloader *config.Reloader, cre
 	stopSeeds()
 	stopNames()
 	services.follow(ctx, nil)
+}
+
+// configured returns the event that tells the core of a new config.
+func configured(cfg config.Config, memory model.Memory) model.Configured {
+	answers := newAnswers(cfg.Settings.NamedVIPs, memory.Answers)
+	memory.Answers = slices.Concat(memory.Answers, answers)
+	return model.Configured{Settings: cfg.Settings, Answers: answers, Commands: cfg.Rebalance, VIPs: surveyVIPs(cfg.Settings, memory)}
+}
+
+func (a *agent) cluster() discovery.Cluster {
+	return discovery.Cluster{Conn: a.sources, Send: a.inbox.send, Warn: a.warnings.Warn}
 }
 
 // serverSeed returns the server that came with the credentials, if it can be a seed.
@@ -71,11 +82,20 @@ func (a *agent) serverSeed(credentials *client.Credentials) []config.Seed {
 // kubeletSeed returns kubelet's server, for an agent whose own takes no connection: in a
 // pod that is the Service address, which leads nowhere without kube-proxy.
 func (a *agent) kubeletSeed(ctx context.Context, own []config.Seed) []config.Seed {
-	dials := kubelet.Find(a.HostRoot, a.sockets().Cgroup).Endpoint()
+	dials := kubelet.Find(a.HostRoot, a.sockets.cgroup()).Endpoint()
 	if dials.Port == 0 || slices.ContainsFunc(own, func(server config.Seed) bool { return a.answers(ctx, server.String()) }) {
 		return nil
 	}
 	return []config.Seed{{Host: dials.Host, Port: dials.Port}}
+}
+
+// answers reports whether an address takes a connection past the hooks.
+func (a *agent) answers(ctx context.Context, address string) bool {
+	conn, err := a.direct.DialContext(ctx, "tcp", address)
+	if err == nil {
+		conn.Close()
+	}
+	return err == nil
 }
 
 // followNames sends the addresses of the extra VIPs that have a DNS name.
@@ -96,13 +116,8 @@ func (a *agent) followNames(ctx context.Context, vips []model.NamedVIP) (stop fu
 				}
 			}
 			if changed && len(event.Answers) > 0 {
-				a.send(event)
+				a.inbox.send(event)
 			}
 		})
 	})
-}
-
-// settings returns those in force, with the addresses of the extra VIPs' names.
-func (a *agent) settings() model.Settings {
-	return a.config.Load().Settings.Recalling(a.latest.Load().Memory)
 }

@@ -4,25 +4,33 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"slices"
 	"time"
 
+	"github.com/apivip/apivip/controlplane/api/metrics"
 	"github.com/apivip/apivip/controlplane/api/status"
 	"github.com/apivip/apivip/controlplane/kernel/sockets"
 	"github.com/apivip/apivip/controlplane/model"
 )
 
-func (a *agent) startEviction(ctx context.Context, eviction model.Eviction, plan *model.Plan) {
-	target, routed := sockets.Target{Backend: eviction.Backend, Spare: a.settings().VIPsNotOf(eviction.Pool, plan.Routes)}, a.synced
-	if !eviction.Pool.Extra() {
-		target.Commands, target.OtherServers = a.config.Load().Rebalance, plan.OtherServers(eviction.Backend)
-	}
-	a.tasks.Go(func() { a.evict(ctx, eviction, target, routed) })
+// cutter carries out evictions and moves, and records them.
+type cutter struct {
+	epoch
+	node    string // this machine's name
+	sockets *nodeSockets
+	latest  func() *snapshot
+	history *status.History
+	metrics *metrics.Metrics
+	log     *slog.Logger
 }
 
-// evict carries out one eviction and records it. Unless the kernel has the
-// routes, a client that is reset could dial the same backend again.
-func (a *agent) evict(ctx context.Context, eviction model.Eviction, target sockets.Target, routed bool) {
+// evict resets nothing unless the kernel has the routes, as a client could then dial the same backend again.
+func (c cutter) evict(ctx context.Context, eviction model.Eviction, at *snapshot) model.Evicted {
+	target := sockets.Target{Backend: eviction.Backend, Spare: at.settings().VIPsNotOf(eviction.Pool, at.Routes)}
+	if !eviction.Pool.Extra() {
+		target.Commands, target.OtherServers = at.config.Rebalance, at.OtherServers(eviction.Backend)
+	}
 	var (
 		began = time.Now()
 		cuts  []sockets.Cut
@@ -30,38 +38,37 @@ func (a *agent) evict(ctx context.Context, eviction model.Eviction, target socke
 	)
 	switch {
 	case eviction.DryRun:
-	case !routed:
+	case !at.routed:
 		err = errors.New("no connection was reset, because the backend could not be taken out of the kernel's maps")
 	case eviction.Force == model.Paced:
-		cuts, err = a.drain(ctx, eviction, target)
+		cuts, err = c.drain(ctx, eviction, target)
 	default:
-		cuts, err = a.sockets().Reset(target)
+		cuts, err = c.sockets.node().Reset(target)
 	}
 	if ctx.Err() != nil && len(cuts) == 0 {
-		return // cancelled before it did anything
+		return model.Evicted{Eviction: eviction} // it was cancelled before it did anything
 	}
 
 	hidden := errors.Is(err, sockets.ErrHidden) // which no retry would fix
 	record := recordOf(began, eviction, cuts, err)
-	a.history.Add(record)
-	a.metrics.Evicted(eviction, cuts)
-	a.recording.changed.notify()
+	c.history.Add(record)
+	c.metrics.Evicted(eviction, cuts)
 
-	log := a.logOf(eviction.Pool).With("backend", eviction.Backend, "force", eviction.Force, "evidence", eviction.Reason, "witness", eviction.Witness)
+	log := logOf(c.log, eviction.Pool).With("backend", eviction.Backend, "force", eviction.Force, "evidence", eviction.Reason, "witness", eviction.Witness)
 	if eviction.DryRun {
 		log.Warn("would evict the backend and reset its connections, but the mode is not evict")
 	} else {
 		log.Warn("evicted the backend and reset its connections", "sockets", record.Sockets, "processes", fmt.Sprint(record.Processes), "took", time.Since(began).Round(time.Millisecond))
 	}
-	a.send(model.Evicted{Eviction: eviction, Sockets: record.Sockets, Failed: err != nil && !hidden, Error: record.Error, Multipath: multipathClient(cuts)})
+	return model.Evicted{Eviction: eviction, Sockets: record.Sockets, Failed: err != nil && !hidden, Error: record.Error, Multipath: multipathClient(cuts)}
 }
 
-func (a *agent) drain(ctx context.Context, eviction model.Eviction, target sockets.Target) ([]sockets.Cut, error) {
-	policy := sockets.Policy{Spread: eviction.Spread, Deadline: a.timeOf(eviction.Deadline), Drain: true}
+func (c cutter) drain(ctx context.Context, eviction model.Eviction, target sockets.Target) ([]sockets.Cut, error) {
+	policy := sockets.Policy{Spread: eviction.Spread, Deadline: c.timeOf(eviction.Deadline), Drain: true}
 	if !eviction.Pool.Extra() { // the samples are of the apiserver's port alone
-		policy.Evidence = a.evidence
+		policy.Evidence = c.evidence
 	}
-	moves, err := a.sockets().Move(ctx, target, policy)
+	moves, err := c.sockets.node().Move(ctx, target, policy)
 	return moves.Cuts, err
 }
 

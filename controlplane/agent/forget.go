@@ -26,7 +26,7 @@ func (a *agent) serveRootSocket(ctx context.Context) {
 }
 
 func (a *agent) forget(backend netip.AddrPort) (forgotten []netip.AddrPort, err error) {
-	plan, err := a.request(model.Forget{Backend: backend})
+	plan, err := a.inbox.request(message{event: model.Forget{Backend: backend}})
 	if err != nil {
 		return nil, err
 	}

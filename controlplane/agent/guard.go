@@ -18,7 +18,7 @@ import (
 // guard refuses a config that would remove a VIP that is in use. One edit reaches every
 // node, and it could cut off the kubelets that would have to fetch the correction.
 func (a *agent) guard(cfg config.Config) error {
-	dirs := locate.Dirs{BPFFS: a.BPFFS, StateDir: a.StateDir, Cgroup: a.sockets().Cgroup, HostRoot: a.HostRoot}
+	dirs := locate.Dirs{BPFFS: a.BPFFS, StateDir: a.StateDir, Cgroup: a.sockets.cgroup(), HostRoot: a.HostRoot}
 	snapshot := node.ReadWith(dirs, a.pins.Maps()) // the agent warns of its StateErr elsewhere
 	if snapshot.PinsErr != nil {
 		return snapshot.PinsErr

@@ -2,14 +2,17 @@ package agent
 
 import (
 	"context"
-	"net"
 	"net/netip"
 	"slices"
+	"time"
 
+	"github.com/apivip/apivip/controlplane/host/clock"
 	"github.com/apivip/apivip/controlplane/host/kubelet"
 	"github.com/apivip/apivip/controlplane/model"
 	"github.com/apivip/apivip/controlplane/model/problem"
 )
+
+const handBackPoll = 250 * time.Millisecond
 
 // handBack has kubelet and kube-proxy returned to those adopted addresses at which the cluster
 // answers without apivip. It returns when they have moved, or ctx ends; the move then goes on.
@@ -20,14 +23,14 @@ func (a *agent) handBack(ctx context.Context) error {
 			adopted = append(adopted, adoption.Address)
 		}
 	}
-	dialer := &net.Dialer{Timeout: dialTimeout, Control: a.routes.Bypass}
-	working := kubelet.Find(a.HostRoot, a.sockets().Cgroup).WhereClusterAnswers(context.WithoutCancel(ctx), dialer, adopted)
-	plan, err := a.request(model.HandBackWanted{VIPs: working})
+	working := kubelet.Find(a.HostRoot, a.sockets.cgroup()).WhereClusterAnswers(context.WithoutCancel(ctx), a.direct, adopted)
+	latest, err := a.inbox.request(message{event: model.HandBackWanted{VIPs: working}})
 	if err != nil {
 		return err
 	}
-	for latest := &plan; slices.ContainsFunc(latest.Moves, func(m model.MoveOrder) bool { return m.Purpose == model.HandBack }); latest = a.latest.Load() {
-		if sleep(ctx, recordSettles); ctx.Err() != nil {
+	for ; slices.ContainsFunc(latest.Moves, func(m model.MoveOrder) bool { return m.Purpose == model.HandBack }); latest = a.latest.Load() {
+		clock.Sleep(ctx, handBackPoll)
+		if ctx.Err() != nil {
 			return ctx.Err()
 		}
 	}

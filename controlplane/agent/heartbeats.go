@@ -16,13 +16,13 @@ import (
 func (a *agent) startHeartbeats(ctx context.Context, cfg config.Etcd, dialer client.Dialer) {
 	for i, unreadable := range []problem.Problem{problem.SourceHeartbeats, problem.SourceHeartbeatsSecond} {
 		a.tasks.Go(func() {
-			heartbeat.Watch(ctx, i, a.watchConns[i], a.send, discovery.WarnUnreadable(a.warnings.Warn, unreadable, "the heartbeats"))
+			heartbeat.Watch(ctx, i, a.watchConns[i], a.inbox.send, discovery.WarnUnreadable(a.warnings.Warn, unreadable, "the heartbeats"))
 		})
 	}
 	if !a.Heartbeat {
 		return
 	}
-	a.etcd = etcd.New(cfg, etcd.Host{Root: a.HostRoot, Layout: etcd.Layout(a.EtcdLayout)}, a.send, a.warnings.Warn)
+	a.etcd = etcd.New(cfg, etcd.Host{Root: a.HostRoot, Layout: etcd.Layout(a.EtcdLayout)}, a.inbox.send, a.warnings.Warn)
 	a.writer = heartbeat.NewWriter(dialer, a.warnings.Warn, a.now)
 	a.tasks.Go(func() {
 		defer a.etcd.Close()

@@ -3,12 +3,14 @@ package agent
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"runtime/debug"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/apivip/apivip/controlplane/host/config"
+	"github.com/apivip/apivip/controlplane/kernel/routes"
 	"github.com/apivip/apivip/controlplane/model"
 	"github.com/apivip/apivip/controlplane/model/problem"
 	"github.com/apivip/apivip/loader"
@@ -22,78 +24,88 @@ const (
 // hooks keeps the programs attached, and knows whether they work. A fault here
 // does not end the agent: it stays up to say why it is not ready.
 type hooks struct {
-	agent    *agent
+	sockets *nodeSockets
+	routes  *routes.Table
+	packets *packetPath
+	latest  func() *snapshot
+	send    func(model.Event)
+	warn    model.Warner
+	log     *slog.Logger
+	tasks   *sync.WaitGroup
+
 	again    wakeup
-	watching sync.Once   // for new cgroups
-	filled   atomic.Bool // the maps can carry the traffic alone
-
-	mu      sync.Mutex // guards what follows
-	cgroup  string     // once attached
-	problem error
-}
-
-func newHooks(a *agent) *hooks {
-	return &hooks{agent: a, again: newWakeup(), problem: errors.New("starting")}
+	watching sync.Once             // for new cgroups
+	filled   atomic.Bool           // the maps can carry the traffic alone
+	verdict  atomic.Pointer[error] // of the latest check
 }
 
 func (h *hooks) recheck() { h.again.notify() }
 
-func (h *hooks) state() (cgroup string, problem error) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	return h.cgroup, h.problem
+func (h *hooks) noteFilled() {
+	wasFilled := h.filled.Swap(true)
+	if !wasFilled {
+		h.recheck()
+	}
+}
+
+// fault returns why the hooks do not work, or nil if they do.
+func (h *hooks) fault() error {
+	if verdict := h.verdict.Load(); verdict != nil {
+		return *verdict
+	}
+	return errors.New("starting")
 }
 
 func (h *hooks) keep(ctx context.Context) {
 	for ctx.Err() == nil {
-		pause := verifyEvery
-		if cfg := h.agent.config.Load(); cfg.Settings.Mode != model.Observe && h.check(ctx, cfg.Attach) != nil {
-			pause = verifyRetry
+		pause, cfg := verifyEvery, h.latest().config
+		if cfg.Settings.Mode != model.Observe {
+			h.check(ctx, cfg.Attach)
+			if h.fault() != nil {
+				pause = verifyRetry
+			}
 		}
 		h.again.wait(ctx, pause)
 	}
 }
 
 // check attaches each time, in case someone has detached a link.
-func (h *hooks) check(ctx context.Context, where config.Attach) error {
-	a := h.agent
-	links := a.pins.LinksMade()
-	cgroup, targets, err := a.attach(a.pins, where)
-	if a.pins.LinksMade() != links {
-		a.tracking.doubt()
+func (h *hooks) check(ctx context.Context, where config.Attach) {
+	pins := h.sockets.pins
+	links := pins.LinksMade()
+	cgroup, targets, err := h.sockets.places.attach(pins, where)
+	reattached := pins.LinksMade() != links
+	if reattached {
+		h.sockets.tracker.Doubt()
 	}
 	if err == nil {
-		a.packets.apply(ctx, targets) // before the last release's is retired
+		h.packets.apply(ctx, targets) // before the last release's is retired
 	}
 	if err == nil && h.filled.Load() {
-		err = a.packets.retire(ctx)
+		err = h.packets.retire(ctx)
 	}
 	if err == nil {
-		err = a.routes.Verify()
+		err = h.routes.Verify()
 	}
 	if where != config.AttachRoot && cgroup != "" {
 		h.watching.Do(func() {
-			a.tasks.Go(func() {
-				a.warnings.Warn(problem.CgroupsUnwatched, loader.WatchChildren(ctx, cgroup, h.recheck))
-			})
+			h.tasks.Go(func() { h.warn(problem.CgroupsUnwatched, loader.WatchChildren(ctx, cgroup, h.recheck)) })
 		})
 	}
 
-	if _, before := h.state(); err == nil && before != nil {
-		debug.FreeOSMemory() // loading the programs takes more than all that follows
-	}
-
-	h.mu.Lock()
-	defer h.mu.Unlock()
+	before := h.fault()
 	switch {
-	case err == nil && h.problem != nil:
-		a.Log.Info("ready: dials to the VIPs are steered", "cgroup", cgroup, "attach", where)
-		a.tracking.toSweep.notify()
-	case err != nil && (h.problem == nil || h.problem.Error() != err.Error()):
-		a.Log.Warn("not ready", "reason", err)
+	case err == nil && before != nil:
+		debug.FreeOSMemory() // loading the programs takes more than all that follows
+		h.log.Info("ready: dials to the VIPs are steered", "cgroup", cgroup, "attach", where)
+	case err != nil && (before == nil || before.Error() != err.Error()):
+		h.log.Warn("not ready", "reason", err)
 	}
-	h.cgroup, h.problem = cgroup, err
-	return err
+	h.sockets.hooked.Store(&cgroup)
+	h.verdict.Store(&err)
+	if reattached || (err == nil) != (before == nil) {
+		h.send(model.HooksChecked{Ready: err == nil, Reattached: reattached})
+	}
 }
 
 // attach returns the cgroup above the node's processes, even with an error, and

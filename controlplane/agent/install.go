@@ -3,6 +3,7 @@ package agent
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/wait"
@@ -20,55 +21,70 @@ const (
 	bootUnitEvery = 10 * time.Minute
 )
 
-// installRestore puts this binary on the host. From then on it keeps the boot unit
+// installer keeps on the host what brings the VIPs back after a reboot.
+type installer struct {
+	places      Places
+	kubelet     kubeletFiles
+	needChanged wakeup
+	working     func() bool
+	latest      func() *snapshot
+	warn        model.Warner
+	log         *slog.Logger
+}
+
+// keep puts this binary on the host. From then on it keeps the boot unit
 // installed for just as long as kubelet needs a VIP to boot.
-func (a *agent) installRestore(ctx context.Context) {
-	host := bootunit.Host{Root: a.HostRoot}
-	flags := []string{"--bpffs=" + a.BPFFS}
-	if a.Cgroup != "" {
-		flags = append(flags, "--cgroup="+a.Cgroup)
+func (in installer) keep(ctx context.Context) {
+	host := bootunit.Host{Root: in.kubelet.hostRoot}
+	flags := []string{"--bpffs=" + in.places.BPFFS}
+	if in.places.Cgroup != "" {
+		flags = append(flags, "--cgroup="+in.places.Cgroup)
 	}
 
 	var prepared bool
-	for pause := bootUnitEvery; ctx.Err() == nil; a.bootNeedChanged.wait(ctx, pause) {
+	for pause := bootUnitEvery; ctx.Err() == nil; in.needChanged.wait(ctx, pause) {
 		var err error
 		if !prepared {
 			var proof time.Duration // any binary is better than none
 			if host.HasBinary() {
 				proof = provenAfter
 			}
-			if waitProven(ctx, a.working, proof); ctx.Err() != nil {
+			waitProven(ctx, in.working, proof)
+			if ctx.Err() != nil {
 				return
 			}
-			err = host.Prepare("/proc/self/exe", a.StateDir, flags)
+			err = host.Prepare("/proc/self/exe", in.places.StateDir, flags)
 			prepared = err == nil
 		}
-		needed, unitErr := a.settleBootUnit(ctx, host, prepared)
+		needed, unitErr := in.settleBootUnit(ctx, host, prepared)
 		err, pause = errors.Join(err, unitErr), bootUnitEvery
 		if err != nil && needed {
 			pause = installRetry
 		} else if err != nil {
-			a.Log.Info("cannot update apivip's files on the host; kubelet does not need them to boot", "error", err)
+			in.log.Info("cannot update apivip's files on the host; kubelet does not need them to boot", "error", err)
 			err = nil
 		}
-		a.warnings.Warn(problem.RestoreNotInstalled.About(bootunit.Binary), err)
+		in.warn(problem.RestoreNotInstalled.About(bootunit.Binary), err)
 	}
 }
 
 // settleBootUnit installs the unit or removes it. Where it cannot be told what kubelet dials, it does neither.
-func (a *agent) settleBootUnit(ctx context.Context, host bootunit.Host, prepared bool) (needed bool, err error) {
+func (in installer) settleBootUnit(ctx context.Context, host bootunit.Host, prepared bool) (needed bool, err error) {
 	// `apivip kubeconfig` holds the lock from before it installs the unit until it has changed kubelet's file.
 	defer host.Lock()()
-	k, had := a.readKubelet(ctx, a.latest.Load().Memory), host.HasUnit()
+	at := in.latest()
+	k, had := in.kubelet.read(ctx, at.config.Settings, at.Memory), host.HasUnit()
 	switch {
 	case !prepared:
 	case k.needsVIP:
-		if err = host.Enable(); err == nil && !had {
-			a.Log.Info("kubelet dials a VIP, so the VIPs will be restored at boot", "unit", bootunit.Unit)
+		err = host.Enable()
+		if err == nil && !had {
+			in.log.Info("kubelet dials a VIP, so the VIPs will be restored at boot", "unit", bootunit.Unit)
 		}
 	case had && k.Err == nil && len(k.Kubeconfigs) > 0:
-		if err = host.Disable(); err == nil {
-			a.Log.Info("removed the boot unit, as kubelet needs no VIP to boot", "unit", bootunit.Unit)
+		err = host.Disable()
+		if err == nil {
+			in.log.Info("removed the boot unit, as kubelet needs no VIP to boot", "unit", bootunit.Unit)
 		}
 	}
 	return k.needsVIP, err
@@ -84,10 +100,4 @@ func waitProven(ctx context.Context, working func() bool, proof time.Duration) {
 		}
 		return time.Since(lastFailure) >= proof, nil
 	})
-}
-
-// working reports whether dials are translated, to a backend that is active.
-func (a *agent) working() bool {
-	plan := a.latest.Load()
-	return plan.Mode != model.Observe && a.ready() == nil && hasActive(plan)
 }

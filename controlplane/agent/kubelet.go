@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"net/netip"
+	"reflect"
 	"slices"
 	"time"
 
@@ -30,6 +31,8 @@ type kubeletReading struct {
 	needsVIP bool             // one of those works only through apivip
 }
 
+func (k kubeletReading) unreadable() error { return errors.Join(k.Err, k.CAErr) }
+
 func readKubelet(ctx context.Context, found kubelet.Kubelet, settings model.Settings, memory model.Memory) kubeletReading {
 	k, own := kubeletReading{Kubelet: found}, decide.OwnVIPs(settings, memory)
 	for _, use := range found.Dials(ctx, settings.Recalling(memory).VIPs(memory.Service)) {
@@ -39,62 +42,87 @@ func readKubelet(ctx context.Context, found kubelet.Kubelet, settings model.Sett
 	return k
 }
 
-func (a *agent) readKubelet(ctx context.Context, memory model.Memory) kubeletReading {
-	found := kubelet.FindAgain(a.HostRoot, a.sockets().Cgroup, memory.Cluster.Kubeconfig)
-	return readKubelet(ctx, found, a.config.Load().Settings, memory)
+// kubeletFiles reads kubelet's files for a running agent.
+type kubeletFiles struct {
+	hostRoot string
+	sockets  *nodeSockets
 }
 
-// recall returns the memory to start with. If the node has joined another cluster, that
-// is nothing about the old one, and the routes that lead there leave the kernel.
-func (a *agent) recall(ctx context.Context, memory model.Memory, rejoined bool) (model.Memory, kubeletReading, error) {
-	k := a.readKubelet(ctx, memory)
-	if !rejoined && !decide.Rejoined(memory, k.Cluster(), k.needsVIP) {
-		return memory, k, nil
+func (f kubeletFiles) read(ctx context.Context, settings model.Settings, memory model.Memory) kubeletReading {
+	return readKubelet(ctx, kubelet.FindAgain(f.hostRoot, f.sockets.cgroup(), memory.Cluster.Kubeconfig), settings, memory)
+}
+
+// kubeletFollower tells the core what kubelet's files say.
+type kubeletFollower struct {
+	files           kubeletFiles
+	latest          func() *snapshot
+	send            func(model.Event)
+	warn            model.Warner
+	bootNeedChanged wakeup
+
+	known model.KubeletRead
+}
+
+// begin starts from what the last agent knew, and a first reading.
+func (f *kubeletFollower) begin(memory model.Memory, k kubeletReading) {
+	f.known = model.KubeletRead{Cgroup: memory.KubeletCgroup, Cluster: memory.Cluster}
+	for _, vip := range memory.VIPs {
+		if vip.Needed {
+			f.known.VIPs = append(f.known.VIPs, vip.Address)
+		}
 	}
-	a.Log.Warn("forgetting the old backends: "+errRejoined.Error(), "before", memory.Cluster.Server, "now", k.Cluster().Server)
-	return model.Memory{Steered: memory.Steered}, k, a.routes.Apply(nil)
+	f.take(k)
+	if k.unreadable() != nil {
+		f.known.Server = model.DaemonServer(cmp.Or(k.Endpoint(), kubelet.EndpointAt(f.known.Cluster.Server)))
+	}
 }
 
-// followKubelet looks for kubelet again when one of its files or the VIPs have changed, and now and then.
-func (s *survey) followKubelet(ctx context.Context) {
-	a := s.agent
+// follow looks for kubelet again when one of its files or the VIPs have changed, and now and then.
+// It returns errRejoined if the node has joined another cluster, and nil when ctx ends.
+func (f *kubeletFollower) follow(ctx context.Context) error {
 	var (
 		vips []netip.AddrPort
 		due  time.Time
 		k    kubeletReading
 	)
-	for ; ctx.Err() == nil; sleep(ctx, kubeletFilesEvery) {
-		if !k.Changed() && slices.Equal(s.vips(), vips) && time.Now().Before(due) {
+	for ; ctx.Err() == nil; idle(ctx, kubeletFilesEvery) {
+		at := f.latest()
+		current := at.settings().VIPs(at.Memory.Service)
+		if !k.Changed() && slices.Equal(current, vips) && time.Now().Before(due) {
 			continue
 		}
-		vips, due = s.vips(), time.Now().Add(findKubeletEvery)
-		before, memory := k, a.latest.Load().Memory
-		k = a.readKubelet(ctx, memory)
-		if decide.Rejoined(memory, k.Cluster(), k.needsVIP) {
-			a.stop(errRejoined)
-			return
+		vips, due = current, time.Now().Add(findKubeletEvery)
+		before, knownBefore := k, f.known
+		k = f.files.read(ctx, at.config.Settings, at.Memory)
+		if ctx.Err() != nil {
+			break
 		}
-		s.update(ctx, func() { s.takeKubelet(k) })
+		if decide.Rejoined(at.Memory, k.Cluster(), k.needsVIP) {
+			return errRejoined
+		}
+		f.take(k)
+		if !reflect.DeepEqual(f.known, knownBefore) {
+			f.send(f.known)
+		}
 		if k.needsVIP != before.needsVIP || len(k.Kubeconfigs) != len(before.Kubeconfigs) || (k.Err == nil) != (before.Err == nil) {
-			a.bootNeedChanged.notify()
+			f.bootNeedChanged.notify()
 		}
 	}
+	return nil
 }
 
-// takeKubelet keeps what was last known wherever the files give no answer.
-func (s *survey) takeKubelet(k kubeletReading) {
-	unreadable := errors.Join(k.Err, k.CAErr)
-	s.agent.warnings.Warn(problem.KubeletUnreadable, unreadable)
-	s.kubelet = cmp.Or(k.Cgroup, s.kubelet) // it may be restarting
-	s.left = k.Left
-	s.cluster = decide.NextCluster(s.cluster, k.Cluster(), k.needsVIP)
-	if k.Err == nil && !s.left {
-		s.needed = nil
+// take keeps what was last known wherever the files give no answer.
+func (f *kubeletFollower) take(k kubeletReading) {
+	f.warn(problem.KubeletUnreadable, k.unreadable())
+	known := &f.known
+	known.Cgroup = cmp.Or(k.Cgroup, known.Cgroup) // kubelet may be restarting
+	known.Left = k.Left
+	known.Cluster = decide.NextCluster(known.Cluster, k.Cluster(), k.needsVIP)
+	if k.Err == nil && !k.Left {
+		known.VIPs = nil
 	}
-	s.needed = append(without(s.needed, k.dialled), k.dialled...)
-	if dials := k.Endpoint(); unreadable == nil || dials.CA != "" {
-		s.agent.endpoints.set("kubelet", dials)
-	} else {
-		s.agent.endpoints.presume("kubelet", cmp.Or(dials, kubelet.EndpointAt(s.cluster.Server)))
+	known.VIPs = append(without(known.VIPs, k.dialled), k.dialled...)
+	if server := k.Endpoint(); k.unreadable() == nil || server.CA != "" {
+		known.Server = model.DaemonServer(server)
 	}
 }

@@ -4,14 +4,10 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"log/slog"
-	"net/netip"
-	"slices"
-	"time"
-
-	"github.com/apivip/apivip/controlplane/kernel/sockets"
 	"github.com/apivip/apivip/controlplane/model"
 	"github.com/apivip/apivip/controlplane/model/problem"
+	"slices"
+	"time"
 )
 
 func (a *agent) loop(ctx context.Context) {
@@ -21,92 +17,50 @@ func (a *agent) loop(ctx context.Context) {
 	timer := time.NewTimer(0)
 	defer timer.Stop()
 	for {
-		req := request{event: model.Tick{}}
+		m := message{event: model.Tick{}}
 		select {
 		case <-ctx.Done():
 			return
-		case req.event = <-a.events:
-		case req = <-a.requests:
+		case m = <-a.inbox.messages:
+		case <-a.warningsChanged:
+			m.event = model.WarningsChanged{}
 		case <-timer.C:
 		}
-		plan := a.core.Step(a.now(), req.event)
-		a.execute(ctx, &plan)
-		if req.reply != nil {
-			req.reply <- plan
+		if m.stale() {
+			continue
 		}
-		timer.Reset(min(plan.Wake.Sub(a.now()), onTheSecond(time.Second)))
+		after := a.step(ctx, m)
+		if m.reply != nil {
+			m.reply <- after
+		}
+		timer.Reset(min(after.Wake.Sub(a.now()), onTheSecond(time.Second)))
 	}
 }
 
-func (a *agent) execute(ctx context.Context, plan *model.Plan) {
+// step hands one event to the core, and carries out the plan. The routes come first, as all else relies on them.
+func (a *agent) step(ctx context.Context, m message) *snapshot {
+	before := a.latest.Load()
+	now := &snapshot{Plan: a.core.Step(a.now(), m.event), config: cmp.Or(m.config, before.config)}
 	a.renew()
-	a.applyRoutes(plan)
+	a.applyRoutes(&now.Plan)
+	now.routed = a.synced
+	a.latest.Store(now)
 
-	for _, eviction := range plan.Evictions {
-		a.startEviction(ctx, eviction, plan)
-	}
-	a.drains.follow(ctx, plan.Paced, func(ctx context.Context, order model.Eviction) { a.startEviction(ctx, order, plan) })
-	a.moves.follow(ctx, plan.Moves, func(ctx context.Context, order model.MoveOrder) { a.startMove(ctx, order, plan) })
-	before := a.latest.Swap(plan) // the probes read it, for which addresses are trusted
-	if order := plan.Comparison; len(order.Backends) > 0 {
-		a.tasks.Go(func() { a.send(a.prober.Compare(ctx, order)) })
-	}
-	for _, p := range plan.Probes {
-		a.tasks.Go(func() { a.probe(ctx, p) })
-	}
+	a.runner.follow(ctx, now)
 	if a.writer != nil {
-		a.writer.Set(plan.Heartbeat)
+		a.writer.Set(now.Heartbeat)
 	}
-	a.moveWatches(plan.Watches)
+	a.moveWatches(now.Watches)
+	if len(now.Changes) > 0 {
+		a.prober.Keep(slices.Concat(now.Backends, now.Extras))
+	}
 
-	if plan.TurnGiven {
-		a.turns.given.notify()
+	for _, change := range now.Changes {
+		a.metrics.Changed(change)
 	}
-	if plan.Watches.Sources != before.Watches.Sources {
-		a.reading.put(plan.Watches.Sources)
-	}
-	if !plan.Memory.Equal(before.Memory) {
-		a.toSave.put(plan.Memory)
-	}
-	if !slices.Equal(plan.Memory.Service, before.Memory.Service) || !slices.Equal(plan.Memory.Answers, before.Memory.Answers) {
-		a.newVIPs.notify()
-	}
-	if len(plan.Changes) > 0 || plan.Informed != before.Informed {
-		a.endpoints.again.notify()
-	}
-	if len(plan.Changes) > 0 || !slices.EqualFunc(plan.Routes, before.Routes, model.Route.Equal) || plan.Mode != before.Mode || !slices.Equal(plan.Adoptions, before.Adoptions) {
-		a.tracking.toSweep.notify()
-		a.recording.changed.notify()
-		a.logAdoptions(before, plan)
-	}
-	if len(plan.Changes) > 0 {
-		a.prober.Keep(slices.Concat(plan.Backends, plan.Extras))
-	}
-	if !slices.EqualFunc(plan.Backends, before.Backends, func(a, b model.Backend) bool { return a.Node == b.Node && a.State == b.State && a.Drain == b.Drain }) {
-		a.serversChanged.notify()
-		a.recording.changed.notify()
-	}
-	for _, change := range plan.Changes {
-		a.logChange(ctx, change)
-	}
-	if r := plan.Heartbeat.Report; r != before.Heartbeat.Report && r.Sequence != 0 {
-		a.Log.Info("heartbeat changed", "backend", r.Address, "state", r.Health, "reason", r.Cause)
-	}
-	a.warnings.Replace(before.Warnings, plan.Warnings)
-}
-
-func (a *agent) probe(ctx context.Context, p model.Probe) {
-	run := a.prober.Run
-	if p.Check.OfEtcd() {
-		run = a.etcd.Run
-	}
-	outcome := run(ctx, p)
-	if a.Heartbeat && p.Check == model.Handshake && outcome.Result == model.Hung {
-		outcome.Quiet, _ = sockets.LastSent(p.Backend.Port()) // where sockets cannot be listed, there is a warning of its own
-	}
-	a.metrics.Probed(outcome)
-	a.Log.Debug("probed", "backend", p.Backend, "check", p.Asks(), "result", outcome.Result, "took", outcome.Took, "detail", outcome.Detail)
-	a.send(outcome)
+	logNews(ctx, a.Log, &before.Plan, &now.Plan)
+	a.warnings.Replace(before.Warnings, now.Warnings)
+	return now
 }
 
 func (a *agent) moveWatches(watches model.Watches) {
@@ -116,8 +70,8 @@ func (a *agent) moveWatches(watches model.Watches) {
 	}
 }
 
-// renew keeps the lease, in mode observe too: there the VIPs are to stay as they
-// are. The loop wakes every second, and the lease ends if it gets stuck.
+// renew extends the lease by which the hooks know that an agent runs. It does so in mode observe
+// too, where the VIPs are to stay as they are. If the loop gets stuck, the lease ends.
 func (a *agent) renew() {
 	if time.Since(a.renewed) < time.Second/2 {
 		return
@@ -140,75 +94,17 @@ func (a *agent) applyRoutes(plan *model.Plan) {
 	if !a.synced || !slices.EqualFunc(plan.Routes, a.applied, model.Route.Equal) {
 		err := a.routes.Apply(plan.Routes)
 		a.warnings.Warn(problem.KernelMaps, err)
-		if a.synced = err == nil; !a.synced {
+		a.synced = err == nil
+		if err != nil {
 			return
 		}
-		if !slices.Equal(served(plan.Routes), served(a.applied)) {
+		if !slices.Equal(model.Served(plan.Routes), model.Served(a.applied)) {
 			a.hooks.recheck()
 		}
 		a.packets.recheck()
 		a.applied = plan.Routes
 	}
-	if plan.Informed && !a.hooks.filled.Swap(true) {
-		a.hooks.recheck()
-	}
-}
-
-// served returns the VIPs that lead somewhere.
-func served(routes []model.Route) []netip.AddrPort {
-	var vips []netip.AddrPort
-	for _, route := range routes {
-		if len(route.Node) > 0 {
-			vips = append(vips, route.VIP)
-		}
-	}
-	return vips
-}
-
-func (a *agent) logChange(ctx context.Context, change model.Change) {
-	a.metrics.Changed(change)
-	level := slog.LevelInfo
-	if change.To == model.Down || change.To == model.Removed {
-		level = slog.LevelWarn
-	}
-	a.logOf(change.Pool).Log(ctx, level, "backend changed state", "backend", change.Backend,
-		"from", cmp.Or(change.From, "unknown"), "to", cmp.Or(change.To, "forgotten"), "evidence", change.Reason)
-}
-
-func (a *agent) logAdoptions(before, now *model.Plan) {
-	observing := now.Mode == model.Observe
-	for _, adoption := range now.Adoptions {
-		switch log := a.Log.With("address", adoption.Address, "name", adoption.Name); {
-		case slices.Contains(before.Adoptions, adoption) && observing == (before.Mode == model.Observe):
-		case adoption.Refusal == "" && observing:
-			log.Info("would adopt an endpoint, but mode observe changes nothing")
-		case adoption.Refusal == "":
-			log.Info("adopted an endpoint")
-		default:
-			log.Info("leaving an endpoint alone", "reason", adoption.Refusal)
-		}
-	}
-}
-
-func (a *agent) logOf(pool model.Pool) *slog.Logger {
-	if pool.Extra() {
-		return a.Log.With("of", pool.String())
-	}
-	return a.Log
-}
-
-// A request is an event whose sender waits for the plan that follows from it.
-type request struct {
-	event model.Event
-	reply chan model.Plan
-}
-
-func (a *agent) request(event model.Event) (model.Plan, error) {
-	req := request{event, make(chan model.Plan, 1)}
-	select {
-	case a.requests <- req:
-		return <-req.reply, nil
-	case <-a.done:
-		return model.Plan{}, errors.New("the agent is stopping; try again when it is back")
+	if plan.Informed {
+		a.hooks.noteFilled()
 	}
 }

@@ -14,7 +14,11 @@ import (
 // packetPath keeps the packet path as the config wants it. The socket hooks work
 // without it, so its faults are warnings, and leave the agent ready.
 type packetPath struct {
-	agent    *agent
+	latest    func() *snapshot
+	warn      model.Warner
+	tasks     *sync.WaitGroup
+	recovered func() // is called when it works again after a failure
+
 	again    wakeup
 	watching sync.Once // the interfaces
 
@@ -26,11 +30,12 @@ type packetPath struct {
 	stopped bool // the ticker
 }
 
-func newPacketPath(a *agent) *packetPath {
-	return &packetPath{agent: a, again: newWakeup(), ticker: time.NewTicker(packets.CollectEvery), path: packets.Path{
-		Pins: a.pins,
-		Cut:  func(flows []maps.Flow) error { return a.sockets().Release(flows) },
-	}}
+func newPacketPath(sockets *nodeSockets, latest func() *snapshot, tasks *sync.WaitGroup, recovered func()) *packetPath {
+	return &packetPath{
+		latest: latest, warn: sockets.warn, tasks: tasks, recovered: recovered,
+		again: newWakeup(), ticker: time.NewTicker(packets.CollectEvery),
+		path: packets.Path{Pins: sockets.pins, Cut: func(flows []maps.Flow) error { return sockets.node().Release(flows) }},
+	}
 }
 
 func (p *packetPath) recheck() { p.again.notify() }
@@ -51,8 +56,8 @@ func (p *packetPath) keep(ctx context.Context) {
 func (p *packetPath) collect() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.agent.config.Load().Settings.Mode != model.Observe {
-		p.agent.warnings.Warn(problem.FlowsUncollected, p.path.Collect(0))
+	if p.latest().config.Settings.Mode != model.Observe {
+		p.warn(problem.FlowsUncollected, p.path.Collect(0))
 	}
 	if p.failed || p.path.Outdated() {
 		p.recheck()
@@ -74,39 +79,38 @@ func (p *packetPath) stopTickerIfOff() {
 // retire removes what other layouts left, as far as this one has taken over. Call
 // it once the socket hooks are attached and the maps are filled.
 func (p *packetPath) retire(ctx context.Context) error {
-	if !p.agent.pins.HasOtherLayouts() {
+	if !p.path.Pins.HasOtherLayouts() {
 		return nil
 	}
 	p.apply(ctx, nil) // the last may have come before the backends, and so have missed their links
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.agent.pins.Retire(p.path.Unserved)
+	return p.path.Pins.Retire(p.path.Unserved)
 }
 
 // apply takes the cgroups of the socket hooks, or nil for the same as before.
 func (p *packetPath) apply(ctx context.Context, cgroups []string) {
-	a := p.agent
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if cgroups != nil {
 		p.cgroups = cgroups
 	}
-	cfg := a.config.Load()
+	cfg := p.latest().config
 	if cfg.Settings.Mode == model.Observe || p.cgroups == nil {
 		return
 	}
 	if cfg.PacketPath.Used() {
 		p.watching.Do(func() {
-			a.tasks.Go(func() {
-				a.warnings.Warn(problem.LinksUnwatched, packets.WatchLinks(ctx, p.recheck))
+			p.tasks.Go(func() {
+				p.warn(problem.LinksUnwatched, packets.WatchLinks(ctx, p.recheck))
 			})
 		})
 	}
 	err := p.path.Apply(cfg.PacketPath, p.cgroups)
 	if p.failed && err == nil {
-		a.hooks.recheck() // which retires what another layout has had to keep
+		p.recovered() // so that what another layout has had to keep is retired
 	}
 	p.failed = err != nil
 	p.stopTickerIfOff()
-	a.warnings.Warn(problem.PacketPath, err)
+	p.warn(problem.PacketPath, err)
 }

@@ -4,12 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"math/rand/v2"
-	"net/netip"
-	"reflect"
 	"slices"
-	"sync/atomic"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -23,179 +18,82 @@ import (
 	"github.com/apivip/apivip/controlplane/model/problem"
 )
 
-const (
-	ownNodeEvery = 10 * time.Minute
-	// Changes come in bursts, and one write should do for each.
-	recordSettles = 250 * time.Millisecond
-	// Nothing tells of a client that is not protected, or of a drain's last connection.
-	lookEvery, lookInDrain = time.Minute, time.Second / 2
-)
-
-// recording keeps this node's record true.
-type recording struct {
-	agent   *agent
-	changed wakeup
-	owner   atomic.Pointer[types.UID] // nil until the Node has been seen
-
-	answered map[string]model.Move // in the latest record that keep has taken
+// recorder makes the requests that tell people about this node: its record, and Events.
+type recorder struct {
+	node    string
+	conn    *client.WatchConn
+	sockets *nodeSockets
+	report  func() status.Report
+	warn    model.Warner
 }
 
-// followOwnNode reads the Node now and then, for its zone and to own the record. A machine need not have one.
-func (r *recording) followOwnNode(ctx context.Context) {
-	a := r.agent
-	client.Repeat(ctx, ownNodeEvery, client.Backoff(time.Second, ownNodeEvery), func() error {
-		var node corev1.Node
-		err := a.inTurn(ctx, func(ctx context.Context, api *client.Client) error {
-			return api.Get().AbsPath(client.NodesPath, a.NodeName).Param("resourceVersion", "0").
-				Timeout(client.RequestTimeout).MaxRetries(0).Do(ctx).Into(&node)
-		})
-		switch {
-		case err == nil:
-			a.send(model.Zoned{Zone: node.Labels[corev1.LabelTopologyZone]})
-			r.owner.Store(new(node.UID))
-			r.changed.notify()
-		case apierrors.IsNotFound(err):
-			a.send(model.Zoned{})
-			r.owner.Store(nil)
-		}
-		return err
+// ask makes one request, through the backend that the agent watches.
+func (r recorder) ask(ctx context.Context, request func(context.Context, *client.Client) error) error {
+	err := context.Canceled // if there is no backend before ctx ends
+	r.conn.Use(ctx, func(ctx context.Context, api *client.Client) { err = request(ctx, api) })
+	return err
+}
+
+func (r recorder) readNode(ctx context.Context) model.NodeRead {
+	var node corev1.Node
+	err := r.ask(ctx, func(ctx context.Context, api *client.Client) error {
+		return api.Get().AbsPath(client.NodesPath, r.node).Param("resourceVersion", "0").
+			Timeout(client.RequestTimeout).MaxRetries(0).Do(ctx).Into(&node)
 	})
-}
-
-func (r *recording) keep(ctx context.Context) {
-	var (
-		written model.Record
-		ownedBy types.UID
-		renewAt time.Time
-		backoff = client.Backoff(time.Second, model.RecordPeriod(0))
-	)
-	for retry, pause := backoff, lookEvery; ctx.Err() == nil; {
-		r.changed.wait(ctx, pause)
-		sleep(ctx, recordSettles)
-		owner, nodes := r.owner.Load(), r.agent.latest.Load().Memory.Nodes
-		if owner == nil {
-			pause = lookEvery
-			continue
-		}
-		now := r.take()
-		if pause = lookAgainAfter(now); sameNews(now, written) && *owner == ownedBy && time.Now().Add(pause).Before(renewAt) {
-			continue
-		}
-		if now.Leftovers == nil { // an operator is waiting for those, and only one node has them
-			sleep(ctx, rand.N(model.RecordDelay(nodes)+1))
-		}
-		if now, err := r.write(ctx, *owner); err != nil {
-			renewAt, pause = time.Time{}, retry.Step() // as it may have been written all the same
-		} else {
-			written, ownedBy, renewAt, retry = now, *owner, time.Now().Add(model.RecordPeriod(nodes)), backoff
-		}
+	if err != nil {
+		return model.NodeRead{Failed: !apierrors.IsNotFound(err)}
 	}
+	return model.NodeRead{UID: string(node.UID), Zone: node.Labels[corev1.LabelTopologyZone]}
 }
 
-func (r *recording) write(ctx context.Context, owner types.UID) (written model.Record, err error) {
-	a := r.agent
-	err = a.inTurn(ctx, func(ctx context.Context, api *client.Client) error {
-		written = r.take()
-		return record.Write(ctx, api, a.NodeName, owner, written)
+func (r recorder) write(ctx context.Context, task model.WriteRecord) model.RecordWritten {
+	err := r.ask(ctx, func(ctx context.Context, api *client.Client) error {
+		return record.Write(ctx, api, r.node, types.UID(task.Owner), task.Record)
 	})
-	// Any other failure is the apiservers', of which there are warnings enough.
+	// Any other failure is the apiservers', and has its own warning.
 	switch {
 	case err == nil:
-		a.warnings.Warn(problem.RecordUnwritten, nil)
+		r.warn(problem.RecordUnwritten, nil)
 	case apierrors.IsForbidden(err) || apierrors.IsNotFound(err):
-		a.warnings.Warn(problem.RecordUnwritten, fmt.Errorf("cannot write this node's record, which `status --cluster` and `drain --wait` read: %w", err))
+		r.warn(problem.RecordUnwritten, fmt.Errorf("cannot write this node's record, which `status --cluster` and `drain --wait` read: %w", err))
 	}
-	return written, err
+	return model.RecordWritten{Failed: err != nil}
 }
 
-// lookAgainAfter slackens as a drain grows old, for one may last for days.
-func lookAgainAfter(r model.Record) time.Duration {
-	pause := lookEvery
-	for _, move := range r.Moves {
-		pause = min(pause, max(lookInDrain, time.Since(move.Since)/100))
+func (r recorder) draft(task model.DraftRecord) model.Drafted {
+	if task.Recount {
+		r.sockets.census.expire()
 	}
-	return pause
+	draft := draftOf(r.report())
+	draft.Counted = r.sockets.census.complete()
+	if task.Draining {
+		draft.Own = sockets.OwnPeers()
+	}
+	if len(task.OwnPorts) > 0 {
+		draft.Record.Leftovers, _ = sockets.ClientsOf(task.OwnPorts) // with no count, `drain --wait` needs every Node's own record
+	}
+	return draft
 }
 
-// sameNews goes by the warnings' codes, as a message may change without end.
-func sameNews(a, b model.Record) bool {
-	sameCodes := slices.EqualFunc(a.Warnings, b.Warnings, func(a, b model.Warning) bool { return a.Code == b.Code })
-	a.Warnings, b.Warnings = nil, nil
-	return sameCodes && reflect.DeepEqual(a, b)
-}
-
-func (r *recording) take() model.Record {
-	a := r.agent
-	plan, drained := a.latest.Load(), map[string][]model.Backend{}
-	for _, b := range plan.Backends {
-		if b.Drain.On() {
-			drained[b.Node] = append(drained[b.Node], b)
-		}
-		if b.Drain.Request != r.answered[b.Node].Request {
-			a.census.expire() // it may be from before the request
-		}
-	}
-	report := a.report()
-	now := model.Record{
-		Version: report.Version, Mode: report.Mode, Ready: report.Ready, Reason: report.Reason,
-		Servers: map[string]model.State{}, Moves: map[string]model.Move{}, Unprotected: unprotectedOf(report.Bypassing),
-	}
+func draftOf(report status.Report) model.Drafted {
+	draft := model.Drafted{Record: model.Record{
+		Version: report.Version, Mode: report.Mode, Ready: report.Ready, Reason: report.Reason, Unprotected: unprotectedOf(report.Bypassing),
+	}}
 	for _, w := range report.Warnings[:min(len(report.Warnings), model.MaxRecordItems)] {
-		now.Warnings = append(now.Warnings, model.Warning{Code: w.Code, Message: fmt.Sprintf("%.500s", w.Message), Remedy: w.Remedy})
+		draft.Record.Warnings = append(draft.Record.Warnings, model.Warning{Code: w.Code, Message: fmt.Sprintf("%.500s", w.Message), Remedy: w.Remedy})
 	}
-	for _, server := range status.Leading(plan.Backends) {
-		if server.Node != "" || server.State != model.Standby {
-			now.Servers[cmp.Or(server.Node, server.Address.String())] = server.State
+	for _, b := range report.Backends {
+		if b.Connections > 0 {
+			draft.InUse = append(draft.InUse, b.Address)
 		}
 	}
-	for server, backends := range drained {
-		move := moveOf(backends, plan, report, a.wallTime(backends[0].Drain.Since))
-		move.Done = move.Done && a.census.complete()
-		now.Moves[server] = move
-		if leftovers := r.leftoversOf(backends, plan); leftovers != nil {
-			now.Leftovers = leftovers
-		}
+	for _, vip := range report.VIPs {
+		draft.InUse = append(draft.InUse, vip.Backends...)
 	}
-	r.answered = now.Moves
-	return now
-}
-
-// moveOf says how far this node has come in leaving the server that has these backends. The
-// report must be newer than the plan.
-func moveOf(backends []model.Backend, plan *model.Plan, report status.Report, since time.Time) model.Move {
-	drain, own := backends[0].Drain, sockets.OwnPeers()
-	move := model.Move{Since: since, Request: drain.Request, Done: !drain.Unmatched}
-	for _, b := range backends {
-		connected := slices.ContainsFunc(report.Backends, func(o status.Backend) bool { return o.Address == b.Address && o.Connections > 0 })
-		dialled := slices.ContainsFunc(report.VIPs, func(v status.VIP) bool { return slices.Contains(v.Backends, b.Address) })
-		// An eviction enters the history, with its count of interrupted connections, only at its end.
-		evicting := slices.ContainsFunc(plan.Paced, func(e model.Eviction) bool { return e.Backend == b.Address })
-		move.Done = move.Done && !connected && !dialled && !evicting
-		move.Own += own[b.Address]
-		for _, e := range report.Evictions {
-			if e.Backend == b.Address && !e.Time.Before(since) {
-				move.Interrupted += e.Interrupted
-			}
-		}
+	for _, e := range report.Evictions {
+		draft.Evictions = append(draft.Evictions, model.PastEviction{Backend: e.Backend, Began: e.Time, Interrupted: e.Interrupted})
 	}
-	return move
-}
-
-// leftoversOf counts the connections to a server if it is this machine's, and is nil otherwise.
-func (r *recording) leftoversOf(backends []model.Backend, plan *model.Plan) map[netip.Addr]int {
-	var ports []uint16
-	here, state := false, status.Leading(backends)[0].State
-	for _, b := range backends {
-		here = here || b.Node == r.agent.NodeName || b.Address == plan.Heartbeat.Report.Address
-		if b.State == state {
-			ports = append(ports, b.Address.Port())
-		}
-	}
-	if !here {
-		return nil
-	}
-	leftovers, _ := sockets.ClientsOf(ports) // with no count, the command needs every Node's own record
-	return leftovers
+	return draft
 }
 
 func unprotectedOf(bypassers []status.Bypasser) (all []model.Unprotected) {

@@ -2,59 +2,44 @@ package agent
 
 import (
 	"context"
-	"time"
+	"sync"
 
 	"github.com/apivip/apivip/controlplane/host/state"
 	"github.com/apivip/apivip/controlplane/model"
 	"github.com/apivip/apivip/controlplane/model/problem"
 )
 
-const saveRetry = 2 * time.Second
+// saver writes the core's memory to disk.
+type saver struct {
+	dir  string
+	warn model.Warner
 
-// A latestValue passes values to another goroutine, which gets only the newest.
-type latestValue[T any] chan T
-
-func newLatestValue[T any]() latestValue[T] { return make(latestValue[T], 1) }
-
-// put replaces a value that was not received. With one sender it never blocks.
-func (m latestValue[T]) put(value T) {
-	select {
-	case <-m:
-	default:
-	}
-	m <- value
+	mu     sync.Mutex // guards what follows
+	store  *state.Store
+	latest model.Memory // the last that it tried to write
 }
 
-// save writes the core's memory to disk, so that a slow or full one holds up
-// nothing else.
-func (a *agent) save(ctx context.Context, store *state.Store, damaged bool) {
-	var (
-		memory = a.latest.Load().Memory
-		retry  <-chan time.Time
-	)
-	if damaged && len(memory.Backends) > 0 {
-		retry = time.After(0)
+func (s *saver) save(ctx context.Context, memory model.Memory) model.Saved {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if ctx.Err() != nil { // flush may have written a newer memory already
+		return model.Saved{Failed: true}
 	}
-	for {
-		select {
-		case memory = <-a.toSave:
-		case <-retry:
-		case <-ctx.Done():
-			if len(a.toSave) == 0 {
-				return
-			}
-			memory = <-a.toSave
-		}
-		retry = a.trySave(store, memory)
+	return model.Saved{Failed: s.write(memory) != nil}
+}
+
+// flush writes what a stopping agent has not saved yet.
+func (s *saver) flush(memory model.Memory) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !memory.Equal(s.latest) {
+		_ = s.write(memory) // which has warned of its error
 	}
 }
 
-// trySave returns when to try again, which after a success is never.
-func (a *agent) trySave(store *state.Store, memory model.Memory) <-chan time.Time {
-	err := store.Save(memory)
-	a.warnings.Warn(problem.StateUnwritable.About(a.StateDir), err)
-	if err != nil {
-		return time.After(saveRetry)
-	}
-	return nil
+func (s *saver) write(memory model.Memory) error {
+	s.latest = memory
+	err := s.store.Save(memory)
+	s.warn(problem.StateUnwritable.About(s.dir), err)
+	return err
 }

@@ -7,7 +7,6 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
-	"slices"
 	"time"
 
 	"github.com/apivip/apivip/controlplane/api/status"
@@ -59,19 +58,21 @@ func (a *agent) healthy() error {
 	return nil
 }
 
-func (a *agent) ready() error {
-	plan := a.latest.Load()
-	if plan.Mode != model.Observe {
-		_, problem := a.hooks.state()
-		return problem
+func (a *agent) ready() error { return a.readyAt(a.latest.Load()) }
+
+func (a *agent) readyAt(at *snapshot) error {
+	if at.Mode != model.Observe {
+		return a.hooks.fault()
 	}
 	// Nothing is translated in this mode, so having something to observe must do.
-	if !hasActive(plan) {
+	if !at.hasActive() {
 		return errors.New("no backend is active")
 	}
 	return nil
 }
 
-func hasActive(plan *model.Plan) bool {
-	return slices.ContainsFunc(plan.Backends, func(b model.Backend) bool { return b.State == model.Active })
+// working reports whether dials are translated, to a backend that is active.
+func (a *agent) working() bool {
+	at := a.latest.Load()
+	return at.Mode != model.Observe && a.readyAt(at) == nil && at.hasActive()
 }

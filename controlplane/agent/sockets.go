@@ -2,11 +2,14 @@ package agent
 
 import (
 	"cmp"
+	"errors"
 	"net/netip"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/apivip/apivip/controlplane/kernel/sockets"
+	"github.com/apivip/apivip/controlplane/model"
 	"github.com/apivip/apivip/controlplane/model/problem"
 	"github.com/apivip/apivip/loader"
 )
@@ -53,42 +56,61 @@ func (c *recentCensus) expire() {
 	c.taken = time.Time{}
 }
 
-func (a *agent) connections() sockets.Census {
-	last, node := &a.census, a.sockets()
+// nodeSockets is the agent's access to the node's sockets. It is safe for concurrent use.
+type nodeSockets struct {
+	places Places
+	pins   *loader.Pins
+	warn   model.Warner
+
+	hooked  atomic.Pointer[string] // the cgroup above the node's processes, once the hooks have found it
+	tracker sockets.Tracker
+	census  recentCensus
+}
+
+func (s *nodeSockets) cgroup() string {
+	if hooked := s.hooked.Load(); hooked != nil && *hooked != "" {
+		return *hooked
+	}
+	if s.places.Cgroup != "" {
+		return s.places.Cgroup
+	}
+	cgroup, _ := loader.LookForCgroup() // without one, no pod has come through the hooks
+	return cgroup
+}
+
+func (s *nodeSockets) node() sockets.Node {
+	return sockets.Node{Maps: s.pins.Maps(), Cgroup: s.cgroup(), Pins: s.places.BPFFS, Tracker: &s.tracker}
+}
+
+// count returns a recent count of the connections to a plan's backends.
+func (s *nodeSockets) count(plan *model.Plan) sockets.Census {
+	last, node := &s.census, s.node()
 	last.mu.Lock()
 	defer last.mu.Unlock()
 	if age := time.Since(last.taken); age < censusLasts || age < censusRest*last.took && !node.Complete() {
 		return last.Census
 	}
-	plan, began := a.latest.Load(), time.Now()
+	began := time.Now()
 	var apiservers []netip.AddrPort
 	for _, b := range plan.Backends {
 		apiservers = append(apiservers, b.Address)
 	}
 	census, err := node.Census(apiservers, plan.Ways())
 	last.noteCensus(err, node.Complete())
-	a.warnOfUnreadableSockets(last.unreadable())
+	s.warn(problem.SocketsUnreadable, last.unreadable())
 	last.Census, last.taken, last.took = census, time.Now(), time.Since(began)
 	return census
 }
 
-// noteSweep takes the result of a scan of all sockets.
-func (a *agent) noteSweep(err error) {
-	a.census.mu.Lock()
-	defer a.census.mu.Unlock()
-	a.census.censusErr, a.census.sweepErr = nil, err
-	a.census.taken = time.Time{} // the index has changed
-	a.warnOfUnreadableSockets(err)
-}
+func (s *nodeSockets) sweep(task model.Sweep) model.Swept {
+	node := s.node()
+	found, err := node.Sweep(task.Watched, task.Routes)
+	failed := err != nil && !errors.Is(err, sockets.ErrHidden) || !node.Complete()
 
-func (a *agent) warnOfUnreadableSockets(err error) {
-	a.warnings.Warn(problem.SocketsUnreadable, err)
-}
-
-func (a *agent) sockets() sockets.Node {
-	cgroup, _ := a.hooks.state()
-	if cgroup = cmp.Or(cgroup, a.Cgroup); cgroup == "" {
-		cgroup, _ = loader.LookForCgroup() // without one, no pod has come through our hooks
-	}
-	return sockets.Node{Maps: a.pins.Maps(), Cgroup: cgroup, Pins: a.BPFFS, Tracker: &a.tracking.tracker}
+	s.census.mu.Lock()
+	defer s.census.mu.Unlock()
+	s.census.censusErr, s.census.sweepErr = nil, err
+	s.census.taken = time.Time{} // the index has changed
+	s.warn(problem.SocketsUnreadable, err)
+	return model.Swept{Backends: found, Early: s.tracker.EarlyVIPs(task.Commands), Failed: failed}
 }

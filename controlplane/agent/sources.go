@@ -2,6 +2,7 @@ package agent
 
 import (
 	"context"
+	"sync"
 	"time"
 
 	"github.com/apivip/apivip/controlplane/cluster/discovery"
@@ -9,42 +10,33 @@ import (
 	"github.com/apivip/apivip/controlplane/model"
 )
 
-// While the heartbeats relay the sources, the agent still looks for itself this often.
+// While the heartbeats relay the sources, the agent still lists them itself this often.
 const relayedPoll = 10 * time.Minute
 
-func (a *agent) cluster() discovery.Cluster {
-	return discovery.Cluster{Conn: a.sources, Send: a.send, Warn: a.warnings.Warn}
+// sources reads what the cluster says about its apiservers.
+type sources struct {
+	cluster discovery.Cluster
+	reading sync.Mutex // makes a new reader wait until the cancelled one has reported the end of its watches
 }
 
-// readSources follows them in the way that the core last asked for.
-func (a *agent) readSources(ctx context.Context) {
-	stop := func() {}
-	for first := true; ; first = false {
-		select {
-		case <-ctx.Done():
-			stop()
-			return
-		case reading := <-a.reading:
-			stop()
-			cluster := a.cluster()
-			if reading == model.Relayed {
-				cluster.Poll = relayedPoll
-			}
-			if first {
-				a.readClusterInfo(ctx, reading)
-			}
-			// An agent that starts with nothing cannot wait. Any other change comes to all agents at once.
-			cluster.Late = !first || reading == model.Relayed
-			stop = discovery.Background(ctx, cluster.Run)
-		}
+func (s *sources) read(ctx context.Context, task model.ReadSources) {
+	s.reading.Lock()
+	defer s.reading.Unlock()
+	if ctx.Err() != nil {
+		return
 	}
+	cluster := s.cluster
+	cluster.Late = task.Late
+	if task.Reading == model.Relayed {
+		cluster.Poll = relayedPoll
+	}
+	cluster.Run(ctx)
 }
 
-// readClusterInfo waits for its share of the spread on a worker that has just listed all sources.
-func (a *agent) readClusterInfo(ctx context.Context, reading model.Reading) {
-	cluster := a.cluster()
-	cluster.Late = reading == model.Watched && !a.Heartbeat
-	a.tasks.Go(func() {
-		cluster.ClusterInfo(ctx, func(server string) { a.endpoints.set("kube-proxy", kubelet.EndpointAt(server)) })
+func (s *sources) readClusterInfo(ctx context.Context, task model.ReadClusterInfo, send func(model.Event)) {
+	cluster := s.cluster
+	cluster.Late = task.Late
+	cluster.ClusterInfo(ctx, func(server string) {
+		send(model.KubeProxyFound{Server: model.DaemonServer(kubelet.EndpointAt(server))})
 	})
 }

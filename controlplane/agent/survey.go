@@ -7,7 +7,6 @@ import (
 	"net"
 	"net/netip"
 	"os"
-	"reflect"
 	"slices"
 	"sync"
 	"time"
@@ -21,164 +20,90 @@ import (
 )
 
 const (
-	surveyEvery    = 2 * time.Second
-	dialAgainIfNot = 5 * time.Second
-	dialTimeout    = 1500 * time.Millisecond
+	dialTimeout = 1500 * time.Millisecond
 	// A balancer with no backend left accepts a connection, and closes it within this time.
 	closesWithin = 500 * time.Millisecond
 )
 
-// survey looks at what the VIPs' addresses are without apivip, and tells the core.
-type survey struct {
-	agent *agent
-
-	mu      sync.Mutex // guards what follows, and keeps the events in order
-	works   map[netip.AddrPort]bool
-	needed  []netip.AddrPort
-	kubelet string // its cgroup
-	cluster model.KubeletCluster
-	left    bool
-	last    model.Surveyed
+// surveyor looks at what the VIPs' addresses are without apivip.
+type surveyor struct {
+	dialer  client.Dialer
+	direct  *net.Dialer // past the hooks
+	sockets *nodeSockets
+	warn    model.Warner
 }
 
-// newSurvey starts from what the last agent saw.
-func newSurvey(a *agent, memory model.Memory, k kubeletReading) *survey {
-	s := &survey{agent: a, works: map[netip.AddrPort]bool{}, kubelet: memory.KubeletCgroup, cluster: memory.Cluster}
-	for _, vip := range memory.VIPs {
-		if s.works[vip.Address] = vip.Works; vip.Needed {
-			s.needed = append(s.needed, vip.Address)
-		}
+func (s surveyor) survey(task model.Survey) model.Looked {
+	s.warnOfBlockedPods()
+	listeners := listListeners()
+	return model.Looked{
+		VIPs:            presencesOf(task.VIPs, listeners),
+		Endpoints:       presencesOf(task.Endpoints, listeners),
+		IndexIncomplete: task.CheckIndex && !s.sockets.node().Complete(),
 	}
-	s.takeKubelet(k)
-	return s
 }
 
-func (s *survey) vips() []netip.AddrPort {
-	return s.agent.settings().VIPs(s.agent.latest.Load().Memory.Service)
+// surveyVIPs is quick, so that it can come before the VIPs of a new config are steered.
+func surveyVIPs(settings model.Settings, memory model.Memory) []model.Presence {
+	return presencesOf(settings.Recalling(memory).VIPs(memory.Service), listListeners())
 }
 
-// first does without dials.
-func (s *survey) first() model.Surveyed { return s.current(s.listeners()) }
-
-func (*survey) listeners() sockets.Listeners {
-	listeners, _ := sockets.ListListeners() // where sockets cannot be listed, there is a warning of its own
+func listListeners() sockets.Listeners {
+	listeners, _ := sockets.ListListeners() // a failure to list sockets has a warning of its own
 	return listeners
 }
 
-func (s *survey) current(listeners sockets.Listeners) model.Surveyed {
-	event, service := model.Surveyed{KubeletCgroup: s.kubelet, Cluster: s.cluster, Left: s.left}, s.agent.latest.Load().Memory.Service
-	for _, vip := range s.vips() {
-		seen := model.SeenVIP{Address: vip, Works: s.works[vip], Kubelet: slices.Contains(s.needed, vip)}
-		// The Service address is steered wherever it is.
-		seen.Here = !slices.Contains(service, vip) && sockets.IsLocal(vip.Addr())
-		seen.Listens = seen.Here && listeners.Take(vip)
-		event.VIPs = append(event.VIPs, seen)
-	}
-	return event
+func presenceOf(address netip.AddrPort, listeners sockets.Listeners) model.Presence {
+	here := sockets.IsLocal(address.Addr())
+	return model.Presence{Address: address, Here: here, Listens: here && listeners.Take(address)}
 }
 
-// look is quick, so that it can come before a new VIP is used.
-func (s *survey) look() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	listeners := s.listeners()
-	if event := s.current(listeners); !reflect.DeepEqual(event, s.last) {
-		s.last = event
-		s.agent.send(event)
+func presencesOf(addresses []netip.AddrPort, listeners sockets.Listeners) (all []model.Presence) {
+	for _, address := range addresses {
+		all = append(all, presenceOf(address, listeners))
 	}
-	s.agent.endpoints.look(listeners)
+	return all
 }
 
-func (s *survey) keep(ctx context.Context) {
-	if err := s.agent.pins.Maps().SteerNewPods(); err != nil {
-		s.agent.Log.Warn("cannot clear an earlier verdict on blocked pods, so new pods may not be steered", "error", err)
-	}
-	for ; ctx.Err() == nil; idle(ctx, surveyEvery) {
-		s.look()
-		s.warnOfBlockedPods()
-	}
-}
-
-// recheckEvery is how often an address that works is tried again. Each try costs an
-// apiserver a handshake, so the agents of a large cluster try less often.
-func recheckEvery(plan *model.Plan) time.Duration { return max(time.Minute, 20*plan.Jitter) }
-
-// keepProbing tries each VIP's address without apivip, and a new one at once.
-func (s *survey) keepProbing(ctx context.Context, dialer client.Dialer) {
-	due := map[netip.AddrPort]time.Time{}
-	for ; ctx.Err() == nil; s.agent.newVIPs.wait(ctx, dialAgainIfNot) {
-		s.look()
-		var dials sync.WaitGroup
-		for _, vip := range s.seen() {
-			if vip.Works && time.Now().Before(due[vip.Address]) {
-				continue
+func (s surveyor) try(ctx context.Context, task model.TryVIPs) (tried model.Tried) {
+	var dials sync.WaitGroup
+	works := make([]bool, len(task.VIPs))
+	for i, trial := range task.VIPs {
+		dials.Go(func() {
+			for range trial.Attempts {
+				works[i] = works[i] || s.serves(ctx, trial)
 			}
-			due[vip.Address] = time.Now().Add(recheckEvery(s.agent.latest.Load()))
-			dials.Go(func() {
-				// Twice, as kube-proxy may pick a server that has just gone.
-				works := s.serves(ctx, dialer, vip) || vip.Works && s.serves(ctx, dialer, vip)
-				if works != vip.Works {
-					s.update(ctx, func() { s.works[vip.Address] = works })
-				}
-			})
-		}
-		dials.Wait()
+		})
 	}
-}
-
-func (s *survey) seen() []model.SeenVIP {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.last.VIPs
+	dials.Wait()
+	for i, trial := range task.VIPs {
+		if works[i] {
+			tried.Working = append(tried.Working, trial.Address)
+		}
+	}
+	return tried
 }
 
 // serves reports whether a client would be served at a VIP's address without apivip.
-func (s *survey) serves(ctx context.Context, dialer client.Dialer, vip model.SeenVIP) bool {
-	// On loopback the kernel gives way to a listener by itself, unless kubelet dials the address.
-	if vip.Address.Addr().IsLoopback() && (!vip.Listens || !vip.Kubelet) {
-		return false
-	}
-	if !slices.ContainsFunc(s.agent.settings().PooledVIPs, func(p model.PooledVIP) bool { return p.Address == vip.Address }) {
-		return endpoint.Serves(ctx, dialer, vip.Address)
+func (s surveyor) serves(ctx context.Context, trial model.Trial) bool {
+	if trial.APIServer {
+		return endpoint.Serves(ctx, s.dialer, trial.Address)
 	}
 	// The protocol is not known, so a connection that stays open has to do.
-	conn, err := s.agent.dialPastHook(ctx, vip.Address.String())
+	conn, err := s.direct.DialContext(ctx, "tcp", trial.Address.String())
 	if err != nil {
 		return false
 	}
 	defer conn.Close()
-	if err = conn.SetReadDeadline(time.Now().Add(closesWithin)); err == nil {
+	err = conn.SetReadDeadline(time.Now().Add(closesWithin))
+	if err == nil {
 		_, err = conn.Read(make([]byte, 1))
 	}
 	return err == nil || errors.Is(err, os.ErrDeadlineExceeded)
 }
 
-func (a *agent) dialPastHook(ctx context.Context, address string) (net.Conn, error) {
-	return (&net.Dialer{Timeout: dialTimeout, Control: a.routes.Bypass}).DialContext(ctx, "tcp", address)
-}
-
-// answers reports whether an address takes a connection past our hook.
-func (a *agent) answers(ctx context.Context, address string) bool {
-	conn, err := a.dialPastHook(ctx, address)
-	if err == nil {
-		conn.Close()
-	}
-	return err == nil
-}
-
-// update drops what was found while the agent was stopping.
-func (s *survey) update(ctx context.Context, change func()) {
-	if ctx.Err() != nil {
-		return
-	}
-	s.mu.Lock()
-	change()
-	s.mu.Unlock()
-	s.look()
-}
-
-func (s *survey) warnOfBlockedPods() {
-	pods, err := s.agent.pins.Maps().BlockedPods()
+func (s surveyor) warnOfBlockedPods() {
+	pods, err := s.sockets.pins.Maps().BlockedPods()
 	if len(pods) > 0 {
 		message := fmt.Sprintf("the pod of %s[%d] reaches %s but not the backends behind it, so its dials pass through and are not protected",
 			pods[0].Command, pods[0].PID, pods[0].VIP)
@@ -190,5 +115,5 @@ func (s *survey) warnOfBlockedPods() {
 		}
 		err = errors.New(message)
 	}
-	s.agent.warnings.Warn(problem.PodsBlocked, err)
+	s.warn(problem.PodsBlocked, err)
 }

@@ -38,11 +38,3 @@ func onTheSecond(wait time.Duration) time.Duration {
 
 // idle is the pause in routine work. It may end up to a second early.
 func idle(ctx context.Context, d time.Duration) { wakeup(nil).wait(ctx, d) }
-
-// sleep waits for all of d, as a settling time or a random delay must, unless ctx ends.
-func sleep(ctx context.Context, d time.Duration) {
-	select {
-	case <-ctx.Done():
-	case <-time.After(d):
-	}
-}

@@ -23,6 +23,7 @@ func IsOneOf(program string, commands []string) bool {
 type Inspected struct {
 	Endpoints []Endpoint
 	Partial   bool // others may follow, so none is given up for being absent
+	Settled   bool // every certificate was seen, so another inspection would find the same
 }
 
 func (Inspected) event() {}

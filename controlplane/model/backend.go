@@ -4,6 +4,7 @@ package model
 
 import (
 	"net/netip"
+	"slices"
 	"time"
 )
 
@@ -40,6 +41,12 @@ const (
 
 // States lists every State.
 func States() []State { return []State{Active, Standby, Draining, Down, Removed} }
+
+// CompareStates orders the states of a server's addresses. The server is in the state that comes first.
+func CompareStates(a, b State) int {
+	precedence := []State{Active, Draining, Removed, Down, Standby}
+	return slices.Index(precedence, a) - slices.Index(precedence, b)
+}
 
 // Source is where the agent hears of a backend.
 type Source string

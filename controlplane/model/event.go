@@ -15,7 +15,19 @@ type Tick struct{}
 type Configured struct {
 	Settings Settings
 	Answers  []Answer // of the names that are new, as one may take the place of its address
+	Commands []string // rebalance.commands
+	// VIPs is a survey of the new VIPs, so that none is steered before it is known who holds its address.
+	VIPs []Presence
 }
+
+// HooksChecked tells that the hooks have begun or ceased to work, or were attached anew.
+type HooksChecked struct {
+	Ready      bool
+	Reattached bool // so sockets may have been made while a hook was away
+}
+
+// WarningsChanged tells that one of the agent's warnings has come or gone.
+type WarningsChanged struct{}
 
 // Nominated is the whole of what one source names at present.
 type Nominated struct {
@@ -116,15 +128,17 @@ type Probed struct {
 	Oldest time.Duration
 }
 
-func (TurnWanted) event()   {}
-func (Tick) event()         {}
-func (Configured) event()   {}
-func (Nominated) event()    {}
-func (Machines) event()     {}
-func (ServiceFound) event() {}
-func (Counted) event()      {}
-func (Watching) event()     {}
-func (Forget) event()       {}
-func (Hinted) event()       {}
-func (Probed) event()       {}
-func (Surveyed) event()     {}
+func (TurnWanted) event()      {}
+func (HooksChecked) event()    {}
+func (WarningsChanged) event() {}
+func (Tick) event()            {}
+func (Configured) event()      {}
+func (Nominated) event()       {}
+func (Machines) event()        {}
+func (ServiceFound) event()    {}
+func (Counted) event()         {}
+func (Watching) event()        {}
+func (Forget) event()          {}
+func (Hinted) event()          {}
+func (Probed) event()          {}
+func (Surveyed) event()        {}

@@ -70,6 +70,7 @@ type Evicted struct {
 type Swept struct {
 	Backends []netip.AddrPort // that have new ones, of which an earlier eviction did not know
 	Early    []netip.AddrPort // all the VIPs to which rebalance.commands have some
+	Failed   bool             // or the index is still incomplete, so the scan has to be repeated
 }
 
 func (Evicted) event() {}

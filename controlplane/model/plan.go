@@ -1,6 +1,7 @@
 package model
 
 import (
+	"cmp"
 	"net/netip"
 	"slices"
 	"time"
@@ -27,7 +28,7 @@ type Plan struct {
 	Jitter  time.Duration // over which all agents spread what they would do at once
 	Wake    Instant       // when to send a Tick, if no other event comes first
 
-	// What to do once, after the routes are in the kernel.
+	// What to do once, after the routes are in the kernel. Absorb must cover each of these.
 	Changes    []Change
 	Probes     []Probe
 	Comparison Comparison
@@ -37,6 +38,28 @@ type Plan struct {
 
 	// Jobs has all the work that should be under way: the orders above, and the routine work.
 	Jobs []Job
+}
+
+// Absorb takes over what an earlier plan, which was never carried out, had to be done once.
+func (p *Plan) Absorb(earlier Plan) {
+	p.Changes = slices.Concat(earlier.Changes, p.Changes)
+	p.Probes = slices.Concat(earlier.Probes, p.Probes)
+	p.Evictions = slices.Concat(earlier.Evictions, p.Evictions)
+	p.TurnGiven = p.TurnGiven || earlier.TurnGiven
+	p.Refusal = cmp.Or(p.Refusal, earlier.Refusal)
+	if len(earlier.Comparison.Backends) > 0 { // the core orders only one at a time
+		p.Comparison = earlier.Comparison
+	}
+}
+
+// Served returns the VIPs of the routes that lead somewhere.
+func Served(routes []Route) (vips []netip.AddrPort) {
+	for _, route := range routes {
+		if len(route.Node) > 0 {
+			vips = append(vips, route.VIP)
+		}
+	}
+	return vips
 }
 
 // Ways returns every address that leads to the apiserver, as far as the plan knows.

@@ -16,10 +16,7 @@ type Server struct {
 	Connections int              `json:"connections"`
 }
 
-// A server has the first of these states that any of its backends has.
-var precedence = []model.State{model.Active, model.Draining, model.Removed, model.Down, model.Standby}
-
-// byServer groups backends by server, and sorts each group by precedence.
+// byServer groups backends by server. Each group begins with the backend that gives the server its state.
 func byServer(backends []Backend) (groups [][]Backend) {
 	for _, b := range backends {
 		if i := slices.IndexFunc(groups, func(group []Backend) bool { return b.Node != "" && group[0].Node == b.Node }); i >= 0 {
@@ -29,21 +26,9 @@ func byServer(backends []Backend) (groups [][]Backend) {
 		}
 	}
 	for _, group := range groups {
-		slices.SortStableFunc(group, func(a, b Backend) int { return slices.Index(precedence, a.State) - slices.Index(precedence, b.State) })
+		slices.SortStableFunc(group, func(a, b Backend) int { return model.CompareStates(a.State, b.State) })
 	}
 	return groups
-}
-
-// Leading returns for each server the backend that gives it its state.
-func Leading(backends []model.Backend) (leading []Backend) {
-	var all []Backend
-	for _, b := range backends {
-		all = append(all, Backend{Address: b.Address, Node: b.Node, State: b.State, Reason: b.Reason})
-	}
-	for _, group := range byServer(all) {
-		leading = append(leading, group[0])
-	}
-	return leading
 }
 
 func serversOf(backends []Backend) []Server {

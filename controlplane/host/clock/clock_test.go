@@ -1,4 +1,4 @@
-package agent
+package clock
 
 import (
 	"testing"
@@ -12,7 +12,7 @@ func TestSleepIsNotRounded(t *testing.T) {
 		time.Sleep(900 * time.Millisecond)
 		for _, want := range []time.Duration{time.Second, 7321 * time.Millisecond} {
 			began := time.Now()
-			sleep(t.Context(), want)
+			Sleep(t.Context(), want)
 			if took := time.Since(began); took != want {
 				t.Errorf("a sleep of %v took %v", want, took)
 			}
