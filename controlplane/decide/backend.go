@@ -26,7 +26,7 @@ type backend struct {
 	membership membership
 	health     health.Health
 	status     status
-	leftovers  leftovers
+	leftovers  eviction.Leftovers
 	eviction   eviction.Progress
 	schedule   schedule
 }
@@ -60,9 +60,6 @@ func (b *backend) join(other *backend) {
 	}
 }
 
-func addresses(backends []*backend) (list []netip.AddrPort) {
-	for _, b := range backends {
-		list = append(list, b.address)
-	}
-	return list
+func addresses(backends []*backend) []netip.AddrPort {
+	return each(backends, func(b *backend) netip.AddrPort { return b.address })
 }

@@ -15,7 +15,8 @@ const usualPort = 6443
 
 // nameCandidates names the addresses of a server that are worth probing, from a list
 // that has the likeliest first.
-func (p *pool) nameCandidates(name string, candidates []netip.AddrPort, source model.Source) {
+func (c *cluster) nameCandidates(name string, candidates []netip.AddrPort, source model.Source) {
+	p := c.pool
 	for _, family := range []func(*backend) bool{(*backend).ipv4, (*backend).ipv6} {
 		candidates := filter(candidates, func(a netip.AddrPort) bool { return family(&backend{address: a}) })
 		tried := p.where(func(b *backend) bool { return b.server.name == name && b.origin.discovered && family(b) })
@@ -25,25 +26,17 @@ func (p *pool) nameCandidates(name string, candidates []netip.AddrPort, source m
 			first := i == 0 && len(tried) == 0
 			stillWanted := b != nil && (b.served() || len(b.origin.sources) > 0 || !p.isReachedOtherwise(b))
 			if lost || first || stillWanted {
-				p.name(address, source)
+				p.name(address, source, c.owners)
 			}
 		}
 	}
 }
 
-func withPorts(ips []netip.Addr, ports []uint16) (addresses []netip.AddrPort) {
-	for _, port := range ports {
-		for _, ip := range ips {
-			addresses = append(addresses, netip.AddrPortFrom(ip, port))
-		}
-	}
-	return addresses
-}
-
 // likelyPorts returns those on which an apiserver may listen, the likeliest first. A seed's
 // port may be a balancer's, even on an apiserver's own machine. So that is tried only
 // where the cluster's own word is missing, or has led to no server.
-func (p *pool) likelyPorts() (ports []uint16) {
+func (c *cluster) likelyPorts() (ports []uint16) {
+	p := c.pool
 	add := func(addresses ...netip.AddrPort) {
 		for _, address := range addresses {
 			if !slices.Contains(ports, address.Port()) {
@@ -54,8 +47,8 @@ func (p *pool) likelyPorts() (ports []uint16) {
 	owned := p.where(func(b *backend) bool { return b.server.name != "" && b.origin.discovered })
 	add(addresses(filter(owned, (*backend).served))...)
 	found := len(ports) > 0
-	for _, claim := range p.claims {
-		if slices.ContainsFunc(p.machines[model.SourceNode], func(m model.Machine) bool { return m.Name == claim.Node }) {
+	for _, claim := range c.claims {
+		if slices.ContainsFunc(c.machines[model.SourceNode], func(m model.Machine) bool { return m.Name == claim.Node }) {
 			add(claim.Addresses[0])
 		}
 	}
@@ -68,6 +61,15 @@ func (p *pool) likelyPorts() (ports []uint16) {
 		add(netip.AddrPortFrom(netip.Addr{}, usualPort))
 	}
 	return ports
+}
+
+func withPorts(ips []netip.Addr, ports []uint16) (addresses []netip.AddrPort) {
+	for _, port := range ports {
+		for _, ip := range ips {
+			addresses = append(addresses, netip.AddrPortFrom(ip, port))
+		}
+	}
+	return addresses
 }
 
 // dropCandidates forgets those that led nowhere, once their server is reached otherwise.

@@ -1,15 +1,25 @@
 // Package decide makes every choice that apivip makes.
 //
-// It has no I/O, no clock and no goroutine. Events go in, each with the time, and a
-// plan comes out; the same seed and the same events give the same plans. The scenarios
-// in testdata show it at work, one outage each.
+// It has no I/O, no clock and no goroutine. Events go in, each with the time, and a plan
+// comes out. The same seed and the same events give the same plans. The scenarios in
+// testdata show it at work, one outage each.
 //
-// Start at pool.step, which is the whole of a decision. A backend has two state
-// machines, in health.go and eviction.go. Package reporter is a third, for the agent
-// beside an apiserver, and package witness is the test that every eviction needs.
+// Start at Core.stepAPIServers, which is the whole of a decision. A pool probes its backends,
+// follows their health and evicts the failed ones. Core owns everything else, and no pool can
+// reach any of it. Each part that can stand alone is a package:
 //
-// Two habits hold throughout. A struct's fields are written only in the file that
-// declares it. And a question changes nothing: to be woken takes a call of wakeAt.
+//	health    a backend's first state machine: whether it is fit for new dials
+//	eviction  its second: how far the reset of its connections has got
+//	witness   the test that every eviction needs
+//	budget    the rate limit that all agents share
+//	watches   through which backends the agent watches the API
+//	relay     how a worker learns about the cluster from heartbeats
+//	reporter  what the agent beside an apiserver says in its heartbeat
+//	vips      which addresses are steered
+//	moves     the cuts that apivip chooses to make while all is well
+//	chores    the jobs that the agent runs
+//
+// A method that answers a question changes nothing. To be woken, a pass has to call wakeAt.
 package decide
 
 import (
@@ -17,6 +27,9 @@ import (
 	"slices"
 
 	"github.com/apivip/apivip/controlplane/decide/chores"
+	"github.com/apivip/apivip/controlplane/decide/moves"
+	"github.com/apivip/apivip/controlplane/decide/reporter"
+	"github.com/apivip/apivip/controlplane/decide/vips"
 	"github.com/apivip/apivip/controlplane/model"
 )
 
@@ -35,51 +48,69 @@ type Start struct {
 }
 
 // Core holds all that the agent believes. It is not safe for concurrent use.
-//
-// Each pool of backends is judged by itself, and by the same rules. The others
-// learn from the apiservers' which machines there are, and give nothing back.
 type Core struct {
 	apiservers *pool
-	extras     []*pool
-	vips       vips
-	names      names
+	extras     []*extra
+
+	cluster    *cluster
+	comparison *comparison
+	local      *local // nil on a worker
+	mover      *moves.Mover
 	chores     *chores.Chores
+
+	names    vips.Names
+	survey   vips.Survey
+	adoption *vips.Adoption
+	zone     zone
+
+	turnWanted model.Instant // since when a request that is not a probe has been waiting
+	routes     []model.Route // of the last plan
 }
 
 // New returns a core that knows only what it is given. Send it a Tick to begin.
 func New(start Start) *Core {
-	c := &Core{vips: newVIPs(start), names: newNames(start), chores: start.Chores}
-	start.Settings = c.names.expand()
-	c.apiservers = newPool(model.Pool{}, start, rand.New(rand.NewPCG(start.Seed, 0)), nil)
+	c := &Core{
+		chores:   start.Chores,
+		survey:   vips.NewSurvey(start.Memory, start.Inherited),
+		adoption: vips.NewAdoption(start.Memory, start.Inherited),
+	}
+	start.Settings = c.names.Configure(start.Settings, start.Memory.Answers)
+
+	p := newPool(model.Pool{}, start, rand.New(rand.NewPCG(start.Seed, 0)))
+	p.recallAPIServers(start.Memory, start.Inherited)
+	c.apiservers, c.cluster, c.mover = p, newCluster(p), moves.New(&p.budget, p.random)
+	c.comparison = &comparison{pool: p, cluster: c.cluster, adoption: c.adoption}
+	if p.reports {
+		c.local = &local{pool: p, reporter: reporter.New(start.Node, start.Incarnation)}
+	}
 	c.arrange(start)
 	return c
 }
 
-// arrange keeps the pools that the settings name, and makes those that are new.
+// arrange keeps the extra pools that the settings name, and makes those that are new.
 func (c *Core) arrange(start Start) {
-	var extras []*pool
-	for _, id := range start.Settings.Pools() {
-		if old := slices.IndexFunc(c.extras, func(p *pool) bool { return p.id == id }); old >= 0 {
-			extras = append(extras, c.extras[old])
-		} else {
-			extras = append(extras, newPool(id, start, c.apiservers.random, c.apiservers))
+	c.extras = each(start.Settings.Pools(), func(id model.Pool) *extra {
+		if old := slices.IndexFunc(c.extras, func(x *extra) bool { return x.pool.id == id }); old >= 0 {
+			return c.extras[old]
 		}
-	}
-	c.extras = extras
-	sharers := len(filter(c.all(), func(p *pool) bool { return !p.kind.dialsOnly }))
-	for number, p := range c.all() {
-		p.place(number, sharers)
+		return newExtra(id, start, c.apiservers)
+	})
+	sharers := len(filter(c.pools(), func(p *pool) bool { return !p.kind.dialsOnly }))
+	for number, p := range c.pools() {
+		p.number = number
+		p.budget.Share(sharers)
 	}
 }
 
 // reconfigure returns the event that tells each pool of the settings in force.
-func (c *Core) reconfigure(now model.Instant) model.Configured {
-	settings := c.names.expand()
+func (c *Core) reconfigure(now model.Instant, settings model.Settings) model.Configured {
 	c.arrange(Start{Now: now, Settings: settings, Node: c.apiservers.node})
 	return model.Configured{Settings: settings}
 }
 
-func (c *Core) all() []*pool { return append([]*pool{c.apiservers}, c.extras...) }
+func (c *Core) pools() []*pool {
+	return append([]*pool{c.apiservers}, each(c.extras, func(x *extra) *pool { return x.pool })...)
+}
 
 // Step takes one event and says what follows from it.
 func (c *Core) Step(now model.Instant, event model.Event) model.Plan {
@@ -94,28 +125,132 @@ func (c *Core) decide(now model.Instant, event model.Event) model.Plan {
 	var refusal string
 	switch e := event.(type) {
 	case model.Configured:
-		c.apiservers.balance.becomeUneven() // it may name other commands
-		c.names.configure(e.Settings)
-		c.names.resolved(model.Resolved{Answers: e.Answers})
-		event = c.reconfigure(now)
+		c.mover.Reconfigured()
+		event = c.reconfigure(now, c.names.Configure(e.Settings, e.Answers))
 	case model.Resolved:
-		c.names.resolved(e)
-		event = c.reconfigure(now)
-	case model.Surveyed:
-		c.vips.surveyed(e)
+		event = c.reconfigure(now, c.names.Resolve(e.Answers))
 	case model.Forget:
-		if refusal = c.whyNotForget(e); refusal != "" {
+		refusal = c.whyNotForget(e)
+		if refusal != "" {
 			event = model.Tick{}
 		}
 	}
 
-	plan := c.apiservers.step(now, event)
+	plan := c.stepAPIServers(now, event)
 	for _, extra := range c.extras {
-		merge(&plan, extra.step(now, event))
+		merge(&plan, extra.step(now, event, c.cluster.watches.PaidAt()))
 	}
-	c.vips.apply(&plan, c.apiservers.settings)
-	c.names.describe(&plan)
-	plan.Refusal = refusal
+	taken := c.survey.Apply(plan.Routes, c.apiservers.settings)
+	plan.Warnings = slices.Concat(plan.Warnings, taken, c.names.Warnings())
+	c.survey.Remember(&plan.Memory)
+	plan.Memory.Endpoints, plan.Memory.Answers = c.adoption.Known(), c.names.Answers()
+	plan.Refusal, c.routes = refusal, plan.Routes
+	return plan
+}
+
+// stepAPIServers is one decision about the apiservers.
+func (c *Core) stepAPIServers(now model.Instant, event model.Event) model.Plan {
+	p := c.apiservers
+
+	// First, take in what has happened.
+	stalled := p.passTime(now)
+	if stalled && c.local != nil {
+		c.local.reporter.DismissWitness()
+	}
+	c.take(event)
+	p.forget()
+	c.cluster.followMembership()
+
+	// Each backend's state decides where new dials and watches go.
+	p.judge()
+	p.settle(c.comparison.awaitsFirstComparison())
+	routes, adoptions := c.route()
+	watches := c.cluster.watch(c.comparison.fallbackEndpoint)
+
+	// Whether connections move depends on the routes, and on whether a failure is shared.
+	p.followSharedFailure()
+	evictions, paced := p.evict(routes), p.pace(routes)
+	var heartbeat model.Heartbeat
+	if c.local != nil {
+		heartbeat = c.local.publish(c.cluster.picture())
+	}
+	moves := c.move(routes, adoptions)
+
+	// Routine requests come last, because a witness has the first claim on a rate-limit slot.
+	comparison := c.comparison.compare()
+	turnGiven := p.probe(c.turnWanted)
+	if turnGiven {
+		c.turnWanted = 0
+	}
+
+	c.cluster.warnOfForeignServers()
+	plan := c.describe(routes)
+	plan.Adoptions, plan.Watches, plan.Heartbeat = adoptions, watches, heartbeat
+	plan.Evictions, plan.Paced, plan.Moves = evictions, paced, moves
+	plan.Comparison, plan.TurnGiven = comparison, turnGiven
+	return plan
+}
+
+// take hands an event to each part that it concerns.
+func (c *Core) take(event model.Event) {
+	p := c.apiservers
+	switch e := event.(type) {
+	case model.Located:
+		p.here = e.Addresses
+	case model.Zoned:
+		c.zone = zone{name: e.Zone, heard: true}
+	case model.TurnWanted:
+		c.turnWanted = p.now
+	case model.Surveyed:
+		c.survey.Surveyed(e)
+	case model.Inspected:
+		c.adoption.Inspected(e)
+	case model.OwnEndpoint:
+		c.comparison.ownEndpointIs(e)
+	case model.Compared:
+		c.comparison.compared(e)
+	case model.Swept:
+		p.swept(e)
+		c.mover.FoundEarly(e.Early, p.now)
+	case model.Moved:
+		c.mover.Moved(e, p.now)
+	case model.HandBackWanted:
+		c.mover.HandBack(e.VIPs, p.now)
+	case model.Probed:
+		if e.Probe.Check == model.Balancer {
+			c.balancerChecked(e)
+		}
+	case model.Forget:
+		c.cluster.unname(e)
+	case model.Reported:
+		sampled := c.cluster.heartbeatHeard(e)
+		if sampled && c.local != nil {
+			c.local.reporter.SampleHeard(p.now)
+		}
+	default:
+		c.cluster.take(event)
+	}
+
+	if c.local != nil {
+		c.local.take(event)
+	}
+	remerge := p.take(event)
+	if remerge {
+		c.cluster.mergeSources()
+	}
+}
+
+// describe adds to the pool's description what only the apiservers have.
+func (c *Core) describe(routes routes) model.Plan {
+	p := c.apiservers
+	plan := p.describe(routes)
+	plan.Mode, plan.Jitter = p.settings.Mode, p.budget.Jitter()
+	plan.Informed = p.startup.settled && p.some(func(b *backend) bool { return b.healthy() && b.served() }) && (len(p.service) > 0 || !p.settings.Service)
+	plan.Trusted, plan.AnyServer = p.trusted(c.comparison.own), p.evidenceOfAll()
+	for i, b := range plan.Backends {
+		plan.Backends[i].Load = c.mover.Load(b.Address)
+	}
+	plan.Warnings = append(plan.Warnings, c.adoption.Warnings(routes)...)
 	return plan
 }
 
@@ -149,4 +284,12 @@ func filter[T any](items []T, match func(T) bool) (matches []T) {
 		}
 	}
 	return matches
+}
+
+func each[T, U any](items []T, convert func(T) U) []U {
+	converted := slices.Grow([]U(nil), len(items))
+	for _, item := range items {
+		converted = append(converted, convert(item))
+	}
+	return converted
 }

@@ -43,21 +43,8 @@ func (d *drain) expire(now model.Instant) {
 	}
 }
 
-// followDrains goes by each server's Node. A drain outlasts that Node's deletion, and
-// ends when another Node takes its name or its addresses.
-func (p *pool) followDrains() {
-	machines := p.machines[model.SourceNode]
-	for _, s := range p.servers() {
-		if i := slices.IndexFunc(machines, func(m model.Machine) bool { return m.Name == s.name }); i >= 0 {
-			s.drain.follow(machines[i].Drain)
-			s.drain.request = machines[i].DrainRequest
-		} else if s.drain.on() && s.drain.lapses == 0 {
-			s.drain.lapses = p.now.Add(teardownLasts)
-		}
-	}
-}
-
-func (p *pool) pace() {
+// pace returns the drains that are under way.
+func (p *pool) pace(routes routes) (orders []model.Eviction) {
 	for _, s := range p.servers() {
 		d := &s.drain
 		if !d.on() {
@@ -67,18 +54,22 @@ func (p *pool) pace() {
 		}
 		waiting := false
 		for _, b := range p.backendsOf(s) {
-			waiting = p.paceBackend(b) || waiting
+			waiting = p.paceBackend(b, routes) || waiting
+			if b.eviction.State() == eviction.Pacing {
+				orders = append(orders, b.eviction.Order())
+			}
 		}
 		if !waiting {
 			d.readWanted = 0
 		}
 	}
+	return orders
 }
 
 // paceBackend reports whether it is waiting for a witness.
-func (p *pool) paceBackend(b *backend) (waiting bool) {
+func (p *pool) paceBackend(b *backend, routes routes) (waiting bool) {
 	e := &b.eviction
-	if b.status.state != model.Draining || !b.served() || !e.Possible() || p.routed(b) || len(p.targetsFrom(b)) == 0 {
+	if b.status.state != model.Draining || !b.served() || !e.Possible() || routes.have(b) || len(p.targetsFrom(b)) == 0 {
 		e.CallOff(eviction.Pacing)
 		return false
 	}
@@ -89,9 +80,6 @@ func (p *pool) paceBackend(b *backend) (waiting bool) {
 	calm := p.shared.calm(p.now)
 	if e.State() != eviction.Pacing && calm {
 		p.startPacing(b)
-	}
-	if e.State() == eviction.Pacing {
-		p.plan.Paced = append(p.plan.Paced, e.Order())
 	}
 	return e.State() != eviction.Pacing && calm
 }
@@ -139,23 +127,23 @@ func (p *pool) startPacing(b *backend) {
 	})
 }
 
-func (p *pool) describeDrain(s *server) model.Drain {
+func (p *pool) describeDrain(s *server, routes routes) model.Drain {
 	if !s.drain.on() {
 		return model.Drain{}
 	}
-	return model.Drain{Since: s.drain.since, Request: s.drain.request, Unmatched: p.drainUnmatched(s)}
+	return model.Drain{Since: s.drain.since, Request: s.drain.request, Unmatched: p.drainUnmatched(s, routes)}
 }
 
 // drainUnmatched reports whether a server has a drain that this node cannot follow, as it
 // does not know which of the addresses in use is that server's.
-func (p *pool) drainUnmatched(s *server) bool {
+func (p *pool) drainUnmatched(s *server, routes routes) bool {
 	return s.drain.on() && !slices.ContainsFunc(p.backendsOf(s), (*backend).served) &&
-		p.some(func(b *backend) bool { return b.server.name == "" && p.routed(b) })
+		p.some(func(b *backend) bool { return b.server.name == "" && routes.have(b) })
 }
 
-func (p *pool) warnOfBlindDrain() {
+func (p *pool) warnOfBlindDrain(routes routes) {
 	for _, s := range p.servers() {
-		if p.drainUnmatched(s) {
+		if p.drainUnmatched(s, routes) {
 			p.warn(problem.DrainUnmatched,
 				s.name+" is drained, but this node reaches none of its Node's addresses, and those that it uses may lead there too")
 			return

@@ -2,7 +2,6 @@ package decide
 
 import (
 	"net/netip"
-	"slices"
 	"time"
 
 	"github.com/apivip/apivip/controlplane/decide/eviction"
@@ -50,36 +49,37 @@ func (r *ration) allows(s *server) model.Instant {
 	return r.next
 }
 
-func (p *pool) evict() {
+// evict returns the evictions that go now.
+func (p *pool) evict(routes routes) (orders []model.Eviction) {
 	for _, b := range p.backends {
-		if p.routed(b) {
-			b.leftovers.drop()
+		if routes.have(b) {
+			b.leftovers.Drop()
 		}
 		e := &b.eviction
-		if p.routed(b) || e.State() == eviction.Retrying && p.now >= e.Until() {
+		if routes.have(b) || e.State() == eviction.Retrying && p.now >= e.Until() {
 			e.Reset()
 		}
-		order, due, wanted := p.evictionFor(b)
+		order, due, wanted := p.evictionFor(b, routes)
 		if wanted {
 			order.Witness = p.awaitWitness(b, order.Witness, due)
 		}
 		switch {
 		case !wanted || p.now < due || !order.Witness.IsValid():
 			e.CallOff(eviction.Waiting)
-		case order.Force == model.Hard:
-			p.evictNow(b, order)
-		default:
-			p.evictAfterWait(b, order)
+		case order.Force == model.Hard || p.waitOut(b, order):
+			e.Finish()
+			orders = append(orders, order)
 		}
 		p.wakeAt(e.Until())
 	}
+	return orders
 }
 
 // evictionFor returns the eviction that a backend's condition calls for, and from when.
 // It may lack its witness.
-func (p *pool) evictionFor(b *backend) (order model.Eviction, due model.Instant, wanted bool) {
+func (p *pool) evictionFor(b *backend, routes routes) (order model.Eviction, due model.Instant, wanted bool) {
 	worst := b.health.Worst()
-	if worst.Fault == health.NoFault || !b.served() || !b.eviction.Possible() || p.routed(b) {
+	if worst.Fault == health.NoFault || !b.served() || !b.eviction.Possible() || routes.have(b) {
 		return order, 0, false
 	}
 	order = model.Eviction{Pool: p.id, Backend: b.address, Force: model.Hard, Ground: b.ground(), Reason: worst.Reason, DryRun: p.dryRun()}
@@ -110,7 +110,7 @@ func (p *pool) evictionFor(b *backend) (order model.Eviction, due model.Instant,
 		due, mayBeOverload = p.now, b.server.report.cause == model.CauseFailing && mayBeOverload
 	case b.freeze.test.Proven():
 		due, mayBeOverload, order.Witness = p.now, false, b.freeze.test.Witness()
-	case p.local.reporter == nil && b.server.report.saysReady(p.now):
+	case !p.reports && b.server.report.saysReady(p.now):
 		// Its agent may be pausing after a shared failure, which fell between this node's probes.
 		due = max(due, b.probes.failures.FirstFailure().Add(longestPause))
 	}
@@ -170,14 +170,9 @@ func (p *pool) awaitWitness(b *backend, given netip.AddrPort, due model.Instant)
 	return failures.Witness()
 }
 
-func (p *pool) evictNow(b *backend, order model.Eviction) {
-	b.eviction.Finish()
-	p.plan.Evictions = append(p.plan.Evictions, order)
-}
-
-// evictAfterWait takes a soft eviction through its random wait. In a large cluster that
+// waitOut takes a soft eviction through its random wait. In a large cluster that
 // is long enough for a server to recover, so the last failure must be a recent one.
-func (p *pool) evictAfterWait(b *backend, order model.Eviction) {
+func (p *pool) waitOut(b *backend, order model.Eviction) (over bool) {
 	if b.eviction.State() != eviction.Waiting {
 		b.eviction.Wait(p.now.Add(time.Duration(p.random.Int64N(int64(p.budget.Jitter())))))
 	}
@@ -185,17 +180,14 @@ func (p *pool) evictAfterWait(b *backend, order model.Eviction) {
 	case p.now < b.eviction.Until():
 	case order.Witness == b.server.report.witness || p.now.Sub(b.probes.failures.LastFailure()) <= routinePeriod:
 		p.ration.spend(b.server, p.now)
-		p.evictNow(b, order)
+		return true
 	case b.schedule.out == 0 && b.schedule.readyzWanted == 0:
 		b.probeNow(p.now)
 	}
+	return false
 }
 
 func (p *pool) dryRun() bool { return p.settings.Mode != model.Evict }
-
-func (p *pool) routed(b *backend) bool {
-	return slices.ContainsFunc(p.plan.Routes, func(r model.Route) bool { return slices.Contains(r.Node, b.address) })
-}
 
 func (p *pool) evicted(e model.Evicted) {
 	if e.Eviction.Force == model.Soft {
@@ -205,7 +197,7 @@ func (p *pool) evicted(e model.Evicted) {
 	if b == nil {
 		return
 	}
-	b.leftovers.note(e, p.now)
+	b.leftovers.Note(e, p.now)
 	switch {
 	case e.Failed:
 		b.eviction.Retry(p.now)

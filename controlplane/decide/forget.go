@@ -50,31 +50,23 @@ func meant(request model.Forget) func(*backend) bool {
 	}
 }
 
-// forgetNow also takes the backends out of the latest list of identity Leases, which may
-// not yet show that their servers have gone.
-func (p *pool) forgetNow(request model.Forget) {
-	for _, b := range p.where(meant(request)) {
-		p.unname(b, model.SourceIdentity)
-	}
-	p.drop(meant(request), "the operator asked for it")
-}
-
 // whyNotForget says why a request should be refused, or nothing.
 func (c *Core) whyNotForget(request model.Forget) string {
 	withAPIServer, found := c.apiservers.some(meant(request)), false
-	for _, p := range c.all() {
+	for _, p := range c.pools() {
+		routes := routes(filter(c.routes, func(r model.Route) bool { return r.Pool == p.number }))
 		for _, b := range p.where(meant(request)) {
 			found = true
 			naming := filter(b.origin.sources, func(s model.Source) bool { return s != model.SourceIdentity || b.passing() })
 			asGood := func(o *backend) bool {
 				return !meant(request)(o) && o.ipv4() == b.ipv4() && o.tier() <= max(b.tier(), tierSpare)
 			}
-			switch goesWithAPIServer := withAPIServer && p.kind.members == theirMachines; {
+			switch goesWithAPIServer := withAPIServer && p != c.apiservers && !p.kind.pods; {
 			case len(naming) > 0 && !goesWithAPIServer:
 				return fmt.Sprintf("%s would come straight back, as these sources name it: %v; take it out of those first", b.address, naming)
 			case b.eviction.State() == eviction.Pacing:
 				return fmt.Sprintf("%s is being drained; wait until its connections have moved", b.address)
-			case p.routed(b) && (b.tier() == tierNever || !p.some(asGood)):
+			case routes.have(b) && (b.tier() == tierNever || !p.some(asGood)):
 				return fmt.Sprintf("%s is the best backend that %s has left", b.address, p.id)
 			}
 		}
@@ -83,4 +75,10 @@ func (c *Core) whyNotForget(request model.Forget) string {
 		return "no backend has that address; `apivip status` lists them"
 	}
 	return ""
+}
+
+// dropped reports whether a Service no longer lists a backend, and has others. Its
+// address may be another pod's by now, which would pass for it.
+func (p *pool) dropped(b *backend) bool {
+	return p.kind.pods && !b.listed() && p.some(func(o *backend) bool { return o.listed() && o.healthy() })
 }

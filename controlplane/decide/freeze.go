@@ -21,7 +21,7 @@ type freeze struct {
 type patience struct{ readyz, handshake time.Duration }
 
 func (p *pool) patienceWith(b *backend) patience {
-	if p.local.is(b) {
+	if p.isLocal(b) {
 		return patience{localHangSuspect, localHandshakeTimeout}
 	}
 	return patience{hangSuspect, handshakeTimeout}
@@ -38,7 +38,7 @@ func (f *freeze) noteAnswer(now model.Instant) {
 // testForFreeze takes each test a step further.
 func (p *pool) testForFreeze() {
 	for _, b := range p.backends {
-		f, local := &b.freeze, p.local.is(b)
+		f, local := &b.freeze, p.isLocal(b)
 		// Its own agent sees more, and would have said so.
 		if p.kind.dialsOnly || !b.served() || b.isOutsider() || !local && b.server.report.saysReady(p.now) {
 			f.thaw()
@@ -65,7 +65,7 @@ func (p *pool) testForFreeze() {
 func (p *pool) handshakeDue(b *backend) model.Instant {
 	f, s := &b.freeze, &b.schedule
 	// A handshake costs a busy server more than a request, so it has to show only once that it lives.
-	shown := f.shook >= s.readyzBegan || !p.local.is(b) && f.shook != 0 && p.now.Sub(f.shook) < hangCountsAfter
+	shown := f.shook >= s.readyzBegan || !p.isLocal(b) && f.shook != 0 && p.now.Sub(f.shook) < hangCountsAfter
 	switch {
 	case s.handshakeOut:
 	case f.test.NeedsRetry():
@@ -78,7 +78,7 @@ func (p *pool) handshakeDue(b *backend) model.Instant {
 
 func (p *pool) handshakeEnded(b *backend, e model.Probed) {
 	f := &b.freeze
-	if e.Result != model.Hung || p.local.is(b) && e.Quiet < e.Took || f.answered > e.Probe.Began {
+	if e.Result != model.Hung || p.isLocal(b) && e.Quiet < e.Took || f.answered > e.Probe.Began {
 		f.noteAnswer(p.now)
 		f.shook = p.now
 		return

@@ -6,42 +6,27 @@ import (
 	"github.com/apivip/apivip/controlplane/model"
 )
 
-// kind is all that sets one pool's rules apart from another's.
+// kind is what sets one pool's rules of health and routing apart from another's.
+// Where its backends come from is decided outside the pool, by cluster or by extra.
 type kind struct {
-	members members
-
-	// dialsOnly says that a backend is checked by a dial. That costs no request, and shows
+	// advertised says that each server announces one address of its own, as an apiserver does.
+	advertised bool
+	// pods says that the backends are a Service's endpoints. The address of a pod that has gone is soon another pod's.
+	pods bool
+	// dialsOnly says that a backend is checked by a dial. That costs no request, but it shows
 	// neither a quorum nor a certificate, so the apiservers' pool has to vouch for those.
 	dialsOnly bool
-	// passes says what a healthy backend does.
+	// passes tells users what a healthy backend does.
 	passes string
-	// silenceLasts is the least that counts, where no held connection tells a swamped
-	// server from a silent one.
+	// silenceLasts is how long a silence must last where no held connection can tell a
+	// swamped server from a silent one.
 	silenceLasts time.Duration
 }
 
-// members says where a pool's backends come from.
-type members int
-
-const (
-	theAPIServers    members = iota // every source
-	theirMachines                   // another port beside each apiserver
-	serviceEndpoints                // a Service's EndpointSlices
-)
-
-// follows reports whether the pool learns of the cluster from the apiservers' pool.
-func (k kind) follows() bool { return k.members != theAPIServers }
-
 func kindOf(id model.Pool) kind {
-	k := kind{members: theAPIServers, passes: "passes /readyz"}
+	k := kind{advertised: !id.Extra(), pods: id.Service != "", passes: "passes /readyz"}
 	if id.TCP {
-		k = kind{dialsOnly: true, passes: "takes connections", silenceLasts: routinePeriod}
-	}
-	switch {
-	case id.Service != "":
-		k.members = serviceEndpoints
-	case id.Extra():
-		k.members = theirMachines
+		k.dialsOnly, k.passes, k.silenceLasts = true, "takes connections", routinePeriod
 	}
 	return k
 }

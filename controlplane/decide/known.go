@@ -9,22 +9,14 @@ import (
 	"github.com/apivip/apivip/controlplane/model/problem"
 )
 
-// known is a pool's backends, and the latest word of each source. A source can add to
-// the backends, but nothing that it says takes one away: only forgetting does.
+// known is a pool's backends, and the latest list of each source. A source can add
+// backends, but it cannot take any away. Only forgetting does that.
 type known struct {
 	backends []*backend // sorted by address
 
 	named    map[model.Source][]netip.AddrPort
-	machines map[model.Source][]model.Machine
-	labelled []model.Machine // all control-plane Nodes, of which machines has those that count
-	claims   []model.Claim
-	owners   owners
-	service  []netip.AddrPort // the addresses of default/kubernetes
-	overflow bool             // some that are named found no room
-}
-
-func newKnown() known {
-	return known{named: map[model.Source][]netip.AddrPort{}, machines: map[model.Source][]model.Machine{}}
+	service  []netip.AddrPort // the addresses of default/kubernetes, which are never backends
+	overflow bool             // some addresses that are named found no room
 }
 
 func (k *known) find(address netip.AddrPort) *backend {
@@ -47,109 +39,42 @@ func (k *known) at(ip netip.Addr) []*backend {
 	return k.where(func(b *backend) bool { return b.address.Addr() == ip })
 }
 
-func (p *pool) nominated(e model.Nominated) {
-	p.named[e.Source] = e.Backends
-	p.mergeSources()
-	for _, b := range p.backends {
-		p.assign(b, e.Nodes[b.address])
-	}
+func (k *known) countServers(match func(*backend) bool) int {
+	return len(filter(k.servers(), func(s *server) bool { return slices.ContainsFunc(k.backendsOf(s), match) }))
 }
 
-func (p *pool) machinesListed(e model.Machines) {
-	if p.machines[e.Source] = e.Nodes; e.Source == model.SourceNode {
-		p.labelled = e.Nodes
-	}
-	p.mergeSources()
-}
-
-// claimed takes only so many heartbeats that nothing else vouches for, as they may be junk.
-func (p *pool) claimed(e model.Claimed) {
-	p.claims, p.named[model.SourceHeartbeat] = nil, nil
-	room := model.MaxBackends
-	for _, claim := range e.Claims {
-		b := p.find(claim.Addresses[0])
-		if vouched := b != nil && (b.served() || b.listed() || slices.Contains(b.origin.sources, model.SourceNode)); !vouched {
-			if room--; room < 0 {
-				continue
-			}
-		}
-		p.claims = append(p.claims, claim)
-		p.named[model.SourceHeartbeat] = append(p.named[model.SourceHeartbeat], claim.Addresses[0])
-	}
-	p.mergeSources()
-}
-
-func (p *pool) serviceFound(e model.ServiceFound) {
-	if len(e.Addresses) > 0 {
-		p.service = e.Addresses
-		p.mergeSources()
-	}
-}
-
-func (k *known) recallService(addresses ...netip.AddrPort) {
-	for _, address := range addresses {
-		if !slices.Contains(k.service, address) {
-			k.service = append(k.service, address)
-		}
-	}
-}
-
-// unname takes a backend out of one source's last word.
-func (k *known) unname(b *backend, source model.Source) {
-	k.named[source] = filter(k.named[source], func(a netip.AddrPort) bool { return a != b.address })
-	k.machines[source] = filter(k.machines[source], func(m model.Machine) bool { return !slices.Contains(m.Addresses, b.address.Addr()) })
-}
-
-// mergeSources works out anew who names which backend, and whose it is.
-func (p *pool) mergeSources() {
+func (p *pool) dropVIPs() {
 	p.drop(func(b *backend) bool { return !p.mayServe(b.address, b.origin.discovered) }, "it is a VIP")
-	supported := p.supportedNodes()
-	if _, heard := p.machines[model.SourceNode]; heard {
-		p.machines[model.SourceNode] = chooseNodes(p.labelled, supported)
-	}
-	p.overflow, p.owners = len(p.machines[model.SourceNode]) < len(p.labelled), p.findOwners()
+}
+
+// nameAll works out anew which of the sources' lists have each backend, and adds the backends that are missing.
+func (p *pool) nameAll(owners owners) {
+	p.overflow = false
 	for _, b := range p.backends {
 		b.origin.clearSources()
-		p.assignOwner(b)
+		p.assignOwner(b, owners)
 	}
-
 	for _, source := range []model.Source{model.SourceSeed, model.SourceEndpoints, model.SourceHeartbeat, model.SourceIdentity, model.SourceAPIServer} {
 		for _, address := range p.named[source] {
-			p.name(address, source)
+			p.name(address, source, owners)
 		}
 	}
 	// A Service that lists nothing does not bring back what it had dropped.
-	if listed, heard := p.named[model.SourceEndpoints]; heard && (p.kind.members != serviceEndpoints || len(listed) > 0) {
+	if listed, heard := p.named[model.SourceEndpoints]; heard && (!p.kind.pods || len(listed) > 0) {
 		for _, b := range p.backends {
 			b.origin.noteListed(slices.Contains(listed, b.address))
 		}
 	}
-	ports := p.likelyPorts()
-	for _, source := range []model.Source{model.SourceNode, model.SourceIdentity} {
-		for _, machine := range p.machines[source] {
-			candidates := withPorts(p.unsharedAddresses(machine), ports)
-			if !supported(machine) && !p.lacksServers() {
-				candidates = candidates[:min(1, len(candidates))]
-			}
-			p.nameCandidates(machine.Name, candidates, source)
-		}
-	}
-	for _, claim := range p.claims {
-		if b := p.find(claim.Addresses[0]); b != nil && b.server.name != "" {
-			p.nameCandidates(b.server.name, claim.Addresses, model.SourceHeartbeat)
-		}
-	}
-	p.dropCandidates()
-	p.followDrains()
 }
 
-func (p *pool) name(address netip.AddrPort, source model.Source) {
+func (p *pool) name(address netip.AddrPort, source model.Source, owners owners) {
 	if len(p.backends) >= maxKnown && slices.Contains(privileged, source) && p.find(address) == nil && !p.isVIP(address) {
-		p.makeRoom()
+		p.makeRoom(owners.labelled)
 	}
-	if b := p.add(address, source != model.SourceSeed); b != nil {
+	b := p.add(address, source != model.SourceSeed)
+	if b != nil {
 		b.origin.namedBy(source)
-		p.assignOwner(b)
+		p.assignOwner(b, owners)
 	}
 }
 
@@ -173,11 +98,11 @@ func (p *pool) add(address netip.AddrPort, discovered bool) *backend {
 var privileged = []model.Source{model.SourceSeed, model.SourceEndpoints, model.SourceNode}
 
 // makeRoom drops an address that never served, and that none of those vouches for.
-func (p *pool) makeRoom() {
+func (p *pool) makeRoom(nodes []model.Machine) {
 	for _, b := range p.backends {
 		names := func(s model.Source) bool { return slices.Contains(p.named[s], b.address) }
 		has := func(m model.Machine) bool { return slices.Contains(m.Addresses, b.address.Addr()) }
-		if !b.served() && !slices.ContainsFunc(privileged, names) && !slices.ContainsFunc(p.machines[model.SourceNode], has) {
+		if !b.served() && !slices.ContainsFunc(privileged, names) && !slices.ContainsFunc(nodes, has) {
 			p.drop(func(o *backend) bool { return o == b }, "it never served, and a listed address needs its place")
 			return
 		}
@@ -187,7 +112,7 @@ func (p *pool) makeRoom() {
 func (p *pool) drop(match func(*backend) bool, reason string) {
 	for _, b := range p.backends {
 		if b.status.state != "" && match(b) {
-			p.plan.Changes = append(p.plan.Changes, model.Change{Pool: p.id, Backend: b.address, From: b.status.state, Reason: reason})
+			p.out.changes = append(p.out.changes, model.Change{Pool: p.id, Backend: b.address, From: b.status.state, Reason: reason})
 		}
 	}
 	p.backends = slices.DeleteFunc(p.backends, match)

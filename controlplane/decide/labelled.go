@@ -11,19 +11,20 @@ import (
 // node goes by all of those that something else speaks for, and by only a few of the rest.
 
 // supportedNodes returns a test for whether another source, or the node's memory, speaks for a Node.
-func (k *known) supportedNodes() func(model.Machine) bool {
+func (c *cluster) supportedNodes() func(model.Machine) bool {
+	p := c.pool
 	names, ips := map[string]bool{}, map[netip.Addr]bool{}
-	for _, claim := range k.claims {
+	for _, claim := range c.claims {
 		names[claim.Node] = true
 	}
-	for _, address := range slices.Concat(k.named[model.SourceEndpoints], k.named[model.SourceIdentity], k.named[model.SourceSeed]) {
+	for _, address := range slices.Concat(p.named[model.SourceEndpoints], p.named[model.SourceIdentity], p.named[model.SourceSeed]) {
 		ips[address.Addr()] = true
 	}
-	for _, b := range k.where((*backend).served) {
+	for _, b := range p.where((*backend).served) {
 		names[b.server.name], ips[b.address.Addr()] = true, true
 	}
 	return func(m model.Machine) bool {
-		return names[m.Name] || k.hasIdentity(m.Name) || slices.ContainsFunc(m.Addresses, func(ip netip.Addr) bool { return ips[ip] })
+		return names[m.Name] || c.hasIdentity(m.Name) || slices.ContainsFunc(m.Addresses, func(ip netip.Addr) bool { return ips[ip] })
 	}
 }
 

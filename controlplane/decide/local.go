@@ -10,65 +10,67 @@ import (
 	"github.com/apivip/apivip/controlplane/model/problem"
 )
 
-// local joins the reporter to what the node believes. On a worker it is empty.
+// local joins the reporter to what the node believes. Only an agent beside an apiserver has one.
 type local struct {
+	pool     *pool
 	reporter *reporter.Reporter
-	address  netip.AddrPort // of the apiserver on this machine
 }
 
-func newLocal(start Start) local {
-	if start.Incarnation == "" {
-		return local{}
-	}
-	return local{reporter: reporter.New(start.Node, start.Incarnation)}
-}
-
-func (l *local) is(b *backend) bool { return l.address == b.address }
-
-func (l *local) etcdClosed() {
-	if l.reporter != nil {
-		l.reporter.EtcdClosed()
+// take passes on the events that concern the reporter.
+func (l *local) take(event model.Event) {
+	switch e := event.(type) {
+	case model.Hinted:
+		if e.Sign == model.EtcdClosed {
+			l.reporter.EtcdClosed()
+		}
+	case model.Probed:
+		if e.Probe.Pool == l.pool.id {
+			l.probed(e)
+		}
 	}
 }
 
-func (l *local) etcdChecked(now model.Instant, e model.Probed, trusted bool) {
-	if l.reporter != nil {
-		l.reporter.EtcdChecked(now, e, trusted)
-	}
-}
-
-func (l *local) sampleHeard(now model.Instant) {
-	if l.reporter != nil {
-		l.reporter.SampleHeard(now)
-	}
-}
-
-func (l *local) linkTested() {
-	if l.reporter != nil {
+func (l *local) probed(e model.Probed) {
+	switch p := l.pool; e.Probe.Check {
+	case model.EtcdHealth, model.EtcdMembership:
+		l.reporter.EtcdChecked(p.now, e, p.trusts(e))
+	case model.Requests:
+		l.reporter.Sampled(e)
+	case model.Loss:
 		l.reporter.LinkTested()
+	case model.Quorum:
+		l.readEnded(e)
 	}
 }
 
-func (l *local) dismissWitness() {
-	if l.reporter != nil {
+func (l *local) readEnded(e model.Probed) {
+	p := l.pool
+	switch through, apiserver := p.find(e.Probe.Backend), p.find(p.local); {
+	case through == nil || apiserver == nil || through.isOutsider() || e.Probe.Anonymous || !p.trusts(e):
+	case through == apiserver:
+		l.reporter.ReadLocally(p.now, e)
+	case e.Result == model.Passed && through.mayWitness() && through.server != apiserver.server:
+		l.reporter.ReadElsewhere(p.now, e)
+	}
+}
+
+// publish shows the reporter what the node believes, and carries out its orders. It returns the heartbeat to write.
+func (l *local) publish(picture *model.Picture) model.Heartbeat {
+	p := l.pool
+	if p.shared.ongoing() {
 		l.reporter.DismissWitness()
 	}
-}
-
-// publish shows the reporter what the node believes, and carries out its orders.
-func (p *pool) publish() {
-	if p.local.reporter == nil {
-		return
+	apiserver := l.findLocal()
+	p.local = netip.AddrPort{}
+	if apiserver != nil {
+		p.local = apiserver.address
 	}
-	apiserver := p.findLocal()
-	if p.local.address = (netip.AddrPort{}); apiserver != nil {
-		p.local.address = apiserver.address
-	}
-	orders := p.local.reporter.Step(p.view(apiserver))
+	orders := l.reporter.Step(l.view(apiserver))
 
 	for _, probe := range orders.Probes {
-		if probe.Began = p.now; probe.Check.OfEtcd() || probe.Check == model.Requests {
-			p.plan.Probes = append(p.plan.Probes, probe)
+		probe.Began = p.now
+		if probe.Check.OfEtcd() || probe.Check == model.Requests {
+			p.out.probes = append(p.out.probes, probe)
 		} else {
 			p.order(p.find(probe.Backend), probe.Check, probe.Timeout)
 		}
@@ -79,24 +81,27 @@ func (p *pool) publish() {
 	if orders.NeedsWitness != "" {
 		p.seekWitness(p.elsewhere(apiserver.server), atOnce)
 	}
-	if p.wakeAt(orders.Wake); orders.Busy {
+	p.wakeAt(orders.Wake)
+	if orders.Busy {
 		p.watchForStall()
 	}
-	if p.local.reporter.SamplingForbidden() {
+	if l.reporter.SamplingForbidden() {
 		p.warn(problem.RequestsUnreadable,
 			"this agent may not list its apiserver's requests in flight, so no node moves connections there at an install or for balance")
 	}
 
 	switch {
 	case orders.Report.Sequence != 0:
-		others := filter(p.ownBackends(), func(b *backend) bool { return b.address != orders.Report.Address && (b.served() || b.listed()) })
-		p.plan.Heartbeat = model.Heartbeat{Report: orders.Report, Addresses: addresses(others), Picture: p.picture(), Sample: orders.Sample, Via: p.writeVia(apiserver, orders.Report.Health)}
-	case len(p.ownBackends()) == 0 && !p.justStarted():
+		others := filter(p.where(p.isOwn), func(b *backend) bool { return b.address != orders.Report.Address && (b.served() || b.listed()) })
+		return model.Heartbeat{Report: orders.Report, Addresses: addresses(others), Picture: picture, Sample: orders.Sample, Via: l.writeVia(apiserver, orders.Report.Health)}
+	case len(p.where(p.isOwn)) == 0 && !p.justStarted():
 		p.warn(problem.NoLocalAPIServer, "--heartbeat is set, but the cluster lists no apiserver on this machine")
 	}
+	return model.Heartbeat{}
 }
 
-func (p *pool) view(apiserver *backend) reporter.View {
+func (l *local) view(apiserver *backend) reporter.View {
+	p := l.pool
 	view := reporter.View{
 		Now: p.now, Calm: p.shared.calm(p.now), Lossy: p.losses.lossy(p.now), HangCounts: hangCountsAfter, StaleWitness: p.staleWitness(), SamplePeriod: p.samplePeriod(),
 		Peers: addresses(p.where(func(b *backend) bool { return !p.isHere(b) && b.served() && !b.outOfReach() })),
@@ -113,24 +118,17 @@ func (p *pool) view(apiserver *backend) reporter.View {
 	return view
 }
 
-// ownBackends returns the addresses of the apiserver on this machine. A seed does not
-// count, as that may be a floating address which is here for now.
-func (p *pool) ownBackends() []*backend {
-	return p.where(func(b *backend) bool {
-		return b.origin.discovered && (b.server.name != "" && b.server.name == p.node || slices.Contains(p.here, b.address.Addr()))
-	})
-}
-
 // findLocal picks the one by which the reporter judges it. An address behind NAT or a
 // guessed port may never have worked from here, and would make a sound server look dead.
-func (p *pool) findLocal() *backend {
+func (l *local) findLocal() *backend {
+	p := l.pool
 	onInterface := func(b *backend) bool { return slices.Contains(p.here, b.address.Addr()) }
-	own := filter(p.ownBackends(), func(b *backend) bool { return !b.isOutsider() && (b.served() || b.listed() && onInterface(b)) })
+	own := filter(p.where(p.isOwn), func(b *backend) bool { return !b.isOutsider() && (b.served() || b.listed() && onInterface(b)) })
 	// Where all advertise one address, that may float away in the moment that this server fails.
 	stays := func(b *backend) bool {
 		return len(p.named[model.SourceEndpoints]) != 1 || slices.Contains(b.origin.sources, model.SourceNode)
 	}
-	for _, better := range []func(*backend) bool{(*backend).served, onInterface, stays, (*backend).listed, p.local.is} {
+	for _, better := range []func(*backend) bool{(*backend).served, onInterface, stays, (*backend).listed, p.isLocal} {
 		if some := filter(own, better); len(some) > 0 {
 			own = some
 		}
@@ -143,15 +141,15 @@ func (p *pool) findLocal() *backend {
 
 // writeVia returns the backends through which to write the heartbeat, the likeliest
 // first. The local one comes last: when there is news, it is the one that is broken.
-func (p *pool) writeVia(apiserver *backend, reported model.Health) []netip.AddrPort {
-	others := filter(p.elsewhere(apiserver.server), func(b *backend) bool {
+func (l *local) writeVia(apiserver *backend, reported model.Health) []netip.AddrPort {
+	others := filter(l.pool.elsewhere(apiserver.server), func(b *backend) bool {
 		// To say ready is to vouch for this server, so that must never be written into another cluster.
 		ours := reported != model.Ready || b.admitted() && !b.awaitsComparison()
 		return ours && b.tier() <= tierKnownGood && !b.unreachable()
 	})
 	// The order is steady, as the writer keeps its connection to the first.
 	rank := func(b *backend) tier {
-		if b.address != p.local.reporter.Witness() && (b.schedule.readOut || b.schedule.readFailed()) {
+		if b.address != l.reporter.Witness() && (b.schedule.readOut || b.schedule.readFailed()) {
 			return tierNever
 		}
 		return b.tier()

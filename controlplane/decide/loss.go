@@ -21,7 +21,6 @@ func (l *losses) lossy(now model.Instant) bool {
 
 // linkTested takes the end of a probe for loss, which only a reporter orders.
 func (p *pool) linkTested(e model.Probed) {
-	p.local.linkTested()
 	if e.Result == model.Lossy && p.trusts(e) {
 		for range signsOfLoss {
 			p.losses.noteSign(p.now)

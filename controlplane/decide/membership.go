@@ -1,14 +1,11 @@
 package decide
 
 import (
-	"fmt"
 	"net/netip"
 	"slices"
-	"strings"
 
 	"github.com/apivip/apivip/controlplane/decide/health"
 	"github.com/apivip/apivip/controlplane/model"
-	"github.com/apivip/apivip/controlplane/model/problem"
 )
 
 // A restored copy of a cluster has the same keys and the same Nodes, so neither a certificate
@@ -90,32 +87,25 @@ func (b *backend) provenByHeartbeat() bool {
 	return !b.isOutsider() && ownAddress && b.server.report.readySince > b.health.SetAt()
 }
 
-// followMembership says which backends may be sent credentials, and admits those that work and are ours.
-func (p *pool) followMembership() {
-	admitted := false
-	for _, b := range p.backends {
-		m := &b.membership
-		// For another pool, the apiservers' pool has judged the machine.
-		if vouched := !b.isOutsider() && (p.kind.follows() || p.isVouchedFor(b)); vouched != m.vouched {
-			if m.vouched, m.answersSince = vouched, 0; vouched && b.schedule.readyzBegan != 0 {
-				b.becomeUntested(p.now)
-			}
-		}
-		if m.vouched && !b.admitted() && (p.kind.follows() || b.provenByHeartbeat()) {
-			m.become(member, p.now)
-		}
-		// A copy's tokens name pods that the original lacks, so the original rejects them.
-		if rejections := &b.credentials.rejections; b.unauthorized() && rejections.Proven() && p.heardSources() && !p.showsRunning(b) {
-			b.becomeOutsider("it rejects this cluster's credentials, and this cluster shows no apiserver there", rejections.Witness(), p.now)
-		}
-		if b.inUse() && !b.served() {
-			b.origin.noteServed()
-			admitted = true
-		}
+// vouch says whether a backend may be sent credentials. If it may from now on, it is probed afresh.
+func (b *backend) vouch(vouched bool, now model.Instant) {
+	m := &b.membership
+	if vouched == m.vouched {
+		return
 	}
-	if admitted {
-		p.mergeSources() // other addresses of its server may now be needless
+	m.vouched, m.answersSince = vouched, 0
+	if vouched && b.schedule.readyzBegan != 0 {
+		b.becomeUntested(now)
 	}
+}
+
+// beginServing makes a backend that is in use one of the last-known-good. It reports whether that is new.
+func (b *backend) beginServing() bool {
+	if !b.inUse() || b.served() {
+		return false
+	}
+	b.origin.noteServed()
+	return true
 }
 
 // becomeUntested discards what was seen while a backend could not be probed, so that its first pass admits it.
@@ -129,51 +119,6 @@ func (b *backend) becomeUntested(now model.Instant) {
 func (b *backend) works() bool {
 	admissible := b.passing() || b.unauthorized()
 	return admissible && b.health.State() != health.Failed && b.health.State() != health.Untested || b.unready() && b.schedule.readPassed && b.schedule.lastRead > b.probes.failures.FirstFailure()
-}
-
-// isVouchedFor is false for an address that only a Node's label or an old Lease names.
-func (p *pool) isVouchedFor(b *backend) bool {
-	return b.served() || b.admitted() || slices.Contains(b.origin.sources, model.SourceSeed) || p.showsRunning(b)
-}
-
-// showsRunning reports whether the cluster has live evidence of an apiserver at this address or on its Node.
-func (p *pool) showsRunning(b *backend) bool {
-	name := b.server.name
-	return p.isListed(b) || slices.Contains(p.named[model.SourceIdentity], b.address) ||
-		name != "" && (p.hasIdentity(name) || p.lacksServers())
-}
-
-func (k *known) heardSources() bool {
-	_, heard := k.named[model.SourceEndpoints]
-	return heard && len(k.machines[model.SourceIdentity]) > 0
-}
-
-// isListed reports whether the EndpointSlice or a live heartbeat has the backend's server.
-func (p *pool) isListed(b *backend) bool {
-	return slices.ContainsFunc(p.backendsOf(b.server), (*backend).listed) || slices.ContainsFunc(p.claims, func(c model.Claim) bool {
-		_, live := p.relay.heard[c.Node]
-		return live && (c.Node == b.server.name || slices.Contains(c.Addresses, b.address))
-	})
-}
-
-// hasIdentity reports whether an apiserver renews its identity Lease on that Node.
-func (k *known) hasIdentity(node string) bool {
-	return slices.ContainsFunc(k.machines[model.SourceIdentity], func(host model.Machine) bool { return sameHost(host.Name, node) })
-}
-
-// sameHost allows for a Node's name that has a domain where the hostname has none, or the reverse.
-func sameHost(a, b string) bool {
-	return a == b || strings.HasPrefix(a, b+".") || strings.HasPrefix(b, a+".")
-}
-
-// lacksServers reports whether more apiservers run than the EndpointSlice leads to, and
-// their hostnames do not tell on which Nodes. Any control-plane Node may then have one.
-func (k *known) lacksServers() bool {
-	hosts := k.machines[model.SourceIdentity]
-	unmatched := slices.ContainsFunc(hosts, func(host model.Machine) bool {
-		return !slices.ContainsFunc(k.machines[model.SourceNode], func(node model.Machine) bool { return sameHost(host.Name, node.Name) })
-	})
-	return unmatched && len(hosts) > len(k.where(func(b *backend) bool { return b.listed() && (b.served() || !b.unreachable()) }))
 }
 
 // certificateSeen takes a handshake that stood in for the probe of an address that is not vouched for.
@@ -201,16 +146,9 @@ func (p *pool) isUnlisted(b *backend) bool {
 
 func (p *pool) isForeign(b *backend) bool { return b.isOutsider() || p.isUnlisted(b) }
 
-func (p *pool) warnOfForeignServers() {
-	if foreign := addresses(p.where(p.isForeign)); len(foreign) > 0 && !p.kind.follows() {
-		p.warn(problem.ForeignServers,
-			fmt.Sprintf("%d of the apiservers that this node knows have this cluster's keys but belong to another cluster, such as %s; they get no dials", len(foreign), foreign[0]))
-	}
-}
-
 // trusted returns the addresses that the operator or the EndpointSlice gave, which no worker could have chosen.
-func (p *pool) trusted() (ips []netip.Addr) {
-	for _, address := range slices.Concat(p.named[model.SourceSeed], p.comparison.own, addresses(p.where((*backend).listed))) {
+func (p *pool) trusted(kubelet []netip.AddrPort) (ips []netip.Addr) {
+	for _, address := range slices.Concat(p.named[model.SourceSeed], kubelet, addresses(p.where((*backend).listed))) {
 		ips = append(ips, address.Addr())
 	}
 	return ips

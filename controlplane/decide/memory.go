@@ -16,30 +16,24 @@ type startup struct {
 	steered   bool // this node has had VIPs
 }
 
-// recall takes up what the state file and the kernel hold.
-func (p *pool) recall(memory model.Memory, inherited []model.Route) {
-	p.startup.steered = memory.Steered || len(inherited) > 0
-	p.recallService(memory.Service...)
-	if p.kind.follows() {
-		// The kernel does not say what another pool is, and the config may have changed.
-		p.startup.inherited = filter(inherited, func(r model.Route) bool {
-			return r.Pool != 0 && slices.Contains(p.settings.ExtraVIPsOf(p.id), r.VIP)
-		})
-		p.recallBackends(memory.Extras)
-		return
-	}
+// inheriting reports whether the last agent's routes are still in force.
+func (s *startup) inheriting() bool { return !s.settled && len(s.inherited) > 0 }
 
-	p.startup.inherited = filter(inherited, func(r model.Route) bool { return r.Pool == 0 && !isAdopted(r) })
+// recallAPIServers takes up what the state file and the kernel hold of the apiservers.
+func (p *pool) recallAPIServers(memory model.Memory, inherited []model.Route) {
+	p.startup.steered = memory.Steered || len(inherited) > 0
+	p.startup.inherited = filter(inherited, func(r model.Route) bool { return r.Pool == 0 && r.Kind != model.AdoptedVIP })
 	for _, route := range p.startup.inherited {
-		if route.Kind == model.ServiceVIP {
-			p.recallService(route.VIP)
+		if route.Kind == model.ServiceVIP && !slices.Contains(p.service, route.VIP) {
+			p.service = append(p.service, route.VIP)
 		}
 	}
 	p.recallBackends(memory.Backends)
 	// Whatever is in the kernel served too, so the pins are a second copy of the file.
 	for _, route := range p.startup.inherited {
 		for _, address := range route.Node {
-			if b := p.add(address, false); b != nil {
+			b := p.add(address, false)
+			if b != nil {
 				b.origin.noteServed()
 				if !b.isOutsider() {
 					b.admitAs(assumed, 0) // it stays in use until the first comparison
@@ -47,7 +41,6 @@ func (p *pool) recall(memory model.Memory, inherited []model.Route) {
 			}
 		}
 	}
-	p.followDrains()
 }
 
 func (p *pool) recallBackends(remembered []model.Remembered) {
@@ -70,21 +63,23 @@ func (p *pool) recallBackends(remembered []model.Remembered) {
 	}
 }
 
-func (p *pool) settle() {
+// settle ends the start once every backend has been probed, and the owner waits for nothing more.
+func (p *pool) settle(ownerWaits bool) {
 	s := &p.startup
 	s.steered = s.steered || p.settings.Mode != model.Observe
 	if s.settled {
 		return
 	}
 	deadline := p.started.Add(routinePeriod)
-	unprobed := len(p.backends) == 0 || p.awaitsFirstComparison() || p.some(func(b *backend) bool { return b.probes.last == "" })
-	if s.settled = !unprobed || p.now >= deadline; !s.settled {
+	unprobed := len(p.backends) == 0 || ownerWaits || p.some(func(b *backend) bool { return b.probes.last == "" })
+	s.settled = !unprobed || p.now >= deadline
+	if !s.settled {
 		p.wakeAt(deadline)
 	}
 }
 
 func (p *pool) memory() model.Memory {
-	memory := model.Memory{Service: p.service, Steered: p.startup.steered, Nodes: p.budget.Nodes(), Endpoints: p.adoption.known}
+	memory := model.Memory{Service: p.service, Steered: p.startup.steered, Nodes: p.budget.Nodes()}
 	for _, b := range p.where(func(b *backend) bool { return b.served() || b.isOutsider() }) {
 		memory.Backends = append(memory.Backends, model.Remembered{
 			Pool:       p.id,

@@ -3,33 +3,55 @@ package decide
 import (
 	"slices"
 
+	"github.com/apivip/apivip/controlplane/decide/eviction"
+	"github.com/apivip/apivip/controlplane/decide/health"
+	"github.com/apivip/apivip/controlplane/decide/moves"
 	"github.com/apivip/apivip/controlplane/model"
 )
 
-// move orders the cuts that apivip chooses to make, while no server has failed or is drained.
-func (p *pool) move() {
-	if p.id.Extra() {
-		return
+// move returns the cuts that apivip chooses to make while no server has failed or is drained.
+func (c *Core) move(routes routes, adoptions []model.Adoption) []model.MoveOrder {
+	p := c.apiservers
+	view := moves.View{
+		Now: p.now, Routes: routes, Adoptions: adoptions, DryRun: p.dryRun(), Calm: p.shared.calm(p.now), Steady: p.steady(routes),
+		RebalanceAfter: p.settings.RebalanceAfter, Uptime: p.now.Sub(p.started), SamplePeriod: p.routineSamplePeriod(),
 	}
-	p.moveEarly()
-	p.rebalance()
-	p.moveBack()
-	p.plan.AnyServer = p.evidenceOfAll()
+	if p.settings.PreferZone && !c.zone.heard {
+		view.RebalanceAfter = 0
+	}
+	view.Backends = each(p.backends, func(b *backend) moves.Backend {
+		return moves.Backend{
+			Address: b.address, Routed: routes.have(b),
+			Emptied: b.health.Worst().Fault == health.Stopping || b.eviction.State() == eviction.Done && !view.DryRun,
+			Passing: b.passing(), Probing: b.schedule.readyzOut, ProbeBegan: b.schedule.readyzBegan, ProbeEnded: b.schedule.lastReadyz,
+		}
+	})
+
+	orders := c.mover.Step(view)
+	p.out.probes = append(p.out.probes, orders.Probes...)
+	for _, address := range orders.Recheck {
+		p.find(address).schedule.readyzSoon(p.now)
+	}
+	p.wakeAt(orders.Wake)
+	return orders.Moves
 }
 
-func (p *pool) moved(e model.Moved) {
-	p.early.moved(e, p.now)
-	p.balance.moved(e, p.now)
-	p.handBack.moved(e)
+// balancerChecked seeks a witness against a load balancer that has failed its check.
+func (c *Core) balancerChecked(e model.Probed) {
+	p := c.apiservers
+	failingSince := c.mover.BalancerChecked(e, p.trusts(e), p.now)
+	for _, b := range p.where(func(b *backend) bool { return b.passing() && b.schedule.readyzBegan < failingSince }) {
+		b.schedule.readyzSoon(p.now)
+	}
 }
 
 // steady reports whether all is well enough to disturb a connection that works.
-func (p *pool) steady() bool {
-	return p.shared.calm(p.now) && !p.losses.lossy(p.now) && !p.some(p.troubled)
+func (p *pool) steady(routes routes) bool {
+	return p.shared.calm(p.now) && !p.losses.lossy(p.now) && !p.some(func(b *backend) bool { return p.troubled(b, routes) })
 }
 
 // troubled reports whether a backend is a reason to leave all connections where they are.
-func (p *pool) troubled(b *backend) bool {
+func (p *pool) troubled(b *backend, routes routes) bool {
 	switch b.status.state {
 	case model.Active:
 		return !b.passing() || b.probes.failures.Failing() || b.outages.flapping(p.now)
@@ -37,30 +59,17 @@ func (p *pool) troubled(b *backend) bool {
 		expected := b.listed() || slices.Contains(b.origin.sources, model.SourceNode)
 		return b.served() && !b.isOutsider() && expected && p.preferred(b) == nil
 	case model.Draining:
-		return b.eviction.Possible() && b.served() || p.routed(b)
+		return b.eviction.Possible() && b.served() || routes.have(b)
 	default:
-		return p.routed(b)
+		return routes.have(b)
 	}
 }
 
-// probedSince reports whether that time has come and every backend in use has been probed since,
-// and asks for the probes that are missing. A worker's last probe may be a minute old. A quorum read
-// would not do here: one that hangs passes for a failure of all backends, and holds up evictions.
-func (p *pool) probedSince(due model.Instant) bool {
-	if p.now < due {
-		p.wakeAt(due)
-		return false
-	}
-	unchecked := p.where(func(b *backend) bool { return p.routed(b) && b.schedule.lastReadyz < due })
-	for _, b := range unchecked {
-		if !b.schedule.readyzOut {
-			b.schedule.readyzSoon(p.now)
-		}
-	}
-	return len(unchecked) == 0
-}
+// outages has the last two times that a backend went down.
+type outages struct{ last, before model.Instant }
 
-// passDeadline is the end of a pass that begins now.
-func (p *pool) passDeadline() model.Instant {
-	return p.now.Add(samplesPerPass * p.routineSamplePeriod())
+func (o *outages) note(now model.Instant) { o.last, o.before = now, o.last }
+
+func (o *outages) flapping(now model.Instant) bool {
+	return o.before != 0 && now.Sub(o.before) < flapLasts
 }

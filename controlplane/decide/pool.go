@@ -10,211 +10,99 @@ import (
 	"github.com/apivip/apivip/controlplane/model/problem"
 )
 
-// pool is all that is believed of one pool of backends.
+// pool judges one set of backends. It probes them, follows their health, chooses the best of
+// them for its VIPs, and evicts the failed ones. Its owner tells it which backends there are.
 type pool struct {
-	id         model.Pool
-	kind       kind
-	number     int   // in the kernel
-	apiservers *pool // nil in their own
-	random     *rand.Rand
-	settings   model.Settings
-	node       string       // this machine's name
-	here       []netip.Addr // and its addresses
-	zone       zone
+	id       model.Pool
+	kind     kind
+	number   int // in the kernel
+	random   *rand.Rand
+	settings model.Settings
+
+	node    string         // this machine's name
+	here    []netip.Addr   // this machine's addresses
+	reports bool           // this agent writes a heartbeat about one of the backends
+	local   netip.AddrPort // that backend, once it is found
+	relayed bool           // the agent needs no watches of the sources, which leaves more room for probes
 
 	clock
 	known
-	startup    startup
-	budget     budget.Budget
-	shared     sharedFailure
-	ration     ration
-	losses     losses
-	reporters  reporters
-	relay      relay
-	watches    watches
-	local      local
-	adoption   adoption
-	balance    balance
-	early      earlyVIPs
-	handBack   handBack
-	replays    replays
-	spare      spareTurn
-	comparison comparison
+	startup startup
+	budget  budget.Budget
+	shared  sharedFailure
+	ration  ration
+	losses  losses
 
-	plan model.Plan // the one being made
+	out outbox
 }
 
-func newPool(id model.Pool, start Start, random *rand.Rand, apiservers *pool) *pool {
-	p := &pool{
-		id: id, kind: kindOf(id), apiservers: apiservers, random: random, settings: start.Settings, node: start.Node,
-		clock: newClock(start.Now), known: newKnown(), budget: budget.New(start.Memory.Nodes, start.Incarnation != "" && !id.Extra(), random), reporters: reporters{},
-	}
-	if !p.kind.follows() {
-		p.local = newLocal(start)
-	}
-	if !id.Extra() {
-		p.adoption = newAdoption(start)
-	}
-	p.recall(start.Memory, start.Inherited)
-	return p
+// outbox collects what any pass of a step may add to. Nothing reads it before describe empties it into the plan.
+type outbox struct {
+	changes  []model.Change
+	probes   []model.Probe
+	warnings []model.Warning
 }
 
-// place gives a pool its number, and says how many share the request budget.
-func (p *pool) place(number, sharers int) {
-	p.number = number
-	p.budget.Share(sharers)
-}
-
-// step is one decision. Each pass reads what those before it have concluded.
-func (p *pool) step(now model.Instant, event model.Event) model.Plan {
-	p.plan = model.Plan{}
-
-	// What has happened.
-	p.passTime(now)
-	p.take(event)
-	if p.kind.follows() {
-		p.here = p.apiservers.here
-		p.followAPIServers(event)
+func newPool(id model.Pool, start Start, random *rand.Rand) *pool {
+	reports := start.Incarnation != "" && !id.Extra()
+	return &pool{
+		id: id, kind: kindOf(id), random: random, settings: start.Settings, node: start.Node, reports: reports,
+		clock:  newClock(start.Now),
+		known:  known{named: map[model.Source][]netip.AddrPort{}, service: slices.Clone(start.Memory.Service)},
+		budget: budget.New(start.Memory.Nodes, reports, random),
 	}
-	p.forget()
-	p.followMembership()
-
-	// Each backend's state, which decides its tier, and so where new dials and watches go.
-	p.judge()
-	p.settle()
-	p.route()
-	p.followCluster()
-
-	// Which connections move. That takes a backend which is out of every route, and the
-	// latest word on whether its failure is shared.
-	p.followSharedFailure()
-	p.evict()
-	p.pace()
-	p.publish()
-	p.move()
-
-	// Routine probes come last, as a witness has first call on this agent's turn.
-	p.compare()
-	p.tryUnready()
-	p.orderProbes()
-	p.testForFreeze()
-
-	p.describe()
-	return p.plan
 }
 
-// passTime discards what a stall of this process may have caused.
-func (p *pool) passTime(now model.Instant) {
-	elapsed, stalled := p.advance(now)
-	if stalled == 0 {
+// passTime begins a step. If this process has stalled, it discards what the stall may have caused.
+func (p *pool) passTime(now model.Instant) (stalled bool) {
+	elapsed, lost := p.advance(now)
+	if lost == 0 {
 		p.countAbsence(elapsed)
-		return
+		return false
 	}
-	p.shared.pause(now, stalled) // it may have slept through a shared failure
+	p.shared.pause(now, lost) // it may have slept through a shared failure
 	p.dismissWitnesses()
 	if p.slept == now {
 		for _, b := range p.backends {
 			b.silence.restart()
 		}
 	}
+	return true
 }
 
-func (p *pool) take(event model.Event) {
+// take handles the events that every pool does. It reports whether the owner has to merge its sources
+// again, as a change may have made other addresses needed or needless.
+func (p *pool) take(event model.Event) (remerge bool) {
 	switch e := event.(type) {
 	case model.Configured:
 		p.reconsiderEvictions(e.Settings.Mode)
 		p.settings = e.Settings
-		p.mergeSources()
-	case model.Nominated:
-		if e.Pool == p.id && e.Source == model.SourceEndpoints {
-			p.sliceRead(e)
-		} else if e.Pool == p.id {
-			p.nominated(e)
-		}
+		return true
 	case model.Probed:
-		if e.Probe.Pool == p.id {
-			p.probed(e)
-		}
+		return e.Probe.Pool == p.id && p.probed(e)
 	case model.Evicted:
 		if e.Eviction.Pool == p.id {
 			p.evicted(e)
 		}
-	case model.Inspected:
-		if !p.id.Extra() {
-			p.adoption.inspected(e)
-		}
-	case model.Swept:
-		if !p.id.Extra() {
-			p.swept(e)
-			p.early.swept(e, p.now)
-		}
 	case model.Forget:
-		p.forgetNow(e)
+		p.drop(meant(e), "the operator asked for it")
 	case model.Hinted:
 		p.hinted(e)
-	default:
-		if !p.kind.follows() {
-			p.takeClusterEvent(event)
-		}
 	}
+	return false
 }
 
-// takeClusterEvent is for the apiservers' pool. The others follow that.
-func (p *pool) takeClusterEvent(event model.Event) {
-	switch e := event.(type) {
-	case model.Machines:
-		if e.Source == model.SourceNode {
-			p.nodesRead(e)
-		} else {
-			p.machinesListed(e)
-		}
-	case model.Watching:
-		p.watching(e)
-		p.replays.watching(e, p.now)
-	case model.Claimed:
-		p.claimed(e)
-	case model.ServiceFound:
-		p.serviceFound(e)
-	case model.Reported:
-		p.heartbeatHeard(e)
-		p.reported(e)
-		p.sampleHeard(e)
-	case model.OwnEndpoint:
-		p.comparison.ownEndpointIs(e)
-	case model.Compared:
-		p.compared(e)
-	case model.Counted:
-		p.budget.Count(e.Nodes)
-	case model.Located:
-		p.here = e.Addresses
-	case model.Zoned:
-		p.zone.follow(e)
-	case model.Moved:
-		p.moved(e)
-	case model.HandBackWanted:
-		p.handBack.begin(e, p.now)
-	case model.TurnWanted:
-		p.spare.want(p.now)
-	}
-}
-
-func (p *pool) probed(e model.Probed) {
+// probed reports whether the backend has become healthy, or has come within reach or gone out of it.
+func (p *pool) probed(e model.Probed) (changed bool) {
 	switch e.Probe.Check {
-	case model.EtcdHealth, model.EtcdMembership:
-		p.local.etcdChecked(p.now, e, p.trusts(e))
-		return
-	case model.Requests:
-		p.local.reporter.Sampled(e)
-		return
-	case model.Balancer:
-		p.balancerChecked(e)
-		return
+	case model.EtcdHealth, model.EtcdMembership, model.Requests, model.Balancer:
+		return false // these say nothing about a backend
 	case model.Loss:
 		p.linkTested(e)
 	}
 	b := p.find(e.Probe.Backend)
 	if b == nil {
-		return
+		return false
 	}
 	b.schedule.ended(e.Probe, p.now)
 	wasOutOfReach, wasHealthy := b.outOfReach(), b.healthy()
@@ -233,38 +121,45 @@ func (p *pool) probed(e model.Probed) {
 	case e.Probe.Check == model.Handshake:
 		p.handshakeEnded(b, e)
 	}
-	if b.outOfReach() != wasOutOfReach || b.healthy() && !wasHealthy {
-		p.mergeSources() // other addresses of its server may now be needed, or needless
-	}
+	return b.outOfReach() != wasOutOfReach || b.healthy() && !wasHealthy
 }
 
-func (p *pool) describe() {
-	p.plan.Mode, p.plan.Wake, p.plan.Jitter = p.settings.Mode, p.wake, p.budget.Jitter()
-	p.plan.Informed = p.startup.settled && p.some(func(b *backend) bool { return b.healthy() && b.served() }) && (len(p.service) > 0 || !p.settings.Service)
-	p.plan.Memory, p.plan.Trusted = p.memory(), p.trusted()
+// describe ends a step. It returns the part of a plan that every pool has.
+func (p *pool) describe(routes routes) model.Plan {
+	plan := model.Plan{Routes: routes, Wake: p.wake, Memory: p.memory()}
 	for _, b := range p.backends {
-		p.plan.Backends = append(p.plan.Backends, model.Backend{
+		plan.Backends = append(plan.Backends, model.Backend{
 			Pool: p.id, Address: b.address, Node: b.server.name, Sources: b.origin.allSources(),
 			State: b.status.state, Reason: b.status.reason, Since: b.status.since, Foreign: p.isForeign(b),
-			Evidence: p.evidenceOf(b), Load: p.balance.loads[b.address], Drain: p.describeDrain(b.server),
+			Evidence: p.evidenceOf(b), Drain: p.describeDrain(b.server, routes),
 		})
-		p.plan.Warnings = append(p.plan.Warnings, b.leftovers.warnings(p.now)...)
+		p.out.warnings = append(p.out.warnings, b.leftovers.Warnings(p.now)...)
 	}
 	p.warnOfCredentials()
 	p.warnOfAllUnready()
 	p.warnOfOverflow()
-	p.warnOfForeignServers()
-	p.warnOfBlindDrain()
-	p.warnOfEmptyVIP()
-	p.warnOfSilentEndpoint()
+	p.warnOfBlindDrain(routes)
+
+	plan.Changes, plan.Probes, plan.Warnings = p.out.changes, p.out.probes, p.out.warnings
+	p.out = outbox{}
+	return plan
 }
 
 func (p *pool) warn(what problem.Problem, message string) {
-	p.plan.Warnings = append(p.plan.Warnings, model.NewWarning(what, message))
+	p.out.warnings = append(p.out.warnings, model.NewWarning(what, message))
 }
 
 // isHere reports whether a backend is on this machine.
 func (p *pool) isHere(b *backend) bool {
-	pod := p.kind.members == serviceEndpoints && b.server.name != "" && b.server.name == p.node
-	return pod || b.address.Addr().IsLoopback() || slices.Contains(p.here, b.address.Addr()) || p.local.is(b)
+	pod := p.kind.pods && b.server.name != "" && b.server.name == p.node
+	return pod || b.address.Addr().IsLoopback() || slices.Contains(p.here, b.address.Addr()) || p.isLocal(b)
 }
+
+// isOwn reports whether a backend is an address of the apiserver on this machine. A seed does
+// not count, as it may be a floating address that is here only for now.
+func (p *pool) isOwn(b *backend) bool {
+	return b.origin.discovered && (b.server.name != "" && b.server.name == p.node || slices.Contains(p.here, b.address.Addr()))
+}
+
+// isLocal reports whether this agent's heartbeat is about that backend.
+func (p *pool) isLocal(b *backend) bool { return b.address == p.local }

@@ -53,25 +53,24 @@ func (p *pool) orderReadInTurn(b *backend) {
 
 func (p *pool) readEnded(b *backend, e model.Probed) {
 	b.schedule.noteRead(e.Result)
-	if p.local.is(b) {
-		p.local.reporter.ReadLocally(p.now, e)
-	}
 	if p.shared.noteReadError(""); e.Result == model.Failed && b.passing() {
 		p.shared.noteReadError(e.Detail)
 	}
-	if e.Result == model.Passed && b.unready() && !b.served() {
-		return // it is fit for dials, but not to be a witness
-	}
 	if e.Result == model.Passed {
-		p.quorumSeen(b, e)
+		if b.mayWitness() {
+			p.quorumSeen(b, e)
+		}
 		return
 	}
 	connected := e.Result == model.Hung || e.Result == model.Failed || e.Result == model.Inconclusive
-	if connected && !p.local.is(b) && p.shared.lastQuorum < e.Probe.Began {
+	if connected && !p.isLocal(b) && p.shared.lastQuorum < e.Probe.Began {
 		p.beginSharedFailure(e.Probe.Began)
 	}
 	b.schedule.readyzSoon(p.now)
 }
+
+// mayWitness is false for a new backend that fails /readyz. A read through it shows only that it is fit for dials.
+func (b *backend) mayWitness() bool { return b.served() || !b.unready() }
 
 func (p *pool) quorumSeen(through *backend, e model.Probed) {
 	p.shared.noteQuorum(p.now)
@@ -81,9 +80,6 @@ func (p *pool) quorumSeen(through *backend, e model.Probed) {
 		p.witnessSilence(others, through.address, e.Probe.Began)
 	}
 	for _, b := range others {
-		if p.local.is(b) {
-			p.local.reporter.ReadElsewhere(p.now, e)
-		}
 		p.offerFreezeWitness(b, e)
 		if taken := b.probes.offerWitness(through.address, e.Probe.Began, p.now); taken {
 			b.probeNow(p.now)
@@ -102,5 +98,4 @@ func (p *pool) dismissWitnesses() {
 		b.freeze.dismissWitness()
 		b.server.report.dismissWitness()
 	}
-	p.local.dismissWitness()
 }

@@ -6,45 +6,9 @@ import (
 	"net/netip"
 
 	"github.com/apivip/apivip/controlplane/decide/health"
+	"github.com/apivip/apivip/controlplane/decide/relay"
 	"github.com/apivip/apivip/controlplane/model"
 )
-
-// reporters puts in order the heartbeats of each Node, which come by two watches that may lag.
-type reporters map[string]*reportOrder
-
-func (r reporters) of(node string) *reportOrder {
-	if r[node] == nil {
-		r[node] = new(reportOrder)
-	}
-	return r[node]
-}
-
-type reportOrder struct {
-	incarnation string
-	sequence    uint64 // the highest seen
-	applied     uint64 // the highest that came live
-
-	retired   string // the incarnation before
-	retiredAt model.Instant
-}
-
-// admit notes a report, unless a later one has been seen.
-func (o *reportOrder) admit(e model.Reported, now model.Instant) (current bool) {
-	r := e.Report
-	switch {
-	case r.Incarnation == o.incarnation:
-	case o.incarnation == "":
-		o.incarnation = r.Incarnation
-	case e.Delivery == model.Listed:
-		return true // of unknown age, so it displaces nothing; nor is it evidence
-	case r.Incarnation == o.retired && now.Sub(o.retiredAt) < model.HeartbeatPeriod:
-		return false // a lagging watch is still delivering the run before
-	default:
-		*o = reportOrder{incarnation: r.Incarnation, retired: o.incarnation, retiredAt: now}
-	}
-	o.sequence = max(o.sequence, r.Sequence)
-	return r.Sequence == o.sequence
-}
 
 // report is what the agent beside a server has said of it.
 type report struct {
@@ -77,8 +41,8 @@ func (r *report) becomeBad(cause model.Cause) { *r = report{cause: cause} }
 
 func (r *report) dismissWitness() { r.witness, r.witnessedAt = netip.AddrPort{}, 0 }
 
-func (p *pool) reported(e model.Reported) {
-	r := e.Report
+func (c *cluster) reported(e model.Reported) {
+	p, r := c.pool, e.Report
 	subject := p.find(r.Address)
 	if subject == nil {
 		return
@@ -89,23 +53,18 @@ func (p *pool) reported(e model.Reported) {
 	if via := p.find(e.Via); via != nil && e.Delivery != model.Listed && !p.catchingUp() {
 		via.noteQuorum(p.now)
 	}
-	order := p.reporters.of(r.Node)
-	later := r.Incarnation == order.incarnation && r.Sequence > order.sequence
-	if !order.admit(e, p.now) {
-		return
+	if c.reporters[r.Node] == nil {
+		c.reporters[r.Node] = new(relay.Order)
 	}
-
 	live := e.Delivery == model.Changed && !p.catchingUp()
-	news := live && r.Sequence > order.applied
-	if live {
-		order.applied = r.Sequence
-	}
+	arrival := c.reporters[r.Node].Take(e, live, p.now)
 	switch s := subject.server; {
+	case !arrival.Current:
 	case r.Health == model.Ready:
 		missed := e.Delivery == model.Renewed && s.report.readySince == 0 && subject.health.FailedBeforeStart()
-		p.reportedReady(s, e, news || later || missed)
+		p.reportedReady(s, e, arrival.News || arrival.Later || missed)
 	case live:
-		p.reportedBad(subject, e, news)
+		p.reportedBad(subject, e, arrival.News)
 	default:
 		s.report.forgetReady()
 		for _, b := range filter(p.backendsOf(s), (*backend).healthy) {
@@ -117,7 +76,7 @@ func (p *pool) reported(e model.Reported) {
 // reportedReady calls off an eviction, but only probes readmit.
 func (p *pool) reportedReady(s *server, e model.Reported, news bool) {
 	s.report.dismissWitness()
-	s.report.readyUntil = max(s.report.readyUntil, p.now.Add(heartbeatLasts-e.Age))
+	s.report.readyUntil = max(s.report.readyUntil, p.now.Add(relay.HeartbeatLasts-e.Age))
 	if news {
 		s.report.readySince = p.now
 	}

@@ -43,31 +43,24 @@ func (r *requests) evidence(now model.Instant) model.Evidence {
 	return model.Evidence{Sampled: now < r.lapses, EndedBefore: r.endedBefore, AsOf: r.asOf, Quick: r.latest.Oldest < slowRequest}
 }
 
-// replays is the time until which a watch of the heartbeats may be delivering what it had missed.
-type replays struct{ until model.Instant }
-
-func (r *replays) watching(e model.Watching, now model.Instant) {
-	if e.Source == model.SourceHeartbeat && e.Up {
-		r.until = now.Add(replayLasts)
-	}
-}
-
-func (p *pool) sampleHeard(e model.Reported) {
+// sampleHeard reports whether the heartbeat has a sample that is new evidence.
+func (c *cluster) sampleHeard(e model.Reported) bool {
+	p := c.pool
 	subject := p.find(e.Report.Address)
 	if subject != nil && subject.server.name == "" { // the address floats, and others claim it too
 		subject = p.anyOf(e.Report.Node)
 	}
 	if subject == nil || e.Sample.At == 0 || !subject.server.requests.note(e, p.now) {
-		return
+		return false
 	}
 	r := &subject.server.requests
 	r.lapses = p.now.Add(2*p.routineSamplePeriod() - e.Age)
-	if e.Delivery == model.Listed || p.now < p.replays.until || p.catchingUp() {
-		return
+	if e.Delivery == model.Listed || p.now < c.replayUntil || p.catchingUp() {
+		return false
 	}
 	// At the agent's start this may lie before its clock began, where zero would mean never.
 	r.endedBefore, r.asOf = cmp.Or(r.written.Add(-e.Sample.Oldest-sampleMargin), -1), p.now
-	p.local.sampleHeard(p.now)
+	return true
 }
 
 // evidenceOf returns what is known of the requests on a connection to a backend.

@@ -55,45 +55,61 @@ func best(backends []*backend) choice {
 	return choice{top, filter(backends, func(b *backend) bool { return b.tier() == top && top != tierNever })}
 }
 
-func (p *pool) route() {
-	if !p.startup.settled && len(p.startup.inherited) > 0 {
-		for _, route := range p.startup.inherited {
-			route.Pool = p.number
-			p.plan.Routes = append(p.plan.Routes, route)
+// routes is where each of a pool's VIPs leads.
+type routes []model.Route
+
+// have reports whether new dials may go to a backend.
+func (all routes) have(b *backend) bool {
+	return slices.ContainsFunc(all, func(r model.Route) bool { return slices.Contains(r.Node, b.address) })
+}
+
+// with adds a route with no backends for each address that has no route yet.
+func (all routes) with(kind model.VIPKind, vips []netip.AddrPort) routes {
+	for _, vip := range vips {
+		if !slices.ContainsFunc(all, func(r model.Route) bool { return r.VIP == vip }) {
+			all = append(all, model.Route{VIP: vip, Kind: kind})
 		}
-		p.adopt(func(model.Endpoint) []*backend { return p.where((*backend).served) })
-		return
 	}
-	ipv4, ipv6 := p.choose((*backend).ipv4), p.choose((*backend).ipv6)
-	if fallback := p.staleCAFallback(); len(fallback) > 0 {
-		ipv4.backends, ipv6.backends = filter(fallback, (*backend).ipv4), filter(fallback, (*backend).ipv6)
+	return all
+}
+
+// choices has the best backends of each address family.
+type choices struct{ ipv4, ipv6 choice }
+
+func (c choices) forVIP(vip netip.Addr) choice {
+	// An IPv6 socket can reach an IPv4 backend, so [::1] works in any cluster.
+	if vip.Is4() || vip.IsLoopback() && (c.ipv4.tier < c.ipv6.tier || len(c.ipv6.backends) == 0) {
+		return c.ipv4
+	}
+	return c.ipv6
+}
+
+// route gives each VIP its backends. The certifier is the pool whose probes see these machines' certificates.
+// While the last agent's routes are in force, it returns those instead, and makes no choices.
+func (p *pool) route(vips routes, certifier *pool) (routes, choices) {
+	if p.startup.inheriting() {
+		inherited := slices.Clone(p.startup.inherited)
+		for i := range inherited {
+			inherited[i].Pool = p.number
+		}
+		return inherited, choices{}
+	}
+	c := choices{p.choose((*backend).ipv4), p.choose((*backend).ipv6)}
+	if fallback := p.staleCAFallback(certifier); len(fallback) > 0 {
+		c.ipv4.backends, c.ipv6.backends = filter(fallback, (*backend).ipv4), filter(fallback, (*backend).ipv6)
 		p.warn(problem.CARejectsAll,
 			"no backend that answers has a certificate from the agent's CA, which is probably out of date; dials still go to the backends that served before")
 	}
-	p.fit(&ipv4, &ipv6)
+	p.fit(&c.ipv4, &c.ipv6)
 
-	choiceFor := func(vip netip.Addr) choice {
-		// An IPv6 socket can reach an IPv4 backend, so [::1] works in any cluster.
-		if vip.Is4() || vip.IsLoopback() && (ipv4.tier < ipv6.tier || len(ipv6.backends) == 0) {
-			return ipv4
-		}
-		return ipv6
-	}
-	for _, route := range p.vips() {
-		chosen := choiceFor(route.VIP.Addr())
-		route.Node, route.Healthy = addresses(chosen.backends), allPassing(chosen.backends)
-		route.Distant = p.distant(chosen.backends)
+	return each(vips, func(route model.Route) model.Route {
+		chosen := c.forVIP(route.VIP.Addr())
+		route.Pool, route.Node, route.Healthy = p.number, addresses(chosen.backends), allPassing(chosen.backends)
 		if p.forPods(route) {
 			route.Pods = addresses(chosen.forPods())
 		}
-		p.plan.Routes = append(p.plan.Routes, route)
-	}
-	p.adopt(func(e model.Endpoint) []*backend {
-		if chosen := choiceFor(e.Address.Addr()); len(chosen.backends) > 0 {
-			return chosen.backends
-		}
-		return ipv4.backends // for a dual-stack name before IPv4 servers
-	})
+		return route
+	}), c
 }
 
 func allPassing(backends []*backend) bool {
@@ -104,7 +120,7 @@ func allPassing(backends []*backend) bool {
 // last, also where none is healthy, as after a reboot.
 func (p *pool) choose(family func(*backend) bool) choice {
 	chosen := best(p.where(family))
-	if listed := filter(chosen.backends, (*backend).listed); p.kind.members == serviceEndpoints && len(listed) > 0 {
+	if listed := filter(chosen.backends, (*backend).listed); p.kind.pods && len(listed) > 0 {
 		chosen.backends = listed
 	}
 	return chosen
@@ -113,10 +129,12 @@ func (p *pool) choose(family func(*backend) bool) choice {
 // staleCAFallback returns what to put in the map when the only backends that answer have
 // turned foreign, and may still be the cluster's. The fault is most likely our own: the
 // cluster's CA has moved on. Clients verify for themselves, so they are left to try.
-func (p *pool) staleCAFallback() []*backend {
+func (p *pool) staleCAFallback(certifier *pool) []*backend {
 	// Until they have been probed, as after a reboot, the trusted ones may be alive.
 	trusted := func(b *backend) bool { return b.tier() < tierKnownGood && !b.unreachable() }
-	rejected := func(b *backend) bool { return b.served() && b.tier() == tierNever && !b.isOutsider() && p.mayBeOurs(b) }
+	rejected := func(b *backend) bool {
+		return b.served() && b.tier() == tierNever && !b.isOutsider() && certifier.mayBeOurs(b)
+	}
 	if !p.some(rejected) || p.some(func(b *backend) bool { return trusted(b) && b.silence.lastAnswer != 0 }) {
 		return nil
 	}
@@ -125,9 +143,6 @@ func (p *pool) staleCAFallback() []*backend {
 
 // mayBeOurs is false for an address that the cluster had given up for others.
 func (p *pool) mayBeOurs(b *backend) bool {
-	if p.kind.dialsOnly {
-		p = p.apiservers
-	}
 	others := func(o *backend) bool {
 		return o.served() && o.listed() && o.health.Fault(health.ByCertificate) == health.NoFault
 	}
@@ -148,26 +163,6 @@ func (p *pool) fit(a, b *choice) {
 	}
 	p.warn(problem.TooManyBackends.About(p.id),
 		fmt.Sprintf("%d backends of %s could serve, but the limit is %d: the rest get no traffic", total, p.id, model.MaxBackends))
-}
-
-// vips returns the routes that the settings ask for, as yet without backends.
-func (p *pool) vips() []model.Route {
-	var routes []model.Route
-	add := func(kind model.VIPKind, addresses []netip.AddrPort) {
-		for _, address := range addresses {
-			if !slices.ContainsFunc(routes, func(r model.Route) bool { return r.VIP == address }) {
-				routes = append(routes, model.Route{VIP: address, Kind: kind, Pool: p.number})
-			}
-		}
-	}
-	if p.kind.members == theAPIServers {
-		if p.settings.Service {
-			add(model.ServiceVIP, p.service)
-		}
-		add(model.LoopbackVIP, p.settings.Loopback())
-	}
-	add(model.ExtraVIP, p.settings.ExtraVIPsOf(p.id))
-	return routes
 }
 
 // isVIP is true for the Service address even where that is left to kube-proxy:

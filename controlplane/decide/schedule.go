@@ -127,10 +127,19 @@ func (p *pool) hurryOthers(b *backend) {
 func (p *pool) order(b *backend, check model.Check, timeout time.Duration) {
 	b.schedule.began(check, p.now)
 	anonymous := !b.membership.vouched && (check == model.Readyz || check == model.Quorum)
-	p.plan.Probes = append(p.plan.Probes, model.Probe{Pool: p.id, Backend: b.address, Check: check, Began: p.now, Timeout: timeout, Anonymous: anonymous})
+	p.out.probes = append(p.out.probes, model.Probe{Pool: p.id, Backend: b.address, Check: check, Began: p.now, Timeout: timeout, Anonymous: anonymous})
 }
 
-func (p *pool) orderProbes() {
+// probe orders the routine probes. It also takes the time since which some other request has
+// been waiting, or zero, and reports whether that request may go now.
+func (p *pool) probe(requestWanted model.Instant) (requestGoes bool) {
+	p.tryUnready()
+	requestGoes = p.orderProbes(p.spareDue(requestWanted))
+	p.testForFreeze()
+	return requestGoes
+}
+
+func (p *pool) orderProbes(spareDue model.Instant) (spareGiven bool) {
 	var (
 		next    *backend
 		nextDue model.Instant
@@ -144,17 +153,17 @@ func (p *pool) orderProbes() {
 			continue
 		}
 		// Neither a first look nor the one agent beside an apiserver has to wait for a turn.
-		switch due, local := p.readyzDue(b), p.local.is(b); {
+		switch due, local := p.readyzDue(b), p.isLocal(b); {
 		case b.schedule.lastReadyz == 0 && p.justStarted(), local && p.now >= due:
 			p.order(b, model.Readyz, readyzTimeout)
 		case local:
 			p.wakeAt(due)
-		case p.doesWithout(b) && p.spareDue() != 0 && p.spareDue() <= p.now: // or its probes would take every free turn
+		case p.doesWithout(b) && spareDue != 0 && spareDue <= p.now: // or its probes would take every free turn
 		case next == nil || due < nextDue:
 			next, nextDue = b, due
 		}
 	}
-	p.giveSpareTurn(nextDue, next != nil)
+	spareGiven = p.giveSpareTurn(spareDue, nextDue, next != nil)
 	// Whichever has waited longest gets this agent's next turn.
 	switch turn := p.nextTurn(nextDue); {
 	case next == nil:
@@ -168,6 +177,7 @@ func (p *pool) orderProbes() {
 	if p.some(func(b *backend) bool { return b.schedule.out > 0 }) {
 		p.watchForStall()
 	}
+	return spareGiven
 }
 
 func (p *pool) readyzDue(b *backend) model.Instant {
@@ -187,7 +197,7 @@ func (p *pool) readyzDue(b *backend) model.Instant {
 
 func (p *pool) readyzPeriod(b *backend) time.Duration {
 	switch {
-	case p.local.is(b):
+	case p.isLocal(b):
 		return urgentPeriod
 	case b.healthy() && !b.probes.failures.Failing():
 		turns := len(p.where(func(o *backend) bool { return o.membership.vouched && !o.unreachable() }))

@@ -1,12 +1,6 @@
 package decide
 
-import (
-	"cmp"
-	"net/netip"
-	"slices"
-
-	"github.com/apivip/apivip/controlplane/model"
-)
+import "slices"
 
 // server is one apiserver. Its backends are the addresses at which it may be reached.
 // What the cluster says, a drain or a report, holds for all of them. What probes show
@@ -68,58 +62,6 @@ func (p *pool) disown(b *backend) {
 	}
 }
 
-// sharedByNodes reports whether an address of a Node's is another's too, as a balancer's may be.
-// A first address does not count: a Node may linger while a new machine has that.
-func (k *known) sharedByNodes(machine model.Machine, ip netip.Addr) bool {
-	first := slices.IndexFunc(machine.Addresses, func(other netip.Addr) bool { return other.Is4() == ip.Is4() })
-	return machine.Addresses[first] != ip && slices.ContainsFunc(k.machines[model.SourceNode], func(other model.Machine) bool {
-		return other.Name != machine.Name && slices.Contains(other.Addresses, ip)
-	})
-}
-
-func (k *known) unsharedAddresses(machine model.Machine) []netip.Addr {
-	return filter(machine.Addresses, func(ip netip.Addr) bool { return !k.sharedByNodes(machine, ip) })
-}
-
-// owners is what the sources say of whose each address is.
-type owners struct {
-	nodes  map[netip.Addr]string // of two Nodes, the later one
-	shared map[netip.Addr]bool
-	claims map[netip.AddrPort][]string
-}
-
-func (k *known) findOwners() owners {
-	o := owners{map[netip.Addr]string{}, map[netip.Addr]bool{}, map[netip.AddrPort][]string{}}
-	for _, machine := range slices.Concat(k.machines[model.SourceIdentity], k.machines[model.SourceNode]) {
-		for _, ip := range machine.Addresses {
-			if k.sharedByNodes(machine, ip) {
-				o.shared[ip] = true
-			} else {
-				o.nodes[ip] = machine.Name
-			}
-		}
-	}
-	for _, claim := range k.claims {
-		name := cmp.Or(o.nodes[claim.Addresses[0].Addr()], claim.Node) // an agent may spell its Node's name otherwise
-		for _, address := range claim.Addresses {
-			o.claims[address] = append(o.claims[address], name)
-		}
-	}
-	return o
-}
-
-// assignOwner puts a Node's word before a heartbeat's. An address that several have is nobody's.
-func (p *pool) assignOwner(b *backend) {
-	switch name, claimed := p.owners.nodes[b.address.Addr()], p.owners.claims[b.address]; {
-	case name != "":
-		p.assign(b, name)
-	case len(claimed) > 1 || p.owners.shared[b.address.Addr()]:
-		p.disown(b)
-	case len(claimed) == 1:
-		p.assign(b, claimed[0])
-	}
-}
-
 // mayBeBalancer reports whether an address may lead to any server, so that no drain or
 // report could cover it. Each apiserver advertises one address. So one that nobody owns is
 // a server of its own, unless a server that works has advertised none of those that it owns.
@@ -127,7 +69,7 @@ func (p *pool) mayBeBalancer(b *backend) bool {
 	if !b.origin.discovered {
 		return true
 	}
-	return b.server.name == "" && !p.kind.follows() && p.some(func(o *backend) bool {
+	return b.server.name == "" && p.kind.advertised && p.some(func(o *backend) bool {
 		return o.server.name != "" && o.origin.discovered && o.healthy() && o.served() && !slices.ContainsFunc(p.backendsOf(o.server), (*backend).listed)
 	})
 }

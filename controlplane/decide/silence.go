@@ -35,9 +35,6 @@ func (s *silence) noteRequest(took time.Duration) { s.roundTrip = min(cmp.Or(s.r
 func (s *silence) needsWitness() bool { return s.test.NeedsWitness() || s.unconfirmed != 0 }
 
 func (p *pool) hinted(e model.Hinted) {
-	if e.Sign == model.EtcdClosed {
-		p.local.etcdClosed()
-	}
 	b := p.find(e.Backend)
 	if b == nil || b.unreachable() {
 		return

@@ -22,7 +22,7 @@ func (p *pool) judge() {
 	for _, b := range p.backends {
 		state, reason := p.statusOf(b)
 		if s := &b.status; state != s.state {
-			p.plan.Changes = append(p.plan.Changes, model.Change{Pool: p.id, Backend: b.address, From: s.state, To: state, Reason: reason})
+			p.out.changes = append(p.out.changes, model.Change{Pool: p.id, Backend: b.address, From: s.state, To: state, Reason: reason})
 			if state == model.Down && s.state == model.Active {
 				b.outages.note(p.now)
 			}

@@ -70,13 +70,6 @@ const (
 	handshakeTimeout      = 2500 * time.Millisecond
 )
 
-// Heartbeats.
-const (
-	// One that is not renewed for this long has no live agent behind it.
-	heartbeatLasts  = model.HeartbeatPeriod * 3 / 2
-	lastWatchWithin = 5 * time.Second
-)
-
 // Dials. Where a tenth of all dials is lost, eight in a row are lost once in a hundred
 // million times.
 const (
@@ -119,28 +112,8 @@ const (
 	slowRequest    = time.Second
 )
 
-// Moves that apivip chooses.
-const (
-	samplesPerPass = 12
-	// Each further pass waits this much longer.
-	moveRetry        = 20 * time.Second
-	longestMoveRetry = 10 * time.Minute
-	// A balancer may pick a bad server now and then, or be reloading.
-	checksForSilence = 3
-	handBackLasts    = 3 * time.Minute
-)
-
-// Balance.
-const (
-	// So 50 nodes a second at most begin to move their daemons.
-	balancePerAgent = 20 * time.Millisecond
-	// A socket that is never idle, or a program that will not stay, is then left as it is.
-	balancePasses = 3
-	// A server that a new agent finds within this time is taken to have its share of clients.
-	serversFoundWithin = 15 * time.Second
-	// A server that has gone down twice within this time gets nobody's connections for balance.
-	flapLasts = 10 * time.Minute
-)
+// No connection is moved by choice while a server has gone down twice within this time.
+const flapLasts = 10 * time.Minute
 
 // Evictions.
 const (

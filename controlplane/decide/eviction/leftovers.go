@@ -1,4 +1,4 @@
-package decide
+package eviction
 
 import (
 	"time"
@@ -11,20 +11,23 @@ import (
 // tells the core when the connections that were left have ended.
 const leftoversLast = time.Hour
 
-// leftovers is what a backend's latest eviction could not reset. It is dropped when the
+// Leftovers is what a backend's latest eviction could not reset. It is dropped when the
 // backend is in a route again, since those connections then do no harm.
-type leftovers struct {
+type Leftovers struct {
 	result model.Evicted
 	until  model.Instant
 }
 
-func (l *leftovers) note(result model.Evicted, now model.Instant) {
-	*l = leftovers{result: result, until: now.Add(leftoversLast)}
+// Note takes the end of an eviction.
+func (l *Leftovers) Note(result model.Evicted, now model.Instant) {
+	*l = Leftovers{result: result, until: now.Add(leftoversLast)}
 }
 
-func (l *leftovers) drop() { *l = leftovers{} }
+// Drop forgets what was left.
+func (l *Leftovers) Drop() { *l = Leftovers{} }
 
-func (l *leftovers) warnings(now model.Instant) (warnings []model.Warning) {
+// Warnings describes what was left.
+func (l *Leftovers) Warnings(now model.Instant) (warnings []model.Warning) {
 	if now >= l.until {
 		return nil
 	}

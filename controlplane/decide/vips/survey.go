@@ -1,4 +1,8 @@
-package decide
+// Package vips decides which addresses are steered.
+//
+// Names turns the configured DNS names into addresses. Adoption adds the addresses that the node's
+// daemons already dial. Survey has a VIP stand aside while another program serves its address.
+package vips
 
 import (
 	"fmt"
@@ -9,9 +13,9 @@ import (
 	"github.com/apivip/apivip/controlplane/model/problem"
 )
 
-// vips is what is known of the VIPs' addresses themselves: who else serves them,
-// and whether kubelet needs them. It decides when a VIP stands aside.
-type vips struct {
+// Survey is what is known of the VIPs' addresses themselves: who else serves them,
+// and whether kubelet needs them.
+type Survey struct {
 	known         []model.KnownVIP
 	inUse         []netip.AddrPort // those that the kernel has been steering
 	kubeletCgroup string
@@ -19,13 +23,14 @@ type vips struct {
 	left          bool // the node has been reset, and has not joined a cluster since
 }
 
-func newVIPs(start Start) vips {
-	v := vips{known: start.Memory.VIPs, kubeletCgroup: start.Memory.KubeletCgroup, cluster: start.Memory.Cluster}
-	v.noteInUse(start.Inherited)
+// NewSurvey starts from the state file, and from the routes that an earlier agent left in the kernel.
+func NewSurvey(memory model.Memory, inherited []model.Route) Survey {
+	v := Survey{known: memory.VIPs, kubeletCgroup: memory.KubeletCgroup, cluster: memory.Cluster}
+	v.noteInUse(inherited)
 	return v
 }
 
-func (v *vips) noteInUse(routes []model.Route) {
+func (v *Survey) noteInUse(routes []model.Route) {
 	v.inUse = v.inUse[:0]
 	for _, route := range routes {
 		if len(route.Node) > 0 {
@@ -34,15 +39,15 @@ func (v *vips) noteInUse(routes []model.Route) {
 	}
 }
 
-func (v *vips) find(address netip.AddrPort) model.KnownVIP {
+func (v *Survey) find(address netip.AddrPort) model.KnownVIP {
 	if i := slices.IndexFunc(v.known, func(k model.KnownVIP) bool { return k.Address == address }); i >= 0 {
 		return v.known[i]
 	}
 	return model.KnownVIP{Address: address}
 }
 
-// surveyed replaces what is known. A survey covers every VIP in use, so one that it lacks is gone.
-func (v *vips) surveyed(e model.Surveyed) {
+// Surveyed replaces what is known. A survey covers every VIP in use, so a VIP that it lacks is gone.
+func (v *Survey) Surveyed(e model.Surveyed) {
 	var known []model.KnownVIP
 	for _, seen := range e.VIPs {
 		k := v.find(seen.Address)
@@ -60,13 +65,12 @@ func (v *vips) surveyed(e model.Surveyed) {
 	v.known, v.kubeletCgroup, v.cluster, v.left = known, e.KubeletCgroup, e.Cluster, e.Left
 }
 
-// apply tells each route what the survey found at its VIP, and empties those whose
-// address another program holds.
-func (v *vips) apply(plan *model.Plan, settings model.Settings) {
-	plan.Memory.VIPs, plan.Memory.KubeletCgroup, plan.Memory.Cluster = v.known, v.kubeletCgroup, v.cluster
+// Apply tells each route what the survey found at its VIP, and empties the routes whose
+// address another program holds. It changes the routes in place.
+func (v *Survey) Apply(routes []model.Route, settings model.Settings) (warnings []model.Warning) {
 	var taken []netip.AddrPort
-	for i := range plan.Routes {
-		route := &plan.Routes[i]
+	for i := range routes {
+		route := &routes[i]
 		if isAdopted(*route) {
 			continue
 		}
@@ -85,25 +89,31 @@ func (v *vips) apply(plan *model.Plan, settings model.Settings) {
 		}
 	}
 	if v.left {
-		v.standAside(plan)
+		warnings = append(warnings, v.standAside(routes))
 	}
-	v.noteInUse(plan.Routes)
+	v.noteInUse(routes)
 
-	// That a floating address is somewhere is no fault, so it gives no warning.
+	// Only a loopback address gives a warning, since it is normal for a floating address to be on this machine.
 	if len(taken) > 0 {
-		plan.Warnings = append(plan.Warnings, model.NewWarning(problem.VIPTaken,
+		warnings = append(warnings, model.NewWarning(problem.VIPTaken,
 			fmt.Sprintf("another program listens on %v, so apivip leaves dials to that address alone", taken)))
 	}
+	return warnings
+}
+
+// Remember fills in the survey's part of the state file.
+func (v *Survey) Remember(memory *model.Memory) {
+	memory.VIPs, memory.KubeletCgroup, memory.Cluster = v.known, v.kubeletCgroup, v.cluster
 }
 
 // standAside empties the routes, since their addresses may mean another cluster next. A VIP
 // that kubelet dialled stays: if its file was deleted only to be renewed, kubelet will need it.
-func (v *vips) standAside(plan *model.Plan) {
-	for i := range plan.Routes {
-		if route := &plan.Routes[i]; !v.find(route.VIP).Needed || isAdopted(*route) {
+func (v *Survey) standAside(routes []model.Route) model.Warning {
+	for i := range routes {
+		if route := &routes[i]; !v.find(route.VIP).Needed || isAdopted(*route) {
 			route.Node, route.Pods, route.Distant, route.Waits = nil, nil, nil, "kubelet's kubeconfig is deleted"
 		}
 	}
-	plan.Warnings = append(plan.Warnings, model.NewWarning(problem.KubeletLeft,
-		fmt.Sprintf("kubelet's %s is deleted, so this node has left its cluster, and its dials are no longer steered", v.cluster.Kubeconfig)))
+	return model.NewWarning(problem.KubeletLeft,
+		fmt.Sprintf("kubelet's %s is deleted, so this node has left its cluster, and its dials are no longer steered", v.cluster.Kubeconfig))
 }

@@ -1,0 +1,159 @@
+package decide
+
+import (
+	"net/netip"
+	"slices"
+
+	"github.com/apivip/apivip/controlplane/decide/relay"
+	"github.com/apivip/apivip/controlplane/decide/watches"
+	"github.com/apivip/apivip/controlplane/model"
+)
+
+// cluster is what the API says about the apiservers, and how this node hears of it. It tells their
+// pool which backends there are, whose they are, which are drained, and what their agents report.
+type cluster struct {
+	pool *pool
+
+	machines map[model.Source][]model.Machine
+	labelled []model.Machine // all control-plane Nodes; machines has only those that count
+	claims   []model.Claim
+	owners   owners
+
+	watches     *watches.Watches
+	relay       relay.Relay
+	reporters   map[string]*relay.Order // by Node
+	replayUntil model.Instant           // until then, a new watch of the heartbeats may be delivering what it had missed
+}
+
+func newCluster(p *pool) *cluster {
+	c := &cluster{
+		pool: p, machines: map[model.Source][]model.Machine{},
+		watches: watches.New(&p.budget, p.random), reporters: map[string]*relay.Order{},
+	}
+	c.followDrains() // a remembered drain lapses unless its Node is found again
+	return c
+}
+
+// take handles an event from the agent's own watches and polls.
+func (c *cluster) take(event model.Event) {
+	switch e := event.(type) {
+	case model.Nominated:
+		if e.Pool != c.pool.id || e.Source == model.SourceEndpoints && !c.relay.AdmitSlice(e, c.held(), c.pool.now) {
+			return
+		}
+	case model.Machines:
+		if e.Source == model.SourceNode && !c.relay.AdmitNodes(e, c.held(), c.pool.now) {
+			return
+		}
+	}
+	c.believe(event)
+}
+
+// believe handles an event that is known to be current, whether the agent read it or a heartbeat relayed it.
+func (c *cluster) believe(event model.Event) {
+	switch e := event.(type) {
+	case model.Nominated:
+		c.pool.named[e.Source] = e.Backends
+		c.mergeSources()
+	case model.Machines:
+		c.machinesListed(e)
+	case model.Claimed:
+		c.claimed(e)
+	case model.ServiceFound:
+		c.serviceFound(e)
+	case model.Counted:
+		c.pool.budget.Count(e.Nodes)
+	case model.Watching:
+		c.watching(e)
+	}
+}
+
+func (c *cluster) machinesListed(e model.Machines) {
+	c.machines[e.Source] = e.Nodes
+	if e.Source == model.SourceNode {
+		c.labelled = e.Nodes
+	}
+	c.mergeSources()
+}
+
+// claimed takes only so many heartbeats that nothing else vouches for, as they may be junk.
+func (c *cluster) claimed(e model.Claimed) {
+	p := c.pool
+	c.claims, p.named[model.SourceHeartbeat] = nil, nil
+	room := model.MaxBackends
+	for _, claim := range e.Claims {
+		b := p.find(claim.Addresses[0])
+		if vouched := b != nil && (b.served() || b.listed() || slices.Contains(b.origin.sources, model.SourceNode)); !vouched {
+			room--
+			if room < 0 {
+				continue
+			}
+		}
+		c.claims = append(c.claims, claim)
+		p.named[model.SourceHeartbeat] = append(p.named[model.SourceHeartbeat], claim.Addresses[0])
+	}
+	c.mergeSources()
+}
+
+func (c *cluster) serviceFound(e model.ServiceFound) {
+	if len(e.Addresses) > 0 {
+		c.pool.service = e.Addresses
+		c.mergeSources()
+	}
+}
+
+// unname takes the backends that are to be forgotten out of the latest list of identity
+// Leases, which may not yet show that their servers have gone.
+func (c *cluster) unname(request model.Forget) {
+	const source = model.SourceIdentity
+	p := c.pool
+	for _, b := range p.where(meant(request)) {
+		p.named[source] = filter(p.named[source], func(a netip.AddrPort) bool { return a != b.address })
+		c.machines[source] = filter(c.machines[source], func(m model.Machine) bool { return !slices.Contains(m.Addresses, b.address.Addr()) })
+	}
+}
+
+// mergeSources works out anew which sources name each backend, and which server it belongs to.
+func (c *cluster) mergeSources() {
+	p := c.pool
+	p.dropVIPs()
+	supported := c.supportedNodes()
+	if _, heard := c.machines[model.SourceNode]; heard {
+		c.machines[model.SourceNode] = chooseNodes(c.labelled, supported)
+	}
+	c.owners = c.findOwners()
+	p.nameAll(c.owners)
+	p.overflow = p.overflow || len(c.machines[model.SourceNode]) < len(c.labelled)
+
+	ports := c.likelyPorts()
+	for _, source := range []model.Source{model.SourceNode, model.SourceIdentity} {
+		for _, machine := range c.machines[source] {
+			candidates := withPorts(c.unsharedAddresses(machine), ports)
+			if !supported(machine) && !c.lacksServers() {
+				candidates = candidates[:min(1, len(candidates))]
+			}
+			c.nameCandidates(machine.Name, candidates, source)
+		}
+	}
+	for _, claim := range c.claims {
+		if b := p.find(claim.Addresses[0]); b != nil && b.server.name != "" {
+			c.nameCandidates(b.server.name, claim.Addresses, model.SourceHeartbeat)
+		}
+	}
+	p.dropCandidates()
+	c.followDrains()
+}
+
+// followDrains goes by each server's Node. A drain outlasts that Node's deletion, and
+// ends when another Node takes its name or its addresses.
+func (c *cluster) followDrains() {
+	machines := c.machines[model.SourceNode]
+	for _, s := range c.pool.servers() {
+		if i := slices.IndexFunc(machines, func(m model.Machine) bool { return m.Name == s.name }); i >= 0 {
+			s.drain.follow(machines[i].Drain)
+			s.drain.request = machines[i].DrainRequest
+		} else if s.drain.on() && s.drain.lapses == 0 {
+			s.drain.lapses = c.pool.now.Add(teardownLasts)
+		}
+	}
+}

@@ -1,0 +1,63 @@
+package decide
+
+import (
+	"cmp"
+	"net/netip"
+	"slices"
+
+	"github.com/apivip/apivip/controlplane/model"
+)
+
+// owners is what the sources say of whose each address is.
+type owners struct {
+	nodes  map[netip.Addr]string // of two Nodes, the later one
+	shared map[netip.Addr]bool
+	claims map[netip.AddrPort][]string
+
+	labelled []model.Machine // the control-plane Nodes that count
+}
+
+func (c *cluster) findOwners() owners {
+	o := owners{map[netip.Addr]string{}, map[netip.Addr]bool{}, map[netip.AddrPort][]string{}, c.machines[model.SourceNode]}
+	for _, machine := range slices.Concat(c.machines[model.SourceIdentity], c.machines[model.SourceNode]) {
+		for _, ip := range machine.Addresses {
+			if c.sharedByNodes(machine, ip) {
+				o.shared[ip] = true
+			} else {
+				o.nodes[ip] = machine.Name
+			}
+		}
+	}
+	for _, claim := range c.claims {
+		name := cmp.Or(o.nodes[claim.Addresses[0].Addr()], claim.Node) // an agent may spell its Node's name otherwise
+		for _, address := range claim.Addresses {
+			o.claims[address] = append(o.claims[address], name)
+		}
+	}
+	return o
+}
+
+// sharedByNodes reports whether an address of a Node's is another's too, as a balancer's may be.
+// A first address does not count: a Node may linger while a new machine has that.
+func (c *cluster) sharedByNodes(machine model.Machine, ip netip.Addr) bool {
+	first := slices.IndexFunc(machine.Addresses, func(other netip.Addr) bool { return other.Is4() == ip.Is4() })
+	return machine.Addresses[first] != ip && slices.ContainsFunc(c.machines[model.SourceNode], func(other model.Machine) bool {
+		return other.Name != machine.Name && slices.Contains(other.Addresses, ip)
+	})
+}
+
+func (c *cluster) unsharedAddresses(machine model.Machine) []netip.Addr {
+	return filter(machine.Addresses, func(ip netip.Addr) bool { return !c.sharedByNodes(machine, ip) })
+}
+
+// assignOwner puts a Node's word before a heartbeat's. An address that several have is nobody's.
+func (p *pool) assignOwner(b *backend, o owners) {
+	switch name, claimed := o.nodes[b.address.Addr()], o.claims[b.address]; {
+	case name != "":
+		p.assign(b, name)
+	case len(claimed) > 1 || o.shared[b.address.Addr()]:
+		p.disown(b)
+	case len(claimed) == 1:
+		p.assign(b, claimed[0])
+	}
+}
