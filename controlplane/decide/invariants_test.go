@@ -11,28 +11,26 @@ import (
 // check holds after every step of every core, in every test. It knows nothing of
 // the core's insides: only the events that went in, and the world as it is.
 func (n *node) check(plan model.Plan) {
-	fail := func(format string, args ...any) {
-		n.w.t.Helper()
-		n.w.t.Fatalf("%s at %s: "+format, append([]any{n.name, time.Duration(n.w.now) - time.Hour}, args...)...)
-	}
+	n.checkVIPs(plan)
+	n.checkMoves(plan)
 	routed := func(backend netip.AddrPort) bool {
 		return slices.ContainsFunc(plan.Routes, func(r model.Route) bool { return slices.Contains(r.Node, backend) })
 	}
 	if plan.Wake <= n.w.now {
-		fail("it asks to be woken in the past")
+		n.fail("it asks to be woken in the past")
 	}
 
 	// The map is not empty while last-known-good holds a backend of this cluster.
 	ours := slices.ContainsFunc(plan.Memory.Backends, func(r model.Remembered) bool { return !r.Foreign })
 	if ours && !slices.ContainsFunc(plan.Routes, func(r model.Route) bool { return len(r.Node) > 0 }) {
-		fail("the map is empty, though it remembers %+v", plan.Memory.Backends)
+		n.fail("the map is empty, though it remembers %+v", plan.Memory.Backends)
 	}
 
 	// Nothing leaves last-known-good before its time, in a step or in a restart.
 	for _, old := range n.memory.Backends {
 		kept := slices.ContainsFunc(plan.Memory.Backends, func(r model.Remembered) bool { return r.Address == old.Address })
 		if s := n.w.server(old.Address); !kept && !old.Outsider && (!s.faulty() || n.w.now.Sub(s.changed) < n.settings.ForgetAfter) {
-			fail("it forgot %s", s.name)
+			n.fail("it forgot %s", s.name)
 		}
 	}
 
@@ -42,15 +40,23 @@ func (n *node) check(plan model.Plan) {
 			return b.Pool == order.Pool && b.State == model.Active && routed(b.Address)
 		})
 		if routed(order.Backend) || i < 0 || !n.w.wasDrained[order.Backend.Addr()] {
-			fail("it paces %+v", order)
+			n.fail("it paces %+v", order)
 		}
 	}
 
 	for _, order := range plan.Evictions {
 		s := n.w.server(order.Backend)
+		// The other ports of a machine are judged by its apiserver's certificate and data.
+		if order.Pool.Extra() && order.Ground == model.ForeignServer {
+			s = n.w.server(netip.AddrPortFrom(order.Backend.Addr(), apiserverPort))
+			if routed(order.Backend) || !s.wasForeign {
+				n.fail("it takes the machine of %s for another cluster's: %+v", s.name, order)
+			}
+			continue
+		}
 		// Every reset has a witness newer than the first failure, and its target is out of the map.
 		if routed(order.Backend) || !n.record.witnessed(n.w, order) {
-			fail("%s is in the map, or has no witness: %+v", s.name, order)
+			n.fail("%s is in the map, or has no witness: %+v", s.name, order)
 		}
 		// A server of another cluster can be a witness only if it is kubelet's own, or came back while nothing
 		// could be compared with it. It is then used like any other, and what follows does not hold.
@@ -61,20 +67,76 @@ func (n *node) check(plan model.Plan) {
 		// a target has a fault of its own, or had one while the news was on its way.
 		sinceFault := n.w.now.Sub(max(s.changed, s.busyUntil))
 		if unreachable := n.reaches(s) && !n.reachesAt(order.Backend); !s.faulty() && !unreachable && sinceFault > n.w.lag+3*time.Second {
-			fail("it evicts %s, which has been sound for %s: %+v", s.name, sinceFault, order)
+			n.fail("it evicts %s, which has been sound for %s: %+v", s.name, sinceFault, order)
 		}
 		// A server that is only overloaded does not go within a minute of another.
 		if order.Force == model.Soft && n.sockets[order.Backend] && !order.DryRun {
 			if since := n.w.now.Sub(n.record.lastSoft); since < time.Minute && s != n.record.softTarget && !s.faulty() && s.changed < s.busyUntil && n.w.now.Sub(s.changed) > n.w.lag+3*time.Second {
-				fail("a second soft eviction after %s", since)
+				n.fail("a second soft eviction after %s", since)
 			}
 			n.record.lastSoft, n.record.softTarget = n.w.now, s
 		}
 	}
 }
 
+func (n *node) fail(format string, args ...any) {
+	n.w.t.Helper()
+	n.w.t.Fatalf("%s at %s: "+format, append([]any{n.name, time.Duration(n.w.now) - time.Hour}, args...)...)
+}
+
+// checkVIPs holds that each VIP has one route, which leads only to the backends of its own pool.
+func (n *node) checkVIPs(plan model.Plan) {
+	settings := n.record.settings
+	for i, route := range plan.Routes {
+		if slices.ContainsFunc(plan.Routes[:i], func(r model.Route) bool { return r.VIP == route.VIP }) {
+			n.fail("%s has two routes", route.VIP)
+		}
+		if route.Kind == model.AdoptedVIP && (!settings.Adopt || len(route.Node) == 0) {
+			n.fail("adoption is off, or leads nowhere: %+v", route)
+		}
+		port := uint16(0)
+		if j := slices.IndexFunc(settings.PooledVIPs, func(v model.PooledVIP) bool { return v.Address == route.VIP }); j >= 0 {
+			port = settings.PooledVIPs[j].Pool.Port
+		}
+		for _, backend := range route.Node {
+			if slices.Contains(n.w.others, n.w.server(backend)) != (backend.Port() == port) {
+				n.fail("%s leads to %s, which belongs to another pool", route.VIP, backend)
+			}
+		}
+	}
+}
+
+// checkMoves holds for the cuts that apivip makes by choice.
+func (n *node) checkMoves(plan model.Plan) {
+	w := n.w
+	resets := func(order model.Eviction) bool { return !order.DryRun }
+	if n.record.settings.Mode != model.Evict && (len(plan.Moves) > 0 || slices.ContainsFunc(slices.Concat(plan.Evictions, plan.Paced), resets)) {
+		n.fail("it cuts connections in mode %s", n.record.settings.Mode)
+	}
+	for _, order := range plan.Moves {
+		steered := slices.ContainsFunc(plan.Routes, func(r model.Route) bool { return r.VIP == order.VIP && len(r.Node) > 0 })
+		// /readyz passes from its cache for 2 s, and a probe may take 3 s.
+		lostQuorum := w.now < w.noQuorumUntil && w.now.Sub(w.noQuorumSince) > 5*time.Second
+		switch begins := !slices.Contains(n.plan.Moves, order); {
+		case order.Purpose == model.HandBack:
+			if slices.ContainsFunc(plan.Routes, func(r model.Route) bool { return r.VIP == order.VIP && r.Kind == model.AdoptedVIP }) {
+				n.fail("it hands back an address that it still steers: %+v", order)
+			}
+		case order.Purpose != model.Balance && !steered:
+			n.fail("it cuts connections that would dial the same way again: %+v", order)
+		case begins && order.Purpose == model.Unstick:
+			if w.balancerAnswers == model.Passed && w.now.Sub(w.balancerChanged) > 10*time.Second {
+				n.fail("it gives up on a balancer that works: %+v", order)
+			}
+		case begins && lostQuorum:
+			n.fail("it begins a move %s into a loss of quorum: %+v", w.now.Sub(w.noQuorumSince), order)
+		}
+	}
+}
+
 // record is what one core has been told.
 type record struct {
+	settings    model.Settings
 	probes      []sighting
 	reports     []model.Reported
 	comparisons []model.Compared
@@ -93,6 +155,8 @@ func (r *record) note(now model.Instant, event model.Event) {
 		if !e.Probe.Check.OfEtcd() {
 			r.probes = append(r.probes, sighting{e, now})
 		}
+	case model.Configured:
+		r.settings = e.Settings
 	case model.Compared:
 		r.comparisons = append(r.comparisons, e)
 	case model.Reported:

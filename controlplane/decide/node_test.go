@@ -29,6 +29,8 @@ type node struct {
 	records  bool      // it reads its Node and writes its record
 	observe  func(model.Plan)
 
+	dialsBalancer bool // its kubelet does
+
 	cutOff      bool
 	resetsFail  bool
 	multipath   string // a client that no reset can move
@@ -74,7 +76,7 @@ func (n *node) start() {
 	if n.beside != nil {
 		start.Node, start.Incarnation = n.beside.name, fmt.Sprint(n.w.random.Uint32())
 	}
-	n.life, n.pausedUntil = &life{core: decide.New(start), leaked: map[*server]bool{}}, 0
+	n.life, n.pausedUntil = &life{core: decide.New(start), leaked: map[*server]bool{}, record: record{settings: n.settings}}, 0
 	n.deliver(model.Tick{})
 	if n.beside != nil {
 		n.deliver(model.Located{Addresses: n.beside.interfaces()})
@@ -82,6 +84,9 @@ func (n *node) start() {
 	n.deliver(model.OwnEndpoint{Addresses: addressesOf(n.kubelet)})
 	n.deliver(model.Nominated{Source: model.SourceSeed, Backends: addressesOf(n.seeds)})
 	n.syncServices()
+	if n.dialsBalancer {
+		n.findBalancer()
+	}
 	if n.records {
 		n.wantTurn()
 	}

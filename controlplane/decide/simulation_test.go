@@ -16,6 +16,19 @@ var histories = flag.Uint64("histories", 20, "how many seeded histories to simul
 // check. Then it ends, with at most one server left broken, and every node must
 // come to the right conclusion.
 func TestRandomHistories(t *testing.T) {
+	eachHistory(t, func(w *world) {
+		w.populate()
+		w.startAll()
+		w.run(10 * time.Second)
+		for range 12 {
+			w.misfortune()
+			w.run(w.upTo(20 * time.Second))
+		}
+		w.wantRecovery()
+	})
+}
+
+func eachHistory(t *testing.T, live func(*world)) {
 	for seed := range *histories {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			t.Parallel()
@@ -25,13 +38,7 @@ func TestRandomHistories(t *testing.T) {
 					t.Logf("%s "+format, append([]any{time.Duration(w.now) - time.Hour}, args...)...)
 				}
 			}
-			w.populate()
-			w.run(10 * time.Second)
-			for range 12 {
-				w.misfortune()
-				w.run(w.upTo(20 * time.Second))
-			}
-			w.wantRecovery()
+			live(w)
 		})
 	}
 }
@@ -55,6 +62,9 @@ func (w *world) populate() {
 	}
 	w.addNode("the busy worker", nil)
 	w.addNode("the idle worker", nil).idle = true
+}
+
+func (w *world) startAll() {
 	for _, n := range w.nodes {
 		n.start()
 	}
@@ -133,9 +143,6 @@ func (w *world) misfortune() {
 // After any history, a healthy backend becomes active, and a dead one with a
 // healthy peer is reset, within a bound.
 func (w *world) wantRecovery() {
-	// What is under way, a pause after it, a soft window, and the longest wait for a reset.
-	// In a large cluster, watches restart slowly and probes wait for their turns.
-	bound := (50+30+60+90)*time.Second + time.Duration(w.size)*400*time.Millisecond
 	broken := pick(w, w.servers)
 	for _, s := range w.servers {
 		if s != broken && s.fault != none {
@@ -143,11 +150,18 @@ func (w *world) wantRecovery() {
 		}
 	}
 	w.trace("all is fixed but %s: %q", broken.name, broken.fault)
+	w.wantEventually(w.misjudgement)
+}
 
+// wantEventually runs the world until whatIsWrong has nothing to say.
+func (w *world) wantEventually(whatIsWrong func() string) {
+	// What is under way, a pause after it, a soft window, and the longest wait for a reset.
+	// In a large cluster, watches restart slowly and probes wait for their turns.
+	bound := (50+30+60+90)*time.Second + time.Duration(w.size)*400*time.Millisecond
 	var wrong string
 	for waited := time.Duration(0); waited < bound; waited += 5 * time.Second {
 		w.run(5 * time.Second)
-		if wrong = w.misjudgement(); wrong == "" {
+		if wrong = whatIsWrong(); wrong == "" {
 			return
 		}
 	}

@@ -32,6 +32,7 @@ type world struct {
 	leases         map[string]lease
 	version        uint64 // of the Nodes and the EndpointSlice
 	wasDrained     map[netip.Addr]bool
+	noQuorumSince  model.Instant
 	noQuorumUntil  model.Instant
 	crawl          time.Duration // what every request takes, to an apiserver or to etcd
 	listTakes      time.Duration // for a survivor to list the members of etcd
@@ -43,6 +44,7 @@ type world struct {
 	nodeNetworkDown, advertisedNetworkDown bool // for all but a server's own machine
 
 	balancerAnswers   model.Result // empty while it hangs
+	balancerChanged   model.Instant
 	requestsForbidden bool
 	unsampled         bool // no list of requests ever comes, so heartbeats are renewed only each minute
 
@@ -86,6 +88,7 @@ type server struct {
 	oldestRequest time.Duration
 
 	fault      fault
+	wasForeign bool
 	changed    model.Instant // when the fault began or ended
 	behindTil  model.Instant // it is slow to return from a shared failure
 	busyUntil  model.Instant // overloaded: it hangs
@@ -158,6 +161,7 @@ func (w *world) server(address netip.AddrPort) *server {
 // set changes a server's fault, and gives the hints that real sockets would.
 func (w *world) set(s *server, f fault) {
 	s.fault, s.changed = f, w.now
+	s.wasForeign = s.wasForeign || f == foreign || f == cloned
 	w.after(25*time.Second, w.announceIdentities)
 	for _, n := range w.nodes {
 		switch {
@@ -194,6 +198,9 @@ func (w *world) works(s *server) bool {
 
 // loseQuorum stops all servers for a time. Each needs up to stagger more to return.
 func (w *world) loseQuorum(d, stagger time.Duration) {
+	if w.now >= w.noQuorumUntil {
+		w.noQuorumSince = w.now
+	}
 	w.noQuorumUntil = w.now.Add(d)
 	for _, s := range w.servers {
 		s.behindTil = w.noQuorumUntil.Add(w.upTo(stagger))
