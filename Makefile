@@ -50,7 +50,7 @@ test-race: ## the same, with the race detector
 # The race detector is in the agents. The scenarios come last, because some of them need the whole machine.
 test-lab: PICK = $(if $(RUN),-run '$(RUN)',-skip '$(SLOW_PATTERN)')
 test-lab: root ## the tests on the real kernel, etcd and kube-apiserver; RUN=regexp picks some
-	APIVIP_LAB_RACE=1 $(LAB_TEST) -p 3 -parallel 1 $(PICK) $(LAB)
+	APIVIP_LAB_RACE=1 $(LAB_TEST) -p 2 -parallel 1 $(PICK) $(LAB)
 	APIVIP_LAB_RACE=1 $(SCENARIOS) $(PICK)
 
 test-slow: root ## the tests that test-lab leaves out
