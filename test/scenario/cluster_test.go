@@ -176,14 +176,13 @@ func (c *cluster) wantUnharmed(clients lab.Clients) lab.ClientStats {
 // wantOnlyCutAnswers is wantUnharmed for a test that silences a server, which may
 // be halfway through an answer. client-go retries no GET whose headers it has seen.
 // Any other failure, such as a GET that timed out before the eviction, fails the test.
-func (c *cluster) wantOnlyCutAnswers(clients lab.Clients) lab.ClientStats {
+func (c *cluster) wantOnlyCutAnswers(clients lab.Clients) {
 	c.t.Helper()
 	clients.WaitWorking()
 	stats := clients.Stats()
 	if stats.FailedGets > stats.CutAnswers || stats.FailedWrites+stats.Relists > 0 {
 		c.t.Fatalf("the clients were harmed, and only %d answers were cut: %s", stats.CutAnswers, stats)
 	}
-	return stats
 }
 
 // wantOnlyEtcdErrors is wantUnharmed for a test that breaks etcd under a request.
