@@ -1,5 +1,5 @@
-// Package client talks to the Kubernetes API. The agent's clients each keep to one
-// backend, and use the CA and the credentials as they are on disk now. API is for
+// Package client talks to the Kubernetes API. Each of the agent's clients talks to one
+// backend, and follows changes to the CA and the credentials on disk. API is for
 // the operator's commands, and connects as kubectl does.
 package client
 
@@ -45,15 +45,15 @@ type Client struct {
 
 // Client returns a client of a backend. It connects on first use.
 func (d Dialer) Client(backend netip.AddrPort) (*Client, error) {
-	transport := d.Transport(backend, nil)
+	transport := d.Transport(backend)
 	client, err := rest.RESTClientForConfigAndClient(&rest.Config{
 		Host:           "https://" + backend.String(),
-		QPS:            -1, // the core keeps the budget
+		QPS:            -1, // the core limits the rate of requests
 		WarningHandler: rest.NoWarnings{},
 		ContentConfig:  rest.ContentConfig{GroupVersion: &corev1.SchemeGroupVersion, NegotiatedSerializer: codecs},
 	}, &http.Client{
 		Transport: transport,
-		// The API never redirects, and a write would be repeated as a GET that succeeds.
+		// The API never redirects. Following a redirect would turn a write into a GET that succeeds.
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	})
 	if err != nil {

@@ -17,15 +17,15 @@ import (
 // ServerName is in the certificate of nearly every apiserver, whatever its address.
 const ServerName = "kubernetes"
 
-// How old a reading of the files may be.
+// The files are read again when the cached credentials are older than these.
 const (
-	// A handshake is judged against the CA, so that must be the latest.
+	// A handshake is verified against the CA, so it needs the latest CA.
 	freshForHandshake = 100 * time.Millisecond
 	freshForRequest   = 30 * time.Second
 )
 
 // Credentials are a kubeconfig, or a pod's service account. They follow changes
-// to the files, and keep the last good reading while those are unreadable.
+// to the files, and keep the last good credentials while the files are unreadable.
 type Credentials struct {
 	root       string
 	kubeconfig string // empty for the service account
@@ -35,10 +35,10 @@ type Credentials struct {
 	current *identity
 	read    time.Time
 
-	lastName atomic.Int32 // the index of the one that a server last had
+	lastName atomic.Int32 // the index in identity.tls of the name that last verified
 }
 
-// identity is one reading of the files.
+// identity is the credentials as they were read at one time.
 type identity struct {
 	server    string
 	tls       []*tls.Config // one for each name that a server may be known by
@@ -109,8 +109,8 @@ func newIdentity(config *rest.Config, origin string) (*identity, error) {
 		return nil, fmt.Errorf("%s: the credentials have no cluster CA, and apivip admits no server that it cannot verify: "+
 			"give the kubeconfig an https:// server and a certificate-authority, in place of insecure-skip-tls-verify", origin)
 	}
-	// client-go falls back on this reading when the file is gone, and a header
-	// cannot hold the newline at its end.
+	// client-go falls back on this token when the file is gone, and a header
+	// cannot hold the file's final newline.
 	config.BearerToken = strings.TrimSpace(config.BearerToken)
 	if config.BearerToken == "" && config.BearerTokenFile != "" {
 		return nil, fmt.Errorf("%s: %s holds no token", origin, config.BearerTokenFile)

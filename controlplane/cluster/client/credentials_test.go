@@ -77,7 +77,7 @@ func ask(transport http.RoundTripper) string {
 }
 
 func askAfresh(dialer client.Dialer, server *fakeapi.Server) string {
-	transport := dialer.Transport(server.Address, nil)
+	transport := dialer.Transport(server.Address)
 	defer transport.Close()
 	return ask(transport)
 }
@@ -161,7 +161,7 @@ func TestNewTokenIsUsed(t *testing.T) {
 	ca := fakeapi.NewAuthority(t)
 	server := fakeapi.Serve(t, fakeapi.HTTP2, ca.Issue(client.ServerName), whoAmI)
 	n := newNode(t, ca, fakeapi.Kubeconfig(caFile, tokenFile))
-	transport := n.dialer().Transport(server.Address, nil)
+	transport := n.dialer().Transport(server.Address)
 	defer transport.Close()
 
 	for _, token := range []string{"first", "second"} {
@@ -189,7 +189,7 @@ func TestNewCertificateIsUsedAfter401(t *testing.T) {
 			whoAmI(w, r)
 		})
 		n := newNode(t, ca, fakeapi.Kubeconfig(caFile, clientFile))
-		transport := n.dialer().Transport(server.Address, nil)
+		transport := n.dialer().Transport(server.Address)
 		watch, err := (&http.Client{Transport: transport}).Get("https://kubernetes/?watch")
 		if err != nil {
 			t.Fatal(err)

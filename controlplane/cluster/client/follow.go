@@ -22,13 +22,13 @@ const (
 	// RequestTimeout bounds a request that is not a watch.
 	RequestTimeout = 20 * time.Second
 
-	// A watch asks to be ended after from one to two of these.
+	// A watch asks the server to end it after a random time between this and twice this.
 	watchLife = 30 * time.Minute
 	// A watch that has run for this long resets the backoff.
 	settled = time.Minute
-	// What a watch missed for longer than this is no longer news.
+	// A watch resumes only within this time. After that, the events that it missed would be stale.
 	resumeWithin = 15 * time.Second
-	// A sound watch has at least a bookmark every minute.
+	// A healthy watch gets at least a bookmark every minute.
 	longestQuiet = 75 * time.Second
 )
 
@@ -46,9 +46,9 @@ type Selection struct {
 	// they add nothing to the cost of an update.
 	Check func(Object) error
 	// Resume lets a watch that moves to another backend go on from where it was, with
-	// no list. What it missed in between then comes as live.
+	// no list. The events that it missed in between are then delivered as live.
 	Resume bool
-	// Established, if set, is told when a watch is, and when an attempt has ended or failed.
+	// Established, if set, is called when a watch is established, and when an attempt has ended or failed.
 	Established func(via netip.AddrPort, up bool)
 }
 
@@ -65,7 +65,7 @@ type Update[T Object] struct {
 	Via netip.AddrPort // the backend that sent it
 	// Version is the resource version, or zero if that is no number.
 	Version uint64
-	// Rejected is why Check rejects one of the others, if there are any.
+	// Rejected is Check's error for one of the rejected objects, if there are any.
 	Rejected error
 
 	// Live is true when an established watch has just delivered New, in place
@@ -75,8 +75,8 @@ type Update[T Object] struct {
 }
 
 // Follow lists and watches a selection until ctx ends, and starts over wherever
-// conn moves. It tells report how each attempt went. While the selection is past a
-// limit, handle is not called, so what it heard last stays in force.
+// conn moves. It passes the outcome of each attempt to report. While the selection is past
+// a limit, handle is not called, so the last update stays in force.
 //
 // It is not a Reflector, because the core must know whether a change came by list
 // or by watch, and from which backend. A Reflector also always resumes from its last
@@ -147,7 +147,8 @@ func (f *follower[T]) attempt(ctx context.Context, client *Client) (err error) {
 		err = f.resume(ctx)
 	}
 	if !resume || errors.Is(err, errExpired) {
-		if err = f.list(ctx); err == nil {
+		err = f.list(ctx)
+		if err == nil {
 			f.report(nil)
 		}
 	}
@@ -163,8 +164,8 @@ func (f *follower[T]) attempt(ctx context.Context, client *Client) (err error) {
 	return err
 }
 
-// resume is a watch that is given up if it hears nothing. A restore of etcd takes the
-// versions back, and a server waits in silence for one that it has yet to reach.
+// resume continues a watch, and gives up if no event arrives. A restore of etcd lowers the
+// resource version, and a server then waits silently for the version that was asked for.
 func (f *follower[T]) resume(ctx context.Context) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -175,7 +176,8 @@ func (f *follower[T]) resume(ctx context.Context) error {
 }
 
 func (f *follower[T]) hear() {
-	if f.heard = time.Now(); f.unheard != nil {
+	f.heard = time.Now()
+	if f.unheard != nil {
 		f.unheard.Stop()
 	}
 }
@@ -202,25 +204,27 @@ func (f *follower[T]) list(ctx context.Context) error {
 	}
 	f.hear()
 	f.store = store[T]{check: f.selection.Check, rejected: map[string]error{}}
-	if err := meta.EachListItemWithAlloc(list, func(item runtime.Object) error {
+	err = meta.EachListItemWithAlloc(list, func(item runtime.Object) error {
 		object, err := as[T](item)
 		if err == nil {
 			_, err = f.store.put(object)
 		}
 		return err
-	}); err != nil {
+	})
+	if err != nil {
 		return err
 	}
-	if f.version, err = meta.NewAccessor().ResourceVersion(list); err != nil {
+	f.version, err = meta.NewAccessor().ResourceVersion(list)
+	if err != nil {
 		return err
 	}
 	f.send(Update[T]{})
 	return nil
 }
 
-// watch returns nil when the server ended the watch for its age. One that ends
-// sooner looks just the same, but may have been cut by a restart of the server's
-// cache, which all agents see at once and which may take the versions back.
+// watch returns nil if the server ended the watch at its requested timeout. An earlier end
+// returns errEnded, because the server's cache may have restarted. All agents see such a
+// restart at once, and it may lower the resource version.
 func (f *follower[T]) watch(ctx context.Context) error {
 	began, life := time.Now(), watchLife+rand.N(watchLife)
 	watcher, err := f.request(f.version).Param("watch", "true").Param("allowWatchBookmarks", "true").

@@ -7,7 +7,7 @@ import (
 	"slices"
 )
 
-// errKubeletCertificate is for a server that may be any worker. Some clusters sign kubelets'
+// errKubeletCertificate refuses a server that could be any worker. Some clusters sign kubelets'
 // serving certificates with the apiservers' CA, for the node's name, localhost and any IP
 // address that the kubelet asks for.
 var errKubeletCertificate = errors.New("it shows a certificate that a kubelet could have been issued, and the EndpointSlice does not list it")

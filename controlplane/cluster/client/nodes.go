@@ -14,14 +14,14 @@ import (
 // Compact is an Accept header for lists that may be long.
 const Compact = runtime.ContentTypeProtobuf + ", " + runtime.ContentTypeJSON
 
-// CountNodes counts them at the cost of fetching one.
+// CountNodes counts the Nodes at the cost of fetching only one.
 func CountNodes(ctx context.Context, api *rest.RESTClient) (int, error) {
 	var page corev1.NodeList
 	err := api.Get().AbsPath(NodesPath).Param("limit", "1").Timeout(RequestTimeout).MaxRetries(0).Do(ctx).Into(&page)
 	return len(page.Items) + int(ptr.Deref(page.RemainingItemCount, 0)), err
 }
 
-// Nodes returns all of them, sorted by name, less the parts that make up most of their size.
+// Nodes returns all Nodes, sorted by name, without the large fields that trim drops.
 func (a *API) Nodes(ctx context.Context) (nodes []corev1.Node, err error) {
 	for next := ""; ; {
 		var page corev1.NodeList
@@ -34,13 +34,14 @@ func (a *API) Nodes(ctx context.Context) (nodes []corev1.Node, err error) {
 			trim(&node)
 			nodes = append(nodes, node)
 		}
-		if next = page.Continue; next == "" {
+		next = page.Continue
+		if next == "" {
 			return nodes, nil
 		}
 	}
 }
 
-// IsReady reports what a Node's kubelet says of it.
+// IsReady reports whether a Node's Ready condition is true.
 func IsReady(node *corev1.Node) bool {
 	return slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
 		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue

@@ -49,8 +49,8 @@ func (a *API) ForCustomResources(version schema.GroupVersion, scheme *runtime.Sc
 }
 
 // Age returns how long ago an apiserver stamped a time. It goes by the Date of
-// the latest answer, so this machine's clock may be wrong by any amount. It is
-// good to a second, plus the skew between apiservers, and zero before any answer.
+// the latest answer, so this machine's clock may be wrong by any amount. It is accurate
+// to a second plus the skew between apiservers, and it is zero before the first answer.
 func (a *API) Age(stamp time.Time) time.Duration {
 	a.clock.mu.Lock()
 	defer a.clock.mu.Unlock()
@@ -60,7 +60,7 @@ func (a *API) Age(stamp time.Time) time.Duration {
 	return a.clock.date.Sub(stamp) + time.Since(a.clock.heard)
 }
 
-// SinceWritten is the Age of an object's last change. One with no such time is as old as can be.
+// SinceWritten returns the Age of an object's last change, or the longest duration if no change is dated.
 func (a *API) SinceWritten(object metav1.Object) time.Duration {
 	age := time.Duration(math.MaxInt64)
 	for _, write := range object.GetManagedFields() {

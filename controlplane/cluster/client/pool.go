@@ -4,30 +4,27 @@ import (
 	"context"
 	"net"
 	"net/http"
-	"net/netip"
-	"time"
 
 	"k8s.io/client-go/transport"
-
-	"github.com/apivip/apivip/controlplane/model"
 )
 
-// A pool is connections to one backend that are closed together. net/http can
-// close only those that are idle at the moment, and an HTTP/2 one is not yet
-// idle when its last request returns.
+// A pool is a set of connections to one backend that are closed together, once their last
+// request has ended. http.Transport can close only the connections that are idle, and an
+// HTTP/2 connection is not yet idle when its last request returns.
+//
+// http.ClientConn counts requests itself, but it does not repeat a request that met a
+// closing connection, and it abandons a slow handshake when one request times out.
 type pool struct {
 	base     *http.Transport
 	close    func() // never blocks
 	requests int    // in flight
 }
 
-func newPool(d Dialer, backend netip.AddrPort, wrap func(net.Conn) net.Conn) *pool {
+func (t *Transport) newPool() *pool {
 	over, end := context.WithCancel(context.Background())
 	dial := func(ctx context.Context, _, _ string) (net.Conn, error) {
-		conn, err := d.connect(ctx, backend, func(conn net.Conn) net.Conn {
-			if wrap != nil {
-				conn = wrap(conn)
-			}
+		conn, err := t.dialer.connect(ctx, t.backend, func(tcp net.Conn) net.Conn {
+			conn := t.wrap(tcp)
 			return pooled{conn, context.AfterFunc(over, func() { conn.Close() })}
 		})
 		if err != nil {
@@ -35,12 +32,7 @@ func newPool(d Dialer, backend netip.AddrPort, wrap func(net.Conn) net.Conn) *po
 		}
 		return conn, nil
 	}
-	base := &http.Transport{DialTLSContext: dial, ForceAttemptHTTP2: true, DisableCompression: true}
-	base.HTTP2 = &http.HTTP2Config{SendPingTimeout: time.Minute}
-	if wrap != nil { // the prober sees for itself whether a ping is answered, and leaves the rest to the core
-		base.HTTP2 = &http.HTTP2Config{SendPingTimeout: model.PingPeriod, PingTimeout: time.Hour}
-	}
-	return &pool{close: end, base: base}
+	return &pool{close: end, base: &http.Transport{DialTLSContext: dial, ForceAttemptHTTP2: true, DisableCompression: true, HTTP2: &t.pings}}
 }
 
 func (p *pool) send(request *http.Request, as *identity) (*http.Response, error) {

@@ -7,11 +7,11 @@ import (
 	"time"
 )
 
-// A spread is the time over which all agents do something that they all have cause to do at once.
+// A spread is a window of random delay. It keeps all agents from reacting to one event at the same moment.
 type spread struct {
 	mu      sync.Mutex // guards the rest
 	over    time.Duration
-	changed chan struct{} // closed when that changes; nil while nobody has waited
+	changed chan struct{} // closed when the window changes; nil until somebody waits
 }
 
 func (s *spread) set(over time.Duration) {
@@ -24,7 +24,7 @@ func (s *spread) set(over time.Duration) {
 	s.over = over
 }
 
-// wait waits for this agent's random share. When the spread changes, it draws again.
+// wait waits for a random part of the window. If the window changes, it draws a new delay.
 func (s *spread) wait(ctx context.Context) {
 	for {
 		s.mu.Lock()

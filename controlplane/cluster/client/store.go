@@ -11,8 +11,8 @@ import (
 
 // The limits of one selection.
 const (
-	maxObjects   = 4096    // with those that Check rejects
-	maxKeptBytes = 8 << 20 // once trimmed, and as protobuf
+	maxObjects   = 4096    // including the objects that Check rejects
+	maxKeptBytes = 8 << 20 // measured as protobuf, after trimming
 )
 
 // store holds the objects of one selection.
@@ -21,7 +21,7 @@ type store[T Object] struct {
 	objects  []T                // sorted by name
 	bytes    int
 	rejected map[string]error
-	example  string // of the rejected; it changes only when that one goes
+	example  string // the rejected object to report; it changes only when that object goes
 }
 
 func (s *store[T]) position(name string) (int, bool) {
@@ -93,5 +93,5 @@ func trim(object Object) {
 	}
 }
 
-// Those that apivip reads are single words.
+// The Node annotations that apivip reads are single words, so longer ones are dropped.
 const longestNodeAnnotation = 64

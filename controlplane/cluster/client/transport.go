@@ -1,127 +1,43 @@
 package client
 
 import (
-	"context"
-	"crypto/tls"
-	"crypto/x509"
-	"errors"
 	"fmt"
 	"io"
 	"net"
 	"net/http"
 	"net/netip"
 	"sync"
-	"syscall"
 	"time"
+
+	"github.com/apivip/apivip/controlplane/model"
 )
 
-const (
-	dialTimeout      = 2 * time.Second
-	handshakeTimeout = 10 * time.Second
-)
-
-// Dialer makes the agent's own connections.
-type Dialer struct {
-	Credentials *Credentials
-	// Bypass takes a dial past our own hook. It is nil where there is no hook.
-	Bypass func(network, address string, conn syscall.RawConn) error
-	// Doubted reports whether a worker could have chosen an address. It is nil where none could.
-	Doubted func(netip.Addr) bool
-}
-
-// DialError says that no TCP connection came about.
-type DialError struct{ Err error }
-
-func (e DialError) Error() string { return e.Err.Error() }
-func (e DialError) Unwrap() error { return e.Err }
-
-// Dial opens a TCP connection straight to a backend.
-func (d Dialer) Dial(ctx context.Context, backend netip.AddrPort) (net.Conn, error) {
-	dialer := net.Dialer{Control: d.Bypass}
-	conn, err := dialer.DialContext(ctx, "tcp", backend.String())
-	if err != nil {
-		return nil, DialError{err}
-	}
-	return conn, nil
-}
-
-// Transport holds a connection to one backend and sends every request there.
-// No credential leaves before the backend has shown the cluster's certificate.
+// Transport holds a connection to one backend and sends every request there. It sends
+// no credential before the backend has shown the cluster's certificate.
 type Transport struct {
 	dialer  Dialer
 	backend netip.AddrPort
 	wrap    func(net.Conn) net.Conn
+	pings   http.HTTP2Config
 
-	mu     sync.Mutex // guards what follows, and the requests of each pool
-	pool   *pool      // takes new requests; nil until there is one
+	mu     sync.Mutex // guards the fields below, and each pool's count of requests
+	pool   *pool      // takes new requests; nil until the next request
 	closed bool
 }
 
-// Transport returns a transport to a backend. If wrap is not nil, it gets each
-// TCP connection before TLS does.
-func (d Dialer) Transport(backend netip.AddrPort, wrap func(net.Conn) net.Conn) *Transport {
-	return &Transport{dialer: d, backend: backend, wrap: wrap}
+// Transport returns a transport to a backend.
+func (d Dialer) Transport(backend netip.AddrPort) *Transport {
+	return &Transport{dialer: d, backend: backend, wrap: unwrapped, pings: http.HTTP2Config{SendPingTimeout: time.Minute}}
 }
 
-// connect returns a connection to a server that has a certificate from the cluster's CA,
-// for one of the names that it may be known by. A server may pick its certificate by the
-// name that is asked for, so each takes a handshake of its own.
-func (d Dialer) connect(ctx context.Context, backend netip.AddrPort, wrap func(net.Conn) net.Conn) (*tls.Conn, error) {
-	names, first := d.Credentials.identity(freshForHandshake).tls, int(d.Credentials.lastName.Load())
-	var refusal error
-	for i := range len(names) {
-		name := (first + i) % len(names)
-		if !mayName(names[name].ServerName, backend) {
-			continue
-		}
-		settings := names[name]
-		if d.Doubted != nil && d.Doubted(backend.Addr()) {
-			settings = settings.Clone()
-			settings.VerifyConnection = func(state tls.ConnectionState) error { return refuseKubelets(state.PeerCertificates) }
-		}
-		conn, err := d.handshake(ctx, backend, settings, wrap)
-		if err == nil {
-			d.Credentials.lastName.Store(int32(name))
-			return conn, nil
-		}
-		if !IsForeign(err) || errors.Is(err, errKubeletCertificate) {
-			return nil, err
-		}
-		if refusal == nil || name == 0 {
-			refusal = err
-		}
-	}
-	return nil, refusal
+// ObservedTransport returns a transport for the prober, which wraps each TCP connection
+// to observe it below TLS. An unanswered ping does not close the connection, because the
+// prober notices that itself and the core decides what follows.
+func (d Dialer) ObservedTransport(backend netip.AddrPort, wrap func(net.Conn) net.Conn) *Transport {
+	return &Transport{dialer: d, backend: backend, wrap: wrap, pings: http.HTTP2Config{SendPingTimeout: model.PingPeriod, PingTimeout: time.Hour}}
 }
 
-// mayName keeps a name for loopback to this machine. Other machines' kubelets may have it too.
-func mayName(name string, backend netip.AddrPort) bool {
-	ip, _ := netip.ParseAddr(name)
-	return backend.Addr().IsLoopback() || name != "localhost" && !ip.IsLoopback()
-}
-
-// IsForeign reports whether a server showed a certificate that is not the cluster's. An
-// expired one does not count: that may be this node's clock.
-func IsForeign(err error) bool {
-	return errors.As(err, new(x509.UnknownAuthorityError)) || errors.As(err, new(x509.HostnameError)) || errors.Is(err, errKubeletCertificate)
-}
-
-func (d Dialer) handshake(ctx context.Context, backend netip.AddrPort, settings *tls.Config, wrap func(net.Conn) net.Conn) (*tls.Conn, error) {
-	dialCtx, cancel := context.WithTimeout(ctx, dialTimeout)
-	defer cancel()
-	conn, err := d.Dial(dialCtx, backend)
-	if err != nil {
-		return nil, err
-	}
-	ctx, cancel = context.WithTimeout(ctx, handshakeTimeout)
-	defer cancel()
-	secure := tls.Client(wrap(conn), settings)
-	if err := secure.HandshakeContext(ctx); err != nil {
-		secure.NetConn().Close()
-		return nil, err
-	}
-	return secure, nil
-}
+func unwrapped(conn net.Conn) net.Conn { return conn }
 
 // RoundTrip sends a request with the credentials.
 func (t *Transport) RoundTrip(request *http.Request) (*http.Response, error) {
@@ -136,8 +52,8 @@ func (t *Transport) RoundTrip(request *http.Request) (*http.Response, error) {
 		return nil, err
 	}
 	if response.StatusCode == http.StatusUnauthorized {
-		// The files may hold newer credentials, and a newer certificate takes a
-		// new connection, even while a watch keeps the old one.
+		// The files may hold newer credentials. A newer certificate needs a new
+		// connection, even while a watch keeps the old connection open.
 		t.dialer.Credentials.identity(freshForHandshake)
 		t.retire(pool)
 	}
@@ -179,7 +95,7 @@ func (t *Transport) enter() *pool {
 	defer t.mu.Unlock()
 	p := t.pool
 	if p == nil {
-		p = newPool(t.dialer, t.backend, t.wrap)
+		p = t.newPool()
 	}
 	if !t.closed {
 		t.pool = p
@@ -199,7 +115,8 @@ func (t *Transport) retire(p *pool) {
 func (t *Transport) leave(p *pool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if p.requests--; p.requests == 0 && t.pool != p {
+	p.requests--
+	if p.requests == 0 && t.pool != p {
 		p.close()
 	}
 }

@@ -70,7 +70,7 @@ func TestNoCredentialGoesInPlainText(t *testing.T) {
 	t.Parallel()
 	ca := fakeapi.NewAuthority(t)
 	server := fakeapi.Serve(t, fakeapi.HTTP1, ca.Issue(client.ServerName), whoAmI)
-	client := http.Client{Transport: ca.Dialer().Transport(server.Address, nil)}
+	client := http.Client{Transport: ca.Dialer().Transport(server.Address)}
 	if response, err := client.Get("http://" + server.Address.String()); err == nil {
 		response.Body.Close()
 		t.Error("the request was sent")

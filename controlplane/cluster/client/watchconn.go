@@ -37,15 +37,15 @@ func newSession(client *Client) *session {
 	return &session{client: client, over: over, end: end}
 }
 
-// NewWatchConn returns one that has no backend yet.
+// NewWatchConn returns a WatchConn that has no backend yet.
 func NewWatchConn(dialer Dialer) *WatchConn {
 	return &WatchConn{link: &link{dialer: dialer, session: newSession(nil)}}
 }
 
-// Share returns one that moves with this one, and has a spread of its own.
+// Share returns a WatchConn that uses the same connection, and has its own spread.
 func (c *WatchConn) Share() *WatchConn { return &WatchConn{link: c.link} }
 
-// Spread changes the time within which each watch starts again, also for those that are waiting.
+// Spread changes the window in which each watch restarts, even for watches that are already waiting.
 func (c *WatchConn) Spread(over time.Duration) { c.spread.set(over) }
 
 // Move switches to a backend, or to none, and never blocks. Each watch starts
@@ -99,8 +99,8 @@ func (c *WatchConn) Use(ctx context.Context, f func(context.Context, *Client)) (
 	return false
 }
 
-// Pause waits before something starts again: for least, unless there is a move
-// first, and then for this agent's random share of the spread.
+// Pause waits before a retry. It waits for least, or until the next Move, and then for
+// a random part of the spread.
 func (c *WatchConn) Pause(ctx context.Context, least time.Duration) {
 	c.Use(ctx, func(ctx context.Context, _ *Client) { clock.Sleep(ctx, least) })
 	c.spread.wait(ctx)

@@ -17,12 +17,13 @@ import (
 // while every new client is turned away.
 
 const (
-	// Counted in requests, so that its cost stays a fixed share of the request budget.
+	// The period is counted in requests, so that the check costs a fixed share of the request budget.
 	freshConnectionEvery = 15
 	freshTimeout         = 5 * time.Second
 )
 
-// recheckCertificate follows an answer on a held connection.
+// recheckCertificate runs after each response on a held connection. Now and then it checks the
+// server's certificate on a new connection.
 func (p *Prober) recheckCertificate(ctx context.Context, backend netip.AddrPort, h *held, state *tls.ConnectionState) {
 	expired := time.Now().After(state.PeerCertificates[0].NotAfter)
 	if due := h.answers.Add(1)%freshConnectionEvery == 0; !due && !expired || h.rechecking.Swap(true) {
@@ -40,11 +41,11 @@ func (p *Prober) recheckCertificate(ctx context.Context, backend netip.AddrPort,
 	}(context.WithoutCancel(ctx))
 }
 
-// badCertificate is false for what may be overload, of which the held connection is the better judge.
+// badCertificate ignores other errors. They may come from overload, which the held connection shows more reliably.
 func badCertificate(err error) bool { return errors.As(err, new(*tls.CertificateVerificationError)) }
 
-// recheckOthers comes before the suspect is judged. If the fault is this node's clock or
-// CA, an older connection must not be a witness against it.
+// recheckOthers checks the other backends before the suspect is judged. If this node's clock or
+// CA is at fault, their older connections would still pass, and the suspect alone would be blamed.
 func (p *Prober) recheckOthers(ctx context.Context, suspect netip.AddrPort) {
 	p.mu.Lock()
 	all := maps.Clone(p.held)
@@ -60,11 +61,11 @@ func (p *Prober) recheckOthers(ctx context.Context, suspect netip.AddrPort) {
 	checks.Wait()
 }
 
-// askAfresh makes a whole request, as an apiserver logs a handshake that leads to none.
+// askAfresh makes a whole request on a new connection, because an apiserver logs a handshake that has no request.
 func (p *Prober) askAfresh(ctx context.Context, backend netip.AddrPort) error {
 	ctx, cancel := context.WithTimeout(ctx, freshTimeout)
 	defer cancel()
-	transport := p.dialer.Transport(backend, nil)
+	transport := p.dialer.Transport(backend)
 	defer transport.Close()
 	response, err := ask(ctx, transport, backend, model.Readyz)
 	if err != nil {
@@ -75,7 +76,7 @@ func (p *Prober) askAfresh(ctx context.Context, backend netip.AddrPort) error {
 	return err
 }
 
-// reconnect has the next probe come soon, and meet what a new client does.
+// reconnect asks for an early probe on a new connection, which sees what a new client would see.
 func (p *Prober) reconnect(backend netip.AddrPort, h *held) {
 	h.transport.Renew()
 	p.send(model.Hinted{Backend: backend, Sign: model.Disturbed})

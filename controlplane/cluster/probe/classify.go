@@ -18,7 +18,7 @@ import (
 // maxDetail bounds how much of a server's text gets into logs and status.
 const maxDetail = 200
 
-// ownFaults say that this node ran out of something.
+// ownFaults mean that this node ran out of a resource, and say nothing about the backend.
 var ownFaults = []error{unix.EMFILE, unix.ENFILE, unix.ENOMEM, unix.ENOBUFS, unix.EAGAIN}
 
 // outcome returns a result whose detail is cut to maxDetail.

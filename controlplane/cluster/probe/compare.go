@@ -23,8 +23,8 @@ import (
 const (
 	renewalsTimeout = 2 * time.Second
 	// A difference counts only if the reference shows the same renewals again, which rules out a
-	// renewal in between. The reference may be a balancer before both clusters, so it is asked
-	// on several connections, and on many before a server loses its clients.
+	// renewal in between. The reference may be a load balancer in front of both clusters, so it is asked
+	// on several connections, and on many more before a server loses its clients.
 	confirmations, confirmationsInUse = 3, 20
 	compareTries                      = 3
 )

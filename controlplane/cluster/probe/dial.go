@@ -27,8 +27,8 @@ func (p *Prober) dial(ctx context.Context, probe model.Probe) model.Probed {
 }
 
 // connect does not use net.Dialer, whose deadline can pass in a starved process before
-// the SYN is sent or the answer is read. Here the time runs from the SYN, and the
-// kernel has the last word, so the result holds however late this process is.
+// the SYN is sent or the answer is read. Here the timeout starts at the SYN, and the
+// socket's state decides the result, so the result is right however late this process runs.
 func (p *Prober) connect(ctx context.Context, backend netip.AddrPort, timeout time.Duration) error {
 	family, address := sockaddrOf(backend)
 	fd, err := unix.Socket(family, unix.SOCK_STREAM|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)

@@ -15,8 +15,8 @@ import (
 	"github.com/apivip/apivip/controlplane/model"
 )
 
-// The kernel breaks a held connection that has been silent for this long, which
-// on an idle one is two lost keepalives in a row.
+// The kernel breaks a held connection that has been silent for this long. On an idle
+// connection, that means two lost keepalives in a row.
 const silenceLimit = 2500 * time.Millisecond
 
 const pingAnsweredWithin = time.Second
@@ -28,17 +28,17 @@ type held struct {
 	transport  *client.Transport
 	asking     atomic.Int32 // requests in flight
 	answers    atomic.Uint64
-	rechecking atomic.Bool // its certificate
+	rechecking atomic.Bool // a check of the certificate is running
 	latest     atomic.Pointer[net.TCPConn]
 }
 
 func hold(dialer client.Dialer, backend netip.AddrPort, send func(model.Event)) *held {
 	h := &held{}
-	h.answers.Store(rand.Uint64N(freshConnectionEvery)) // or agents that start together would recheck together
+	h.answers.Store(rand.Uint64N(freshConnectionEvery)) // so that agents that start together do not recheck together
 	trip := func() { send(model.Hinted{Backend: backend, Sign: model.Disturbed}) }
-	h.transport = dialer.Transport(backend, func(conn net.Conn) net.Conn {
+	h.transport = dialer.ObservedTransport(backend, func(conn net.Conn) net.Conn {
 		if tcp, ok := conn.(*net.TCPConn); ok {
-			_ = noticeSilence(tcp) // without it the next probe notices
+			_ = noticeSilence(tcp) // if this fails, the next probe notices the silence
 			h.latest.Store(tcp)
 		}
 		return &tripwire{Conn: conn, asking: &h.asking, trip: trip, lastRead: time.Now()}
@@ -71,9 +71,9 @@ func infoOf(conn *net.TCPConn) (info unix.TCPInfo) {
 	return info
 }
 
-// tripwire looks under TLS, as net/http tells neither of a GOAWAY on an idle connection
-// nor of its pings. Any bytes that come unasked may be a GOAWAY, and what is written
-// after a ping's period of silence is a ping.
+// tripwire observes a connection below TLS, because net/http reports neither its pings nor
+// a GOAWAY on an idle connection. Bytes that arrive while no request is in flight may be a
+// GOAWAY. Bytes that are written after a whole ping period of silence are a ping.
 type tripwire struct {
 	net.Conn
 	asking *atomic.Int32
@@ -81,7 +81,7 @@ type tripwire struct {
 
 	mu       sync.Mutex // guards the rest
 	lastRead time.Time
-	ping     *time.Timer // while one is unanswered
+	ping     *time.Timer // set while a ping is unanswered
 }
 
 func (t *tripwire) Write(b []byte) (int, error) {

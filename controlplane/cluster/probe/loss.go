@@ -12,7 +12,7 @@ import (
 // first try about once in five thousand times.
 const lossDials = 40
 
-// sample tells whether the way to a backend loses packets.
+// sample finds out whether packets to a backend are being lost.
 func (p *Prober) sample(ctx context.Context, backend netip.AddrPort) model.Result {
 	results := make(chan model.Result, lossDials)
 	for range lossDials {

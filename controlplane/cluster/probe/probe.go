@@ -17,8 +17,8 @@ import (
 )
 
 var paths = map[model.Check]string{
-	// /readyz runs two etcd checks of 2 s each, one after the other. The one that
-	// remains, etcd-readiness, tells the same in half the time.
+	// /readyz runs two etcd checks of 2 s each, one after the other. The remaining
+	// check, etcd-readiness, gives the same answer in half the time.
 	model.Readyz: "/readyz?exclude=etcd",
 	// A GET with no resourceVersion is read from etcd, never from the cache.
 	model.Quorum:   "/api/v1/namespaces/default/services/kubernetes",
