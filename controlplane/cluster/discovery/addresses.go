@@ -2,13 +2,13 @@ package discovery
 
 import "net/netip"
 
-// parseIP returns an invalid address for text that is none.
+// parseIP returns an invalid address if the text is not an IP address.
 func parseIP(text string) netip.Addr {
 	ip, _ := netip.ParseAddr(text)
 	return ip.Unmap()
 }
 
-// withPort joins those of ips that are addresses to a port, if that is one.
+// withPort joins each valid IP address to the port. It returns nothing for an invalid port.
 func withPort(ips []string, port int32) []netip.AddrPort {
 	var addresses []netip.AddrPort
 	for _, text := range ips {

@@ -1,5 +1,5 @@
-// Package discovery follows the sources that name backends. Each sends its whole
-// list whenever that changes. Only the core admits or removes a backend.
+// Package discovery follows the sources that name backends. Each source sends its whole
+// list whenever the list changes. Only the core admits or removes a backend.
 package discovery
 
 import (
@@ -25,11 +25,11 @@ type Cluster struct {
 	Warn model.Warner
 	// Poll, if set, is the least time between lists, and nothing is watched.
 	Poll time.Duration
-	// Late has each source wait for its share of the spread before it begins.
+	// Late makes each source wait for a random part of the spread before it starts.
 	Late bool
 }
 
-// Run follows them all until ctx ends.
+// Run follows every source until ctx ends.
 func (c Cluster) Run(ctx context.Context) {
 	var all sync.WaitGroup
 	for _, follow := range []func(context.Context){c.service, c.endpoints, c.nodes, c.identities, c.size} {
@@ -84,7 +84,7 @@ func WarnUnreadable(warn model.Warner, unreadable problem.Problem, what string) 
 	}
 }
 
-// Background runs f until the returned function is called, which waits for it.
+// Background runs f in a goroutine. The returned function cancels f and waits for it to return.
 func Background(ctx context.Context, f func(context.Context)) (stop func()) {
 	ctx, cancel := context.WithCancel(ctx)
 	done := make(chan struct{})

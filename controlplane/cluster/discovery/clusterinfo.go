@@ -17,12 +17,12 @@ import (
 
 const (
 	clusterInfoEvery = 30 * time.Minute
-	// It has room for some forty CA certificates.
+	// This limit leaves room for about forty CA certificates.
 	maxClusterInfo = 64 << 10
 )
 
 // ClusterInfo reads the server in kube-public/cluster-info now and then, until ctx ends.
-// kubeadm gives kube-proxy the same one. It is empty in a cluster that has none.
+// kubeadm gives kube-proxy the same server. The server is empty if that ConfigMap does not exist.
 func (c Cluster) ClusterInfo(ctx context.Context, handle func(server string)) {
 	report := WarnUnreadable(c.Warn, problem.SourceClusterInfo, "the ConfigMap kube-public/cluster-info, which tells what kube-proxy dials")
 	if c.Late {
@@ -43,7 +43,7 @@ func (c Cluster) ClusterInfo(ctx context.Context, handle func(server string)) {
 	})
 }
 
-// serverIn returns nothing for YAML that is not a kubeconfig with one cluster. No kubeadm could join by that.
+// serverIn returns nothing for YAML that is not a kubeconfig with one cluster. kubeadm could not join with it either.
 //
 // It walks the syntax tree, because client-go's loader expands every alias, and a small file can then take gigabytes.
 func serverIn(kubeconfig string) (string, error) {

@@ -34,7 +34,7 @@ func firstListed(addresses []netip.AddrPort) ([]netip.AddrPort, error) {
 	return slices.Clone(addresses[:maxListed]), errTooManyListed
 }
 
-// service follows the address that every pod already dials.
+// service follows the Service default/kubernetes, whose address every pod already dials.
 func (c Cluster) service(ctx context.Context) {
 	selection := client.Selection{Path: servicesPath, Fields: namedKubernetes, Poll: c.Poll}
 	client.Follow(ctx, c.Conn, selection, func(u client.Update[*corev1.Service]) {
@@ -44,8 +44,8 @@ func (c Cluster) service(ctx context.Context) {
 	}, WarnUnreadable(c.Warn, problem.SourceService, "the Service default/kubernetes"))
 }
 
-// endpoints follows the EndpointSlice, and the older Endpoints for as long as
-// there is none to be had.
+// endpoints follows the EndpointSlice. While no EndpointSlice can be read, it also follows
+// the older Endpoints.
 func (c Cluster) endpoints(ctx context.Context) {
 	var stopFallback func()
 	fallBack := func(wanted bool) {
@@ -61,7 +61,7 @@ func (c Cluster) endpoints(ctx context.Context) {
 	report := WarnUnreadable(c.Warn, problem.SourceEndpointSlice, "the kubernetes EndpointSlice")
 	client.Follow(ctx, c.Conn, c.slicesOf("default", "kubernetes"), func(u client.Update[*discoveryv1.EndpointSlice]) {
 		fallBack(len(u.All) == 0)
-		// The apiservers' own slice comes first, so that no other can push its addresses past the limit.
+		// The apiservers' own slice comes first, so that no other slice can push its addresses past the limit.
 		if i := slices.IndexFunc(u.All, func(s *discoveryv1.EndpointSlice) bool { return s.Name == "kubernetes" }); i > 0 {
 			u.All[0], u.All[i] = u.All[i], u.All[0]
 		}

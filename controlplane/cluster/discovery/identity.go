@@ -23,8 +23,8 @@ import (
 const (
 	peerAddressAnnotation = "kubernetes.io/peer-advertise-address"
 
-	// A watch would tell every agent of every renewal, and its watchers would add to
-	// the cost of each leader election's writes in that namespace.
+	// The Leases are polled. A watch would send every renewal to every agent, and it would
+	// add to the cost of each leader election's writes in that namespace.
 	identitiesEvery = 10 * time.Second
 
 	// An apiserver renews its Lease every 10 s.
@@ -61,17 +61,19 @@ func (c Cluster) pollIdentities(ctx context.Context, every time.Duration) {
 	}, WarnUnreadable(c.Warn, problem.SourceIdentity, "the apiservers' identity Leases"))
 }
 
-// renewals has the time at which each Lease had been renewed, at the last list.
+// renewals has each Lease's renewal time, as of the last list.
 type renewals map[string]time.Time
 
 // live returns the Leases of running apiservers, up to the limit of backends. A Lease outlives
-// its server by an hour, and a copy of a cluster has the original's. This node's clock plays no
-// part: a Lease is live if it is about as new as the newest, or has changed since the last list.
+// its server by an hour, and a restored copy of a cluster has the original's Leases.
+// This node's clock is not used. A Lease is live if it is about as new as the newest Lease,
+// or if it has changed since the last list.
 func (r renewals) live(leases []*coordinationv1.Lease) (live []*coordinationv1.Lease) {
 	before, newest := maps.Clone(r), time.Time{}
 	clear(r)
 	for _, lease := range leases {
-		if r[lease.Name] = ptr.Deref(lease.Spec.RenewTime, metav1.MicroTime{}).Time; r[lease.Name].After(newest) {
+		r[lease.Name] = ptr.Deref(lease.Spec.RenewTime, metav1.MicroTime{}).Time
+		if r[lease.Name].After(newest) {
 			newest = r[lease.Name]
 		}
 	}

@@ -13,8 +13,8 @@ import (
 
 const locateEvery = 30 * time.Second
 
-// Locate sends this machine's addresses now and then, until ctx ends. By them
-// the core knows an apiserver that is on this machine.
+// Locate sends this machine's addresses now and then, until ctx ends. The core uses
+// them to recognise an apiserver on this machine.
 func Locate(ctx context.Context, send func(model.Event)) {
 	wait.UntilWithContext(ctx, func(context.Context) {
 		if addresses, err := net.InterfaceAddrs(); err == nil {

@@ -15,7 +15,7 @@ import (
 
 const (
 	recountEvery = 10 * time.Minute
-	// Of one kind, on one Node.
+	// The limit on one Node's addresses of one type.
 	maxAddresses = 8
 )
 
@@ -39,8 +39,8 @@ func machineOf(node *corev1.Node) model.Machine {
 	machine := model.Machine{Name: node.Name, Addresses: addressesOf(node, corev1.NodeInternalIP), Drain: model.DrainedBy(node.Annotations)}
 	machine.Zone, machine.DrainRequest = node.Labels[corev1.LabelTopologyZone], model.DrainRequestOf(node.Annotations)
 
-	// An external address may be the advertised one, but it brings no new family
-	// with it: other nodes are unlikely to have a route for that.
+	// An external address may be the one that the apiserver advertises. It is used only if an
+	// internal address has the same family, because other nodes may have no route otherwise.
 	internal := machine.Addresses
 	for _, ip := range addressesOf(node, corev1.NodeExternalIP) {
 		if len(internal) == 0 || slices.ContainsFunc(internal, func(other netip.Addr) bool { return other.Is4() == ip.Is4() }) {

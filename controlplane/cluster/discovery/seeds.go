@@ -9,8 +9,8 @@ import (
 	"github.com/apivip/apivip/controlplane/model/problem"
 )
 
-// Seeds is the addresses and names that the operator gave. They are the way back
-// for a node that was off while the whole control plane was replaced.
+// Seeds is the addresses and names that the operator gave. With them, a node finds
+// its cluster even if it was off while the whole control plane was replaced.
 type Seeds struct {
 	Resolve dns.Resolver
 	Send    func(model.Event)

@@ -42,13 +42,13 @@ func nominate(pool model.Pool, slices []*discoveryv1.EndpointSlice) (event model
 	for _, slice := range slices {
 		port, ok := servicePort(slice.Ports, pool.Port)
 		if !ok && len(slice.Endpoints) > 0 {
-			err = fmt.Errorf("the endpoints have no TCP port, or several of which none is the VIP's port %d", pool.Port)
+			err = fmt.Errorf("the endpoints must have exactly one TCP port, or one that is the VIP's port %d", pool.Port)
 		}
 		for _, endpoint := range slice.Endpoints {
 			if !ptr.Deref(endpoint.Conditions.Ready, true) {
 				continue
 			}
-			// Further addresses are of the same pod.
+			// An endpoint's further addresses belong to the same pod.
 			for _, address := range withPort(endpoint.Addresses[:min(1, len(endpoint.Addresses))], port) {
 				if len(event.Backends) == maxListed {
 					return event, errTooManyListed

@@ -16,7 +16,7 @@ func TestAServicesEndpoints(t *testing.T) {
 	for want, ports := range map[string][]discoveryv1.EndpointPort{
 		"map[192.0.2.1:9000:cp-1] <nil>": {udp, tcp(9000)},
 		"map[192.0.2.1:8132:cp-1] <nil>": {tcp(8133), tcp(8132)},
-		"map[] the endpoints have no TCP port, or several of which none is the VIP's port 8132": {tcp(1), tcp(2), {}},
+		"map[] the endpoints must have exactly one TCP port, or one that is the VIP's port 8132": {tcp(1), tcp(2), {}},
 	} {
 		event, err := nominate(model.Pool{Service: "a/b", Port: 8132}, []*discoveryv1.EndpointSlice{{}, {
 			Ports: ports,

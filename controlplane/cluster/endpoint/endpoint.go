@@ -15,13 +15,13 @@ import (
 	"github.com/apivip/apivip/controlplane/model"
 )
 
-// strangeName is one that no balancer has a rule for.
-const strangeName = "apivip.invalid"
+// unknownName is a server name that no load balancer has a routing rule for.
+const unknownName = "apivip.invalid"
 
 // Trust is how a daemon verifies its server.
 type Trust struct {
 	Name string
-	CA   string // in PEM; empty for the cluster's
+	CA   string // in PEM; empty to use the cluster's CA
 }
 
 // Target is an address that a daemon dials.
@@ -30,17 +30,17 @@ type Target struct {
 	Trust
 }
 
-// Inspector is for one goroutine at a time.
+// Inspector checks the certificates at the targets and the backends. It is not safe for concurrent use.
 type Inspector struct {
 	Dialer client.Dialer
-	// accepted keeps its verdict on a backend that does not answer.
+	// accepted keeps the last result for each backend, in case the backend stops answering.
 	accepted map[Target]bool
 	shown    map[Target]model.Showing
 }
 
-// Inspect returns an endpoint for each address. It shakes hands with those, and with the
-// backends that are in use. No credentials are sent. Unless all of them have shown an
-// apiserver's certificate, the result is not settled, and another look may differ.
+// Inspect returns an endpoint for each address. It makes TLS handshakes with the targets and
+// with the backends that are in use, and sends no credentials. The result is settled only if
+// all of them showed an apiserver's certificate. Otherwise another inspection may differ.
 func (in *Inspector) Inspect(ctx context.Context, targets []Target, backends []model.Backend) (endpoints []model.Endpoint, settled bool) {
 	chains := in.fetch(ctx, targets, backends)
 	before, shownBefore := in.accepted, in.shown
@@ -50,8 +50,9 @@ func (in *Inspector) Inspect(ctx context.Context, targets []Target, backends []m
 	for _, target := range targets {
 		shows := in.showing(target, backends, chains)
 		e := model.Endpoint{Address: target.Address, Name: target.Name, Silent: shows == model.ShowsNothing, Shows: shows}
+		in.shown[target] = cmp.Or(shows, shownBefore[target])
 		// The balancer may have picked one bad server, so a change for the worse has to be seen twice.
-		if in.shown[target] = cmp.Or(shows, shownBefore[target]); shownBefore[target] == model.ShowsServer && shows != model.ShowsServer {
+		if shownBefore[target] == model.ShowsServer && shows != model.ShowsServer {
 			e.Shows = model.ShowsNothing
 		}
 		settled = settled && shows == model.ShowsServer
@@ -64,7 +65,8 @@ func (in *Inspector) Inspect(ctx context.Context, targets []Target, backends []m
 			if !known {
 				continue
 			}
-			if in.accepted[at] = accepted; accepted {
+			in.accepted[at] = accepted
+			if accepted {
 				e.Valid = append(e.Valid, b.Address)
 			} else {
 				e.Invalid = append(e.Invalid, b.Address)
@@ -75,7 +77,7 @@ func (in *Inspector) Inspect(ctx context.Context, targets []Target, backends []m
 	return endpoints, settled
 }
 
-// Uninspected returns the endpoints with nothing known of them.
+// Uninspected returns an endpoint for each address, with no results yet.
 func Uninspected(targets []Target) (endpoints []model.Endpoint) {
 	for _, target := range targets {
 		endpoints = merge(endpoints, model.Endpoint{Address: target.Address, Name: target.Name})
@@ -83,7 +85,7 @@ func Uninspected(targets []Target) (endpoints []model.Endpoint) {
 	return endpoints
 }
 
-// merge makes one endpoint of an address that two daemons dial. It has to suit both.
+// merge adds an endpoint. If two daemons dial the same address, a backend is valid only if both accept it.
 func merge(endpoints []model.Endpoint, e model.Endpoint) []model.Endpoint {
 	i := slices.IndexFunc(endpoints, func(other model.Endpoint) bool { return other.Address == e.Address })
 	if i < 0 {
@@ -114,7 +116,7 @@ type chain []*x509.Certificate
 func (in *Inspector) fetch(ctx context.Context, targets []Target, backends []model.Backend) map[hello]chain {
 	wanted := map[hello]bool{}
 	for _, target := range targets {
-		wanted[hello{target.Address, target.Name}], wanted[hello{target.Address, strangeName}] = true, true
+		wanted[hello{target.Address, target.Name}], wanted[hello{target.Address, unknownName}] = true, true
 		for _, b := range backends {
 			if inUse(b) {
 				wanted[hello{b.Address, target.Name}] = true
@@ -153,7 +155,7 @@ func (in *Inspector) showing(target Target, backends []model.Backend, chains map
 		return model.ShowsNothing
 	case !ofAServer(shown):
 		return model.ShowsOther
-	case !ofAServer(chains[hello{target.Address, strangeName}]):
+	case !ofAServer(chains[hello{target.Address, unknownName}]):
 		return model.ShowsByName
 	}
 	return model.ShowsServer

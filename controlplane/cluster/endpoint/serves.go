@@ -7,8 +7,8 @@ import (
 	"github.com/apivip/apivip/controlplane/cluster/client"
 )
 
-// Serves reports whether an address shows a certificate from the cluster's CA. A connect
-// would not be enough: a balancer that has no backend left still accepts one.
+// Serves reports whether an address shows a certificate from the cluster's CA. A TCP connection
+// would not be enough, because a load balancer with no backend left still accepts it.
 func Serves(ctx context.Context, dialer client.Dialer, address netip.AddrPort) bool {
 	shown, err := dialer.Chain(ctx, address, client.ServerName)
 	return err == nil && (&Inspector{Dialer: dialer}).verifies(shown, Trust{})

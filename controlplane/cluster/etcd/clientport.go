@@ -9,7 +9,7 @@ import (
 	"github.com/apivip/apivip/controlplane/model"
 )
 
-// identity is what the local member said of itself when it last worked.
+// identity is the local member's ID and peers, as of its last successful answer.
 type identity struct {
 	cluster, member uint64
 	others          []string // client URLs
@@ -23,10 +23,12 @@ func (m *Member) askClientPort(ctx context.Context) error {
 	if m.client == nil {
 		cfg := m.host.complete(m.configured, m.at)
 		var err error
-		if m.tls, err = m.host.loadTLS(cfg); err != nil {
+		m.tls, err = m.host.loadTLS(cfg)
+		if err != nil {
 			return err
 		}
-		if m.client, err = connect(ctx, cfg.Endpoint, m.tls, m.dialWatched); err != nil {
+		m.client, err = connect(ctx, cfg.Endpoint, m.tls, m.dialWatched)
+		if err != nil {
 			return err
 		}
 	}
@@ -34,7 +36,7 @@ func (m *Member) askClientPort(ctx context.Context) error {
 	list, err := m.client.memberList(ctx, linearizable)
 	if err != nil {
 		// The next check starts afresh, with the latest files. A connection that merely
-		// hangs is kept, to hear it close.
+		// hangs is kept, so that the agent notices when etcd closes it.
 		if ctx.Err() == nil {
 			m.dropClient()
 		}
@@ -58,8 +60,8 @@ func (m *Member) dropClient() {
 	}
 }
 
-// askSurvivors asks all other members at once. A removed member may never learn
-// of it, and one survivor that knows is enough: a removal is never undone.
+// askSurvivors asks all other members at once. A removed member may never learn of its
+// removal. One member that knows is enough, because a removal is never undone.
 func (m *Member) askSurvivors(ctx context.Context) model.Result {
 	id := m.identity.Load()
 	if id == nil {

@@ -15,7 +15,7 @@ import (
 	"github.com/apivip/apivip/controlplane/host/safefile"
 )
 
-// A loopback is where kubeadm, k3s and RKE2 all put the local member, in the cluster's family.
+// A loopback is an address of the local member. kubeadm, k3s and RKE2 all use the one of the cluster's IP family.
 type loopback string
 
 var loopbacks = []loopback{"127.0.0.1", "[::1]"}
@@ -26,14 +26,14 @@ func (l loopback) healthEndpoint() string { return "http://" + string(l) + ":238
 // Layout names the installer whose client files for etcd are used.
 type Layout string
 
-// These two name no installer.
+// The layouts that do not name an installer.
 const (
 	AnyLayout Layout = "auto"
 	NoLayout  Layout = "none"
 )
 
-// An installer keeps client files in dir. One that does so even where it runs no
-// member has the member's data in member.
+// An installer keeps client files in dir. Some installers do so even on a machine with no
+// etcd member, so the path in member must exist too.
 type installer struct {
 	layout                  Layout
 	dir, ca, client, member string
@@ -59,7 +59,7 @@ func (l Layout) Check() error {
 
 // Host is where etcd's client files are looked for.
 type Host struct {
-	Root   string // where its file system is seen
+	Root   string // where the host's root directory is visible
 	Layout Layout
 }
 
@@ -90,7 +90,7 @@ func (h Host) has(paths ...string) bool {
 	return true
 }
 
-// read takes the host's file. A config may also name one that is mounted in the agent's pod.
+// read prefers the host's file. A config may also name a file that is mounted in the agent's pod.
 func (h Host) read(path string) ([]byte, error) {
 	content, err := safefile.ReadIn(h.Root, path)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -121,7 +121,8 @@ func (h Host) loadTLS(cfg config.Etcd) (*tls.Config, error) {
 		cert, certErr := h.read(cfg.CertFile)
 		key, keyErr := h.read(cfg.KeyFile)
 		pair, err := tls.X509KeyPair(cert, key)
-		if err = cmp.Or(certErr, keyErr, err); err != nil {
+		err = cmp.Or(certErr, keyErr, err)
+		if err != nil {
 			return nil, fmt.Errorf("read %s and its key: %w", cfg.CertFile, err)
 		}
 		settings.Certificates = []tls.Certificate{pair}

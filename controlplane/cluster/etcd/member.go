@@ -1,10 +1,9 @@
 // Package etcd asks about the etcd member on this machine: whether it works,
 // and whether the others still count it. It reads no key and writes nothing.
 //
-// With client files it asks for the member list, through the quorum, which also
-// teaches it the member's ID and where the others are. Without them it asks the
-// plain health port, which tells a working member from a broken one, but not a
-// removed one from a stopped one.
+// With client certificates it makes a linearizable read of the member list, which also
+// gives the member's ID and the other members' addresses. Without them it asks the plain
+// health port. That port shows whether the member works, but not whether it was removed.
 package etcd
 
 import (
@@ -45,7 +44,7 @@ type Member struct {
 	mu          sync.Mutex // guards the rest, and is held during a health check
 	configured  config.Etcd
 	at          loopback
-	soughtSince time.Time // zero once it has answered
+	soughtSince time.Time // zero once the member has answered
 	client      *clientConn
 	tls         *tls.Config // of client
 	plain       *http.Transport
@@ -120,7 +119,7 @@ func (m *Member) checkHealth(ctx context.Context) error {
 	return m.seek(ctx)
 }
 
-// seek tries each family until the member has answered once.
+// seek tries the IPv4 and the IPv6 loopback address. It is used until the member has answered once.
 func (m *Member) seek(ctx context.Context) error {
 	var first error
 	for _, m.at = range loopbacks {
@@ -133,7 +132,7 @@ func (m *Member) seek(ctx context.Context) error {
 		first = cmp.Or(first, err)
 		m.dropClient()
 	}
-	// With neither files nor a config for it, this machine is taken to have no member.
+	// A machine with no client certificates and no configured endpoint is assumed to have no member.
 	cfg := m.host.complete(m.configured, loopbacks[0])
 	if expected := cfg.CAFile != "" || m.configured.Endpoint != ""; expected && time.Since(m.soughtSince) >= warnUnseenAfter {
 		m.warn(problem.EtcdUnseen, fmt.Errorf("no etcd member has answered on this machine, so its removal would be noticed late: %w", first))
@@ -152,7 +151,7 @@ func (m *Member) ask(ctx context.Context) error {
 		m.warn(problem.EtcdCredentials, nil)
 		return nil
 	}
-	// A member that is down stays down, whichever port is asked.
+	// If the member is down, asking its health port would not change the answer.
 	if ctx.Err() != nil || errors.Is(err, unix.ECONNREFUSED) && m.identity.Load() != nil {
 		return err
 	}
@@ -176,7 +175,7 @@ func (m *Member) askHealthPort(ctx context.Context) error {
 	if m.configured.Endpoint != "" && !secure(m.configured) {
 		endpoint = m.configured.Endpoint
 	}
-	// A member that is out of space still reads.
+	// A member that is out of space still serves reads, so that alarm is excluded.
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, endpoint+"/health?exclude=NOSPACE", nil)
 	if err != nil {
 		return err
@@ -186,7 +185,7 @@ func (m *Member) askHealthPort(ctx context.Context) error {
 		return err
 	}
 	defer response.Body.Close()
-	// Read to the end, so that the connection is held.
+	// Read to the end, so that the connection stays open.
 	if _, err := io.Copy(io.Discard, io.LimitReader(response.Body, 4096)); err != nil {
 		return err
 	}
@@ -204,14 +203,15 @@ func (m *Member) dialWatched(ctx context.Context, network, address string) (net.
 	return &watchedConn{Conn: conn, closed: func() { m.send(model.Hinted{Sign: model.EtcdClosed}) }}, nil
 }
 
-// watchedConn tells when the other end closes a connection that was in use.
+// watchedConn reports when the other end closes a connection that was in use.
 type watchedConn struct {
 	net.Conn
 	closed func()
 	opened time.Time // at the first byte
 }
 
-// A server that closes each connection at once must not cause a check for each.
+// A close within this time is ignored. Otherwise a server that closes every connection at
+// once would cause an endless series of checks.
 const heldAfter = 100 * time.Millisecond
 
 func (c *watchedConn) Read(b []byte) (int, error) {

@@ -32,7 +32,7 @@ const (
 	linearizable                    // needs the quorum
 )
 
-// memberList is what is used of etcdserverpb.MemberListResponse.
+// memberList has the fields that the agent uses from etcdserverpb.MemberListResponse.
 type memberList struct {
 	cluster, answeredBy uint64
 	members             []listedMember
@@ -87,12 +87,12 @@ func (c *clientConn) memberList(ctx context.Context, read consistency) (memberLi
 	// An error may come with the headers, and no trailers.
 	outcome := func(key string) string { return cmp.Or(response.Trailer.Get(key), response.Header.Get(key)) }
 	if outcome("Grpc-Status") != "0" || len(answer) < grpcPrefix {
-		return memberList{}, fmt.Errorf("etcd gives no member list: %.200s", cmp.Or(outcome("Grpc-Message"), response.Status))
+		return memberList{}, fmt.Errorf("etcd did not return its member list: %.200s", cmp.Or(outcome("Grpc-Message"), response.Status))
 	}
 	return parseMemberList(answer[grpcPrefix:])
 }
 
-// parseMemberList has the field numbers of etcd's rpc.proto.
+// parseMemberList uses the field numbers in etcd's rpc.proto.
 func parseMemberList(message []byte) (list memberList, err error) {
 	for f := range fields(message, &err) {
 		switch f.number {
@@ -132,7 +132,8 @@ type field struct {
 	bytes  []byte
 }
 
-// fields stops at damage, and sets err. A list that is cut short must not pass for a removal.
+// fields yields a message's fields. If the message is damaged it stops and sets err, because
+// a truncated list must not be mistaken for a removal.
 func fields(message []byte, err *error) iter.Seq[field] {
 	return func(yield func(field) bool) {
 		for len(message) > 0 {
@@ -148,7 +149,8 @@ func fields(message []byte, err *error) iter.Seq[field] {
 			} else {
 				f.varint, _ = protowire.ConsumeVarint(message[tag:])
 			}
-			if message = message[size:]; !yield(f) {
+			message = message[size:]
+			if !yield(f) {
 				return
 			}
 		}

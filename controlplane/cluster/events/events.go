@@ -1,7 +1,7 @@
 // Package events leaves a Kubernetes Event on a server's Node when its state changes.
 //
-// Every control-plane agent sees the change, and that on the server itself may be dead. So
-// all try, and the Events of a Node are numbered: of those who add the same one, only the first succeeds.
+// The agent on that server may be dead, so every control-plane agent tries to add the Event.
+// A Node's Events are numbered, and when several agents add the same number only the first succeeds.
 package events
 
 import (
@@ -23,9 +23,9 @@ import (
 )
 
 const (
-	path      = "/api/v1/namespaces/default/events" // where those of Nodes are
+	path      = "/api/v1/namespaces/default/events" // Events about Nodes are kept in this namespace
 	component = "apivip"
-	// maxEvents is for one Node. They expire after an hour, by default.
+	// maxEvents is the limit for one Node. By default, Events expire after an hour.
 	maxEvents = 1000
 )
 
@@ -38,15 +38,15 @@ var wordings = map[model.State]wording{
 	model.Active:   {"APIServerActive", corev1.EventTypeNormal, "The apiserver takes new connections"},
 }
 
-// News is a server's new state, which is not standby.
+// News is a server's new state. Standby is never announced.
 type News struct {
 	Node     string
 	State    model.State
-	Evidence string // printable
+	Evidence string // already escaped for printing
 	SeenFrom string // the agent's Node
 }
 
-// Announce adds the Event, unless the Node's latest has said as much.
+// Announce adds the Event, unless the Node's latest Event already says the same.
 func Announce(ctx context.Context, api *client.Client, news News) error {
 	var earlier corev1.EventList
 	err := api.Get().AbsPath(path).Param("fieldSelector", "source="+component+",involvedObject.name="+news.Node).
@@ -72,7 +72,7 @@ func Announce(ctx context.Context, api *client.Client, news News) error {
 	now := metav1.Now()
 	body, err := json.Marshal(corev1.Event{
 		ObjectMeta: metav1.ObjectMeta{Name: prefix + strconv.Itoa(number+1)},
-		// With the name for a UID, as kubelet has it, `kubectl describe` finds it for any Node of that name.
+		// Like kubelet, use the name as the UID, so that `kubectl describe` finds the Event for any Node of that name.
 		InvolvedObject: corev1.ObjectReference{APIVersion: "v1", Kind: "Node", Name: news.Node, UID: types.UID(news.Node)},
 		Source:         corev1.EventSource{Component: component, Host: news.SeenFrom},
 		Type:           w.kind, Reason: w.reason, Message: fmt.Sprintf("%s. Seen from %s: %.500s", w.message, news.SeenFrom, news.Evidence),
@@ -91,5 +91,5 @@ func Announce(ctx context.Context, api *client.Client, news News) error {
 	return nil
 }
 
-// errOvertaken says that another agent has just added one, which may or may not be the same.
+// errOvertaken means that another agent has just added an Event, which may describe a different state.
 var errOvertaken = errors.New("another agent has added an Event")

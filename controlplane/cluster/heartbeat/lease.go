@@ -23,7 +23,7 @@ const Namespace = "apivip-system"
 const leasesPath = "/apis/coordination.k8s.io/v1/namespaces/" + Namespace + "/leases"
 
 // The label marks a heartbeat, and its value is the format's version. Agents
-// select on it, so a later format can stand beside this one unseen. New
+// select on it, so they do not see the Leases of a later format. New
 // annotations and causes need no new version.
 const (
 	formatLabel = "apivip.io/heartbeat"
@@ -38,7 +38,7 @@ const (
 	sequenceKey    = "apivip.io/sequence"
 )
 
-// encode makes the Lease for a report. With an owner, it goes when the Node does.
+// encode makes the Lease for a report. With an owner, the Lease is deleted with its Node.
 func encode(r model.Report, owner types.UID, now time.Time) *coordinationv1.Lease {
 	lease := &coordinationv1.Lease{
 		TypeMeta: metav1.TypeMeta{APIVersion: "coordination.k8s.io/v1", Kind: "Lease"},
@@ -54,7 +54,7 @@ func encode(r model.Report, owner types.UID, now time.Time) *coordinationv1.Leas
 				sequenceKey:    strconv.FormatUint(r.Sequence, 10),
 			},
 		},
-		// The time makes each renewal an event. No verdict rests on it.
+		// The time makes each renewal a watch event. No decision about health depends on it.
 		Spec: coordinationv1.LeaseSpec{HolderIdentity: &r.Node, RenewTime: &metav1.MicroTime{Time: now}},
 	}
 	if owner != "" {
@@ -79,7 +79,8 @@ func decode(lease *coordinationv1.Lease) (model.Report, error) {
 		return bad(addressKey)
 	}
 	r.Address = netip.AddrPortFrom(address.Addr().Unmap(), address.Port())
-	if r.Sequence, err = strconv.ParseUint(notes[sequenceKey], 10, 64); err != nil || r.Sequence == 0 {
+	r.Sequence, err = strconv.ParseUint(notes[sequenceKey], 10, 64)
+	if err != nil || r.Sequence == 0 {
 		return bad(sequenceKey)
 	}
 	switch {

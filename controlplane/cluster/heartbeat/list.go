@@ -13,7 +13,7 @@ import (
 // Stored is a heartbeat as the API has it.
 type Stored struct {
 	model.Report
-	Renewed time.Time // by its reporter's clock, so only people may go by it
+	Renewed time.Time // by the writer's clock, so it is for display and not for decisions
 }
 
 // List returns the heartbeats that an agent could read.
@@ -29,7 +29,7 @@ func List(ctx context.Context, client *client.Client) ([]Stored, error) {
 	return all, err
 }
 
-// A Lease outlives its reporter. After two missed renewals that is taken to be gone.
+// A Lease outlives its writer. After two missed renewals, the writer is assumed to be gone.
 const abandonedAfter = 3 * model.HeartbeatPeriod
 
 // ListLive returns the reports that are still being renewed, by Node. It is for

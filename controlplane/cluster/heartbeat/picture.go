@@ -12,8 +12,8 @@ import (
 	"github.com/apivip/apivip/controlplane/model"
 )
 
-// A heartbeat may have these two besides its report. One that cannot be read is taken to
-// be missing, and the report still counts.
+// Besides its report, a heartbeat may carry the server's other addresses and a snapshot of the
+// cluster. An annotation that cannot be read is treated as missing, and the report still counts.
 const (
 	addressesKey = "apivip.io/other-addresses"
 	pictureKey   = "apivip.io/picture"
@@ -42,7 +42,7 @@ type machine struct {
 	Zone         string       `json:"zone,omitempty"`
 }
 
-// describe adds to a report's Lease the rest of the heartbeat.
+// describe adds the server's other addresses and the cluster snapshot to a Lease.
 func describe(lease *coordinationv1.Lease, h model.Heartbeat) {
 	var addresses []string
 	for _, address := range h.Addresses[:min(len(h.Addresses), maxAddresses)] {
@@ -85,7 +85,7 @@ func pictureOf(lease *coordinationv1.Lease) *model.Picture {
 	}
 }
 
-// valid holds a picture to what the API would have let through, and the state file can keep.
+// valid accepts only values that the API would have accepted, and that the state file can store.
 func (p picture) valid() bool {
 	badMachine := func(m machine) bool {
 		return len(validation.IsDNS1123Subdomain(m.Name)) > 0 || !isWord(m.Zone) || !isWord(m.DrainRequest) || m.Drain != "" && len(validation.IsQualifiedName(m.Drain)) > 0

@@ -8,16 +8,16 @@ import (
 	"github.com/apivip/apivip/controlplane/model"
 )
 
-// A heartbeat may say how old its server's oldest request can be, as of the time of writing.
-// That time is given by the writer's monotonic clock, which lets a reader notice a heartbeat
-// that comes twice, or late.
+// A heartbeat may give an upper bound on the age of its server's oldest request, as of the time
+// of writing. That time is read from the writer's monotonic clock, which lets a reader notice
+// a heartbeat that arrives twice or late.
 const (
 	oldestRequestKey = "apivip.io/oldest-request"
 	clockKey         = "apivip.io/clock"
 
-	// A renewal that is later than this after the sample goes without it.
+	// A renewal leaves out a sample that is older than this.
 	sampleLasts = 10 * time.Second
-	// These limits keep the sums of a reader from overflowing.
+	// These limits keep a reader's sums from overflowing.
 	maxOldest = 365 * 24 * time.Hour
 	maxClock  = 100 * maxOldest
 )
@@ -29,7 +29,7 @@ func addSample(lease *coordinationv1.Lease, sample model.Sample, now model.Insta
 	}
 }
 
-// sampleOf takes a sample that cannot be read to be missing.
+// sampleOf treats a sample that cannot be read as missing.
 func sampleOf(lease *coordinationv1.Lease) model.Sample {
 	oldest, oldestErr := time.ParseDuration(lease.Annotations[oldestRequestKey])
 	at, clockErr := time.ParseDuration(lease.Annotations[clockKey])

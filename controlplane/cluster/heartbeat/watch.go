@@ -31,14 +31,14 @@ func readable(lease client.Object) error {
 	return err
 }
 
-// eventsOf returns what follows from an update.
+// eventsOf turns an update into events for the core.
 func eventsOf(u client.Update[*coordinationv1.Lease]) []model.Event {
 	var (
 		claimed model.Claimed
 		reports []model.Event
 	)
 	for _, lease := range u.All {
-		r, _ := decode(lease) // each is readable
+		r, _ := decode(lease) // the selection has rejected those that do not decode
 		claimed.Claims = append(claimed.Claims, claimOf(lease, r))
 		if !u.Live {
 			reports = append(reports, model.Reported{Report: r, Delivery: model.Listed, Via: u.Via, Picture: pictureOf(lease), Sample: sampleOf(lease), Age: ageOf(lease)})

@@ -18,7 +18,7 @@ import (
 )
 
 const (
-	// A report of a fault waits this long for the Node's UID, and then goes without an owner.
+	// A report of a fault waits this long for the Node's UID, and is then written without an owner.
 	ownerTimeout = 300 * time.Millisecond
 	firstRetry   = 250 * time.Millisecond
 	lastRetry    = 10 * time.Second
@@ -32,14 +32,14 @@ type Writer struct {
 
 	mu     sync.Mutex // guards wanted and abort
 	wanted model.Heartbeat
-	abort  context.CancelFunc // ends the work on the report before
+	abort  context.CancelFunc // cancels the writing of the previous report
 
-	// Run's own.
+	// Only Run uses these.
 	client *client.Client // kept, so that a new report waits for no handshake
 	owner  types.UID
 }
 
-// NewWriter returns a writer with nothing to say yet.
+// NewWriter returns a writer that has no report yet.
 func NewWriter(dialer client.Dialer, warn model.Warner, now func() model.Instant) *Writer {
 	return &Writer{dialer: dialer, warn: warn, now: now, abort: func() {}}
 }
@@ -90,7 +90,7 @@ func (w *Writer) keep(ctx context.Context) {
 
 func (w *Writer) writeSomewhere(ctx context.Context) error {
 	w.mu.Lock()
-	heartbeat := w.wanted // if it says something else by now, ctx has ended
+	heartbeat := w.wanted // if the report has changed meanwhile, ctx has been cancelled
 	w.mu.Unlock()
 
 	err := errors.New("no backend is known")
@@ -135,7 +135,7 @@ func (w *Writer) write(ctx context.Context, backend netip.AddrPort, heartbeat mo
 	return w.client.Apply(ctx, leasesPath, lease)
 }
 
-// findOwner keeps the UID of a Node that is gone, so that its Lease goes too.
+// findOwner looks up the Node's UID. If the Node is gone it keeps the old UID, so that the Lease is deleted too.
 func (w *Writer) findOwner(ctx context.Context, name string) {
 	var node corev1.Node
 	if w.client.Get().AbsPath(client.NodesPath, name).MaxRetries(0).Do(ctx).Into(&node) == nil {

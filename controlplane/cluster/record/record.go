@@ -1,8 +1,8 @@
-// Package record keeps what each agent says of its node, for `status --cluster` and
-// `drain --wait`. No agent reads a record, and they have a namespace of their own, so that
-// the right to write one is no right to anything else.
+// Package record stores each agent's summary of its node, for `status --cluster` and
+// `drain --wait`. No agent reads a record. The records have their own namespace, so that
+// the right to write them grants nothing else.
 //
-// They are ConfigMaps, because a kubelet's credentials can write no Lease but the kubelet's.
+// Records are ConfigMaps, because kubelet's credentials can write only kubelet's own Lease.
 package record
 
 import (
@@ -24,7 +24,7 @@ const Namespace = "apivip-nodes"
 const (
 	path = "/api/v1/namespaces/" + Namespace + "/configmaps"
 
-	// The label's value is the format's version. New fields need no new one.
+	// The label's value is the format's version. New fields need no new version.
 	formatLabel = "apivip.io/record"
 	format      = "v1"
 
@@ -32,7 +32,7 @@ const (
 	writtenKey = "written" // it makes each renewal a change, which the apiserver then dates
 )
 
-// Write creates or replaces a Node's record, which goes when that Node does.
+// Write creates or replaces a Node's record. The record is deleted with its Node.
 func Write(ctx context.Context, api *client.Client, node string, uid types.UID, r model.Record) error {
 	text, err := encode(r)
 	if err != nil {
@@ -51,12 +51,12 @@ func Write(ctx context.Context, api *client.Client, node string, uid types.UID, 
 // Stored is a record as the API has it.
 type Stored struct {
 	model.Record
-	Age time.Duration // by the apiservers' clocks, and good to a second or two
+	Age time.Duration // by the apiservers' clocks, and accurate to a second or two
 	// Refused says why the record could not be read. Record is then empty.
 	Refused error
 }
 
-// Stale reports whether its agent has missed two renewals, in a cluster of that size.
+// Stale reports whether the record's agent has missed two renewals, in a cluster of that size.
 func (s Stored) Stale(nodes int) bool { return s.Age > model.RecordPeriod(nodes)*5/2 }
 
 // List returns the records of these Nodes, by name.
@@ -78,7 +78,8 @@ func List(ctx context.Context, api *client.API, nodes []corev1.Node) (map[string
 				records[object.Name] = Stored{Record: r, Age: api.SinceWritten(&object), Refused: err}
 			}
 		}
-		if next = page.Continue; next == "" {
+		next = page.Continue
+		if next == "" {
 			return records, nil
 		}
 	}

@@ -16,8 +16,8 @@ import (
 // maxSize is the limit of record.json. The chart's admission policy has the same number.
 const maxSize = 32 << 10
 
-// encode halves a record's largest part until it fits. Connections whose addresses are
-// left out are still counted, and a server with no Move is taken not to have been left.
+// encode halves a record's largest part until the record fits. That is safe for a drain:
+// connections whose addresses are dropped are still counted, and a dropped Move counts as not done.
 func encode(r model.Record) ([]byte, error) {
 	r.Version, r.Reason = fmt.Sprintf("%.100s", r.Version), fmt.Sprintf("%.500s", r.Reason)
 	for {
@@ -42,7 +42,7 @@ type part struct {
 }
 
 func sizeOf(value any) int {
-	text, _ := json.Marshal(value) // as has just worked for the whole
+	text, _ := json.Marshal(value) // the whole record has just been marshalled, so this cannot fail
 	return len(text)
 }
 

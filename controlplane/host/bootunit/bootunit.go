@@ -1,6 +1,6 @@
-// Package bootunit makes a node restore its VIPs at boot. Pins die with the kernel,
-// and a kubelet that dials a VIP needs it to fetch the pod that would make it. So that
-// pod leaves a copy of its binary on the host and, on such a node, a unit that runs before kubelet.
+// Package bootunit makes a node restore its VIPs at boot. A reboot removes the pins, and a
+// kubelet that dials a VIP cannot fetch the agent's pod without that VIP. The agent therefore leaves
+// a copy of its binary on the host and, on such a node, a unit that runs before kubelet.
 package bootunit
 
 import (
@@ -33,7 +33,7 @@ const (
 // systemdRuns is what sd_booted(3) looks for. Other hosts have /etc/systemd too.
 const systemdRuns = "/run/systemd/system"
 
-// heading tells our unit from one that the operator wrote.
+// heading distinguishes apivip's unit from a unit that the operator wrote.
 const heading = "# Written by the apivip agent. `apivip uninstall` removes it.\n"
 
 const unitFormat = heading + `[Unit]
@@ -142,7 +142,7 @@ func (h Host) Lock() (unlock func()) {
 	return func() { dir.Close() }
 }
 
-// quote makes one word of any text, for systemd.
+// quote quotes text so that systemd reads it as one word.
 func quote(text string) string { return strings.ReplaceAll(strconv.Quote(text), "%", "%%") }
 
 func (h Host) installBinary(binary string) error {
@@ -183,7 +183,7 @@ func (h Host) link() error {
 	if err != nil && !errors.Is(err, fs.ErrExist) {
 		return fmt.Errorf("enable %s: %w", Unit, err)
 	}
-	// It is for the boot after a power cut.
+	// Sync, so that the change survives a power cut.
 	return errors.Join(safefile.SyncDir(dir), safefile.SyncDir(filepath.Dir(dir)), safefile.SyncDir(h.path(filepath.Dir(filepath.Dir(Binary)))))
 }
 
@@ -199,9 +199,9 @@ func (h Host) Installed() (paths []string) {
 	return slices.DeleteFunc(paths, safefile.Missing)
 }
 
-// Remove takes that away.
+// Remove deletes what Prepare and Enable have installed.
 func (h Host) Remove() error {
 	err := safefile.Remove(h.Installed())
-	_ = syscall.Rmdir(h.path(filepath.Dir(Binary))) // fails just when it should stay
+	_ = syscall.Rmdir(h.path(filepath.Dir(Binary))) // this fails if other files are there, and the directory should then stay
 	return err
 }

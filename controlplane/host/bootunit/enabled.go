@@ -10,7 +10,7 @@ import (
 	"github.com/apivip/apivip/controlplane/host/safefile"
 )
 
-// unitDirs are those of systemd that outlast a reboot, the strongest first.
+// unitDirs are the systemd directories that survive a reboot, in order of precedence.
 var unitDirs = []string{"/etc/systemd/system", "/usr/local/lib/systemd/system", "/usr/lib/systemd/system", "/lib/systemd/system"}
 
 var restoreCommand = regexp.MustCompile(`(?m)^\s*ExecStart\s*=\s*[-+!]*"?([^\s"]+)"?\s+restore\b`)
@@ -31,7 +31,7 @@ func (h Host) RestoresAtBoot() error {
 			unit = filepath.Join(dir, name)
 		}
 		for _, pattern := range []string{"*.wants", "*.requires"} {
-			links, _ := filepath.Glob(filepath.Join(h.Root, dir, pattern, name)) // none, then
+			links, _ := filepath.Glob(filepath.Join(h.Root, dir, pattern, name)) // after an error there are no links
 			enabled = enabled || len(links) > 0
 		}
 	}

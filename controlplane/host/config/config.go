@@ -34,23 +34,23 @@ type Config struct {
 	Etcd     Etcd
 	Attach   Attach
 	Allow    Allow
-	// Rebalance has the commands whose connections may be moved while their server is well. "*" is all.
+	// Rebalance has the commands whose connections may be moved off a healthy server. "*" matches every command.
 	Rebalance []string
 	// PacketPath has the keys packetPath and rescue.
 	PacketPath model.PacketPath
 }
 
-// Attach says on which cgroups the programs sit.
+// Attach says which cgroups the BPF programs are attached to.
 type Attach string
 
-// The places.
+// The values of Attach.
 const (
 	AttachAuto     Attach = "auto"
 	AttachRoot     Attach = "root"
-	AttachChildren Attach = "children" // of the root
+	AttachChildren Attach = "children" // the children of the root cgroup
 )
 
-// Allow lifts the refusal of a change that is likely a mistake.
+// Allow permits changes that are otherwise refused as likely mistakes.
 type Allow struct {
 	RemovingBusyVIPs bool
 }
@@ -86,12 +86,12 @@ func Load(path string) (Config, error) {
 	return Parse(path, content)
 }
 
-// Parse reads the content of a config file. The name is for its errors, of
-// which it reports all at once.
+// Parse reads the content of a config file. It reports all errors at once, and
+// uses the name in them.
 func Parse(name string, content []byte) (Config, error) { return parseFile(&file{name: name}, content) }
 
-// ParseKnown is Parse for a file that a later release has accepted: it passes
-// over the keys that it does not know.
+// ParseKnown is Parse for a file that a later release has accepted: it ignores
+// the keys that it does not know.
 func ParseKnown(name string, content []byte) (Config, error) {
 	return parseFile(&file{name: name, lenient: true}, content)
 }
@@ -163,7 +163,7 @@ func (c *Config) read(root value) {
 	if !loopback {
 		s.LoopbackPort = 0
 	}
-	// Last, as these must differ from the loopback VIPs.
+	// These are read last, because they must differ from the loopback VIPs.
 	if extraVIPs.takes(Schema{"uniqueItems": true}) || seen["extraVIPs"] {
 		var taken []Seed
 		for _, vip := range s.Loopback() {

@@ -14,15 +14,15 @@ import (
 )
 
 const (
-	// Reading the file again is the one way that sees through every kind of
-	// replacement, a ConfigMap's swapped symlink included.
+	// The file is polled, because only that notices every kind of replacement, including
+	// a ConfigMap's swapped symlink.
 	pollEvery = time.Second
 	// What the guard refuses may pass later, when the sockets have closed.
 	guardAgainAfter = 5 * time.Second
 )
 
-// Reloader decides which config is in force, and follows changes to it. One that is
-// invalid, or that the guard refuses, never takes effect: the last good one goes on.
+// Reloader decides which config is in force, and follows changes to it. A config that
+// is invalid, or that the guard refuses, never takes effect, and the last good config stays in force.
 // It is not safe for concurrent use.
 type Reloader struct {
 	Path     string // empty for the defaults
@@ -37,7 +37,7 @@ type Reloader struct {
 	refusedAt time.Time
 }
 
-// Check tells whether Start could succeed, the guard aside, and changes nothing.
+// Check reports whether Start could succeed. It does not ask the guard, and it changes nothing.
 func (r *Reloader) Check() error {
 	trial := Reloader{Path: r.Path, StateDir: r.StateDir, Guard: func(Config) error { return nil }, Warn: func(problem.Problem, error) {}}
 	_, err := trial.Start()
@@ -53,7 +53,8 @@ func (r *Reloader) Start() (Config, error) {
 	}
 	if err != nil {
 		var lastErr error
-		if r.goodText, r.good, lastErr = lastGood(r.StateDir); lastErr != nil {
+		r.goodText, r.good, lastErr = lastGood(r.StateDir)
+		if lastErr != nil {
 			return Config{}, err
 		}
 		r.stored = true
@@ -69,7 +70,7 @@ func (r *Reloader) Follow(ctx context.Context, current Config, apply func(Config
 		select {
 		case <-ctx.Done():
 			return
-		case <-time.After(time.Until(time.Now().Add(pollEvery).Truncate(pollEvery))): // when the agent wakes anyway
+		case <-time.After(time.Until(time.Now().Add(pollEvery).Truncate(pollEvery))): // shares a wake-up with the agent's other timers
 		}
 		r.poll()
 		if next := r.inForce(); !reflect.DeepEqual(next, current) {
@@ -85,7 +86,7 @@ func (r *Reloader) poll() {
 	case err != nil || bytes.Equal(text, r.goodText):
 		r.report(err)
 	case !bytes.Equal(text, r.seenText) || r.seenText == nil:
-		// Half of a file that is being written may be valid, so it must hold still.
+		// Half of a file that is being written may be valid, so the content must be the same twice.
 		r.seenText, r.refusedAt = text, time.Time{}
 	case time.Since(r.refusedAt) >= guardAgainAfter:
 		r.refusedAt = time.Now()

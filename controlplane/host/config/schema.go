@@ -9,10 +9,10 @@ import (
 // Schema is a JSON Schema, of draft 7.
 type Schema map[string]any
 
-// Describe returns the schema of a config file, less its two required keys. It runs the
-// readers over no document, and each says what it would take.
+// Describe returns the schema of a config file, without its two required keys. It runs the
+// readers with no document, and each reader records what it would accept.
 //
-// The schema lets through what a pattern cannot tell, such as one VIP in two spellings,
+// The schema accepts some mistakes that a pattern cannot detect, such as one VIP in two spellings,
 // or 999 in an address.
 func Describe() Schema {
 	schema := Schema{}
@@ -20,7 +20,7 @@ func Describe() Schema {
 	return orNull(schema)
 }
 
-// takes adds to the schema, if one is being made, and reports whether that is so.
+// takes reports whether a schema is being built, and if so adds to it.
 func (v value) takes(more Schema) (describing bool) {
 	if v.schema != nil {
 		maps.Copy(v.schema, more)
@@ -57,12 +57,12 @@ func both(a, b Schema) Schema { return Schema{"allOf": []Schema{a, b}} }
 
 func matching(pattern string) Schema { return Schema{"type": "string", "pattern": pattern} }
 
-// whole matches all of a value, which is read without the spaces around it. It may be of another type instead.
+// whole matches a whole string, ignoring spaces around it. The value may also have one of the other types.
 func whole(pattern string, orType ...string) Schema {
 	return Schema{"type": append(orType, "string"), "pattern": `^\s*(` + pattern + `)\s*$`}
 }
 
-// orNull lets a mapping be left empty, and each key's value in it.
+// orNull allows a mapping, and each value in it, to be left empty.
 func orNull(s Schema) Schema {
 	allowEmptyKeys(s)
 	switch kind := s["type"].(type) {

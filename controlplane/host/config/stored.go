@@ -23,7 +23,7 @@ const (
 	ModeFile = "mode"
 )
 
-// Files returns those of them that exist.
+// Files returns the paths of this package's files that exist.
 func Files(stateDir string) []string { return safefile.Existing(stateDir, LastGoodFile, ModeFile) }
 
 func saveLastGood(stateDir string, text []byte) error {
@@ -47,8 +47,8 @@ func Stored(stateDir string) (Config, error) {
 	return cfg, errors.Join(err, modeErr)
 }
 
-// lastGood gives the defaults with an error. The copy may be a later release's:
-// after a rollback, or at a boot before the binary on the host has followed.
+// lastGood returns the defaults along with any error. A later release may have written the copy,
+// either before a rollback or before the binary on the host was upgraded.
 func lastGood(stateDir string) ([]byte, Config, error) {
 	text, err := safefile.Read(filepath.Join(stateDir, LastGoodFile))
 	if err != nil {
@@ -71,7 +71,7 @@ func override(stateDir string) (model.Mode, error) {
 	if err != nil {
 		return "", err
 	}
-	// It is typed in a hurry, so `steer` and `mode: steer` both do.
+	// The file is typed in a hurry, so both `steer` and `mode: steer` are accepted.
 	var words []string
 	for line := range strings.Lines(strings.ToLower(string(toUTF8(text)))) {
 		line, _, _ = strings.Cut(line, "#")

@@ -16,7 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 )
 
-// For the schema.
+// These patterns are for the schema.
 const (
 	ipPattern   = `([0-9]{1,3}(\.[0-9]{1,3}){3}|\[[.:0-9A-Fa-f]+\])`
 	hostPattern = `(` + ipPattern + `|\[?[-_.0-9A-Za-z]*[-_A-Za-z][-_.0-9A-Za-z]*\]?)`
@@ -41,7 +41,8 @@ func ParseSeed(text string) (Seed, error) {
 		if strings.Trim(u.Path, "/") != "" {
 			return Seed{}, errors.New("has a path, so it leads to a proxy and not to an apiserver")
 		}
-		if text = u.Host; u.Port() == "" {
+		text = u.Host
+		if u.Port() == "" {
 			text = net.JoinHostPort(u.Hostname(), "443")
 		}
 	}
@@ -69,7 +70,8 @@ func parseHostPort(text string) (Seed, error) {
 }
 
 func checkUnicast(ip netip.Addr) error {
-	if ip = ip.Unmap(); ip.IsUnspecified() || ip.IsMulticast() || ip.Zone() != "" {
+	ip = ip.Unmap()
+	if ip.IsUnspecified() || ip.IsMulticast() || ip.Zone() != "" {
 		return errors.New("is not an address that can be dialled from anywhere on the node")
 	}
 	return nil
@@ -103,7 +105,7 @@ func (v value) text() string {
 	return scalar(v, "give some text", whole(`\S.*`, "number"), func(text string) (string, error) { return text, nil })
 }
 
-// boolean takes the older spellings too, as Kubernetes' own files do.
+// boolean also accepts YAML 1.1's spellings, as Kubernetes' own files do.
 func (v value) boolean() bool {
 	schema := whole("(?i:true|yes|on|false|no|off)", "boolean")
 	return scalar(v, "use true or false", schema, func(text string) (bool, error) {

@@ -9,13 +9,13 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// maxErrors keeps the wrong file altogether from filling the screen.
+// maxErrors keeps the errors from filling the screen when the file is not a config at all.
 const maxErrors = 10
 
 // file collects the errors in one file.
 type file struct {
 	name    string
-	lenient bool // of unknown keys
+	lenient bool // unknown keys are ignored
 	errors  []error
 }
 
@@ -54,8 +54,8 @@ func section(known keys) func(value) {
 	return func(v value) { v.fields(known) }
 }
 
-// fields reads a mapping, and returns which keys it gave a value. A key with
-// none, as when all under it is commented out, keeps its default.
+// fields reads a mapping, and returns which keys it gave a value. A key with no
+// value keeps its default, for example when everything under it is commented out.
 func (v value) fields(known keys) map[string]bool {
 	names := slices.Sorted(maps.Keys(known))
 	if properties := (Schema{}); v.takes(Schema{"type": "object", "additionalProperties": false, "properties": properties}) {

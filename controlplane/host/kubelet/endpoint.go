@@ -17,10 +17,10 @@ type Endpoint struct {
 	Host string
 	Port uint16
 	Name string
-	CA   string // in PEM; empty if it has none of its own
+	CA   string // in PEM; empty if the client has no CA of its own
 }
 
-// Endpoint returns the one in the surest kubeconfig, or none if that cannot be read.
+// Endpoint returns the endpoint in the most likely kubeconfig, or none if that file cannot be read.
 func (k Kubelet) Endpoint() Endpoint { return k.surest().endpoint }
 
 func (k Kubelet) surest() Kubeconfig {
@@ -30,7 +30,7 @@ func (k Kubelet) surest() Kubeconfig {
 	return k.Kubeconfigs[0]
 }
 
-// Cluster returns the cluster that the surest kubeconfig names. It is the zero value if none can be read.
+// Cluster returns the cluster that the most likely kubeconfig names. It is the zero value if none can be read.
 func (k Kubelet) Cluster() (m model.KubeletCluster) {
 	c := k.surest()
 	if c.cluster == nil {
@@ -47,7 +47,7 @@ func (k Kubelet) Cluster() (m model.KubeletCluster) {
 	return m
 }
 
-// EndpointAt returns that of a client which has this server and the cluster's CA.
+// EndpointAt returns the endpoint of a client that has this server and uses the cluster's CA.
 func EndpointAt(server string) Endpoint {
 	host, port := splitServer(server)
 	return Endpoint{Host: host, Port: port, Name: host}

@@ -21,15 +21,15 @@ import (
 // Kubeconfig is a file that kubelet is configured with.
 type Kubeconfig struct {
 	Root      string // where kubelet's file system is seen, which may be a container's
-	Path      string // within that
-	Bootstrap bool   // kubelet uses it while the other is missing or has expired
+	Path      string // relative to Root
+	Bootstrap bool   // kubelet uses it while its main kubeconfig is missing or has expired
 
 	info     fs.FileInfo  // nil if it cannot be opened
 	cluster  *api.Cluster // of the current context; nil if the file cannot be read
 	endpoint Endpoint
 }
 
-// kubeconfigsIn returns those that a command line names. It was run in dir.
+// kubeconfigsIn returns the kubeconfigs that a command line names. The command runs in dir.
 func kubeconfigsIn(args []string, root, dir string) (found []Kubeconfig) {
 	for _, flag := range []string{"--kubeconfig", "--bootstrap-kubeconfig"} {
 		path := lastValue(args, flag)
@@ -63,7 +63,7 @@ func (c Kubeconfig) Server() (url, tlsName string) {
 	return c.cluster.Server, c.cluster.TLSServerName
 }
 
-// Is reports whether this is that file, under whatever name.
+// Is reports whether the kubeconfig is the given file, under whatever name.
 func (c Kubeconfig) Is(file fs.FileInfo) bool { return os.SameFile(c.info, file) }
 
 func (c Kubeconfig) sameAs(other Kubeconfig) bool {
@@ -127,7 +127,7 @@ func checkUser(name string, user *api.AuthInfo) error {
 	return nil
 }
 
-// readCA follows read. A kubeconfig need not name a CA.
+// readCA must be called after read. A kubeconfig need not name a CA.
 func (c *Kubeconfig) readCA() (err error) {
 	ca := c.cluster.CertificateAuthorityData
 	if len(ca) == 0 && c.cluster.CertificateAuthority == "" {

@@ -1,8 +1,8 @@
 // Package kubelet finds a node's kubelet, and tells which VIPs it depends on.
 //
-// It goes by kubelet's kubeconfigs, because a kubelet that is stopped, or between
-// two dials, has no socket to show. It asks kubelet's own flags where those are,
-// as every installer has its own names.
+// It reads kubelet's kubeconfigs, because a kubelet that is stopped, or between two
+// dials, has no socket. It takes their paths from kubelet's own flags, because every
+// installer uses different paths.
 package kubelet
 
 import (
@@ -21,22 +21,22 @@ var wellKnown = []string{
 	"/var/lib/rancher/rke2/agent/kubelet.kubeconfig",
 }
 
-// Kubelet is what a node shows of its kubelet. It may be nothing.
+// Kubelet is what was found out about a node's kubelet, which may be nothing.
 type Kubelet struct {
 	// Cgroup names the child of the node's cgroup that kubelet runs in. It is empty
 	// if none runs, or if it runs in the node's cgroup itself.
 	Cgroup string
-	// Kubeconfigs are those that exist, each once, the surest first.
+	// Kubeconfigs are the files that exist, without duplicates. The most likely file is first.
 	Kubeconfigs []Kubeconfig
-	// Err names the files that exist and cannot be read. With it, every answer may be incomplete.
+	// Err names the files that exist and cannot be read. If it is set, every other field may be incomplete.
 	Err error
-	// CAErr names the CAs that cannot be read. Where kubelet dials is known without them.
+	// CAErr names the CAs that cannot be read. kubelet's server is known even so.
 	CAErr error
 	// Left says that the kubeconfig which kubelet had is deleted, and that it has no other, as after `kubeadm reset`.
 	Left bool
 
 	hostRoot string
-	absent   []Kubeconfig // those that were looked for, and do not exist
+	absent   []Kubeconfig // the files that were looked for and do not exist
 }
 
 // Find looks at the processes under the node's cgroup, unless that is empty, and
@@ -52,7 +52,7 @@ func FindAgain(hostRoot, cgroup, last string) Kubelet {
 		k.add(p.kubeconfigs(hostRoot))
 	}
 	told := slices.ContainsFunc(k.Kubeconfigs, func(c Kubeconfig) bool { return !c.Bootstrap })
-	// Even beside a kubelet that runs: they say what its next start will use.
+	// The units are read even while kubelet runs, because they say what its next start will use.
 	systemd := units{root: hostRoot}
 	k.add(systemd.kubeconfigs())
 	k.Err = errors.Join(k.Err, systemd.err)
@@ -88,7 +88,7 @@ func (k *Kubelet) add(kubeconfigs []Kubeconfig) {
 	}
 }
 
-// Changed reports whether a kubeconfig has been written, made or deleted since Find, which costs far more.
+// Changed reports whether a kubeconfig has been written, made or deleted since Find. It is much cheaper than Find.
 func (k Kubelet) Changed() bool {
 	return slices.ContainsFunc(slices.Concat(k.Kubeconfigs, k.absent), Kubeconfig.changed)
 }

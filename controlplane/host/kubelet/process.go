@@ -12,10 +12,10 @@ import (
 // process is a kubelet that runs.
 type process struct {
 	dir    string // in /proc
-	cgroup string // the child of the node's that it is under
+	cgroup string // the child of the node's cgroup that contains the process
 }
 
-// processes returns the node's own kubelets. One in a pod, or in another network
+// processes returns the node's own kubelets. A kubelet in a pod, or in another network
 // namespace, belongs to a nested cluster.
 func processes(cgroup string) (found []process) {
 	if cgroup == "" {
@@ -35,7 +35,7 @@ func processes(cgroup string) (found []process) {
 	return found
 }
 
-// read returns nothing for a process that has ended, and so does link.
+// read and link return nothing for a process that has ended.
 func (p process) read(name string) string {
 	content, _ := os.ReadFile(filepath.Join(p.dir, name))
 	return string(content)
@@ -54,9 +54,9 @@ func (p process) sharesOurNetwork() bool {
 func (p process) kubeconfigs(hostRoot string) []Kubeconfig {
 	root := filepath.Join(p.dir, "root")
 	if sameDirectory(root, hostRoot) {
-		root = hostRoot // which outlasts the process, and is where its credential plugin runs
+		root = hostRoot // the host's root outlasts the process, and a credential plugin can run there
 	}
-	dir := strings.TrimPrefix(p.link("cwd"), p.link("root")) // as it is called inside a chroot
+	dir := strings.TrimPrefix(p.link("cwd"), p.link("root")) // the path as seen from inside a chroot
 	return kubeconfigsIn(strings.Split(p.read("cmdline"), "\x00"), root, dir)
 }
 

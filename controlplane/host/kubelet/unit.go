@@ -13,7 +13,7 @@ import (
 	"github.com/apivip/apivip/controlplane/host/safefile"
 )
 
-// unitDirs are systemd's, the strongest first. They are read as files, because a
+// unitDirs are systemd's directories, in order of precedence. They are read directly, because a
 // pod has no systemctl.
 var unitDirs = []string{
 	"/etc/systemd/system", "/run/systemd/system", "/usr/local/lib/systemd/system", "/usr/lib/systemd/system", "/lib/systemd/system",
@@ -22,7 +22,7 @@ var unitDirs = []string{
 var (
 	comment      = regexp.MustCompile(`(?m)^[ \t]*[#;].*\n?`)
 	continuation = regexp.MustCompile(`\\\r?\n`)
-	// A setting is a line of a unit. A variable is one of an environment file, in
+	// A setting is a line of a unit. A variable is a line of an environment file, in
 	// which a quoted value may span lines.
 	setting  = regexp.MustCompile(`(?m)^[ \t]*(\w+)[ \t]*=(.*)`)
 	variable = regexp.MustCompile(`(?m)^[ \t]*(\w+)[ \t]*=[ \t]*((?:"(?:\\.|[^"\\])*"|'[^']*'|.)*)`)
@@ -42,7 +42,7 @@ type unit struct {
 	settings map[string][]string
 }
 
-// kubeconfigs returns those of the services that may be kubelet's, such as snap.kubelet.daemon.service.
+// kubeconfigs returns the kubeconfigs of the services that may be kubelet's, such as snap.kubelet.daemon.service.
 func (s *units) kubeconfigs() (found []Kubeconfig) {
 	for _, path := range slices.Sorted(maps.Values(s.strongest("", "*kubelet*.service"))) {
 		found = append(found, s.unit(path).kubeconfigs()...)
@@ -50,7 +50,7 @@ func (s *units) kubeconfigs() (found []Kubeconfig) {
 	return found
 }
 
-// note keeps an error, unless the file is just missing, which sets nothing.
+// note records an error. A missing file is not an error, because it sets nothing.
 func (s *units) note(err error) {
 	if err != nil && !isAbsent(err) {
 		s.err = errors.Join(s.err, fmt.Errorf("cannot read kubelet's systemd service: %w", err))
@@ -88,7 +88,7 @@ func (s *units) unit(path string) unit {
 	for _, file := range files {
 		for _, match := range setting.FindAllStringSubmatch(u.read(file, " "), -1) {
 			if key, value := match[1], strings.TrimSpace(match[2]); value == "" {
-				delete(u.settings, key) // how a drop-in starts a list anew
+				delete(u.settings, key) // an empty value resets the list
 			} else {
 				u.settings[key] = append(u.settings[key], value)
 			}

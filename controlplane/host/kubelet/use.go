@@ -35,7 +35,7 @@ type Use struct {
 	Cluster *api.Cluster
 
 	endpoint  Endpoint
-	addresses []netip.AddrPort // all that the host stands for
+	addresses []netip.AddrPort // every address that the host resolves to
 }
 
 func (u Use) String() string {
@@ -65,7 +65,7 @@ func (k Kubelet) Dials(ctx context.Context, vips []netip.AddrPort) []Use {
 	return uses
 }
 
-// splitServer gives port zero for what is no server. Like client-go, it needs no scheme.
+// splitServer returns port zero for a malformed server. Like client-go, it needs no scheme.
 func splitServer(server string) (host string, port uint16) {
 	if !strings.Contains(server, "://") {
 		server = "https://" + server
@@ -122,7 +122,7 @@ func (k Kubelet) WhereClusterAnswers(ctx context.Context, dialer *net.Dialer, ad
 	return slices.DeleteFunc(answering, func(address netip.AddrPort) bool { return !address.IsValid() })
 }
 
-// Where kubelet does not dial the address, the name asked for is one that every apiserver has.
+// If kubelet does not dial the address, clusterAnswersAt asks for a name that every apiserver has.
 func (k Kubelet) clusterAnswersAt(ctx context.Context, dialer *net.Dialer, address netip.AddrPort) bool {
 	uses := k.Dials(ctx, []netip.AddrPort{address})
 	for _, c := range k.Kubeconfigs {

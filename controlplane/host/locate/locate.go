@@ -42,5 +42,5 @@ func (d Dirs) Resolve() Dirs {
 	return d
 }
 
-// Kubelet finds the node's.
+// Kubelet finds the node's kubelet.
 func (d Dirs) Kubelet() kubelet.Kubelet { return kubelet.Find(d.HostRoot, d.Resolve().Cgroup) }

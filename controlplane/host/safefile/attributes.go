@@ -15,9 +15,9 @@ const (
 	accessList   = "system.posix_acl_access"
 )
 
-// copyAttributes gives a new file those of another, such as its SELinux label and its ACL.
+// copyAttributes copies one file's extended attributes to a new file, such as its SELinux label and its ACL.
 func copyAttributes(from, to *os.File) error {
-	// It may have inherited an ACL from its directory that the other has not.
+	// The new file may have inherited an ACL from its directory that the old file lacks.
 	fd := int(to.Fd())
 	if err := unix.Fremovexattr(fd, accessList); err != nil && !errors.Is(err, unix.ENODATA) && !errors.Is(err, unix.ENOTSUP) {
 		return err
@@ -31,7 +31,7 @@ func copyAttributes(from, to *os.File) error {
 		return err
 	}
 	for name := range strings.SplitSeq(string(buffer[:size]), "\x00") {
-		if name == "" || name == "security.ima" || name == "security.evm" { // these two vouch for the old text
+		if name == "" || name == "security.ima" || name == "security.evm" { // these two are signatures of the old content
 			continue
 		}
 		size, err := unix.Fgetxattr(int(from.Fd()), name, buffer)
@@ -45,7 +45,7 @@ func copyAttributes(from, to *os.File) error {
 	return nil
 }
 
-// hasAttribute spares setting a label that is right, which a policy may forbid.
+// hasAttribute lets the caller avoid setting a label that is already right, which a policy may forbid.
 func hasAttribute(fd int, name, value string) bool {
 	buffer := make([]byte, maxAttribute)
 	size, err := unix.Fgetxattr(fd, name, buffer)

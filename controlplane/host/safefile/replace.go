@@ -56,21 +56,23 @@ func Commit(path string) error { return commit(prepared(path), path) }
 // Discard deletes what Prepare wrote, if anything.
 func Discard(path string) { discard(prepared(path)) }
 
-// prepared names a draft that says whose it is, as it may be in a user's directory.
+// prepared returns the name of Prepare's draft. The name mentions apivip, because the draft may be in a user's directory.
 func prepared(path string) string {
 	return filepath.Join(filepath.Dir(path), "."+filepath.Base(path)+".apivip-draft")
 }
 
 func writeDraft(name string, content io.Reader, mode fs.FileMode, finish func(*os.File) error) error {
-	discard(name) // one left by a crash would keep its own mode
+	discard(name) // a draft left by a crash would keep its own mode
 	draft, err := os.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)
 	if err != nil {
 		return err
 	}
-	if _, err = io.Copy(draft, content); err == nil {
+	_, err = io.Copy(draft, content)
+	if err == nil {
 		err = finish(draft)
 	}
-	if err = errors.Join(err, draft.Sync(), draft.Close()); err != nil {
+	err = errors.Join(err, draft.Sync(), draft.Close())
+	if err != nil {
 		discard(name)
 	}
 	return err

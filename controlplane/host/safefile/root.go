@@ -8,7 +8,7 @@ import (
 )
 
 // OpenIn opens a file of the host whose root is seen at root, and follows links
-// as that host would. From a pod, an absolute one would lead into the pod.
+// as that host would. Otherwise an absolute link would lead into the caller's pod.
 func OpenIn(root, name string) (*os.File, error) {
 	const flags = unix.O_RDONLY | unix.O_NONBLOCK | unix.O_CLOEXEC
 	if root == "/" {
@@ -21,7 +21,8 @@ func OpenIn(root, name string) (*os.File, error) {
 	defer dir.Close()
 	for range 10 {
 		var fd int
-		if fd, err = unix.Openat2(int(dir.Fd()), name, &unix.OpenHow{Flags: flags, Resolve: unix.RESOLVE_IN_ROOT}); err == nil {
+		fd, err = unix.Openat2(int(dir.Fd()), name, &unix.OpenHow{Flags: flags, Resolve: unix.RESOLVE_IN_ROOT})
+		if err == nil {
 			return os.NewFile(uintptr(fd), name), nil
 		}
 		if err != unix.EAGAIN { //nolint:errorlint // a bare errno, which says that a rename or a mount got in the way

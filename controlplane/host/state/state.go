@@ -1,8 +1,8 @@
 // Package state keeps the last-known-good set on disk.
 //
 // Each save first moves the last good content to a second file, and both are
-// replaced in one step, so that no crash, full disk or damaged file takes the
-// node's way back to its cluster.
+// replaced in one step, so that the node can still find its cluster after a crash, a
+// full disk or a damaged file.
 package state
 
 import (
@@ -94,5 +94,5 @@ func (s *Store) Save(memory model.Memory) error {
 	return nil
 }
 
-// Files returns those that this package has written in the state directory.
+// Files returns the files that this package has written in the state directory.
 func Files(dir string) []string { return safefile.Existing(dir, currentFile, previousFile, newerFile) }

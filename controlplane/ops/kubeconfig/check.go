@@ -33,7 +33,8 @@ func (f *file) check(ctx context.Context, tries int, as caller) error {
 		return err
 	}
 	for range min(tries, maxChecks) {
-		if err = askReady(ctx, client, f.Server, known); err == nil {
+		err = askReady(ctx, client, f.Server, known)
+		if err == nil {
 			return nil
 		}
 	}
@@ -43,8 +44,8 @@ func (f *file) check(ctx context.Context, tries int, as caller) error {
 	return fmt.Errorf("%s does not work with it: %w", f.Server, err)
 }
 
-// client also tells whether it has credentials. It runs no plugin for them: this
-// is root, and the file may be anyone's.
+// client returns a client for the file, and reports whether that client has credentials. It runs
+// no credential plugin, because this process is root and anyone may have written the file.
 func (f *file) client(as caller) (client *http.Client, known bool, err error) {
 	config, err := f.config.RESTConfig()
 	if err != nil {
@@ -56,9 +57,10 @@ func (f *file) client(as caller) (client *http.Client, known bool, err error) {
 	config.ExecProvider, config.AuthProvider, config.Impersonate = nil, nil, rest.ImpersonationConfig{}
 	config.UserAgent, config.Timeout, config.BearerToken = "apivip", checkTimeout, strings.TrimSpace(config.BearerToken)
 	if config.Proxy == nil {
-		config.Proxy = func(*http.Request) (*url.URL, error) { return nil, nil } // and not this shell's
+		config.Proxy = func(*http.Request) (*url.URL, error) { return nil, nil } // ignore the proxy in this shell's environment
 	}
-	if client, err = rest.HTTPClientFor(config); err != nil {
+	client, err = rest.HTTPClientFor(config)
+	if err != nil {
 		return nil, false, fmt.Errorf("use its credentials: %w", err)
 	}
 	client.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
@@ -78,7 +80,7 @@ func askReady(ctx context.Context, client *http.Client, server string, known boo
 	defer response.Body.Close()
 	switch code := response.StatusCode; {
 	case code == http.StatusOK, code == http.StatusForbidden, code == http.StatusUnauthorized && !known:
-		return nil // some clusters tell only some users
+		return nil // some clusters do not let every user read /readyz
 	case code == http.StatusUnauthorized:
 		return errors.New("its credentials are not accepted; have they expired?")
 	default:

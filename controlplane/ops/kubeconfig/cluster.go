@@ -52,7 +52,7 @@ func named(list *yaml.Node, name string) *yaml.Node {
 	return nil
 }
 
-// value returns that of a key. It adds a missing one after `server`.
+// value returns a key's value. If the key is missing, value adds it after `server`.
 func (c clusterNode) value(key string) *yaml.Node {
 	if keyIndex(c.Node, key) < 0 {
 		c.Content = slices.Insert(c.Content, keyIndex(c.Node, "server")+2, &yaml.Node{Kind: yaml.ScalarNode, Value: key}, new(yaml.Node))
@@ -76,7 +76,7 @@ func (c clusterNode) remove(key string) {
 	}
 }
 
-// keepComments moves those of nodes that are about to go to below `server`.
+// keepComments saves the comments of nodes that are about to be deleted, by moving them below `server`.
 func (c clusterNode) keepComments(nodes ...*yaml.Node) {
 	server := c.Content[keyIndex(c.Node, "server")]
 	for _, node := range nodes {

@@ -20,7 +20,7 @@ const (
 	recordVersion = 1
 )
 
-// record is the way back. No key of it ends in "server", as scripts grep and sed for that.
+// record is what Revert needs. None of its keys ends in "server", because scripts grep and sed for that word.
 type record struct {
 	Version int    `json:"version"`
 	VIP     string `json:"vip"` // the server that was written
@@ -61,7 +61,7 @@ func recordOf(cluster *api.Cluster) (*record, error) {
 }
 
 // former returns the route that a cluster had without apivip. If someone has
-// set another server since, that is the latest word.
+// set another server since, that server is kept.
 func former(cluster *api.Cluster, r *record) route {
 	if r == nil || cluster.Server != r.VIP && cluster.Server != r.URL {
 		return routeOf(cluster)
@@ -93,7 +93,7 @@ func (f *file) point(name, vip string) error {
 	return nil
 }
 
-// revert goes through all clusters, as the current context may be another by now.
+// revert restores every cluster, because the current context may have changed since Point.
 func (f *file) revert() error {
 	for _, name := range slices.Sorted(maps.Keys(f.config.Clusters)) {
 		cluster := f.config.Clusters[name]
@@ -105,7 +105,7 @@ func (f *file) revert() error {
 			return err
 		}
 	}
-	// No refusal here, as this may be a node's way back to its cluster.
+	// A lost comment is only a warning here, because the node may need the revert to reach its cluster.
 	if lost := lostComment(f.old, plainText(f.content)); lost != "" {
 		f.Warnings = append(f.Warnings, fmt.Sprintf("the comment %q could not be kept; add it again if you need it", lost))
 	}
@@ -154,7 +154,7 @@ func (f *file) edited(name string, to route, r *record) ([]byte, error) {
 		cluster.set("tls-server-name", to.tlsName)
 	}
 	if to.proxy != from.proxy {
-		cluster.set("proxy-url", to.proxy) // an empty one is none, and holds the place
+		cluster.set("proxy-url", to.proxy) // an empty value means no proxy, and keeps the key's position
 	}
 	return doc.encode()
 }
@@ -164,7 +164,7 @@ func sameBut(name string, got, want *api.Config, r *record) error {
 	got = got.DeepCopy()
 	var written *record
 	if cluster := got.Clusters[name]; cluster != nil {
-		written, _ = recordOf(cluster) // a damaged one is none, and fails below
+		written, _ = recordOf(cluster) // a damaged record is nil, which fails the comparison below
 		delete(cluster.Extensions, recordName)
 	}
 	delete(want.Clusters[name].Extensions, recordName)

@@ -15,12 +15,12 @@ import (
 	"github.com/apivip/apivip/controlplane/host/safefile"
 )
 
-// file is a kubeconfig on its way from one text to another.
+// file is a kubeconfig that is being edited.
 type file struct {
 	Result
 	target   string // Path without symbolic links
 	old      []byte // as it was read
-	content  []byte // as it is to be
+	content  []byte // as it will be written
 	config   kubefile.File
 	kubelets bool // it is kubelet's, so the node will need the VIP to boot
 }
@@ -34,7 +34,8 @@ func read(path string) (*file, error) {
 		return nil, errors.New("it is not a regular file")
 	}
 	f := &file{Result: Result{Path: path}}
-	if f.target, err = resolve(path); err == nil {
+	f.target, err = resolve(path)
+	if err == nil {
 		f.old, err = safefile.Read(f.target)
 	}
 	if err != nil {
@@ -43,7 +44,7 @@ func read(path string) (*file, error) {
 	return f, f.load(f.old)
 }
 
-// resolve goes by the real working directory. filepath.Abs would take ".." off $PWD, which may be a link.
+// resolve follows links, starting from the real working directory. filepath.Abs would take ".." off $PWD, which may be a link.
 func resolve(path string) (string, error) {
 	if !filepath.IsAbs(path) {
 		dir, err := syscall.Getwd()

@@ -2,7 +2,7 @@
 //
 // Every file is read, edited in memory and checked. Then every new text is
 // written beside its file, and only then does each take its file's place. The
-// way back is kept inside the file, so there is no second thing to keep in step.
+// former server is recorded inside the file, so there is no backup file to keep in step.
 package kubeconfig
 
 import (
@@ -19,11 +19,11 @@ import (
 // Node is the machine whose files are changed.
 type Node struct {
 	Report  status.Report // from its agent, or its pins
-	Root    string        // where its file system is seen
+	Root    string        // where its root directory is visible
 	Kubelet kubelet.Kubelet
 }
 
-// Result is how a file stands afterwards.
+// Result describes a file after the change.
 type Result struct {
 	Path     string
 	Server   string
@@ -32,8 +32,8 @@ type Result struct {
 }
 
 // Point makes the current context of each file lead to the node's VIP. If it
-// refuses one file, it changes none. Force lifts the refusals that go by whose
-// file it is, and never the check of the VIP.
+// refuses one file, it changes none. Force overrides the refusals that depend on
+// which component owns the file, but it never skips the check of the VIP.
 func Point(ctx context.Context, node Node, paths []string, force bool) ([]Result, error) {
 	// The agent must not remove the boot unit while kubelet's file still has its old server.
 	defer bootunit.Host{Root: node.Root}.Lock()()
@@ -50,7 +50,7 @@ func Point(ctx context.Context, node Node, paths []string, force bool) ([]Result
 }
 
 // Revert undoes Point. It needs no VIP. Unless forced, it refuses a former server
-// that does not answer: after a roll of the control plane, that is gone.
+// that does not answer: after a roll of the control plane, that server is gone.
 func Revert(ctx context.Context, paths []string, force bool) ([]Result, error) {
 	return rewrite(ctx, paths, nil, func(f *file) error { return revert(ctx, f, force) })
 }
@@ -83,7 +83,8 @@ func (n Node) point(ctx context.Context, f *file, force bool) error {
 	if err := aim(who); err != nil || who != anyone {
 		return err
 	}
-	if who = f.tokenOwner(ctx); who == anyone {
+	who = f.tokenOwner(ctx)
+	if who == anyone {
 		return nil
 	}
 	if err := n.allows(who); err != nil && !force {

@@ -43,7 +43,7 @@ var apiserverFiles = []string{
 	"/var/lib/rancher/rke2/server/tls/serving-kube-apiserver.crt",
 }
 
-// ownerOf goes by kubelet's own configuration, and else by what the file shows.
+// ownerOf first checks whether kubelet is configured with the file, and then looks at the file itself.
 func (n Node) ownerOf(f *file) (who owner, bootstrap bool) {
 	info, _ := os.Stat(f.target) // it has just been read
 	for _, kubeconfig := range n.Kubelet.Kubeconfigs {
@@ -54,7 +54,7 @@ func (n Node) ownerOf(f *file) (who owner, bootstrap bool) {
 	return f.owner(), f.bootstraps()
 }
 
-// owner goes by the file's name, and else by its certificate. The name comes
+// owner looks at the file's name, and then at its certificate. The name comes
 // first because kubelet's file holds a token at first, or even an administrator's key.
 func (f *file) owner() owner {
 	given, _ := filepath.Abs(f.Path) // it worked for the target
@@ -89,7 +89,7 @@ func (f *file) bootstraps() bool {
 	return strings.HasPrefix(filepath.Base(f.Path), "bootstrap-kube") || strings.HasPrefix(filepath.Base(f.target), "bootstrap-kube")
 }
 
-// subject is empty without a certificate. One that cannot be read fails the check of the VIP.
+// subject is empty without a certificate. A certificate that cannot be read fails the check of the VIP.
 func (f *file) subject() pkix.Name {
 	user := f.user()
 	content := user.ClientCertificateData
@@ -125,7 +125,7 @@ func (n Node) allows(who owner) error {
 	return nil
 }
 
-// controlPlane returns what shows that this is such a machine, or nothing.
+// controlPlane returns the evidence that this is a control-plane machine, or nothing.
 func (n Node) controlPlane() (sign string) {
 	for _, name := range apiserverFiles {
 		if _, err := os.Stat(filepath.Join(n.Root, name)); err == nil {

@@ -10,8 +10,8 @@ import (
 	"github.com/apivip/apivip/controlplane/host/safefile"
 )
 
-// tokenOwner asks the apiserver whose token the file has, as a token does not say.
-// An apiserver before 1.28 does not either, and then the file is anyone's.
+// tokenOwner asks the apiserver whose token the file has, because a token does not name its user.
+// An apiserver before 1.28 cannot answer, and the file then has no known owner.
 func (f *file) tokenOwner(ctx context.Context) owner {
 	if user := f.user(); user.Token == "" && user.TokenFile == "" {
 		return anyone

@@ -14,7 +14,7 @@ import (
 	"github.com/apivip/apivip/controlplane/model"
 )
 
-// movable fails for a cluster of which it cannot be shown that the VIP is the same thing.
+// movable fails if there is no way to prove that the VIP leads to the same cluster as the file's server.
 func movable(cluster *api.Cluster) error {
 	server, err := url.Parse(cluster.Server)
 	switch {
@@ -29,11 +29,12 @@ func movable(cluster *api.Cluster) error {
 	return nil
 }
 
-// choose returns the Service address, which is in every certificate. Some clients ignore
-// tls-server-name, and kubelet does not copy it from a bootstrap file. A daemon gets a
-// loopback VIP, as kube-proxy could not serve the Service address for its own sake. Where one
-// kind is off, the other does. It takes one with backends of its own family, and between two
-// keeps to the server's.
+// choose picks the VIP for a file. Most clients get the Service address, which is in every
+// certificate. That matters because some clients ignore tls-server-name, and kubelet does not
+// copy it from a bootstrap file. kubelet and kube-proxy get a loopback VIP, because the Service
+// address may depend on kube-proxy. If one kind of VIP is disabled, the other kind is used.
+//
+// The VIP must have backends of its own IP family. If both families qualify, the server's wins.
 func (n Node) choose(server string, who owner, bootstrap bool) (status.VIP, error) {
 	if n.Report.Mode == model.Observe {
 		return status.VIP{}, errors.New("the agent is in mode observe, so it does not update the VIPs: use mode steer or evict")

@@ -33,7 +33,7 @@ func (n installation) release() {
 	n.releaseFlows(sockets.Node{Maps: m, Cgroup: n.Cgroup, Pins: n.BPFFS})
 }
 
-// releaseFlows resets those that would hang without the packet path.
+// releaseFlows resets the guests' flows that would hang without the packet path.
 func (n installation) releaseFlows(connections sockets.Node) {
 	table, err := loader.InspectFlows(n.BPFFS)
 	if err != nil {

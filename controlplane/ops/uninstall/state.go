@@ -10,14 +10,14 @@ import (
 	"github.com/apivip/apivip/controlplane/host/state"
 )
 
-// stateFiles asks each package that keeps files in the state directory for its own.
+// stateFiles asks each package that keeps files in the state directory for the paths of its files.
 func stateFiles(dir string) []string {
 	return slices.Concat(state.Files(dir), config.Files(dir), rootsocket.Files(dir))
 }
 
-// removeState deletes those, and the directory if that empties it.
+// removeState deletes the state files, and then the directory if it is empty.
 func removeState(dir string) error {
 	err := safefile.Remove(stateFiles(dir))
-	_ = syscall.Rmdir(dir) // fails just when it should stay; os.Remove would take a link or a file
+	_ = syscall.Rmdir(dir) // fails unless it is an empty directory; os.Remove would also delete a link or a file
 	return err
 }

@@ -33,17 +33,19 @@ func Run(ctx context.Context, dirs locate.Dirs, force bool) error {
 		return err
 	}
 	if n.Cgroup == "" {
-		// A host with only cgroup v1 needs a mount of ours, and with no pins has no programs to look for.
+		// A host with only cgroup v1 needs apivip's own mount of cgroup v2. If such a host has no
+		// pins it has no programs either, so nothing is mounted.
 		_, err := loader.LookForCgroup()
 		if loader.HasPins(n.BPFFS) || errors.Is(err, loader.ErrPrivateCgroup) {
-			if n.Cgroup, err = loader.FindCgroup(); err != nil {
+			n.Cgroup, err = loader.FindCgroup()
+			if err != nil {
 				return fmt.Errorf("%w, or pass --cgroup", err)
 			}
 		}
 	}
 	after := n
 	if n.Cgroup != "" {
-		// Our own mount of it goes with the pins, and it is looked at after that.
+		// apivip's own mount is removed with the pins, so keep the cgroup open for the checks that follow.
 		cgroup, err := os.Open(n.Cgroup)
 		if err != nil {
 			return err
@@ -80,7 +82,7 @@ func (n installation) check(ctx context.Context, force bool) error {
 	return nil
 }
 
-// checkFlags fails if they do not lead to the installation, so that no force would remove it.
+// checkFlags fails if the flags do not lead to the installation. --force cannot help with that.
 func (n installation) checkFlags() error {
 	if _, err := os.Stat(n.HostRoot); err != nil {
 		return fmt.Errorf("--host-root: %w", err)
@@ -108,7 +110,7 @@ func (n installation) programs() ([]loader.Leftover, error) {
 }
 
 // checkGone looks again, because an agent may have started meanwhile, or a second
-// one may have had pins elsewhere.
+// agent may have had pins elsewhere.
 func (n installation) checkGone() error {
 	programs, err := n.programs()
 	if err != nil {
@@ -121,7 +123,8 @@ func (n installation) checkGone() error {
 	for _, program := range programs {
 		left = append(left, "the program "+program.Name)
 	}
-	if slices.Sort(left); len(left) > 0 {
+	slices.Sort(left)
+	if len(left) > 0 {
 		return fmt.Errorf("these are still on the node: %s; stop every agent, and run this again with the flags of each",
 			strings.Join(slices.Compact(left), ", "))
 	}

@@ -62,7 +62,7 @@ func (r *removal) stopAgents(ctx context.Context) error {
 	}
 }
 
-// stopPods deletes those that are not yet in deleted, and counts the ones to wait for.
+// stopPods deletes the pods that are not yet in deleted, and counts the pods to wait for.
 func (r *removal) stopPods(ctx context.Context, pods []corev1.Pod, deleted map[string]time.Time) (stopping int, err error) {
 	var requests []func(context.Context) error
 	stuck := failures{}

@@ -79,7 +79,7 @@ func newClient(configs []*rest.Config) (*Client, error) {
 	return c, nil
 }
 
-// age goes by the clock of the server that answered last.
+// age uses the clock of the server that answered last.
 func (c *Client) age(stamp time.Time) time.Duration {
 	return c.servers[c.current.Load()%int64(len(c.servers))].Age(stamp)
 }
@@ -95,7 +95,7 @@ func (c *Client) get(ctx context.Context, path string, query params, into any) e
 	return json.Unmarshal(answer, into)
 }
 
-// create takes an object that exists for its own, whose answer was lost.
+// create treats an object that already exists as a success, because an earlier response may have been lost.
 func (c *Client) create(ctx context.Context, path string, object any) error {
 	body, err := json.Marshal(object)
 	if err != nil {
@@ -114,7 +114,7 @@ func (c *Client) delete(ctx context.Context, path string, query params) error {
 	return nil
 }
 
-// do tries one server after another, until one gives an answer that all would.
+// do tries one server after another, until it gets an answer that every server would give.
 func (c *Client) do(ctx context.Context, method, path string, query params, body []byte) ([]byte, error) {
 	for began := time.Now(); ; {
 		current := c.current.Load()

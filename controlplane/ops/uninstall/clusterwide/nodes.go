@@ -14,7 +14,7 @@ import (
 	"github.com/apivip/apivip/controlplane/cluster/client"
 )
 
-// readyNodes returns those among the nodes that the chart selects, and notes the others.
+// readyNodes returns the Ready nodes among those that the chart selects, and records the others.
 func (r *removal) readyNodes(ctx context.Context) (ready []string, err error) {
 	r.notReady = map[string]bool{}
 	query := params{"labelSelector": labels.FormatLabels(r.template.Template.Spec.NodeSelector), "limit": strconv.Itoa(batchSize)}

@@ -16,7 +16,7 @@ const (
 	maxNames        = 50
 )
 
-// failures has nodes by what went wrong on them.
+// failures groups nodes by what went wrong on them.
 type failures map[string][]string
 
 // add takes a reason as a node's `apivip uninstall` printed it, and indents its further lines.

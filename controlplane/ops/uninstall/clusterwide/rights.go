@@ -35,7 +35,7 @@ var hookPaths = []string{
 // rights has the UIDs of this attempt's objects, by path. A later attempt uses the same names.
 type rights map[string]types.UID
 
-// findRights returns those that it could read, even with an error.
+// findRights returns the objects that it could read, even with an error.
 func findRights(ctx context.Context, client *Client) (rights, error) {
 	found := rights{}
 	for _, path := range hookPaths {
@@ -48,7 +48,7 @@ func findRights(ctx context.Context, client *Client) (rights, error) {
 	return found, nil
 }
 
-// revoke deletes them, also after ctx has ended.
+// revoke deletes the objects, even after ctx has ended.
 func (r rights) revoke(ctx context.Context, client *Client) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), revokeTimeout)
 	defer cancel()
