@@ -13,6 +13,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/apivip/apivip/controlplane/api/status"
+	"github.com/apivip/apivip/controlplane/host/clock"
 	"github.com/apivip/apivip/controlplane/host/locate"
 	"github.com/apivip/apivip/controlplane/ops/fleet"
 	"github.com/apivip/apivip/controlplane/ops/offlinestatus"
@@ -148,10 +149,8 @@ func (o statusOptions) follow(ctx context.Context, out, errOut io.Writer) error 
 		}
 		last = current.String()
 
-		select {
-		case <-ctx.Done():
+		if !clock.Sleep(ctx, watchEvery) {
 			return nil
-		case <-time.After(watchEvery):
 		}
 	}
 }

@@ -30,7 +30,7 @@ func write(t *testing.T, path, content string) {
 func TestNodeWithoutApivipHasNoVIPsAndNoErrors(t *testing.T) {
 	s := Read(emptyNode(t))
 	defer s.Close()
-	if len(s.VIPs()) > 0 || s.StateErr != nil || s.PinsErr != nil || s.Kubelet.Err != nil {
+	if len(s.VIPs()) > 0 || s.Damage() != nil || s.PinsErr != nil || s.Kubelet.Err != nil {
 		t.Errorf("got the VIPs %v from %+v", s.VIPs(), s)
 	}
 }
@@ -39,7 +39,7 @@ func TestUnreadableFileIsAnError(t *testing.T) {
 	for _, name := range []string{"state.json", config.LastGoodFile, config.ModeFile} {
 		dirs := emptyNode(t)
 		write(t, filepath.Join(dirs.StateDir, name), "{ cut short")
-		if Read(dirs).StateErr == nil {
+		if Read(dirs).Damage() == nil {
 			t.Errorf("a damaged %s gives no error", name)
 		}
 	}
@@ -58,7 +58,7 @@ func TestVIPsComeFromTheConfigAndTheKernel(t *testing.T) {
 	s.Routes = []model.Route{{VIP: service, Kind: model.ServiceVIP}, {VIP: adopted, Kind: model.AdoptedVIP}}
 
 	want := Distinct(append(config.Default().Settings.Loopback(), service))
-	if got := s.VIPs(); s.StateErr != nil || !slices.Equal(got, want) {
-		t.Errorf("got %v (%v), want %v", got, s.StateErr, want)
+	if got := s.VIPs(); s.Damage() != nil || !slices.Equal(got, want) {
+		t.Errorf("got %v (%v), want %v", got, s.Damage(), want)
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"reflect"
 	"time"
 
+	"github.com/apivip/apivip/controlplane/host/clock"
 	"github.com/apivip/apivip/controlplane/host/safefile"
 	"github.com/apivip/apivip/controlplane/model"
 	"github.com/apivip/apivip/controlplane/model/problem"
@@ -67,10 +68,9 @@ func (r *Reloader) Start() (Config, error) {
 func (r *Reloader) Follow(ctx context.Context, current Config, apply func(Config)) {
 	for {
 		r.store()
-		select {
-		case <-ctx.Done():
+		due := time.Now().Add(pollEvery).Truncate(pollEvery) // shares a wake-up with the agent's other timers
+		if !clock.Sleep(ctx, time.Until(due)) {
 			return
-		case <-time.After(time.Until(time.Now().Add(pollEvery).Truncate(pollEvery))): // shares a wake-up with the agent's other timers
 		}
 		r.poll()
 		if next := r.inForce(); !reflect.DeepEqual(next, current) {

@@ -13,6 +13,7 @@ import (
 	"github.com/apivip/apivip/controlplane/cluster/client"
 	"github.com/apivip/apivip/controlplane/cluster/heartbeat"
 	"github.com/apivip/apivip/controlplane/cluster/record"
+	"github.com/apivip/apivip/controlplane/host/clock"
 	"github.com/apivip/apivip/controlplane/host/config"
 	"github.com/apivip/apivip/controlplane/model"
 )
@@ -86,10 +87,7 @@ func (d *Drain) Wait(ctx context.Context, patience Patience, show func(Progress)
 		w.Passed = time.Since(began)
 		show(w.Progress)
 		if !w.over() {
-			select {
-			case <-ctx.Done():
-			case <-time.After(min(max(pollEvery, 4*time.Since(polled)), w.Timeout-w.Passed)):
-			}
+			clock.Sleep(ctx, min(max(pollEvery, 4*time.Since(polled)), w.Timeout-w.Passed))
 		}
 		if ctx.Err() != nil {
 			return w.Progress, fmt.Errorf("interrupted; %s goes on draining until `apivip undrain`", d.Node)

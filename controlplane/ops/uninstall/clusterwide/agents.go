@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/apivip/apivip/controlplane/cluster/heartbeat"
+	"github.com/apivip/apivip/controlplane/host/clock"
 )
 
 const (
@@ -54,10 +55,8 @@ func (r *removal) stopAgents(ctx context.Context) error {
 		if err != nil || stopping == 0 && pods.Continue == "" {
 			return err
 		}
-		select {
-		case <-ctx.Done():
+		if !clock.Sleep(ctx, poll) {
 			return context.Cause(ctx)
-		case <-time.After(poll):
 		}
 	}
 }

@@ -18,6 +18,7 @@ import (
 
 	"github.com/apivip/apivip/controlplane/cluster/client"
 	"github.com/apivip/apivip/controlplane/cluster/discovery"
+	"github.com/apivip/apivip/controlplane/host/clock"
 )
 
 const (
@@ -133,10 +134,8 @@ func (c *Client) do(ctx context.Context, method, path string, query params, body
 		if isFinal(err) || time.Since(began) > retryFor {
 			return nil, err
 		}
-		select {
-		case <-ctx.Done():
+		if !clock.Sleep(ctx, retryEvery) {
 			return nil, err
-		case <-time.After(retryEvery):
 		}
 		c.current.CompareAndSwap(current, current+1)
 	}

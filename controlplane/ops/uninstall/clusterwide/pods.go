@@ -9,6 +9,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/rand"
+
+	"github.com/apivip/apivip/controlplane/host/clock"
 )
 
 // roundLabel tells a round's pods from those that an interrupted attempt has left.
@@ -45,10 +47,8 @@ func (r *round) run(ctx context.Context) error {
 		if err := r.start(ctx); err != nil {
 			return fmt.Errorf("create a pod: %w", err)
 		}
-		select {
-		case <-ctx.Done():
+		if !clock.Sleep(ctx, poll) {
 			return context.Cause(ctx)
-		case <-time.After(poll):
 		}
 		if err := r.collect(ctx); err != nil {
 			return err
