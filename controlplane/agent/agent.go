@@ -96,7 +96,7 @@ func Run(ctx context.Context, options Options) error {
 }
 
 // run is the agent for as long as the node stays in one cluster.
-func run(ctx context.Context, options Options, rejoined bool) error {
+func run(ctx context.Context, options Options, sawRejoin bool) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	a := &agent{Options: options, epoch: newEpoch(), warnings: status.NewWarnings(options.Log), inbox: newInbox(ctx.Done()), warningsChanged: newWakeup()}
@@ -132,7 +132,7 @@ func run(ctx context.Context, options Options, rejoined bool) error {
 	if err != nil {
 		return err
 	}
-	follower, err := a.newCore(ctx, cfg, rejoined)
+	follower, err := a.newCore(ctx, cfg, credentials, sawRejoin)
 	if err != nil {
 		return err
 	}

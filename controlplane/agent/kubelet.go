@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"net"
 	"net/netip"
 	"reflect"
 	"slices"
@@ -29,6 +30,30 @@ type kubeletReading struct {
 	kubelet.Kubelet
 	dialled  []netip.AddrPort // the VIPs that they name
 	needsVIP bool             // one of those works only through apivip
+	inDoubt  bool             // a name does not resolve, so it is only presumed to be a VIP
+}
+
+// belonging says whether the node is still in the cluster that the agent remembers.
+type belonging int
+
+const (
+	stayed belonging = iota
+	// undecided keeps all that is remembered. The new server may be a typing error, or its name may not resolve.
+	undecided
+	rejoined
+)
+
+func (k kubeletReading) belonging(ctx context.Context, memory model.Memory) belonging {
+	now := k.Cluster()
+	switch {
+	case !decide.Rejoined(memory, now, k.needsVIP && !k.inDoubt):
+		return stayed
+	case k.needsVIP:
+		return undecided
+	case decide.OtherKeys(memory.Cluster.Keys, now.Keys) || k.ServerAnswers(ctx, &net.Dialer{}):
+		return rejoined
+	}
+	return undecided
 }
 
 func (k kubeletReading) unreadable() error { return errors.Join(k.Err, k.CAErr) }
@@ -38,6 +63,7 @@ func readKubelet(ctx context.Context, found kubelet.Kubelet, settings model.Sett
 	for _, use := range found.Dials(ctx, settings.Recalling(memory).VIPs(memory.Service)) {
 		k.dialled = append(k.dialled, use.VIP)
 		k.needsVIP = k.needsVIP || slices.Contains(own, use.VIP)
+		k.inDoubt = k.inDoubt || use.InDoubt
 	}
 	return k
 }
@@ -64,14 +90,14 @@ type kubeletFollower struct {
 }
 
 // begin starts from what the last agent knew, and a first reading.
-func (f *kubeletFollower) begin(memory model.Memory, k kubeletReading) {
+func (f *kubeletFollower) begin(memory model.Memory, k kubeletReading, belongs belonging) {
 	f.known = model.KubeletRead{Cgroup: memory.KubeletCgroup, Cluster: memory.Cluster}
 	for _, vip := range memory.VIPs {
 		if vip.Needed {
 			f.known.VIPs = append(f.known.VIPs, vip.Address)
 		}
 	}
-	f.take(k)
+	f.take(k, belongs)
 	if k.unreadable() != nil {
 		f.known.Server = model.DaemonServer(cmp.Or(k.Endpoint(), kubelet.EndpointAt(f.known.Cluster.Server)))
 	}
@@ -94,13 +120,14 @@ func (f *kubeletFollower) follow(ctx context.Context) error {
 		vips, due = current, time.Now().Add(findKubeletEvery)
 		before, knownBefore := k, f.known
 		k = f.files.read(ctx, at.config.Settings, at.Memory)
+		belongs := k.belonging(ctx, at.Memory)
 		if ctx.Err() != nil {
 			break
 		}
-		if decide.Rejoined(at.Memory, k.Cluster(), k.needsVIP) {
+		if belongs == rejoined {
 			return errRejoined
 		}
-		f.take(k)
+		f.take(k, belongs)
 		if !reflect.DeepEqual(f.known, knownBefore) {
 			f.send(f.known)
 		}
@@ -112,17 +139,20 @@ func (f *kubeletFollower) follow(ctx context.Context) error {
 }
 
 // take keeps what was last known wherever the files give no answer.
-func (f *kubeletFollower) take(k kubeletReading) {
+func (f *kubeletFollower) take(k kubeletReading, belongs belonging) {
 	f.warn(problem.KubeletUnreadable, k.unreadable())
 	known := &f.known
 	known.Cgroup = cmp.Or(k.Cgroup, known.Cgroup) // kubelet may be restarting
 	known.Left = k.Left
-	known.Cluster = decide.NextCluster(known.Cluster, k.Cluster(), k.needsVIP)
-	if k.Err == nil && !k.Left {
+	if belongs == stayed {
+		known.Cluster = decide.NextCluster(known.Cluster, k.Cluster(), k.needsVIP)
+	}
+	if k.Err == nil && len(k.Kubeconfigs) > 0 {
 		known.VIPs = nil
 	}
 	known.VIPs = append(without(known.VIPs, k.dialled), k.dialled...)
-	if server := k.Endpoint(); k.unreadable() == nil || server.CA != "" {
+	// A kubelet that runs on without its file still dials the same server.
+	if server := k.Endpoint(); k.Left || server.CA != "" || k.unreadable() == nil && len(k.Kubeconfigs) > 0 {
 		known.Server = model.DaemonServer(server)
 	}
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/apivip/apivip/controlplane/decide"
 	"github.com/apivip/apivip/controlplane/decide/chores"
 	"github.com/apivip/apivip/controlplane/host/config"
+	"github.com/apivip/apivip/controlplane/host/kubelet"
 	"github.com/apivip/apivip/controlplane/host/state"
 	"github.com/apivip/apivip/controlplane/kernel/packets"
 	"github.com/apivip/apivip/controlplane/kernel/routes"
@@ -25,7 +26,7 @@ import (
 )
 
 // newCore builds the core from what earlier agents left on disk and in the kernel.
-func (a *agent) newCore(ctx context.Context, cfg config.Config, rejoined bool) (*kubeletFollower, error) {
+func (a *agent) newCore(ctx context.Context, cfg config.Config, credentials *client.Credentials, sawRejoin bool) (*kubeletFollower, error) {
 	var err error
 	a.routes, err = routes.New(a.pins.Maps())
 	if err != nil {
@@ -36,12 +37,12 @@ func (a *agent) newCore(ctx context.Context, cfg config.Config, rejoined bool) (
 
 	files := kubeletFiles{hostRoot: a.HostRoot, sockets: a.sockets}
 	k := files.read(ctx, cfg.Settings, memory)
-	if rejoined || decide.Rejoined(memory, k.Cluster(), k.needsVIP) {
-		a.Log.Warn("forgetting the old backends: "+errRejoined.Error(), "before", memory.Cluster.Server, "now", k.Cluster().Server)
-		memory = model.Memory{Steered: memory.Steered}
-		if err := a.routes.Apply(nil); err != nil {
+	belongs := k.belonging(ctx, memory)
+	if sawRejoin || belongs == rejoined {
+		if err := a.leave(memory.Cluster, k.Cluster(), credentials); err != nil {
 			return nil, err
 		}
+		memory, belongs = model.Memory{Steered: memory.Steered}, stayed
 	}
 	a.applied, err = routes.Routes(a.pins.Maps())
 	if err != nil {
@@ -49,7 +50,7 @@ func (a *agent) newCore(ctx context.Context, cfg config.Config, rejoined bool) (
 	}
 	memory.Answers = append(memory.Answers, newAnswers(cfg.Settings.NamedVIPs, memory.Answers)...)
 	follower := &kubeletFollower{files: files, latest: a.latest.Load, send: a.inbox.send, warn: a.warnings.Warn, bootNeedChanged: newWakeup()}
-	follower.begin(memory, k)
+	follower.begin(memory, k, belongs)
 
 	start := decide.Start{Now: a.now(), Seed: rand.Uint64(), Settings: cfg.Settings, Memory: memory, Inherited: a.applied, Node: a.NodeName}
 	if a.Heartbeat {
@@ -63,6 +64,20 @@ func (a *agent) newCore(ctx context.Context, cfg config.Config, rejoined bool) (
 	a.saver = &saver{dir: a.StateDir, warn: a.warnings.Warn, store: store, latest: memory}
 	a.latest.Store(&snapshot{Plan: model.Plan{Mode: cfg.Settings.Mode, Memory: memory, Wake: start.Now}, config: &cfg})
 	return follower, nil
+}
+
+// leave takes the old cluster's routes out of the kernel. It fails if the agent's own credentials
+// would lead it back there. The state file then still names the old cluster, so the next start fails too.
+func (a *agent) leave(before, now model.KubeletCluster, credentials *client.Credentials) error {
+	a.Log.Warn("forgetting the old backends: "+errRejoined.Error(), "before", before.Server, "now", now.Server)
+	if err := a.routes.Apply(nil); err != nil {
+		return err
+	}
+	own := kubelet.KeysOf(credentials.CA())
+	if decide.OtherKeys(own, now.Keys) && !decide.OtherKeys(own, before.Keys) {
+		return fmt.Errorf("kubelet has joined another cluster, but the agent's credentials are still for %s: give the agent a kubeconfig for the new cluster", before.Server)
+	}
+	return nil
 }
 
 // connect builds all that a plan is carried out with, and starts to serve the status.

@@ -240,3 +240,14 @@ func TestANodeWithManyConnectionsMovesOnlyItsSurplus(t *testing.T) {
 	}
 	want(t, "moves", fmt.Sprint(moves), "map[192.0.2.1 to 192.0.2.3:29 192.0.2.2 to 192.0.2.3:4]")
 }
+
+func TestAnotherAgentsFirstSampleIsNoEvidence(t *testing.T) {
+	s := newSampling(t)
+	s.nodes[0].life = nil
+	s.run(20 * time.Second)
+	last, known := s.leases["a"], s.a.evidence(s.worker.plan).EndedBefore
+
+	last.Report.Incarnation = "one that a slow watch still tells of"
+	s.worker.deliver(model.Reported{Report: last.Report, Delivery: model.Renewed, Sample: last.Sample})
+	want(t, "it adds", s.a.evidence(s.worker.plan).EndedBefore.Sub(known), 0)
+}

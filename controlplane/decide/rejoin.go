@@ -18,8 +18,8 @@ func OwnVIPs(settings model.Settings, memory model.Memory) []netip.AddrPort {
 }
 
 // Rejoined reports whether kubelet's kubeconfig now names another cluster than the one that is
-// remembered. The price of a wrong yes is small: the agent starts again from kubelet's server.
-// So a server that was never seen before is enough, which catches a cluster with the same keys.
+// remembered. A server that was never seen before is enough, which catches a cluster with the
+// same keys. If that server answers, a wrong yes costs little, as the agent starts again from it.
 //
 // A kubelet that dials one of OwnVIPs has no other way to its cluster, so the answer is then no.
 func Rejoined(memory model.Memory, now model.KubeletCluster, dialsVIP bool) bool {
@@ -27,15 +27,19 @@ func Rejoined(memory model.Memory, now model.KubeletCluster, dialsVIP bool) bool
 	if before.Server == "" || now.Server == "" || dialsVIP {
 		return false
 	}
-	// During a rotation the file has the old CA and the new.
-	sharesKey := slices.ContainsFunc(now.Keys, func(key string) bool { return slices.Contains(before.Keys, key) })
-	if !sharesKey && len(now.Keys) > 0 && len(before.Keys) > 0 {
+	if OtherKeys(before.Keys, now.Keys) {
 		return true
 	}
 	address, _ := netip.ParseAddrPort(now.Server) // a name matches no address
 	known := slices.ContainsFunc(memory.Backends, func(r model.Remembered) bool { return r.Address == address && !r.Foreign && !r.Outsider }) ||
 		slices.ContainsFunc(memory.Endpoints, func(k model.KnownEndpoint) bool { return k.Address == address && k.Adopted })
 	return now.Server != before.Server && !known
+}
+
+// OtherKeys reports whether two bundles of CAs have no key in common. During a rotation,
+// a bundle has both the old key and the new.
+func OtherKeys(a, b []string) bool {
+	return len(a) > 0 && len(b) > 0 && !slices.ContainsFunc(a, func(key string) bool { return slices.Contains(b, key) })
 }
 
 // NextCluster returns what to remember after a reading of kubelet's kubeconfig in the same cluster.

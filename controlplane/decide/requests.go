@@ -50,12 +50,17 @@ func (c *cluster) sampleHeard(e model.Reported) bool {
 	if subject != nil && subject.server.name == "" { // the address floats, and others claim it too
 		subject = p.anyOf(e.Report.Node)
 	}
-	if subject == nil || e.Sample.At == 0 || !subject.server.requests.note(e, p.now) {
+	if subject == nil || e.Sample.At == 0 {
 		return false
 	}
 	r := &subject.server.requests
+	// Without an earlier sample by the same clock, a delay cannot be seen.
+	first := e.Report.Incarnation != r.incarnation
+	if !r.note(e, p.now) {
+		return false
+	}
 	r.lapses = p.now.Add(2*p.routineSamplePeriod() - e.Age)
-	if e.Delivery == model.Listed || p.now < c.replayUntil || p.catchingUp() {
+	if first || e.Delivery == model.Listed || p.now < c.replayUntil || p.catchingUp() {
 		return false
 	}
 	// At the agent's start this may lie before its clock began, where zero would mean never.

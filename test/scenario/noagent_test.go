@@ -114,6 +114,39 @@ func TestARejoinedNodeNeverReachesItsOldCluster(t *testing.T) {
 	}
 }
 
+// `kubeadm reset` leaves the agent's own kubeconfig behind.
+func TestAnAgentsOldKubeconfigLeadsNoRejoinedNodeBack(t *testing.T) {
+	c := newCluster(t, lab.ControlPlaneOptions{Servers: 1})
+	m := &member{Machine: c.NewMachine("member"), c: c}
+	m.conf = filepath.Join(m.HostRoot, kubeletConf)
+	m.join(c.ControlPlane)
+	m.agent = c.startAgentOn(m.Machine, lab.AgentOptions{Kubeconfig: c.Kubeconfig(c.Backends()[0])})
+	c.Eventually(soon, func() error {
+		saved, _ := os.ReadFile(filepath.Join(m.StateDir, "state.json"))
+		return equal("the cluster is remembered", strings.Contains(string(saved), kubeletConf), true)
+	})
+
+	t.Log("a mistyped server in the same cluster costs no backend")
+	c.must(os.Remove(m.conf))
+	c.configureKubelet(m.Machine, kubeletConf, m.AddrPort(family, 1).String())
+	c.Consistently(4*time.Second, func() error {
+		return equal("the agent has forgotten its backends", strings.Contains(m.agent.Log(), "forgetting"), false)
+	})
+
+	next := c.StartControlPlane(lab.ControlPlaneOptions{Servers: 1})
+	m.reset()
+	m.join(next)
+	for _, kubeconfig := range []string{m.agent.Options.Kubeconfig, m.conf} {
+		c.Eventually(soon, func() error { return equal("the agent runs", m.agent.Running(), false) })
+		c.must(equal("the cause is in "+m.agent.Log(), strings.Contains(m.agent.Log(), "give the agent a kubeconfig for the new cluster"), true))
+		c.must(m.avoids(c.ControlPlane))
+		m.agent.Options.Kubeconfig = kubeconfig
+		m.agent.Start()
+	}
+	m.agent.WaitReady()
+	c.must(leadsTo(m.agent, loopback, next.Backends()...))
+}
+
 // The balancer has lost its backends, so it accepts connections and closes them.
 func TestDialsStaySteeredPastADeadBalancer(t *testing.T) {
 	c := newCluster(t, lab.ControlPlaneOptions{Servers: 2, SANs: []string{lab.Floating.Addr().String()}})

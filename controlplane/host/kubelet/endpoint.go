@@ -40,11 +40,17 @@ func (k Kubelet) Cluster() (m model.KubeletCluster) {
 	if c.Root == k.hostRoot && !c.Bootstrap {
 		m.Kubeconfig = c.Path
 	}
-	authorities, _ := cert.ParseCertsPEM([]byte(c.endpoint.CA)) // it may name none
-	for _, authority := range authorities {
-		m.Keys = append(m.Keys, fmt.Sprintf("sha256:%x", sha256.Sum256(authority.RawSubjectPublicKeyInfo)))
-	}
+	m.Keys = KeysOf([]byte(c.endpoint.CA))
 	return m
+}
+
+// KeysOf returns a hash of each public key in a bundle of CAs.
+func KeysOf(bundle []byte) (keys []string) {
+	authorities, _ := cert.ParseCertsPEM(bundle) // it may have none
+	for _, authority := range authorities {
+		keys = append(keys, fmt.Sprintf("sha256:%x", sha256.Sum256(authority.RawSubjectPublicKeyInfo)))
+	}
+	return keys
 }
 
 // EndpointAt returns the endpoint of a client that has this server and uses the cluster's CA.

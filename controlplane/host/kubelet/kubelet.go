@@ -32,7 +32,7 @@ type Kubelet struct {
 	Err error
 	// CAErr names the CAs that cannot be read. kubelet's server is known even so.
 	CAErr error
-	// Left says that the kubeconfig which kubelet had is deleted, and that it has no other, as after `kubeadm reset`.
+	// Left says that kubelet has stopped and that its kubeconfig is deleted, as after `kubeadm reset`.
 	Left bool
 
 	hostRoot string
@@ -47,7 +47,8 @@ func Find(hostRoot, cgroup string) Kubelet { return FindAgain(hostRoot, cgroup, 
 // is stopped, that file comes before any that an earlier installer has left.
 func FindAgain(hostRoot, cgroup, last string) Kubelet {
 	k := Kubelet{hostRoot: hostRoot}
-	for _, p := range processes(cgroup) {
+	running := processes(cgroup)
+	for _, p := range running {
 		k.Cgroup = p.cgroup
 		k.add(p.kubeconfigs(hostRoot))
 	}
@@ -64,7 +65,7 @@ func FindAgain(hostRoot, cgroup, last string) Kubelet {
 			k.add([]Kubeconfig{{Root: hostRoot, Path: path}})
 		}
 	}
-	k.Left = last != "" && len(k.Kubeconfigs) == 0
+	k.Left = last != "" && len(k.Kubeconfigs) == 0 && len(running) == 0
 	return k
 }
 

@@ -154,6 +154,14 @@ func TestARunningKubeletIsKnownByItsFlags(t *testing.T) {
 	}
 }
 
+func TestARunningKubeletHasNotLeft(t *testing.T) {
+	host := tree(t, nil)
+	cgroup := tree(t, map[string]string{"cgroup.procs": standIn(t, host)})
+	if FindAgain(host, cgroup, kubeadms).Left {
+		t.Error("a kubeconfig that is being renewed passes for a reset")
+	}
+}
+
 func TestWhichServersAreVIPs(t *testing.T) {
 	const path = "/etc/kubernetes/kubelet.conf"
 	otherContext := strings.Replace(kubeconfigFor("https://192.0.2.1:6443", ""),

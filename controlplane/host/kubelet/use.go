@@ -107,6 +107,12 @@ func (u Use) Answers(ctx context.Context, dialer *net.Dialer) bool {
 	})
 }
 
+// ServerAnswers is Answers for the server in the surest kubeconfig.
+func (k Kubelet) ServerAnswers(ctx context.Context, dialer *net.Dialer) bool {
+	server := k.Endpoint()
+	return Use{endpoint: server, addresses: resolve(ctx, server.Host, server.Port)}.Answers(ctx, dialer)
+}
+
 // WhereClusterAnswers returns the addresses that pass Answers. It tries all at once, as some may be silent.
 func (k Kubelet) WhereClusterAnswers(ctx context.Context, dialer *net.Dialer, addresses []netip.AddrPort) []netip.AddrPort {
 	answering := make([]netip.AddrPort, len(addresses))
