@@ -29,7 +29,7 @@ type Snapshot struct {
 
 	Config       config.Config // the last one in force, or the defaults
 	Unconfigured bool          // no agent has stored a config here
-	ConfigErr    error // why Config is the defaults
+	ConfigErr    error         // why Config is the defaults
 	Memory       model.Memory
 	MemoryErr    error // why Memory is an older copy, or empty
 

@@ -21,9 +21,10 @@ const (
 	NodesPath = "/api/v1/nodes"
 	// ControlPlaneLabel marks a Node with an apiserver. An etcd-only Node of k3s or RKE2 lacks it.
 	ControlPlaneLabel = "node-role.kubernetes.io/control-plane"
-	// IdentitiesPath and IdentityLabel select the Lease that each running apiserver renews.
+	// IdentitiesPath is where each running apiserver renews its identity Lease.
 	IdentitiesPath = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases"
-	IdentityLabel  = "apiserver.kubernetes.io/identity=kube-apiserver"
+	// IdentityLabel selects the identity Leases.
+	IdentityLabel = "apiserver.kubernetes.io/identity=kube-apiserver"
 )
 
 // codecs knows only the API groups in use. The generated clientset would link
