@@ -18,7 +18,7 @@ var (
 // These histories have the same troubles as TestRandomHistories. Their nodes also adopt a load
 // balancer, have extra pools, move connections for balance, and have their config changed.
 func TestRandomHistoriesWithAllFeatures(t *testing.T) {
-	eachHistory(t, func(w *world) {
+	eachHistory(t, nil, func(w *world) {
 		w.populate()
 		pods := w.addFeatures()
 		w.startAll()

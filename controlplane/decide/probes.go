@@ -105,6 +105,13 @@ func (p *pool) stopped(b *backend, e model.Probed) {
 }
 
 func (p *pool) erred(b *backend, e model.Probed) {
+	if b.passing() && b.healthy() {
+		// This may be the first sign of a shared failure. In a large cluster, the witness
+		// against another server can be 20 s old, and so may be from before that began.
+		for _, other := range p.elsewhere(b.server) {
+			other.probes.dismissWitness()
+		}
+	}
 	p.failed(b, e)
 	b.probes.sawError = b.probes.sawError || e.Result == model.Failed
 	b.origin.notePresent()

@@ -16,7 +16,8 @@ var histories = flag.Uint64("histories", 20, "how many seeded histories to simul
 // check. Then it ends, with at most one server left broken, and every node must
 // come to the right conclusion.
 func TestRandomHistories(t *testing.T) {
-	eachHistory(t, func(w *world) {
+	// In history 52, quorum is lost between the witness against a server and that server's last failure.
+	eachHistory(t, []uint64{52}, func(w *world) {
 		w.populate()
 		w.startAll()
 		w.run(10 * time.Second)
@@ -28,8 +29,12 @@ func TestRandomHistories(t *testing.T) {
 	})
 }
 
-func eachHistory(t *testing.T, live func(*world)) {
+// eachHistory runs the first seeds, and also those that have found a bug before.
+func eachHistory(t *testing.T, also []uint64, live func(*world)) {
 	for seed := range *histories {
+		also = append(also, seed)
+	}
+	for _, seed := range slices.Compact(slices.Sorted(slices.Values(also))) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			t.Parallel()
 			w := newWorld(t, seed)
