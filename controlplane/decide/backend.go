@@ -8,13 +8,13 @@ import (
 	"github.com/apivip/apivip/controlplane/model"
 )
 
-// backend is one address at which a server may be. Each part has a file of its own.
+// backend is one address at which a server may be. Most of its parts have a file of their own.
 type backend struct {
 	address netip.AddrPort
 	server  *server
-	origin  origin // who names it
+	origin  origin // which sources name it
 
-	// What has been seen of it,
+	// These hold what has been seen of it.
 	probes      probes
 	credentials credentials
 	silence     silence
@@ -22,7 +22,7 @@ type backend struct {
 	outages     outages
 	quorumAt    model.Instant // when it last showed that it reaches etcd's quorum
 
-	// and what follows from that.
+	// These hold what follows from that.
 	membership membership
 	health     health.Health
 	status     status
@@ -42,7 +42,7 @@ func (b *backend) unreachable() bool {
 	return b.probes.last == model.Refused || b.probes.last == model.Unanswered
 }
 
-// outOfReach reports whether the address leads nowhere from here, or to someone else.
+// outOfReach reports whether the address leads nowhere from this node, or leads to another cluster.
 func (b *backend) outOfReach() bool {
 	return b.unreachable() || b.probes.last == model.Foreign || b.isOutsider()
 }
@@ -51,8 +51,8 @@ func (b *backend) noteQuorum(now model.Instant) { b.quorumAt = now }
 
 func (b *backend) moveTo(s *server) { b.server = s }
 
-// join makes it another address of a backend's server. A new one starts with what the
-// server's agent has reported, as /readyz may yet pass from a cache.
+// join makes a backend one more address of another backend's server. A new address starts with what
+// the server's agent has reported, since /readyz may still pass from a cache.
 func (b *backend) join(other *backend) {
 	b.moveTo(other.server)
 	if c := other.health.Condition(health.ByReport); c.Fault != health.NoFault && b.health.State() == health.Untested && !b.served() {

@@ -7,14 +7,14 @@ import (
 	"github.com/apivip/apivip/controlplane/model"
 )
 
-// A server may have many addresses, and no Node tells a port. To probe them all would
-// multiply the load, and knock at other programs' doors. So a node tries one, and the
-// others only while it cannot reach the server.
+// A server may have many addresses, and a Node does not say on which port its apiserver listens.
+// Probing every combination would multiply the load and disturb other programs. So a node tries one
+// address, and tries the others only while it cannot reach the server.
 
 const usualPort = 6443
 
-// nameCandidates names the addresses of a server that are worth probing, from a list
-// that has the likeliest first.
+// nameCandidates adds those addresses of a server that are worth
+// probing. The list has the likeliest address first.
 func (c *cluster) nameCandidates(name string, candidates []netip.AddrPort, source model.Source) {
 	p := c.pool
 	for _, family := range []func(*backend) bool{(*backend).ipv4, (*backend).ipv6} {
@@ -32,9 +32,9 @@ func (c *cluster) nameCandidates(name string, candidates []netip.AddrPort, sourc
 	}
 }
 
-// likelyPorts returns those on which an apiserver may listen, the likeliest first. A seed's
-// port may be a balancer's, even on an apiserver's own machine. So that is tried only
-// where the cluster's own word is missing, or has led to no server.
+// likelyPorts returns the ports on which an apiserver may listen, the likeliest first. A seed's port may
+// belong to a load balancer, even on an apiserver's own machine. It is therefore tried only if the
+// cluster names no port, or the ports that it names have led to no server.
 func (c *cluster) likelyPorts() (ports []uint16) {
 	p := c.pool
 	add := func(addresses ...netip.AddrPort) {
@@ -72,7 +72,7 @@ func withPorts(ips []netip.Addr, ports []uint16) (addresses []netip.AddrPort) {
 	return addresses
 }
 
-// dropCandidates forgets those that led nowhere, once their server is reached otherwise.
+// dropCandidates forgets the guessed addresses that never worked, once their server is reached at another.
 func (p *pool) dropCandidates() {
 	needless := p.where(func(b *backend) bool { return !b.served() && len(b.origin.sources) == 0 && p.isReachedOtherwise(b) })
 	p.drop(func(b *backend) bool { return slices.Contains(needless, b) }, "it never served, and its server is reached at another address")

@@ -6,21 +6,21 @@ import (
 	"github.com/apivip/apivip/controlplane/model"
 )
 
-// clock is a pool's time, and its alarm.
+// clock holds a pool's time, and when the pool next wants to be woken.
 type clock struct {
 	started model.Instant
 	now     model.Instant
 	resumed model.Instant // the end of this process's last stall
-	slept   model.Instant // and of the last that was long enough to outdate what it knew
+	slept   model.Instant // the end of the last stall that was long enough to make its knowledge stale
 
 	expected model.Instant // when the last plan asked to be woken
-	wake     model.Instant // and when this one does
+	wake     model.Instant // when the plan that is being made asks to be woken
 }
 
 func newClock(now model.Instant) clock { return clock{started: now, now: now, wake: now} }
 
-// advance begins a step. Coming much later than it asked to, the core knows that this
-// process stood still, and returns for how long.
+// advance begins a step. If the step comes much later than the core asked for, this
+// process must have stalled, and advance returns for how long.
 func (c *clock) advance(now model.Instant) (elapsed, stalled time.Duration) {
 	elapsed = now.Sub(c.now)
 	c.now, c.expected, c.wake = now, c.wake, now.Add(longestSleep)
@@ -40,11 +40,11 @@ func (c *clock) wakeAt(t model.Instant) {
 	}
 }
 
-// watchForStall is for while a probe is out, as a stall shows only in a late wake-up.
+// watchForStall asks for an early wake-up while a probe is out, since only a late wake-up reveals a stall.
 func (c *clock) watchForStall() { c.wakeAt(c.now.Add(stall * 4 / 5)) }
 
-// trusts is false for a probe that may have failed only because this process stood
-// still. The kernel decides how a dial ends, so that counts for as long as it is current.
+// trusts is false for a probe that may have failed only because this process stalled. The kernel
+// decides how a dial ends, so a recent dial is trusted even after a stall.
 func (c *clock) trusts(e model.Probed) bool {
 	current := c.now.Sub(e.Probe.Began.Add(e.Took)) < routinePeriod
 	return e.Probe.Began >= c.resumed || e.Result == model.Passed || e.Probe.Asks() == model.Dial && current
@@ -53,5 +53,5 @@ func (c *clock) trusts(e model.Probed) bool {
 // catchingUp reports whether what arrives now may have piled up during a long stall.
 func (c *clock) catchingUp() bool { return c.slept != 0 && c.now.Sub(c.slept) < longestSleep }
 
-// justStarted reports whether the agent is still taking its first look.
+// justStarted reports whether the agent is still making its first probes.
 func (c *clock) justStarted() bool { return c.now.Sub(c.started) < firstLookWithin }

@@ -36,17 +36,16 @@ func newCluster(p *pool) *cluster {
 
 // take handles an event from the agent's own watches and polls.
 func (c *cluster) take(event model.Event) {
+	admitted := true
 	switch e := event.(type) {
 	case model.Nominated:
-		if e.Pool != c.pool.id || e.Source == model.SourceEndpoints && !c.relay.AdmitSlice(e, c.held(), c.pool.now) {
-			return
-		}
+		admitted = e.Pool == c.pool.id && (e.Source != model.SourceEndpoints || c.relay.AdmitSlice(e, c.held(), c.pool.now))
 	case model.Machines:
-		if e.Source == model.SourceNode && !c.relay.AdmitNodes(e, c.held(), c.pool.now) {
-			return
-		}
+		admitted = e.Source != model.SourceNode || c.relay.AdmitNodes(e, c.held(), c.pool.now)
 	}
-	c.believe(event)
+	if admitted {
+		c.believe(event)
+	}
 }
 
 // believe handles an event that is known to be current, whether the agent read it or a heartbeat relayed it.
@@ -76,7 +75,8 @@ func (c *cluster) machinesListed(e model.Machines) {
 	c.mergeSources()
 }
 
-// claimed takes only so many heartbeats that nothing else vouches for, as they may be junk.
+// claimed takes the addresses in the heartbeats. It limits the number that
+// no other source confirms, as those may be junk.
 func (c *cluster) claimed(e model.Claimed) {
 	p := c.pool
 	c.claims, p.named[model.SourceHeartbeat] = nil, nil
@@ -144,8 +144,8 @@ func (c *cluster) mergeSources() {
 	c.followDrains()
 }
 
-// followDrains goes by each server's Node. A drain outlasts that Node's deletion, and
-// ends when another Node takes its name or its addresses.
+// followDrains takes each server's drain from its Node. A drain outlasts the deletion of
+// that Node, and ends when another Node takes its name or its addresses.
 func (c *cluster) followDrains() {
 	machines := c.machines[model.SourceNode]
 	for _, s := range c.pool.servers() {

@@ -11,10 +11,10 @@ import (
 	"github.com/apivip/apivip/controlplane/model"
 )
 
-// comparison schedules the check that tells our servers from a copy's: whether they show the
-// same live data as the node's own endpoint. One is under way at a time.
+// comparison schedules the check that tells our servers from those of a restored copy: whether they show the
+// same live data as the node's own endpoint. Only one check is under way at a time.
 //
-//	quiet -- a backend needs it, or routine --> reserved -- its turn --> comparing -- the answer --> quiet
+//	quiet -- a backend needs it, or routine --> reserved -- its slot --> comparing -- the answer --> quiet
 type comparison struct {
 	pool     *pool
 	cluster  *cluster
@@ -25,11 +25,11 @@ type comparison struct {
 	own      []netip.AddrPort
 	ownHeard bool
 
-	paid      int            // the requests for which turns are reserved
-	next      model.Instant  // the earliest start of the next one
-	routineAt model.Instant  // when one is due although no backend needs it
-	ended     model.Instant  // the last one
-	reference netip.AddrPort // that the last one used
+	paid      int            // how many requests have slots reserved
+	next      model.Instant  // the earliest start of the next comparison
+	routineAt model.Instant  // when a comparison is due although no backend needs one
+	ended     model.Instant  // when the last comparison ended
+	reference netip.AddrPort // the address that the last comparison took as ours
 }
 
 type comparisonState int
@@ -69,7 +69,7 @@ func (c *comparison) compare() (none model.Comparison) {
 	case !c.ownHeard && p.now < heardBy:
 		p.wakeAt(heardBy)
 		return none
-	case p.now < c.next || c.state == quiet && firstLookOut: // one comparison will then do for all
+	case p.now < c.next || c.state == quiet && firstLookOut: // after the first probes, one comparison will do for all backends
 		p.wakeAt(c.next)
 		return none
 	}
@@ -77,26 +77,26 @@ func (c *comparison) compare() (none model.Comparison) {
 	order := model.Comparison{References: c.references(), Backends: addresses(backends), InUse: addresses(filter(backends, (*backend).inUse)), Began: p.now}
 	switch requests := order.Requests(); {
 	case c.state == reserved && requests <= c.paid || p.budget.Exempt() || requests == 0:
-	case p.justStarted() && p.relayed: // a first look does not wait
-	case p.justStarted(): // agents that watch the sources use most of the budget while they start, so this one makes room afterwards
+	case p.justStarted() && p.relayed: // the first comparison does not wait for a slot
+	case p.justStarted(): // starting watches use most of the rate limit, so the comparison goes now and pays afterwards
 		p.budget.Spend(p.budget.Slot(p.now).Add(time.Duration(2*requests) * p.budget.Gap()))
 	default:
-		c.reserveTurns(requests)
+		c.reserveSlots(requests)
 		return none
 	}
 	c.state = comparing
 	return order
 }
 
-// reserveTurns pays for a comparison's requests, and has it begin at a random moment among those turns.
-// Every agent sees a server return at the same time.
-func (c *comparison) reserveTurns(requests int) {
+// reserveSlots pays for a comparison's requests, and has it begin at a random moment among those slots.
+// The moment is random because every agent sees a server return at the same time.
+func (c *comparison) reserveSlots(requests int) {
 	p := c.pool
-	if turn := p.nextTurn(0); p.now < turn {
-		p.wakeAt(turn)
+	if slot := p.nextSlot(0); p.now < slot {
+		p.wakeAt(slot)
 		return
 	}
-	span := time.Duration(requests+1) * p.budget.Gap() // one more, since they go all at once
+	span := time.Duration(requests+1) * p.budget.Gap() // one slot extra, since the requests go all at once
 	p.budget.Spend(p.now.Add(span - p.budget.Gap()))
 	c.state, c.paid, c.next = reserved, requests, p.now.Add(1+time.Duration(p.random.Int64N(int64(span))))
 	p.wakeAt(c.next)
@@ -131,8 +131,9 @@ func (c *comparison) toCompare() []*backend {
 	return backends
 }
 
-// ownEndpoints returns the addresses that say which cluster is this node's: kubelet's server, and then the
-// seeds. Past our hook, a VIP's address may still lead to kube-proxy or to the old load balancer.
+// ownEndpoints returns the addresses that say which cluster this node belongs to: kubelet's
+// server, and then the seeds. A VIP's address counts too, since a dial that skips our hook
+// may still reach kube-proxy or the old load balancer.
 func (c *comparison) ownEndpoints() []netip.AddrPort {
 	seeds := filter(c.pool.named[model.SourceSeed], func(a netip.AddrPort) bool { return !c.isSuspect(a) })
 	own := slices.Concat(filter(c.own, func(a netip.AddrPort) bool { return !c.isSuspect(a) }), filter(c.own, c.isSuspect), seeds)
@@ -154,14 +155,16 @@ func (c *comparison) isSuspect(address netip.AddrPort) bool {
 	return b.isOutsider() || c.sureOfServersInUse()
 }
 
-// sureOfServersInUse is false while all that the node has is one server that came back, with nothing to compare it with.
+// sureOfServersInUse is false while the node has only one server, which has
+// been away and could not be compared with anything.
 func (c *comparison) sureOfServersInUse() bool {
 	p := c.pool
 	allAlong := func(b *backend) bool { return b.proven() || b.inUse() && b.health.SetAt() == 0 }
 	return p.some(allAlong) || p.countServers(func(b *backend) bool { return b.inUse() && !p.mayBeBalancer(b) }) > 1
 }
 
-// references are the node's own endpoints, and then the surest backend.
+// references returns the addresses to compare with: the node's own
+// endpoints, and then the backend that is surest to be ours.
 func (c *comparison) references() (references []netip.AddrPort) {
 	p := c.pool
 	add := func(room int, candidates ...[]netip.AddrPort) {
@@ -182,7 +185,7 @@ func (c *comparison) compared(e model.Compared) {
 	own := c.ownEndpoints()
 	c.state, c.ended, c.next, c.reference = quiet, p.now, 0, e.Reference
 	c.routineAt = p.now.Add(compareEvery + time.Duration(p.random.Int64N(int64(compareEvery))))
-	if len(own) > 0 && own[0] != e.Reference { // the surest one may answer soon, and say otherwise
+	if len(own) > 0 && own[0] != e.Reference { // the first of the node's own endpoints may answer soon, and disagree
 		c.routineAt = min(c.routineAt, p.now.Add(max(compareAgainAfter, p.budget.Cycle(10))))
 	}
 
@@ -201,7 +204,7 @@ func (c *comparison) compared(e model.Compared) {
 		case b.isOutsider():
 			b.membership.stayOutsider(p.now)
 		case !e.Reference.IsValid() && c.mayAssume(b):
-			b.admitAs(assumed, e.Comparison.Began) // with nothing to compare it with, the cluster's word has to do
+			b.admitAs(assumed, e.Comparison.Began) // with nothing to compare it with, the cluster's own list has to do
 		default:
 			c.next = p.now.Add(max(routinePeriod, p.budget.Cycle(len(p.backends))))
 		}
@@ -214,7 +217,8 @@ func (c *comparison) mayAssume(b *backend) bool {
 	return b.served() || c.cluster.isListed(b) || slices.Contains(b.origin.sources, model.SourceSeed) && (!b.unauthorized() || !c.pool.some((*backend).served))
 }
 
-// foundOutsider also doubts whatever was taken to be of one cluster with a backend that was in use.
+// foundOutsider marks a backend as another cluster's. If that backend had been admitted, the others
+// may have been compared with it, so all of them have to be compared again.
 func (c *comparison) foundOutsider(b *backend, e model.Compared) {
 	if b.admitted() {
 		for _, other := range c.pool.backends {

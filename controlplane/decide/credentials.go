@@ -6,9 +6,8 @@ import (
 	"github.com/apivip/apivip/controlplane/model/problem"
 )
 
-// credentials follows a backend's 401s. They are its own fault only if another backend
-// takes the same credentials in between. If none does, the credentials are at fault,
-// and the certificate that the backend showed has to do in place of a pass.
+// credentials follows a backend's 401s. They are the backend's own fault only if another backend accepts the same
+// credentials in between. If none does, the credentials are at fault, and a good certificate counts as a pass.
 type credentials struct{ rejections witness.Test }
 
 func (p *pool) credentialsAccepted(b *backend, e model.Probed) {
@@ -23,14 +22,16 @@ func (p *pool) credentialsRejected(b *backend, e model.Probed) {
 	if p.credentialsBad() && p.some(func(o *backend) bool { return o != b && o.unauthorized() }) {
 		rejections.Dismiss() // the witness rejects them too by now, so this backend was merely first
 	}
-	if rejections.Fail(e.Probe.Began, p.now); rejections.Proven() {
+	rejections.Fail(e.Probe.Began, p.now)
+	if rejections.Proven() {
 		p.erred(b, e)
 		return
 	}
 	if rejections.Failures() == 1 {
 		p.hurryOthers(b)
 	}
-	if b.probes.note(e); p.credentialsBad() {
+	b.probes.note(e)
+	if p.credentialsBad() {
 		p.passed(b, e)
 	}
 }

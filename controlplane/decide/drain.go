@@ -11,26 +11,26 @@ import (
 	"github.com/apivip/apivip/controlplane/model/problem"
 )
 
-// A draining server is healthy, so its connections can be moved at leisure, each when
-// it has nothing to lose. The witness is a quorum read through a backend that they can
-// go to, or a heartbeat that has just come through one. Whatever lapses calls it off: the drain, that backend, or the quorum.
+// A draining server is healthy, so its connections can be moved slowly, each at a moment when it has no request open.
+// The witness is a quorum read through a backend that they can go to, or a heartbeat that has just come through such a
+// backend. The move is called off if the drain ends, that backend fails, or quorum is lost.
 
 type drain struct {
 	annotation string // on its Node; empty while it is not drained
 	request    string // from the operator's latest command
 	since      model.Instant
-	lapses     model.Instant // set while that Node is gone
+	lapses     model.Instant // when the drain ends by itself; set only while that Node is gone
 	windowEnds model.Instant
-	readWanted model.Instant // since when it has been waiting for that witness
+	readWanted model.Instant // since when the drain has been waiting for a witness
 }
 
 func (d *drain) on() bool { return d.annotation != "" }
 
-// follow takes the word of the server's Node.
+// follow takes the drain annotation of the server's Node, which may be empty.
 func (d *drain) follow(annotation string) { d.annotation, d.lapses = annotation, 0 }
 
-// faultCleared ends a drain whose Node is gone, if the server went away and came back.
-// It is not the one that was drained.
+// faultCleared ends a drain whose Node is gone, if the server went away and
+// came back. The server that came back is a new one.
 func (d *drain) faultCleared(f health.Fault, now model.Instant) {
 	if d.lapses != 0 && f != health.NoFault && f <= health.Stopping {
 		d.lapses = now
@@ -66,7 +66,7 @@ func (p *pool) pace(routes routes) (orders []model.Eviction) {
 	return orders
 }
 
-// paceBackend reports whether it is waiting for a witness.
+// paceBackend starts or calls off the drain of one backend. It reports whether the drain is waiting for a witness.
 func (p *pool) paceBackend(b *backend, routes routes) (waiting bool) {
 	e := &b.eviction
 	if b.status.state != model.Draining || !b.served() || !e.Possible() || routes.have(b) || len(p.targetsFrom(b)) == 0 {
@@ -96,7 +96,7 @@ func (p *pool) wholeWindow() time.Duration {
 	return model.DrainWindowFor(p.settings.DrainWindow, p.budget.Nodes())
 }
 
-// shortWindow is what a drain gets that has been held up.
+// shortWindow is the time that a drain still gets after it has been held up.
 func (p *pool) shortWindow() time.Duration { return p.wholeWindow() / 3 }
 
 // targetsFrom returns where a backend's connections can go. It leaves out what may be a
@@ -108,15 +108,15 @@ func (p *pool) targetsFrom(from *backend) []*backend {
 	})
 }
 
-// startPacing waits for a witness. Each connection's turn falls in the first half of the
-// drain's window, which leaves it time to wait for a pause between requests. The deadline
-// is short of the window's end, and differs from node to node.
+// startPacing begins a drain once it has a witness. Each connection is first considered in the first
+// half of the drain's window, which leaves time to wait for a pause between its requests. The deadline
+// is a little before the window's end, and differs from node to node.
 func (p *pool) startPacing(b *backend) {
 	d, targets := &b.server.drain, p.targetsFrom(b)
 	d.readWanted = cmp.Or(d.readWanted, p.now)
 	i := slices.IndexFunc(targets, func(t *backend) bool { return t.quorumAt >= d.readWanted })
 	if i < 0 {
-		p.seekWitness(p.elsewhere(b.server), inTurn)
+		p.seekWitness(p.elsewhere(b.server), inSlot)
 		return
 	}
 	left := max(d.windowEnds.Sub(p.now), p.shortWindow())

@@ -9,40 +9,41 @@ import (
 	"github.com/apivip/apivip/controlplane/model"
 )
 
-// An eviction resets the live connections to a backend, so it takes all of:
+// An eviction resets the live connections to a backend, so all of these must hold:
 //
-//   - a condition that calls for one, and has lasted long enough;
-//   - the backend out of every route, so that the redial goes elsewhere;
-//   - a witness;
-//   - if it is soft: no shared failure lately, and a random wait;
-//   - if overload could explain it: no soft one of another server in the last minute.
+//   - the backend has a condition that calls for an eviction, and has had it for long enough;
+//   - the backend is out of every route, so that the clients dial another;
+//   - there is a witness;
+//   - for a soft eviction, there has been no shared failure lately, and a random wait is over;
+//   - if overload could explain the failure, no other server has had a soft eviction in the last minute.
 //
-// All of it is checked anew at each step, so whatever lapses calls it off.
+// Every step checks all of this again, and calls the eviction off if any of it no longer holds.
 
-// ration keeps one overload from spreading from server to server with its clients.
-type ration struct {
+// spacing keeps soft evictions apart, so that an overload does not follow the clients from server to server.
+type spacing struct {
 	next  model.Instant
-	spent *server       // on which; its other addresses need not wait
+	spent *server       // the server that was evicted last; its other addresses need not wait
 	moved model.Instant // when a soft eviction last found connections
 }
 
-func (r *ration) spend(s *server, now model.Instant) {
+func (r *spacing) spend(s *server, now model.Instant) {
 	r.next, r.spent = now.Add(softEvictionSpacing), s
 }
 
-func (r *ration) giveBack() { *r = ration{} }
+func (r *spacing) giveBack() { *r = spacing{} }
 
-// settle gives it back if no client was moved.
-func (r *ration) settle(sockets int, now model.Instant) {
+// settle takes the result of a soft eviction. One that moved no client does not hold up the next.
+func (r *spacing) settle(sockets int, now model.Instant) {
 	if sockets > 0 {
 		r.moved = now
 	}
-	if r.next = 0; r.moved != 0 {
+	r.next = 0
+	if r.moved != 0 {
 		r.next = r.moved.Add(softEvictionSpacing)
 	}
 }
 
-func (r *ration) allows(s *server) model.Instant {
+func (r *spacing) allows(s *server) model.Instant {
 	if r.spent == s {
 		return 0
 	}
@@ -63,10 +64,16 @@ func (p *pool) evict(routes routes) (orders []model.Eviction) {
 		if wanted {
 			order.Witness = p.awaitWitness(b, order.Witness, due)
 		}
+		goes := false
 		switch {
 		case !wanted || p.now < due || !order.Witness.IsValid():
 			e.CallOff(eviction.Waiting)
-		case order.Force == model.Hard || p.waitOut(b, order):
+		case order.Force == model.Hard:
+			goes = true
+		default:
+			goes = p.waitOut(b, order)
+		}
+		if goes {
 			e.Finish()
 			orders = append(orders, order)
 		}
@@ -75,8 +82,8 @@ func (p *pool) evict(routes routes) (orders []model.Eviction) {
 	return orders
 }
 
-// evictionFor returns the eviction that a backend's condition calls for, and from when.
-// It may lack its witness.
+// evictionFor returns the eviction that a backend's condition calls for, and
+// when it is due. The order may still lack its witness.
 func (p *pool) evictionFor(b *backend, routes routes) (order model.Eviction, due model.Instant, wanted bool) {
 	worst := b.health.Worst()
 	if worst.Fault == health.NoFault || !b.served() || !b.eviction.Possible() || routes.have(b) {
@@ -89,7 +96,7 @@ func (p *pool) evictionFor(b *backend, routes routes) (order model.Eviction, due
 		return order, p.now, order.Witness.IsValid()
 	}
 	if probed := b.health.Condition(health.ByProbe); probed.Fault == health.Silent && b.silence.test.Proven() {
-		// While none works and others hang, it may only be the most overloaded of them.
+		// While no backend works and others hang, this backend may only be the most overloaded of them.
 		overload := p.shared.ongoing() && !p.some((*backend).passing) && p.some(func(o *backend) bool { return o.probes.last == model.Hung })
 		order.Ground, order.Reason, order.Witness = model.SilentServer, probed.Reason, b.silence.test.Witness()
 		return order, p.now, !overload && b.silence.unconfirmed == 0
@@ -98,8 +105,8 @@ func (p *pool) evictionFor(b *backend, routes routes) (order model.Eviction, due
 	if worst == b.health.Condition(health.ByReport) {
 		order.Witness = b.server.report.witnessSince(p.now.Add(-witnessLasts - p.budget.Jitter()))
 	}
-	// These two are hard only while their evidence is fresh. Later failures may be a new
-	// server's, at the same address.
+	// These two faults are hard only while their evidence is fresh. Later
+	// failures may come from a new server at the same address.
 	if worst.Fault == health.Foreign && b.probes.last == model.Foreign || worst.Fault == health.Removed && order.Witness.IsValid() {
 		return order, p.now, true
 	}
@@ -115,7 +122,7 @@ func (p *pool) evictionFor(b *backend, routes routes) (order model.Eviction, due
 		due = max(due, b.probes.failures.FirstFailure().Add(longestPause))
 	}
 	if mayBeOverload {
-		due = max(due, p.ration.allows(b.server))
+		due = max(due, p.spacing.allows(b.server))
 	}
 	return order, max(due, p.shared.pausedUntil), !p.shared.ongoing() && worst.Fault != health.Silent
 }
@@ -148,8 +155,8 @@ func (p *pool) failuresCount(b *backend, f health.Fault) model.Instant {
 	return since.Add(hangCountsAfter)
 }
 
-// awaitWitness returns the one that an eviction has. Failing that it seeks one, just in
-// time for it to be fresh when the eviction is due.
+// awaitWitness returns an eviction's witness. If there is none, it seeks one, just
+// early enough for it to be fresh when the eviction is due.
 func (p *pool) awaitWitness(b *backend, given netip.AddrPort, due model.Instant) netip.AddrPort {
 	p.wakeAt(due)
 	if given.IsValid() {
@@ -162,7 +169,7 @@ func (p *pool) awaitWitness(b *backend, given netip.AddrPort, due model.Instant)
 	b.probes.expireWitness(p.staleWitness())
 	failures := b.probes.failures
 	if failures.NeedsWitness() {
-		p.seekWitness(p.elsewhere(b.server), inTurn)
+		p.seekWitness(p.elsewhere(b.server), inSlot)
 	}
 	if !failures.Proven() {
 		return netip.AddrPort{}
@@ -179,7 +186,7 @@ func (p *pool) waitOut(b *backend, order model.Eviction) (over bool) {
 	switch {
 	case p.now < b.eviction.Until():
 	case order.Witness == b.server.report.witness || p.now.Sub(b.probes.failures.LastFailure()) <= routinePeriod:
-		p.ration.spend(b.server, p.now)
+		p.spacing.spend(b.server, p.now)
 		return true
 	case b.schedule.out == 0 && b.schedule.readyzWanted == 0:
 		b.probeNow(p.now)
@@ -191,7 +198,7 @@ func (p *pool) dryRun() bool { return p.settings.Mode != model.Evict }
 
 func (p *pool) evicted(e model.Evicted) {
 	if e.Eviction.Force == model.Soft {
-		p.ration.settle(e.Sockets, p.now)
+		p.spacing.settle(e.Sockets, p.now)
 	}
 	b := p.find(e.Eviction.Backend)
 	if b == nil {
@@ -206,7 +213,8 @@ func (p *pool) evicted(e model.Evicted) {
 	}
 }
 
-// swept has an eviction that is done be made again, if its backend still calls for one.
+// swept takes the backends to which a socket scan found more connections.
+// Their evictions are made again if still called for.
 func (p *pool) swept(e model.Swept) {
 	for _, address := range e.Backends {
 		if b := p.find(address); b != nil {
@@ -215,10 +223,10 @@ func (p *pool) swept(e model.Swept) {
 	}
 }
 
-// reconsiderEvictions lets what was only a dry run be done, once the mode allows.
+// reconsiderEvictions repeats the evictions that were only dry runs, when the mode changes to evict.
 func (p *pool) reconsiderEvictions(mode model.Mode) {
 	if mode == model.Evict && p.dryRun() {
-		p.ration.giveBack()
+		p.spacing.giveBack()
 		for _, b := range p.backends {
 			b.eviction.Reset()
 		}

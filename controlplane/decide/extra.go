@@ -110,9 +110,8 @@ func (x *extra) warnings(routes routes) []model.Warning {
 		fmt.Sprintf("the VIP %s leads nowhere: no backend of %s in its address family has passed a check", routes[i].VIP, p.id))}
 }
 
-// followAPIServers gives an extra VIP's pool what holds for a whole machine: that it is
-// there, its name, its drain, and that it is another cluster's. An apiserver's health
-// says nothing about the port beside it.
+// followAPIServers copies what holds for a whole machine: that it exists, its name, its drain, and whether it belongs
+// to another cluster. Health is not copied, as an apiserver's health says nothing about another port.
 func (x *extra) followAPIServers(event model.Event) {
 	p := x.pool
 	p.budget.Count(x.apiservers.budget.Nodes())
@@ -144,7 +143,7 @@ func (x *extra) nameMachines() {
 		address := netip.AddrPortFrom(b.address.Addr(), x.pool.id.Port)
 		switch {
 		case b.health.Fault(health.ByCertificate) == health.Foreign, !b.served() && x.apiservers.replaced(b):
-		case !b.served() && !(b.listed() && b.health.State() == health.Failed): // it has yet to show that it is ours, or never can
+		case !b.served() && !(b.listed() && b.health.State() == health.Failed): // it has not shown that it is ours
 		case !x.apiservers.mayBeBalancer(b):
 			named[model.SourceAPIServer] = append(named[model.SourceAPIServer], address)
 		case b.served():
@@ -172,7 +171,8 @@ func (x *extra) followOutsiders() {
 	}
 }
 
-// borrowCertificates is needed as a dial cannot tell whose an address has become.
+// borrowCertificates copies the verdict on each machine's certificate,
+// since a dial cannot tell who has an address now.
 func (x *extra) borrowCertificates() {
 	p := x.pool
 	for _, b := range p.backends {
@@ -186,8 +186,8 @@ func (x *extra) borrowCertificates() {
 	}, "it is another cluster's, and its apiserver is forgotten")
 }
 
-// borrowWitness is for when only a backend on this machine answers, which it does with
-// the cable pulled too. An apiserver elsewhere shows that the cable is in.
+// borrowWitness helps when only a backend on this machine answers, which it would do with the cable pulled
+// too. An answer from an apiserver on another machine shows that this node is not cut off.
 func (x *extra) borrowWitness(event model.Event) {
 	p := x.pool
 	e, ok := event.(model.Probed)

@@ -24,7 +24,7 @@ func (p *pool) countAbsence(elapsed time.Duration) {
 
 func (p *pool) forget() {
 	after := p.settings.ForgetAfter
-	// What a Service has dropped does not wait that long: every rollout leaves some behind.
+	// A pod that its Service has dropped is forgotten sooner, as every rollout leaves some behind.
 	for _, b := range p.backends {
 		b.origin.noteDropped(p.dropped(b) && p.some((*backend).passing), p.now)
 	}
@@ -50,7 +50,7 @@ func meant(request model.Forget) func(*backend) bool {
 	}
 }
 
-// whyNotForget says why a request should be refused, or nothing.
+// whyNotForget returns the reason to refuse a request, or an empty string.
 func (c *Core) whyNotForget(request model.Forget) string {
 	withAPIServer, found := c.apiservers.some(meant(request)), false
 	for _, p := range c.pools() {
@@ -77,8 +77,8 @@ func (c *Core) whyNotForget(request model.Forget) string {
 	return ""
 }
 
-// dropped reports whether a Service no longer lists a backend, and has others. Its
-// address may be another pod's by now, which would pass for it.
+// dropped reports whether a Service no longer lists a backend, and has other healthy ones. The
+// address may belong to an unrelated pod by now, which would pass the same check.
 func (p *pool) dropped(b *backend) bool {
 	return p.kind.pods && !b.listed() && p.some(func(o *backend) bool { return o.listed() && o.healthy() })
 }

@@ -7,17 +7,16 @@ import (
 	"github.com/apivip/apivip/controlplane/model"
 )
 
-// freeze tells a frozen server from a busy one. Both let /readyz hang. But a busy one still
-// completes a handshake, if late, and goes on sending to its other clients, which the agent
-// beside it can see. The witness is a quorum read that is quick, so that there is
-// somewhere better to go.
+// freeze tells a frozen server from a busy one. Both let /readyz hang. But a busy server still completes a
+// handshake, if late, and it goes on sending to its other clients, which the agent beside it can see. The witness
+// is a quorum read that is quick, which shows that there is a better server to go to.
 type freeze struct {
 	test     witness.Test  // of handshakes
 	answered model.Instant // when the server last showed that it runs
-	shook    model.Instant // and when a handshake last did
+	shook    model.Instant // when a handshake last showed that
 }
 
-// patience is how long /readyz is out before a handshake is tried, and how long that is given.
+// patience is how long /readyz may be out before a handshake is tried, and how long the handshake may take.
 type patience struct{ readyz, handshake time.Duration }
 
 func (p *pool) patienceWith(b *backend) patience {
@@ -35,11 +34,11 @@ func (f *freeze) noteAnswer(now model.Instant) {
 	f.thaw()
 }
 
-// testForFreeze takes each test a step further.
+// testForFreeze orders the probe that each backend's freeze test needs next.
 func (p *pool) testForFreeze() {
 	for _, b := range p.backends {
 		f, local := &b.freeze, p.isLocal(b)
-		// Its own agent sees more, and would have said so.
+		// If a server's own agent says that it is ready, it is not frozen: that agent would have noticed first.
 		if p.kind.dialsOnly || !b.served() || b.isOutsider() || !local && b.server.report.saysReady(p.now) {
 			f.thaw()
 			continue
@@ -52,7 +51,7 @@ func (p *pool) testForFreeze() {
 		case f.test.NeedsWitness() && local:
 			p.seekWitness(p.elsewhere(b.server), atOnce)
 		case f.test.NeedsWitness():
-			p.seekWitness(p.elsewhere(b.server), inTurn)
+			p.seekWitness(p.elsewhere(b.server), inSlot)
 		case due != 0 && p.now >= due:
 			p.order(b, model.Handshake, p.patienceWith(b).handshake)
 		default:
@@ -61,10 +60,10 @@ func (p *pool) testForFreeze() {
 	}
 }
 
-// handshakeDue is zero if none is wanted.
+// handshakeDue returns when to try a handshake, or zero if none is wanted.
 func (p *pool) handshakeDue(b *backend) model.Instant {
 	f, s := &b.freeze, &b.schedule
-	// A handshake costs a busy server more than a request, so it has to show only once that it lives.
+	// A handshake costs a busy server more than a request does, so one success is enough for a while.
 	shown := f.shook >= s.readyzBegan || !p.isLocal(b) && f.shook != 0 && p.now.Sub(f.shook) < hangCountsAfter
 	switch {
 	case s.handshakeOut:
@@ -83,7 +82,8 @@ func (p *pool) handshakeEnded(b *backend, e model.Probed) {
 		f.shook = p.now
 		return
 	}
-	if f.test.Fail(e.Probe.Began, p.now); f.test.Proven() && !b.silence.test.Failing() {
+	f.test.Fail(e.Probe.Began, p.now)
+	if f.test.Proven() && !b.silence.test.Failing() {
 		p.failed(b, e)
 		b.setFailing(p.now)
 	}

@@ -78,7 +78,8 @@ func (p *pool) name(address netip.AddrPort, source model.Source, owners owners) 
 	}
 }
 
-// add returns the backend at an address, new if need be, or nil if there can be none.
+// add returns the backend at an address, and creates it if need be. It
+// returns nil if the address cannot be a backend.
 func (p *pool) add(address netip.AddrPort, discovered bool) *backend {
 	if b := p.find(address); b != nil || !model.Dialable(address) || !p.mayServe(address, discovered) {
 		return b
@@ -94,10 +95,10 @@ func (p *pool) add(address netip.AddrPort, discovered bool) *backend {
 	return b
 }
 
-// privileged are the sources whose addresses get a place even when junk has taken all.
+// privileged are the sources whose addresses get a place even when the pool is full of junk.
 var privileged = []model.Source{model.SourceSeed, model.SourceEndpoints, model.SourceNode}
 
-// makeRoom drops an address that never served, and that none of those vouches for.
+// makeRoom drops one address that never served, and that no privileged source names.
 func (p *pool) makeRoom(nodes []model.Machine) {
 	for _, b := range p.backends {
 		names := func(s model.Source) bool { return slices.Contains(p.named[s], b.address) }
@@ -118,8 +119,8 @@ func (p *pool) drop(match func(*backend) bool, reason string) {
 	p.backends = slices.DeleteFunc(p.backends, match)
 }
 
-// mayServe keeps VIPs from being backends. An extra VIP can be both, if the cluster
-// itself says so: many have the first apiserver's address as their endpoint.
+// mayServe keeps VIPs from being backends. An extra VIP can be both if the cluster itself lists it,
+// since many clusters have the first apiserver's address as their endpoint.
 func (p *pool) mayServe(address netip.AddrPort, discovered bool) bool {
 	return !p.isVIP(address) || discovered && slices.Contains(p.settings.ExtraVIPsOf(p.id), address)
 }

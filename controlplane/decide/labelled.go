@@ -7,10 +7,11 @@ import (
 	"github.com/apivip/apivip/controlplane/model"
 )
 
-// Any number of Nodes may have the control-plane label, and most may have no apiserver. A
-// node goes by all of those that something else speaks for, and by only a few of the rest.
+// Any number of Nodes may have the control-plane label, and most of them may run no apiserver. The
+// agent uses every Node that other evidence supports, and only a few of the rest.
 
-// supportedNodes returns a test for whether another source, or the node's memory, speaks for a Node.
+// supportedNodes returns a test for whether another source, or the state
+// file, suggests that a Node runs an apiserver.
 func (c *cluster) supportedNodes() func(model.Machine) bool {
 	p := c.pool
 	names, ips := map[string]bool{}, map[netip.Addr]bool{}
@@ -28,7 +29,7 @@ func (c *cluster) supportedNodes() func(model.Machine) bool {
 	}
 }
 
-// chooseNodes returns those that count, in the same order.
+// chooseNodes returns the Nodes that fit within the limits, in the same order.
 func chooseNodes(labelled []model.Machine, supported func(model.Machine) bool) []model.Machine {
 	room := map[bool]int{true: model.MaxBackends, false: maxUnsupportedNodes}
 	return filter(labelled, func(m model.Machine) bool {

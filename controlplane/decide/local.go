@@ -76,7 +76,7 @@ func (l *local) publish(picture *model.Picture) model.Heartbeat {
 		}
 	}
 	if orders.NeedsWitness == model.Readyz {
-		apiserver.probes.dismissWitness() // any that it has is stale
+		apiserver.probes.dismissWitness() // any witness that it has is stale
 	}
 	if orders.NeedsWitness != "" {
 		p.seekWitness(p.elsewhere(apiserver.server), atOnce)
@@ -118,13 +118,13 @@ func (l *local) view(apiserver *backend) reporter.View {
 	return view
 }
 
-// findLocal picks the one by which the reporter judges it. An address behind NAT or a
-// guessed port may never have worked from here, and would make a sound server look dead.
+// findLocal picks the address by which the reporter judges the local apiserver. An address behind NAT, or a
+// guessed port, may never have worked from here, and would make a sound server look dead.
 func (l *local) findLocal() *backend {
 	p := l.pool
 	onInterface := func(b *backend) bool { return slices.Contains(p.here, b.address.Addr()) }
 	own := filter(p.where(p.isOwn), func(b *backend) bool { return !b.isOutsider() && (b.served() || b.listed() && onInterface(b)) })
-	// Where all advertise one address, that may float away in the moment that this server fails.
+	// If all servers advertise one address, that address may float away just as this server fails.
 	stays := func(b *backend) bool {
 		return len(p.named[model.SourceEndpoints]) != 1 || slices.Contains(b.origin.sources, model.SourceNode)
 	}
@@ -139,15 +139,15 @@ func (l *local) findLocal() *backend {
 	return own[0]
 }
 
-// writeVia returns the backends through which to write the heartbeat, the likeliest
-// first. The local one comes last: when there is news, it is the one that is broken.
+// writeVia returns the backends through which to write the heartbeat, the likeliest first. The local
+// apiserver comes last, because it is the broken one whenever there is bad news.
 func (l *local) writeVia(apiserver *backend, reported model.Health) []netip.AddrPort {
 	others := filter(l.pool.elsewhere(apiserver.server), func(b *backend) bool {
-		// To say ready is to vouch for this server, so that must never be written into another cluster.
+		// A ready heartbeat vouches for this server, so it must never be written into another cluster.
 		ours := reported != model.Ready || b.admitted() && !b.awaitsComparison()
 		return ours && b.tier() <= tierKnownGood && !b.unreachable()
 	})
-	// The order is steady, as the writer keeps its connection to the first.
+	// The order must be stable, as the writer keeps its connection to the first backend.
 	rank := func(b *backend) tier {
 		if b.address != l.reporter.Witness() && (b.schedule.readOut || b.schedule.readFailed()) {
 			return tierNever

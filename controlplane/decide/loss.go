@@ -2,12 +2,12 @@ package decide
 
 import "github.com/apivip/apivip/controlplane/model"
 
-// On a network that loses packets, TCP's back-off now and then stalls a sound server's
-// etcd for seconds. Each stall looks like that server's own failure, witness and all.
-// What tells them apart is the small losses around it.
+// On a network that loses packets, TCP's back-off now and then stalls a sound server's etcd
+// for seconds. Such a stall looks like that server's own failure, and even has a witness.
+// Only the smaller losses around it tell the two apart.
 
-// losses has the latest signs of those, the oldest first. A sign is a retransmission to
-// a healthy backend on another machine, which then answers.
+// losses has the times of the latest signs of packet loss, the oldest first. A sign is a
+// retransmission to a healthy backend on another machine, which then answers.
 type losses struct{ signs [signsOfLoss]model.Instant }
 
 func (l *losses) noteSign(now model.Instant) {

@@ -19,16 +19,16 @@ type membershipState int
 const (
 	unproven membershipState = iota
 	member                   // it has shown our data
-	assumed                  // nothing sure could be compared with it, and it once served or the cluster lists it
+	assumed                  // there was no sure reference to compare it with, but it once served or the cluster lists it
 	outsider                 // it has shown other data; it is not probed, and is no fallback
 )
 
 type membership struct {
 	state   membershipState
 	since   model.Instant  // when the evidence for that state was taken
-	witness netip.AddrPort // against an outsider
+	witness netip.AddrPort // for an outsider: the reference that showed our data
 	vouched bool           // it may be sent credentials
-	// answersSince is for an address that is not vouched for, and yet has an apiserver's certificate.
+	// answersSince is when an address that is not vouched for began to show an apiserver's certificate.
 	answersSince model.Instant
 }
 
@@ -55,7 +55,8 @@ func (b *backend) admitAs(state membershipState, since model.Instant) {
 
 func (m *membership) stayOutsider(now model.Instant) { m.since = now }
 
-// becomeOutsider takes the witness, which showed our data in the meantime. A remembered outsider has none.
+// becomeOutsider marks a backend as another cluster's. The witness is the address that showed our
+// data at the same time. An outsider from the state file has no witness.
 func (b *backend) becomeOutsider(reason string, witness netip.AddrPort, now model.Instant) {
 	b.membership.become(outsider, now)
 	b.membership.witness = witness
@@ -74,14 +75,15 @@ func (b *backend) proven() bool { return b.inUse() && b.membership.state == memb
 
 func (b *backend) inUse() bool { return b.works() && b.admitted() }
 
-// awaitsComparison reports whether a backend answers, and may be another cluster's for all that this agent has seen.
+// awaitsComparison reports whether a backend works, but this agent has
+// not yet seen that it belongs to our cluster.
 func (b *backend) awaitsComparison() bool {
 	inherited := b.membership.since == 0
 	return b.works() && (!b.admitted() || inherited)
 }
 
-// provenByHeartbeat is for a heartbeat that came through our cluster after the backend last
-// failed. The agent that wrote it has made the comparison.
+// provenByHeartbeat reports whether a ready heartbeat came through our cluster after the backend
+// last failed. The agent that wrote it has already made the comparison.
 func (b *backend) provenByHeartbeat() bool {
 	ownAddress := b.served() || slices.Contains(b.origin.sources, model.SourceHeartbeat)
 	return !b.isOutsider() && ownAddress && b.server.report.readySince > b.health.SetAt()
@@ -121,10 +123,11 @@ func (b *backend) works() bool {
 	return admissible && b.health.State() != health.Failed && b.health.State() != health.Untested || b.unready() && b.schedule.readPassed && b.schedule.lastRead > b.probes.failures.FirstFailure()
 }
 
-// certificateSeen takes a handshake that stood in for the probe of an address that is not vouched for.
+// certificateSeen takes the result of a handshake, which replaces the
+// probe of an address that may not be sent credentials.
 func (p *pool) certificateSeen(b *backend, e model.Probed) {
 	switch m := &b.membership; {
-	case m.vouched: // since the handshake began
+	case m.vouched: // it was vouched for while the handshake was out
 		b.schedule.lookAfresh(p.now)
 	case e.Result == model.Passed:
 		b.probes.noteReachable()

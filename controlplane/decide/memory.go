@@ -8,8 +8,8 @@ import (
 	"github.com/apivip/apivip/controlplane/model"
 )
 
-// startup is what the agent before this one left. Until the first round of probes is
-// over, the core knows less than that one did, and leaves its routes alone.
+// startup holds what the previous agent left. Until every backend has been probed, the
+// core knows less than that agent did, and so leaves its routes alone.
 type startup struct {
 	inherited []model.Route
 	settled   bool
@@ -29,7 +29,7 @@ func (p *pool) recallAPIServers(memory model.Memory, inherited []model.Route) {
 		}
 	}
 	p.recallBackends(memory.Backends)
-	// Whatever is in the kernel served too, so the pins are a second copy of the file.
+	// Every backend in the kernel's map has served, so the pinned map is a second copy of the state file.
 	for _, route := range p.startup.inherited {
 		for _, address := range route.Node {
 			b := p.add(address, false)
@@ -91,7 +91,7 @@ func (p *pool) memory() model.Memory {
 			Outsider:   b.isOutsider(),
 			Removed:    b.health.Fault(health.ByReport) == health.Removed,
 			Drain:      b.server.drain.annotation,
-			// In coarse steps, as each one is a write to disk.
+			// This changes in coarse steps, as each change is a write to disk.
 			AbsentFor: min(b.origin.absentFor, p.settings.ForgetAfter).Truncate(p.settings.ForgetAfter / 24),
 		})
 	}

@@ -7,15 +7,15 @@ import (
 	"github.com/apivip/apivip/controlplane/model"
 )
 
-// origin is how a backend comes to be known, and why it still is.
+// origin is how a backend came to be known, and why it is still remembered.
 type origin struct {
-	sources    []model.Source // those that name it now
+	sources    []model.Source // the sources that name it now
 	discovered bool           // some source other than a seed has named it, now or before
-	listed     bool           // by the EndpointSlice
+	listed     bool           // the EndpointSlice lists it
 	served     bool           // it is one of the last-known-good
 
-	absentFor    time.Duration // unreachable while another was healthy
-	droppedSince model.Instant // by its Service
+	absentFor    time.Duration // how long it has been unreachable while another backend was healthy
+	droppedSince model.Instant // when its Service stopped listing it
 }
 
 func (o *origin) recall(r model.Remembered) {

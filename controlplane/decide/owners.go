@@ -8,9 +8,9 @@ import (
 	"github.com/apivip/apivip/controlplane/model"
 )
 
-// owners is what the sources say of whose each address is.
+// owners is what the sources say about which server each address belongs to.
 type owners struct {
-	nodes  map[netip.Addr]string // of two Nodes, the later one
+	nodes  map[netip.Addr]string // if two Nodes have an address, the later one owns it
 	shared map[netip.Addr]bool
 	claims map[netip.AddrPort][]string
 
@@ -37,8 +37,8 @@ func (c *cluster) findOwners() owners {
 	return o
 }
 
-// sharedByNodes reports whether an address of a Node's is another's too, as a balancer's may be.
-// A first address does not count: a Node may linger while a new machine has that.
+// sharedByNodes reports whether another Node has the same address, as happens with a load balancer's. A Node's first
+// address is never taken as shared, since an old Node may linger while a new machine has its address.
 func (c *cluster) sharedByNodes(machine model.Machine, ip netip.Addr) bool {
 	first := slices.IndexFunc(machine.Addresses, func(other netip.Addr) bool { return other.Is4() == ip.Is4() })
 	return machine.Addresses[first] != ip && slices.ContainsFunc(c.machines[model.SourceNode], func(other model.Machine) bool {
@@ -50,7 +50,7 @@ func (c *cluster) unsharedAddresses(machine model.Machine) []netip.Addr {
 	return filter(machine.Addresses, func(ip netip.Addr) bool { return !c.sharedByNodes(machine, ip) })
 }
 
-// assignOwner puts a Node's word before a heartbeat's. An address that several have is nobody's.
+// assignOwner believes a Node before a heartbeat. An address that several servers have belongs to none of them.
 func (p *pool) assignOwner(b *backend, o owners) {
 	switch name, claimed := o.nodes[b.address.Addr()], o.claims[b.address]; {
 	case name != "":

@@ -30,7 +30,7 @@ type pool struct {
 	startup startup
 	budget  budget.Budget
 	shared  sharedFailure
-	ration  ration
+	spacing spacing
 	losses  losses
 
 	out outbox

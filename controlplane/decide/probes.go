@@ -9,24 +9,24 @@ import (
 	"github.com/apivip/apivip/controlplane/model"
 )
 
-// probes is what a backend's /readyz has shown, or a dial that got no further.
+// probes is what a backend's /readyz has shown, or what a dial has shown if it could not connect.
 type probes struct {
 	last   model.Result // empty before the first
 	detail string
 
 	failures witness.Test
-	sawError bool // among those, and not hangs or 401s alone
-	sawHang  bool // among those, which overload could explain
+	sawError bool // some of those failures were errors, and not just hangs or 401s
+	sawHang  bool // some of them were hangs, which overload could explain
 }
 
-// reachable stands in for a result between a dial's success and /readyz.
+// reachable is the result from the time that a dial succeeds until /readyz has answered.
 const reachable model.Result = "reachable"
 
 func (r *probes) note(e model.Probed) { r.last, r.detail = e.Result, e.Detail }
 
 func (r *probes) restart() { *r = probes{} }
 
-// noteReachable starts afresh, as what fails from here on may be a new server's.
+// noteReachable starts afresh, since any later failure may come from a new server.
 func (r *probes) noteReachable() { *r = probes{last: reachable, detail: r.detail} }
 
 // offerWitness reports whether a read through another backend is now the failures' witness.
@@ -66,7 +66,7 @@ func (p *pool) readyzEnded(b *backend, e model.Probed) {
 	case model.Unanswered:
 		p.unanswered(b, e)
 	case model.Hung, model.Failed:
-		b.schedule.dialAt(p.now) // which will tell whether the fault lies deeper
+		b.schedule.dialAt(p.now) // a dial will tell whether the machine is reachable at all
 		if !b.silence.test.Failing() {
 			p.erred(b, e)
 		}
@@ -116,7 +116,7 @@ func (p *pool) erred(b *backend, e model.Probed) {
 	b.probes.sawError = b.probes.sawError || e.Result == model.Failed
 	b.origin.notePresent()
 	if b.probes.failures.Failures() == 1 {
-		p.hurryOthers(b) // is it the only one?
+		p.hurryOthers(b) // to find out whether the others fail too
 	} else {
 		b.setFailing(p.now)
 	}
@@ -130,12 +130,12 @@ func (b *backend) setFailing(now model.Instant) {
 	b.health.Set(health.ByProbe, health.Failing, reason, now)
 }
 
-// vouchedFrom is for a backend that failed before its own agent said that it is ready again.
-// That agent has probed it all along, so from this time an answered dial readmits it. In a
-// large cluster, this node's own probes would take minutes. It is zero for any other backend.
+// vouchedFrom returns the time from which one answered dial readmits a failed backend, or zero. This applies
+// when the server's own agent has said, after the failure, that it is ready again. That agent has probed it all
+// along, whereas in a large cluster this node's own probes would take minutes.
 func (b *backend) vouchedFrom() model.Instant {
 	since := b.server.report.readySince
-	current := slices.Contains(b.origin.sources, model.SourceHeartbeat) || slices.Contains(b.origin.sources, model.SourceNode) // not an earlier machine's
+	current := slices.Contains(b.origin.sources, model.SourceHeartbeat) || slices.Contains(b.origin.sources, model.SourceNode) // the address is not left over from an earlier machine
 	if b.health.State() < health.Failed || !b.served() || !current || b.health.Fault(health.ByCertificate) != health.NoFault || since <= max(b.health.SetAt(), b.probes.failures.LastFailure()) {
 		return 0
 	}

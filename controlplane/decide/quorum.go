@@ -11,11 +11,11 @@ import (
 // For a backend that takes connections, the witness is a read that needs etcd's quorum,
 // through another machine. A /readyz that passes would not do, as it may come from a cache.
 
-// urgency is also the number of reads that may be out at once.
+// urgency says how a witness is sought. Its value is the number of reads that may be out at once.
 type urgency int
 
 const (
-	inTurn urgency = 1
+	inSlot urgency = 1
 	atOnce urgency = 2 // in case one of the two backends is bad
 )
 
@@ -27,24 +27,25 @@ func (p *pool) seekWitness(candidates []*backend, urgency urgency) {
 	room := int(urgency) - len(filter(candidates, func(b *backend) bool { return b.schedule.readOut }))
 	for _, b := range candidates {
 		s := &b.schedule
-		if room <= 0 || s.readOut || urgency == inTurn && s.owesReadyz() {
+		if room <= 0 || s.readOut || urgency == inSlot && s.owesReadyz() {
 			continue
 		}
-		if rested := s.lastRead.Add(urgentPeriod); s.lastRead != 0 && (s.readFailed() || urgency == inTurn) && p.now < rested {
+		if rested := s.lastRead.Add(urgentPeriod); s.lastRead != 0 && (s.readFailed() || urgency == inSlot) && p.now < rested {
 			p.wakeAt(rested)
 			continue
 		}
-		if room--; urgency == inTurn {
-			p.orderReadInTurn(b)
+		room--
+		if urgency == inSlot {
+			p.orderReadInSlot(b)
 		} else {
 			p.order(b, model.Quorum, witness.ReadTimeout)
 		}
 	}
 }
 
-func (p *pool) orderReadInTurn(b *backend) {
-	if turn := p.nextTurn(0); p.now < turn {
-		p.wakeAt(turn)
+func (p *pool) orderReadInSlot(b *backend) {
+	if slot := p.nextSlot(0); p.now < slot {
+		p.wakeAt(slot)
 		return
 	}
 	p.budget.Spend(p.now)
@@ -53,7 +54,8 @@ func (p *pool) orderReadInTurn(b *backend) {
 
 func (p *pool) readEnded(b *backend, e model.Probed) {
 	b.schedule.noteRead(e.Result)
-	if p.shared.noteReadError(""); e.Result == model.Failed && b.passing() {
+	p.shared.noteReadError("")
+	if e.Result == model.Failed && b.passing() {
 		p.shared.noteReadError(e.Detail)
 	}
 	if e.Result == model.Passed {
@@ -81,13 +83,14 @@ func (p *pool) quorumSeen(through *backend, e model.Probed) {
 	}
 	for _, b := range others {
 		p.offerFreezeWitness(b, e)
-		if taken := b.probes.offerWitness(through.address, e.Probe.Began, p.now); taken {
+		taken := b.probes.offerWitness(through.address, e.Probe.Began, p.now)
+		if taken {
 			b.probeNow(p.now)
 		}
 	}
 }
 
-// staleWitness returns the time up to which a witness no longer tells of the present.
+// staleWitness returns the time up to which a witness is too old to count.
 func (p *pool) staleWitness() model.Instant {
 	return p.now.Add(-witnessLasts - p.budget.Jitter() - p.budget.Cycle(1))
 }

@@ -12,19 +12,19 @@ import (
 
 // report is what the agent beside a server has said of it.
 type report struct {
-	readyUntil model.Instant // its latest "ready" counts
-	readySince model.Instant // when that was news
+	readyUntil model.Instant // until when its latest "ready" counts
+	readySince model.Instant // when it last changed to "ready"
 	cause      model.Cause   // of its latest bad news
 
-	// A bad report that comes live through another backend brings its own witness: that
-	// backend had a quorum after the report was written.
+	// A bad report that comes live through another backend needs no further witness,
+	// because that backend had a quorum after the report was written.
 	witness     netip.AddrPort
 	witnessedAt model.Instant
 }
 
 func (r *report) saysReady(now model.Instant) bool { return now < r.readyUntil }
 
-// witnessSince is invalid unless there is one that is later than this.
+// witnessSince returns the witness if it is later than t, and otherwise the zero address.
 func (r *report) witnessSince(t model.Instant) netip.AddrPort {
 	if r.witnessedAt <= t {
 		return netip.AddrPort{}
@@ -32,7 +32,7 @@ func (r *report) witnessSince(t model.Instant) netip.AddrPort {
 	return r.witness
 }
 
-// doubt has the server probed as if it had no heartbeat, until that is renewed.
+// doubt has the server probed as if it had no heartbeat, until the heartbeat is renewed.
 func (r *report) doubt() { r.readyUntil = 0 }
 
 func (r *report) forgetReady() { r.readyUntil, r.readySince = 0, 0 }
@@ -73,7 +73,7 @@ func (c *cluster) reported(e model.Reported) {
 	}
 }
 
-// reportedReady calls off an eviction, but only probes readmit.
+// reportedReady calls off a pending eviction. It does not readmit the server, which only probes can do.
 func (p *pool) reportedReady(s *server, e model.Reported, news bool) {
 	s.report.dismissWitness()
 	s.report.readyUntil = max(s.report.readyUntil, p.now.Add(relay.HeartbeatLasts-e.Age))
@@ -85,8 +85,8 @@ func (p *pool) reportedReady(s *server, e model.Reported, news bool) {
 	}
 }
 
-// reportedBad takes a live report. If it is no news, it is the other watch's copy, which
-// can at most bring the witness that the first one lacked.
+// reportedBad takes a live report of a failure. A report that is not news is the other
+// watch's copy, and can only add a witness that the first copy lacked.
 func (p *pool) reportedBad(subject *backend, e model.Reported, news bool) {
 	s, h := subject.server, &subject.health
 	if news {

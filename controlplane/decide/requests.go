@@ -11,21 +11,21 @@ import (
 // beside each server puts the age of its oldest request in the heartbeat. A connection that
 // has sent nothing since before that request arrived has none open.
 //
-// Only a sample that has just been written counts. A dead agent, or a heartbeat that is held up
-// by whatever holds up the clients' writes, brings no sample, and then nothing is cut.
+// Only a sample that has just been written counts. If the agent is dead, or its heartbeat is held
+// up along with the clients' writes, no sample arrives and nothing is cut.
 
 // requests is what a server's samples have shown.
 type requests struct {
 	incarnation string
 	latest      model.Sample
-	written     model.Instant // the latest was sent no later than this, by this node's clock
+	written     model.Instant // the latest sample was sent no later than this, by this node's clock
 	lapses      model.Instant // by then the next sample is overdue
 
 	endedBefore, asOf model.Instant
 }
 
-// note reports whether a sample is new, as each comes by two watches. It may have been
-// delayed on both, which the time between two samples on the writer's own clock gives away.
+// note reports whether a sample is new, as each one arrives by two watches. Both may have delayed it.
+// The time between two samples on the writer's own clock reveals such a delay.
 func (r *requests) note(e model.Reported, now model.Instant) (news bool) {
 	written := now
 	if e.Report.Incarnation == r.incarnation {
@@ -56,7 +56,8 @@ func (c *cluster) sampleHeard(e model.Reported) bool {
 	r := &subject.server.requests
 	// Without an earlier sample by the same clock, a delay cannot be seen.
 	first := e.Report.Incarnation != r.incarnation
-	if !r.note(e, p.now) {
+	news := r.note(e, p.now)
+	if !news {
 		return false
 	}
 	r.lapses = p.now.Add(2*p.routineSamplePeriod() - e.Age)
@@ -76,7 +77,7 @@ func (p *pool) evidenceOf(b *backend) model.Evidence {
 	return b.server.requests.evidence(p.now)
 }
 
-// evidenceOfAll is for a connection that may be on any server.
+// evidenceOfAll combines the evidence of all servers, for a connection that may be on any of them.
 func (p *pool) evidenceOfAll() (all model.Evidence) {
 	servers := p.where(func(b *backend) bool { return (b.listed() || b.healthy()) && !p.mayBeBalancer(b) })
 	for i, b := range servers {
@@ -92,8 +93,8 @@ func (p *pool) evidenceOfAll() (all model.Evidence) {
 	return all
 }
 
-// routineSamplePeriod grows with the cluster, as each sample goes to every node. It stays
-// out of step with kubelet, so that one of any three samples finds a kubelet silent.
+// routineSamplePeriod grows with the cluster, as each sample goes to every node. It stays out of step with
+// kubelet's Lease renewals, so that one of any three samples finds a kubelet idle.
 func (p *pool) routineSamplePeriod() time.Duration {
 	steps := time.Duration(p.budget.Nodes()) * samplePerNode / kubeletPeriod
 	return min(shortestSamplePeriod+steps*kubeletPeriod, longestSamplePeriod)

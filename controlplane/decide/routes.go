@@ -10,14 +10,14 @@ import (
 	"github.com/apivip/apivip/controlplane/model/problem"
 )
 
-// tier ranks backends for the map, which holds the best that is not empty.
+// tier ranks the backends. A route gets all the backends of the best tier that has any.
 type tier int
 
 const (
 	tierActive     tier = iota
 	tierSpare           // healthy, but on standby or draining
 	tierRecovering      // passes again, but not yet for long enough, or has yet to show that it is still ours
-	tierAnswering       // fails /readyz, as all do without their KMS, but takes connections
+	tierAnswering       // takes connections but fails /readyz, as all servers do when their KMS is down
 	tierKnownGood       // once served, and is not removed
 	tierRemoved         // once served
 	tierNever
@@ -116,8 +116,8 @@ func allPassing(backends []*backend) bool {
 	return !slices.ContainsFunc(backends, func(b *backend) bool { return !b.passing() })
 }
 
-// choose returns the best backends of one family. A Service's are those that it listed
-// last, also where none is healthy, as after a reboot.
+// choose returns the best backends of one family. For a Service it prefers the pods that were
+// listed last, even if none is known to be healthy, as after a reboot.
 func (p *pool) choose(family func(*backend) bool) choice {
 	chosen := best(p.where(family))
 	if listed := filter(chosen.backends, (*backend).listed); p.kind.pods && len(listed) > 0 {
@@ -126,9 +126,9 @@ func (p *pool) choose(family func(*backend) bool) choice {
 	return chosen
 }
 
-// staleCAFallback returns what to put in the map when the only backends that answer have
-// turned foreign, and may still be the cluster's. The fault is most likely our own: the
-// cluster's CA has moved on. Clients verify for themselves, so they are left to try.
+// staleCAFallback returns the backends to use when all that answer have a certificate that we reject,
+// and may still be the cluster's. Most likely the cluster has a new CA and the agent does not.
+// Clients verify certificates themselves, so it is safe to let them try.
 func (p *pool) staleCAFallback(certifier *pool) []*backend {
 	// Until they have been probed, as after a reboot, the trusted ones may be alive.
 	trusted := func(b *backend) bool { return b.tier() < tierKnownGood && !b.unreachable() }
@@ -141,7 +141,7 @@ func (p *pool) staleCAFallback(certifier *pool) []*backend {
 	return p.where(func(b *backend) bool { return rejected(b) || trusted(b) })
 }
 
-// mayBeOurs is false for an address that the cluster had given up for others.
+// mayBeOurs is false for an address that the cluster has stopped listing, while it lists other good ones.
 func (p *pool) mayBeOurs(b *backend) bool {
 	others := func(o *backend) bool {
 		return o.served() && o.listed() && o.health.Fault(health.ByCertificate) == health.NoFault
@@ -149,7 +149,7 @@ func (p *pool) mayBeOurs(b *backend) bool {
 	return slices.ContainsFunc(p.at(b.address.Addr()), (*backend).listed) || !p.some(others)
 }
 
-// fit cuts the choices down to what the map holds, the longer one first.
+// fit cuts the two choices down to what the kernel's map can hold. It takes from the longer choice first.
 func (p *pool) fit(a, b *choice) {
 	total := len(a.backends) + len(b.backends)
 	if total <= model.MaxBackends {
@@ -165,8 +165,7 @@ func (p *pool) fit(a, b *choice) {
 		fmt.Sprintf("%d backends of %s could serve, but the limit is %d: the rest get no traffic", total, p.id, model.MaxBackends))
 }
 
-// isVIP is true for the Service address even where that is left to kube-proxy:
-// it is no backend either way.
+// isVIP is true for the Service address even if that is left to kube-proxy, since it must never be a backend.
 func (p *pool) isVIP(address netip.AddrPort) bool {
 	return slices.Contains(p.service, address) || slices.Contains(p.settings.VIPs(nil), address)
 }
@@ -178,7 +177,7 @@ func (p *pool) forPods(route model.Route) bool {
 	return !route.VIP.Addr().IsLoopback()
 }
 
-// forPods keeps to the EndpointSlice where it can, as network policies do.
+// forPods prefers the backends in the EndpointSlice, because network policies allow those addresses.
 func (ch choice) forPods() []*backend {
 	reachable := filter(ch.backends, func(b *backend) bool { return !b.address.Addr().IsLoopback() })
 	if listed := filter(reachable, (*backend).listed); ch.tier == tierActive && len(listed) > 0 {

@@ -7,10 +7,10 @@ import (
 	"github.com/apivip/apivip/controlplane/model"
 )
 
-// schedule is when a backend was probed, and is to be. A wanted time is zero while no
-// probe of that kind is wanted out of turn.
+// schedule is when a backend was last probed, and when it should be next. A wanted time is
+// zero unless a probe of that kind is wanted sooner than routine.
 type schedule struct {
-	out int // probes of any kind
+	out int // how many probes of any kind are under way
 
 	readyzOut    bool
 	readyzBegan  model.Instant
@@ -34,12 +34,13 @@ func (s *schedule) readyzAt(t model.Instant) { s.readyzWanted = t }
 // lookAfresh makes the next /readyz count as the first.
 func (s *schedule) lookAfresh(now model.Instant) { s.lastReadyz, s.readyzWanted = 0, now }
 
-// readyzSoon is for hints, which can come in floods.
+// readyzSoon asks for an early /readyz, but at a limited rate, since hints can come in floods.
 func (s *schedule) readyzSoon(now model.Instant) {
 	if s.readyzWanted != 0 {
 		return
 	}
-	if s.readyzWanted = now; s.lastHurried != 0 {
+	s.readyzWanted = now
+	if s.lastHurried != 0 {
 		s.readyzWanted = max(now, s.lastHurried.Add(closePeriod))
 	}
 	s.lastHurried = s.readyzWanted
@@ -47,7 +48,7 @@ func (s *schedule) readyzSoon(now model.Instant) {
 
 func (s *schedule) dialAt(t model.Instant) { s.dialWanted = t }
 
-// dialSoon is for hints, likewise.
+// dialSoon asks for an early dial, also at a limited rate.
 func (s *schedule) dialSoon(now model.Instant, pause time.Duration) {
 	if s.dialWanted == 0 {
 		s.startBurst(max(now, s.lastDial.Add(pause)))
@@ -92,8 +93,8 @@ func (s *schedule) noteRead(result model.Result) { s.readPassed = result == mode
 
 func (s *schedule) readFailed() bool { return s.lastRead != 0 && !s.readPassed }
 
-// owesReadyz reports whether a failed read has yet to be followed by a /readyz. Another
-// read must wait for that, or reads could take every turn.
+// owesReadyz reports whether a failed read has yet to be followed by a /readyz.
+// Another read must wait for that, or reads could take every slot.
 func (s *schedule) owesReadyz() bool { return s.readFailed() && (s.readyzWanted != 0 || s.readyzOut) }
 
 // repeat asks again for a probe whose result had to be discarded.
@@ -152,23 +153,23 @@ func (p *pool) orderProbes(spareDue model.Instant) (spareGiven bool) {
 		if b.schedule.readyzOut || b.unreachable() {
 			continue
 		}
-		// Neither a first look nor the one agent beside an apiserver has to wait for a turn.
+		// A new agent's first probes need no slot, and neither do the probes of the local apiserver.
 		switch due, local := p.readyzDue(b), p.isLocal(b); {
 		case b.schedule.lastReadyz == 0 && p.justStarted(), local && p.now >= due:
 			p.order(b, model.Readyz, readyzTimeout)
 		case local:
 			p.wakeAt(due)
-		case p.doesWithout(b) && spareDue != 0 && spareDue <= p.now: // or its probes would take every free turn
+		case p.doesWithout(b) && spareDue != 0 && spareDue <= p.now: // otherwise a failed backend's probes would take every free slot
 		case next == nil || due < nextDue:
 			next, nextDue = b, due
 		}
 	}
-	spareGiven = p.giveSpareTurn(spareDue, nextDue, next != nil)
-	// Whichever has waited longest gets this agent's next turn.
-	switch turn := p.nextTurn(nextDue); {
+	spareGiven = p.giveSpareSlot(spareDue, nextDue, next != nil)
+	// The backend that has waited longest gets this agent's next slot.
+	switch slot := p.nextSlot(nextDue); {
 	case next == nil:
-	case p.now < turn:
-		p.wakeAt(turn)
+	case p.now < slot:
+		p.wakeAt(slot)
 	default:
 		p.budget.Spend(p.now)
 		p.order(next, model.Readyz, readyzTimeout)
@@ -186,7 +187,7 @@ func (p *pool) readyzDue(b *backend) model.Instant {
 		return s.lastReadyz.Add(max(unvouchedPeriod, p.budget.Cycle(10*len(p.backends))))
 	}
 	if f := b.probes.failures; f.NeedsRetry() && s.readyzBegan < f.WitnessedAt() {
-		return p.started // before all others, while its witness is fresh
+		return p.started // it goes before all others, while its witness is fresh
 	}
 	due := s.lastReadyz.Add(p.readyzPeriod(b))
 	if s.readyzWanted != 0 && (s.lastReadyz == 0 || s.readyzWanted < due) {
@@ -200,11 +201,11 @@ func (p *pool) readyzPeriod(b *backend) time.Duration {
 	case p.isLocal(b):
 		return urgentPeriod
 	case b.healthy() && !b.probes.failures.Failing():
-		turns := len(p.where(func(o *backend) bool { return o.membership.vouched && !o.unreachable() }))
+		slots := len(p.where(func(o *backend) bool { return o.membership.vouched && !o.unreachable() }))
 		if b.schedule.lastReadyz < p.startsOverAt() {
-			turns++
+			slots++
 		}
-		period := max(routinePeriod, p.budget.Pause(turns))
+		period := max(routinePeriod, p.budget.Pause(slots))
 		if b.server.report.saysReady(p.now) {
 			// An apiserver closes a connection that has had no request for 90 s.
 			period = max(period, min(period*reportedSlowdown, model.HeartbeatPeriod))
@@ -230,12 +231,13 @@ func (p *pool) orderDial(b *backend) {
 	if b.health.Fault(health.ByProbe) == health.Silent {
 		timeout = max(timeout, readyzTimeout) // a link that has grown slow must not keep it out for good
 	}
-	if p.order(b, model.Dial, timeout); b.schedule.burst < dialsForSilence {
+	p.order(b, model.Dial, timeout)
+	if b.schedule.burst < dialsForSilence {
 		p.wakeAt(p.dialDue(b))
 	}
 }
 
-// dialDue is zero if no dial is wanted.
+// dialDue returns when to dial a backend, or zero if no dial is wanted.
 func (p *pool) dialDue(b *backend) model.Instant {
 	s := &b.schedule
 	switch {

@@ -2,11 +2,10 @@ package decide
 
 import "slices"
 
-// server is one apiserver. Its backends are the addresses at which it may be reached.
-// What the cluster says, a drain or a report, holds for all of them. What probes show
-// holds for one, as each network fails by itself.
+// server is one apiserver. Its backends are the addresses at which it may be reached. A drain or a report holds for
+// all of its addresses. A probe's result holds for only one, as each network can fail by itself.
 type server struct {
-	// name is its Node's. While it is empty, nobody has said whose the one address is.
+	// name is the name of its Node. A server with no name has a single address, whose owner is not known.
 	name     string
 	drain    drain
 	report   report
@@ -18,8 +17,8 @@ func (s *server) has(b *backend) bool { return b.server == s }
 // backendsOf returns a server's addresses.
 func (k *known) backendsOf(s *server) []*backend { return k.where(s.has) }
 
-// elsewhere returns the backends of all other servers. Only those can show a quorum
-// that this one lacks, or take its place.
+// elsewhere returns the backends of all other servers. Only they can be a
+// witness against this server, or take its place.
 func (k *known) elsewhere(s *server) []*backend {
 	return k.where(func(b *backend) bool { return !s.has(b) })
 }
@@ -41,7 +40,7 @@ func (k *known) anyOf(name string) *backend {
 	return nil
 }
 
-// assign makes an address a server's. An empty name leaves it whose it was.
+// assign gives an address to the server with that name. An empty name changes nothing.
 func (p *pool) assign(b *backend, name string) {
 	if name == "" || name == b.server.name {
 		return
@@ -62,9 +61,9 @@ func (p *pool) disown(b *backend) {
 	}
 }
 
-// mayBeBalancer reports whether an address may lead to any server, so that no drain or
-// report could cover it. Each apiserver advertises one address. So one that nobody owns is
-// a server of its own, unless a server that works has advertised none of those that it owns.
+// mayBeBalancer reports whether an address may lead to any server, so that no drain or report could cover
+// it. Each apiserver advertises one address. An address with no known owner is therefore a server of its
+// own, unless some working server has advertised none of its own addresses.
 func (p *pool) mayBeBalancer(b *backend) bool {
 	if !b.origin.discovered {
 		return true
@@ -74,8 +73,8 @@ func (p *pool) mayBeBalancer(b *backend) bool {
 	})
 }
 
-// preferred returns the address at which this node reaches a backend's server in that
-// family: of those that work, the listed one. It is nil if none works.
+// preferred returns the address at which this node should reach a backend's server, in the same family.
+// That is a working address, and a listed one if possible. It is nil if none works.
 func (p *pool) preferred(b *backend) *backend {
 	working := p.where(func(o *backend) bool {
 		return b.server.has(o) && o.ipv4() == b.ipv4() && o.healthy() && o.served() && o.origin.discovered

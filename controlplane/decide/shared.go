@@ -7,17 +7,16 @@ import (
 	"github.com/apivip/apivip/controlplane/model/problem"
 )
 
-// sharedFailure is a time in which no backend worked: lost quorum, overload, or this
-// node cut off. Backends come back from one at different speeds, and the first must not
-// be the witness against the rest. So soft evictions pause afterwards, for as long as
-// the failure lasted.
+// sharedFailure is a time in which no backend worked, because quorum was lost, all were overloaded, or this
+// node was cut off. Backends come back at different speeds, and the first must not be the witness against the
+// rest. So soft evictions pause afterwards, for as long as the failure lasted.
 type sharedFailure struct {
 	since       model.Instant // zero while there is none
 	pausedUntil model.Instant
 
 	lastPass   model.Instant // when the latest /readyz that passed began
 	lastQuorum model.Instant // when the latest quorum read succeeded
-	readError  string        // why the latest one failed, through a backend that passes /readyz
+	readError  string        // why the latest quorum read failed, if its backend passes /readyz
 }
 
 func (s *sharedFailure) ongoing() bool { return s.since != 0 }
@@ -29,9 +28,10 @@ func (s *sharedFailure) notePass(began model.Instant) { s.lastPass = max(s.lastP
 
 func (s *sharedFailure) noteReadError(detail string) { s.readError = detail }
 
-// noteQuorum ends one. Nothing else does, as /readyz may answer from a cache.
+// noteQuorum ends a shared failure. A passing /readyz does not, as it may come from a cache.
 func (s *sharedFailure) noteQuorum(now model.Instant) {
-	if s.lastQuorum = now; s.ongoing() {
+	s.lastQuorum = now
+	if s.ongoing() {
 		s.pause(now, now.Sub(s.since))
 		s.since = 0
 	}
@@ -41,14 +41,15 @@ func (s *sharedFailure) pause(now model.Instant, d time.Duration) {
 	s.pausedUntil = max(s.pausedUntil, now.Add(min(d, longestPause)))
 }
 
-// beginSharedFailure dates it from the last good news, as it may have begun at any
-// time since. With none, it began before the agent did, and may be long.
+// beginSharedFailure dates the failure from the last good news, as it may have begun at any time since. If
+// there has been no good news, it began before the agent did, and may have lasted long.
 func (p *pool) beginSharedFailure(noticed model.Instant) {
 	s := &p.shared
 	if s.ongoing() {
 		return
 	}
-	if s.since = min(noticed, max(s.lastPass, s.lastQuorum)); s.since == 0 {
+	s.since = min(noticed, max(s.lastPass, s.lastQuorum))
+	if s.since == 0 {
 		s.since = p.started.Add(-longestPause)
 	}
 	p.dismissWitnesses()
@@ -60,7 +61,7 @@ func (p *pool) followSharedFailure() {
 	}
 	maybeCutOff := p.onlyHereAnswers() && p.some(func(b *backend) bool { return b.probes.last == model.Unanswered && b.silence.needsWitness() })
 	if p.shared.ongoing() || maybeCutOff {
-		p.seekWitness(p.backends, inTurn)
+		p.seekWitness(p.backends, inSlot)
 	}
 	p.wakeAt(p.shared.pausedUntil)
 

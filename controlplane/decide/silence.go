@@ -16,14 +16,14 @@ import (
 // answer ends it.
 type silence struct {
 	test witness.Test // of the dials since the last answer
-	// unconfirmed is when it was found silent, until another backend has answered once
-	// more. Our own link may have gone since the witness answered.
+	// unconfirmed is when the backend was found silent. It is cleared when another backend answers once
+	// more, since this node's own link may have failed after the witness answered.
 	unconfirmed model.Instant
 
 	lastAnswer     model.Instant
 	answeringSince model.Instant // the end of its last silence
 	roundTrip      time.Duration
-	retransmitted  bool // since the last dial that was answered
+	retransmitted  bool // a socket has retransmitted since the last dial that was answered
 }
 
 func (s *silence) restart() { s.test = witness.Test{} }
@@ -52,7 +52,8 @@ func (p *pool) dialEnded(b *backend, e model.Probed) {
 		if b.silence.retransmitted && b.healthy() && !p.isHere(b) {
 			p.losses.noteSign(p.now)
 		}
-		if b.silence.retransmitted = false; e.Probe.Began >= p.resumed {
+		b.silence.retransmitted = false
+		if e.Probe.Began >= p.resumed {
 			b.silence.roundTrip = e.Took
 		}
 		p.answered(b, e)
@@ -88,21 +89,22 @@ func (p *pool) endSilence(b *backend) {
 	b.schedule.endBurst()
 }
 
-// showsOurLink reports whether an answer of this backend shows that this node is not
-// cut off. One on this machine answers with the cable pulled too.
+// showsOurLink reports whether an answer from this backend shows that this node is not cut
+// off. A backend on this machine would answer with the cable pulled too.
 func (p *pool) showsOurLink(b *backend) bool {
 	since := b.silence.answeringSince
 	return !p.isHere(b) && (since == 0 || p.now.Sub(since) >= linkSettles)
 }
 
-// witnessSilence tells the suspects that this node reached another machine, by a probe
-// that began at that time. It is the one way in which a silence gets its witness.
+// witnessSilence tells the suspects that this node reached another machine, with a probe that
+// began at that time. This is the only way in which a silence gets its witness.
 func (p *pool) witnessSilence(suspects []*backend, by netip.AddrPort, began model.Instant) {
 	for _, b := range suspects {
 		if began >= b.silence.unconfirmed {
 			b.silence.unconfirmed = 0
 		}
-		if b.silence.test.Offer(by, began, p.now) {
+		taken := b.silence.test.Offer(by, began, p.now)
+		if taken {
 			b.schedule.dialAt(p.now)
 		}
 	}
@@ -117,7 +119,7 @@ func (p *pool) onlyHereAnswers() bool {
 func (p *pool) unanswered(b *backend, e model.Probed) {
 	s := &b.silence
 	if e.Probe.Began < s.lastAnswer {
-		return // lost on the way, as a later one has shown
+		return // this dial was merely lost, as a later one was answered
 	}
 	// A server that is merely swamped drops dials too, but its kernel goes on
 	// acknowledging the held connection's keepalives.
@@ -131,7 +133,8 @@ func (p *pool) unanswered(b *backend, e model.Probed) {
 			o.test.Dismiss()
 		}
 	}
-	if s.test.Fail(e.Probe.Began, p.now); s.test.Failures() == 1 {
+	s.test.Fail(e.Probe.Began, p.now)
+	if s.test.Failures() == 1 {
 		b.schedule.startBurst(p.now)
 		p.dialOthers(b)
 	}

@@ -7,8 +7,7 @@ import (
 	"github.com/apivip/apivip/controlplane/model"
 )
 
-// status is what users are shown of a backend: its health, and for a healthy one
-// whether it is wanted.
+// status is what users are shown of a backend: its health, and whether a healthy backend is in use.
 type status struct {
 	state  model.State
 	reason string

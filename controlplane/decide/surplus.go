@@ -13,12 +13,11 @@ import (
 // Surplus chooses the connections of one node that move for balance, and no more than evenness
 // needs. It is not safe for concurrent use.
 //
-// A node that has a connection for each server evens out its own, and any connection on a
-// server with too many will do. The usual node has fewer, so it plays its part by chance:
-// each connection leaves with the probability that would bring its server down to an even
-// share of the whole cluster's load.
+// A node with at least one connection for each server evens out its own connections. Most nodes
+// have fewer, so they go by chance: each connection leaves with the probability that would bring
+// its server down to an even share of the whole cluster's load.
 type Surplus struct {
-	excess map[string]map[netip.AddrPort]int // over each backend's quota, among connections with the same choices
+	excess map[string]map[netip.AddrPort]int // how far each backend is over its share, among connections with the same choices
 	drawn  map[uint64]netip.AddrPort         // by connection
 }
 
@@ -57,7 +56,8 @@ func chance(text string, seed, id uint64) float64 {
 	return rand.New(rand.NewPCG(mixed, mixed)).Float64()
 }
 
-// excessOf gives what does not divide evenly to other servers on each node.
+// excessOf returns how far each backend is over its share. If the connections do not
+// divide evenly, each node gives the remainder to different servers.
 func excessOf(node string, group []model.Connection) map[netip.AddrPort]int {
 	ranked := slices.SortedFunc(slices.Values(group[0].Choices), func(a, b netip.AddrPort) int {
 		return cmp.Compare(chance(node+a.String(), 0, 0), chance(node+b.String(), 0, 0))
@@ -70,8 +70,8 @@ func excessOf(node string, group []model.Connection) map[netip.AddrPort]int {
 	return excess
 }
 
-// draw returns where a connection goes, or nothing if it stays. One that is on none of its
-// choices, as in another zone, always goes.
+// draw returns where a connection goes, or the zero address if it stays. A connection that
+// is on none of its choices, such as one in another zone, always goes.
 func draw(c model.Connection, loads map[netip.AddrPort]float64, lot float64) netip.AddrPort {
 	if !slices.Contains(c.Choices, c.Backend) {
 		return c.Choices[int(lot*float64(len(c.Choices)))]
@@ -89,7 +89,8 @@ func draw(c model.Connection, loads map[netip.AddrPort]float64, lot float64) net
 	}
 	leaving := (load - share) / load
 	for _, choice := range c.Choices {
-		if lot -= leaving * max(0, share-loads[choice]) / lacking; lot < 0 {
+		lot -= leaving * max(0, share-loads[choice]) / lacking
+		if lot < 0 {
 			return choice
 		}
 	}

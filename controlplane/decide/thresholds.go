@@ -11,13 +11,13 @@ const (
 	longestSleep = time.Second
 	// A wake-up this late means that the process stood still.
 	stall = 250 * time.Millisecond
-	// A new agent's first look at each backend does not wait for its turn.
+	// Within this time of the agent's start, the first probe of each backend needs no rate-limit slot.
 	firstLookWithin = 5 * time.Second
 )
 
 // The known set.
 const (
-	// Room for a full map, and for all that it replaced within forgetAfter.
+	// This is room for a full map, and for all the backends that it replaced within forgetAfter.
 	maxKnown = 4 * model.MaxBackends
 	// A server that is being taken away has gone after this long. Its address may then be
 	// forgotten, or serve again.
@@ -37,28 +37,29 @@ const (
 	outsiderRecheck = 20 * time.Second
 	// An apiserver that has just started is in its cluster's EndpointSlice well within this time.
 	listedWithin = 30 * time.Second
-	// For Nodes that have the control-plane label, and no other sign of an apiserver.
+	// These two limit the Nodes that have the control-plane label and no other sign of an
+	// apiserver: how many are used, and how often each is probed.
 	maxUnsupportedNodes = 16
 	unvouchedPeriod     = 15 * time.Second
 )
 
 // How often a backend is probed.
 const (
-	// For one that is healthy, or long gone. A failure that is no older than this is current.
+	// For a backend that is healthy, or long gone. A failure that is no older than this counts as current.
 	routinePeriod = 2 * time.Second
-	// For one that is down, and between probes on a hint.
+	// For a backend that is down, and between the probes that hints ask for.
 	closePeriod = time.Second
-	// For one under suspicion or on this machine, for all while none works, and between quorum reads.
+	// For a backend that is suspect or on this machine, for all backends while none works, and between quorum reads.
 	urgentPeriod = 500 * time.Millisecond
-	// While a backend's own agent says that it is ready, others probe it this much less. A ping
-	// in between shows if both have hung.
+	// While a backend's own agent says that it is ready, other nodes probe it this many times less
+	// often. A ping in between shows if the server and its agent have both hung.
 	reportedSlowdown = 20
 )
 
 // /readyz.
 const (
-	// Longer than the apiserver's own 2 s for etcd, to hear its 500. That check is cached,
-	// so no pass comes from the cache this long after the fault.
+	// This is longer than the apiserver's own 2 s timeout for etcd, so that its 500 arrives. The
+	// apiserver caches that check, but never for this long after a fault.
 	readyzTimeout = 3 * time.Second
 )
 
@@ -75,7 +76,7 @@ const (
 const (
 	dialsForSilence = 8
 	dialSpacing     = 50 * time.Millisecond
-	// Or four round trips, on a slow link.
+	// On a slow link, a dial gets four round trips instead.
 	dialTimeout     = 500 * time.Millisecond
 	hintedDialPause = dialTimeout / 2
 	// The kernel's timers are a little late.
@@ -95,7 +96,7 @@ const (
 const (
 	// kubelet renews its Lease this often.
 	kubeletPeriod = 10 * time.Second
-	// These two are 3 s out of step with that. The longer still comes before a plain renewal.
+	// These two are 3 s out of step with kubelet. Even the longer one is shorter than the heartbeat's period.
 	shortestSamplePeriod = 13 * time.Second
 	longestSamplePeriod  = 53 * time.Second
 	samplePerNode        = 12 * time.Millisecond
@@ -104,7 +105,7 @@ const (
 	// A reporter that has just started may be part of an install, whose nodes all wait for samples.
 	installLasts = time.Minute
 
-	// For the heartbeat's write, its way to this node, and a request's way to the server.
+	// This allows for the heartbeat's write, its way to this node, and a request's way to the server.
 	sampleMargin = model.HeartbeatWriteTimeout + time.Second
 	// Two machines' clocks are taken to run apart by one part in this many at most.
 	clockTolerance = 20
@@ -118,8 +119,8 @@ const flapLasts = 10 * time.Minute
 // Evictions.
 const (
 	errorsCountAfter = 5 * time.Second
-	// A server that only hangs may just be busy, and its clients would bring their load to
-	// the others. One that says 401 may just be the first: each remembers a good token for 10 s.
+	// A server that only hangs may just be busy, and its clients would bring their load to the others. A server
+	// that answers 401 may just be the first to do so, as each caches a good token for 10 s.
 	hangCountsAfter = 15 * time.Second
 	// An apiserver gives its requests 60 s to finish.
 	stopCountsAfter = 90 * time.Second

@@ -6,9 +6,8 @@ import (
 	"github.com/apivip/apivip/controlplane/model/problem"
 )
 
-// /readyz can fail on every apiserver while the API serves, as when one stored object
-// cannot be decrypted. A node that knew them keeps them. A new node takes those through
-// which it can read.
+// /readyz can fail on every apiserver while the API still serves, as when one stored object cannot be decrypted. A
+// node that has used those servers keeps them. A new node takes the ones through which a quorum read passes.
 
 func (b *backend) unready() bool {
 	return b.probes.last == model.Failed && b.health.State() == health.Failed
@@ -24,7 +23,7 @@ func (p *pool) tryUnready() {
 		case b.schedule.lastRead != 0 && p.now < due:
 			p.wakeAt(due)
 		default:
-			p.orderReadInTurn(b)
+			p.orderReadInSlot(b)
 		}
 	}
 }

@@ -23,7 +23,8 @@ type Arrival struct {
 func (o *Order) Take(e model.Reported, live bool, now model.Instant) Arrival {
 	r := e.Report
 	later := r.Incarnation == o.incarnation && r.Sequence > o.sequence
-	if !o.admit(e, now) {
+	current := o.admit(e, now)
+	if !current {
 		return Arrival{}
 	}
 	news := live && r.Sequence > o.applied

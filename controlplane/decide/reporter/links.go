@@ -5,11 +5,11 @@ import "github.com/apivip/apivip/controlplane/model"
 // links looks for packet loss on the way to other machines. The first stall of etcd
 // may come before any other sign of it.
 type links struct {
-	began model.Instant // the latest test
-	out   int           // probes
+	began model.Instant // when the latest test began
+	out   int           // how many probes are under way
 }
 
-// test does so once for a stall that began at that time.
+// test looks for loss once for each stall of etcd. It takes the time at which the stall began.
 func (l *links) test(t *turn, stalled model.Instant) {
 	if l.began >= stalled || l.out > 0 || t.Lossy {
 		return

@@ -17,7 +17,7 @@ const (
 	gone                       // it refuses
 )
 
-// member is what is known of it.
+// member is what is known of the etcd member on this machine.
 type member struct {
 	state memberState
 
@@ -28,10 +28,10 @@ type member struct {
 
 	health, list recurring
 	healthNow    bool
-	listBegan    model.Instant // the latest look at a survivor's list that has ended
+	listBegan    model.Instant // when the latest finished read of a survivor's list began
 }
 
-// recurring is a check of which one is out at a time.
+// recurring is a check that is repeated, with only one out at a time.
 type recurring struct {
 	out   bool
 	ended model.Instant
@@ -102,7 +102,8 @@ func (m *member) becomeDown(now model.Instant, result model.Result) {
 		// A connection that broke just now will be refused in a moment.
 		m.healthNow = m.healthNow || result == model.Failed
 	}
-	if m.state = stalled; result == model.Refused {
+	m.state = stalled
+	if result == model.Refused {
 		m.state = gone
 	}
 }

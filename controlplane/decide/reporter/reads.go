@@ -11,9 +11,9 @@ import (
 // reads tests the local apiserver with quorum reads, while its etcd member is in doubt.
 type reads struct {
 	test        witness.Test
-	urgent      bool // the next does not wait for one that is out
+	urgent      bool // the next read does not wait for one that is out
 	witnessTook time.Duration
-	slowWitness model.Instant // when one was first passed over
+	slowWitness model.Instant // when a witness was first passed over for being slow
 }
 
 func (r *reads) restart() { *r = reads{urgent: r.urgent} }
@@ -64,15 +64,17 @@ func (r *reads) timeout(m member, said state) time.Duration {
 	return min(max(2*r.witnessTook, 3*firstReadTimeout), stalledReadTimeout/2)
 }
 
-// offer takes a read that passed elsewhere. A slow one may have sat out an election,
-// so it counts only when one that began after it is slow too.
+// offer takes a read that passed elsewhere. A slow read may have waited for an election,
+// so it counts only when a read that began after it is slow too.
 func (r *reads) offer(now model.Instant, e model.Probed, memberGone bool) {
 	if r.test.NeedsWitness() && !memberGone && 2*e.Took > stalledReadTimeout {
-		if r.slowWitness = cmp.Or(r.slowWitness, now); e.Probe.Began < r.slowWitness {
+		r.slowWitness = cmp.Or(r.slowWitness, now)
+		if e.Probe.Began < r.slowWitness {
 			return
 		}
 	}
-	if r.test.Offer(e.Probe.Backend, e.Probe.Began, now) {
+	taken := r.test.Offer(e.Probe.Backend, e.Probe.Began, now)
+	if taken {
 		r.witnessTook = e.Took
 	}
 }

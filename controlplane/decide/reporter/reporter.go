@@ -21,7 +21,7 @@ type state struct {
 }
 
 var (
-	starting        = state{} // nothing yet
+	starting        = state{} // nothing has been said yet
 	ready           = state{health: model.Ready}
 	stopping        = state{model.Unready, model.CauseStopping}
 	failing         = state{model.Unready, model.CauseFailing}
@@ -43,7 +43,7 @@ type View struct {
 	Lossy bool // the network has been losing packets
 	// HangCounts is how long a hang must last to count, where it may be overload or loss.
 	HangCounts time.Duration
-	// StaleWitness is the time up to which a witness no longer tells of the present.
+	// StaleWitness is the time up to which a witness is too old to count.
 	StaleWitness model.Instant
 	SamplePeriod time.Duration
 }
@@ -53,11 +53,11 @@ type Local struct {
 	Address    netip.AddrPort
 	Stopping   bool // it refuses, or says that it is shutting down
 	Frozen     bool // it answers nobody, while another apiserver is quick
-	Passing    bool // its latest /readyz
+	Passing    bool // its latest /readyz passed
 	LastReadyz model.Instant
 	FailedAt   model.Instant // when this node last took it to be down
 
-	// Failures is of /readyz, while that keeps it down. They count from FailuresCount.
+	// Failures follows /readyz while its failures keep the apiserver down. They count from the time FailuresCount.
 	Failures      witness.Test
 	FailuresCount model.Instant
 
@@ -68,9 +68,9 @@ type Local struct {
 // Orders are what follows from a Step.
 type Orders struct {
 	Report       model.Report  // its sequence is zero while nothing is to be written
-	Sample       model.Sample  // the latest, while it says ready
+	Sample       model.Sample  // the latest sample, as long as the report says ready
 	Probes       []model.Probe // with no Pool or Began
-	NeedsWitness model.Check   // whose failures need a quorum read through another machine, at once
+	NeedsWitness model.Check   // the check whose failures need a quorum read through another machine at once
 	Busy         bool          // a check of etcd is out
 	Wake         model.Instant // zero if no wake-up is needed
 }
@@ -87,14 +87,14 @@ type Reporter struct {
 	samples samples
 }
 
-// New returns one for a run of the agent on that Node.
+// New returns a Reporter for one run of the agent on that Node.
 func New(node, incarnation string) *Reporter {
 	return &Reporter{report: model.Report{Node: node, Incarnation: incarnation}}
 }
 
 func (r *Reporter) state() state { return state{r.report.Health, r.report.Cause} }
 
-// turn is one Step in the making.
+// turn collects the orders of one Step.
 type turn struct {
 	View
 	Orders
@@ -105,7 +105,8 @@ func (t *turn) order(backend netip.AddrPort, check model.Check, timeout time.Dur
 }
 
 func (t *turn) renewWitness(test *witness.Test, of model.Check) {
-	if test.Expire(t.StaleWitness); test.NeedsWitness() {
+	test.Expire(t.StaleWitness)
+	if test.NeedsWitness() {
 		t.NeedsWitness = of
 	}
 }
@@ -116,7 +117,7 @@ func (t *turn) wakeAt(at model.Instant) {
 	}
 }
 
-// Step gathers what evidence is missing, and then says what there is evidence for.
+// Step orders the probes for any evidence that is missing, and returns the report that the evidence supports.
 func (r *Reporter) Step(view View) Orders {
 	t := &turn{View: view}
 	r.member.orderChecks(t, r.reads.test.WitnessedAt())
@@ -216,8 +217,8 @@ func (r *Reporter) etcdFaultCounts(v View) bool {
 // EtcdClosed takes the hint that the local member has closed its connection.
 func (r *Reporter) EtcdClosed() { r.member.checkNow() }
 
-// EtcdChecked takes the result of a check of etcd. One that the agent's own stall
-// may have failed is not trusted.
+// EtcdChecked takes the result of a check of etcd. A check is not trusted
+// if a stall of the agent may have made it fail.
 func (r *Reporter) EtcdChecked(now model.Instant, e model.Probed, trusted bool) {
 	before := r.member.state
 	r.member.checked(now, e, trusted)
@@ -225,7 +226,7 @@ func (r *Reporter) EtcdChecked(now model.Instant, e model.Probed, trusted bool) 
 	case e.Probe.Check == model.EtcdHealth && e.Result == model.Passed:
 		r.reads.restart()
 	case after > before:
-		r.reads.readNow() // one that is out has the long timeout
+		r.reads.readNow() // a read that is already out has the long timeout
 	}
 }
 
@@ -251,7 +252,7 @@ func (r *Reporter) ReadElsewhere(now model.Instant, e model.Probed) {
 // LinkTested takes the end of a probe for packet loss.
 func (r *Reporter) LinkTested() { r.links.ended() }
 
-// DismissWitness is for when a shared failure begins.
+// DismissWitness drops the witness. It is called during a shared failure, and after a stall of the agent.
 func (r *Reporter) DismissWitness() { r.reads.dismissWitness() }
 
 // Witness returns the backend that last worked while the local one did not.

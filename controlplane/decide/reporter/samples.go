@@ -6,14 +6,14 @@ import "github.com/apivip/apivip/controlplane/model"
 // and tells every node which of its connections can be cut without failing a request.
 type samples struct {
 	latest    model.Sample
-	began     model.Instant // the last attempt
+	began     model.Instant // when the last attempt began
 	out       bool
 	peerHeard model.Instant
 	forbidden bool
 }
 
-// order keeps in step with the other servers. A connection through a balancer may be on any
-// of them, so it needs all their samples within one pause between its requests.
+// order asks for a sample in step with the other servers. A connection through a load balancer may be on
+// any of them, so it needs all their samples within one pause between its requests.
 func (s *samples) order(t *turn) {
 	due := s.began.Add(t.SamplePeriod)
 	switch {
@@ -35,7 +35,7 @@ func (r *Reporter) Sampled(e model.Probed) {
 	}
 }
 
-// SampleHeard is for a heartbeat that has just brought a sample.
+// SampleHeard notes that a heartbeat has just brought a sample.
 func (r *Reporter) SampleHeard(now model.Instant) { r.samples.peerHeard = now }
 
 // SamplingForbidden reports whether the agent lacks the right to list the requests.

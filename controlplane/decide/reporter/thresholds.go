@@ -12,7 +12,7 @@ const (
 	// The other members hear of a removal at about the time that ours does.
 	membershipPeriod   = 50 * time.Millisecond
 	removalShowsWithin = 3 * time.Second
-	// An apiserver that still reads this long after the local member went has others.
+	// An apiserver that can still read this long after the local member failed has other members to use.
 	independentAfter = 2 * time.Second
 )
 
@@ -23,7 +23,7 @@ const (
 	failingReadPeriod  = time.Second
 )
 
-// Each heartbeat goes to every agent, so one that only says ready again is rationed.
+// Each heartbeat goes to every agent, so those that only say ready again are kept this far apart.
 const repeatSpacing = 10 * time.Second
 
 // A look at the requests in flight.

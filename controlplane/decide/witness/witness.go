@@ -63,7 +63,7 @@ func (t *Test) Dismiss() {
 	t.stage, t.witness, t.witnessedAt = min(t.stage, failed), netip.AddrPort{}, 0
 }
 
-// Expire dismisses a witness that is no later than this.
+// Expire dismisses the witness if it passed at that time or earlier.
 func (t *Test) Expire(stale model.Instant) {
 	if t.witnessedAt <= stale {
 		t.Dismiss()
@@ -82,17 +82,17 @@ func (t Test) NeedsRetry() bool { return t.stage == witnessed }
 // Proven reports whether the failure is A's own.
 func (t Test) Proven() bool { return t.stage == proven }
 
-// Failures counts those in a row.
+// Failures returns the number of failures in a row.
 func (t Test) Failures() int { return t.failures }
 
-// FirstFailure returns when it ended.
+// FirstFailure returns when the first of those failures ended.
 func (t Test) FirstFailure() model.Instant { return t.first }
 
-// LastFailure returns when it ended.
+// LastFailure returns when the last of those failures ended.
 func (t Test) LastFailure() model.Instant { return t.last }
 
-// Witness is invalid while there is none.
+// Witness returns the witness, or the zero address if there is none.
 func (t Test) Witness() netip.AddrPort { return t.witness }
 
-// WitnessedAt is zero while there is no witness.
+// WitnessedAt returns when the witness passed, or zero if there is none.
 func (t Test) WitnessedAt() model.Instant { return t.witnessedAt }

@@ -52,7 +52,8 @@ func (c *cluster) picture() *model.Picture {
 	}, p.now)
 }
 
-// doubts is for a server that is cut off from its peers, whose agent cannot write the bad news.
+// doubts reports whether a server fails this agent's probes while its heartbeat still says ready. A server that
+// is cut off from its peers looks like that, because its agent cannot write the bad news.
 func (c *cluster) doubts(b *backend) bool {
 	p := c.pool
 	return b.served() && !b.isOutsider() && !p.isHere(b) && b.health.State() == health.Failed && b.server.report.saysReady(p.now) && p.shared.calm(p.now)

@@ -11,21 +11,21 @@ func (p *pool) spareDue(wanted model.Instant) model.Instant {
 	}
 	due := max(wanted, p.startsOverAt())
 	if p.some(func(b *backend) bool { return b.probes.failures.Failing() && b.eviction.Possible() }) {
-		return due.Add(verdictRounds * p.budget.Cycle(len(p.backends))) // its clients are waiting
+		return due.Add(verdictRounds * p.budget.Cycle(len(p.backends))) // a failing backend's clients are waiting for a verdict
 	}
 	return due
 }
 
-// giveSpareTurn gives it a turn that the next probe, due at that time or never, leaves free.
-// Where probes take them all, it joins their queue after a round.
-func (p *pool) giveSpareTurn(due, probeDue model.Instant, probeWaits bool) (given bool) {
+// giveSpareSlot gives that request a slot which the next probe leaves free. If probes take
+// every slot, the request joins their queue after one probe cycle.
+func (p *pool) giveSpareSlot(due, probeDue model.Instant, probeWaits bool) (given bool) {
 	if due == 0 {
 		return false
 	}
-	switch turn := p.nextTurn(due); {
-	case probeWaits && p.nextTurn(probeDue) <= turn && probeDue <= due.Add(p.budget.Cycle(len(p.backends))):
-	case p.now < turn:
-		p.wakeAt(turn)
+	switch slot := p.nextSlot(due); {
+	case probeWaits && p.nextSlot(probeDue) <= slot && probeDue <= due.Add(p.budget.Cycle(len(p.backends))):
+	case p.now < slot:
+		p.wakeAt(slot)
 	default:
 		p.budget.Spend(p.now)
 		p.wakeAt(p.budget.Slot(p.now)) // a probe may have stood aside
@@ -34,11 +34,11 @@ func (p *pool) giveSpareTurn(due, probeDue model.Instant, probeWaits bool) (give
 	return false
 }
 
-// nextTurn returns when a request that is due at that time may be sent.
+// nextSlot returns when a request that is due at that time may be sent.
 //
 // A slot that no request waited for cannot be used later. Otherwise one piece of news, which
 // makes a probe overdue at every agent in the same instant, would bring a burst.
-func (p *pool) nextTurn(due model.Instant) model.Instant {
+func (p *pool) nextSlot(due model.Instant) model.Instant {
 	return p.budget.FreeSlot(max(due, min(p.expected, p.now)))
 }
 
