@@ -19,10 +19,10 @@ func IsOneOf(program string, commands []string) bool {
 	})
 }
 
-// Inspected is all the endpoints, as they are now.
+// Inspected gives the present state of all the endpoints.
 type Inspected struct {
 	Endpoints []Endpoint
-	Partial   bool // others may follow, so none is given up for being absent
+	Partial   bool // more endpoints may follow, so one that is missing is not given up
 	Settled   bool // every certificate was seen, so another inspection would find the same
 }
 
@@ -32,19 +32,19 @@ func (Inspected) event() {}
 // kubeadm's controlPlaneEndpoint.
 type Endpoint struct {
 	Address netip.AddrPort
-	Name    string           // that they verify
+	Name    string           // the server name that the daemons verify
 	Here    bool             // the address is one of this machine's
 	Listens bool             // and a program listens there
 	Silent  bool             // it completed no handshake
-	Shows   Showing          // nothing, unless that is sure
-	Valid   []netip.AddrPort // the backends whose certificates they would accept
-	Invalid []netip.AddrPort // and those whose certificates they would not; the rest have shown none yet
+	Shows   Showing          // ShowsNothing unless the result is certain
+	Valid   []netip.AddrPort // the backends whose certificates the daemons would accept
+	Invalid []netip.AddrPort // the backends whose certificates they would reject; the rest have shown none yet
 }
 
-// Showing is whose certificate an endpoint shows.
+// Showing says whose certificate an endpoint presents.
 type Showing string
 
-// The showings.
+// The certificates that an endpoint may present.
 const (
 	ShowsNothing Showing = ""
 	ShowsServer  Showing = "server"  // an apiserver's, whatever name is asked for
@@ -52,7 +52,7 @@ const (
 	ShowsOther   Showing = "other"
 )
 
-// KnownEndpoint is what is remembered of one, for when it no longer answers.
+// KnownEndpoint is what is remembered of an endpoint, for when it no longer answers.
 type KnownEndpoint struct {
 	Address netip.AddrPort
 	Shows   Showing
@@ -64,6 +64,6 @@ type Adoption struct {
 	Address netip.AddrPort
 	Name    string
 	Refusal problem.Refusal // empty if it is a VIP
-	// Shared says that others may dial it for something else, so it counts for the daemons alone.
+	// Shared says that other programs may dial the address for something else, so only the daemons are steered.
 	Shared bool
 }

@@ -27,7 +27,7 @@ func (i Instant) Add(d time.Duration) Instant { return i + Instant(d) }
 // Sub returns the time from earlier to i.
 func (i Instant) Sub(earlier Instant) time.Duration { return time.Duration(i - earlier) }
 
-// State is how a backend stands.
+// State is the condition of a backend, as users see it.
 type State string
 
 // The states of a backend.
@@ -59,7 +59,7 @@ const (
 	SourceHeartbeat Source = "heartbeat" // the agent on that machine
 	SourceSeed      Source = "seed"      // the config file or the kubeconfig
 	SourceState     Source = "state"     // it served before
-	SourceAPIServer Source = "apiserver" // for another port: an apiserver is on that machine
+	SourceAPIServer Source = "apiserver" // for a pool on another port: an apiserver runs on that machine
 )
 
 // Backend is what the core concludes about one address in one pool.
@@ -70,7 +70,7 @@ type Backend struct {
 	State   State
 	Reason  string
 	Since   Instant
-	Drain   Drain // its server's, whatever its health
+	Drain   Drain // the drain of its server, whatever its health
 	Foreign bool  // it has this cluster's keys, and belongs to another
 	Sources []Source
 
@@ -94,13 +94,13 @@ const (
 type Route struct {
 	VIP  netip.AddrPort
 	Kind VIPKind
-	Pool int              // the kernel's number for it; zero for the apiservers
+	Pool int              // the pool's number in the kernel; zero for the apiservers
 	Node []netip.AddrPort // for the node's own network namespace
-	Pods []netip.AddrPort // for every other one
-	// Distant are those of Node that get a dial only when the others have failed.
+	Pods []netip.AddrPort // for all other network namespaces
+	// Distant are the backends in Node that get a dial only when the others have failed.
 	Distant []netip.AddrPort
 	Terms
-	Waits string // why it has no backends, where it stands aside for another program
+	Waits string // why the route is empty, if it stands aside for another program
 }
 
 // Terms say when the kernel steers a dial to a VIP, and when it leaves it alone.
@@ -108,7 +108,7 @@ type Terms struct {
 	Works       bool // the address answers without apivip, so dials pass through when no agent runs
 	Needed      bool // kubelet dials it, so the kernel clears Works if such a dial fails
 	Shadows     bool // it is steered although a program listens there
-	EveryPod    bool // and not plain ones alone
+	EveryPod    bool // every pod's dials are steered, and not only those of plain pods
 	Healthy     bool // its backends pass their probes, so a failed dial is the pod's own
 	DaemonsOnly bool // other programs' dials are left alone
 }

@@ -6,12 +6,12 @@ import "net/netip"
 type Client struct {
 	PID     int // zero if no process could be found
 	Command string
-	Address netip.AddrPort // that it dialled
+	Address netip.AddrPort // the address that it dialled
 	Sockets int
 
 	InPod     bool
 	ToItself  bool // both ends have the same IP address
-	Balances  bool // it listens at an endpoint, so these carry other clients' traffic
+	Balances  bool // the process is a load balancer, so its connections carry other clients' traffic
 	Multipath bool
 	// LeftAlone is the connect hook's reason, as the metrics name it. It is empty where
 	// the hook did not see the dial.

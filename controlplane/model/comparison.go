@@ -17,7 +17,8 @@ type Comparison struct {
 	Began      Instant
 }
 
-// Requests returns how many it takes if all goes well. A reference needs no comparison with itself.
+// Requests returns how many requests the comparison takes if all goes
+// well. A reference needs no comparison with itself.
 func (c Comparison) Requests() int {
 	if len(c.References) == 0 {
 		return 0

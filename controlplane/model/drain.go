@@ -8,11 +8,11 @@ import (
 // DrainWindow is the default time in which all clients leave a draining backend.
 const DrainWindow = 15 * time.Second
 
-// LongestDrainWindow is the limit of that time.
+// LongestDrainWindow is the upper limit of a drain window.
 const LongestDrainWindow = time.Hour
 
-// DrainWindowFor stretches the configured window in a large cluster, so that at most 100 nodes
-// move in a second, and each has a turn for its witness.
+// DrainWindowFor stretches the configured window in a large cluster, so that at most 100
+// nodes move in a second, and each has a rate-limit slot for its witness.
 func DrainWindowFor(configured time.Duration, nodes int) time.Duration {
 	return min(max(configured, time.Duration(nodes)*10*time.Millisecond), LongestDrainWindow)
 }
@@ -56,7 +56,8 @@ func DrainRequestOf(annotations map[string]string) string {
 type Drain struct {
 	Since   Instant // when this agent learnt of it
 	Request string  // the latest value of DrainRequestAnnotation, if any
-	// Unmatched says that this node may still reach the server at an address that it cannot tell is that server's.
+	// Unmatched says that this node uses addresses whose owner it does not
+	// know, and one of them may lead to the server.
 	Unmatched bool
 }
 

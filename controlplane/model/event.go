@@ -29,17 +29,17 @@ type HooksChecked struct {
 // WarningsChanged tells that one of the agent's warnings has come or gone.
 type WarningsChanged struct{}
 
-// Nominated is the whole of what one source names at present.
+// Nominated is the complete list of backends that one source names at present.
 type Nominated struct {
 	Pool     Pool
 	Source   Source
 	Backends []netip.AddrPort
-	Nodes    map[netip.AddrPort]string // where they run, for a Service's
-	Version  uint64                    // the resource version of an EndpointSlice's word
+	Nodes    map[netip.AddrPort]string // for a Service: the Node on which each backend runs
+	Version  uint64                    // the resource version of the EndpointSlice
 }
 
-// Machines is the whole of what one source knows of control-plane Nodes. Where two
-// have one address, it is the later one's.
+// Machines is one source's complete list of control-plane Nodes. If two Nodes
+// have the same address, it belongs to the later one.
 type Machines struct {
 	Source  Source
 	Nodes   []Machine
@@ -79,17 +79,17 @@ type Surveyed struct {
 	Left          bool // kubelet's kubeconfig is deleted, as by `kubeadm reset`
 }
 
-// SeenVIP is one of them.
+// SeenVIP is what was found at the address of one VIP.
 type SeenVIP struct {
 	Address netip.AddrPort
 	Here    bool // the address is one of this machine's
 	Listens bool // and a program listens there
-	Works   bool // a dial past our hook is served
+	Works   bool // a dial that skips our hook is served
 	Kubelet bool // kubelet's kubeconfig names it
 }
 
-// Forget is the operator's request to drop a backend before its time. With no port,
-// it is for all at that address.
+// Forget is the operator's request to drop a backend early. With no
+// port, it covers every backend at that IP address.
 type Forget struct{ Backend netip.AddrPort }
 
 // TurnWanted asks for room in the request budget, for one request that is not a probe.
@@ -112,7 +112,7 @@ type Hinted struct {
 	Sign    Sign
 }
 
-// Probed is the end of a Probe. Each Probe gets exactly one.
+// Probed is the result of a Probe. Each probe gets exactly one.
 type Probed struct {
 	Probe  Probe
 	Result Result

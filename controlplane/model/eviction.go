@@ -10,9 +10,9 @@ type Force string
 
 // The forces.
 const (
-	Hard  Force = "hard"  // the backend cannot answer again: at once
-	Soft  Force = "soft"  // it might: jittered, spaced, and paused after a shared failure
-	Paced Force = "paced" // it is draining: each socket at a quiet moment
+	Hard  Force = "hard"  // the backend cannot answer again, so its connections are reset at once
+	Soft  Force = "soft"  // the backend might recover, so the reset is jittered, spaced, and paused after a shared failure
+	Paced Force = "paced" // the backend is draining, so each connection is reset at a quiet moment
 )
 
 // Ground is the kind of reason for an eviction.
@@ -30,7 +30,7 @@ const (
 	DrainedServer  Ground = "drained"
 )
 
-// Grounds lists those on which an eviction of this force can come.
+// Grounds lists the grounds on which an eviction of this force can be ordered.
 func (f Force) Grounds() []Ground {
 	switch f {
 	case Hard:
@@ -52,12 +52,12 @@ type Eviction struct {
 	Witness netip.AddrPort // the backend that worked while this one did not
 	DryRun  bool           // the mode forbids it: record it, and touch nothing
 
-	// A paced one comes to each socket within Spread, and cuts what is left at Deadline.
+	// A paced eviction first considers each socket within Spread, and cuts whatever is left at Deadline.
 	Spread   time.Duration
 	Deadline Instant
 }
 
-// Evicted is the end of an Eviction. Each gets exactly one, unless it is called off.
+// Evicted is the result of an Eviction. Each eviction gets exactly one, unless it is called off.
 type Evicted struct {
 	Eviction  Eviction
 	Sockets   int
@@ -68,9 +68,9 @@ type Evicted struct {
 
 // Swept tells of the early connections that a scan of the node's sockets has found.
 type Swept struct {
-	Backends []netip.AddrPort // that have new ones, of which an earlier eviction did not know
-	Early    []netip.AddrPort // all the VIPs to which rebalance.commands have some
-	Failed   bool             // or the index is still incomplete, so the scan has to be repeated
+	Backends []netip.AddrPort // the backends with early connections that an earlier eviction did not know of
+	Early    []netip.AddrPort // all the VIPs to which rebalance.commands have early connections
+	Failed   bool             // the scan failed or the index is still incomplete, so the scan has to be repeated
 }
 
 func (Evicted) event() {}

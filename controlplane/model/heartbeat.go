@@ -48,7 +48,7 @@ type Report struct {
 // Delivery is how a report reached us.
 type Delivery string
 
-// The deliveries. Only a change is evidence: the others may be of any age.
+// The deliveries. Only a change counts as evidence, since the others may be of any age.
 const (
 	Listed  Delivery = "listed"
 	Renewed Delivery = "renewed"
@@ -62,14 +62,14 @@ type Reported struct {
 	Via      netip.AddrPort
 	Picture  *Picture // nil if it has none
 	Sample   Sample
-	// Age is for one that was listed. It compares two machines' clocks, so it is only a guess.
+	// Age is set for a heartbeat that was listed. It compares two machines' clocks, so it is only a guess.
 	Age time.Duration
 }
 
-// Claimed is the whole of what the heartbeats say of their servers' addresses.
+// Claimed has the addresses that all the heartbeats give for their servers.
 type Claimed struct{ Claims []Claim }
 
-// Claim is one of them. Its first address is the report's, and is always there.
+// Claim is the addresses in one heartbeat. There is always a first address, which is the report's.
 type Claim struct {
 	Node      string
 	Addresses []netip.AddrPort
@@ -86,13 +86,13 @@ func (Located) event()  {}
 // try. Its sequence is zero while there is nothing to say.
 type Heartbeat struct {
 	Report    Report
-	Addresses []netip.AddrPort // of its server, besides the report's
-	Picture   *Picture         // nil while this agent cannot vouch for one
+	Addresses []netip.AddrPort // its server's addresses, besides the one in the report
+	Picture   *Picture         // nil while this agent has no current snapshot of the cluster
 	Sample    Sample
 	Via       []netip.AddrPort
 }
 
-// Same reports whether two say the same.
+// Same reports whether two heartbeats have the same content.
 func (h Heartbeat) Same(other Heartbeat) bool {
 	return h.Report == other.Report && h.Sample == other.Sample && slices.Equal(h.Addresses, other.Addresses) && h.Picture.Same(other.Picture)
 }

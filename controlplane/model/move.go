@@ -11,7 +11,7 @@ type Purpose string
 // The purposes.
 const (
 	Protect  Purpose = "protect"   // they were made before the VIP was steered
-	Unstick  Purpose = "unstick"   // the same, and the balancer that they go through has stopped answering
+	Unstick  Purpose = "unstick"   // they were made before the VIP was steered, and their balancer has stopped answering
 	Balance  Purpose = "balance"   // their server has more than its share
 	HandBack Purpose = "hand-back" // apivip is about to be removed, and they belong on their balancer
 )
@@ -20,21 +20,21 @@ const (
 // purpose is Unstick, each is cut only once it is known to have no request open.
 type MoveOrder struct {
 	Purpose  Purpose
-	VIP      netip.AddrPort // that they dialled; Balance covers all VIPs
-	Spread   time.Duration  // each connection's turn comes within this time
+	VIP      netip.AddrPort // the VIP that they dialled; Balance covers all VIPs
+	Spread   time.Duration  // each connection is first considered within this time
 	Deadline Instant        // whatever has not been moved by then stays
 	// Seed chooses the connections for Balance. An order that is tried again has the same seed.
 	Seed uint64
 }
 
-// Moved is the end of a MoveOrder. Each gets exactly one, unless it is called off.
+// Moved is the result of a MoveOrder. Each order gets exactly one, unless it is called off.
 type Moved struct {
 	Order    MoveOrder
 	Sockets  int
 	Finished bool // no connection is left to move
 }
 
-// Connection is one that may be moved for balance.
+// Connection is a connection that may be moved for balance.
 type Connection struct {
 	ID      uint64
 	Backend netip.AddrPort

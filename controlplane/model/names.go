@@ -21,13 +21,13 @@ type Answer struct {
 	Address netip.Addr
 }
 
-// Resolved has the present answers of the extra VIPs' names. A name with none keeps its last.
+// Resolved has the present DNS answers for the extra VIPs' names. A name with no answer keeps its last ones.
 type Resolved struct{ Answers []Answer }
 
 func (Resolved) event() {}
 
-// WithAnswers returns the settings with an extra VIP for each address of each name, and
-// those addresses for which there was no room. One that is a VIP already stays what it is.
+// WithAnswers returns the settings with an extra VIP for each address of each name. It also returns the
+// addresses for which there was no room. An address that is already a VIP is left as it is.
 func (s Settings) WithAnswers(answers []Answer) (_ Settings, over []netip.AddrPort) {
 	s.ExtraVIPs, s.PooledVIPs = slices.Clip(s.ExtraVIPs), slices.Clip(s.PooledVIPs)
 	for _, named := range s.NamedVIPs {

@@ -1,8 +1,8 @@
 package model
 
-// PacketPath is what is to be done packet by packet. The zero value is nothing.
+// PacketPath says which work is done packet by packet. The zero value turns all of it off.
 type PacketPath struct {
-	Interfaces []string // patterns for the names of those that face guests
+	Interfaces []string // patterns for the names of the interfaces that face guests
 	XDP        bool
 	Rescue     bool
 }

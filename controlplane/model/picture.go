@@ -5,13 +5,13 @@ import (
 	"slices"
 )
 
-// Picture is all that the sources in the API say of the control plane. The agents
-// beside the apiservers put it in their heartbeats, so that no worker has to watch them.
+// Picture is a snapshot of all that the API says about the control plane. The agents beside the
+// apiservers put it in their heartbeats, so that no worker has to watch the sources.
 type Picture struct {
 	Nodes   int // zero where unknown
 	Service []netip.AddrPort
 
-	Listed   []netip.AddrPort // by the EndpointSlice
+	Listed   []netip.AddrPort // the addresses in the EndpointSlice
 	Machines []Machine        // the control-plane Nodes
 	// The resource versions at which those two were read.
 	ListedVersion, MachinesVersion uint64
@@ -20,7 +20,7 @@ type Picture struct {
 	Identities []netip.AddrPort
 	Hosts      []Machine
 
-	// Doubted are those that fail this agent's probes, while their own heartbeats say ready.
+	// Doubted are the backends that fail this agent's probes while their own heartbeats say ready.
 	Doubted []netip.AddrPort
 }
 

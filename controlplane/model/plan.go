@@ -9,7 +9,7 @@ import (
 
 // Plan is the core's answer to an event.
 type Plan struct {
-	// How things should stand. Every plan has all of this.
+	// The desired state. Every plan has all of these fields.
 	Mode      Mode
 	Routes    []Route
 	Adoptions []Adoption
@@ -18,14 +18,14 @@ type Plan struct {
 	Watches   Watches
 	Heartbeat Heartbeat
 	Backends  []Backend   // the apiservers
-	Extras    []Backend   // those of the other pools
-	Paced     []Eviction  // under way, until each has ended or is no longer here
-	Moves     []MoveOrder // likewise
+	Extras    []Backend   // the backends of the other pools
+	Paced     []Eviction  // drains that should be under way; each runs until it ends or a plan leaves it out
+	Moves     []MoveOrder // moves that should be under way, likewise
 	AnyServer Evidence    // for a connection whose server is unknown
 	Warnings  []Warning
-	// Trusted are the addresses at which a certificate will do that a kubelet could have been issued.
+	// Trusted are the addresses at which even a certificate that a kubelet could have obtained is accepted.
 	Trusted []netip.Addr
-	Jitter  time.Duration // over which all agents spread what they would do at once
+	Jitter  time.Duration // the time over which all agents spread what they would otherwise do at once
 	Wake    Instant       // when to send a Tick, if no other event comes first
 
 	// What to do once, after the routes are in the kernel. Absorb must cover each of these.
@@ -62,7 +62,7 @@ func Served(routes []Route) (vips []netip.AddrPort) {
 	return vips
 }
 
-// Ways returns every address that leads to the apiserver, as far as the plan knows.
+// Ways returns every address that is known to lead to the apiserver.
 func (p *Plan) Ways() []netip.AddrPort {
 	ways := slices.Clone(p.Memory.Service)
 	for _, b := range p.Backends {
@@ -99,7 +99,7 @@ type Watches struct {
 	// Heartbeats is the time over which all agents spread the restart of their watch through each.
 	Heartbeats [2]time.Duration
 
-	// The other sources are read through the first, and their restarts have a spread of their own.
+	// The other sources are read through the first backend, and their restarts have a spread of their own.
 	Sources Reading
 	Spread  time.Duration
 }
@@ -107,11 +107,11 @@ type Watches struct {
 // Reading is how an agent follows the EndpointSlice, the Nodes and the other sources.
 type Reading string
 
-// The ways.
+// The ways to follow the sources.
 const (
 	NotYet  Reading = ""        // it is waiting to learn whether the heartbeats will do
 	Watched Reading = "watched" // by watches of its own
-	Relayed Reading = "relayed" // by the heartbeats' picture, and a list now and then
+	Relayed Reading = "relayed" // by the snapshots in the heartbeats, and an occasional list
 )
 
 // Change is a backend's move from one state to another.
@@ -143,10 +143,10 @@ type KnownVIP struct {
 	Address netip.AddrPort
 	Works   bool // something answers there
 	Needed  bool // kubelet dials it
-	Held    bool // by a program on this machine, which comes first
+	Held    bool // a program on this machine holds the address, and takes precedence
 }
 
-// Remembered is a backend that once served: one of the last-known-good.
+// Remembered is a backend that once served, and is kept as last-known-good.
 type Remembered struct {
 	Pool       Pool
 	Address    netip.AddrPort

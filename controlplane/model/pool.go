@@ -11,7 +11,7 @@ type Pool struct {
 	// Service is NAMESPACE/NAME for a Service's endpoints, and empty for another
 	// port on the apiservers' machines.
 	Service string
-	// Port is that other port, or the one to choose if the Service has several.
+	// Port is that other port. For a Service with several ports, it says which to use.
 	Port uint16
 	// TCP says that a backend is healthy if it takes a connection.
 	TCP bool

@@ -22,7 +22,7 @@ const (
 	Loss      Check = "loss"      // do all of many dials get through at the first try?
 	Handshake Check = "handshake" // does a fresh connection get through TLS?
 	Requests  Check = "requests"  // how old is the oldest request in flight? For the local apiserver only.
-	Balancer  Check = "balancer"  // does an adopted address, which need be no backend, complete a handshake?
+	Balancer  Check = "balancer"  // does the load balancer at an adopted address complete a handshake?
 
 	// These two ask about the etcd member on this machine, and name no backend.
 	EtcdHealth     Check = "etcd-health"     // does it answer a read that needs the quorum?
@@ -37,15 +37,14 @@ type Probe struct {
 	Pool    Pool
 	Backend netip.AddrPort
 	Check   Check
-	Name    string // that a balancer is asked for
+	Name    string // the server name to ask a load balancer for
 	Began   Instant
 	Timeout time.Duration
 	// Anonymous says that the backend may not be sent credentials, so a handshake stands in for the request.
 	Anonymous bool
 }
 
-// Asks returns what is really put to the backend. In a pool that is checked by
-// TCP, a dial stands in for every request.
+// Asks returns the check that is actually made. In a pool that is checked by TCP, a dial replaces every request.
 func (p Probe) Asks() Check {
 	if p.Pool.TCP {
 		return Dial
@@ -63,7 +62,7 @@ type Result string
 const (
 	Passed       Result = "passed"
 	Refused      Result = "refused"      // nothing listens
-	Unanswered   Result = "unanswered"   // no connection came about
+	Unanswered   Result = "unanswered"   // no connection was established
 	Foreign      Result = "foreign"      // the certificate is not this cluster's
 	Hung         Result = "hung"         // connected, but no response in time
 	Failed       Result = "failed"       // an error status, or a broken connection

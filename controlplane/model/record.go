@@ -5,7 +5,7 @@ import (
 	"time"
 )
 
-// RecordPeriod is how often an unchanged record is renewed: all together, under ten a second.
+// RecordPeriod is how often an unchanged record is renewed. All nodes together renew fewer than ten a second.
 func RecordPeriod(nodes int) time.Duration {
 	return max(5*time.Minute, time.Duration(nodes)*120*time.Millisecond)
 }
@@ -21,14 +21,14 @@ type Record struct {
 	Version string `json:"version"`
 	Mode    Mode   `json:"mode"`
 	Ready   bool   `json:"ready"`
-	Reason  string `json:"reason,omitempty"` // why it is not
+	Reason  string `json:"reason,omitempty"` // why the agent is not ready
 
-	// Servers has each by its Node's name, or by its address if it has none.
+	// Servers has each server by its Node's name, or by its address if it has no name.
 	Servers     map[string]State `json:"servers"`
 	Warnings    []Warning        `json:"warnings"`
 	Unprotected []Unprotected    `json:"unprotected"`
 
-	// Moves has one for each server that drains.
+	// Moves has an entry for each server that is draining.
 	Moves map[string]Move `json:"moves,omitempty"`
 	// Leftovers counts the connections to this machine's own server by where they come
 	// from. It is nil unless that server drains.

@@ -15,7 +15,7 @@ type Sample struct {
 type Evidence struct {
 	// Sampled says that the server's heartbeat carries samples, so that more can be expected.
 	Sampled bool
-	// EndedBefore is zero until a sample has come live. Every request sent before it had ended by AsOf.
+	// Every request that was sent before EndedBefore had ended by AsOf. Both are zero until a sample has come live.
 	EndedBefore, AsOf Instant
 	// Quick says that the latest sample showed no slow request.
 	Quick bool

@@ -9,7 +9,7 @@ import (
 // Mode says how far the agent may go.
 type Mode string
 
-// The modes, from the most timid.
+// The modes, from the most cautious.
 const (
 	Observe Mode = "observe" // decide and log, but change nothing
 	Steer   Mode = "steer"   // steer new dials only
@@ -22,7 +22,7 @@ type Scope string
 // The scopes.
 const (
 	ScopeAll      Scope = "all"      // the node's and its plain pods'
-	ScopeEveryPod Scope = "everyPod" // those with a mesh, a firewall or a cluster of their own too
+	ScopeEveryPod Scope = "everyPod" // also pods with a mesh, a firewall or a cluster of their own
 	ScopeHost     Scope = "host"     // the node's own only
 )
 
@@ -33,8 +33,8 @@ type Settings struct {
 	ServiceScope Scope
 	LoopbackPort uint16           // zero for no loopback VIPs
 	ExtraVIPs    []netip.AddrPort // further addresses for the apiserver
-	PooledVIPs   []PooledVIP      // and for anything else
-	NamedVIPs    []NamedVIP       // of either kind; see WithAnswers
+	PooledVIPs   []PooledVIP      // addresses that lead to other pools
+	NamedVIPs    []NamedVIP       // extra VIPs that are given by a DNS name; see WithAnswers
 	Adopt        bool             // whether an endpoint may become a VIP
 	ForgetAfter  time.Duration
 	DrainWindow  time.Duration
@@ -56,7 +56,7 @@ func (s Settings) Loopback() []netip.AddrPort {
 	}
 }
 
-// VIPs returns them all, for a cluster with these Service addresses.
+// VIPs returns all the configured VIPs, for a cluster with these Service addresses.
 func (s Settings) VIPs(service []netip.AddrPort) []netip.AddrPort {
 	if !s.Service {
 		service = nil
@@ -68,7 +68,7 @@ func (s Settings) VIPs(service []netip.AddrPort) []netip.AddrPort {
 	return vips
 }
 
-// Pools returns those that the extra VIPs lead to, besides the apiservers.
+// Pools returns the pools that the extra VIPs lead to, besides the apiservers.
 func (s Settings) Pools() []Pool {
 	var pools []Pool
 	add := func(pool Pool) {
