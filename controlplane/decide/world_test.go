@@ -88,7 +88,7 @@ type server struct {
 	oldestRequest time.Duration
 
 	fault      fault
-	wasForeign bool
+	wasForeign bool          // it has looked like another cluster's, as a server that rejects our credentials does too
 	changed    model.Instant // when the fault began or ended
 	behindTil  model.Instant // it is slow to return from a shared failure
 	busyUntil  model.Instant // overloaded: it hangs
@@ -161,7 +161,7 @@ func (w *world) server(address netip.AddrPort) *server {
 // set changes a server's fault, and gives the hints that real sockets would.
 func (w *world) set(s *server, f fault) {
 	s.fault, s.changed = f, w.now
-	s.wasForeign = s.wasForeign || f == foreign || f == cloned
+	s.wasForeign = s.wasForeign || f == foreign || f == cloned || f == withdrawn
 	w.after(25*time.Second, w.announceIdentities)
 	for _, n := range w.nodes {
 		switch {
