@@ -143,7 +143,7 @@ func (x *extra) nameMachines() {
 		address := netip.AddrPortFrom(b.address.Addr(), x.pool.id.Port)
 		switch {
 		case b.health.Fault(health.ByCertificate) == health.Foreign, !b.served() && x.apiservers.replaced(b):
-		case !b.served() && !(b.listed() && b.health.State() == health.Failed): // it has not shown that it is ours
+		case !b.served() && (!b.listed() || b.health.State() != health.Failed): // it has not shown that it is ours
 		case !x.apiservers.mayBeBalancer(b):
 			named[model.SourceAPIServer] = append(named[model.SourceAPIServer], address)
 		case b.served():
