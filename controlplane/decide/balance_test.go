@@ -187,11 +187,14 @@ func TestARecordGetsItsTurnAmongBusyProbes(t *testing.T) {
 	w.size = 5000
 	a, _, _ := w.join("a"), w.join("b"), w.join("c")
 	worker := w.addNode("worker", nil)
+	worker.chores = true
 	worker.start()
 	w.set(a, frozen)
 	w.run(10 * time.Minute)
-	worker.wantTurn()
-	if w.run(3 * time.Minute); worker.requests > 0 {
+	worker.done.written = nil
+	worker.deliver(model.NodeRead{UID: "a new Node, which needs a new record"})
+	w.run(3 * time.Minute)
+	if worker.done.written == nil {
 		t.Error("it is still waiting")
 	}
 }

@@ -39,7 +39,7 @@ func eachCrowd(t *testing.T, test func(*testing.T, crowd)) {
 			}
 			for i := range w.size {
 				c.workers = append(c.workers, w.addNode(fmt.Sprint("worker ", i), nil))
-				c.workers[i].records, c.workers[i].settings.RebalanceAfter = true, rebalanceAfter
+				c.workers[i].chores, c.workers[i].settings.RebalanceAfter = true, rebalanceAfter
 				w.after(time.Duration(i)*time.Second/startsPerSecond, c.workers[i].start)
 			}
 			w.run(time.Duration(w.size)*time.Second/startsPerSecond + 6*time.Second)
@@ -74,7 +74,8 @@ func TestCrowdKeepsItsBudget(t *testing.T) {
 			t.Fatal(wrong)
 		}
 		t.Logf("the last agent evicted after %s", last.Round(10*time.Millisecond))
-		if behind := slices.IndexFunc(w.workers, func(n *node) bool { return n.writeDue }); behind >= 0 && len(w.leases) > 0 {
+		outdated := func(n *node) bool { return n.done.written == nil || n.done.written.Servers[w.a.name] != model.Removed }
+		if behind := slices.IndexFunc(w.workers, outdated); behind >= 0 && len(w.leases) > 0 {
 			t.Errorf("%s has not written its record", w.workers[behind].name)
 		}
 

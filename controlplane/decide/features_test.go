@@ -16,7 +16,7 @@ var (
 )
 
 // These histories have the same troubles as TestRandomHistories. Their nodes also adopt a load
-// balancer, have extra pools, move connections for balance, and have their config changed.
+// balancer, have extra pools, move connections for balance, do their routine work, and have their config changed.
 func TestRandomHistoriesWithAllFeatures(t *testing.T) {
 	// In history 63, a machine is taken for another cluster's, and its second port goes with it.
 	eachHistory(t, []uint64{63}, func(w *world) {
@@ -42,6 +42,7 @@ func TestRandomHistoriesWithAllFeatures(t *testing.T) {
 		}
 		w.wantRecovery()
 		w.wantEventually(w.unusedFeature)
+		w.wantEventually(w.choreLeftUndone)
 	})
 }
 
@@ -62,7 +63,7 @@ func (w *world) addFeatures() (pods []*server) {
 	}
 	w.endpoints = pods[:2]
 	for _, n := range w.nodes {
-		n.settings, n.dialsBalancer, n.restless = allFeatures(), true, w.random.IntN(2) == 0
+		n.settings, n.dialsBalancer, n.chores, n.restless = allFeatures(), true, true, w.random.IntN(2) == 0
 	}
 	return pods
 }
@@ -109,16 +110,6 @@ func (n *node) configure(settings model.Settings) {
 	n.settings = settings
 	n.deliver(model.Configured{Settings: settings})
 	n.syncServices()
-}
-
-// findBalancer is what a new agent learns from kubelet's kubeconfig and from its Node.
-func (n *node) findBalancer() {
-	endpoint := model.Endpoint{Address: balancer, Shows: model.ShowsServer}
-	for _, s := range n.w.servers {
-		endpoint.Valid = append(endpoint.Valid, s.address, s.advertises())
-	}
-	n.deliver(model.Inspected{Endpoints: []model.Endpoint{endpoint}})
-	n.deliver(model.Zoned{Zone: "east"})
 }
 
 // unusedFeature names a VIP that should lead to a sound backend by now, and does not.

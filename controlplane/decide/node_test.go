@@ -26,10 +26,10 @@ type node struct {
 	noEtcdID bool      // it has only the health port
 	released bool      // its heartbeat has only what release 0.1.0 wrote
 	idle     bool      // no client's traffic shows silence
-	records  bool      // it reads its Node and writes its record
+	chores   bool      // it does its routine work, such as writing its record
 	observe  func(model.Plan)
 
-	dialsBalancer bool // its kubelet does
+	dialsBalancer bool // its kube-proxy does
 
 	cutOff      bool
 	resetsFail  bool
@@ -56,9 +56,8 @@ type life struct {
 	readings   int           // changes in the way that the sources are read
 	writes     int           // changes of its heartbeat
 	record     record
-	requests   int              // that wait for a turn
 	leaked     map[*server]bool // servers of another cluster that got its credentials
-	writeDue   bool             // of its record
+	done       done
 }
 
 func (w *world) addNode(name string, beside *server) *node {
@@ -76,7 +75,10 @@ func (n *node) start() {
 	if n.beside != nil {
 		start.Node, start.Incarnation = n.beside.name, fmt.Sprint(n.w.random.Uint32())
 	}
-	n.life, n.pausedUntil = &life{core: decide.New(start), leaked: map[*server]bool{}, record: record{settings: n.settings}}, 0
+	if n.chores {
+		start.Chores = choresFor(start)
+	}
+	n.life, n.pausedUntil = &life{done: done{saved: n.memory}, core: decide.New(start), leaked: map[*server]bool{}, record: record{settings: n.settings}}, 0
 	n.deliver(model.Tick{})
 	if n.beside != nil {
 		n.deliver(model.Located{Addresses: n.beside.interfaces()})
@@ -85,10 +87,10 @@ func (n *node) start() {
 	n.deliver(model.Nominated{Source: model.SourceSeed, Backends: addressesOf(n.seeds)})
 	n.syncServices()
 	if n.dialsBalancer {
-		n.findBalancer()
+		n.deliver(model.KubeProxyFound{Server: model.DaemonServer{Host: "balancer", Port: balancer.Port()}})
 	}
-	if n.records {
-		n.wantTurn()
+	if n.chores {
+		n.deliver(model.HooksChecked{Ready: true})
 	}
 }
 
@@ -157,7 +159,7 @@ func (n *node) carryOut(plan model.Plan) {
 			n.later(3*time.Second, func() { n.deliver(model.Moved{Order: order, Finished: !n.restless}) })
 		}
 	}
-	n.keepRecord(plan)
+	n.runChores(before, plan)
 	n.moveWatches(before.Watches, plan.Watches)
 	if !plan.Heartbeat.Same(before.Heartbeat) {
 		if n.writes++; plan.Heartbeat.Report.Sequence != 0 {
@@ -172,26 +174,6 @@ func (n *node) carryOut(plan model.Plan) {
 				n.deliver(model.Tick{})
 			}
 		})
-	}
-}
-
-func (n *node) wantTurn() {
-	if n.requests++; n.requests == 1 {
-		n.later(0, func() { n.deliver(model.TurnWanted{}) })
-	}
-}
-
-func (n *node) keepRecord(plan model.Plan) {
-	if plan.TurnGiven {
-		n.w.request()
-		if n.requests--; n.requests > 0 {
-			n.later(0, func() { n.deliver(model.TurnWanted{}) })
-		}
-		n.writeDue = n.writeDue && n.requests > 0
-	}
-	if n.records && len(plan.Changes) > 0 && !n.writeDue {
-		n.writeDue = true
-		n.later(250*time.Millisecond+n.w.upTo(model.RecordDelay(n.w.size)), n.wantTurn)
 	}
 }
 
