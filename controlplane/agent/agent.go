@@ -103,7 +103,7 @@ func run(ctx context.Context, options Options, sawRejoin bool) error {
 	a.warnings.Changed = a.warningsChanged.notify
 
 	reloader := &config.Reloader{Path: a.Config, StateDir: a.StateDir, Guard: a.guard, Warn: a.warnings.Warn}
-	// What a typing mistake can break comes before the kernel is touched.
+	// Flags and files are checked first, so that a typing mistake leaves the kernel untouched.
 	if err := reloader.Check(); err != nil {
 		return err
 	}

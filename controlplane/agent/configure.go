@@ -14,7 +14,7 @@ import (
 	"github.com/apivip/apivip/controlplane/model/problem"
 )
 
-// followConfig hands each new config to those whom it concerns.
+// followConfig hands each new config to the core, and then to the adapters that depend on it.
 func (a *agent) followConfig(ctx context.Context, reloader *config.Reloader, credentials *client.Credentials) {
 	server := a.serverSeed(credentials)
 	followSeeds := func(seeds []config.Seed) (stop func()) {
@@ -79,8 +79,8 @@ func (a *agent) serverSeed(credentials *client.Credentials) []config.Seed {
 	return []config.Seed{server}
 }
 
-// kubeletSeed returns kubelet's server, for an agent whose own takes no connection: in a
-// pod that is the Service address, which leads nowhere without kube-proxy.
+// kubeletSeed returns kubelet's server if the agent's own server accepts no connection. In a pod
+// the agent's server is the Service address, which leads nowhere without kube-proxy.
 func (a *agent) kubeletSeed(ctx context.Context, own []config.Seed) []config.Seed {
 	dials := kubelet.Find(a.HostRoot, a.sockets.cgroup()).Endpoint()
 	if dials.Port == 0 || slices.ContainsFunc(own, func(server config.Seed) bool { return a.answers(ctx, server.String()) }) {

@@ -14,7 +14,7 @@ import (
 
 const listenRetry = 5 * time.Second
 
-// serveRootSocket tries again and again, as a full disk has no room even for a socket.
+// serveRootSocket keeps retrying, because the socket cannot be created while the disk is full.
 func (a *agent) serveRootSocket(ctx context.Context) {
 	var logged string
 	wait.UntilWithContext(ctx, func(ctx context.Context) {

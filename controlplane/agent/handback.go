@@ -14,8 +14,8 @@ import (
 
 const handBackPoll = 250 * time.Millisecond
 
-// handBack has kubelet and kube-proxy returned to those adopted addresses at which the cluster
-// answers without apivip. It returns when they have moved, or ctx ends; the move then goes on.
+// handBack moves kubelet and kube-proxy back to each adopted address at which the cluster answers
+// without apivip, and waits until they have moved. If ctx ends first, the move still goes on.
 func (a *agent) handBack(ctx context.Context) error {
 	var adopted []netip.AddrPort
 	for _, adoption := range a.latest.Load().Adoptions {

@@ -11,8 +11,8 @@ import (
 	"github.com/apivip/apivip/controlplane/model/problem"
 )
 
-// startHeartbeats has every agent read them, on both watch connections, and a
-// control-plane agent write one.
+// startHeartbeats watches the heartbeats on both watch connections. A control-plane
+// agent also begins to write its own.
 func (a *agent) startHeartbeats(ctx context.Context, cfg config.Etcd, dialer client.Dialer) {
 	for i, unreadable := range []problem.Problem{problem.SourceHeartbeats, problem.SourceHeartbeatsSecond} {
 		a.tasks.Go(func() {

@@ -79,7 +79,7 @@ func (h *hooks) check(ctx context.Context, where config.Attach) {
 		h.sockets.tracker.Doubt()
 	}
 	if err == nil {
-		h.packets.apply(ctx, targets) // before the last release's is retired
+		h.packets.apply(ctx, targets) // before the previous release's packet path is retired
 	}
 	if err == nil && h.filled.Load() {
 		err = h.packets.retire(ctx)
@@ -96,7 +96,7 @@ func (h *hooks) check(ctx context.Context, where config.Attach) {
 	before := h.fault()
 	switch {
 	case err == nil && before != nil:
-		debug.FreeOSMemory() // loading the programs takes more than all that follows
+		debug.FreeOSMemory() // loading the programs takes more memory than anything later
 		h.log.Info("ready: dials to the VIPs are steered", "cgroup", cgroup, "attach", where)
 	case err != nil && (before == nil || before.Error() != err.Error()):
 		h.log.Warn("not ready", "reason", err)
@@ -109,7 +109,7 @@ func (h *hooks) check(ctx context.Context, where config.Attach) {
 }
 
 // attach returns the cgroup above the node's processes, even with an error, and
-// those on which sockets are followed.
+// the cgroups in which sockets are tracked.
 func (p Places) attach(pins *loader.Pins, where config.Attach) (cgroup string, targets []string, err error) {
 	if cgroup, err = p.root(); err != nil {
 		return "", nil, err

@@ -15,7 +15,7 @@ import (
 
 const (
 	// The binary on the host is what brings the node back after a reboot, so a new
-	// release has to work for this long before it takes that one's place.
+	// release has to work for this long before it replaces that binary.
 	provenAfter   = 30 * time.Second
 	installRetry  = time.Minute
 	bootUnitEvery = 10 * time.Minute
@@ -69,7 +69,7 @@ func (in installer) keep(ctx context.Context) {
 	}
 }
 
-// settleBootUnit installs the unit or removes it. Where it cannot be told what kubelet dials, it does neither.
+// settleBootUnit installs the unit or removes it. If kubelet's server is unknown, it does neither.
 func (in installer) settleBootUnit(ctx context.Context, host bootunit.Host, prepared bool) (needed bool, err error) {
 	// `apivip kubeconfig` holds the lock from before it installs the unit until it has changed kubelet's file.
 	defer host.Lock()()

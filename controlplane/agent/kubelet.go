@@ -104,7 +104,7 @@ func (f *kubeletFollower) begin(memory model.Memory, k kubeletReading, belongs b
 }
 
 // follow looks for kubelet again when one of its files or the VIPs have changed, and now and then.
-// It returns errRejoined if the node has joined another cluster, and nil when ctx ends.
+// It returns errRejoined if the node has joined another cluster, and otherwise runs until ctx ends.
 func (f *kubeletFollower) follow(ctx context.Context) error {
 	var (
 		vips []netip.AddrPort
@@ -135,7 +135,7 @@ func (f *kubeletFollower) follow(ctx context.Context) error {
 			f.bootNeedChanged.notify()
 		}
 	}
-	return nil
+	return ctx.Err()
 }
 
 // take keeps what was last known wherever the files give no answer.

@@ -4,10 +4,11 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"github.com/apivip/apivip/controlplane/model"
-	"github.com/apivip/apivip/controlplane/model/problem"
 	"slices"
 	"time"
+
+	"github.com/apivip/apivip/controlplane/model"
+	"github.com/apivip/apivip/controlplane/model/problem"
 )
 
 func (a *agent) loop(ctx context.Context) {
@@ -80,7 +81,7 @@ func (a *agent) renew() {
 	a.warnings.Warn(problem.KernelLease, a.routes.Renew())
 }
 
-// applyRoutes tries again with every plan for as long as it fails.
+// applyRoutes writes the routes to the kernel if they have changed, or if the last write failed.
 func (a *agent) applyRoutes(plan *model.Plan) {
 	var stale error
 	if plan.Mode == model.Observe && len(a.applied) > 0 {

@@ -17,17 +17,17 @@ type packetPath struct {
 	latest    func() *snapshot
 	warn      model.Warner
 	tasks     *sync.WaitGroup
-	recovered func() // is called when it works again after a failure
+	recovered func() // called when the packet path works again after a failure
 
 	again    wakeup
-	watching sync.Once // the interfaces
+	watching sync.Once // for new interfaces
 
 	mu      sync.Mutex // guards what follows
 	path    packets.Path
 	cgroups []string // those of the socket hooks, once they are attached
 	failed  bool
 	ticker  *time.Ticker
-	stopped bool // the ticker
+	stopped bool // the ticker is stopped
 }
 
 func newPacketPath(sockets *nodeSockets, latest func() *snapshot, tasks *sync.WaitGroup, recovered func()) *packetPath {
@@ -65,7 +65,7 @@ func (p *packetPath) collect() {
 	p.stopTickerIfOff()
 }
 
-// stopTickerIfOff keeps a node without the packet path from waking for it.
+// stopTickerIfOff keeps the agent from waking up for a packet path that is not in use.
 func (p *packetPath) stopTickerIfOff() {
 	off := !p.failed && !p.path.On()
 	if off {
@@ -76,13 +76,13 @@ func (p *packetPath) stopTickerIfOff() {
 	p.stopped = off
 }
 
-// retire removes what other layouts left, as far as this one has taken over. Call
+// retire removes the programs of other map layouts, wherever this layout has taken over. Call
 // it once the socket hooks are attached and the maps are filled.
 func (p *packetPath) retire(ctx context.Context) error {
 	if !p.path.Pins.HasOtherLayouts() {
 		return nil
 	}
-	p.apply(ctx, nil) // the last may have come before the backends, and so have missed their links
+	p.apply(ctx, nil) // the last call may have come before the backends were known, and missed their interfaces
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return p.path.Pins.Retire(p.path.Unserved)
@@ -108,7 +108,7 @@ func (p *packetPath) apply(ctx context.Context, cgroups []string) {
 	}
 	err := p.path.Apply(cfg.PacketPath, p.cgroups)
 	if p.failed && err == nil {
-		p.recovered() // so that what another layout has had to keep is retired
+		p.recovered() // another layout's programs may have stayed because of the failure
 	}
 	p.failed = err != nil
 	p.stopTickerIfOff()

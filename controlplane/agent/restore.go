@@ -67,7 +67,7 @@ func Restore(ctx context.Context, places Places, hostRoot string, log *slog.Logg
 
 	now := model.Instant(time.Second)
 	plan := decide.New(decide.Start{Now: now, Settings: cfg.Settings, Memory: memory, Inherited: inherited}).Step(now, decide.AfterReboot(memory, found.Left))
-	// No agent may ever come, so until one does, the list counts as unkept.
+	// An agent may never start, so until one does, the hooks behave as they do when no agent runs.
 	if err := errors.Join(path.Apply(plan.Routes), path.Lapse()); err != nil {
 		return err
 	}
@@ -99,7 +99,7 @@ func Restore(ctx context.Context, places Places, hostRoot string, log *slog.Logg
 }
 
 // makeCgroup makes a child of the root, so that it can be hooked before its
-// processes start. systemd and kubelet take one that is there already.
+// processes start. systemd and kubelet accept a cgroup that exists already.
 func (p Places) makeCgroup(name string) error {
 	root, err := p.root()
 	if err != nil || name == "" {

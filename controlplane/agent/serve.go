@@ -14,7 +14,7 @@ import (
 )
 
 const (
-	// The loop wakes at least once a second, so this is a loop that is stuck.
+	// The loop wakes at least once a second, so it is stuck if it is this late.
 	stuckAfter  = 30 * time.Second
 	httpTimeout = 10 * time.Second
 )
@@ -64,7 +64,7 @@ func (a *agent) readyAt(at *snapshot) error {
 	if at.Mode != model.Observe {
 		return a.hooks.fault()
 	}
-	// Nothing is translated in this mode, so having something to observe must do.
+	// Nothing is translated in this mode, so the agent is ready once it has a backend to observe.
 	if !at.hasActive() {
 		return errors.New("no backend is active")
 	}

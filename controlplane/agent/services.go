@@ -18,7 +18,7 @@ func newServices(cluster discovery.Cluster) *services {
 	return &services{cluster: cluster, stops: map[model.Pool]func(){}}
 }
 
-// follow is for one goroutine, which must have sent the core these pools.
+// follow is not safe for concurrent use. The core must have heard of these pools already.
 func (s *services) follow(ctx context.Context, pools []model.Pool) {
 	for pool, stop := range s.stops {
 		if !slices.Contains(pools, pool) {

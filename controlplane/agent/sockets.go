@@ -14,8 +14,8 @@ import (
 	"github.com/apivip/apivip/loader"
 )
 
-// Callers share a count of sockets for a while. Until they are tracked it visits every pod,
-// and may then take no more than a twentieth of the time.
+// Callers share a count of sockets for a while. Until the index is complete a count visits every
+// pod, and counting may then take no more than a twentieth of the time.
 const (
 	censusLasts = 250 * time.Millisecond
 	censusRest  = 20

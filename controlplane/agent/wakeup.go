@@ -27,8 +27,8 @@ func (w wakeup) wait(ctx context.Context, timeout time.Duration) {
 	}
 }
 
-// onTheSecond shortens a wait of a second or more, so that it ends on a whole second. To
-// wake up costs an idle agent more than its routine work, which thus shares one wake-up.
+// onTheSecond shortens a wait of a second or more, so that it ends on a whole second. Waking up
+// costs an idle agent more than its routine work does, so all of that work shares one wake-up.
 func onTheSecond(wait time.Duration) time.Duration {
 	if wait < time.Second {
 		return wait
