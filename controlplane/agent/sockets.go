@@ -79,7 +79,7 @@ func (s *nodeSockets) cgroup() string {
 }
 
 func (s *nodeSockets) node() sockets.Node {
-	return sockets.Node{Maps: s.pins.Maps(), Cgroup: s.cgroup(), Pins: s.places.BPFFS, Tracker: &s.tracker}
+	return sockets.Node{Maps: s.pins.Maps(), Cgroup: s.cgroup(), Pins: s.places.BPFFS, Tracker: &s.tracker, Warn: s.warn}
 }
 
 // count returns a recent count of the connections to a plan's backends.

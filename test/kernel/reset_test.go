@@ -12,11 +12,13 @@ import (
 	"time"
 
 	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/asm"
 	"github.com/cilium/ebpf/link"
 	"golang.org/x/sys/unix"
 
 	"github.com/apivip/apivip/controlplane/kernel/sockets"
 	"github.com/apivip/apivip/controlplane/model"
+	"github.com/apivip/apivip/controlplane/model/problem"
 	"github.com/apivip/apivip/loader"
 	"github.com/apivip/apivip/test/lab"
 )
@@ -159,6 +161,35 @@ func TestAnotherPoolsClientGetsNoFIN(t *testing.T) {
 }
 
 // That is all that uninstall has.
+func TestADropFilterThatCannotBeAttachedIsReported(t *testing.T) {
+	r := newRig(t)
+	r.route(r.v4[:1], nil)
+	node, warnings := r.sockets(), map[string]error{}
+	node.Warn = func(p problem.Problem, err error) { warnings[fmt.Sprint(p.Code)] = err }
+	cut := func(want lab.Outcome) {
+		dialer := r.node.StartDialer()
+		dialer.DialWith(lab.DialOptions{To: service4, Hold: true})
+		_, err := node.Reset(sockets.Target{Backend: r.v4[0]})
+		r.must(err)
+		r.wantEnds(dialer, r.v4[0], want)
+	}
+	other, err := ebpf.NewProgram(&ebpf.ProgramSpec{Type: ebpf.CGroupSKB, Instructions: asm.Instructions{asm.Mov.Imm(asm.R0, 1), asm.Return()}})
+	r.must(err)
+	defer other.Close()
+	cgroup, err := os.Open(r.node.Cgroup)
+	r.must(err)
+	defer cgroup.Close()
+
+	// With no flags, the attachment is exclusive.
+	r.must(link.RawAttachProgram(link.RawAttachProgramOptions{Target: int(cgroup.Fd()), Program: other, Attach: ebpf.AttachCGroupInetIngress}))
+	cut(lab.Reset)
+	r.must(equal("warned while the hook is taken", warnings["drop-filter"] != nil, true))
+
+	r.must(link.RawDetachProgram(link.RawDetachProgramOptions{Target: int(cgroup.Fd()), Program: other, Attach: ebpf.AttachCGroupInetIngress}))
+	cut(lab.EOF)
+	r.must(warnings["drop-filter"])
+}
+
 func TestACutNeedsOnlyThePins(t *testing.T) {
 	r := newRig(t)
 	dialer := r.node.StartDialer()

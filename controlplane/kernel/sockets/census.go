@@ -2,7 +2,6 @@ package sockets
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -61,7 +60,7 @@ func (n Node) Census(backends, watched []netip.AddrPort) (Census, error) {
 			c.unprotected = append(c.unprotected, *s)
 		}
 	}
-	return c, errors.Join(err, n.countGuests(c.Counts))
+	return c, joinErrors(err, n.countGuests(c.Counts))
 }
 
 // current returns the sockets that were steered, or have dialled one of these addresses.

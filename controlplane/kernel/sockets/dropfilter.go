@@ -3,6 +3,7 @@ package sockets
 import (
 	"sync"
 
+	"github.com/apivip/apivip/controlplane/model/problem"
 	"github.com/apivip/apivip/loader"
 )
 
@@ -16,7 +17,13 @@ type dropFilter struct {
 }
 
 func (f *dropFilter) attach() bool {
-	f.once.Do(func() { f.attached, _ = loader.AttachDropFilter(f.node.Maps, f.node.Cgroup) })
+	f.once.Do(func() {
+		attached, err := loader.AttachDropFilter(f.node.Maps, f.node.Cgroup)
+		f.attached = attached
+		if f.node.Warn != nil {
+			f.node.Warn(problem.DropFilter, err)
+		}
+	})
 	return f.attached != nil
 }
 

@@ -50,7 +50,7 @@ func (n Node) eachNamespace(target Target, work func(*nsHandle, []socket) ([]Cut
 	}
 	err := n.eachGroup(target, begin)
 	working.Wait()
-	return cuts, errors.Join(err, workErr)
+	return cuts, joinErrors(err, workErr)
 }
 
 // eachGroup runs f in each namespace that has some of a target's sockets, with those.

@@ -1,6 +1,7 @@
 package sockets
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -15,9 +16,22 @@ import (
 	"github.com/apivip/apivip/loader"
 )
 
-// ErrHidden says that some of the node's processes cannot be seen, and so
-// neither can their sockets.
+// ErrHidden says that some of the node's processes cannot be seen, and so neither can their
+// sockets. No retry would fix that, so it is returned only if nothing else has failed.
 var ErrHidden = errors.New("pods' connections cannot be counted or reset from outside the host's PID namespace (hostPID)")
+
+// joinErrors is errors.Join, except that it leaves out ErrHidden if there is any other error.
+func joinErrors(errs ...error) error {
+	var failures, hidden error
+	for _, err := range errs {
+		if errors.Is(err, ErrHidden) {
+			hidden = err
+		} else {
+			failures = errors.Join(failures, err)
+		}
+	}
+	return cmp.Or(failures, hidden)
+}
 
 // A namespace is a network namespace, known by the processes in it. No
 // descriptor is kept between visits, as that would keep a dead pod's alive.

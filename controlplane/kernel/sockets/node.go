@@ -4,11 +4,11 @@ package sockets
 
 import (
 	"cmp"
-	"errors"
 	gomaps "maps"
 	"slices"
 	"sync"
 
+	"github.com/apivip/apivip/controlplane/model"
 	"github.com/apivip/apivip/maps"
 )
 
@@ -23,6 +23,8 @@ type Node struct {
 	Pins   string // the directory in which to find guests' flows; empty to leave them out
 	// Tracker may be nil. Then every job lists all sockets, and knows of no early one.
 	Tracker *Tracker
+	// Warn is told whether the drop filter could be attached. It may be nil.
+	Warn model.Warner
 }
 
 // visits runs jobs in namespaces, several at a time.
@@ -73,7 +75,7 @@ func (n Node) everywhere(f func(*namespace) error) error {
 	for _, ns := range others {
 		visits.start(ns, func() error { return f(ns) })
 	}
-	return errors.Join(err, visits.wait())
+	return joinErrors(err, visits.wait())
 }
 
 // among runs f in each namespace that has some of the sockets, with those. It returns the
@@ -124,6 +126,6 @@ func (n Node) among(sockets []socket, f func([]socket) error) (unreached []socke
 			enter(ns)
 		}
 	}
-	err = errors.Join(err, visits.wait())
+	err = joinErrors(err, visits.wait())
 	return slices.Concat(slices.Collect(gomaps.Values(groups))...), err
 }

@@ -59,7 +59,7 @@ func (n Node) Rebalance(ctx context.Context, commands []string, policy Policy, c
 	m := newMover(n, policy)
 	m.placer = p
 	cuts, _, err := m.pass(ctx, target)
-	return Moves{Cuts: cuts, Finished: ctx.Err() == nil}, errors.Join(listErr, err, p.err)
+	return Moves{Cuts: cuts, Finished: ctx.Err() == nil}, joinErrors(listErr, err, p.err)
 }
 
 // placer says where redials go. A nil one wants every socket moved, and aims none.

@@ -1,7 +1,6 @@
 package sockets
 
 import (
-	"errors"
 	"net/netip"
 	"sync"
 	"time"
@@ -43,11 +42,11 @@ func (n Node) Release(flows []maps.Flow) error {
 	sockets.Go(func() {
 		for pair := range rescues {
 			_, err := n.resetSockets(Target{Backend: pair[1], rescuedFrom: pair[0]})
-			socketsErr = errors.Join(socketsErr, err)
+			socketsErr = joinErrors(socketsErr, err)
 		}
 	})
 	_, err := n.resetGuests(func(f *maps.Flow) bool { return guests[identity{f.Link, f.Client, f.Dialled}] })
 	time.Sleep(linger)
 	sockets.Wait()
-	return errors.Join(err, socketsErr)
+	return joinErrors(err, socketsErr)
 }

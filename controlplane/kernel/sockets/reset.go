@@ -57,10 +57,7 @@ func (n Node) Reset(target Target) (cuts []Cut, err error) {
 	sockets.Go(func() { cuts, err = n.resetSockets(target) })
 	guests, guestsErr := n.resetGuests(target.hasFlow)
 	sockets.Wait()
-	if guestsErr != nil { // which must not pass for ErrHidden, as that is never tried again
-		err = guestsErr
-	}
-	return append(cuts, guests...), err
+	return append(cuts, guests...), joinErrors(err, guestsErr)
 }
 
 func (n Node) resetSockets(target Target) ([]Cut, error) {

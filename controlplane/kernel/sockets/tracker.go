@@ -15,8 +15,9 @@ import (
 // dialled while the hooks watched their address, and a Tracker holds the rest, which
 // Sweep finds. It is safe for concurrent use, and its zero value knows nothing.
 type Tracker struct {
-	mu      sync.Mutex // guards the rest
-	swept   bool
+	mu      sync.Mutex        // guards the rest
+	doubts  uint64            // the calls of Doubt so far
+	swept   bool              // a sweep has finished that began after the last Doubt
 	watched []netip.AddrPort  // by that sweep
 	missed  uint64            // by the index, before that sweep
 	others  map[uint64]socket // by cookie; they take the place of any entry
@@ -87,6 +88,20 @@ func (t *Tracker) Doubt() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.swept = false
+	t.doubts++
+}
+
+// beginSweep returns the function that stores a sweep's results. If Doubt is called
+// in between, the sweep may have missed sockets, and the Tracker stays incomplete.
+func (t *Tracker) beginSweep() (store func(watched []netip.AddrPort, missed uint64, others map[uint64]socket)) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	doubts := t.doubts
+	return func(watched []netip.AddrPort, missed uint64, others map[uint64]socket) {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		t.swept, t.watched, t.missed, t.others = t.doubts == doubts, watched, missed, others
+	}
 }
 
 // Sweep has the hooks watch these addresses, and lists all sockets for those that the index
@@ -95,6 +110,7 @@ func (t *Tracker) Doubt() {
 // Call it once the hooks are attached, and whenever there is a new address or VIP.
 func (n Node) Sweep(watched []netip.AddrPort, routes []model.Route) (found []netip.AddrPort, err error) {
 	t := n.Tracker
+	store := t.beginSweep()
 	n.Tracker = nil // all is looked at anew
 	missed, missedErr := n.Maps.Missed()
 	watchErr := n.Maps.Watch(watched)
@@ -129,11 +145,9 @@ func (n Node) Sweep(watched []netip.AddrPort, routes []model.Route) (found []net
 		others[s.cookie()] = s
 	}
 
-	t.mu.Lock()
-	t.swept, t.watched, t.missed, t.others = true, watched, missed, others
-	t.mu.Unlock()
+	store(watched, missed, others)
 	pruneErr := n.prune(slices.DeleteFunc(entries, func(e maps.Entry) bool { return seen[e.Cookie] }))
-	return slices.Compact(slices.SortedFunc(slices.Values(found), netip.AddrPort.Compare)), errors.Join(listErr, earlyErr, verifyErr, pruneErr)
+	return slices.Compact(slices.SortedFunc(slices.Values(found), netip.AddrPort.Compare)), joinErrors(listErr, earlyErr, verifyErr, pruneErr)
 }
 
 // prune drops the entries of sockets that closed while other hooks or none were attached.
@@ -144,7 +158,7 @@ func (n Node) prune(unseen []maps.Entry) error {
 	}
 	_, gone, err := n.verify(sockets)
 	for i := range gone {
-		err = errors.Join(err, n.Maps.Unindex(gone[i].cookie()))
+		err = joinErrors(err, n.Maps.Unindex(gone[i].cookie()))
 	}
 	return err
 }

@@ -95,8 +95,10 @@ var (
 	CgroupsUnwatched    = warning("cgroups-unwatched", OnRestart, "restart the agent; until then new cgroups are attached late")
 	LinksUnwatched      = warning("links-unwatched", OnRestart, "restart the agent; until then new interfaces are attached late")
 	SocketsUnreadable   = warning("sockets-unreadable", WhenFixed, "run the agent privileged and with hostPID, on a kernel with sock_diag")
-	FlowsUncollected    = warning("flows-uncollected", WhenFixed, "the agent is retrying; restart it if this lasts")
-	PacketPath          = warning("packet-path", WhenFixed,
+	DropFilter          = warning("drop-filter", WhenFixed,
+		"find the program that holds the cgroup's ingress hook exclusively; until then connections end with a RST, after which a busy client may list again")
+	FlowsUncollected = warning("flows-uncollected", WhenFixed, "the agent is retrying; restart it if this lasts")
+	PacketPath       = warning("packet-path", WhenFixed,
 		"the agent is retrying; if this began with an upgrade, roll it back. Only rescue and guests' new connections are affected")
 
 	EvictionFailed = warning("eviction-failed", WithBackend, "the agent is retrying; "+restartHung)
