@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
-	"sync"
 )
 
 // User is a process with a connection through a VIP.
@@ -43,7 +42,7 @@ type Census struct {
 // addresses that no eviction of these backends would move; if Maps is nil, that is all
 // of them. With an error it still returns what it could see.
 func (n Node) Census(backends, watched []netip.AddrPort) (Census, error) {
-	sockets, err := n.current(watched)
+	sockets, err := n.find(usersOf(watched)).all()
 	own, _ := ownNamespace() // or that would have failed
 	c := Census{own: own, Counts: Counts{}, users: map[User]bool{}}
 	for i := range sockets {
@@ -61,36 +60,6 @@ func (n Node) Census(backends, watched []netip.AddrPort) (Census, error) {
 		}
 	}
 	return c, joinErrors(err, n.countGuests(c.Counts))
-}
-
-// current returns the sockets that were steered, or have dialled one of these addresses.
-func (n Node) current(watched []netip.AddrPort) ([]socket, error) {
-	sockets, tracked := n.tracked(func(*socket) bool { return true })
-	if !tracked || !n.Tracker.knows(watched) {
-		sockets, err := n.list(func(s *socket) bool { return s.origin == steered || slices.Contains(watched, s.remote) })
-		n.identify(sockets)
-		return sockets, err
-	}
-	open, gone, err := n.verify(slices.DeleteFunc(slices.Clone(sockets), func(s socket) bool { return s.indexed }))
-	n.Tracker.forget(gone)
-	return append(slices.DeleteFunc(sockets, func(s socket) bool { return !s.indexed }), open...), err
-}
-
-// list visits each namespace once, and returns the sockets that match. The agent's own never do.
-func (n Node) list(match func(*socket) bool) (sockets []socket, err error) {
-	var mu sync.Mutex // guards sockets
-	err = n.everywhere(func(ns *namespace) error {
-		return dumpHere(n.Maps, liveStates, func(s *socket) {
-			if s.origin != agents && match(s) {
-				s.namespace = ns.inode
-				n.Tracker.recall(s)
-				mu.Lock()
-				defer mu.Unlock()
-				sockets = append(sockets, *s)
-			}
-		})
-	})
-	return sockets, err
 }
 
 // Users returns the processes that are connected through the VIPs that match.

@@ -56,11 +56,8 @@ type socketRequest struct {
 	ID                              diagID
 }
 
-var (
-	errGone = errors.New("the socket has closed")
-	// The end of a handshake changes the tag, and only a dump has that.
-	errConnected = errors.New("the socket has connected since it was listed")
-)
+// errConnected is an error because the end of a handshake changes the tag, which refresh does not fetch.
+var errConnected = errors.New("the socket has connected since it was listed")
 
 // diag asks the kernel about the TCP sockets of the namespace that it was opened
 // in. It works from any thread.

@@ -27,13 +27,10 @@ func (f *dropFilter) attach() bool {
 	return f.attached != nil
 }
 
-func (f *dropFilter) hold(s *socket) { s.held = f.attach() && f.attached.Hold(s.cookie()) == nil }
+// hold and release report whether they succeeded.
+func (f *dropFilter) hold(cookie uint64) bool { return f.attach() && f.attached.Hold(cookie) == nil }
 
-func (f *dropFilter) release(s *socket) {
-	if s.held {
-		s.held = f.attached.Release(s.cookie()) != nil
-	}
-}
+func (f *dropFilter) release(cookie uint64) bool { return f.attached.Release(cookie) == nil }
 
 // close must come after every other use.
 func (f *dropFilter) close() {

@@ -29,17 +29,11 @@ type Moves struct {
 }
 
 // Move cuts each of a target's connections when it has no request open. If ctx ends, it cuts no more.
-func (n Node) Move(ctx context.Context, target Target, policy Policy) (moves Moves, err error) {
+func (n Node) Move(ctx context.Context, target Target, policy Policy) (Moves, error) {
 	untilDeadline, cancel := context.WithDeadline(ctx, policy.Deadline)
 	defer cancel()
-	var (
-		m       = newMover(n, policy)
-		sockets sync.WaitGroup
-	)
-	sockets.Go(func() { moves, err = m.moveSockets(untilDeadline, target) })
-	guests := m.moveGuests(untilDeadline, target)
-	sockets.Wait()
-	if moves.Cuts = append(moves.Cuts, guests...); ctx.Err() != nil {
+	moves, err := newMover(n, policy).run(untilDeadline, target)
+	if ctx.Err() != nil {
 		return moves, nil
 	}
 	if !policy.Drain {
@@ -49,7 +43,7 @@ func (n Node) Move(ctx context.Context, target Target, policy Policy) (moves Mov
 	return Moves{Cuts: append(moves.Cuts, rest...), Finished: err == nil}, err
 }
 
-// mover is one Move.
+// mover is the state of one Move.
 type mover struct {
 	Policy
 	node   Node
@@ -62,8 +56,8 @@ func newMover(n Node, policy Policy) *mover {
 	return &mover{Policy: policy, node: n, began: time.Now(), room: make(chan struct{}, maxFollowed)}
 }
 
-// moveSockets makes passes over the node, as a connect may be under way, until one finds no socket.
-func (m *mover) moveSockets(ctx context.Context, target Target) (moves Moves, err error) {
+// run makes passes over the node until one finds no connection, because a dial may be under way during a pass.
+func (m *mover) run(ctx context.Context, target Target) (moves Moves, err error) {
 	for {
 		cuts, found, err := m.pass(ctx, target)
 		moves.Cuts, moves.Finished = append(moves.Cuts, cuts...), !found
@@ -75,29 +69,33 @@ func (m *mover) moveSockets(ctx context.Context, target Target) (moves Moves, er
 
 func (m *mover) pass(ctx context.Context, target Target) (cuts []Cut, found bool, err error) {
 	var some atomic.Bool
-	cuts, err = m.node.eachNamespace(target, func(ns *nsHandle, sockets []socket) ([]Cut, error) {
-		sockets = slices.DeleteFunc(sockets, func(s socket) bool { return s.tag.Multipath })
-		if len(sockets) == 0 || ns.rawErr != nil {
-			return nil, ns.rawErr
+	cuts, err = m.node.cutBatches(target, func(b batch) ([]Cut, error) {
+		conns := slices.DeleteFunc(b.conns, func(c conn) bool { return c.about().multipath })
+		if len(conns) == 0 || b.sendErr != nil {
+			return nil, b.sendErr
 		}
 		some.Store(true)
-		return cutEach(sockets, func(s *socket) (Cut, bool) { return s.cut(WhenQuiet), !s.connecting() && m.moveSocket(ctx, ns, s) }), nil
+		return m.moveAll(ctx, conns), nil
 	})
 	return cuts, some.Load(), err
 }
 
-// cutEach calls cut for all connections at once, and returns the cuts that were made.
-func cutEach[T any](connections []T, cut func(*T) (Cut, bool)) (cuts []Cut) {
+// moveAll waits for all the connections at the same time. It leaves those that are connecting to the next pass.
+func (m *mover) moveAll(ctx context.Context, conns []conn) (cuts []Cut) {
 	var (
 		all sync.WaitGroup
 		mu  sync.Mutex // guards cuts
 	)
-	for i := range connections {
+	for _, c := range conns {
+		if c.stage() == connecting {
+			continue
+		}
 		all.Go(func() {
-			if made, ok := cut(&connections[i]); ok {
-				mu.Lock()
-				defer mu.Unlock()
-				cuts = append(cuts, made)
+			cut := m.move(ctx, c)
+			mu.Lock()
+			defer mu.Unlock()
+			if cut {
+				cuts = append(cuts, c.about().cut(WhenQuiet))
 			}
 		})
 	}
@@ -105,31 +103,38 @@ func cutEach[T any](connections []T, cut func(*T) (Cut, bool)) (cuts []Cut) {
 	return cuts
 }
 
-// moveSocket reports whether it has cut the socket.
-func (m *mover) moveSocket(ctx context.Context, ns *nsHandle, s *socket) bool {
-	w := m.newWaiter(s.tag.Backend, func(mayCut bool) (activity, error) {
-		if !m.placer.wants(s) {
+// move waits for the moment to cut a connection, and reports whether it has cut it.
+func (m *mover) move(ctx context.Context, c conn) bool {
+	about := c.about()
+	w := m.newWaiter(about.backend, func(mayCut bool) (activity, error) {
+		if !m.placer.wants(about) {
 			return activity{}, errStays
 		}
-		if mayCut && s.framed() {
-			ns.filter.attach() // now, as the quiet moment would not wait for it
+		if mayCut {
+			c.prepare() // before the reading, which would otherwise be stale at the cut
 		}
-		err := ns.refresh(s)
-		if s.closed() {
+		seen, err := c.read()
+		if c.stage() == clientClosed {
 			err = errGone
 		}
-		return activity{s.info, s.Unread}, err
+		return seen, err
 	})
 	defer w.stopFollowing()
 	for attempts := 0; attempts < maxAttempts; {
-		if err := w.wait(ctx); err != nil {
-			return attempts > 0 && errors.Is(err, errGone) // the last attempt took after all
+		err := w.wait(ctx)
+		if err != nil {
+			return attempts > 0 && errors.Is(err, errGone) // the last attempt worked after all
 		}
-		if !m.placer.aim(s) {
+		if !m.placer.aim(about) {
 			sleep(ctx, lookAgainAfter)
 			continue
 		}
-		if attempts++; ns.tryToCut(s) {
+		err = c.hold()
+		if err != nil {
+			return false // if it is still there, the next pass finds it
+		}
+		attempts++
+		if tryToCut(c) {
 			return true
 		}
 	}
@@ -137,25 +142,21 @@ func (m *mover) moveSocket(ctx context.Context, ns *nsHandle, s *socket) bool {
 	return false
 }
 
-// tryToCut begins with the client, as every moment is one in which that could begin a request.
-// If data has come since the socket was read, this misses, and no harm is done.
-func (ns *nsHandle) tryToCut(s *socket) bool {
-	if s.framed() {
-		ns.filter.hold(s)
-	}
-	if s.takesFIN() {
-		s.finishClient(ns.raw)
-	} else {
-		s.resetClient(ns.raw)
-	}
+// tryToCut cuts a held connection. Unlike Reset it begins with the client, which could start a request
+// at any moment. If data has come since the socket was read, the cut misses and does no harm.
+func tryToCut(c conn) bool {
+	endClient(c, true)
 	time.Sleep(sampleEvery)
-	if gone := errors.Is(ns.refresh(s), errGone); !gone && (!s.takesFIN() || s.established()) {
-		ns.filter.release(s)
+	_, err := c.read()
+	if !errors.Is(err, errGone) && !tookFIN(c) {
+		c.release()
 		return false
 	}
-	s.resetServer(ns.raw)
-	if s.takesFIN() && len(ns.awaitClose([]socket{*s})) > 0 {
-		_ = ns.destroy(s) // if it survives, the next pass finds it
+	c.resetServer()
+	if c.takesFIN() {
+		for _, survivor := range awaitClose([]conn{c}) {
+			_ = survivor.destroy() // if that fails too, the next pass finds it
+		}
 	}
 	return true
 }

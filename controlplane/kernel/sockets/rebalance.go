@@ -41,19 +41,16 @@ func (n Node) Rebalance(ctx context.Context, commands []string, policy Policy, c
 	for _, vip := range vips {
 		target.vips = append(target.vips, vip.Address)
 	}
-	_, listErr := n.eachNamespace(target, func(_ *nsHandle, sockets []socket) ([]Cut, error) {
-		p.mu.Lock()
-		defer p.mu.Unlock()
-		for _, s := range slices.DeleteFunc(sockets, func(s socket) bool { return !s.established() || s.tag.Multipath }) {
-			rotation, err := n.Maps.RotationOf(s.tag, vips[slices.Index(target.vips, s.tag.VIP)])
-			if err != nil {
-				return nil, err
-			}
-			c := model.Connection{ID: s.cookie(), Backend: s.tag.Backend, Choices: slices.SortedFunc(slices.Values(rotation.Backends), netip.AddrPort.Compare)}
-			p.candidates[c.ID], all = &candidate{Connection: c, rotation: rotation}, append(all, c)
+	sockets, listErr := n.find(query{match: target.has}).all()
+	for _, s := range slices.DeleteFunc(sockets, func(s socket) bool { return !s.established() || s.tag.Multipath }) {
+		rotation, err := n.Maps.RotationOf(s.tag, vips[slices.Index(target.vips, s.tag.VIP)])
+		if err != nil {
+			listErr = joinErrors(listErr, err)
+			break
 		}
-		return nil, nil
-	})
+		c := model.Connection{ID: s.cookie(), Backend: s.tag.Backend, Choices: slices.SortedFunc(slices.Values(rotation.Backends), netip.AddrPort.Compare)}
+		p.candidates[c.ID], all = &candidate{Connection: c, rotation: rotation}, append(all, c)
+	}
 	p.surplus = choose(all)
 
 	m := newMover(n, policy)
@@ -77,33 +74,33 @@ type candidate struct {
 	claimed  netip.AddrPort // its destination, from the first attempt to cut it
 }
 
-func (p *placer) wants(s *socket) bool {
+func (p *placer) wants(about details) bool {
 	if p == nil {
 		return true
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	c := p.candidates[s.cookie()]
+	c := p.candidates[about.id]
 	return c != nil && p.err == nil && (c.claimed.IsValid() || p.surplus.Destination(c.Connection).IsValid())
 }
 
 // aim comes just before a cut, and reports whether that may go ahead.
-func (p *placer) aim(s *socket) bool {
+func (p *placer) aim(about details) bool {
 	if p == nil {
 		return true
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	c := p.candidates[s.cookie()]
+	c := p.candidates[about.id]
 	if !c.claimed.IsValid() {
 		destination := p.surplus.Destination(c.Connection)
-		if !destination.IsValid() || time.Since(p.aimedAt[s.tag.PID]) < redialWithin {
+		if !destination.IsValid() || time.Since(p.aimedAt[about.pid]) < redialWithin {
 			return false
 		}
 		c.claimed = destination
 		p.surplus.Claim(c.Connection)
 	}
-	p.aimedAt[s.tag.PID] = time.Now()
+	p.aimedAt[about.pid] = time.Now()
 	p.err = errors.Join(p.err, c.rotation.Aim(c.claimed, redialWithin))
 	return p.err == nil
 }

@@ -41,11 +41,11 @@ func (n Node) Release(flows []maps.Flow) error {
 	)
 	sockets.Go(func() {
 		for pair := range rescues {
-			_, err := n.resetSockets(Target{Backend: pair[1], rescuedFrom: pair[0]})
+			_, err := n.cutSockets(Target{Backend: pair[1], rescuedFrom: pair[0]}, resetBatch)
 			socketsErr = joinErrors(socketsErr, err)
 		}
 	})
-	_, err := n.resetGuests(func(f *maps.Flow) bool { return guests[identity{f.Link, f.Client, f.Dialled}] })
+	_, err := n.cutGuests(func(f *maps.Flow) bool { return guests[identity{f.Link, f.Client, f.Dialled}] }, resetBatch)
 	time.Sleep(linger)
 	sockets.Wait()
 	return joinErrors(err, socketsErr)

@@ -3,9 +3,8 @@ package sockets
 import (
 	"errors"
 	"fmt"
-	gomaps "maps"
+	"maps"
 	"slices"
-	"sync"
 	"time"
 )
 
@@ -51,158 +50,145 @@ type Cut struct {
 	Method  Method
 }
 
-// Reset cuts a target's connections, and no other. With an error it still returns what it did.
-func (n Node) Reset(target Target) (cuts []Cut, err error) {
-	var sockets sync.WaitGroup
-	sockets.Go(func() { cuts, err = n.resetSockets(target) })
-	guests, guestsErr := n.resetGuests(target.hasFlow)
-	sockets.Wait()
-	return append(cuts, guests...), joinErrors(err, guestsErr)
+// Reset cuts a target's connections at once. With an error it still returns what it did.
+func (n Node) Reset(target Target) ([]Cut, error) { return n.cutBatches(target, resetBatch) }
+
+func resetBatch(b batch) ([]Cut, error) {
+	r := resetter{batch: b, cuts: map[uint64]Cut{}}
+	err := r.run()
+	return slices.Collect(maps.Values(r.cuts)), errors.Join(r.holdErr, err)
 }
 
-func (n Node) resetSockets(target Target) ([]Cut, error) {
-	return n.eachNamespace(target, func(ns *nsHandle, sockets []socket) ([]Cut, error) {
-		c := cutter{nsHandle: ns, node: n, target: target, cuts: map[uint64]Cut{}}
-		err := c.run(sockets)
-		return slices.Collect(gomaps.Values(c.cuts)), err
-	})
+// resetter cuts one batch, whatever its connections are doing.
+type resetter struct {
+	batch
+	cuts    map[uint64]Cut // by the connection's id
+	holdErr error
 }
 
-// cutter is an eviction's work in one namespace.
-type cutter struct {
-	*nsHandle
-	node   Node
-	target Target
-	cuts   map[uint64]Cut // by socket cookie
-}
-
-func (c *cutter) run(sockets []socket) error {
-	if sockets = c.take(sockets); c.rawErr != nil {
-		return errors.Join(c.rawErr, c.destroyAll(sockets))
+func (r *resetter) run() error {
+	open := r.take(r.conns)
+	if r.sendErr != nil {
+		return errors.Join(r.sendErr, r.destroyAll(open))
 	}
-	var finished []socket
-	for round := 0; round < rounds && len(sockets) > 0; round++ {
-		sockets = c.withEach(sockets, func(socket *socket) { socket.resetServer(c.raw) })
+	var closing []conn // these have had a FIN
+	for round := 0; round < rounds && len(open) > 0; round++ {
+		open = readEach(open, conn.resetServer)
 		time.Sleep(firstPause << round)
 		gently := round < finRounds
-		sockets = c.withEach(sockets, func(socket *socket) {
-			socket.resetServer(c.raw) // the last chance, if the first one missed
-			if gently && socket.takesFIN() {
-				socket.finishClient(c.raw)
-			} else {
-				socket.resetClient(c.raw)
-			}
+		open = readEach(open, func(c conn) {
+			c.resetServer() // the last chance, if the first RST missed
+			endClient(c, gently)
 		})
-		sockets = slices.DeleteFunc(c.withEach(sockets, func(*socket) {}), func(socket socket) bool {
-			if gently && socket.takesFIN() && !socket.established() {
-				finished = append(finished, socket)
-				return true
+
+		var missed, dialling []conn
+		for _, c := range remaining(open) {
+			switch {
+			case c.stage() == connecting:
+				dialling = append(dialling, c)
+			case gently && tookFIN(c):
+				closing = append(closing, c)
+			default:
+				missed = append(missed, c)
 			}
-			return false
-		})
-		var err error
-		if sockets, err = c.followConnects(sockets); err != nil {
-			return err
+		}
+		open = missed
+		if len(dialling) > 0 {
+			found, err := r.findAgain(dialling)
+			open = append(open, r.take(found)...)
+			if err != nil {
+				return err
+			}
 		}
 	}
-	return errors.Join(c.destroyAll(sockets), c.destroyAll(c.awaitClose(finished)))
+	return errors.Join(r.destroyAll(open), r.destroyAll(awaitClose(closing)))
 }
 
-// take notes the sockets, and holds and returns those that are to be cut.
-func (c *cutter) take(sockets []socket) (taken []socket) {
-	for i := range sockets {
-		socket := &sockets[i]
-		if socket.tag.Multipath {
-			c.note(socket, SkippedMultipath)
+// take records the connections, and holds and returns those that are to be cut.
+func (r *resetter) take(conns []conn) (taken []conn) {
+	for _, c := range conns {
+		if c.about().multipath {
+			r.record(c, SkippedMultipath)
 			continue
 		}
-		if c.note(socket, ByReset); !socket.connecting() {
-			c.filter.hold(socket)
+		var err error
+		if c.stage() != connecting {
+			err = c.hold()
 		}
-		taken = append(taken, *socket)
+		if err == nil {
+			r.record(c, ByReset)
+			taken = append(taken, c)
+		} else if !errors.Is(err, errGone) {
+			r.holdErr = err
+		}
 	}
 	return taken
 }
 
-// followConnects looks up those sockets again that were connecting, as the end of a
-// handshake changes the tag.
-func (c *cutter) followConnects(sockets []socket) ([]socket, error) {
-	var now []socket
-	toList := map[uint64]bool{}
-	sockets = slices.DeleteFunc(sockets, func(socket socket) bool {
-		if !socket.connecting() {
-			return false
-		}
-		if !socket.indexed {
-			toList[socket.cookie()] = true
-		} else if entry, ok := c.node.Maps.Indexed(socket.cookie()); ok {
-			now = append(now, socketOf(&entry))
-		}
-		return true
-	})
-	var err error
-	if len(toList) > 0 {
-		var listed []socket
-		listed, err = c.socketsOf(c.node, c.target)
-		now = append(now, slices.DeleteFunc(listed, func(socket socket) bool { return !toList[socket.cookie()] })...)
-	}
-	now = slices.DeleteFunc(now, func(socket socket) bool { return !c.target.has(&socket) }) // it may have been rescued
-	return append(sockets, c.take(now)...), err
-}
+func (r *resetter) record(c conn, method Method) { r.cuts[c.about().id] = c.about().cut(method) }
 
-func (c *cutter) note(socket *socket, method Method) { c.cuts[socket.cookie()] = socket.cut(method) }
-
-func (c *cutter) destroyAll(sockets []socket) (failure error) {
-	for i := range sockets {
-		switch err := c.destroy(&sockets[i]); {
-		case errors.Is(err, errGone) || sockets[i].closed(): // no client has felt it
+func (r *resetter) destroyAll(conns []conn) (failure error) {
+	for _, c := range conns {
+		err := c.destroy()
+		switch {
+		case errors.Is(err, errGone) || c.stage() == clientClosed: // no client has noticed it
 		case err == nil:
-			c.note(&sockets[i], Destroyed)
+			r.record(c, Destroyed)
 		default:
-			c.note(&sockets[i], Survived)
+			r.record(c, Survived)
 			failure = fmt.Errorf("a socket ignores resets, and SOCK_DESTROY, which needs CONFIG_INET_DIAG_DESTROY, fails: %w", err)
 		}
 	}
 	return failure
 }
 
-// awaitClose resets each socket that has had a FIN once its client has closed it, or
-// has had the time to. Even a closed one needs that, or it would go on sending
-// its last requests, which a server that comes back might carry out. It returns
-// those that ignore it.
-func (ns *nsHandle) awaitClose(sockets []socket) []socket {
-	reset := func(s *socket) {
-		s.resetClient(ns.raw)
-		s.resetServer(ns.raw) // if this misses, the server asks, and the kernel answers with a RST
+// endClient sends the client a FIN if that is wanted and safe, and otherwise a RST.
+func endClient(c conn, gently bool) {
+	if gently && c.takesFIN() {
+		c.finishClient()
+	} else {
+		c.resetClient()
 	}
-	for pause, end := firstPause, time.Now().Add(closeWithin); len(sockets) > 0 && time.Now().Before(end); pause *= 2 {
-		time.Sleep(min(pause, time.Until(end)))
-		sockets = ns.withEach(sockets, func(s *socket) {
-			if s.closed() {
-				reset(s)
-			}
-		})
-		sockets = ns.withEach(sockets, func(*socket) {})
-	}
-	for round := 0; round < rounds && len(sockets) > 0; round++ {
-		sockets = ns.withEach(sockets, reset)
-		time.Sleep(firstPause << round)
-	}
-	return ns.withEach(sockets, func(*socket) {})
 }
 
-// withEach returns the sockets that have not gone. It calls f for each, at the
-// moment when its numbers have been read.
-func (ns *nsHandle) withEach(sockets []socket, f func(*socket)) []socket {
-	left := sockets[:0]
-	for i := range sockets {
-		err := ns.refresh(&sockets[i])
+func tookFIN(c conn) bool { return c.takesFIN() && c.stage() != established }
+
+// awaitClose resets each connection that has had a FIN once its client has closed it, or has had
+// the time to. Even a closed socket needs the RST, or it would go on sending its last requests,
+// which a server that comes back might carry out. It returns the connections that ignore the RST.
+func awaitClose(conns []conn) []conn {
+	reset := func(c conn) {
+		c.resetClient()
+		c.resetServer() // if this misses, the server sends an ACK, and the kernel answers that with a RST
+	}
+	for pause, end := firstPause, time.Now().Add(closeWithin); len(conns) > 0 && time.Now().Before(end); pause *= 2 {
+		time.Sleep(min(pause, time.Until(end)))
+		conns = remaining(readEach(conns, func(c conn) {
+			if c.stage() == clientClosed {
+				reset(c)
+			}
+		}))
+	}
+	for round := 0; round < rounds && len(conns) > 0; round++ {
+		conns = readEach(conns, reset)
+		time.Sleep(firstPause << round)
+	}
+	return remaining(conns)
+}
+
+// readEach reads each connection, and calls f at once, while the sequence numbers
+// are fresh. It returns the connections that have not ended.
+func readEach(conns []conn, f func(conn)) (left []conn) {
+	for _, c := range conns {
+		_, err := c.read()
 		if err == nil {
-			f(&sockets[i])
+			f(c)
 		}
 		if !errors.Is(err, errGone) {
-			left = append(left, sockets[i])
+			left = append(left, c)
 		}
 	}
 	return left
 }
+
+func remaining(conns []conn) []conn { return readEach(conns, func(conn) {}) }

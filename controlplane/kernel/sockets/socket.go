@@ -3,7 +3,6 @@ package sockets
 import (
 	"encoding/binary"
 	"net/netip"
-	"slices"
 	"unsafe"
 
 	"github.com/vishvananda/netlink/nl"
@@ -50,7 +49,6 @@ type socket struct {
 	origin        origin
 	outcome       maps.Outcome // why it is unsteered, if the hook saw its dial
 	indexed       bool
-	held          bool     // by the filter
 	tag           maps.Tag // if it is unsteered, only the address that was dialled and the process
 	info          unix.TCPInfo
 }
@@ -81,48 +79,9 @@ func (s *socket) established() bool { return s.State == unix.BPF_TCP_ESTABLISHED
 
 func (s *socket) closed() bool { return closedStates&(1<<s.State) != 0 }
 
-// framed reports whether its client can tell a cut response from a whole one with
-// no RST to say so. An apiserver's can, by TLS and HTTP. Other pools may speak anything.
-func (s *socket) framed() bool { return s.tag.Pool == 0 }
-
-// takesFIN reports whether it may be cut gently. Unless it is held, the server's RST would follow.
-func (s *socket) takesFIN() bool { return s.held && s.framed() }
-
 func (s *socket) cookie() uint64 { return uint64(s.ID.Cookie[1])<<32 | uint64(s.ID.Cookie[0]) }
 
 func (s *socket) path() Path { return Path{s.tag.VIP, s.tag.Backend} }
-
-func (s *socket) cut(method Method) Cut {
-	return Cut{PID: s.tag.PID, Command: s.tag.Command, Method: method}
-}
-
-func (s *socket) acknowledged() uint32 { return s.tag.SendBase + uint32(s.info.Bytes_acked) }
-
-func (s *socket) expected() uint32 { return s.tag.ReceiveBase + uint32(s.info.Bytes_received) }
-
-func (s *socket) resetServer(w rawSocket) {
-	// The server expects some number from the last that it acknowledged to the
-	// last that we sent, and nearly always one of the two.
-	sent := s.tag.SendBase + 1 + uint32(s.info.Bytes_sent-s.info.Bytes_retrans)
-	for _, seq := range slices.Compact([]uint32{sent, s.acknowledged()}) {
-		w.send(segment{from: s.local, to: s.remote, seq: seq, flags: flagRST})
-	}
-}
-
-func (s *socket) finishClient(w rawSocket) {
-	s.toClient(w, segment{seq: s.expected(), ack: s.acknowledged(), flags: flagFIN | flagACK})
-}
-
-func (s *socket) resetClient(w rawSocket) {
-	seq := s.expected()
-	if s.connecting() {
-		// A RST now would read as a refusal, which client-go does not retry. So
-		// the handshake is finished first.
-		w.send(segment{from: s.remote, to: s.local, seq: 0, ack: s.tag.SendBase + 1, flags: flagSYN | flagACK})
-		seq = 1
-	}
-	s.toClient(w, segment{seq: seq, flags: flagRST})
-}
 
 func (s *socket) toClient(w rawSocket, seg segment) {
 	seg.from, seg.to, seg.urgent = s.remote, s.local, maps.Signature

@@ -49,7 +49,7 @@ func (t Target) has(s *socket) bool {
 }
 
 func (t Target) hasFlow(f *maps.Flow) bool {
-	return t.Backend.IsValid() && t.takes(Path{f.Dialled, f.Backend})
+	return t.takes(Path{f.Dialled, f.Backend})
 }
 
 func (t Target) takes(path Path) bool {

@@ -41,17 +41,8 @@ func (t *Tracker) knows(addresses []netip.AddrPort) bool {
 	return !slices.ContainsFunc(addresses, func(address netip.AddrPort) bool { return !slices.Contains(t.watched, address) })
 }
 
-// tracked returns the sockets that match, and false if all must be listed to find them.
-// Those that are not from the index may have closed.
-func (n Node) tracked(match func(*socket) bool) ([]socket, bool) {
-	if !n.Complete() {
-		return nil, false
-	}
-	entries, err := n.Maps.Index()
-	if err != nil {
-		return nil, false
-	}
-	t := n.Tracker
+// merge returns the sockets of the index's entries together with the Tracker's own, which may have closed.
+func (t *Tracker) merge(entries []maps.Entry) []socket {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	sockets := slices.Collect(gomaps.Values(t.others))
@@ -60,7 +51,7 @@ func (n Node) tracked(match func(*socket) bool) ([]socket, bool) {
 			sockets = append(sockets, socketOf(&entries[i]))
 		}
 	}
-	return slices.DeleteFunc(sockets, func(s socket) bool { return !match(&s) }), true
+	return sockets
 }
 
 // recall adds what a Sweep has learnt to a socket that was listed with no tag.
@@ -111,18 +102,17 @@ func (t *Tracker) beginSweep() (store func(watched []netip.AddrPort, missed uint
 func (n Node) Sweep(watched []netip.AddrPort, routes []model.Route) (found []netip.AddrPort, err error) {
 	t := n.Tracker
 	store := t.beginSweep()
-	n.Tracker = nil // all is looked at anew
+	n.Tracker = nil // so that find dumps all sockets, and recalls nothing
 	missed, missedErr := n.Maps.Missed()
 	watchErr := n.Maps.Watch(watched)
 	entries, err := n.Maps.Index()
 	if err := errors.Join(missedErr, watchErr, err); err != nil {
 		return nil, err
 	}
-	listed, listErr := n.list(func(s *socket) bool { return s.origin == steered || slices.Contains(watched, s.remote) })
+	listed, listErr := n.find(usersOf(watched)).all()
 	if listErr != nil && !errors.Is(listErr, ErrHidden) {
 		return nil, listErr
 	}
-	n.identify(listed)
 	earlyErr := n.prepareEarly(listed, routes)
 
 	t.mu.Lock()

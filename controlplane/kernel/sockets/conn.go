@@ -1,0 +1,77 @@
+package sockets
+
+import (
+	"errors"
+	"net/netip"
+	"sync"
+)
+
+var errGone = errors.New("the connection has closed")
+
+// A conn is a connection that can be cut: a socket on this node, or a guest's flow.
+// The segments that it sends may be lost, so the caller reads it again to see their effect.
+type conn interface {
+	about() details
+	// read brings the stage and the sequence numbers up to date. It returns errGone once the connection has ended.
+	read() (activity, error)
+	stage() stage
+
+	// prepare does the slow part of hold in advance.
+	prepare()
+	// hold keeps the server's segments from the client, if it can. After an error the connection must be left alone.
+	hold() error
+	release()
+	// takesFIN reports whether the connection is held, and its client can tell a cut response from a whole one.
+	takesFIN() bool
+
+	finishClient()
+	resetClient()
+	resetServer()
+	// destroy is the last resort, for a connection that ignores resets.
+	destroy() error
+}
+
+// details are the facts about a connection that do not change while it is being cut.
+type details struct {
+	id        uint64 // unique within its batch; for a socket it is the cookie
+	pid       int
+	command   string
+	backend   netip.AddrPort // invalid if the server is unknown
+	multipath bool
+}
+
+func (d details) cut(method Method) Cut { return Cut{PID: d.pid, Command: d.command, Method: method} }
+
+// stage is how far the client's end of a connection has come.
+type stage int
+
+const (
+	connecting   stage = iota
+	established        // the client has had no FIN
+	finished           // the client has had a FIN, and has not closed yet
+	clientClosed       // the kernel may still have data to send
+)
+
+// A batch is connections that are cut together: the sockets of one network namespace, or guests' flows.
+type batch struct {
+	conns   []conn
+	sendErr error // if set, no segment can be sent, and the connections can only be destroyed
+	// findAgain looks up connections that were connecting, because the end of a handshake changes their
+	// sequence numbers. It leaves out those that have closed, or have been rescued to another backend.
+	findAgain func([]conn) ([]conn, error)
+}
+
+// A cutFunc cuts some of a batch's connections. With an error it still returns what it did.
+type cutFunc func(batch) ([]Cut, error)
+
+// cutBatches runs cut on every batch of a target's connections, all at the same time.
+func (n Node) cutBatches(target Target, cut cutFunc) (cuts []Cut, err error) {
+	if !target.Backend.IsValid() { // guests' flows are chosen only by their backend
+		return n.cutSockets(target, cut)
+	}
+	var sockets sync.WaitGroup
+	sockets.Go(func() { cuts, err = n.cutSockets(target, cut) })
+	guests, guestsErr := n.cutGuests(target.hasFlow, cut)
+	sockets.Wait()
+	return append(cuts, guests...), joinErrors(err, guestsErr)
+}

@@ -1,0 +1,149 @@
+package sockets
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+	"sync"
+)
+
+// An nsHandle is a handle on one network namespace. Its descriptors work from any
+// thread, so no thread has to stay there, and all namespaces can be cut at the same time.
+type nsHandle struct {
+	diag   *diag
+	raw    rawSocket
+	filter *dropFilter // shared by all namespaces
+}
+
+// cutSockets runs cut, all at once, for each namespace that has some of a target's sockets.
+func (n Node) cutSockets(target Target, cut cutFunc) ([]Cut, error) {
+	var (
+		cutting sync.WaitGroup
+		mu      sync.Mutex // guards cuts and cutErr
+		cuts    []Cut
+		cutErr  error
+	)
+	filter, q := &dropFilter{node: n}, query{match: target.has}
+	defer filter.close()
+	err := n.find(q).each(func(sockets []socket) error {
+		d, err := openDiag()
+		if err != nil {
+			return err
+		}
+		sockets = d.stillLive(sockets)
+		if len(sockets) == 0 {
+			d.close()
+			return nil
+		}
+		raw, sendErr := openRawIP(sockets[0].remote.Addr())
+		ns := &nsHandle{diag: d, raw: raw, filter: filter}
+		findAgain := func(conns []conn) ([]conn, error) {
+			sockets, err := n.findAgain(d, q, socketsOf(conns))
+			return ns.conns(sockets), err
+		}
+		cutting.Go(func() {
+			defer d.close()
+			defer raw.close()
+			made, err := cut(batch{conns: ns.conns(sockets), sendErr: sendErr, findAgain: findAgain})
+			mu.Lock()
+			defer mu.Unlock()
+			cuts, cutErr = append(cuts, made...), cmp.Or(cutErr, err)
+		})
+		return nil
+	})
+	cutting.Wait()
+	return cuts, joinErrors(err, cutErr)
+}
+
+// stillLive drops the sockets that have closed since they were found, which may be long ago.
+func (d *diag) stillLive(sockets []socket) []socket {
+	return slices.DeleteFunc(sockets, func(s socket) bool {
+		return !s.indexed && (errors.Is(d.refresh(&s), errGone) || s.closed())
+	})
+}
+
+func (ns *nsHandle) conns(sockets []socket) (conns []conn) {
+	for i := range sockets {
+		conns = append(conns, &socketConn{socket: &sockets[i], ns: ns})
+	}
+	return conns
+}
+
+func socketsOf(conns []conn) (sockets []socket) {
+	for _, c := range conns {
+		sockets = append(sockets, *c.(*socketConn).socket)
+	}
+	return sockets
+}
+
+// socketConn is the conn for a socket on this node.
+type socketConn struct {
+	*socket
+	ns   *nsHandle
+	held bool // by the drop filter
+}
+
+func (c *socketConn) about() details {
+	return details{id: c.cookie(), pid: c.tag.PID, command: c.tag.Command, backend: c.tag.Backend, multipath: c.tag.Multipath}
+}
+
+func (c *socketConn) read() (activity, error) {
+	err := c.ns.diag.refresh(c.socket)
+	return activity{c.info, c.Unread}, err
+}
+
+func (c *socketConn) stage() stage {
+	switch {
+	case c.connecting():
+		return connecting
+	case c.established():
+		return established
+	case c.closed():
+		return clientClosed
+	}
+	return finished
+}
+
+func (c *socketConn) prepare() { c.ns.filter.attach() }
+
+// hold never fails, because a socket that is not held can still be cut with a RST.
+func (c *socketConn) hold() error {
+	c.held = c.ns.filter.hold(c.cookie())
+	return nil
+}
+
+func (c *socketConn) release() { c.held = c.held && !c.ns.filter.release(c.cookie()) }
+
+// takesFIN is true only for a client of the apiserver, which can tell a cut response by TLS and
+// HTTP. Other pools may speak any protocol. Unless the socket is held, the server's RST would follow the FIN.
+func (c *socketConn) takesFIN() bool { return c.held && c.tag.Pool == 0 }
+
+func (c *socketConn) acknowledged() uint32 { return c.tag.SendBase + uint32(c.info.Bytes_acked) }
+
+func (c *socketConn) expected() uint32 { return c.tag.ReceiveBase + uint32(c.info.Bytes_received) }
+
+func (c *socketConn) finishClient() {
+	c.toClient(c.ns.raw, segment{seq: c.expected(), ack: c.acknowledged(), flags: flagFIN | flagACK})
+}
+
+func (c *socketConn) resetClient() {
+	seq := c.expected()
+	if c.connecting() {
+		// A RST now would read as a refusal, which client-go does not retry. So
+		// the handshake is finished first.
+		c.ns.raw.send(segment{from: c.remote, to: c.local, seq: 0, ack: c.tag.SendBase + 1, flags: flagSYN | flagACK})
+		seq = 1
+	}
+	c.toClient(c.ns.raw, segment{seq: seq, flags: flagRST})
+}
+
+func (c *socketConn) resetServer() {
+	// The server expects some number from the last that it acknowledged to the
+	// last that the client sent, and nearly always one of those two.
+	sent := c.tag.SendBase + 1 + uint32(c.info.Bytes_sent-c.info.Bytes_retrans)
+	for _, seq := range slices.Compact([]uint32{sent, c.acknowledged()}) {
+		c.ns.raw.send(segment{from: c.local, to: c.remote, seq: seq, flags: flagRST})
+	}
+}
+
+func (c *socketConn) destroy() error { return c.ns.diag.destroy(c.socket) }
