@@ -7,7 +7,7 @@ import (
 	"github.com/apivip/apivip/controlplane/api/metrics"
 	"github.com/apivip/apivip/controlplane/cluster/etcd"
 	"github.com/apivip/apivip/controlplane/cluster/probe"
-	"github.com/apivip/apivip/controlplane/kernel/sockets"
+	"github.com/apivip/apivip/controlplane/kernel/local"
 	"github.com/apivip/apivip/controlplane/model"
 )
 
@@ -26,7 +26,7 @@ func (p probes) run(ctx context.Context, order model.Probe) model.Probed {
 	}
 	outcome := run(ctx, order)
 	if p.etcd != nil && order.Check == model.Handshake && outcome.Result == model.Hung {
-		outcome.Quiet, _ = sockets.LastSent(order.Backend.Port()) // a failure to list sockets has a warning of its own
+		outcome.Quiet, _ = local.LastSent(order.Backend.Port()) // a failure to list sockets has a warning of its own
 	}
 	p.metrics.Probed(outcome)
 	p.log.Debug("probed", "backend", order.Backend, "check", order.Asks(), "result", outcome.Result, "took", outcome.Took, "detail", outcome.Detail)

@@ -13,7 +13,7 @@ import (
 	"github.com/apivip/apivip/controlplane/api/status"
 	"github.com/apivip/apivip/controlplane/cluster/client"
 	"github.com/apivip/apivip/controlplane/cluster/record"
-	"github.com/apivip/apivip/controlplane/kernel/sockets"
+	"github.com/apivip/apivip/controlplane/kernel/local"
 	"github.com/apivip/apivip/controlplane/model"
 	"github.com/apivip/apivip/controlplane/model/problem"
 )
@@ -67,10 +67,10 @@ func (r recorder) draft(task model.DraftRecord) model.Drafted {
 	draft := draftOf(r.report())
 	draft.Counted = r.sockets.census.complete()
 	if task.Draining {
-		draft.Own = sockets.OwnPeers()
+		draft.Own = local.OwnPeers()
 	}
 	if len(task.OwnPorts) > 0 {
-		draft.Record.Leftovers, _ = sockets.ClientsOf(task.OwnPorts) // with no count, `drain --wait` needs every Node's own record
+		draft.Record.Leftovers, _ = local.ClientsOf(task.OwnPorts) // with no count, `drain --wait` needs every Node's own record
 	}
 	return draft
 }

@@ -13,7 +13,7 @@ import (
 
 	"github.com/apivip/apivip/controlplane/cluster/client"
 	"github.com/apivip/apivip/controlplane/cluster/endpoint"
-	"github.com/apivip/apivip/controlplane/kernel/sockets"
+	"github.com/apivip/apivip/controlplane/kernel/local"
 	"github.com/apivip/apivip/controlplane/model"
 	"github.com/apivip/apivip/controlplane/model/problem"
 	"github.com/apivip/apivip/maps"
@@ -48,17 +48,17 @@ func surveyVIPs(settings model.Settings, memory model.Memory) []model.Presence {
 	return presencesOf(settings.Recalling(memory).VIPs(memory.Service), listListeners())
 }
 
-func listListeners() sockets.Listeners {
-	listeners, _ := sockets.ListListeners() // a failure to list sockets has a warning of its own
+func listListeners() local.Listeners {
+	listeners, _ := local.ListListeners() // a failure to list sockets has a warning of its own
 	return listeners
 }
 
-func presenceOf(address netip.AddrPort, listeners sockets.Listeners) model.Presence {
-	here := sockets.IsLocal(address.Addr())
+func presenceOf(address netip.AddrPort, listeners local.Listeners) model.Presence {
+	here := local.HasAddress(address.Addr())
 	return model.Presence{Address: address, Here: here, Listens: here && listeners.Take(address)}
 }
 
-func presencesOf(addresses []netip.AddrPort, listeners sockets.Listeners) (all []model.Presence) {
+func presencesOf(addresses []netip.AddrPort, listeners local.Listeners) (all []model.Presence) {
 	for _, address := range addresses {
 		all = append(all, presenceOf(address, listeners))
 	}

@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/apivip/apivip/controlplane/kernel/local"
 	"github.com/apivip/apivip/controlplane/kernel/sockets"
 	"github.com/apivip/apivip/controlplane/model"
 	"github.com/apivip/apivip/loader"
@@ -138,7 +139,7 @@ func (c *cutter) move(drain bool) (cut, left int) {
 	c.clients.WaitWorking()
 	old.Do(func() {
 		var listErr error
-		leftover, listErr = sockets.ClientsOf([]uint16{lab.APIServerPort})
+		leftover, listErr = local.ClientsOf([]uint16{lab.APIServerPort})
 		err = errors.Join(err, listErr)
 	})
 	if err != nil {

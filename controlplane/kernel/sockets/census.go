@@ -54,8 +54,8 @@ func (n Node) Census(backends, watched []netip.AddrPort) (Census, error) {
 		if s.origin == steered {
 			c.users[User{PID: s.tag.PID, Command: s.tag.Command, VIP: s.tag.VIP}] = true
 		}
-		ownLoopback := s.namespace != own && s.remote.Addr().IsLoopback() // a pod's is not the node's
-		if (!movable || s.tag.Multipath) && s.established() && slices.Contains(watched, s.tag.VIP) && !ownLoopback {
+		ownLoopback := s.namespace != own && s.Remote.Addr().IsLoopback() // a pod's is not the node's
+		if (!movable || s.tag.Multipath) && s.Established() && slices.Contains(watched, s.tag.VIP) && !ownLoopback {
 			c.unprotected = append(c.unprotected, *s)
 		}
 	}

@@ -1,12 +1,14 @@
 package sockets
 
 import (
-	"errors"
 	"net/netip"
 	"sync"
+
+	"github.com/apivip/apivip/controlplane/kernel/sockdiag"
 )
 
-var errGone = errors.New("the connection has closed")
+// errGone is the same for guests' flows as for sockets.
+var errGone = sockdiag.ErrGone
 
 // A conn is a connection that can be cut: a socket on this node, or a guest's flow.
 // The segments that it sends may be lost, so the caller reads it again to see their effect.

@@ -6,6 +6,8 @@ import (
 
 	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
+
+	"github.com/apivip/apivip/controlplane/kernel/sockdiag"
 )
 
 // From linux/netfilter/nfnetlink_conntrack.h.
@@ -39,9 +41,9 @@ func translatedTo(from, to netip.AddrPort) netip.AddrPort {
 		return netip.AddrPort{}
 	}
 
-	reply := attribute(answers[0][conntrackHead:], nl.CTA_TUPLE_REPLY)
-	ip, ok := netip.AddrFromSlice(attribute(attribute(reply, nl.CTA_TUPLE_IP), uint16(source)))
-	port := attribute(attribute(reply, nl.CTA_TUPLE_PROTO), nl.CTA_PROTO_SRC_PORT)
+	reply := sockdiag.Attribute(answers[0][conntrackHead:], nl.CTA_TUPLE_REPLY)
+	ip, ok := netip.AddrFromSlice(sockdiag.Attribute(sockdiag.Attribute(reply, nl.CTA_TUPLE_IP), uint16(source)))
+	port := sockdiag.Attribute(sockdiag.Attribute(reply, nl.CTA_TUPLE_PROTO), nl.CTA_PROTO_SRC_PORT)
 	if !ok || len(port) != 2 {
 		return netip.AddrPort{}
 	}

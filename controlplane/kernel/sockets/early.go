@@ -32,7 +32,7 @@ func wouldBeSteered(s *socket, route model.Route, inPod bool) bool {
 	if inPod {
 		backends = route.Pods
 	}
-	return s.origin == unsteered && s.established() && passedForNow && route.Pool == 0 && len(backends) > 0 &&
+	return s.origin == unsteered && s.Established() && passedForNow && route.Pool == 0 && len(backends) > 0 &&
 		(!route.DaemonsOnly || slices.Contains(model.Daemons(), s.tag.Command))
 }
 
@@ -53,7 +53,7 @@ func (n Node) prepareEarly(sockets []socket, routes []model.Route) error {
 	for i := range sockets {
 		s := &sockets[i]
 		plainOnly := s.namespace != own && !routeOf(s).EveryPod
-		switch reading, ok := readings[s.cookie()]; {
+		switch reading, ok := readings[s.Cookie()]; {
 		case !ok:
 		case plainOnly && reading.OwnNetfilter:
 			s.outcome = maps.OwnNetfilter
@@ -61,9 +61,9 @@ func (n Node) prepareEarly(sockets []socket, routes []model.Route) error {
 			s.outcome = maps.Nested
 		default:
 			s.origin, s.tag.SendBase, s.tag.ReceiveBase = early, reading.SendBase, reading.ReceiveBase
-			s.tag.Backend, s.tag.Multipath = s.remote, reading.Multipath
-			if s.remote == s.tag.VIP {
-				s.tag.Backend = translatedTo(s.local, s.remote)
+			s.tag.Backend, s.tag.Multipath = s.Remote, reading.Multipath
+			if s.Remote == s.tag.VIP {
+				s.tag.Backend = translatedTo(s.Local, s.Remote)
 			}
 		}
 	}
@@ -99,7 +99,7 @@ func (n Node) readSequences(sockets []socket) (map[uint64]maps.Reading, error) {
 			reading, ok, err := readSequence(reader, &sockets[i])
 			if failure = errors.Join(failure, err); ok {
 				mu.Lock()
-				readings[sockets[i].cookie()] = reading
+				readings[sockets[i].Cookie()] = reading
 				mu.Unlock()
 			}
 		}
@@ -111,18 +111,18 @@ func (n Node) readSequences(sockets []socket) (map[uint64]maps.Reading, error) {
 // readSequence asks with a RST, for which conntrack makes no entry. Should one get past the
 // filter, its number is not the one that the socket expects.
 func readSequence(reader *loader.SequenceReader, s *socket) (reading maps.Reading, ok bool, err error) {
-	raw, err := openRawIP(s.remote.Addr())
+	raw, err := openRawIP(s.Remote.Addr())
 	if err != nil {
 		return reading, false, err
 	}
 	defer raw.close()
-	if err := reader.Ask(s.cookie()); err != nil {
+	if err := reader.Ask(s.Cookie()); err != nil {
 		return reading, false, err
 	}
 	for round := range readingRounds {
 		time.Sleep(time.Duration(round/2) * readingPause)
 		s.toClient(raw, segment{flags: flagRST})
-		if reading, ok = reader.Answer(s.cookie()); ok {
+		if reading, ok = reader.Answer(s.Cookie()); ok {
 			break
 		}
 	}

@@ -5,6 +5,8 @@ import (
 	"net/netip"
 	"slices"
 	"sync"
+
+	"github.com/apivip/apivip/controlplane/kernel/sockdiag"
 )
 
 // A query says which sockets to find. It never finds the agent's own.
@@ -17,7 +19,7 @@ type query struct {
 // usersOf finds the sockets that came through a VIP, or that dialled one of these addresses.
 func usersOf(watched []netip.AddrPort) query {
 	return query{watched: watched, match: func(s *socket) bool {
-		return s.origin == steered || s.origin == early || slices.Contains(watched, s.remote) || slices.Contains(watched, s.tag.VIP)
+		return s.origin == steered || s.origin == early || slices.Contains(watched, s.Remote) || slices.Contains(watched, s.tag.VIP)
 	}}
 }
 
@@ -44,10 +46,10 @@ func (n Node) find(q query) search {
 
 // findAgain looks up some sockets of d's namespace anew, in the same way as each was
 // first found. It returns those that still match.
-func (n Node) findAgain(d *diag, q query, sockets []socket) (found []socket, err error) {
+func (n Node) findAgain(d *sockdiag.Client, q query, sockets []socket) (found []socket, err error) {
 	toDump := map[uint64]bool{}
 	for i := range sockets {
-		cookie := sockets[i].cookie()
+		cookie := sockets[i].Cookie()
 		if !sockets[i].indexed {
 			toDump[cookie] = true
 			continue
@@ -59,7 +61,7 @@ func (n Node) findAgain(d *diag, q query, sockets []socket) (found []socket, err
 	}
 	if len(toDump) > 0 {
 		var dumped []socket
-		dumped, err = n.dump(d, func(s *socket) bool { return toDump[s.cookie()] })
+		dumped, err = n.dump(d, func(s *socket) bool { return toDump[s.Cookie()] })
 		found = append(found, dumped...)
 	}
 	return slices.DeleteFunc(found, func(s socket) bool { return !q.match(&s) }), err
@@ -93,11 +95,11 @@ type dumpSearch struct {
 
 func (x dumpSearch) each(f func([]socket) error) error {
 	return x.node.everywhere(func(ns *namespace) error {
-		d, err := openDiag()
+		d, err := sockdiag.Open()
 		if err != nil {
 			return err
 		}
-		defer d.close()
+		defer d.Close()
 		sockets, err := x.node.dump(d, x.query.match)
 		if len(sockets) == 0 {
 			return err
@@ -122,11 +124,17 @@ func (x dumpSearch) all() (all []socket, err error) {
 }
 
 // dump returns the live sockets of d's namespace that match.
-func (n Node) dump(d *diag, match func(*socket) bool) (sockets []socket, err error) {
-	err = d.dump(n.Maps, liveStates, func(s *socket) {
-		n.Tracker.recall(s)
-		if s.origin != agents && match(s) {
-			sockets = append(sockets, *s)
+func (n Node) dump(d *sockdiag.Client, match func(*socket) bool) (sockets []socket, err error) {
+	tags := sockdiag.NoStorage // then every socket looks unsteered
+	if n.Maps != nil {
+		tags = n.Maps.TagsFD()
+	}
+	var s socket
+	err = d.Dump(sockdiag.LiveStates, tags, func(dumped *sockdiag.Socket, storage []byte) {
+		s = dumpedSocket(dumped, storage)
+		n.Tracker.recall(&s)
+		if s.origin != agents && match(&s) {
+			sockets = append(sockets, s)
 		}
 	})
 	return sockets, err

@@ -18,10 +18,10 @@ func (n Node) identify(sockets []socket) {
 		s := &sockets[i]
 		var entry maps.Entry
 		if n.Maps != nil {
-			entry, s.indexed = n.Maps.Indexed(s.cookie())
+			entry, s.indexed = n.Maps.Indexed(s.Cookie())
 		}
 		switch {
-		case s.origin == steered && s.established() && entry.Tag != s.tag:
+		case s.origin == steered && s.Established() && entry.Tag != s.tag:
 			s.indexed = false // its entry is out of date
 		case s.origin != unsteered || s.tag.VIP.IsValid():
 		case s.indexed:
@@ -34,7 +34,7 @@ func (n Node) identify(sockets []socket) {
 	for _, s := range strangers {
 		held, open := owners[s.Inode]
 		name, _ := os.ReadFile(fmt.Sprintf("/proc/%d/comm", held.pid)) // it may just have ended
-		s.tag = maps.Tag{VIP: cmp.Or(held.peerName(s.Inode), s.remote), PID: held.pid, Command: cmp.Or(strings.TrimSuffix(string(name), "\n"), "unknown")}
+		s.tag = maps.Tag{VIP: cmp.Or(held.peerName(s.Inode), s.Remote), PID: held.pid, Command: cmp.Or(strings.TrimSuffix(string(name), "\n"), "unknown")}
 		if !open {
 			s.State = stateClosed
 		}
@@ -47,7 +47,7 @@ func (n Node) identify(sockets []socket) {
 func (n Node) owners(sockets []*socket) map[uint32]descriptor {
 	wanted, likely, owners := map[string]uint32{}, map[uint64]bool{}, map[uint32]descriptor{}
 	for i := range sockets {
-		wanted[sockets[i].link()], likely[sockets[i].cgroup] = sockets[i].Inode, true
+		wanted[linkTo(sockets[i].Inode)], likely[sockets[i].Cgroup] = sockets[i].Inode, true
 	}
 	hidden := n.Cgroup == ""
 	for _, first := range []bool{true, false} {
@@ -74,8 +74,8 @@ func (n Node) owners(sockets []*socket) map[uint32]descriptor {
 	return owners
 }
 
-// link is how a process's descriptor for the socket reads.
-func (s *socket) link() string { return fmt.Sprintf("socket:[%d]", s.Inode) }
+// linkTo returns the target of a link in /proc/PID/fd to a socket.
+func linkTo(inode uint32) string { return fmt.Sprintf("socket:[%d]", inode) }
 
 // claim moves the sockets that a process holds from wanted to owners, and reports
 // whether it was allowed to look.

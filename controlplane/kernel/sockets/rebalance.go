@@ -42,13 +42,13 @@ func (n Node) Rebalance(ctx context.Context, commands []string, policy Policy, c
 		target.vips = append(target.vips, vip.Address)
 	}
 	sockets, listErr := n.find(query{match: target.has}).all()
-	for _, s := range slices.DeleteFunc(sockets, func(s socket) bool { return !s.established() || s.tag.Multipath }) {
+	for _, s := range slices.DeleteFunc(sockets, func(s socket) bool { return !s.Established() || s.tag.Multipath }) {
 		rotation, err := n.Maps.RotationOf(s.tag, vips[slices.Index(target.vips, s.tag.VIP)])
 		if err != nil {
 			listErr = joinErrors(listErr, err)
 			break
 		}
-		c := model.Connection{ID: s.cookie(), Backend: s.tag.Backend, Choices: slices.SortedFunc(slices.Values(rotation.Backends), netip.AddrPort.Compare)}
+		c := model.Connection{ID: s.Cookie(), Backend: s.tag.Backend, Choices: slices.SortedFunc(slices.Values(rotation.Backends), netip.AddrPort.Compare)}
 		p.candidates[c.ID], all = &candidate{Connection: c, rotation: rotation}, append(all, c)
 	}
 	p.surplus = choose(all)

@@ -5,12 +5,14 @@ import (
 	"errors"
 	"slices"
 	"sync"
+
+	"github.com/apivip/apivip/controlplane/kernel/sockdiag"
 )
 
 // An nsHandle is a handle on one network namespace. Its descriptors work from any
 // thread, so no thread has to stay there, and all namespaces can be cut at the same time.
 type nsHandle struct {
-	diag   *diag
+	diag   *sockdiag.Client
 	raw    rawSocket
 	filter *dropFilter // shared by all namespaces
 }
@@ -26,23 +28,23 @@ func (n Node) cutSockets(target Target, cut cutFunc) ([]Cut, error) {
 	filter, q := &dropFilter{node: n}, query{match: target.has}
 	defer filter.close()
 	err := n.find(q).each(func(sockets []socket) error {
-		d, err := openDiag()
+		d, err := sockdiag.Open()
 		if err != nil {
 			return err
 		}
-		sockets = d.stillLive(sockets)
+		sockets = stillLive(d, sockets)
 		if len(sockets) == 0 {
-			d.close()
+			d.Close()
 			return nil
 		}
-		raw, sendErr := openRawIP(sockets[0].remote.Addr())
+		raw, sendErr := openRawIP(sockets[0].Remote.Addr())
 		ns := &nsHandle{diag: d, raw: raw, filter: filter}
 		findAgain := func(conns []conn) ([]conn, error) {
 			sockets, err := n.findAgain(d, q, socketsOf(conns))
 			return ns.conns(sockets), err
 		}
 		cutting.Go(func() {
-			defer d.close()
+			defer d.Close()
 			defer raw.close()
 			made, err := cut(batch{conns: ns.conns(sockets), sendErr: sendErr, findAgain: findAgain})
 			mu.Lock()
@@ -56,9 +58,9 @@ func (n Node) cutSockets(target Target, cut cutFunc) ([]Cut, error) {
 }
 
 // stillLive drops the sockets that have closed since they were found, which may be long ago.
-func (d *diag) stillLive(sockets []socket) []socket {
+func stillLive(d *sockdiag.Client, sockets []socket) []socket {
 	return slices.DeleteFunc(sockets, func(s socket) bool {
-		return !s.indexed && (errors.Is(d.refresh(&s), errGone) || s.closed())
+		return !s.indexed && (errors.Is(d.Refresh(&s.Socket), errGone) || s.Closed())
 	})
 }
 
@@ -84,21 +86,21 @@ type socketConn struct {
 }
 
 func (c *socketConn) about() details {
-	return details{id: c.cookie(), pid: c.tag.PID, command: c.tag.Command, backend: c.tag.Backend, multipath: c.tag.Multipath}
+	return details{id: c.Cookie(), pid: c.tag.PID, command: c.tag.Command, backend: c.tag.Backend, multipath: c.tag.Multipath}
 }
 
 func (c *socketConn) read() (activity, error) {
-	err := c.ns.diag.refresh(c.socket)
-	return activity{c.info, c.Unread}, err
+	err := c.ns.diag.Refresh(&c.Socket)
+	return activity{c.Info, c.Unread}, err
 }
 
 func (c *socketConn) stage() stage {
 	switch {
-	case c.connecting():
+	case c.Connecting():
 		return connecting
-	case c.established():
+	case c.Established():
 		return established
-	case c.closed():
+	case c.Closed():
 		return clientClosed
 	}
 	return finished
@@ -108,19 +110,19 @@ func (c *socketConn) prepare() { c.ns.filter.attach() }
 
 // hold never fails, because a socket that is not held can still be cut with a RST.
 func (c *socketConn) hold() error {
-	c.held = c.ns.filter.hold(c.cookie())
+	c.held = c.ns.filter.hold(c.Cookie())
 	return nil
 }
 
-func (c *socketConn) release() { c.held = c.held && !c.ns.filter.release(c.cookie()) }
+func (c *socketConn) release() { c.held = c.held && !c.ns.filter.release(c.Cookie()) }
 
 // takesFIN is true only for a client of the apiserver, which can tell a cut response by TLS and
 // HTTP. Other pools may speak any protocol. Unless the socket is held, the server's RST would follow the FIN.
 func (c *socketConn) takesFIN() bool { return c.held && c.tag.Pool == 0 }
 
-func (c *socketConn) acknowledged() uint32 { return c.tag.SendBase + uint32(c.info.Bytes_acked) }
+func (c *socketConn) acknowledged() uint32 { return c.tag.SendBase + uint32(c.Info.Bytes_acked) }
 
-func (c *socketConn) expected() uint32 { return c.tag.ReceiveBase + uint32(c.info.Bytes_received) }
+func (c *socketConn) expected() uint32 { return c.tag.ReceiveBase + uint32(c.Info.Bytes_received) }
 
 func (c *socketConn) finishClient() {
 	c.toClient(c.ns.raw, segment{seq: c.expected(), ack: c.acknowledged(), flags: flagFIN | flagACK})
@@ -128,10 +130,10 @@ func (c *socketConn) finishClient() {
 
 func (c *socketConn) resetClient() {
 	seq := c.expected()
-	if c.connecting() {
+	if c.Connecting() {
 		// A RST now would read as a refusal, which client-go does not retry. So
 		// the handshake is finished first.
-		c.ns.raw.send(segment{from: c.remote, to: c.local, seq: 0, ack: c.tag.SendBase + 1, flags: flagSYN | flagACK})
+		c.ns.raw.send(segment{from: c.Remote, to: c.Local, seq: 0, ack: c.tag.SendBase + 1, flags: flagSYN | flagACK})
 		seq = 1
 	}
 	c.toClient(c.ns.raw, segment{seq: seq, flags: flagRST})
@@ -140,10 +142,10 @@ func (c *socketConn) resetClient() {
 func (c *socketConn) resetServer() {
 	// The server expects some number from the last that it acknowledged to the
 	// last that the client sent, and nearly always one of those two.
-	sent := c.tag.SendBase + 1 + uint32(c.info.Bytes_sent-c.info.Bytes_retrans)
+	sent := c.tag.SendBase + 1 + uint32(c.Info.Bytes_sent-c.Info.Bytes_retrans)
 	for _, seq := range slices.Compact([]uint32{sent, c.acknowledged()}) {
-		c.ns.raw.send(segment{from: c.local, to: c.remote, seq: seq, flags: flagRST})
+		c.ns.raw.send(segment{from: c.Local, to: c.Remote, seq: seq, flags: flagRST})
 	}
 }
 
-func (c *socketConn) destroy() error { return c.ns.diag.destroy(c.socket) }
+func (c *socketConn) destroy() error { return c.ns.diag.Destroy(&c.Socket) }

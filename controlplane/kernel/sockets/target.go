@@ -45,7 +45,7 @@ func (t Target) has(s *socket) bool {
 	case s.origin == early && !s.tag.Backend.IsValid():
 		return model.IsOneOf(s.tag.Command, t.Commands) && !slices.Contains(t.OtherServers, s.tag.VIP)
 	}
-	return (s.origin == steered || s.origin == early) && t.takes(s.path()) && (!t.rescuedFrom.IsValid() || s.remote == t.rescuedFrom)
+	return (s.origin == steered || s.origin == early) && t.takes(s.path()) && (!t.rescuedFrom.IsValid() || s.Remote == t.rescuedFrom)
 }
 
 func (t Target) hasFlow(f *maps.Flow) bool {

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/apivip/apivip/controlplane/kernel/sockdiag"
 	"github.com/apivip/apivip/controlplane/model"
 	"github.com/apivip/apivip/maps"
 )
@@ -61,7 +62,7 @@ func (t *Tracker) recall(s *socket) {
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if known, ok := t.others[s.cookie()]; ok {
+	if known, ok := t.others[s.Cookie()]; ok {
 		s.origin, s.outcome, s.tag = known.origin, known.outcome, known.tag
 	}
 }
@@ -70,7 +71,7 @@ func (t *Tracker) forget(sockets []socket) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for i := range sockets {
-		delete(t.others, sockets[i].cookie())
+		delete(t.others, sockets[i].Cookie())
 	}
 }
 
@@ -120,19 +121,19 @@ func (n Node) Sweep(watched []netip.AddrPort, routes []model.Route) (found []net
 	t.mu.Unlock()
 	others, seen := map[uint64]socket{}, map[uint64]bool{}
 	for _, s := range listed {
-		if old := before[s.cookie()]; s.origin == early && s.tag.Backend.IsValid() && old.tag.Backend != s.tag.Backend {
+		if old := before[s.Cookie()]; s.origin == early && s.tag.Backend.IsValid() && old.tag.Backend != s.tag.Backend {
 			found = append(found, s.tag.Backend)
 		}
-		delete(before, s.cookie())
-		if seen[s.cookie()] = true; !s.indexed || s.origin == early {
+		delete(before, s.Cookie())
+		if seen[s.Cookie()] = true; !s.indexed || s.origin == early {
 			s.indexed = false
-			others[s.cookie()] = s
+			others[s.Cookie()] = s
 		}
 	}
 	// A listing can miss a socket, so each that it lacks is asked for.
 	open, _, verifyErr := n.verify(slices.Collect(gomaps.Values(before)))
 	for _, s := range open {
-		others[s.cookie()] = s
+		others[s.Cookie()] = s
 	}
 
 	store(watched, missed, others)
@@ -148,7 +149,7 @@ func (n Node) prune(unseen []maps.Entry) error {
 	}
 	_, gone, err := n.verify(sockets)
 	for i := range gone {
-		err = joinErrors(err, n.Maps.Unindex(gone[i].cookie()))
+		err = joinErrors(err, n.Maps.Unindex(gone[i].Cookie()))
 	}
 	return err
 }
@@ -157,15 +158,15 @@ func (n Node) prune(unseen []maps.Entry) error {
 func (n Node) verify(sockets []socket) (open, gone []socket, err error) {
 	var mu sync.Mutex // guards the results
 	unreached, err := n.among(sockets, func(sockets []socket) error {
-		d, err := openDiag()
+		d, err := sockdiag.Open()
 		if err != nil {
 			return err
 		}
-		defer d.close()
+		defer d.Close()
 		for _, s := range sockets {
-			err := d.refresh(&s)
+			err := d.Refresh(&s.Socket)
 			mu.Lock()
-			if errors.Is(err, errGone) || s.closed() {
+			if errors.Is(err, errGone) || s.Closed() {
 				gone = append(gone, s)
 			} else {
 				open = append(open, s)

@@ -6,6 +6,7 @@ import (
 	"os"
 	"slices"
 
+	"github.com/apivip/apivip/controlplane/kernel/local"
 	"github.com/apivip/apivip/controlplane/model"
 )
 
@@ -17,21 +18,33 @@ func (c Census) Unprotected(endpoints ...netip.AddrPort) []model.Client {
 		if s := &c.unprotected[i]; s.tag.PID != os.Getpid() {
 			counts[model.Client{
 				PID: s.tag.PID, Command: s.tag.Command, Address: s.tag.VIP, InPod: s.namespace != c.own,
-				ToItself: s.local.Addr() == s.remote.Addr(), Multipath: s.tag.Multipath, LeftAlone: string(s.outcome),
+				ToItself: s.Local.Addr() == s.Remote.Addr(), Multipath: s.tag.Multipath, LeftAlone: string(s.outcome),
 			}]++
 		}
 	}
 	if len(counts) == 0 {
 		return nil
 	}
-	listeners, _ := ListListeners() // the census would have failed too
+	listeners, _ := local.ListListeners() // the census would have failed too
 	var clients []model.Client
 	for client, sockets := range counts {
-		client.Sockets, client.Balances = sockets, !client.InPod && listeners.heldBy(client.PID, endpoints)
+		client.Sockets, client.Balances = sockets, !client.InPod && listensAt(client.PID, listeners, endpoints)
 		clients = append(clients, client)
 	}
 	slices.SortFunc(clients, func(a, b model.Client) int {
 		return cmp.Or(a.PID-b.PID, a.Address.Compare(b.Address), cmp.Compare(a.LeftAlone, b.LeftAlone))
 	})
 	return clients
+}
+
+// listensAt reports whether a process has a listener for one of the addresses.
+func listensAt(pid int, listeners local.Listeners, addresses []netip.AddrPort) bool {
+	wanted, owners := map[string]uint32{}, map[uint32]descriptor{}
+	for _, address := range addresses {
+		for _, listener := range listeners.At(address) {
+			wanted[linkTo(listener.Inode)] = listener.Inode
+		}
+	}
+	claim(pid, wanted, owners)
+	return len(owners) > 0
 }

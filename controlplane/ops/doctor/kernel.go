@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/apivip/apivip/controlplane/kernel/sockets"
+	"github.com/apivip/apivip/controlplane/kernel/local"
 	"github.com/apivip/apivip/controlplane/model/problem"
 	"github.com/apivip/apivip/loader"
 )
@@ -19,7 +19,7 @@ type kernel struct {
 }
 
 func surveyKernel() kernel {
-	_, err := sockets.ListListeners() // any sock_diag request shows whether the kernel has it
+	_, err := local.ListListeners() // any sock_diag request shows whether the kernel has it
 	return kernel{loadErr: loader.TryLoad(), diagErr: err}
 }
 

@@ -1,4 +1,5 @@
-package sockets
+// Package local answers questions about this machine's own addresses and servers.
+package local
 
 import (
 	"maps"
@@ -9,43 +10,38 @@ import (
 	"github.com/prometheus/procfs"
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
+
+	"github.com/apivip/apivip/controlplane/kernel/sockdiag"
 )
 
-// Listeners are those of one network namespace.
-type Listeners []socket
+// Listeners are the listening sockets of one network namespace.
+type Listeners []sockdiag.Socket
 
-// ListListeners returns those of the calling thread's.
+// ListListeners returns the listeners of the calling thread's namespace.
 func ListListeners() (all Listeners, err error) {
-	err = dumpHere(nil, 1<<unix.BPF_TCP_LISTEN, func(s *socket) { all = append(all, *s) })
+	err = sockdiag.DumpHere(1<<unix.BPF_TCP_LISTEN, func(s *sockdiag.Socket) { all = append(all, *s) })
 	return all, err
 }
 
-// Take reports whether a dial to one of this machine's addresses would, but for a VIP, reach one.
-func (l Listeners) Take(address netip.AddrPort) bool {
-	return slices.ContainsFunc(l, func(s socket) bool { return s.takes(address) })
-}
-
-func (s *socket) takes(address netip.AddrPort) bool {
-	// A listener on :: takes IPv4 too, unless it has asked not to.
-	wildcard := s.local.Addr().IsUnspecified() && (s.Family == unix.AF_INET6 || address.Addr().Is4())
-	return s.local == address || wildcard && s.local.Port() == address.Port()
-}
-
-// heldBy reports whether a process has a listener for one of the addresses.
-func (l Listeners) heldBy(pid int, addresses []netip.AddrPort) bool {
-	wanted, owners := map[string]uint32{}, map[uint32]descriptor{}
+// At returns the listeners that a dial to one of this machine's addresses would reach, if it were not a VIP.
+func (l Listeners) At(address netip.AddrPort) (found Listeners) {
 	for i := range l {
-		if slices.ContainsFunc(addresses, l[i].takes) {
-			wanted[l[i].link()] = l[i].Inode
+		s := &l[i]
+		// A listener on :: takes IPv4 too, unless it has asked not to.
+		wildcard := s.Local.Addr().IsUnspecified() && (s.IsIPv6() || address.Addr().Is4())
+		if s.Local == address || wildcard && s.Local.Port() == address.Port() {
+			found = append(found, *s)
 		}
 	}
-	claim(pid, wanted, owners)
-	return len(owners) > 0
+	return found
 }
 
-// IsLocal reports whether an address is this machine's. It asks for the route, as
+// Take reports whether there is a listener At an address.
+func (l Listeners) Take(address netip.AddrPort) bool { return len(l.At(address)) > 0 }
+
+// HasAddress reports whether an address is this machine's. It asks for the route, as
 // with kube-proxy in IPVS mode there is an address for each Service to list.
-func IsLocal(ip netip.Addr) bool {
+func HasAddress(ip netip.Addr) bool {
 	if ip.IsLoopback() {
 		return true
 	}
@@ -56,22 +52,22 @@ func IsLocal(ip netip.Addr) bool {
 // LastSent returns how long ago the server at a port of this machine last sent data to any
 // of its clients, or zero if it has none that it has ever answered.
 func LastSent(port uint16) (ago time.Duration, err error) {
-	d, err := openDiag()
+	d, err := sockdiag.Open()
 	if err != nil {
 		return 0, err
 	}
-	defer d.close()
-	var clients []socket
-	err = d.dump(nil, 1<<unix.BPF_TCP_ESTABLISHED, func(s *socket) {
-		if s.local.Port() == port {
+	defer d.Close()
+	var clients []sockdiag.Socket
+	err = d.Dump(1<<unix.BPF_TCP_ESTABLISHED, sockdiag.NoStorage, func(s *sockdiag.Socket, _ []byte) {
+		if s.Local.Port() == port {
 			clients = append(clients, *s)
 		}
 	})
 	for _, s := range clients {
-		if d.refresh(&s) != nil || s.info.Bytes_sent == 0 {
+		if d.Refresh(&s) != nil || s.Info.Bytes_sent == 0 {
 			continue
 		}
-		if since := time.Duration(max(s.info.Last_data_sent, 1)) * time.Millisecond; ago == 0 || since < ago {
+		if since := time.Duration(max(s.Info.Last_data_sent, 1)) * time.Millisecond; ago == 0 || since < ago {
 			ago = since
 		}
 	}
@@ -82,11 +78,11 @@ func LastSent(port uint16) (ago time.Duration, err error) {
 // machine's address. It returns nil if nothing listens there.
 func ClientsOf(ports []uint16) (map[netip.Addr]int, error) {
 	clients, listens := map[netip.Addr]int{}, false
-	err := dumpHere(nil, 1<<unix.BPF_TCP_LISTEN|1<<unix.BPF_TCP_ESTABLISHED, func(s *socket) {
+	err := sockdiag.DumpHere(1<<unix.BPF_TCP_LISTEN|1<<unix.BPF_TCP_ESTABLISHED, func(s *sockdiag.Socket) {
 		switch {
-		case !slices.Contains(ports, s.local.Port()):
-		case s.established():
-			clients[s.remote.Addr()]++
+		case !slices.Contains(ports, s.Local.Port()):
+		case s.Established():
+			clients[s.Remote.Addr()]++
 		default:
 			listens = true
 		}
@@ -94,7 +90,7 @@ func ClientsOf(ports []uint16) (map[netip.Addr]int, error) {
 	if err != nil || !listens {
 		return nil, err
 	}
-	maps.DeleteFunc(clients, func(from netip.Addr, _ int) bool { return IsLocal(from) })
+	maps.DeleteFunc(clients, func(from netip.Addr, _ int) bool { return HasAddress(from) })
 	return clients, nil
 }
 
