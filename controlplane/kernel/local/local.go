@@ -100,7 +100,8 @@ func OwnPeers() map[netip.AddrPort]int {
 	self, _ := procfs.Self() // with an error it has no descriptors
 	descriptors, _ := self.FileDescriptors()
 	for _, fd := range descriptors {
-		switch peer, _ := unix.Getpeername(int(fd)); peer := peer.(type) {
+		peer, _ := unix.Getpeername(int(fd))
+		switch peer := peer.(type) {
 		case *unix.SockaddrInet4:
 			peers[netip.AddrPortFrom(netip.AddrFrom4(peer.Addr), uint16(peer.Port))]++
 		case *unix.SockaddrInet6:

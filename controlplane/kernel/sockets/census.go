@@ -16,10 +16,10 @@ type User struct {
 
 func (u User) String() string { return fmt.Sprintf("%s[%d]", u.Command, u.PID) }
 
-// Counts is how many sockets took each way.
+// Counts is the number of connections on each path.
 type Counts map[Path]int
 
-// Of returns how many a target has.
+// Of returns the number of connections that a target has.
 func (c Counts) Of(target Target) (sockets int) {
 	for path, n := range c {
 		if target.takes(path) {
@@ -38,12 +38,12 @@ type Census struct {
 	unprotected []socket
 }
 
-// Census counts the connections through the VIPs. It also notes those to the watched
-// addresses that no eviction of these backends would move; if Maps is nil, that is all
-// of them. With an error it still returns what it could see.
+// Census counts the connections through the VIPs. It also notes the connections to the
+// watched addresses that no eviction of these backends would move, which is all of them if
+// Maps is nil. With an error it still returns what it could see.
 func (n Node) Census(backends, watched []netip.AddrPort) (Census, error) {
 	sockets, err := n.find(usersOf(watched)).all()
-	own, _ := ownNamespace() // or that would have failed
+	own, _ := ownNamespace() // if this fails, so has the search
 	c := Census{own: own, Counts: Counts{}, users: map[User]bool{}}
 	for i := range sockets {
 		s := &sockets[i]
@@ -54,7 +54,7 @@ func (n Node) Census(backends, watched []netip.AddrPort) (Census, error) {
 		if s.origin == steered {
 			c.users[User{PID: s.tag.PID, Command: s.tag.Command, VIP: s.tag.VIP}] = true
 		}
-		ownLoopback := s.namespace != own && s.Remote.Addr().IsLoopback() // a pod's is not the node's
+		ownLoopback := s.namespace != own && s.Remote.Addr().IsLoopback() // a pod's loopback is not the node's
 		if (!movable || s.tag.Multipath) && s.Established() && slices.Contains(watched, s.tag.VIP) && !ownLoopback {
 			c.unprotected = append(c.unprotected, *s)
 		}

@@ -17,8 +17,8 @@ const (
 )
 
 // translatedTo returns where the calling thread's namespace sends a connection, if its
-// netfilter changes the destination. It asks for that one entry, as the netlink package
-// can only fetch them all, and a node may have a million.
+// netfilter changes the destination. It builds its own request for one conntrack entry, because
+// the netlink package can only fetch all entries, and a node may have a million.
 func translatedTo(from, to netip.AddrPort) netip.AddrPort {
 	family, source, destination := uint8(unix.AF_INET), nl.CTA_IP_V4_SRC, nl.CTA_IP_V4_DST
 	if to.Addr().Is6() {

@@ -10,13 +10,13 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// descriptor is one of another process's.
+// descriptor is a file descriptor of another process.
 type descriptor struct{ pid, fd int }
 
 // peerName returns the address that the process dialled, which another program's connect hook may have
-// changed. It is invalid if the descriptor is out of reach, or is no longer of that socket.
+// changed. It is invalid if the descriptor is out of reach, or no longer refers to that socket.
 func (d descriptor) peerName(inode uint32) netip.AddrPort {
-	// Borrowing a socket gives it the borrower's class and priority, where cgroup v1 has those.
+	// Under cgroup v1, pidfd_getfd would give the socket this process's network class and priority.
 	if !slices.Equal(networkCgroups(d.pid), networkCgroups(os.Getpid())) {
 		return netip.AddrPort{}
 	}
@@ -34,7 +34,8 @@ func (d descriptor) peerName(inode uint32) netip.AddrPort {
 	if unix.Fstat(fd, &stat) != nil || stat.Ino != uint64(inode) {
 		return netip.AddrPort{}
 	}
-	switch name, _ := unix.Getpeername(fd); name := name.(type) {
+	name, _ := unix.Getpeername(fd)
+	switch name := name.(type) {
 	case *unix.SockaddrInet4:
 		return netip.AddrPortFrom(netip.AddrFrom4(name.Addr), uint16(name.Port))
 	case *unix.SockaddrInet6:

@@ -8,8 +8,8 @@ import (
 )
 
 // dropFilter keeps the server's segments from the sockets that it holds: see bpf/dropfilter.c.
-// It is attached at its first use, as most nodes have nothing to cut. If that
-// fails it holds none, and each socket gets a RST.
+// It is attached at its first use, because most nodes have nothing to cut. If that
+// fails, a warning is raised, and each socket gets a RST instead of a FIN.
 type dropFilter struct {
 	node     Node
 	once     sync.Once

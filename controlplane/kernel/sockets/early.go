@@ -14,10 +14,10 @@ import (
 	"github.com/apivip/apivip/maps"
 )
 
-// An early socket dialled a VIP's address before that was steered, so it has no tag. What
-// a tag would say is found afterwards: its sequence numbers by bpf/sequence.c, and behind
-// kube-proxy its server by conntrack. One that Cilium rewrote in connect() is connected to
-// its server, and getpeername tells what it dialled. Behind a balancer nothing tells its server.
+// An early socket dialled a VIP's address before the address was steered, so it has no tag.
+// The tag is reconstructed: bpf/sequence.c reads the sequence numbers, and behind kube-proxy
+// conntrack knows the server. If Cilium rewrote the dial, the socket's peer is the server, and
+// getpeername returns the address that it dialled. Behind a load balancer the server stays unknown.
 
 // The segment passes through loopback, so it has nearly always arrived when the send returns.
 const (
@@ -36,7 +36,7 @@ func wouldBeSteered(s *socket, route model.Route, inPod bool) bool {
 		(!route.DaemonsOnly || slices.Contains(model.Daemons(), s.tag.Command))
 }
 
-// prepareEarly makes early those of the sockets that are, and whose numbers can be read.
+// prepareEarly marks the early sockets whose sequence numbers can be read, and fills in their tags.
 func (n Node) prepareEarly(sockets []socket, routes []model.Route) error {
 	own, err := ownNamespace()
 	if err != nil {
@@ -97,7 +97,8 @@ func (n Node) readSequences(sockets []socket) (map[uint64]maps.Reading, error) {
 	_, err = n.among(sockets, func(sockets []socket) (failure error) {
 		for i := range sockets {
 			reading, ok, err := readSequence(reader, &sockets[i])
-			if failure = errors.Join(failure, err); ok {
+			failure = errors.Join(failure, err)
+			if ok {
 				mu.Lock()
 				readings[sockets[i].Cookie()] = reading
 				mu.Unlock()
@@ -108,8 +109,8 @@ func (n Node) readSequences(sockets []socket) (map[uint64]maps.Reading, error) {
 	return readings, err
 }
 
-// readSequence asks with a RST, for which conntrack makes no entry. Should one get past the
-// filter, its number is not the one that the socket expects.
+// readSequence triggers the reader with a RST, because conntrack makes no entry for a RST. If it gets
+// past the filter, the socket ignores it, as it has the wrong sequence number.
 func readSequence(reader *loader.SequenceReader, s *socket) (reading maps.Reading, ok bool, err error) {
 	raw, err := openRawIP(s.Remote.Addr())
 	if err != nil {
@@ -122,14 +123,15 @@ func readSequence(reader *loader.SequenceReader, s *socket) (reading maps.Readin
 	for round := range readingRounds {
 		time.Sleep(time.Duration(round/2) * readingPause)
 		s.toClient(raw, segment{flags: flagRST})
-		if reading, ok = reader.Answer(s.Cookie()); ok {
+		reading, ok = reader.Answer(s.Cookie())
+		if ok {
 			break
 		}
 	}
 	return reading, ok, nil
 }
 
-// EarlyVIPs returns those to which the last Sweep found early connections of these commands.
+// EarlyVIPs returns the VIPs to which the last Sweep found early connections of these commands.
 func (t *Tracker) EarlyVIPs(commands []string) (vips []netip.AddrPort) {
 	t.mu.Lock()
 	defer t.mu.Unlock()

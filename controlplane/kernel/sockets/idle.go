@@ -15,7 +15,7 @@ const (
 	lookAgainAfter = 200 * time.Millisecond
 	longestScatter = time.Second
 
-	// To follow a connection's traffic is costly, so only this many take a turn at one time.
+	// Sampling a connection's traffic is costly, so only this many are sampled at one time.
 	maxFollowed = 32
 	turnLasts   = 3 * followFor
 )
@@ -26,7 +26,7 @@ type Evidence struct {
 	EndedBefore, AsOf time.Time // zero if nothing is known
 }
 
-// EvidenceOf returns the latest for a backend, which is invalid if the connection's server is unknown.
+// EvidenceOf returns the latest evidence for a backend. The address is invalid if the connection's server is unknown.
 type EvidenceOf func(backend netip.AddrPort) Evidence
 
 // activity is one reading of a connection.
@@ -45,12 +45,12 @@ type waiter struct {
 	*mover
 	backend   netip.AddrPort
 	read      func(mayCut bool) (activity, error)
-	turn      time.Time
-	guessFrom time.Time // while there are samples
+	turn      time.Time // the earliest time for the cut
+	guessFrom time.Time // when a drain may begin to guess, if the server's requests are being sampled
 
 	sends     sends
 	readAt    time.Time
-	following bool // it has a place in the room
+	following bool // it holds one of the maxFollowed slots
 	pattern   trafficPattern
 }
 
@@ -61,7 +61,7 @@ func (m *mover) newWaiter(backend netip.AddrPort, read func(mayCut bool) (activi
 	}
 }
 
-// wait returns nil at that moment, just after a reading.
+// wait returns nil when the connection may be cut, which is always just after a reading.
 func (w *waiter) wait(ctx context.Context) error {
 	for pause := time.Until(w.turn); sleep(ctx, pause); pause = w.pause() {
 		var evidence Evidence
@@ -92,7 +92,7 @@ func (w *waiter) idle(seen *activity, e Evidence) bool {
 		(w.sends.clear(w.readAt) || w.Drain && !w.sends.writeDue(w.readAt))
 }
 
-// pause is in part random, as a sample reaches all nodes in the same instant.
+// pause returns the time until the next reading. It is partly random, because new evidence reaches all nodes at once.
 func (w *waiter) pause() time.Duration {
 	if w.following {
 		return sampleEvery
@@ -100,12 +100,13 @@ func (w *waiter) pause() time.Duration {
 	return lookAgainAfter + rand.N(min(w.Spread/10, longestScatter)+1)
 }
 
-// guess follows connections in turns, so that one which is never quiet does not keep the others waiting.
+// guess reports whether the traffic pattern suggests that no request is open. Connections take
+// turns to be sampled, so that a connection that is never quiet does not keep the others waiting.
 func (w *waiter) guess(seen *activity, evidence Evidence) bool {
 	if !w.following {
 		w.pattern = trafficPattern{}
 	}
-	// Where there are samples, they say whether a silence is a wait for a response.
+	// If the server's requests are sampled, only that evidence may judge a long silence.
 	w.pattern.rhythmOnly = evidence.Sampled
 	if w.pattern.quiet(w.readAt, &seen.TCPInfo) && seen.unread == 0 {
 		return true

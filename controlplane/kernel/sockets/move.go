@@ -9,7 +9,7 @@ import (
 	"time"
 )
 
-// A FIN misses if data has come since the socket was read. One that misses this often is being filtered.
+// A FIN misses if data has come since the socket was read. After this many misses, a firewall is taken to be dropping it.
 const maxAttempts = 10
 
 // Policy says when connections that still work may be cut.
@@ -22,7 +22,7 @@ type Policy struct {
 	Drain bool
 }
 
-// Moves is what came of a Move.
+// Moves is the result of a Move.
 type Moves struct {
 	Cuts     []Cut
 	Finished bool // no connection is left to move
@@ -48,7 +48,7 @@ type mover struct {
 	Policy
 	node   Node
 	began  time.Time
-	room   chan struct{} // for the connections whose traffic is being followed
+	room   chan struct{} // a semaphore for the connections whose traffic is being sampled
 	placer *placer       // nil unless the redials are aimed
 }
 

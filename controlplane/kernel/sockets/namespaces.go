@@ -34,7 +34,7 @@ func joinErrors(errs ...error) error {
 }
 
 // A namespace is a network namespace, known by the processes in it. No
-// descriptor is kept between visits, as that would keep a dead pod's alive.
+// descriptor is kept between visits, as that would keep a dead pod's namespace alive.
 type namespace struct {
 	inode uint64
 	pids  []int // none for the agent's own
@@ -42,7 +42,7 @@ type namespace struct {
 
 func ownNamespace() (inode uint64, err error) { return inodeOf("/proc/thread-self/ns/net") }
 
-// otherNamespaces finds those that the processes under the node's cgroup are in. No
+// otherNamespaces finds the namespaces of the processes under the node's cgroup. No
 // other process can have dialled through our hooks.
 func (n Node) otherNamespaces(own uint64) ([]*namespace, error) {
 	if n.Cgroup == "" {

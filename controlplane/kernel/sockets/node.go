@@ -1,5 +1,8 @@
-// Package sockets counts and resets the connections that came through a VIP, in
+// Package sockets counts and cuts the connections that came through a VIP, in
 // every network namespace of the node.
+//
+// Sockets are found by Node.find, in find.go. They and guests' flows are then cut through the conn
+// interface, either at once (reset.go) or when they have no request open (move.go).
 package sockets
 
 import (
@@ -12,8 +15,8 @@ import (
 	"github.com/apivip/apivip/maps"
 )
 
-// maxNamespaceThreads bounds the threads that are in pods' namespaces at one time. None
-// waits for anything there.
+// maxNamespaceThreads bounds the threads that are in pods' namespaces at one time.
+// It can be small, because no thread blocks there.
 const maxNamespaceThreads = 4
 
 // Node is the sockets of the processes under one cgroup.
@@ -21,7 +24,7 @@ type Node struct {
 	Maps   *maps.Maps
 	Cgroup string // empty for the agent's own network namespace alone
 	Pins   string // the directory in which to find guests' flows; empty to leave them out
-	// Tracker may be nil. Then every job lists all sockets, and knows of no early one.
+	// Tracker may be nil. Then every job lists all sockets, and knows of no early sockets.
 	Tracker *Tracker
 	// Warn is told whether the drop filter could be attached. It may be nil.
 	Warn model.Warner
@@ -37,7 +40,7 @@ type visits struct {
 
 func newVisits() *visits { return &visits{room: make(chan struct{}, maxNamespaceThreads)} }
 
-// start does the job at once if the namespace is the calling thread's own.
+// start runs f in the background, unless the namespace is the calling thread's own.
 func (v *visits) start(ns *namespace, f func() error) {
 	if ns.pids == nil {
 		v.note(f())
@@ -62,8 +65,8 @@ func (v *visits) wait() error {
 	return v.first
 }
 
-// everywhere runs f in each namespace. The node's own does not wait for the others to be
-// found: kubelet is in it.
+// everywhere runs f in each namespace. It visits the node's own namespace before it looks
+// for the others, because kubelet is in it.
 func (n Node) everywhere(f func(*namespace) error) error {
 	inode, err := ownNamespace()
 	if err != nil {
@@ -78,8 +81,8 @@ func (n Node) everywhere(f func(*namespace) error) error {
 	return joinErrors(err, visits.wait())
 }
 
-// among runs f in each namespace that has some of the sockets, with those. It returns the
-// ones in whose namespace it finds no process.
+// among groups the sockets by namespace, and runs f on each group inside its namespace.
+// It returns the sockets in whose namespace it finds no process.
 func (n Node) among(sockets []socket, f func([]socket) error) (unreached []socket, err error) {
 	own, err := ownNamespace()
 	if err != nil {
@@ -119,7 +122,8 @@ func (n Node) among(sockets []socket, f func([]socket) error) (unreached []socke
 			enter(ns)
 		}
 	}
-	if _ = visits.wait(); len(groups) > 0 { // its error is returned below
+	_ = visits.wait() // its error is returned below
+	if len(groups) > 0 {
 		var others []*namespace
 		others, err = n.otherNamespaces(own)
 		for _, ns := range others {

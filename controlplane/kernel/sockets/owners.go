@@ -10,10 +10,10 @@ import (
 	"github.com/apivip/apivip/maps"
 )
 
-// identify adds what the index says of listed sockets, and finds the process of each other
-// one that has no tag.
+// identify adds what the index knows to dumped sockets. For a socket with neither a tag
+// nor an entry, it looks for the process in /proc.
 func (n Node) identify(sockets []socket) {
-	var strangers []*socket
+	var unknown []*socket
 	for i := range sockets {
 		s := &sockets[i]
 		var entry maps.Entry
@@ -27,11 +27,11 @@ func (n Node) identify(sockets []socket) {
 		case s.indexed:
 			s.tag, s.outcome = entry.Tag, entry.Outcome
 		default:
-			strangers = append(strangers, s)
+			unknown = append(unknown, s)
 		}
 	}
-	owners := n.owners(strangers)
-	for _, s := range strangers {
+	owners := n.owners(unknown)
+	for _, s := range unknown {
 		held, open := owners[s.Inode]
 		name, _ := os.ReadFile(fmt.Sprintf("/proc/%d/comm", held.pid)) // it may just have ended
 		s.tag = maps.Tag{VIP: cmp.Or(held.peerName(s.Inode), s.Remote), PID: held.pid, Command: cmp.Or(strings.TrimSuffix(string(name), "\n"), "unknown")}
@@ -41,9 +41,9 @@ func (n Node) identify(sockets []socket) {
 	}
 }
 
-// owners finds a process for each socket's inode. Only its descriptors tell, and a
-// node has many, so it begins in the cgroups that the sockets were made in. A
-// socket that none has is left out, as it has closed, unless some cannot be seen.
+// owners finds a process for each socket's inode. That takes reading processes' descriptors, which
+// is slow, so it begins in the cgroups that the sockets were made in. A socket that no process
+// holds has closed, and is left out, unless some processes cannot be seen.
 func (n Node) owners(sockets []*socket) map[uint32]descriptor {
 	wanted, likely, owners := map[string]uint32{}, map[uint64]bool{}, map[uint32]descriptor{}
 	for i := range sockets {

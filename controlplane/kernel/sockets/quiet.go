@@ -8,7 +8,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// This is a guess, for a drain that would otherwise cut the connection blindly.
+// This file guesses when a connection has no request open. Only a drain uses it, because
+// a drain would otherwise cut the connection blindly at its deadline.
 //
 // TCP shows who spoke last, and when. That alone misleads: a watch's event may come
 // between a request and its response, and a client that is silent now may be about
@@ -21,7 +22,7 @@ const (
 	// A client that sent last may expect no answer, as when it acknowledges a ping.
 	// It is given as long as an admission webhook gets by default.
 	answerOverdue = 10 * time.Second
-	// One that has had an answer, and has asked nothing for this long, only listens.
+	// A client that has had an answer, and has sent nothing for this long, is only watching.
 	listensAfter = 3 * time.Second
 	// A shorter gap could pass between two samples.
 	shortestGap = 3 * sampleEvery
@@ -39,7 +40,7 @@ type trafficPattern struct {
 	askedAt        uint64    // received, when the client last spoke
 	lastData       time.Time // in either direction
 	answered       bool      // at the last sample
-	gaps           []gap     // those that have ended, the shortest first
+	gaps           []gap     // the gaps that have ended, shortest first
 	lastAsked      time.Time
 	intervals      []time.Duration // from one time that the client spoke to the next; sorted
 }
@@ -48,7 +49,7 @@ type trafficPattern struct {
 type gap struct {
 	length time.Duration
 	answer uint64 // the bytes that had come since the client spoke
-	// One that the server ends may have been a wait for a response.
+	// A gap that the server ends may have been a wait for a response.
 	byClient bool
 }
 
@@ -65,7 +66,8 @@ func (p *trafficPattern) follow(now time.Time, info *unix.TCPInfo) {
 			p.gaps = append(p.gaps, gap{lastData.Sub(p.lastData), p.received - p.askedAt, info.Bytes_sent != p.sent})
 			slices.SortFunc(p.gaps, func(a, b gap) int { return cmp.Compare(a.length, b.length) })
 		}
-		if p.lastData = lastData; info.Bytes_sent != p.sent {
+		p.lastData = lastData
+		if info.Bytes_sent != p.sent {
 			if !p.lastAsked.IsZero() && now.Sub(p.lastAsked) > shortestGap { // or it is the same request
 				p.intervals = append(p.intervals, now.Sub(p.lastAsked))
 				slices.Sort(p.intervals)
@@ -104,7 +106,7 @@ func answered(info *unix.TCPInfo) bool {
 }
 
 // answerIsWhole tells a response from its headers, which a busy server sends ahead. It compares
-// with the smaller of those that so long a gap has followed, as other requests may get far more.
+// the bytes received with the smaller responses that came before a gap this long, because others may be far larger.
 func (p *trafficPattern) answerIsWhole(gapOf time.Duration) bool {
 	var usual []uint64
 	for _, g := range p.gaps {
@@ -116,7 +118,7 @@ func (p *trafficPattern) answerIsWhole(gapOf time.Duration) bool {
 	return len(usual) > 0 && p.received-p.askedAt > usual[len(usual)/4]/2
 }
 
-// askingSoon goes by the client's usual interval. A late response makes for a short gap,
+// askingSoon reports whether the client's usual interval is nearly over. A late response makes for a short gap,
 // and a client needs a moment to notice a reset before it next asks.
 func (p *trafficPattern) askingSoon(now time.Time) bool {
 	if len(p.intervals) == 0 {
@@ -128,8 +130,8 @@ func (p *trafficPattern) askingSoon(now time.Time) bool {
 	return 4*(soon-past) >= len(p.intervals)-past
 }
 
-// safest returns the middle of the best stretch in which no gap ended: one
-// that is wide, and lasted through by gaps that the client ends and not the server.
+// safest returns the best range of idle times for a cut. That is the middle of a wide range in
+// which no gap has ended, where the longer gaps were mostly ended by the client and not the server.
 func (p *trafficPattern) safest() (from, to time.Duration) {
 	from, to = followFor, followFor
 	var (
@@ -147,7 +149,7 @@ func (p *trafficPattern) safest() (from, to time.Duration) {
 			byServer++
 		}
 		width := longer.length - shorter
-		score := width * time.Duration(byClient-1) / time.Duration(1+byServer) // one alone may be a stall
+		score := width * time.Duration(byClient-1) / time.Duration(1+byServer) // a single long gap may be a stall
 		if width >= shortestGap && score > best {
 			best, from, to = score, shorter+width/5, longer.length-width/3
 		}

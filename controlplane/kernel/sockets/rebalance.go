@@ -19,12 +19,12 @@ var errStays = errors.New("the connection need not move")
 
 // A Surplus chooses the connections that move, and their destinations.
 type Surplus interface {
-	Destination(model.Connection) netip.AddrPort // invalid for one that may stay
+	Destination(model.Connection) netip.AddrPort // invalid for a connection that may stay
 	Claim(model.Connection)
 }
 
-// Rebalance is a Move of those steered connections of these commands that are a surplus. It aims
-// the redial of each at its destination.
+// Rebalance moves the surplus among these commands' steered connections, as Move does. It directs
+// each client's next dial to the chosen destination.
 func (n Node) Rebalance(ctx context.Context, commands []string, policy Policy, choose func([]model.Connection) Surplus) (Moves, error) {
 	ctx, cancel := context.WithDeadline(ctx, policy.Deadline)
 	defer cancel()
@@ -59,7 +59,7 @@ func (n Node) Rebalance(ctx context.Context, commands []string, policy Policy, c
 	return Moves{Cuts: cuts, Finished: ctx.Err() == nil}, joinErrors(listErr, err, p.err)
 }
 
-// placer says where redials go. A nil one wants every socket moved, and aims none.
+// placer says where redials go. A nil placer lets every connection move, and directs no redial.
 type placer struct {
 	mu         sync.Mutex // guards the rest
 	surplus    Surplus

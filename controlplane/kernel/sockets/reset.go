@@ -19,8 +19,8 @@ import (
 //     very sequence number that it expects next;
 //  4. once it has closed, or has had the time to, it gets a RST.
 //
-// A client that could take a FIN for the end of a response gets the RST in its
-// place. So does one that is still connecting, or has let the first rounds pass. A
+// A client that could mistake a FIN for the end of a response gets the RST instead.
+// So does a client that is still connecting, or that the first FINs did not reach. A
 // socket that outlasts all rounds, behind a firewall perhaps, is destroyed.
 const (
 	rounds     = 5

@@ -64,12 +64,12 @@ func checksum(parts ...[]byte) uint16 {
 	return ^uint16(sum)
 }
 
-// sendRoom is for segments that wait in a link's queue. The usual room holds a few
-// hundred, and once those to a dead server fill it, none goes to a client either.
+// sendRoom is the send buffer for segments that wait in a link's queue. The default holds a few
+// hundred, and once segments for a dead server fill it, none can go to a client either.
 const sendRoom = 32 << 20
 
 // rawSocket sends segments, from any address, in the namespace that it was opened in.
-// One that could not be opened sends nothing.
+// If it could not be opened, it sends nothing.
 type rawSocket int
 
 func openRawIP(to netip.Addr) (rawSocket, error) {

@@ -18,7 +18,7 @@ const (
 // sends is what successive readings have shown of when a client speaks.
 type sends struct {
 	bytes uint64
-	// Each is the latest that it can have been, as the first reading does not tell what was sent.
+	// Both times are upper bounds, because the first reading does not tell what was sent.
 	lastRequest, lastWrite time.Time
 	interval               time.Duration // between the last two writes; zero until one has been seen
 	writeEnded             time.Time     // the last write had ended by then; zero until that is known
@@ -26,7 +26,8 @@ type sends struct {
 
 func (s *sends) note(now time.Time, seen *activity, e Evidence) {
 	at, size := now.Add(-milliseconds(seen.Last_data_sent)), seen.Bytes_sent-s.bytes
-	switch s.bytes = seen.Bytes_sent; {
+	s.bytes = seen.Bytes_sent
+	switch {
 	case s.lastRequest.IsZero():
 		s.lastRequest, s.lastWrite = at, at
 	case size >= shortestWrite:

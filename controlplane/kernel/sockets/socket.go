@@ -7,16 +7,16 @@ import (
 	"github.com/apivip/apivip/maps"
 )
 
-// stateClosed is for one that no process has any more.
+// stateClosed marks a socket that no process holds any more.
 const stateClosed = unix.BPF_TCP_CLOSE
 
 // origin is how a socket came to its server.
 type origin int
 
 const (
-	unsteered origin = iota // as it dialled
-	agents                  // past the hook
-	steered                 // through a VIP, and it has a tag
+	unsteered origin = iota // it is connected to the address that it dialled
+	agents                  // it is the agent's own, and bypassed the hook
+	steered                 // it came through a VIP, and has a tag
 	early                   // see early.go
 )
 

@@ -14,15 +14,15 @@ type Path struct{ VIP, Backend netip.AddrPort }
 // Target is the connections that reached a backend through a VIP.
 type Target struct {
 	Backend netip.AddrPort
-	Spare   []netip.AddrPort // but for these VIPs: another pool may have the same backend
-	// Commands adds their early connections whose server is unknown, as it may be this backend.
-	// That is ruled out for those that dialled one of the OtherServers.
+	Spare   []netip.AddrPort // VIPs to leave alone, because another pool may have the same backend
+	// The early connections of these commands are included if their server is unknown, because
+	// it may be this backend, unless they dialled one of the OtherServers.
 	Commands     []string
 	OtherServers []netip.AddrPort
 
-	rescuedFrom netip.AddrPort // if valid, only those
+	rescuedFrom netip.AddrPort // if valid, only sockets that were rescued from this backend
 
-	// With no Backend, it is the Commands' connections of that origin to these VIPs.
+	// With no Backend, the target is the Commands' connections of this origin to these VIPs.
 	vips   []netip.AddrPort
 	origin origin
 }
@@ -37,7 +37,7 @@ func SteeredFrom(vip netip.AddrPort, commands []string) Target {
 	return Target{vips: []netip.AddrPort{vip}, origin: steered, Commands: commands}
 }
 
-// has goes by the tag, as a rescued socket still believes in its first backend.
+// has goes by the tag, because a rescued socket's peer address is still its first backend.
 func (t Target) has(s *socket) bool {
 	switch {
 	case !t.Backend.IsValid():

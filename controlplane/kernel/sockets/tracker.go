@@ -12,15 +12,15 @@ import (
 	"github.com/apivip/apivip/maps"
 )
 
-// A Tracker spares a Node the listing of all sockets. The kernel's index has those that
+// A Tracker saves a Node from listing all sockets. The kernel's index has the sockets that
 // dialled while the hooks watched their address, and a Tracker holds the rest, which
 // Sweep finds. It is safe for concurrent use, and its zero value knows nothing.
 type Tracker struct {
 	mu      sync.Mutex        // guards the rest
 	doubts  uint64            // the calls of Doubt so far
 	swept   bool              // a sweep has finished that began after the last Doubt
-	watched []netip.AddrPort  // by that sweep
-	missed  uint64            // by the index, before that sweep
+	watched []netip.AddrPort  // the addresses that the last sweep looked for
+	missed  uint64            // how many sockets the index had missed before that sweep
 	others  map[uint64]socket // by cookie; they take the place of any entry
 }
 
@@ -96,9 +96,9 @@ func (t *Tracker) beginSweep() (store func(watched []netip.AddrPort, missed uint
 	}
 }
 
-// Sweep has the hooks watch these addresses, and lists all sockets for those that the index
-// lacks. Early ones, which dialled a VIP before it was steered, are made ready to be cut.
-// It returns the backends of those that are newly found, which no eviction so far has met.
+// Sweep has the hooks watch these addresses, and lists all sockets to find those that the index
+// lacks. Early sockets, which dialled a VIP before it was steered, are made ready to be cut. It
+// returns the backends of newly found early sockets, because earlier evictions have missed those.
 // Call it once the hooks are attached, and whenever there is a new address or VIP.
 func (n Node) Sweep(watched []netip.AddrPort, routes []model.Route) (found []netip.AddrPort, err error) {
 	t := n.Tracker
@@ -125,12 +125,13 @@ func (n Node) Sweep(watched []netip.AddrPort, routes []model.Route) (found []net
 			found = append(found, s.tag.Backend)
 		}
 		delete(before, s.Cookie())
-		if seen[s.Cookie()] = true; !s.indexed || s.origin == early {
+		seen[s.Cookie()] = true
+		if !s.indexed || s.origin == early {
 			s.indexed = false
 			others[s.Cookie()] = s
 		}
 	}
-	// A listing can miss a socket, so each that it lacks is asked for.
+	// A listing can miss a socket, so each known socket that it lacks is looked up singly.
 	open, _, verifyErr := n.verify(slices.Collect(gomaps.Values(before)))
 	for _, s := range open {
 		others[s.Cookie()] = s
@@ -154,7 +155,7 @@ func (n Node) prune(unseen []maps.Entry) error {
 	return err
 }
 
-// verify asks for each socket. With an error, those that could not be asked for are in neither list.
+// verify looks up each socket. With an error, sockets that could not be looked up are in neither list.
 func (n Node) verify(sockets []socket) (open, gone []socket, err error) {
 	var mu sync.Mutex // guards the results
 	unreached, err := n.among(sockets, func(sockets []socket) error {

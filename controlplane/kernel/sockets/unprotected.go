@@ -10,8 +10,8 @@ import (
 	"github.com/apivip/apivip/controlplane/model"
 )
 
-// Unprotected returns the clients that no eviction would move, but for this process. Those
-// that listen at one of the endpoints are marked as balancers.
+// Unprotected returns the clients that no eviction would move, other than this process.
+// A client that listens at one of the endpoints is marked as a load balancer.
 func (c Census) Unprotected(endpoints ...netip.AddrPort) []model.Client {
 	counts := map[model.Client]int{}
 	for i := range c.unprotected {
