@@ -4,10 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"io/fs"
-	"iter"
 	"os"
-	"path/filepath"
 	"runtime"
 
 	"github.com/vishvananda/netns"
@@ -54,8 +51,8 @@ func (n Node) otherNamespaces(own uint64) ([]*namespace, error) {
 	)
 	byInode := map[uint64]*namespace{}
 
-	for _, pids := range cgroups(n.Cgroup) {
-		for _, pid := range pids {
+	for members := range loader.WalkCgroups(n.Cgroup, nil) {
+		for _, pid := range members.PIDs {
 			if pid == 0 {
 				hidden = ErrHidden
 			}
@@ -71,22 +68,6 @@ func (n Node) otherNamespaces(own uint64) ([]*namespace, error) {
 		}
 	}
 	return found, hidden
-}
-
-// cgroups yields a cgroup and all below it, each with its processes.
-func cgroups(top string) iter.Seq2[string, []int] {
-	return func(yield func(string, []int) bool) {
-		// The slash makes the walk follow a path such as /proc/1/root/sys/fs/cgroup.
-		_ = filepath.WalkDir(top+"/", func(dir string, entry fs.DirEntry, err error) error {
-			if err != nil || !entry.IsDir() {
-				return nil //nolint:nilerr // cgroups come and go
-			}
-			if pids, _ := loader.Processes(dir); !yield(dir, pids) {
-				return fs.SkipAll
-			}
-			return nil
-		})
-	}
 }
 
 func namespacePath(pid int) string { return fmt.Sprintf("/proc/%d/ns/net", pid) }

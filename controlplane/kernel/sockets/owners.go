@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/apivip/apivip/loader"
 	"github.com/apivip/apivip/maps"
 )
 
@@ -54,14 +55,14 @@ func (n Node) owners(sockets []*socket) map[uint32]descriptor {
 		if len(wanted) == 0 || n.Cgroup == "" {
 			break
 		}
-		for dir, pids := range cgroups(n.Cgroup) {
+		for members := range loader.WalkCgroups(n.Cgroup, nil) {
 			if len(wanted) == 0 {
 				break
 			}
-			if id, _ := inodeOf(dir); likely[id] != first {
+			if id, _ := inodeOf(members.Cgroup); likely[id] != first {
 				continue
 			}
-			for _, pid := range pids {
+			for _, pid := range members.PIDs {
 				hidden = !claim(pid, wanted, owners) || hidden
 			}
 		}
