@@ -34,19 +34,21 @@ func TestAnInstallFailsNoSlowWrite(t *testing.T) {
 	c.Consistently(5*time.Second, func() error { return equal("redials", slow.Stats().Dials+busy.Stats().Dials, 0) })
 
 	t.Log("with them the kubelets move, between their writes")
-	c.StartHeartbeats()
+	reporters := c.StartHeartbeats()
 	c.waitUnprotected(c.agent, 6*soon, "kube-proxy early!")
 	c.must(equal("every kubelet has dialled again", c.wantUnharmed(lab.Clients{slow}).Dials >= kubelets, true))
 	c.must(equal("kube-proxy's redials", c.wantUnharmed(lab.Clients{busy}).Dials, 0))
 	slow.Close()
 
 	t.Log("kube-proxy moves when the balancer stops answering")
+	reporters[0].Stop() // or its silence behind the frozen balancer might get it moved first
 	haproxy.Freeze()
 	c.Eventually(soon, func() error {
 		return equal("the agent has moved it", strings.Contains(c.agent.Log(), "off a load balancer that has stopped answering"), true)
 	})
 	c.waitSteered(busy)
 	haproxy.Thaw()
+	reporters[0].Start()
 
 	t.Log("one that dialled while no agent ran moves in a drain, as it may be on that server")
 	c.agent.Stop()
