@@ -118,7 +118,7 @@ func (p *pool) targetsFrom(from *backend) []*backend {
 }
 
 // startPacing waits for a witness. Each connection's turn falls in the first half of the
-// drain's window, which leaves it time to wait for a pause between requests. The deadline
+// drain's window, which leaves it time to wait until it is idle. The deadline
 // is short of the window's end, and differs from node to node.
 func (p *pool) startPacing(b *backend) {
 	d, targets := &b.server.drain, p.targetsFrom(b)

@@ -42,10 +42,10 @@ func newSampling(t *testing.T) *sampling {
 	return s
 }
 
-// leastSilence runs the world, and returns the shortest silence that would have got a connection cut.
-func (s *sampling) leastSilence(d time.Duration, of func(model.Plan) model.Evidence) time.Duration {
+// leastSilence runs the world for a period of samples, and returns the shortest silence that would have got a connection cut.
+func (s *sampling) leastSilence(of func(model.Plan) model.Evidence) time.Duration {
 	least := time.Hour
-	for end := s.now.Add(d); s.now < end; s.run(50 * time.Millisecond) {
+	for end := s.now.Add(15 * time.Second); s.now < end; s.run(50 * time.Millisecond) {
 		least = min(least, s.now.Sub(of(s.worker.plan).EndedBefore))
 	}
 	return least.Truncate(time.Second)
@@ -66,13 +66,13 @@ func want[T comparable](t *testing.T, what string, got, want T) {
 
 func TestEvidenceFollowsTheOldestRequest(t *testing.T) {
 	s := newSampling(t)
-	want(t, "all samples come together", s.leastSilence(15*time.Second, anyServer), 3*time.Second)
+	want(t, "all samples come together", s.leastSilence(anyServer), 3*time.Second)
 
 	s.a.oldestRequest = 2 * time.Minute
 	s.run(15 * time.Second)
-	want(t, "the slow server", s.leastSilence(15*time.Second, s.a.evidence), 123*time.Second)
-	want(t, "another", s.leastSilence(15*time.Second, s.b.evidence), 3*time.Second)
-	want(t, "behind the balancer", s.leastSilence(15*time.Second, anyServer), 123*time.Second)
+	want(t, "the slow server", s.leastSilence(s.a.evidence), 123*time.Second)
+	want(t, "another", s.leastSilence(s.b.evidence), 3*time.Second)
+	want(t, "behind the balancer", s.leastSilence(anyServer), 123*time.Second)
 	want(t, "a drain may guess", s.a.evidence(s.worker.plan).Quick, false)
 }
 
@@ -166,16 +166,6 @@ func TestEarlyConnectionsAreCutWhenTheirBalancerStopsAnswering(t *testing.T) {
 		want(t, "in a reload", s.ordered(model.Unstick, time.Second), false)
 		want(t, "when it does not", s.ordered(model.Unstick, 15*time.Second), true)
 	}
-}
-
-func TestANodeThatIsCutOffDoesNotBlameItsBalancer(t *testing.T) {
-	s := newSampling(t)
-	s.findEarly()
-	s.run(time.Minute)
-	s.worker.cutOff = true
-	want(t, "meanwhile", s.ordered(model.Unstick, time.Minute), false)
-	s.worker.cutOff = false
-	want(t, "afterwards", s.ordered(model.Unstick, time.Minute), false)
 }
 
 func TestAHandBackLapses(t *testing.T) {

@@ -97,8 +97,8 @@ func (p *pool) evidenceOfAll() (all model.Evidence) {
 // routineSamplePeriod grows with the cluster, as each sample goes to every node. It stays
 // out of step with kubelet, so that one of any three samples finds a kubelet silent.
 func (p *pool) routineSamplePeriod() time.Duration {
-	steps := time.Duration(p.budget.nodes) * samplePerNode / kubeletPeriod
-	return min(shortestSamplePeriod+steps*kubeletPeriod, longestSamplePeriod)
+	growth := (time.Duration(p.budget.nodes) * samplePerNode).Truncate(kubeletPeriod)
+	return min(shortestSamplePeriod+growth, longestSamplePeriod)
 }
 
 // samplePeriod is shorter at an install and within a drain's window, so that each connection has several chances.
