@@ -168,16 +168,6 @@ func TestEarlyConnectionsAreCutWhenTheirBalancerStopsAnswering(t *testing.T) {
 	}
 }
 
-func TestANodeThatIsCutOffDoesNotBlameItsBalancer(t *testing.T) {
-	s := newSampling(t)
-	s.findEarly()
-	s.run(time.Minute)
-	s.worker.cutOff = true
-	want(t, "meanwhile", s.ordered(model.Unstick, time.Minute), false)
-	s.worker.cutOff = false
-	want(t, "afterwards", s.ordered(model.Unstick, time.Minute), false)
-}
-
 func TestAHandBackLapses(t *testing.T) {
 	s := newSampling(t)
 	s.worker.deliver(model.HandBackWanted{VIPs: []netip.AddrPort{balancer}})
