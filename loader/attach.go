@@ -20,7 +20,7 @@ type hook struct {
 	name     string
 	point    ebpf.AttachType
 	program  *ebpf.Program
-	backstop bool // it is attached without a link
+	fallback bool // it is attached without a link
 }
 
 // hooks has the connect hooks last, so that no dial is translated before the
@@ -45,13 +45,13 @@ func (p *Pins) connects() []hook {
 	}
 }
 
-func (p *Pins) backstops() []hook {
+func (p *Pins) fallbacks() []hook {
 	hooks := append(p.peers(),
 		hook{name: bpf.ApivipProgApivipRoot4, point: ebpf.AttachCGroupInet4Connect, program: p.programs.ApivipRoot4},
 		hook{name: bpf.ApivipProgApivipRoot6, point: ebpf.AttachCGroupInet6Connect, program: p.programs.ApivipRoot6},
 	)
 	for i := range hooks {
-		hooks[i].backstop = true
+		hooks[i].fallback = true
 	}
 	return hooks
 }
@@ -80,14 +80,11 @@ func (p *Pins) attachTo(hooks []hook, dir string) (string, error) {
 		return "", err
 	}
 	for _, h := range hooks {
-		attach := func(cgroup *os.File, dir string) error { return p.attachLink(h, cgroup, dir) }
-		if h.backstop {
-			attach = h.attachBackstop
-		}
-		if above := overridableAbove(dir, h.point); above != "" {
+		above := overridableAbove(dir, h.point)
+		if above != "" {
 			err = fmt.Errorf("that would switch off the program on %s, which is attached with BPF_F_ALLOW_OVERRIDE: have its owner use BPF_F_ALLOW_MULTI or a link", above)
 		} else {
-			err = attach(cgroup, pins)
+			err = p.onCgroup(h, cgroup, pins).attach(h.program)
 		}
 		if err != nil {
 			return pins, fmt.Errorf("attach %s to %s: %w", h.name, dir, err)
@@ -96,29 +93,24 @@ func (p *Pins) attachTo(hooks []hook, dir string) (string, error) {
 	return pins, nil
 }
 
-func (p *Pins) attachLink(h hook, cgroup *os.File, dir string) error {
+// onCgroup returns a hook's attachment to a cgroup whose pins are in dir.
+func (p *Pins) onCgroup(h hook, cgroup *os.File, dir string) attachment {
 	pin := filepath.Join(dir, h.name)
-	err := h.update(pin)
-	switch {
-	case errors.Is(err, unix.ENOLINK): // someone detached it
-		if err := os.Remove(pin); err != nil {
-			return err
+	if h.fallback {
+		return fallback{hook: h, record: pin + fallbackMark, cgroup: cgroup}
+	}
+	return pinnedLink{pin: pin, create: func(program *ebpf.Program) (link.Link, error) {
+		fresh, err := link.AttachRawLink(link.RawLinkOptions{Target: int(cgroup.Fd()), Program: program, Attach: h.point})
+		if err != nil {
+			return nil, h.explain(cgroup, err)
 		}
-	case !errors.Is(err, os.ErrNotExist):
-		return err
-	}
-
-	// A link never displaces another program, and no other can displace it.
-	fresh, err := link.AttachRawLink(link.RawLinkOptions{Target: int(cgroup.Fd()), Program: h.program, Attach: h.point})
-	if err != nil {
-		return h.explain(cgroup, err)
-	}
-	defer fresh.Close()
-	p.linksMade++
-	return fresh.Pin(pin)
+		p.linksMade++
+		return fresh, nil
+	}}
 }
 
-// LinksMade counts the links that Attach found missing. Sockets may have passed them by.
+// LinksMade counts the links that Attach found missing. Sockets that connected
+// while a link was missing are not in the index.
 func (p *Pins) LinksMade() int { return p.linksMade }
 
 // explain names the program that is in the way of an attachment.
@@ -128,15 +120,6 @@ func (h hook) explain(cgroup *os.File, err error) error {
 			"or as a link for others to run beside it", strings.Join(others, " or "))
 	}
 	return err
-}
-
-func (h hook) update(pin string) error {
-	pinned, err := link.LoadPinnedLink(pin, nil)
-	if err != nil {
-		return err
-	}
-	defer pinned.Close()
-	return pinned.Update(h.program)
 }
 
 // programsOn names the programs that run on a hook for this cgroup, as far as

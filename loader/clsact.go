@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
-	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -15,23 +14,22 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Before Linux 6.6 a TC program is a filter of the interface's clsact qdisc. It
-// stays there with no pin, so we pin its program as a record of where to look.
-// The record comes first and goes last. The qdisc is everyone's, and stays.
 const (
 	filterSuffix   = "_filter"
-	filterPriority = 1 // the first. Within it, the filter that was added last runs first
+	filterPriority = 1 // the highest; within one priority, the newest filter runs first
 )
 
-// filter is the place of one of ours.
+// filter is a TC program on an interface's clsact qdisc, as kernels before 6.6 need.
+// Other programs share the qdisc, so it is never removed.
 type filter struct {
-	name  string
-	attrs netlink.FilterAttrs
+	record string
+	name   string
+	attrs  netlink.FilterAttrs
 }
 
-// filterOf reads a record's path: v<layout>/interfaces/<index>/<program>_filter.
+// filterAt reads a record's path: v<layout>/interfaces/<index>/<program>_filter.
 // Each layout and program has a handle of its own.
-func filterOf(pin string) (f filter, ok bool) {
+func filterAt(pin string) (f filter, ok bool) {
 	dir := filepath.Dir(pin)
 	name, isRecord := strings.CutSuffix(filepath.Base(pin), filterSuffix)
 	index, indexErr := strconv.Atoi(filepath.Base(dir))
@@ -39,7 +37,7 @@ func filterOf(pin string) (f filter, ok bool) {
 	if !isRecord || indexErr != nil {
 		return f, false
 	}
-	f = filter{name, netlink.FilterAttrs{
+	f = filter{pin, name, netlink.FilterAttrs{
 		LinkIndex: index, Parent: netlink.HANDLE_MIN_INGRESS, Priority: filterPriority, Protocol: unix.ETH_P_ALL,
 		Handle: crc32.ChecksumIEEE([]byte(layout + name)),
 	}}
@@ -53,7 +51,7 @@ func (f filter) device() netlink.Link {
 	return &netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: f.attrs.LinkIndex}}
 }
 
-// find returns the filter if it is there, and whether another's runs before it.
+// find returns the filter if it is there, and whether another program's filter runs before it.
 func (f filter) find() (own *netlink.BpfFilter, overtaken bool, err error) {
 	all, err := netlink.FilterList(f.device(), f.attrs.Parent)
 	for _, other := range all {
@@ -66,47 +64,33 @@ func (f filter) find() (own *netlink.BpfFilter, overtaken bool, err error) {
 	return nil, false, err
 }
 
-func (h hook) attachFilter(record string) error {
-	f, _ := filterOf(record)
-	info, infoErr := h.program.Info()
-	own, overtaken, err := f.find()
-	if err = errors.Join(err, infoErr); err != nil {
+func (f filter) attach(program *ebpf.Program) error {
+	id, idErr := programID(program)
+	own, overtaken, findErr := f.find()
+	err := errors.Join(findErr, idErr)
+	if err != nil {
 		return err
 	}
-	if id, _ := info.ID(); own != nil && !overtaken && ebpf.ProgramID(own.Id) == id {
+	if own != nil && !overtaken && ebpf.ProgramID(own.Id) == id {
 		return nil
 	}
-	if err := errors.Join(pinRecord(h.program, record), f.ensureQdisc()); err != nil {
+	if err := errors.Join(pinRecord(program, f.record), f.ensureQdisc()); err != nil {
 		return err
 	}
 
 	put := netlink.FilterAdd // which displaces nothing
 	if overtaken {
-		if err := f.remove(); err != nil {
+		if err := f.detach(); err != nil {
 			return err
 		}
 	} else if own != nil {
 		put = netlink.FilterReplace
 	}
-	err = put(&netlink.BpfFilter{FilterAttrs: f.attrs, Fd: h.program.FD(), Name: f.name, DirectAction: true})
+	err = put(&netlink.BpfFilter{FilterAttrs: f.attrs, Fd: program.FD(), Name: f.name, DirectAction: true})
 	if errors.Is(err, unix.EINVAL) {
 		return fmt.Errorf("TC priority %d is taken by filters that are not BPF; give those a higher number: %w", filterPriority, err)
 	}
 	return err
-}
-
-func pinRecord(program *ebpf.Program, record string) error {
-	clone, err := program.Clone() // pinning the original would move its last pin
-	if err != nil {
-		return err
-	}
-	defer clone.Close()
-	next := record + "_next"
-	_ = os.Remove(next) // left by a crash, if at all
-	if err := clone.Pin(next); err != nil {
-		return err
-	}
-	return os.Rename(next, record)
 }
 
 func (f filter) ensureQdisc() error {
@@ -124,7 +108,7 @@ func (f filter) ensureQdisc() error {
 	return err
 }
 
-func (f filter) remove() error {
+func (f filter) detach() error {
 	own, _, err := f.find()
 	if own == nil {
 		return err

@@ -13,7 +13,6 @@ import (
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/link"
 	"github.com/vishvananda/netlink"
-	"golang.org/x/sys/unix"
 
 	"github.com/apivip/apivip/bpf"
 )
@@ -59,7 +58,8 @@ func (p *Packets) SetRoles(roles map[int]Role) error {
 	for index, role := range roles {
 		dir := filepath.Join(all, strconv.Itoa(index))
 		err := p.attachRole(index, role&^WithXDP, dir, refused)
-		if p.lacking[index] = err != nil; err == nil { // XDP is only a short cut
+		p.lacking[index] = err != nil
+		if err == nil { // XDP is only a short cut, so flows do not depend on it
 			err = p.attachRole(index, role&WithXDP, dir, refused)
 		}
 		if err == nil {
@@ -80,7 +80,7 @@ func (p *Packets) SetRoles(roles map[int]Role) error {
 		removeIfEmpty(dir)
 	}
 	removeIfEmpty(all)
-	// In a steady order, or each round would read as a new warning.
+	// Sort the errors, so that the same faults always give the same warning.
 	errs = slices.DeleteFunc(errs, func(err error) bool { return err == nil })
 	slices.SortFunc(errs, func(a, b error) int { return strings.Compare(a.Error(), b.Error()) })
 	return errors.Join(errs...)
@@ -115,37 +115,28 @@ func (p *Packets) attachRole(index int, role Role, dir string, refused map[strin
 	return nil
 }
 
-// attachToInterface puts the program first, and does so anew if another has been put
-// ahead of it since. A CNI's program may end the chain, and then ours would never run.
+// attachToInterface puts the program first, and attaches it again if another program has
+// been put ahead of it. A CNI's program may end the chain, and then ours would never run.
 func (h hook) attachToInterface(index int, pin string) error {
-	if _, err := os.Stat(pin + filterSuffix); err == nil {
-		return h.attachFilter(pin + filterSuffix)
+	clsact, _ := filterAt(pin + filterSuffix)
+	if _, err := os.Stat(clsact.record); err == nil {
+		return clsact.attach(h.program)
 	}
-	switch err := h.update(pin); {
-	case errors.Is(err, unix.ENOLINK), err == nil && h.overtaken(index): // the first: detached, or its index used again
+	if h.overtaken(index) {
 		if err := removePin(pin); err != nil {
 			return err
 		}
-	case !errors.Is(err, os.ErrNotExist):
-		return err
 	}
-
-	var (
-		fresh link.Link
-		err   error
-	)
-	if h.point == ebpf.AttachXDP {
-		fresh, err = h.attachXDP(index)
-	} else if fresh, err = link.AttachTCX(link.TCXOptions{
-		Interface: index, Program: h.program, Attach: h.point, Anchor: link.Head(),
-	}); errors.Is(err, ebpf.ErrNotSupported) {
-		return h.attachFilter(pin + filterSuffix)
+	err := pinnedLink{pin: pin, create: func(program *ebpf.Program) (link.Link, error) {
+		if h.point == ebpf.AttachXDP {
+			return attachXDP(program, index)
+		}
+		return link.AttachTCX(link.TCXOptions{Interface: index, Program: program, Attach: h.point, Anchor: link.Head()})
+	}}.attach(h.program)
+	if h.point != ebpf.AttachXDP && errors.Is(err, ebpf.ErrNotSupported) {
+		return clsact.attach(h.program)
 	}
-	if err != nil {
-		return err
-	}
-	defer fresh.Close()
-	return fresh.Pin(pin)
+	return err
 }
 
 // HasTCX reports whether programs go on an interface without a qdisc.
@@ -155,7 +146,7 @@ func HasTCX() bool {
 }
 
 // attachXDP uses a link, which never displaces another program.
-func (h hook) attachXDP(index int) (link.Link, error) {
+func attachXDP(program *ebpf.Program, index int) (link.Link, error) {
 	device, err := netlink.LinkByIndex(index)
 	if err != nil {
 		return nil, err
@@ -163,9 +154,9 @@ func (h hook) attachXDP(index int) (link.Link, error) {
 	if xdp := device.Attrs().Xdp; xdp != nil && xdp.Attached {
 		return nil, fmt.Errorf("the XDP hook takes one program and has %q, so TC does the work", programName(ebpf.ProgramID(xdp.ProgId)))
 	}
-	options := link.XDPOptions{Program: h.program, Interface: index} // the driver's mode, if it has one
+	options := link.XDPOptions{Program: program, Interface: index} // the driver's mode, if it has one
 	if device.Type() == "veth" {
-		// There that would switch off segmentation offload in the guest.
+		// On a veth, the driver's mode would switch off segmentation offload in the guest.
 		options.Flags = link.XDPGenericMode
 	}
 	return link.AttachXDP(options)

@@ -37,6 +37,7 @@ type Pins struct {
 	maps      *maps.Maps
 	programs  bpf.ApivipPrograms
 	linksMade int
+	childErr  error
 	measured  bool // whether the programs know what a plain pod is
 }
 

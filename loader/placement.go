@@ -16,15 +16,15 @@ type Placement string
 
 // The placements.
 const (
-	// Auto comes before any program on the root, by links on its children. What is
-	// in no hooked child, as kubelet may be at boot, meets a backstop on the root.
+	// Auto links to the root's children, and so runs before any program on the root. A
+	// fallback on the root serves processes that are in no hooked child, as kubelet may be at boot.
 	Auto       Placement = "auto"
 	OnRoot     Placement = "root"
 	OnChildren Placement = "children"
 )
 
-// Attach makes this build's programs run for the processes under a cgroup. Once
-// they do, it takes ours off any other place. It returns the cgroups on which
+// Attach makes this build's programs run for the processes under a cgroup. It then
+// detaches our programs from every other cgroup. It returns the cgroups on which
 // sockets are followed.
 func (p *Pins) Attach(root string, placement Placement) (followed []string, err error) {
 	if err := p.measure(root); err != nil {
@@ -38,7 +38,7 @@ func (p *Pins) Attach(root string, placement Placement) (followed []string, err 
 	followed = []string{root}
 	switch placement {
 	case Auto:
-		onRoot, onChildren = append([]hook{p.sockops()}, p.backstops()...), p.connects()
+		onRoot, onChildren = append([]hook{p.sockops()}, p.fallbacks()...), p.connects()
 	case OnChildren:
 		onRoot, onChildren, followed = nil, p.hooks(), children
 	}
@@ -60,9 +60,9 @@ func (p *Pins) Attach(root string, placement Placement) (followed []string, err 
 	if err := place(onRoot, root); err != nil {
 		return nil, err
 	}
-	// Where a child's hook is held exclusively, the backstop still runs.
-	if err := place(onChildren, children...); err != nil && placement != Auto {
-		return nil, err
+	p.childErr = place(onChildren, children...)
+	if p.childErr != nil && placement != Auto {
+		return nil, p.childErr
 	}
 	for _, dir := range numbered(linksDir(p.dir), "") {
 		err = errors.Join(err, removeUnwanted(dir, wanted[dir]))
@@ -70,14 +70,19 @@ func (p *Pins) Attach(root string, placement Placement) (followed []string, err 
 	return followed, errors.Join(err, DetachStrays(p.dir, root))
 }
 
+// ChildErr returns why the last Attach could not hook some child of the root cgroup. With
+// Auto that does not fail Attach, because the fallback on the root still steers the child's
+// dials. But another program on the root may now take those dials first.
+func (p *Pins) ChildErr() error { return p.childErr }
+
 func removeUnwanted(dir string, wanted []hook) (err error) {
-	entries, _ := os.ReadDir(dir) // one that has gone has none
+	entries, _ := os.ReadDir(dir) // a missing directory has no entries
 	for _, entry := range entries {
-		name, _, backstop := strings.Cut(entry.Name(), backstopMark)
-		if name == bpf.PacketProgApivipRescue { // which stays beside it
+		name, _, fallback := strings.Cut(entry.Name(), fallbackMark)
+		if name == bpf.PacketProgApivipRescue { // it stays wherever the sockops program does
 			name = bpf.ApivipProgApivipSockops
 		}
-		if strings.HasPrefix(name, prefix) && !slices.ContainsFunc(wanted, func(h hook) bool { return h.name == name && h.backstop == backstop }) {
+		if strings.HasPrefix(name, prefix) && !slices.ContainsFunc(wanted, func(h hook) bool { return h.name == name && h.fallback == fallback }) {
 			err = errors.Join(err, removePin(filepath.Join(dir, entry.Name())))
 		}
 	}

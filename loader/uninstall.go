@@ -9,7 +9,6 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/cilium/ebpf/link"
 	"golang.org/x/sys/unix"
 )
 
@@ -98,38 +97,6 @@ func removePins(dir string) error {
 	return nil
 }
 
-// removePin keeps a pin whose program stays attached, so that it can be found again.
-func removePin(pin string) error {
-	_, err := os.Stat(pin)
-	if err == nil {
-		err = detach(pin)
-	}
-	if err == nil {
-		err = os.Remove(pin)
-	}
-	if err != nil && !errors.Is(err, os.ErrNotExist) {
-		return fmt.Errorf("remove %s: %w", pin, err)
-	}
-	return nil
-}
-
-// detach takes a link off its hook now. Unpinning alone would do that some time
-// later, and not at all while anyone has the link open.
-func detach(pin string) error {
-	if filter, ok := filterOf(pin); ok {
-		return filter.remove()
-	}
-	if h, ok := backstopOf(pin); ok {
-		return h.detachBackstop(pin)
-	}
-	pinned, err := link.LoadPinnedLink(pin, nil)
-	if err != nil {
-		return nil // a map, which has nothing to detach
-	}
-	defer pinned.Close()
-	return pinned.Detach()
-}
-
 // holdsPins looks past the files that the kernel puts in a new BPF file system.
 func holdsPins(dir string) bool {
 	entries, _ := os.ReadDir(dir)
@@ -142,5 +109,5 @@ func holdsPins(dir string) bool {
 }
 
 func removeIfEmpty(dir string) {
-	_ = unix.Rmdir(dir) // fails just when it should stay
+	_ = unix.Rmdir(dir) // this fails if the directory is not empty
 }
