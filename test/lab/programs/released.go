@@ -7,8 +7,8 @@ import (
 	"path/filepath"
 )
 
-// The commit of release 0.1.0.
-const released = "2ae2415de981a6e96fa4a1732f06db879d38d69b"
+// The commit of release 0.2.0.
+const released = "ce8f942ca04989f2e44ff36b99652f18d2a0cc5d"
 
 // Released builds the last release, from the checkout's history.
 func Released() (string, error) {
