@@ -60,16 +60,22 @@ const (
 	ApivipEventKindEVENT_RETRANSMITTED ApivipEventKind = 2
 )
 
+type ApivipLease struct {
+	_         structs.HostLayout
+	NodeNetns uint64
+	Expires   uint64
+}
+
 type ApivipMarks struct {
 	_      structs.HostLayout
 	Latest uint64
 	Until  [64]uint64
 }
 
-type ApivipNode struct {
-	_           structs.HostLayout
-	NetnsCookie uint64
-	PodsUntil   uint64
+type ApivipNamePrefix struct {
+	_    structs.HostLayout
+	Bits uint32
+	Comm [16]uint8
 }
 
 type ApivipOutcome uint32
@@ -124,32 +130,6 @@ type ApivipRoundRobinKey struct {
 	Tgid uint32
 }
 
-type ApivipSocketCounters struct {
-	_           structs.HostLayout
-	Steered     uint64
-	NotVip      uint64
-	Bypassed    uint64
-	NoBackend   uint64
-	OutOfScope  uint64
-	Orphaned    uint64
-	NoMemory    uint64
-	Established uint64
-	Refused     uint64
-	Unanswered  uint64
-	Abandoned   uint64
-	EventsLost  uint64
-	Spare       [20]uint64
-}
-
-type ApivipSpared struct {
-	_              structs.HostLayout
-	OwnNetfilter   uint64
-	Nested         uint64
-	SteeringFailed uint64
-	Listener       uint64
-	Spare          [12]uint64
-}
-
 type ApivipTag struct {
 	_           structs.HostLayout
 	QuietUntil  uint64
@@ -176,7 +156,23 @@ const (
 	ApivipTagStateTAG_ESTABLISHED ApivipTagState = 4
 )
 
-type ApivipTerms struct {
+type ApivipVip struct {
+	_    structs.HostLayout
+	Lock struct {
+		_   structs.HostLayout
+		Val uint32
+	}
+	Kind         ApivipVipKind
+	Pool         uint32
+	Flags        ApivipVipFlags
+	NodeSlots    uint64
+	PodSlots     uint64
+	Ipv4Slots    uint64
+	DistantSlots uint64
+	Slots        [64]ApivipEndpoint
+}
+
+type ApivipVipFlags struct {
 	_           structs.HostLayout
 	Works       bool
 	Needed      bool
@@ -184,24 +180,7 @@ type ApivipTerms struct {
 	EveryPod    bool
 	Healthy     bool
 	DaemonsOnly bool
-	Adopted     bool
-	Zero        uint8
-	Distant     uint64
-}
-
-type ApivipVip struct {
-	_    structs.HostLayout
-	Lock struct {
-		_   structs.HostLayout
-		Val uint32
-	}
-	Kind      ApivipVipKind
-	Pool      uint32
-	Zero      uint32
-	NodeSlots uint64
-	PodSlots  uint64
-	Ipv4Slots uint64
-	Slots     [64]ApivipEndpoint
+	Zero        [6]uint8
 }
 
 type ApivipVipKind uint32
@@ -210,6 +189,7 @@ const (
 	ApivipVipKindVIP_SERVICE  ApivipVipKind = 1
 	ApivipVipKindVIP_LOOPBACK ApivipVipKind = 2
 	ApivipVipKindVIP_EXTRA    ApivipVipKind = 3
+	ApivipVipKindVIP_ADOPTED  ApivipVipKind = 4
 )
 
 // Names of all BPF objects in the ELF.
@@ -218,21 +198,20 @@ const (
 const (
 	ApivipMapApivipBaseline  = "apivip_baseline"
 	ApivipMapApivipCautions  = "apivip_cautions"
-	ApivipMapApivipCounts    = "apivip_counts"
+	ApivipMapApivipCounters  = "apivip_counters"
+	ApivipMapApivipDaemons   = "apivip_daemons"
 	ApivipMapApivipEvents    = "apivip_events"
 	ApivipMapApivipIndex     = "apivip_index"
+	ApivipMapApivipLease     = "apivip_lease"
 	ApivipMapApivipMarks     = "apivip_marks"
 	ApivipMapApivipMissed    = "apivip_missed"
-	ApivipMapApivipNode      = "apivip_node"
 	ApivipMapApivipNotes     = "apivip_notes"
 	ApivipMapApivipPassing   = "apivip_passing"
 	ApivipMapApivipPodmarks  = "apivip_podmarks"
 	ApivipMapApivipPods      = "apivip_pods"
 	ApivipMapApivipRotors    = "apivip_rotors"
-	ApivipMapApivipSpared    = "apivip_spared"
 	ApivipMapApivipTags      = "apivip_tags"
-	ApivipMapApivipTerms     = "apivip_terms"
-	ApivipMapApivipVips      = "apivip_vips"
+	ApivipMapApivipVipsV2    = "apivip_vips_v2"
 	ApivipMapApivipWatched   = "apivip_watched"
 	ApivipProgApivipConnect4 = "apivip_connect4"
 	ApivipProgApivipConnect6 = "apivip_connect6"
@@ -302,21 +281,20 @@ type ApivipProgramSpecs struct {
 type ApivipMapSpecs struct {
 	ApivipBaseline *ebpf.MapSpec `ebpf:"apivip_baseline"`
 	ApivipCautions *ebpf.MapSpec `ebpf:"apivip_cautions"`
-	ApivipCounts   *ebpf.MapSpec `ebpf:"apivip_counts"`
+	ApivipCounters *ebpf.MapSpec `ebpf:"apivip_counters"`
+	ApivipDaemons  *ebpf.MapSpec `ebpf:"apivip_daemons"`
 	ApivipEvents   *ebpf.MapSpec `ebpf:"apivip_events"`
 	ApivipIndex    *ebpf.MapSpec `ebpf:"apivip_index"`
+	ApivipLease    *ebpf.MapSpec `ebpf:"apivip_lease"`
 	ApivipMarks    *ebpf.MapSpec `ebpf:"apivip_marks"`
 	ApivipMissed   *ebpf.MapSpec `ebpf:"apivip_missed"`
-	ApivipNode     *ebpf.MapSpec `ebpf:"apivip_node"`
 	ApivipNotes    *ebpf.MapSpec `ebpf:"apivip_notes"`
 	ApivipPassing  *ebpf.MapSpec `ebpf:"apivip_passing"`
 	ApivipPodmarks *ebpf.MapSpec `ebpf:"apivip_podmarks"`
 	ApivipPods     *ebpf.MapSpec `ebpf:"apivip_pods"`
 	ApivipRotors   *ebpf.MapSpec `ebpf:"apivip_rotors"`
-	ApivipSpared   *ebpf.MapSpec `ebpf:"apivip_spared"`
 	ApivipTags     *ebpf.MapSpec `ebpf:"apivip_tags"`
-	ApivipTerms    *ebpf.MapSpec `ebpf:"apivip_terms"`
-	ApivipVips     *ebpf.MapSpec `ebpf:"apivip_vips"`
+	ApivipVipsV2   *ebpf.MapSpec `ebpf:"apivip_vips_v2"`
 	ApivipWatched  *ebpf.MapSpec `ebpf:"apivip_watched"`
 }
 
@@ -348,21 +326,20 @@ func (o *ApivipObjects) Close() error {
 type ApivipMaps struct {
 	ApivipBaseline *ebpf.Map `ebpf:"apivip_baseline"`
 	ApivipCautions *ebpf.Map `ebpf:"apivip_cautions"`
-	ApivipCounts   *ebpf.Map `ebpf:"apivip_counts"`
+	ApivipCounters *ebpf.Map `ebpf:"apivip_counters"`
+	ApivipDaemons  *ebpf.Map `ebpf:"apivip_daemons"`
 	ApivipEvents   *ebpf.Map `ebpf:"apivip_events"`
 	ApivipIndex    *ebpf.Map `ebpf:"apivip_index"`
+	ApivipLease    *ebpf.Map `ebpf:"apivip_lease"`
 	ApivipMarks    *ebpf.Map `ebpf:"apivip_marks"`
 	ApivipMissed   *ebpf.Map `ebpf:"apivip_missed"`
-	ApivipNode     *ebpf.Map `ebpf:"apivip_node"`
 	ApivipNotes    *ebpf.Map `ebpf:"apivip_notes"`
 	ApivipPassing  *ebpf.Map `ebpf:"apivip_passing"`
 	ApivipPodmarks *ebpf.Map `ebpf:"apivip_podmarks"`
 	ApivipPods     *ebpf.Map `ebpf:"apivip_pods"`
 	ApivipRotors   *ebpf.Map `ebpf:"apivip_rotors"`
-	ApivipSpared   *ebpf.Map `ebpf:"apivip_spared"`
 	ApivipTags     *ebpf.Map `ebpf:"apivip_tags"`
-	ApivipTerms    *ebpf.Map `ebpf:"apivip_terms"`
-	ApivipVips     *ebpf.Map `ebpf:"apivip_vips"`
+	ApivipVipsV2   *ebpf.Map `ebpf:"apivip_vips_v2"`
 	ApivipWatched  *ebpf.Map `ebpf:"apivip_watched"`
 }
 
@@ -370,21 +347,20 @@ func (m *ApivipMaps) Close() error {
 	return _ApivipClose(
 		m.ApivipBaseline,
 		m.ApivipCautions,
-		m.ApivipCounts,
+		m.ApivipCounters,
+		m.ApivipDaemons,
 		m.ApivipEvents,
 		m.ApivipIndex,
+		m.ApivipLease,
 		m.ApivipMarks,
 		m.ApivipMissed,
-		m.ApivipNode,
 		m.ApivipNotes,
 		m.ApivipPassing,
 		m.ApivipPodmarks,
 		m.ApivipPods,
 		m.ApivipRotors,
-		m.ApivipSpared,
 		m.ApivipTags,
-		m.ApivipTerms,
-		m.ApivipVips,
+		m.ApivipVipsV2,
 		m.ApivipWatched,
 	)
 }

@@ -119,7 +119,7 @@ static __always_inline struct pod *settled_pod(struct pod_key *key, __u64 now, b
 	return pod;
 }
 
-static __always_inline bool new_pod_passes(struct pod_key *key, __u64 now, struct terms *terms)
+static __always_inline bool new_pod_passes(struct pod_key *key, __u64 now, struct vip_flags *flags)
 {
 	struct caution none = {}, *caution;
 	struct pod_key newest = *key;
@@ -129,8 +129,8 @@ static __always_inline bool new_pod_passes(struct pod_key *key, __u64 now, struc
 	if (!caution)
 		return false;
 	newest.netns = caution->newest;
-	settled_pod(&newest, now, terms->healthy); /* it may have exited, and never dial again */
-	if (terms->works && now < caution->until)
+	settled_pod(&newest, now, flags->healthy); /* it may have exited, and never dial again */
+	if (flags->works && now < caution->until)
 		return true;
 	caution->newest = key->netns;
 	return false;
@@ -158,11 +158,11 @@ static __always_inline bool known_pod_passes(struct pod *pod, __u64 now, bool ad
 
 /* Returns whether a pod's dial is to pass through. */
 static __always_inline bool pod_passes(struct bpf_sock *sk, struct pod_key *key, __u64 now,
-				       struct terms *terms)
+				       struct vip_flags *flags)
 {
-	struct pod *pod = settled_pod(key, now, terms->healthy);
+	struct pod *pod = settled_pod(key, now, flags->healthy);
 
-	if (!(pod ? known_pod_passes(pod, now, terms->works) : new_pod_passes(key, now, terms)))
+	if (!(pod ? known_pod_passes(pod, now, flags->works) : new_pod_passes(key, now, flags)))
 		return false;
 	bpf_sk_storage_get(&apivip_passing, sk, &key->vip, BPF_SK_STORAGE_GET_F_CREATE);
 	return true;
@@ -235,13 +235,13 @@ static __always_inline void steering_worked(struct endpoint *vip, __u64 netns)
 static __always_inline bool steering_failed(struct tag *tag, __u64 netns)
 {
 	struct pod_key key = { .vip = tag->vip, .netns = netns };
-	struct vip *vip = bpf_map_lookup_elem(&apivip_vips, &key.vip);
+	struct vip *vip = bpf_map_lookup_elem(&apivip_vips_v2, &key.vip);
 	struct pod *pod = bpf_map_lookup_elem(&apivip_pods, &key);
 	__u64 now = bpf_ktime_get_ns(), bit = 1ULL << (tag->slot % MAX_BACKENDS);
 
-	if (!vip || !pod || !(vip->pod_slots & bit) || !terms_of(&key.vip).healthy)
+	if (!vip || !pod || !(vip->pod_slots & bit) || !vip->flags.healthy)
 		return false;
-	/* Dials that one backend fails together say no more than one does. */
+	/* Several dials that fail together at one backend count as one failure. */
 	if (vip->pod_slots == bit || !pod->failures || pod->failed_slot != tag->slot ||
 	    now >= pod->failed_at + ANSWER_WITHIN) {
 		pod->failed_slot = tag->slot;

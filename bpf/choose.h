@@ -60,7 +60,7 @@ static __always_inline __u32 home_among(__u64 set, __u64 process)
 		draw = (draw ^ draw >> 27) * 0x94d049bb133111eb;
 		draw = (draw ^ draw >> 31) & set;
 
-		/* With no branch, for the verifier's sake. */
+		/* This has no branch, so that the verifier has only one path to walk. */
 		none = -draw;
 		barrier_var(none);
 		none = (none | draw) >> 63;
@@ -70,19 +70,19 @@ static __always_inline __u32 home_among(__u64 set, __u64 process)
 	return nth_slot(set, 0);
 }
 
-/* A mark bridges the time until the agent has looked at the backend. So it ages
- * only up to the agent's last renewal, or with no agent, a minute late.
+/* A mark covers the time until the agent has probed the backend. So a mark ages only
+ * while the agent renews its lease. With no agent, it expires a minute late.
  */
 static __always_inline __u64 marked_slots(bool from_node, __u32 pool, __u64 now)
 {
 	struct marks *marks = marks_for(from_node, pool);
-	struct node *node = this_node();
+	struct lease *lease = agent_lease();
 	__u64 marked = 0;
 	__s64 unseen;
 
-	if (!marks || !node)
+	if (!marks || !lease)
 		return 0;
-	unseen = now + LEASE - node->pods_until;
+	unseen = now + LEASE_LASTS - lease->expires;
 	if (unseen > 0)
 		now -= unseen < MARK_OUTLASTS_AGENT ? unseen : MARK_OUTLASTS_AGENT;
 	if (!marks->latest || (__s64)(marks->latest - now) <= 0)
@@ -126,8 +126,8 @@ struct backend_filter {
 	bool from_node;
 	enum family family; /* a socket can change it, and a packet cannot */
 	__u64 tried;
-	__u64 distant; /* avoided, as in struct terms */
-	__u64 process; /* whose home is the first choice; zero for one at random */
+	bool prefer_near; /* avoid the VIP's distant slots */
+	__u64 process; /* start at this process's home, or at random if it is zero */
 };
 
 static __always_inline __u64 candidates(struct vip *vip, struct backend_filter filter)
@@ -170,7 +170,9 @@ static __always_inline __u32 choose(struct vip *vip, struct backend_filter filte
 		 */
 		bool resume = rr->last_slot != NO_SLOT && set & slot_bit(rr->last_slot);
 
-		set = avoiding(avoiding(avoiding(set, marked), failed), filter.distant);
+		set = avoiding(avoiding(set, marked), failed);
+		if (filter.prefer_near)
+			set = avoiding(set, vip->distant_slots);
 		if (resume)
 			turn = turn_after(set, rr->last_slot, filter.process);
 		if (resume || !filter.process)

@@ -16,17 +16,15 @@ import (
 //
 // Used for safe lookups in a Collection or CollectionSpec.
 const (
-	DropFilterMapApivipCounts   = "apivip_counts"
+	DropFilterMapApivipCounters = "apivip_counters"
 	DropFilterMapApivipEvents   = "apivip_events"
 	DropFilterMapApivipHeld     = "apivip_held"
+	DropFilterMapApivipLease    = "apivip_lease"
 	DropFilterMapApivipMarks    = "apivip_marks"
-	DropFilterMapApivipNode     = "apivip_node"
 	DropFilterMapApivipPodmarks = "apivip_podmarks"
 	DropFilterMapApivipRotors   = "apivip_rotors"
-	DropFilterMapApivipSpared   = "apivip_spared"
 	DropFilterMapApivipTags     = "apivip_tags"
-	DropFilterMapApivipTerms    = "apivip_terms"
-	DropFilterMapApivipVips     = "apivip_vips"
+	DropFilterMapApivipVipsV2   = "apivip_vips_v2"
 	DropFilterProgApivipHush    = "apivip_hush"
 	DropFilterVarSignature      = "signature"
 )
@@ -80,17 +78,15 @@ type DropFilterProgramSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type DropFilterMapSpecs struct {
-	ApivipCounts   *ebpf.MapSpec `ebpf:"apivip_counts"`
+	ApivipCounters *ebpf.MapSpec `ebpf:"apivip_counters"`
 	ApivipEvents   *ebpf.MapSpec `ebpf:"apivip_events"`
 	ApivipHeld     *ebpf.MapSpec `ebpf:"apivip_held"`
+	ApivipLease    *ebpf.MapSpec `ebpf:"apivip_lease"`
 	ApivipMarks    *ebpf.MapSpec `ebpf:"apivip_marks"`
-	ApivipNode     *ebpf.MapSpec `ebpf:"apivip_node"`
 	ApivipPodmarks *ebpf.MapSpec `ebpf:"apivip_podmarks"`
 	ApivipRotors   *ebpf.MapSpec `ebpf:"apivip_rotors"`
-	ApivipSpared   *ebpf.MapSpec `ebpf:"apivip_spared"`
 	ApivipTags     *ebpf.MapSpec `ebpf:"apivip_tags"`
-	ApivipTerms    *ebpf.MapSpec `ebpf:"apivip_terms"`
-	ApivipVips     *ebpf.MapSpec `ebpf:"apivip_vips"`
+	ApivipVipsV2   *ebpf.MapSpec `ebpf:"apivip_vips_v2"`
 }
 
 // DropFilterVariableSpecs contains global variables before they are loaded into the kernel.
@@ -120,32 +116,28 @@ func (o *DropFilterObjects) Close() error {
 //
 // It can be passed to LoadDropFilterObjects or ebpf.CollectionSpec.LoadAndAssign.
 type DropFilterMaps struct {
-	ApivipCounts   *ebpf.Map `ebpf:"apivip_counts"`
+	ApivipCounters *ebpf.Map `ebpf:"apivip_counters"`
 	ApivipEvents   *ebpf.Map `ebpf:"apivip_events"`
 	ApivipHeld     *ebpf.Map `ebpf:"apivip_held"`
+	ApivipLease    *ebpf.Map `ebpf:"apivip_lease"`
 	ApivipMarks    *ebpf.Map `ebpf:"apivip_marks"`
-	ApivipNode     *ebpf.Map `ebpf:"apivip_node"`
 	ApivipPodmarks *ebpf.Map `ebpf:"apivip_podmarks"`
 	ApivipRotors   *ebpf.Map `ebpf:"apivip_rotors"`
-	ApivipSpared   *ebpf.Map `ebpf:"apivip_spared"`
 	ApivipTags     *ebpf.Map `ebpf:"apivip_tags"`
-	ApivipTerms    *ebpf.Map `ebpf:"apivip_terms"`
-	ApivipVips     *ebpf.Map `ebpf:"apivip_vips"`
+	ApivipVipsV2   *ebpf.Map `ebpf:"apivip_vips_v2"`
 }
 
 func (m *DropFilterMaps) Close() error {
 	return _DropFilterClose(
-		m.ApivipCounts,
+		m.ApivipCounters,
 		m.ApivipEvents,
 		m.ApivipHeld,
+		m.ApivipLease,
 		m.ApivipMarks,
-		m.ApivipNode,
 		m.ApivipPodmarks,
 		m.ApivipRotors,
-		m.ApivipSpared,
 		m.ApivipTags,
-		m.ApivipTerms,
-		m.ApivipVips,
+		m.ApivipVipsV2,
 	)
 }
 

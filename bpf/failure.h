@@ -16,7 +16,7 @@ static __always_inline void tell_agent(enum event_kind kind, struct endpoint *ba
 	struct event event = { .kind = kind, .backend = *backend };
 
 	if (bpf_ringbuf_output(&apivip_events, &event, sizeof(event), 0))
-		count(events_lost);
+		count(EVENTS_LOST);
 }
 
 static __always_inline void tell_of_retransmission(struct endpoint *backend, __u64 *quiet_until)
@@ -37,7 +37,7 @@ static __always_inline void skip_for(struct endpoint *vip, __u32 tgid, __u32 slo
 
 	if (!rr)
 		return;
-	/* Where the agent has aimed the process at another slot, this one is avoided already. */
+	/* If the agent has aimed the process at another slot, this slot is already avoided. */
 	if (now < rr->failed_until && rr->failed_slot & ALL_BUT && rr->failed_slot != slot + ALL_BUT)
 		return;
 	rr->failed_slot = slot;

@@ -79,6 +79,7 @@ struct packet_counters {
 	__u64 no_backend;
 	__u64 orphaned;
 	__u64 table_full;
+	__u64 over_quota;
 	__u64 clashed;
 
 	__u64 rescued;
@@ -86,20 +87,22 @@ struct packet_counters {
 	__u64 rescues_lost; /* the table had no place for the flow */
 
 	__u64 by_xdp; /* segments */
-	__u64 spare[23];
 };
-
-/* The spares that are in use. Naming them in the struct would change the layout. */
-enum spare_counter { SPARE_OVER_QUOTA };
 
 struct {
 	__uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
 	__uint(max_entries, 1);
 	__type(key, __u32);
 	__type(value, struct packet_counters);
-} apivip_tallies SEC(".maps");
+} apivip_packets SEC(".maps");
 
-#define count_packet(what) count_in(apivip_tallies, what)
+#define count_packet(counter)                                                   \
+	do {                                                                    \
+		__u32 key = 0;                                                  \
+		struct packet_counters *c = bpf_map_lookup_elem(&apivip_packets, &key); \
+		if (c)                                                          \
+			__sync_fetch_and_add(&c->counter, 1);                   \
+	} while (0)
 
 static __always_inline bool after(__u32 a, __u32 b)
 {

@@ -39,8 +39,7 @@ static __always_inline __u32 choose_for_guest(struct flow_key *key, struct vip *
 					      struct endpoint *backend)
 {
 	struct round_robin_key whose = { .vip = key->server, .tgid = tgid_of(key) };
-	struct backend_filter filter = { .family = family_of(&key->server),
-					 .distant = terms_of(&key->server).distant };
+	struct backend_filter filter = { .family = family_of(&key->server), .prefer_near = true };
 	struct round_robin *rr = round_robin_of(&whose);
 
 	return rr ? choose(vip, filter, rr, now, backend) : NO_SLOT;
@@ -49,16 +48,16 @@ static __always_inline __u32 choose_for_guest(struct flow_key *key, struct vip *
 /* Makes a flow for a SYN, if it can. Returns false if the SYN must be dropped. */
 static __always_inline bool open_flow(struct __sk_buff *skb, struct packet *p, struct flow_key *key)
 {
-	struct vip *vip = bpf_map_lookup_elem(&apivip_vips, &key->server);
+	struct vip *vip = bpf_map_lookup_elem(&apivip_vips_v2, &key->server);
 	struct flow *flow = new_flow(p->seq);
-	struct node *node = this_node();
+	struct lease *lease = agent_lease();
 	__u64 now = bpf_ktime_get_ns();
 
-	if (!vip || !node || !flow) {
+	if (!vip || !lease || !flow) {
 		vacate(*key, p->seq);
 		return true;
 	}
-	if (is_orphaned(node, terms_of(&key->server).works, now)) {
+	if (is_orphaned(vip, lease, now)) {
 		count_packet(orphaned);
 		return true;
 	}
@@ -74,7 +73,7 @@ static __always_inline bool open_flow(struct __sk_buff *skb, struct packet *p, s
 		count_packet(clashed);
 		return false;
 	case OVER_QUOTA:
-		count_packet(spare[SPARE_OVER_QUOTA]);
+		count_packet(over_quota);
 		return true;
 	case TABLE_FULL:
 		count_packet(table_full);
@@ -85,7 +84,9 @@ static __always_inline bool open_flow(struct __sk_buff *skb, struct packet *p, s
 	}
 }
 
-/* As in sockops.c, an early probe is none: it repeats the last of several segments that are out. */
+/* As in sockops.c, an early tail-loss probe does not count. It repeats the last of
+ * several unacknowledged segments.
+ */
 static __always_inline bool is_retransmission(struct packet *p, struct flow *flow)
 {
 	__u32 end = p->seq + p->payload;

@@ -2,12 +2,12 @@
 
 /* An index of the node's connections to the apiserver.
  *
- * All network namespaces share one table of TCP sockets, and to list one
- * namespace's takes a walk over the whole of it. With the index, the agent's work
- * follows the sockets that it cares for, and not the pods times all sockets.
+ * All network namespaces share one table of TCP sockets, so listing one namespace's
+ * sockets walks the whole table. Without the index, the agent's work would grow
+ * with the number of pods times the number of sockets.
  *
- * A socket is in it from its first SYN until its process closes it or it breaks:
- * one with a tag, and one that the connect hook left alone and made a note of.
+ * A socket is in the index from its first SYN until it is closed or breaks. The index
+ * holds tagged sockets, and sockets that the connect hook left alone and made a note of.
  */
 
 #pragma once
@@ -17,24 +17,8 @@
 
 #define AF_INET 2
 
-/* What the connect hook did with a dial. */
-enum outcome {
-	STEERED,
-	NOT_VIP,
-	BYPASSED,
-	NO_BACKEND,
-	OUT_OF_SCOPE,
-	ORPHANED,
-	NO_MEMORY,
-	OWN_NETFILTER,
-	NESTED,
-	STEERING_FAILED,
-	LISTENER,
-	DONE_BEFORE, /* by another copy of this hook */
-};
-
 struct entry {
-	/* Unless it was steered, only the address that was dialled and the process. */
+	/* For a socket that was not steered, this has only the dialled address and the process. */
 	struct tag tag;
 	enum outcome outcome;
 	struct endpoint local, remote;
@@ -52,7 +36,7 @@ struct {
 	__type(value, struct entry);
 } apivip_index SEC(".maps");
 
-/* Counts the writes to it that failed, as when it is full. The agent then lists all sockets again. */
+/* Counts failed writes to the index, as when it is full. The agent then lists all sockets again. */
 struct {
 	__uint(type, BPF_MAP_TYPE_ARRAY);
 	__uint(max_entries, 1);
@@ -69,7 +53,7 @@ struct {
 	__type(value, bool);
 } apivip_watched SEC(".maps");
 
-/* From the connect hook to the first SYN, when the socket has its own address. */
+/* Holds an unsteered socket's entry until the first SYN, when its local address is known. */
 struct {
 	__uint(type, BPF_MAP_TYPE_SK_STORAGE);
 	__uint(map_flags, BPF_F_NO_PREALLOC);

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: (GPL-2.0-only OR BSD-2-Clause) */
 
-/* The maps. They are pinned and outlive every agent, so a change to a struct
- * that was released is a new layout version: see maps.Layout.
+/* The maps that the programs share. They are pinned and outlive every agent, so a
+ * released map never changes. To change one, rename it and raise maps.Layout.
  */
 
 #pragma once
@@ -21,7 +21,7 @@
 /* IPv4 is held as ::ffff:a.b.c.d, which is also how an IPv6 socket dials it. */
 struct endpoint {
 	__u8 addr[16];
-	__u16 port; /* host order, for whoever reads a dump */
+	__u16 port; /* in host order, so that a dump of the map is readable */
 	__u16 zero;
 } __attribute__((aligned(4)));
 
@@ -29,20 +29,35 @@ enum vip_kind {
 	VIP_SERVICE = 1,
 	VIP_LOOPBACK = 2,
 	VIP_EXTRA = 3,
+	VIP_ADOPTED = 4,
 };
 
-/* The agent replaces the whole value under the lock, so no dial sees half a
- * set. Replacing a hash element would not do: the kernel reuses the old one
- * while programs still read it.
+/* What decides whether a dial to a VIP is steered: see passthrough.h. No flag depends
+ * on another, so programs read them without the lock.
+ */
+struct vip_flags {
+	bool works;	   /* the address answered without apivip, perhaps through kube-proxy */
+	bool needed;	   /* kubelet dials it, and cannot start an agent unless that works */
+	bool shadows;	   /* steer it even if a program listens at the address */
+	bool every_pod;	   /* steer every pod, and not only the plain ones */
+	bool healthy;	   /* all its backends pass their probes */
+	bool daemons_only; /* steer only the programs in apivip_daemons */
+	__u8 zero[6];
+};
+
+/* The agent replaces the whole value under the lock, so no dial sees half of a set of
+ * backends. Replacing the hash element would not be safe, because the kernel reuses
+ * the old element while programs still read it.
  */
 struct vip {
 	struct bpf_spin_lock lock;
 	enum vip_kind kind;
-	__u32 pool; /* VIPs of one pool number their slots alike */
-	__u32 zero;
-	__u64 node_slots; /* the backends for the node's own namespace */
-	__u64 pod_slots;  /* and for every other one */
-	__u64 ipv4_slots; /* those of either set that hold an IPv4 address */
+	__u32 pool; /* all VIPs of one pool give a backend the same slot */
+	struct vip_flags flags;
+	__u64 node_slots;    /* the backends for the node's own network namespace */
+	__u64 pod_slots;     /* the backends for every other namespace */
+	__u64 ipv4_slots;    /* the slots that hold an IPv4 address */
+	__u64 distant_slots; /* the backends that serve only when all others have failed */
 	struct endpoint slots[MAX_BACKENDS];
 };
 
@@ -51,48 +66,28 @@ struct {
 	__uint(max_entries, MAX_VIPS);
 	__type(key, struct endpoint);
 	__type(value, struct vip);
-} apivip_vips SEC(".maps");
+} apivip_vips_v2 SEC(".maps");
 
-/* What the agent knows of a VIP besides its backends. */
-struct terms {
-	bool works;	/* the address answered without us, through kube-proxy perhaps */
-	bool needed;	/* kubelet dials it, and cannot start an agent unless that works */
-	bool shadows;	/* it is steered although a program listens there */
-	bool every_pod; /* and not plain ones alone */
-	bool healthy;	/* all its backends pass their probes */
-	bool daemons_only; /* kubelet and kube-proxy; others may want the address itself */
-	bool adopted;	/* it is not from the config, though its kind says extra */
-	__u8 zero;
-	__u64 distant; /* the slots that serve only when all others have failed */
-};
+/* The agent renews its lease every second. Once the lease expires, no agent is running. */
+#define LEASE_LASTS (10 * SECOND)
 
-struct {
-	__uint(type, BPF_MAP_TYPE_HASH);
-	__uint(max_entries, MAX_VIPS);
-	__type(key, struct endpoint);
-	__type(value, struct terms);
-} apivip_terms SEC(".maps");
-
-/* The agent renews its lease every second. Once that has run out, no agent is running. */
-#define LEASE (10 * SECOND)
-
-struct node {
-	__u64 netns_cookie;
-	__u64 pods_until; /* the end of the lease */
+struct lease {
+	__u64 node_netns; /* the cookie of the agent's network namespace, which is the node's */
+	__u64 expires;
 };
 
 struct {
 	__uint(type, BPF_MAP_TYPE_ARRAY);
 	__uint(max_entries, 1);
 	__type(key, __u32);
-	__type(value, struct node);
-} apivip_node SEC(".maps");
+	__type(value, struct lease);
+} apivip_lease SEC(".maps");
 
-/* Until when each slot of a pool is passed over, having failed a dial. A pod may
- * have been stopped by a network policy, so pods' failures count for pods alone.
+/* Until when each slot of a pool is avoided, because a dial to it failed. A network
+ * policy may have stopped a pod's dial, so a pod's failure counts only for pods.
  */
 struct marks {
-	__u64 latest; /* spares most dials the walk over the slots */
+	__u64 latest; /* the latest of these times, so that most dials need not read the rest */
 	__u64 until[MAX_BACKENDS];
 };
 
@@ -113,11 +108,11 @@ struct round_robin_key {
 /* One process's round-robin state for one VIP. */
 struct round_robin {
 	__u64 failed_until;
-	__u32 failed_slot; /* plus ALL_BUT, it is the only one that is not to be avoided */
+	__u32 failed_slot; /* the slot to avoid; if ALL_BUT is added, avoid every other slot */
 	__u32 last_slot; /* guarded by the VIP's lock; MAX_BACKENDS at first */
 };
 
-/* Losing an entry costs its process one fresh start at home, so LRU is safe. */
+/* A process whose entry is lost starts again at its home backend, so LRU is safe. */
 struct {
 	__uint(type, BPF_MAP_TYPE_LRU_HASH);
 	__uint(max_entries, 8192);
@@ -158,59 +153,47 @@ struct {
 	__type(value, struct tag);
 } apivip_tags SEC(".maps");
 
-/* Each TCP connect adds to one of the first group, or to one of struct spared. */
-struct socket_counters {
-	__u64 steered;
-	__u64 not_vip;
-	__u64 bypassed;
-	__u64 no_backend;
-	__u64 out_of_scope;
-	__u64 orphaned;
-	__u64 no_memory;
-
-	/* How steered connects ended. */
-	__u64 established;
-	__u64 refused;
-	__u64 unanswered;
-	__u64 abandoned;
-
-	__u64 events_lost;
-	__u64 spare[20];
+/* What the connect hook did with a dial. The numbers are stored in apivip_index. */
+enum outcome {
+	STEERED,
+	NOT_VIP,
+	BYPASSED,
+	NO_BACKEND,
+	OUT_OF_SCOPE,
+	ORPHANED,
+	NO_MEMORY,
+	OWN_NETFILTER,
+	NESTED,
+	STEERING_FAILED,
+	LISTENER,
+	DONE_BEFORE, /* another copy of the hook has dealt with it */
 };
 
-struct {
-	__uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
-	__uint(max_entries, 1);
-	__type(key, __u32);
-	__type(value, struct socket_counters);
-} apivip_counts SEC(".maps");
-
-/* Dials to a VIP that were left alone, as steering them would do harm. */
-struct spared {
-	__u64 own_netfilter;
-	__u64 nested;
-	__u64 steering_failed;
-	__u64 listener;
-	__u64 spare[12];
+/* The counters that follow those of the outcomes. The first four count how steered dials ended. */
+enum counter {
+	ESTABLISHED = 16,
+	REFUSED,
+	UNANSWERED,
+	ABANDONED,
+	EVENTS_LOST,
 };
 
+/* The key is an outcome or a counter. */
 struct {
 	__uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
-	__uint(max_entries, 1);
+	__uint(max_entries, 32);
 	__type(key, __u32);
-	__type(value, struct spared);
-} apivip_spared SEC(".maps");
+	__type(value, __u64);
+} apivip_counters SEC(".maps");
 
-/* Atomic, because a softirq can run one hook in the middle of another. */
-#define count_in(map, counter)                                                 \
-	do {                                                                   \
-		__u32 key = 0;                                                 \
-		typeof(map.value) c = bpf_map_lookup_elem(&map, &key);         \
-		if (c)                                                         \
-			__sync_fetch_and_add(&c->counter, 1);                  \
-	} while (0)
+/* The addition is atomic, because a softirq can run one hook in the middle of another. */
+static __always_inline void count(__u32 key)
+{
+	__u64 *counter = bpf_map_lookup_elem(&apivip_counters, &key);
 
-#define count(outcome) count_in(apivip_counts, outcome)
+	if (counter)
+		__sync_fetch_and_add(counter, 1);
+}
 
 enum event_kind {
 	EVENT_REFUSED = 1,
@@ -228,24 +211,19 @@ struct {
 	__type(value, struct event);
 } apivip_events SEC(".maps");
 
-static __always_inline struct node *this_node(void)
+static __always_inline struct lease *agent_lease(void)
 {
 	__u32 key = 0;
 
-	return bpf_map_lookup_elem(&apivip_node, &key);
+	return bpf_map_lookup_elem(&apivip_lease, &key);
 }
 
-static __always_inline struct terms terms_of(struct endpoint *vip)
+/* With no agent, a dial passes through if and only if the address was last seen to work.
+ * This holds for sockets and guests alike.
+ */
+static __always_inline bool is_orphaned(struct vip *vip, struct lease *lease, __u64 now)
 {
-	struct terms *terms = bpf_map_lookup_elem(&apivip_terms, vip);
-
-	return terms ? *terms : (struct terms){};
-}
-
-/* With no agent, a dial passes through if and only if the address was last seen to work. */
-static __always_inline bool is_orphaned(struct node *node, bool address_works, __u64 now)
-{
-	return address_works && now >= node->pods_until;
+	return vip->flags.works && now >= lease->expires;
 }
 
 static __always_inline struct marks *marks_for(bool from_node, __u32 pool)

@@ -54,12 +54,12 @@ type PacketPacketCounters struct {
 	NoBackend      uint64
 	Orphaned       uint64
 	TableFull      uint64
+	OverQuota      uint64
 	Clashed        uint64
 	Rescued        uint64
 	RefusalsHidden uint64
 	RescuesLost    uint64
 	ByXdp          uint64
-	Spare          [23]uint64
 }
 
 type PacketSide struct {
@@ -76,25 +76,23 @@ type PacketSide struct {
 // Used for safe lookups in a Collection or CollectionSpec.
 const (
 	PacketMapApivipAttempts = "apivip_attempts"
-	PacketMapApivipCounts   = "apivip_counts"
+	PacketMapApivipCounters = "apivip_counters"
 	PacketMapApivipDraft    = "apivip_draft"
 	PacketMapApivipEvents   = "apivip_events"
 	PacketMapApivipExits    = "apivip_exits"
 	PacketMapApivipFlows    = "apivip_flows"
 	PacketMapApivipIndex    = "apivip_index"
+	PacketMapApivipLease    = "apivip_lease"
 	PacketMapApivipMarks    = "apivip_marks"
 	PacketMapApivipMissed   = "apivip_missed"
-	PacketMapApivipNode     = "apivip_node"
 	PacketMapApivipNotes    = "apivip_notes"
+	PacketMapApivipPackets  = "apivip_packets"
 	PacketMapApivipPodmarks = "apivip_podmarks"
 	PacketMapApivipReplies  = "apivip_replies"
 	PacketMapApivipRotors   = "apivip_rotors"
-	PacketMapApivipSpared   = "apivip_spared"
 	PacketMapApivipTags     = "apivip_tags"
-	PacketMapApivipTallies  = "apivip_tallies"
-	PacketMapApivipTerms    = "apivip_terms"
 	PacketMapApivipTickets  = "apivip_tickets"
-	PacketMapApivipVips     = "apivip_vips"
+	PacketMapApivipVipsV2   = "apivip_vips_v2"
 	PacketMapApivipWatched  = "apivip_watched"
 	PacketProgApivipExitRx  = "apivip_exit_rx"
 	PacketProgApivipExitTx  = "apivip_exit_tx"
@@ -164,25 +162,23 @@ type PacketProgramSpecs struct {
 // It can be passed ebpf.CollectionSpec.Assign.
 type PacketMapSpecs struct {
 	ApivipAttempts *ebpf.MapSpec `ebpf:"apivip_attempts"`
-	ApivipCounts   *ebpf.MapSpec `ebpf:"apivip_counts"`
+	ApivipCounters *ebpf.MapSpec `ebpf:"apivip_counters"`
 	ApivipDraft    *ebpf.MapSpec `ebpf:"apivip_draft"`
 	ApivipEvents   *ebpf.MapSpec `ebpf:"apivip_events"`
 	ApivipExits    *ebpf.MapSpec `ebpf:"apivip_exits"`
 	ApivipFlows    *ebpf.MapSpec `ebpf:"apivip_flows"`
 	ApivipIndex    *ebpf.MapSpec `ebpf:"apivip_index"`
+	ApivipLease    *ebpf.MapSpec `ebpf:"apivip_lease"`
 	ApivipMarks    *ebpf.MapSpec `ebpf:"apivip_marks"`
 	ApivipMissed   *ebpf.MapSpec `ebpf:"apivip_missed"`
-	ApivipNode     *ebpf.MapSpec `ebpf:"apivip_node"`
 	ApivipNotes    *ebpf.MapSpec `ebpf:"apivip_notes"`
+	ApivipPackets  *ebpf.MapSpec `ebpf:"apivip_packets"`
 	ApivipPodmarks *ebpf.MapSpec `ebpf:"apivip_podmarks"`
 	ApivipReplies  *ebpf.MapSpec `ebpf:"apivip_replies"`
 	ApivipRotors   *ebpf.MapSpec `ebpf:"apivip_rotors"`
-	ApivipSpared   *ebpf.MapSpec `ebpf:"apivip_spared"`
 	ApivipTags     *ebpf.MapSpec `ebpf:"apivip_tags"`
-	ApivipTallies  *ebpf.MapSpec `ebpf:"apivip_tallies"`
-	ApivipTerms    *ebpf.MapSpec `ebpf:"apivip_terms"`
 	ApivipTickets  *ebpf.MapSpec `ebpf:"apivip_tickets"`
-	ApivipVips     *ebpf.MapSpec `ebpf:"apivip_vips"`
+	ApivipVipsV2   *ebpf.MapSpec `ebpf:"apivip_vips_v2"`
 	ApivipWatched  *ebpf.MapSpec `ebpf:"apivip_watched"`
 }
 
@@ -214,50 +210,46 @@ func (o *PacketObjects) Close() error {
 // It can be passed to LoadPacketObjects or ebpf.CollectionSpec.LoadAndAssign.
 type PacketMaps struct {
 	ApivipAttempts *ebpf.Map `ebpf:"apivip_attempts"`
-	ApivipCounts   *ebpf.Map `ebpf:"apivip_counts"`
+	ApivipCounters *ebpf.Map `ebpf:"apivip_counters"`
 	ApivipDraft    *ebpf.Map `ebpf:"apivip_draft"`
 	ApivipEvents   *ebpf.Map `ebpf:"apivip_events"`
 	ApivipExits    *ebpf.Map `ebpf:"apivip_exits"`
 	ApivipFlows    *ebpf.Map `ebpf:"apivip_flows"`
 	ApivipIndex    *ebpf.Map `ebpf:"apivip_index"`
+	ApivipLease    *ebpf.Map `ebpf:"apivip_lease"`
 	ApivipMarks    *ebpf.Map `ebpf:"apivip_marks"`
 	ApivipMissed   *ebpf.Map `ebpf:"apivip_missed"`
-	ApivipNode     *ebpf.Map `ebpf:"apivip_node"`
 	ApivipNotes    *ebpf.Map `ebpf:"apivip_notes"`
+	ApivipPackets  *ebpf.Map `ebpf:"apivip_packets"`
 	ApivipPodmarks *ebpf.Map `ebpf:"apivip_podmarks"`
 	ApivipReplies  *ebpf.Map `ebpf:"apivip_replies"`
 	ApivipRotors   *ebpf.Map `ebpf:"apivip_rotors"`
-	ApivipSpared   *ebpf.Map `ebpf:"apivip_spared"`
 	ApivipTags     *ebpf.Map `ebpf:"apivip_tags"`
-	ApivipTallies  *ebpf.Map `ebpf:"apivip_tallies"`
-	ApivipTerms    *ebpf.Map `ebpf:"apivip_terms"`
 	ApivipTickets  *ebpf.Map `ebpf:"apivip_tickets"`
-	ApivipVips     *ebpf.Map `ebpf:"apivip_vips"`
+	ApivipVipsV2   *ebpf.Map `ebpf:"apivip_vips_v2"`
 	ApivipWatched  *ebpf.Map `ebpf:"apivip_watched"`
 }
 
 func (m *PacketMaps) Close() error {
 	return _PacketClose(
 		m.ApivipAttempts,
-		m.ApivipCounts,
+		m.ApivipCounters,
 		m.ApivipDraft,
 		m.ApivipEvents,
 		m.ApivipExits,
 		m.ApivipFlows,
 		m.ApivipIndex,
+		m.ApivipLease,
 		m.ApivipMarks,
 		m.ApivipMissed,
-		m.ApivipNode,
 		m.ApivipNotes,
+		m.ApivipPackets,
 		m.ApivipPodmarks,
 		m.ApivipReplies,
 		m.ApivipRotors,
-		m.ApivipSpared,
 		m.ApivipTags,
-		m.ApivipTallies,
-		m.ApivipTerms,
 		m.ApivipTickets,
-		m.ApivipVips,
+		m.ApivipVipsV2,
 		m.ApivipWatched,
 	)
 }

@@ -109,7 +109,7 @@ static __always_inline struct backend_filter filter_of(struct attempt *a)
 
 static __always_inline bool has_untried(struct attempt *a)
 {
-	struct vip *vip = bpf_map_lookup_elem(&apivip_vips, &a->vip);
+	struct vip *vip = bpf_map_lookup_elem(&apivip_vips_v2, &a->vip);
 
 	return vip && a->count < MAX_TRIES && candidates(vip, filter_of(a));
 }
@@ -186,7 +186,7 @@ int apivip_rescue(struct bpf_sock_ops *ops)
 /* Adds a backend to the race, if one is left that this link can reach. */
 static __always_inline bool add_backend(struct attempt *a, __u32 opening)
 {
-	struct vip *vip = bpf_map_lookup_elem(&apivip_vips, &a->vip);
+	struct vip *vip = bpf_map_lookup_elem(&apivip_vips_v2, &a->vip);
 	struct round_robin at_random = { .last_slot = NO_SLOT };
 	struct flow_key same_port = { a->client, .link = a->link, .rescued = true };
 	struct try try = {};

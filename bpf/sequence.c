@@ -2,21 +2,24 @@
 
 //go:build ignore
 
-/* Reads the sequence numbers of sockets that have no tag, as they connected before
+/* Reads the sequence numbers of sockets that have no tag, because they connected before
  * their address was steered.
  *
- * It is attached for some milliseconds. The agent sends each socket a segment, so that
- * this runs also for an idle one, and the segment goes no further.
+ * This filter is attached for a few milliseconds. The agent sends each socket a segment,
+ * so that the filter runs even for an idle socket, and the filter drops that segment.
  */
 
 #include "plain.h"
 #include "segment.h"
 
 struct reading {
+	/* The agent fills this in, because the filter does not run in the socket's process. */
+	struct container container;
+	enum outcome pod_outcome; /* what the connect hook would say, if the socket is a pod's */
 	__u32 send_base, receive_base; /* as in a tag */
 	/* Nothing locks the socket, so one reading may be torn. Two that agree are not. */
 	bool taken, confirmed;
-	bool own_netfilter, multipath;
+	bool multipath;
 };
 
 /* By socket cookie. */
@@ -47,8 +50,8 @@ int apivip_sequence(struct __sk_buff *skb)
 
 	send_base = numbers->snd_una - numbers->bytes_acked;
 	receive_base = numbers->rcv_nxt - numbers->bytes_received;
-	reading->own_netfilter =
-		has_own_netfilter(network_of(sk), skb->protocol == bpf_htons(ETH_P_IP) ? IPV4 : IPV6);
+	reading->pod_outcome = pod_objection(
+		network_of(sk), skb->protocol == bpf_htons(ETH_P_IP) ? IPV4 : IPV6, &reading->container);
 	sock = bpf_skc_to_tcp_sock(sk);
 	if (sock && bpf_core_field_exists(sock->is_mptcp))
 		reading->multipath = sock->is_mptcp;

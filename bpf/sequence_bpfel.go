@@ -14,13 +14,19 @@ import (
 )
 
 type SequenceReading struct {
-	_            structs.HostLayout
-	SendBase     uint32
-	ReceiveBase  uint32
-	Taken        bool
-	Confirmed    bool
-	OwnNetfilter bool
-	Multipath    bool
+	_         structs.HostLayout
+	Container struct {
+		_     structs.HostLayout
+		Depth int32
+		Netns uint32
+	}
+	PodOutcome  uint32
+	SendBase    uint32
+	ReceiveBase uint32
+	Taken       bool
+	Confirmed   bool
+	Multipath   bool
+	_           [1]byte
 }
 
 // Names of all BPF objects in the ELF.
@@ -28,17 +34,15 @@ type SequenceReading struct {
 // Used for safe lookups in a Collection or CollectionSpec.
 const (
 	SequenceMapApivipBaseline  = "apivip_baseline"
-	SequenceMapApivipCounts    = "apivip_counts"
+	SequenceMapApivipCounters  = "apivip_counters"
 	SequenceMapApivipEvents    = "apivip_events"
+	SequenceMapApivipLease     = "apivip_lease"
 	SequenceMapApivipMarks     = "apivip_marks"
-	SequenceMapApivipNode      = "apivip_node"
 	SequenceMapApivipPodmarks  = "apivip_podmarks"
 	SequenceMapApivipReadings  = "apivip_readings"
 	SequenceMapApivipRotors    = "apivip_rotors"
-	SequenceMapApivipSpared    = "apivip_spared"
 	SequenceMapApivipTags      = "apivip_tags"
-	SequenceMapApivipTerms     = "apivip_terms"
-	SequenceMapApivipVips      = "apivip_vips"
+	SequenceMapApivipVipsV2    = "apivip_vips_v2"
 	SequenceProgApivipMeasure  = "apivip_measure"
 	SequenceProgApivipSequence = "apivip_sequence"
 	SequenceVarSignature       = "signature"
@@ -95,17 +99,15 @@ type SequenceProgramSpecs struct {
 // It can be passed ebpf.CollectionSpec.Assign.
 type SequenceMapSpecs struct {
 	ApivipBaseline *ebpf.MapSpec `ebpf:"apivip_baseline"`
-	ApivipCounts   *ebpf.MapSpec `ebpf:"apivip_counts"`
+	ApivipCounters *ebpf.MapSpec `ebpf:"apivip_counters"`
 	ApivipEvents   *ebpf.MapSpec `ebpf:"apivip_events"`
+	ApivipLease    *ebpf.MapSpec `ebpf:"apivip_lease"`
 	ApivipMarks    *ebpf.MapSpec `ebpf:"apivip_marks"`
-	ApivipNode     *ebpf.MapSpec `ebpf:"apivip_node"`
 	ApivipPodmarks *ebpf.MapSpec `ebpf:"apivip_podmarks"`
 	ApivipReadings *ebpf.MapSpec `ebpf:"apivip_readings"`
 	ApivipRotors   *ebpf.MapSpec `ebpf:"apivip_rotors"`
-	ApivipSpared   *ebpf.MapSpec `ebpf:"apivip_spared"`
 	ApivipTags     *ebpf.MapSpec `ebpf:"apivip_tags"`
-	ApivipTerms    *ebpf.MapSpec `ebpf:"apivip_terms"`
-	ApivipVips     *ebpf.MapSpec `ebpf:"apivip_vips"`
+	ApivipVipsV2   *ebpf.MapSpec `ebpf:"apivip_vips_v2"`
 }
 
 // SequenceVariableSpecs contains global variables before they are loaded into the kernel.
@@ -136,33 +138,29 @@ func (o *SequenceObjects) Close() error {
 // It can be passed to LoadSequenceObjects or ebpf.CollectionSpec.LoadAndAssign.
 type SequenceMaps struct {
 	ApivipBaseline *ebpf.Map `ebpf:"apivip_baseline"`
-	ApivipCounts   *ebpf.Map `ebpf:"apivip_counts"`
+	ApivipCounters *ebpf.Map `ebpf:"apivip_counters"`
 	ApivipEvents   *ebpf.Map `ebpf:"apivip_events"`
+	ApivipLease    *ebpf.Map `ebpf:"apivip_lease"`
 	ApivipMarks    *ebpf.Map `ebpf:"apivip_marks"`
-	ApivipNode     *ebpf.Map `ebpf:"apivip_node"`
 	ApivipPodmarks *ebpf.Map `ebpf:"apivip_podmarks"`
 	ApivipReadings *ebpf.Map `ebpf:"apivip_readings"`
 	ApivipRotors   *ebpf.Map `ebpf:"apivip_rotors"`
-	ApivipSpared   *ebpf.Map `ebpf:"apivip_spared"`
 	ApivipTags     *ebpf.Map `ebpf:"apivip_tags"`
-	ApivipTerms    *ebpf.Map `ebpf:"apivip_terms"`
-	ApivipVips     *ebpf.Map `ebpf:"apivip_vips"`
+	ApivipVipsV2   *ebpf.Map `ebpf:"apivip_vips_v2"`
 }
 
 func (m *SequenceMaps) Close() error {
 	return _SequenceClose(
 		m.ApivipBaseline,
-		m.ApivipCounts,
+		m.ApivipCounters,
 		m.ApivipEvents,
+		m.ApivipLease,
 		m.ApivipMarks,
-		m.ApivipNode,
 		m.ApivipPodmarks,
 		m.ApivipReadings,
 		m.ApivipRotors,
-		m.ApivipSpared,
 		m.ApivipTags,
-		m.ApivipTerms,
-		m.ApivipVips,
+		m.ApivipVipsV2,
 	)
 }
 

@@ -8,7 +8,7 @@
  *
  * A failure on the way makes that process skip the backend for a while, and marks
  * it for the others, with or without an agent. The agent hears of refusals and
- * retransmissions, and takes each only as a reason to look for itself.
+ * retransmissions, and takes each only as a reason to probe the backend.
  */
 
 #include <asm-generic/errno.h>
@@ -44,7 +44,7 @@ static __always_inline void on_established(struct bpf_sock_ops *ops, struct tcp_
 	if (bpf_core_field_exists(tcp->is_mptcp))
 		tag->multipath = tcp->is_mptcp;
 	update_index(ops, tag);
-	count(established);
+	count(ESTABLISHED);
 	if (!tag->from_node)
 		steering_worked(&tag->vip, bpf_get_netns_cookie(ops));
 }
@@ -66,7 +66,7 @@ static __always_inline void on_connect_failed(struct bpf_sock_ops *ops, int erro
 	if (!tag->from_node && (!given_up || bpf_ktime_get_ns() > tag->quiet_until + ANSWER_WITHIN))
 		blocked = steering_failed(tag, bpf_get_netns_cookie(ops));
 	if (given_up) {
-		count(abandoned);
+		count(ABANDONED);
 		return;
 	}
 
@@ -76,10 +76,10 @@ static __always_inline void on_connect_failed(struct bpf_sock_ops *ops, int erro
 	else if (!blocked)
 		mark_for_pods(tag->pool, tag->slot);
 	if (error == ECONNREFUSED) {
-		count(refused);
+		count(REFUSED);
 		tell_agent(EVENT_REFUSED, &tag->backend);
 	} else {
-		count(unanswered);
+		count(UNANSWERED);
 	}
 }
 
@@ -93,7 +93,7 @@ static __always_inline void on_state(struct bpf_sock_ops *ops, struct tcp_sock *
 		return;
 	if (from == BPF_TCP_SYN_SENT && to == BPF_TCP_CLOSE)
 		on_connect_failed(ops, error, tag);
-	/* Broken by the network, or given up while its data went unanswered. */
+	/* The network broke it, or its process gave up while its data went unanswered. */
 	else if (from == BPF_TCP_ESTABLISHED && (error || ops->retrans_out))
 		skip_for(&tag->vip, tag->tgid, tag->slot);
 }
@@ -118,16 +118,16 @@ static __always_inline void on_unsteered_failure(struct bpf_sock_ops *ops, struc
 	struct tcp_sock *tcp = bpf_skc_to_tcp_sock(sk);
 	__u64 cookie = bpf_get_socket_cookie(ops);
 	struct entry *entry = bpf_map_lookup_elem(&apivip_index, &cookie);
-	struct node *node = this_node();
-	struct terms *terms;
+	struct lease *lease = agent_lease();
+	struct vip *vip;
 
-	if (!tcp || !node || !entry || entry->outcome != ORPHANED)
+	if (!tcp || !lease || !entry || entry->outcome != ORPHANED)
 		return;
 	if (!((struct sock *)tcp)->sk_err && !ops->total_retrans)
 		return; /* its process gave up before an answer was due */
-	terms = bpf_map_lookup_elem(&apivip_terms, &entry->tag.vip);
-	if (terms && terms->needed && bpf_get_netns_cookie(ops) == node->netns_cookie)
-		terms->works = false;
+	vip = bpf_map_lookup_elem(&apivip_vips_v2, &entry->tag.vip);
+	if (vip && vip->flags.needed && bpf_get_netns_cookie(ops) == lease->node_netns)
+		vip->flags.works = false;
 }
 
 /* Whether a process may be waiting on the other end. */

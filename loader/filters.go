@@ -10,7 +10,7 @@ import (
 	"github.com/apivip/apivip/maps"
 )
 
-// These filters stand before the sockets of a cgroup until they are closed. They are not
+// These filters see the packets for a cgroup's sockets until they are closed. They are not
 // pinned, so they cannot outlive the agent.
 
 // DropFilter is the drop filter, attached.
@@ -19,7 +19,7 @@ type DropFilter struct {
 	link link.Link
 }
 
-// AttachDropFilter attaches a new one.
+// AttachDropFilter attaches a new drop filter to a cgroup.
 func AttachDropFilter(m *maps.Maps, dir string) (*DropFilter, error) {
 	filter, err := m.LoadDropFilter()
 	if err != nil {
@@ -38,10 +38,11 @@ func (f *DropFilter) Close() error { return errors.Join(f.link.Close(), f.DropFi
 // SequenceReader is the reader of sequence numbers, attached.
 type SequenceReader struct {
 	*maps.SequenceReader
-	link link.Link
+	link        link.Link
+	containerOf func(pid int) maps.Container
 }
 
-// AttachSequenceReader attaches a new one.
+// AttachSequenceReader attaches a new reader to a cgroup.
 func AttachSequenceReader(m *maps.Maps, dir string) (*SequenceReader, error) {
 	reader, err := m.LoadSequenceReader()
 	if err != nil {
@@ -51,7 +52,12 @@ func AttachSequenceReader(m *maps.Maps, dir string) (*SequenceReader, error) {
 	if err != nil {
 		return nil, errors.Join(err, reader.Close())
 	}
-	return &SequenceReader{reader, attached}, nil
+	return &SequenceReader{reader, attached, containerFinder()}, nil
+}
+
+// Ask makes the reader read a socket that belongs to the given process.
+func (r *SequenceReader) Ask(cookie uint64, pid int) error {
+	return r.SequenceReader.Ask(cookie, r.containerOf(pid))
 }
 
 // Close detaches it.

@@ -14,8 +14,9 @@ import (
 
 // Going from one layout to another, forwards or back:
 //
-//  1. Open shares each map that both layouts have, and makes the rest. The tags
-//     of open sockets come along this way.
+//  1. Open shares each map that both layouts have, and makes the rest. The tags, the
+//     index and the flows are shared, so open connections can still be found and cut.
+//     When it comes from layout 1, Open also copies the VIPs.
 //  2. Attach puts the new programs beside the old. Either set alone would do.
 //  3. Once the new maps are filled, Retire removes the old links, then the old maps.
 //     On an interface where the new packet programs are not attached the old ones
@@ -29,7 +30,8 @@ func otherLayouts(dir string) []string {
 	return slices.DeleteFunc(numbered(dir, "v"), func(d string) bool { return d == layoutDir(dir) })
 }
 
-// shareMaps pins in this layout those maps of others that it lacks. A map whose
+// shareMaps pins other layouts' maps in this layout too, unless it has its own.
+// A map whose
 // content changes gets a new name, so the name is enough to go by.
 func shareMaps(dir string, spec *ebpf.CollectionSpec) error {
 	for _, other := range otherLayouts(dir) {
@@ -57,7 +59,8 @@ func shareMap(from, to string, wanted *ebpf.MapSpec) error {
 		return err
 	}
 	defer theirs.Close()
-	if fits := wanted.Compatible(theirs) == nil; !fits {
+	fits := wanted.Compatible(theirs) == nil
+	if !fits {
 		return nil
 	}
 	ours, err := theirs.Clone() // pinning the original would move its pin
@@ -66,6 +69,26 @@ func shareMap(from, to string, wanted *ebpf.MapSpec) error {
 	}
 	defer ours.Close()
 	return ours.Pin(to)
+}
+
+// importVIPs copies the VIPs that layout 1 holds, if it is pinned. An agent then inherits
+// its predecessor's routes, as it does when the layout stays the same.
+func (p *Pins) importVIPs() error {
+	old := filepath.Join(p.dir, "v1", "maps")
+	vips, err := ebpf.LoadPinnedMap(filepath.Join(old, "apivip_vips"), nil)
+	if errors.Is(err, os.ErrNotExist) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	defer vips.Close()
+	terms, err := ebpf.LoadPinnedMap(filepath.Join(old, "apivip_terms"), nil)
+	if err != nil && !errors.Is(err, os.ErrNotExist) {
+		return err
+	}
+	defer terms.Close()
+	return p.maps.ImportLayout1(vips, terms)
 }
 
 // HasOtherLayouts reports whether there is anything to Retire.

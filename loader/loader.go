@@ -54,12 +54,20 @@ func Open(dir string) (*Pins, error) {
 	if err != nil {
 		return nil, err
 	}
+	_, statErr := os.Stat(filepath.Join(mapsDir(dir), bpf.ApivipMapApivipVipsV2))
 	objects, err := load(dir)
 	if err != nil {
 		lock.Close()
 		return nil, err
 	}
-	return &Pins{dir: dir, lock: lock, maps: maps.New(objects.ApivipMaps), programs: objects.ApivipPrograms}, nil
+	p := &Pins{dir: dir, lock: lock, maps: maps.New(objects.ApivipMaps), programs: objects.ApivipPrograms}
+	if errors.Is(statErr, os.ErrNotExist) { // the map of VIPs is new
+		err = p.importVIPs()
+	}
+	if err != nil {
+		return nil, errors.Join(err, p.Close())
+	}
+	return p, nil
 }
 
 // Maps returns the maps. They are valid until Close.

@@ -13,8 +13,8 @@ import (
 	"github.com/apivip/apivip/maps"
 )
 
-// pinByName has a spec's maps adopted from their pins, or made and pinned. Those
-// without our prefix hold a program's constants, and go with it.
+// pinByName makes the loader reuse each map's pin, or else create and pin the map. A map
+// without our prefix holds a program's constants, and is not pinned.
 func pinByName(spec *ebpf.CollectionSpec) {
 	for name, m := range spec.Maps {
 		if strings.HasPrefix(name, prefix) {
@@ -35,27 +35,19 @@ func Inspect(dir string) (*maps.Maps, error) {
 	}
 	var raw bpf.ApivipMaps
 	if err := openPinned(dir, map[string]**ebpf.Map{
-		bpf.ApivipMapApivipVips:   &raw.ApivipVips,
-		bpf.ApivipMapApivipTags:   &raw.ApivipTags,
-		bpf.ApivipMapApivipRotors: &raw.ApivipRotors,
-		bpf.ApivipMapApivipCounts: &raw.ApivipCounts,
-		bpf.ApivipMapApivipNode:   &raw.ApivipNode,
+		bpf.ApivipMapApivipVipsV2:   &raw.ApivipVipsV2,
+		bpf.ApivipMapApivipLease:    &raw.ApivipLease,
+		bpf.ApivipMapApivipTags:     &raw.ApivipTags,
+		bpf.ApivipMapApivipRotors:   &raw.ApivipRotors,
+		bpf.ApivipMapApivipCounters: &raw.ApivipCounters,
+		bpf.ApivipMapApivipBaseline: &raw.ApivipBaseline,
+		bpf.ApivipMapApivipCautions: &raw.ApivipCautions,
+		bpf.ApivipMapApivipIndex:    &raw.ApivipIndex,
+		bpf.ApivipMapApivipMissed:   &raw.ApivipMissed,
+		bpf.ApivipMapApivipWatched:  &raw.ApivipWatched,
 	}); err != nil {
 		raw.Close()
 		return nil, err
-	}
-	// The first release pinned none of these.
-	for name, target := range map[string]**ebpf.Map{
-		bpf.ApivipMapApivipTerms:   &raw.ApivipTerms,
-		bpf.ApivipMapApivipSpared:  &raw.ApivipSpared,
-		bpf.ApivipMapApivipIndex:   &raw.ApivipIndex,
-		bpf.ApivipMapApivipMissed:  &raw.ApivipMissed,
-		bpf.ApivipMapApivipWatched: &raw.ApivipWatched,
-	} {
-		if err := openPinned(dir, map[string]**ebpf.Map{name: target}); err != nil && !errors.Is(err, os.ErrNotExist) {
-			raw.Close()
-			return nil, err
-		}
 	}
 	return maps.New(raw), nil
 }
@@ -66,7 +58,7 @@ func InspectFlows(dir string) (*maps.Flows, error) {
 	if err := openPinned(dir, map[string]**ebpf.Map{
 		bpf.PacketMapApivipFlows:   &raw.ApivipFlows,
 		bpf.PacketMapApivipReplies: &raw.ApivipReplies,
-		bpf.PacketMapApivipTallies: &raw.ApivipTallies,
+		bpf.PacketMapApivipPackets: &raw.ApivipPackets,
 		bpf.PacketMapApivipExits:   &raw.ApivipExits,
 	}); err != nil {
 		raw.Close()

@@ -18,9 +18,9 @@ import (
 // asked too.
 const firstTimeout = 100 * time.Millisecond
 
-// packetMaps are those that the socket hooks do without.
+// packetMaps are the maps that only the packet path uses.
 var packetMaps = []string{
-	bpf.PacketMapApivipFlows, bpf.PacketMapApivipReplies, bpf.PacketMapApivipTallies,
+	bpf.PacketMapApivipFlows, bpf.PacketMapApivipReplies, bpf.PacketMapApivipPackets,
 	bpf.PacketMapApivipExits, bpf.PacketMapApivipAttempts, bpf.PacketMapApivipDraft,
 	bpf.PacketMapApivipTickets,
 }
@@ -95,8 +95,8 @@ func (p *Packets) Program(name string) (*ebpf.Program, error) {
 // Flows returns the maps. They are valid until Close.
 func (p *Packets) Flows() *maps.Flows { return p.flows }
 
-// Rescue has the connects in these cgroups noted for rescue. They are those that
-// Attach was given. With none, it ends that.
+// Rescue turns on rescue for the connects in the cgroups that Attach returned. With no
+// cgroups, it turns rescue off.
 func (p *Packets) Rescue(cgroups ...string) error {
 	if len(cgroups) == 0 {
 		var errs []error

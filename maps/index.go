@@ -13,39 +13,23 @@ import (
 type Entry struct {
 	Cookie        uint64
 	Outcome       Outcome
-	Tag           Tag // unless it was steered, only the address that was dialled and the process
+	Tag           Tag // for an unsteered socket, only the dialled address and the process
 	Connecting    bool
 	Local, Remote netip.AddrPort
 	Namespace     uint64 // its inode
 	Interface     uint32 // that it is bound to, if any
 }
 
-var indexedOutcomes = map[bpf.ApivipOutcome]Outcome{
-	bpf.ApivipOutcomeSTEERED:         Steered,
-	bpf.ApivipOutcomeNOT_VIP:         NotVIP,
-	bpf.ApivipOutcomeNO_BACKEND:      NoBackend,
-	bpf.ApivipOutcomeOUT_OF_SCOPE:    OutOfScope,
-	bpf.ApivipOutcomeORPHANED:        Orphaned,
-	bpf.ApivipOutcomeNO_MEMORY:       NoMemory,
-	bpf.ApivipOutcomeOWN_NETFILTER:   OwnNetfilter,
-	bpf.ApivipOutcomeNESTED:          Nested,
-	bpf.ApivipOutcomeSTEERING_FAILED: SteeringFailed,
-	bpf.ApivipOutcomeLISTENER:        Listener,
-}
-
 func decodeEntry(cookie uint64, raw *bpf.ApivipEntry) Entry {
 	return Entry{
-		Cookie: cookie, Outcome: indexedOutcomes[raw.Outcome],
+		Cookie: cookie, Outcome: outcomes[raw.Outcome],
 		Tag: decodeTag(&raw.Tag), Connecting: raw.Tag.State == bpf.ApivipTagStateTAG_CONNECTING,
 		Local: decodeEndpoint(raw.Local), Remote: decodeEndpoint(raw.Remote), Namespace: uint64(raw.Netns), Interface: raw.Interface,
 	}
 }
 
-// Index returns every entry. The first release's pins have none.
+// Index returns every entry.
 func (m *Maps) Index() (entries []Entry, err error) {
-	if m.raw.ApivipIndex == nil {
-		return nil, nil
-	}
 	err = eachEntry(m.raw.ApivipIndex, func(cookie uint64, raw *bpf.ApivipEntry) { entries = append(entries, decodeEntry(cookie, raw)) })
 	if err != nil {
 		return nil, fmt.Errorf("read the index of sockets: %w", err)
@@ -56,7 +40,7 @@ func (m *Maps) Index() (entries []Entry, err error) {
 // Indexed returns one socket's entry, and false if it has none.
 func (m *Maps) Indexed(cookie uint64) (Entry, bool) {
 	var raw bpf.ApivipEntry
-	if m.raw.ApivipIndex == nil || m.raw.ApivipIndex.Lookup(cookie, &raw) != nil {
+	if m.raw.ApivipIndex.Lookup(cookie, &raw) != nil {
 		return Entry{}, false
 	}
 	return decodeEntry(cookie, &raw), true
@@ -71,7 +55,7 @@ func (m *Maps) Missed() (missed uint64, err error) {
 	return missed, err
 }
 
-// Watch has the index take in the dials to these addresses, even where they are not steered.
+// Watch makes the index include dials to these addresses, even if they are not steered.
 func (m *Maps) Watch(addresses []netip.AddrPort) error {
 	var errs []error
 	errs = append(errs, eachEntry(m.raw.ApivipWatched, func(key bpf.ApivipEndpoint, _ *bool) {

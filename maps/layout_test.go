@@ -17,9 +17,6 @@ import (
 	"github.com/apivip/apivip/maps"
 )
 
-// retired are the maps that no program uses any more. Their pins may still be on a node, so their names stay taken.
-var retired = []string{"apivip_passages", "apivip_passed"}
-
 // Pinned maps outlive the release that made them. So the files in testdata never
 // change: further maps get a new file, and a map that differs gets a new name and layout.
 func TestLayoutIsAsReleased(t *testing.T) {
@@ -48,7 +45,7 @@ func TestLayoutIsAsReleased(t *testing.T) {
 		}
 		for old := range strings.Lines(string(content)) {
 			name, _, _ := strings.Cut(old, " ")
-			if filepath.Dir(sample) == fmt.Sprintf("testdata/v%d", maps.Layout) && !slices.Contains(retired, name) {
+			if filepath.Dir(sample) == fmt.Sprintf("testdata/v%d", maps.Layout) {
 				own = append(own, old)
 			}
 			if spec.Maps[name] != nil && !slices.Contains(lines, old) {
@@ -87,7 +84,7 @@ func TestTheCoreKnowsTheLimits(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	vips := int(spec.Maps[bpf.ApivipMapApivipVips].MaxEntries)
+	vips := int(spec.Maps[bpf.ApivipMapApivipVipsV2].MaxEntries)
 	if vips != maps.MaxVIPs || maps.MaxVIPs != model.MaxVIPs || maps.MaxBackends != model.MaxBackends {
 		t.Errorf("the kernel takes %d VIPs and %d backends, the core %d and %d", vips, maps.MaxBackends, model.MaxVIPs, model.MaxBackends)
 	}

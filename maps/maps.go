@@ -13,9 +13,9 @@ import (
 )
 
 // Layout is the version of the maps' layout, and part of their pinned path.
-// A change to a released map or its structs raises it, and gives that map a new
-// name: maps of one name are shared between layouts. A further map needs neither.
-const Layout = 1
+// To change a released map or its structs, raise it and give that map a new name, because
+// layouts share the maps that have the same name. Adding a map needs neither step.
+const Layout = 2
 
 // Limits that the layout sets.
 const (

@@ -14,9 +14,6 @@ const (
 	Clashed   Outcome = "clashed"    // dropped, as another flow has its port to that backend, or took its reservation first
 )
 
-// overQuota is SPARE_OVER_QUOTA, an index into the spare counters.
-const overQuota = 0
-
 // PacketCounters are the packet path's totals since its maps were made.
 type PacketCounters struct {
 	Flows int // in the table now
@@ -32,7 +29,7 @@ type PacketCounters struct {
 // Counters adds up the counters of all CPUs.
 func (f *Flows) Counters() (PacketCounters, error) {
 	var perCPU []bpf.PacketPacketCounters
-	if err := f.raw.ApivipTallies.Lookup(only, &perCPU); err != nil {
+	if err := f.raw.ApivipPackets.Lookup(only, &perCPU); err != nil {
 		return PacketCounters{}, fmt.Errorf("read the packet path's counters: %w", err)
 	}
 	flows, err := f.All()
@@ -43,7 +40,7 @@ func (f *Flows) Counters() (PacketCounters, error) {
 		sum.GuestSYNs[NoBackend] += cpu.NoBackend
 		sum.GuestSYNs[Orphaned] += cpu.Orphaned
 		sum.GuestSYNs[TableFull] += cpu.TableFull
-		sum.GuestSYNs[OverQuota] += cpu.Spare[overQuota]
+		sum.GuestSYNs[OverQuota] += cpu.OverQuota
 		sum.GuestSYNs[Clashed] += cpu.Clashed
 		sum.ByXDP += cpu.ByXdp
 		sum.Rescued += cpu.Rescued

@@ -11,7 +11,7 @@ import (
 	"github.com/apivip/apivip/bpf"
 )
 
-// Rotation is one process's way round a VIP's backends.
+// Rotation is the order in which one process dials a VIP's backends.
 type Rotation struct {
 	maps  *Maps
 	key   bpf.ApivipRoundRobinKey
@@ -20,7 +20,7 @@ type Rotation struct {
 	Backends []netip.AddrPort
 }
 
-// RotationOf returns that of the process which made a socket.
+// RotationOf returns the rotation of the process that made a socket.
 func (m *Maps) RotationOf(tag Tag, vip *VIP) (Rotation, error) {
 	var baseline bpf.ApivipBaseline
 	if err := m.raw.ApivipBaseline.Lookup(only, &baseline); err != nil {
@@ -30,7 +30,7 @@ func (m *Maps) RotationOf(tag Tag, vip *VIP) (Rotation, error) {
 	if tag.FromNode {
 		set = vip.Node
 	}
-	set = cmp.Or(set&^vip.Terms.Distant, set)
+	set = cmp.Or(set&^vip.Distant, set)
 	r := Rotation{maps: m, key: bpf.ApivipRoundRobinKey{Vip: encodeEndpoint(vip.Address), Tgid: uint32(tag.PID)}}
 	for slot := range MaxBackends {
 		if set.Has(slot) {
@@ -47,8 +47,9 @@ func (m *Maps) RotationOf(tag Tag, vip *VIP) (Rotation, error) {
 // allBut is ALL_BUT in bpf/maps.h.
 const allBut = MaxBackends
 
-// Aim has the process's next dial go to one of its Backends, unless that fails meanwhile. So do all
-// within that time: a Go client dials once for each waiting request, and keeps whichever is first.
+// Aim sends the process's dials to one of its Backends for a time, unless that backend fails.
+// One dial would not be enough: a Go client dials once for each waiting request, and keeps
+// whichever connection is ready first.
 func (r Rotation) Aim(backend netip.AddrPort, within time.Duration) error {
 	i := slices.Index(r.Backends, backend)
 	now, err := kernelTime()

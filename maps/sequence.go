@@ -15,14 +15,21 @@ type SequenceReader struct {
 	Readings *ebpf.Map     `ebpf:"apivip_readings"`
 }
 
-// Reading is what it has found of one.
-type Reading struct {
-	SendBase, ReceiveBase uint32 // as in a Tag
-	OwnNetfilter          bool   // if it is a pod's, that pod is not plain
-	Multipath             bool
+// Container describes where the process that owns a socket runs. The zero value is the node itself.
+type Container struct {
+	Depth   int    // how many PID namespaces it is below the node's
+	Network uint64 // the inode of the network namespace of the container's first process
 }
 
-// LoadSequenceReader returns one that reads no socket yet.
+// Reading is what the reader has found out about a socket.
+type Reading struct {
+	SendBase, ReceiveBase uint32 // as in a Tag
+	// PodOutcome is Steered if the socket's pod is plain, and otherwise the reason why it is not.
+	PodOutcome Outcome
+	Multipath  bool
+}
+
+// LoadSequenceReader returns a reader that reads no socket yet.
 func (m *Maps) LoadSequenceReader() (*SequenceReader, error) {
 	var reader SequenceReader
 	spec, err := bpf.LoadSequence()
@@ -40,17 +47,20 @@ func (m *Maps) LoadSequenceReader() (*SequenceReader, error) {
 	return &reader, nil
 }
 
-// Ask has it read a socket whenever that gets a RST with the signature and the number zero.
-func (r *SequenceReader) Ask(cookie uint64) error {
-	return r.Readings.Put(cookie, bpf.SequenceReading{})
+// Ask makes the reader read a socket whenever the socket receives a RST that has the
+// signature and the sequence number zero.
+func (r *SequenceReader) Ask(cookie uint64, owner Container) error {
+	var raw bpf.SequenceReading
+	raw.Container.Depth, raw.Container.Netns = int32(owner.Depth), uint32(owner.Network)
+	return r.Readings.Put(cookie, raw)
 }
 
-// Answer is false until two readings have agreed.
+// Answer returns false until two readings have agreed.
 func (r *SequenceReader) Answer(cookie uint64) (Reading, bool) {
 	var raw bpf.SequenceReading
 	err := r.Readings.Lookup(cookie, &raw)
-	return Reading{raw.SendBase, raw.ReceiveBase, raw.OwnNetfilter, raw.Multipath}, err == nil && raw.Confirmed
+	return Reading{raw.SendBase, raw.ReceiveBase, outcomes[bpf.ApivipOutcome(raw.PodOutcome)], raw.Multipath}, err == nil && raw.Confirmed
 }
 
-// Close unloads it, once it is detached too.
+// Close unloads the reader, once it is also detached.
 func (r *SequenceReader) Close() error { return errors.Join(r.Program.Close(), r.Readings.Close()) }

@@ -16,14 +16,28 @@ const (
 	Bypassed   Outcome = "bypassed"     // the agent's own
 	NoBackend  Outcome = "no_backend"   // for a VIP that has none
 	OutOfScope Outcome = "out_of_scope" // a pod's, for a VIP of the node alone
-	Orphaned   Outcome = "orphaned"     // no agent keeps the list, and the address may work without it
-	NoMemory   Outcome = "no_memory"    // the kernel had none for the round-robin state or a tag
+	Orphaned   Outcome = "orphaned"     // no agent is running, and the address was last seen to work
+	NoMemory   Outcome = "no_memory"    // the kernel had no memory for the round-robin state or a tag
 
 	OwnNetfilter   Outcome = "own_netfilter"   // from a pod with a mesh, a firewall or NAT of its own
 	Nested         Outcome = "nested"          // from a container or a network namespace within a pod
 	SteeringFailed Outcome = "steering_failed" // from a pod that cannot reach the backends
 	Listener       Outcome = "listener"        // for a loopback VIP at which a program listens
 )
+
+var outcomes = map[bpf.ApivipOutcome]Outcome{
+	bpf.ApivipOutcomeSTEERED:         Steered,
+	bpf.ApivipOutcomeNOT_VIP:         NotVIP,
+	bpf.ApivipOutcomeBYPASSED:        Bypassed,
+	bpf.ApivipOutcomeNO_BACKEND:      NoBackend,
+	bpf.ApivipOutcomeOUT_OF_SCOPE:    OutOfScope,
+	bpf.ApivipOutcomeORPHANED:        Orphaned,
+	bpf.ApivipOutcomeNO_MEMORY:       NoMemory,
+	bpf.ApivipOutcomeOWN_NETFILTER:   OwnNetfilter,
+	bpf.ApivipOutcomeNESTED:          Nested,
+	bpf.ApivipOutcomeSTEERING_FAILED: SteeringFailed,
+	bpf.ApivipOutcomeLISTENER:        Listener,
+}
 
 // Ending names how a steered dial ended.
 type Ending string
@@ -36,6 +50,11 @@ const (
 	Abandoned   Ending = "abandoned" // closed by its process before an answer was due
 )
 
+// These keys are enum counter in bpf/maps.h.
+var endings = map[uint32]Ending{16: Established, 17: Refused, 18: Unanswered, 19: Abandoned}
+
+const eventsLost = 20
+
 // SocketCounters are the socket hooks' totals since the maps were made.
 type SocketCounters struct {
 	Outcomes   map[Outcome]uint64
@@ -45,39 +64,26 @@ type SocketCounters struct {
 
 // SocketCounters adds up the counters of all CPUs.
 func (m *Maps) SocketCounters() (SocketCounters, error) {
+	totals := map[uint32]uint64{}
 	var (
-		perCPU []bpf.ApivipSocketCounters
-		spared []bpf.ApivipSpared
+		key    uint32
+		perCPU []uint64
 	)
-	err := m.raw.ApivipCounts.Lookup(only, &perCPU)
-	if err == nil && m.raw.ApivipSpared != nil { // which the first release did not pin
-		err = m.raw.ApivipSpared.Lookup(only, &spared)
+	entries := m.raw.ApivipCounters.Iterate()
+	for entries.Next(&key, &perCPU) {
+		for _, n := range perCPU {
+			totals[key] += n
+		}
 	}
-	if err != nil {
+	if err := entries.Err(); err != nil {
 		return SocketCounters{}, fmt.Errorf("read the counters: %w", err)
 	}
-	sum := SocketCounters{Outcomes: map[Outcome]uint64{}, Endings: map[Ending]uint64{}}
-	for i := range perCPU {
-		cpu := &perCPU[i]
-		sum.Outcomes[Steered] += cpu.Steered
-		sum.Outcomes[NotVIP] += cpu.NotVip
-		sum.Outcomes[Bypassed] += cpu.Bypassed
-		sum.Outcomes[NoBackend] += cpu.NoBackend
-		sum.Outcomes[OutOfScope] += cpu.OutOfScope
-		sum.Outcomes[Orphaned] += cpu.Orphaned
-		sum.Outcomes[NoMemory] += cpu.NoMemory
-		sum.Endings[Established] += cpu.Established
-		sum.Endings[Refused] += cpu.Refused
-		sum.Endings[Unanswered] += cpu.Unanswered
-		sum.Endings[Abandoned] += cpu.Abandoned
-		sum.EventsLost += cpu.EventsLost
+	sum := SocketCounters{Outcomes: map[Outcome]uint64{}, Endings: map[Ending]uint64{}, EventsLost: totals[eventsLost]}
+	for key, outcome := range outcomes {
+		sum.Outcomes[outcome] = totals[uint32(key)]
 	}
-	for i := range spared {
-		cpu := &spared[i]
-		sum.Outcomes[OwnNetfilter] += cpu.OwnNetfilter
-		sum.Outcomes[Nested] += cpu.Nested
-		sum.Outcomes[SteeringFailed] += cpu.SteeringFailed
-		sum.Outcomes[Listener] += cpu.Listener
+	for key, ending := range endings {
+		sum.Endings[ending] = totals[key]
 	}
 	return sum, nil
 }

@@ -22,6 +22,7 @@ const (
 	Service  = Kind(bpf.ApivipVipKindVIP_SERVICE)
 	Loopback = Kind(bpf.ApivipVipKindVIP_LOOPBACK)
 	Extra    = Kind(bpf.ApivipVipKindVIP_EXTRA)
+	Adopted  = Kind(bpf.ApivipVipKindVIP_ADOPTED)
 )
 
 // Slots numbers backends. Rotation and refusal marks go by slot, so a backend
@@ -45,7 +46,18 @@ type VIP struct {
 	Slots   Slots
 	Node    SlotSet // serve the node's own network namespace
 	Pods    SlotSet // serve every other one
+	Distant SlotSet // serve only when all others have failed
 	Terms   Terms
+}
+
+// Terms are the VIP's flags. They say when a dial is steered, and when it passes through.
+type Terms struct {
+	Works       bool // the address answers without apivip
+	Needed      bool // kubelet dials it
+	Shadows     bool // steer it even if a program listens at the address
+	EveryPod    bool // steer every pod, and not only the plain ones
+	Healthy     bool // its backends pass their probes, so a failed dial is the pod's own fault
+	DaemonsOnly bool // steer only the programs that SetDaemons named
 }
 
 // Backends returns the addresses in the given slots, sorted.
@@ -65,10 +77,7 @@ func (v *VIP) Backends(set SlotSet) []netip.AddrPort {
 func (m *Maps) SetVIP(v *VIP) error {
 	value, err := encodeVIP(v)
 	if err == nil {
-		err = m.setTerms(v.Address, v.Terms)
-	}
-	if err == nil {
-		err = m.raw.ApivipVips.Update(encodeEndpoint(v.Address), value, ebpf.UpdateLock)
+		err = m.raw.ApivipVipsV2.Update(encodeEndpoint(v.Address), value, ebpf.UpdateLock)
 	}
 	if errors.Is(err, unix.E2BIG) {
 		return fmt.Errorf("set VIP %s: there are %d VIPs already, which is the limit: remove one from extraVIPs", v.Address, MaxVIPs)
@@ -83,11 +92,16 @@ func encodeVIP(v *VIP) (*bpf.ApivipVip, error) {
 	if v.Pool >= MaxVIPs {
 		return nil, fmt.Errorf("pool %d is past the last, %d", v.Pool, MaxVIPs-1)
 	}
+	t := v.Terms
 	value := &bpf.ApivipVip{
-		Kind:      bpf.ApivipVipKind(v.Kind),
-		Pool:      v.Pool,
-		NodeSlots: uint64(v.Node),
-		PodSlots:  uint64(v.Pods),
+		Kind:         bpf.ApivipVipKind(v.Kind),
+		Pool:         v.Pool,
+		NodeSlots:    uint64(v.Node),
+		PodSlots:     uint64(v.Pods),
+		DistantSlots: uint64(v.Distant),
+	}
+	value.Flags = bpf.ApivipVipFlags{
+		Works: t.Works, Needed: t.Needed, Shadows: t.Shadows, EveryPod: t.EveryPod, Healthy: t.Healthy, DaemonsOnly: t.DaemonsOnly,
 	}
 	for slot, backend := range v.Slots {
 		switch {
@@ -109,11 +123,8 @@ func encodeVIP(v *VIP) (*bpf.ApivipVip, error) {
 // DeleteVIP makes an address an ordinary one again.
 func (m *Maps) DeleteVIP(address netip.AddrPort) error {
 	key := encodeEndpoint(address)
-	err := unlessMissing(m.raw.ApivipVips.Delete(key))
-	if err == nil && m.raw.ApivipTerms != nil {
-		err = unlessMissing(m.raw.ApivipTerms.Delete(key))
-	}
-	if err == nil && m.raw.ApivipCautions != nil {
+	err := unlessMissing(m.raw.ApivipVipsV2.Delete(key))
+	if err == nil {
 		err = unlessMissing(m.raw.ApivipCautions.Delete(key))
 	}
 	if err != nil {
@@ -130,12 +141,11 @@ func (m *Maps) VIPs() ([]*VIP, error) {
 		key   bpf.ApivipEndpoint
 		value bpf.ApivipVip
 	)
-	err := m.raw.ApivipVips.NextKey(nil, &key)
-	for ; err == nil; err = m.raw.ApivipVips.NextKey(key, &key) {
-		err := m.raw.ApivipVips.LookupWithFlags(key, &value, ebpf.LookupLock)
+	err := m.raw.ApivipVipsV2.NextKey(nil, &key)
+	for ; err == nil; err = m.raw.ApivipVipsV2.NextKey(key, &key) {
+		err := m.raw.ApivipVipsV2.LookupWithFlags(key, &value, ebpf.LookupLock)
 		if err == nil {
 			found[key] = decodeVIP(key, &value)
-			found[key].Terms, err = m.terms(key)
 		}
 		if unlessMissing(err) != nil {
 			return nil, fmt.Errorf("read VIP %s: %w", decodeEndpoint(key), err)
@@ -148,15 +158,22 @@ func (m *Maps) VIPs() ([]*VIP, error) {
 }
 
 func decodeVIP(key bpf.ApivipEndpoint, value *bpf.ApivipVip) *VIP {
-	v := &VIP{
+	f := value.Flags
+	return &VIP{
 		Address: decodeEndpoint(key),
 		Kind:    Kind(value.Kind),
 		Pool:    value.Pool,
+		Slots:   decodeSlots(&value.Slots),
 		Node:    SlotSet(value.NodeSlots),
 		Pods:    SlotSet(value.PodSlots),
+		Distant: SlotSet(value.DistantSlots),
+		Terms:   Terms{f.Works, f.Needed, f.Shadows, f.EveryPod, f.Healthy, f.DaemonsOnly},
 	}
-	for slot, backend := range value.Slots {
-		v.Slots[slot] = decodeEndpoint(backend)
+}
+
+func decodeSlots(raw *[MaxBackends]bpf.ApivipEndpoint) (slots Slots) {
+	for slot, backend := range raw {
+		slots[slot] = decodeEndpoint(backend)
 	}
-	return v
+	return slots
 }

@@ -8,14 +8,22 @@ import (
 	"github.com/apivip/apivip/controlplane/model/problem"
 )
 
-// Daemons are the programs whose way to the API is read from their configuration.
-// connect.c has the same names.
+// Daemons are the programs whose apiserver address is read from their configuration.
 func Daemons() []string { return []string{"kubelet", "kube-proxy"} }
 
-// IsOneOf reports whether a program is among the commands. "*" is all, and k3s has kubelet within it.
+// k3s runs kubelet inside its own process, whose name starts with this.
+const k3sPrefix = "k3s"
+
+// DaemonPrograms returns the process names that IsDaemon accepts, for the kernel. A final "*" matches any ending.
+func DaemonPrograms() []string { return append(Daemons(), k3sPrefix+"*") }
+
+// IsDaemon reports whether a process of this name runs one of the Daemons.
+func IsDaemon(program string) bool { return IsOneOf(program, Daemons()) }
+
+// IsOneOf reports whether a program is among the commands. "*" matches every program, and "kubelet" also matches k3s.
 func IsOneOf(program string, commands []string) bool {
 	return slices.ContainsFunc(commands, func(command string) bool {
-		return command == "*" || command == program || command == "kubelet" && strings.HasPrefix(program, "k3s")
+		return command == "*" || command == program || command == "kubelet" && strings.HasPrefix(program, k3sPrefix)
 	})
 }
 

@@ -23,7 +23,7 @@ func steer(t lab.T, m *lab.Machine, all ...model.Route) {
 		own, ownErr := maps.CurrentNamespace()
 		_, err = pins.Attach(m.Cgroup, loader.Auto)
 		// One long lease stands in for the agent's renewals.
-		return errors.Join(err, ownErr, kernel.Apply(all), pins.Maps().SetNode(own, 24*time.Hour))
+		return errors.Join(err, ownErr, kernel.Apply(all), pins.Maps().SetLease(own, 24*time.Hour))
 	})
 }
 

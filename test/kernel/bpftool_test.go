@@ -34,7 +34,7 @@ func TestBpftoolReadsItAll(t *testing.T) {
 			Slots     []endpoint
 		}
 	}
-	r.must(json.Unmarshal(r.dump("apivip_vips"), &vips))
+	r.must(json.Unmarshal(r.dump("apivip_vips_v2"), &vips))
 	r.must(equal("VIPs", len(vips), 1))
 	r.must(equal("the VIP", address(vips[0].Key), service4))
 	r.must(equal("its kind", vips[0].Value.Kind, "VIP_SERVICE"))
@@ -42,17 +42,17 @@ func TestBpftoolReadsItAll(t *testing.T) {
 	r.must(equal("its second backend", address(vips[0].Value.Slots[1]), r.v4[1]))
 
 	var counts []struct {
-		Values []struct{ Value struct{ Steered int } }
+		Values []struct{ Value int }
 	}
-	r.must(json.Unmarshal(r.dump("apivip_counts"), &counts))
+	r.must(json.Unmarshal(r.dump("apivip_counters"), &counts))
 	steered := 0
 	for _, cpu := range counts[0].Values {
-		steered += cpu.Value.Steered
+		steered += cpu.Value
 	}
 	r.must(equal("steered", steered, 2))
 }
 
 func (r *rig) dump(name string) []byte {
 	r.t.Helper()
-	return []byte(r.node.Run("bpftool", "map", "dump", "pinned", filepath.Join(r.node.BPFFS, "v1/maps", name)))
+	return []byte(r.node.Run("bpftool", "map", "dump", "pinned", filepath.Join(r.node.BPFFS, "v2/maps", name)))
 }

@@ -410,7 +410,7 @@ func TestGuestsLinksAreFollowed(t *testing.T) {
 				_ = w.try(forGuests) // a list of links can be interrupted, by what is news too
 			default:
 			}
-			dirs, err := filepath.Glob(filepath.Join(w.node.BPFFS, "v1/interfaces/*"))
+			dirs, err := filepath.Glob(filepath.Join(w.node.BPFFS, "v2/interfaces/*"))
 			return errors.Join(err, equal("links with pins", len(dirs), links))
 		})
 	}

@@ -86,22 +86,31 @@ func (r *rig) newPod(name string) *lab.Pod {
 	return pod
 }
 
+// nestings are the wrappers that put a process in a network namespace inside its pod.
+var nestings = map[string][]string{
+	"a container":         append(container, "unshare", "--pid", "--net", "--fork"),
+	"a network namespace": append(container, "sh", "-c", `unshare --net "$0"; exit`),
+}
+
+// linkInner routes the namespace of the pod's nested dialer through the pod.
+func (r *rig) linkInner(pod *lab.Pod) {
+	r.t.Helper()
+	pod.Run("sh", "-ec", `
+		ip link add inner type veth peer name eth0 netns $0
+		ip address add 203.0.113.1/24 dev inner; ip address add 2001:db8:2::1/64 dev inner nodad; ip link set inner up
+		nsenter --net=/proc/$0/ns/net sh -ec '
+			ip address add 203.0.113.2/24 dev eth0; ip address add 2001:db8:2::2/64 dev eth0 nodad; ip link set eth0 up; ip link set lo up
+			ip route add default via 203.0.113.1; ip -6 route add default via 2001:db8:2::1'`, r.dialerIn(pod))
+}
+
 func TestWhatIsNestedInAPodIsLeftAlone(t *testing.T) {
-	for name, wrapper := range map[string][]string{
-		"a container":         append(container, "unshare", "--pid", "--net", "--fork"),
-		"a network namespace": append(container, "sh", "-c", `unshare --net "$0"; exit`),
-	} {
+	for name, wrapper := range nestings {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t)
 			pod := r.node.NewPod("runner")
 			dialer := pod.StartDialerIn(wrapper...)
 			dialer.Dials()
-			pod.Run("sh", "-ec", `
-				ip link add inner type veth peer name eth0 netns $0
-				ip address add 203.0.113.1/24 dev inner; ip address add 2001:db8:2::1/64 dev inner nodad; ip link set inner up
-				nsenter --net=/proc/$0/ns/net sh -ec '
-					ip address add 203.0.113.2/24 dev eth0; ip address add 2001:db8:2::2/64 dev eth0 nodad; ip link set eth0 up
-					ip route add default via 203.0.113.1; ip -6 route add default via 2001:db8:2::1'`, r.dialerIn(pod))
+			r.linkInner(pod)
 
 			for _, family := range []lab.Family{lab.IPv4, lab.IPv6} {
 				vip, nested := lab.ServiceAddress(family), pod.StartEcho(pod.AddrPort(family, 6443))
@@ -110,6 +119,27 @@ func TestWhatIsNestedInAPodIsLeftAlone(t *testing.T) {
 				r.Eventually(soon, func() error { return equal("dials that reached the nested cluster", nested.Accepted(), 5) })
 			}
 			r.must(equal("left alone", r.counts().Outcomes[maps.Nested], 10))
+		})
+	}
+}
+
+func TestAnEarlyConnectionThatIsNestedInAPodIsLeftAlone(t *testing.T) {
+	for name, wrapper := range nestings {
+		t.Run(name, func(t *testing.T) {
+			r := newBareRig(t)
+			r.node.Translate(service4, r.v4[0])
+			runner, plain := r.node.NewPod("runner"), r.node.NewPod("plain")
+			nested, ordinary := runner.StartDialerIn(wrapper...), plain.StartDialerIn(container...)
+			nested.Dials()
+			r.linkInner(runner)
+			runner.Run("sysctl", "-w", "net.ipv4.ip_forward=1")
+			runner.Run("nft", "add table ip own; add chain ip own out { type nat hook postrouting priority 100; }; add rule ip own out masquerade")
+			for _, dialer := range []*lab.Dialer{nested, ordinary} {
+				r.wantOutcome(dialer.DialWith(lab.DialOptions{To: service4, Hold: true, Timeout: soon}), lab.OK)
+			}
+
+			r.install()
+			r.wantUnprotected(r.swept(), `dialer in a pod true: "nested" 1`)
 		})
 	}
 }

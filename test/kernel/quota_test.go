@@ -147,7 +147,7 @@ func TestQuota(t *testing.T) {
 // clearReservations leaves the flows in the table as a release without quotas would have.
 func (b *bench) clearReservations() {
 	b.t.Helper()
-	reservations, err := ebpf.LoadPinnedMap(filepath.Join(b.node.BPFFS, "v1/maps/apivip_tickets"), nil)
+	reservations, err := ebpf.LoadPinnedMap(filepath.Join(b.node.BPFFS, "v2/maps/apivip_tickets"), nil)
 	b.must(err)
 	defer reservations.Close()
 	blank := make([]byte, reservations.ValueSize())

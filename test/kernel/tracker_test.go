@@ -118,7 +118,7 @@ func TestTheCostFollowsTheAPIServersSockets(t *testing.T) {
 func TestNoSocketEscapesTheIndex(t *testing.T) {
 	r := newRig(t)
 	r.route(r.v4[:1], nil)
-	index, err := ebpf.LoadPinnedMap(r.node.BPFFS+"/v1/maps/apivip_index", nil)
+	index, err := ebpf.LoadPinnedMap(r.node.BPFFS+"/v2/maps/apivip_index", nil)
 	r.must(err)
 	defer index.Close()
 	pod := r.node.NewPod("pod")
@@ -247,6 +247,7 @@ func TestOnlyTheDaemonsAreMovedOrSteeredAtASharedAddress(t *testing.T) {
 	r.must(r.path.Renew())
 	r.wantSpread(kubelet.Dial(gateway, 3), r.v4...)
 	r.wantSpread(proxy.Dial(gateway, 3), r.v4...)
+	r.wantSpread(r.node.StartDialerAs("k3s-agent").Dial(gateway, 3), r.v4...)
 	r.wantSpread(stranger.Dial(gateway, 3), gateway)
 }
 

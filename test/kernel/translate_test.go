@@ -414,7 +414,7 @@ func TestAGuestsSYNs(t *testing.T) {
 // fillTable takes every free place in the table of flows, until empty is called.
 func (r *rig) fillTable() (empty func()) {
 	r.t.Helper()
-	table, err := ebpf.LoadPinnedMap(filepath.Join(r.node.BPFFS, "v1/maps/apivip_flows"), nil)
+	table, err := ebpf.LoadPinnedMap(filepath.Join(r.node.BPFFS, "v2/maps/apivip_flows"), nil)
 	r.must(err)
 	r.t.Cleanup(func() { table.Close() })
 	type (

@@ -13,7 +13,10 @@ import (
 	"time"
 
 	"github.com/apivip/apivip/controlplane/api/status"
+	"github.com/apivip/apivip/controlplane/kernel/routes"
 	"github.com/apivip/apivip/controlplane/model"
+	"github.com/apivip/apivip/loader"
+	"github.com/apivip/apivip/maps"
 	"github.com/apivip/apivip/test/lab"
 	"github.com/apivip/apivip/test/lab/programs"
 )
@@ -257,7 +260,7 @@ func TestAFloatingEndpoint(t *testing.T) {
 	c.Float(a.Machine)
 	c.PublishEndpoint(lab.Floating.String())
 	conf := c.configureKubelet(c.worker, kubeletConf, lab.Floating.String())
-	c.startAgent(lab.AgentOptions{Config: configOf("attach: root")}) // as a rollback needs
+	c.startAgent(lab.AgentOptions{})
 	onA, onB := c.startAgentOn(a.Machine, lab.AgentOptions{}), c.startAgentOn(b.Machine, lab.AgentOptions{})
 	adopted, held := lab.Floating.String()+" adopted", lab.Floating.String()+" held-here"
 
@@ -277,14 +280,31 @@ func TestAFloatingEndpoint(t *testing.T) {
 	c.must(equal("kubelet's redials", c.wantUnharmed(kubelet).Dials, 0))
 	c.waitNoWarnings(onA)
 
-	t.Log("the first release takes over, and gives the address back")
+	t.Log("the last release takes over, and adopts the address too")
 	released, err := programs.Released()
 	c.must(err)
 	c.agent.Options.Binary = released
 	c.agent.Restart()
-	c.waitLeadsTo(lab.Floating)
+	c.waitEndpoints(c.agent, adopted)
 	c.waitNoWarnings(c.agent)
-	c.wantSpread(c.worker.Dial(lab.Floating, 2), lab.Floating)
+	c.Eventually(soon, func() error {
+		_, err := os.Stat(filepath.Join(c.worker.BPFFS, fmt.Sprint("v", maps.Layout)))
+		return equal("this build's pins are gone", os.IsNotExist(err), true)
+	})
+	c.wantSpread(c.worker.Dial(lab.Floating, 2), c.Backends()...)
+
+	t.Log("this build inherits the adopted address from that release's maps")
+	c.agent.Kill()
+	pins, err := loader.Open(c.worker.BPFFS)
+	c.must(err)
+	defer pins.Close()
+	inherited, err := routes.Routes(pins.Maps())
+	c.must(err)
+	i := slices.IndexFunc(inherited, func(r model.Route) bool { return r.VIP == lab.Floating })
+	c.must(equal("it is among the routes", i >= 0, true))
+	c.must(equal("its kind", inherited[i].Kind, model.AdoptedVIP))
+	c.must(equal("it works without apivip", inherited[i].Works, true))
+	c.must(equal("its backends", fmt.Sprint(inherited[i].Node), fmt.Sprint(c.Backends())))
 }
 
 // Kubespray's nginx is real. For the others, nginx stands in at their ports and paths.

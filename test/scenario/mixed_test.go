@@ -1,7 +1,6 @@
 package scenario_test
 
 import (
-	"strings"
 	"testing"
 
 	"github.com/apivip/apivip/controlplane/model"
@@ -19,14 +18,11 @@ func TestHalfUpgraded(t *testing.T) {
 	for name, reporters := range map[string]string{"the control plane goes first": "", "the workers go first": released} {
 		t.Run(name, func(t *testing.T) {
 			c := newCluster(t, lab.ControlPlaneOptions{})
-			config := configOf("drainWindow: 6s", "attach: root")
+			config := configOf("drainWindow: 6s")
 			c.startAgent(lab.AgentOptions{Binary: released, Config: config})
 			for _, s := range c.Servers {
 				options := s.HeartbeatOptions()
 				options.Binary = reporters
-				if reporters == released && family == lab.IPv6 { // it looks for etcd on 127.0.0.1 alone
-					options.Config = strings.Replace(options.Config, "etcd: {", "etcd: {endpoint: 'https://[::1]:2379', ", 1)
-				}
 				c.beside = append(c.beside, s.StartAgent(options))
 			}
 			c.WaitReporting(c.beside...)

@@ -46,10 +46,25 @@ func (c *cluster) keepDialling() (stop func() lab.Dials) {
 	return halt
 }
 
+// releasedLayout is that of programs.Released.
+const releasedLayout = 1
+
+// wantVictimMoved partitions a server, and expects each of its clients to be found and reset.
+func (c *cluster) wantVictimMoved(clients lab.Clients) {
+	c.t.Helper()
+	victim := c.Servers[0]
+	stuck := clients.On(victim)
+	c.worker.Partition(victim.Machine)
+	c.waitMoved(stuck, victim)
+	c.must(equal("processes reset", len(c.waitEviction(c.agent, victim).Processes), len(stuck)))
+}
+
 func TestUpgradeAndRollback(t *testing.T) {
 	c := newCluster(t, lab.ControlPlaneOptions{Servers: 2})
-	releases := map[int]string{maps.Layout: "", maps.Layout + 1: c.nextRelease()}
-	c.startAgent(lab.AgentOptions{})
+	released, err := programs.Released()
+	c.must(err)
+	releases := map[int]string{releasedLayout: released, maps.Layout: ""}
+	c.startAgent(lab.AgentOptions{Binary: released})
 	c.waitSaved(c.Backends()...)
 	clients := c.startClients(c.worker)
 	stop := c.keepDialling()
@@ -74,14 +89,14 @@ func TestUpgradeAndRollback(t *testing.T) {
 	}
 
 	t.Log("forwards and back")
-	finish(maps.Layout + 1)
 	finish(maps.Layout)
+	finish(releasedLayout)
 
 	t.Log("killed half way, and carried on by either release")
 	random := rand.New(rand.NewPCG(1, 1))
-	current := maps.Layout
+	current := releasedLayout
 	for i := range 12 {
-		other := 2*maps.Layout + 1 - current
+		other := maps.Layout + releasedLayout - current
 		start(other)
 		// From its first pin, or its first link, it is done within milliseconds.
 		mark := filepath.Join(dirOf(other), []string{"maps", "links"}[i%2])
@@ -94,16 +109,30 @@ func TestUpgradeAndRollback(t *testing.T) {
 		current = []int{current, other}[random.IntN(2)]
 		finish(current)
 	}
+	finish(maps.Layout)
 
 	dials := stop()
 	t.Logf("%d dials", len(dials))
 	c.must(equal("failed dials", fmt.Sprint(dials.Failed()), "[]"))
 	c.must(equal("redials", c.wantUnharmed(clients).Dials, 0))
 
-	t.Log("a connection from before it all can still be moved")
-	victim := c.Servers[0]
-	stuck := clients.On(victim)
-	c.worker.Partition(victim.Machine)
-	c.waitMoved(stuck, victim)
-	c.must(equal("processes reset", len(c.waitEviction(c.agent, victim).Processes), len(stuck)))
+	t.Log("a connection that the last release steered can still be moved")
+	c.wantVictimMoved(clients)
+}
+
+func TestTheLastReleaseMovesConnectionsAfterARollback(t *testing.T) {
+	c := newCluster(t, lab.ControlPlaneOptions{Servers: 2})
+	released, err := programs.Released()
+	c.must(err)
+	c.startAgent(lab.AgentOptions{})
+	c.waitSaved(c.Backends()...)
+	clients := c.startClients(c.worker)
+
+	c.agent.Options.Binary = released
+	c.agent.Restart()
+	c.agent.WaitReady()
+	c.waitInUse(c.agent, c.Backends()...)
+
+	c.must(equal("redials", c.wantUnharmed(clients).Dials, 0))
+	c.wantVictimMoved(clients)
 }

@@ -48,7 +48,7 @@ func (r *Report) explain(c model.Client, all []model.Client) (_ problem.Reason, 
 	vip, isVIP := find(r.VIPs, func(v VIP) bool { return v.Address == c.Address })
 	backend, isBackend := find(r.Backends, func(b Backend) bool { return b.Address == c.Address })
 	isServer := isBackend && (backend.Node != "" || backend.State != model.Standby)
-	unsteered := endpoint.Shared && (c.InPod || !slices.Contains(model.Daemons(), c.Command))
+	unsteered := endpoint.Shared && (c.InPod || !model.IsDaemon(c.Command))
 	ownServer := endpoint.Reason == problem.OwnAPIServer && !c.InPod &&
 		slices.ContainsFunc(r.Backends, func(b Backend) bool { return b.Address.Port() == c.Address.Port() })
 

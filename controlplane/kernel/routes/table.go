@@ -19,6 +19,7 @@ var kinds = map[model.VIPKind]maps.Kind{
 	model.ServiceVIP:  maps.Service,
 	model.LoopbackVIP: maps.Loopback,
 	model.ExtraVIP:    maps.Extra,
+	model.AdoptedVIP:  maps.Adopted,
 }
 
 // Table is the VIPs in the kernel. Apply is for one goroutine at a
@@ -56,16 +57,11 @@ func Routes(m *maps.Maps) ([]model.Route, error) {
 	var routes []model.Route
 	for _, vip := range vips {
 		route := model.Route{VIP: vip.Address, Pool: int(vip.Pool), Node: vip.Backends(vip.Node), Pods: vip.Backends(vip.Pods)}
-		t := vip.Terms
-		route.Distant = vip.Backends(t.Distant & vip.Node)
-		route.Terms = model.Terms{Works: t.Works, Needed: t.Needed, Shadows: t.Shadows, EveryPod: t.EveryPod, Healthy: t.Healthy, DaemonsOnly: t.DaemonsOnly}
+		route.Distant, route.Terms = vip.Backends(vip.Distant&vip.Node), model.Terms(vip.Terms)
 		for kind, stored := range kinds {
 			if stored == vip.Kind {
 				route.Kind = kind
 			}
-		}
-		if t.Adopted {
-			route.Kind = model.AdoptedVIP
 		}
 		routes = append(routes, route)
 	}
@@ -91,7 +87,7 @@ func (t *Table) Apply(routes []model.Route) error {
 	}
 
 	// Deleting comes first, to make room.
-	errs := []error{t.Renew()}
+	errs := []error{t.Renew(), t.maps.SetDaemons(model.DaemonPrograms())}
 	for _, vip := range current {
 		if !slices.ContainsFunc(routes, func(r model.Route) bool { return r.VIP == vip.Address }) {
 			errs = append(errs, t.maps.DeleteVIP(vip.Address))
@@ -106,20 +102,18 @@ func (t *Table) Apply(routes []model.Route) error {
 			Slots:   slots,
 			Node:    setOf(&slots, route.Node),
 			Pods:    setOf(&slots, route.Pods),
-			Terms: maps.Terms{
-				Works: route.Works, Needed: route.Needed, Shadows: route.Shadows, EveryPod: route.EveryPod, Healthy: route.Healthy,
-				DaemonsOnly: route.DaemonsOnly, Adopted: route.Kind == model.AdoptedVIP, Distant: setOf(&slots, route.Distant),
-			},
+			Distant: setOf(&slots, route.Distant),
+			Terms:   maps.Terms(route.Terms),
 		}))
 	}
 	return errors.Join(errs...)
 }
 
 // Renew tells the kernel that an agent is keeping the backends up to date.
-func (t *Table) Renew() error { return t.maps.SetNode(t.own, maps.Lease) }
+func (t *Table) Renew() error { return t.maps.SetLease(t.own, maps.Lease) }
 
-// Lapse tells the kernel that no agent is.
-func (t *Table) Lapse() error { return t.maps.SetNode(t.own, 0) }
+// Lapse tells the kernel that no agent is running.
+func (t *Table) Lapse() error { return t.maps.SetLease(t.own, 0) }
 
 // Bypass is a net.Dialer.Control that takes the dial past our own hook.
 func (t *Table) Bypass(_, address string, conn syscall.RawConn) error {

@@ -7,8 +7,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/prometheus/procfs"
-
 	"github.com/apivip/apivip/controlplane/model"
 	"github.com/apivip/apivip/loader"
 	"github.com/apivip/apivip/maps"
@@ -33,7 +31,7 @@ func wouldBeSteered(s *socket, route model.Route, inPod bool) bool {
 		backends = route.Pods
 	}
 	return s.origin == unsteered && s.Established() && passedForNow && route.Pool == 0 && len(backends) > 0 &&
-		(!route.DaemonsOnly || slices.Contains(model.Daemons(), s.tag.Command))
+		(!route.DaemonsOnly || model.IsDaemon(s.tag.Command))
 }
 
 // prepareEarly marks the early sockets whose sequence numbers can be read, and fills in their tags.
@@ -55,10 +53,8 @@ func (n Node) prepareEarly(sockets []socket, routes []model.Route) error {
 		plainOnly := s.namespace != own && !routeOf(s).EveryPod
 		switch reading, ok := readings[s.Cookie()]; {
 		case !ok:
-		case plainOnly && reading.OwnNetfilter:
-			s.outcome = maps.OwnNetfilter
-		case plainOnly && nested(s.tag.PID):
-			s.outcome = maps.Nested
+		case plainOnly && reading.PodOutcome != maps.Steered:
+			s.outcome = reading.PodOutcome
 		default:
 			s.origin, s.tag.SendBase, s.tag.ReceiveBase = early, reading.SendBase, reading.ReceiveBase
 			s.tag.Backend, s.tag.Multipath = s.Remote, reading.Multipath
@@ -68,16 +64,6 @@ func (n Node) prepareEarly(sockets []socket, routes []model.Route) error {
 		}
 	}
 	return err
-}
-
-// nested reports whether a process is deeper in PID namespaces than a pod's would be.
-func nested(pid int) bool {
-	process, err := procfs.NewProc(pid)
-	if err != nil {
-		return false // it has ended
-	}
-	status, _ := process.NewStatus()
-	return len(status.NSpids) > 2
 }
 
 // readSequences leaves out a socket whose firewall keeps the agent's segments from it.
@@ -117,7 +103,7 @@ func readSequence(reader *loader.SequenceReader, s *socket) (reading maps.Readin
 		return reading, false, err
 	}
 	defer raw.close()
-	if err := reader.Ask(s.Cookie()); err != nil {
+	if err := reader.Ask(s.Cookie(), s.tag.PID); err != nil {
 		return reading, false, err
 	}
 	for round := range readingRounds {

@@ -85,7 +85,7 @@ func (r *removal) stranded(ctx context.Context) (users []sockets.User) {
 		isService := slices.Contains(r.service, vip)
 		connected := slices.DeleteFunc(r.census.Users(func(used netip.AddrPort) bool { return used == vip }), func(user sockets.User) bool {
 			// The agent dials each VIP to see that it works.
-			return user.Command == "apivip" || isService && !slices.Contains(model.Daemons(), user.Command)
+			return user.Command == "apivip" || isService && !model.IsDaemon(user.Command)
 		})
 		if len(connected) > 0 && (isService || !r.takesConnection(ctx, vip)) {
 			users = append(users, connected...)

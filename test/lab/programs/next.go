@@ -16,7 +16,7 @@ import (
 )
 
 // rename is what the next release does to the map of VIPs.
-var rename = [2]string{"apivip_vips", "apivip_vip2"}
+var rename = [2]string{"apivip_vips_v2", "apivip_vips_v3"}
 
 // NextRelease builds apivip as it would be after a change to the map of VIPs:
 // with the next layout, and that map under a new name.

@@ -83,7 +83,7 @@ func (r *suite) wantReadableMap() {
 		Key   endpoint
 		Value struct{ Slots []endpoint }
 	}
-	r.must(json.Unmarshal([]byte(r.sh("bpftool map dump pinned "+pins+"/v*/maps/apivip_vips")), &vips))
+	r.must(json.Unmarshal([]byte(r.sh("bpftool map dump pinned "+pins+"/v*/maps/apivip_vips*")), &vips))
 	service := r.service()
 	var backends []netip.AddrPort
 	for _, vip := range vips {

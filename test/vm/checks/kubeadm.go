@@ -41,7 +41,7 @@ func RunKubeadm(t *testing.T) {
 	r.control = c.NewGuest("cp-c", guest.Linux61, c.WithAuthorities)
 	r.run([]check{
 		{"kubeadm joins a control-plane machine and a worker, whose pod reaches the API", r.join},
-		{"the last release runs, with its etcd mounts", r.installReleased},
+		{"the last release runs", r.installReleased},
 		{"an upgrade and a rollback fail no GET", r.upgradeAndRollBack},
 		{"helm uninstall cleans both machines", func() { r.upgrade(); r.uninstallFrom(r.worker, r.control) }},
 		{"the README's commands protect every client, and bpftool shows how", r.installAndLook},

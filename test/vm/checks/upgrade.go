@@ -1,26 +1,18 @@
 package checks
 
 import (
-	"errors"
 	"fmt"
-	"slices"
-
-	corev1 "k8s.io/api/core/v1"
 
 	"github.com/apivip/apivip/deploy/image"
 )
 
-const releasedImage = "localhost/apivip:0.1.0"
+const releasedImage = "localhost/apivip:0.2.0"
 
 func (r *kubeadmSuite) installReleased() {
 	r.rig.Shell.Type("kubectl wait --for=delete namespace/apivip-system --timeout=5m")
 	r.helm("install", "apivip", r.releasedChart)
 	r.rig.StartAgents()
 	r.awaitRunning(releasedImage)
-	volumes := r.on(r.control).awaitPod("the control-plane agent's pod", ourPods).Spec.Volumes
-	r.must(equal("whether it mounts etcd's CA", slices.ContainsFunc(volumes, func(v corev1.Volume) bool {
-		return v.HostPath != nil && v.HostPath.Path == "/etc/kubernetes/pki/etcd/ca.crt"
-	}), true))
 }
 
 // awaitRunning waits until both machines' agents are of an image, and steer.
@@ -52,16 +44,6 @@ func (r *kubeadmSuite) upgradeAndRollBack() {
 	r.upgrade()
 	r.awaitProtected(r.rig.Balancer.Address)
 
-	// The changelog's step.
-	r.rig.Shell.Type("helm upgrade apivip oci://registry.example.com/charts/apivip -n kube-system --reuse-values --set config.attach=root")
-	r.await("the agents to attach to the root", func() error {
-		var errs []error
-		for _, node := range []Node{r.worker, r.control} {
-			_, err := node.Run("bpftool cgroup show /sys/fs/cgroup | grep apivip_connect4")
-			errs = append(errs, err)
-		}
-		return errors.Join(errs...)
-	})
 	r.helm("rollback", "apivip", "1")
 	r.awaitRunning(releasedImage)
 	r.wantUnharmed()

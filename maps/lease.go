@@ -27,32 +27,32 @@ func CurrentNamespace() (Namespace, error) {
 }
 
 // Lease is how long the programs count on an agent after its last renewal. It
-// is LEASE in bpf/maps.h.
+// is LEASE_LASTS in bpf/maps.h.
 const Lease = 10 * time.Second
 
-// SetNode tells the programs which network namespace is the node's own, and
+// SetLease tells the programs which network namespace is the node's own, and
 // for how long from now an agent keeps the lists of backends.
-func (m *Maps) SetNode(own Namespace, lease time.Duration) error {
+func (m *Maps) SetLease(own Namespace, lasts time.Duration) error {
 	now, err := kernelTime()
 	if err != nil {
 		return err
 	}
-	node := bpf.ApivipNode{
-		NetnsCookie: uint64(own),
-		PodsUntil:   uint64(now + lease),
+	lease := bpf.ApivipLease{
+		NodeNetns: uint64(own),
+		Expires:   uint64(now + lasts),
 	}
-	if err := m.raw.ApivipNode.Put(only, node); err != nil {
-		return fmt.Errorf("set the node's namespace: %w", err)
+	if err := m.raw.ApivipLease.Put(only, lease); err != nil {
+		return fmt.Errorf("renew the agent's lease: %w", err)
 	}
 	return nil
 }
 
 // Kept reports whether an agent's lease is running.
 func (m *Maps) Kept() (bool, error) {
-	var node bpf.ApivipNode
+	var lease bpf.ApivipLease
 	now, err := kernelTime()
 	if err == nil {
-		err = m.raw.ApivipNode.Lookup(only, &node)
+		err = m.raw.ApivipLease.Lookup(only, &lease)
 	}
-	return now < time.Duration(node.PodsUntil), err
+	return now < time.Duration(lease.Expires), err
 }
