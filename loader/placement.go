@@ -60,10 +60,11 @@ func (p *Pins) Attach(root string, placement Placement) (followed []string, err 
 	if err := place(onRoot, root); err != nil {
 		return nil, err
 	}
-	p.childErr = place(onChildren, children...)
-	if p.childErr != nil && placement != Auto {
-		return nil, p.childErr
+	childErr := place(onChildren, children...)
+	if childErr != nil && placement != Auto {
+		return nil, childErr
 	}
+	p.childErr = childErr
 	for _, dir := range numbered(linksDir(p.dir), "") {
 		err = errors.Join(err, removeUnwanted(dir, wanted[dir]))
 	}

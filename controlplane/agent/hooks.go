@@ -74,6 +74,7 @@ func (h *hooks) check(ctx context.Context, where config.Attach) {
 	pins := h.sockets.pins
 	links := pins.LinksMade()
 	cgroup, targets, err := h.sockets.places.attach(pins, where)
+	h.warn(problem.CgroupsUnhooked, pins.ChildErr())
 	reattached := pins.LinksMade() != links
 	if reattached {
 		h.sockets.tracker.Doubt()

@@ -3,7 +3,13 @@ package kernel_test
 import (
 	"net/netip"
 	"os"
+	"path/filepath"
+	"strings"
 	"testing"
+
+	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/asm"
+	"github.com/cilium/ebpf/link"
 
 	"github.com/apivip/apivip/loader"
 	"github.com/apivip/apivip/maps"
@@ -54,6 +60,31 @@ func TestAutoCoversTheRootAndNewChildrenAndCountsOnce(t *testing.T) {
 	r.must(equal("steered", r.counts().Outcomes[maps.Steered], 18))
 	r.must(equal("established", r.counts().Endings[maps.Established], 18))
 	r.must(equal("not for a VIP", r.counts().Outcomes[maps.NotVIP], 3))
+}
+
+func TestAChildThatCannotBeHookedIsReported(t *testing.T) {
+	r := newAutoRig(t)
+	held := r.node.InCgroup("held")
+	program, err := ebpf.NewProgram(&ebpf.ProgramSpec{
+		Name: "holder", Type: ebpf.CGroupSockAddr, AttachType: ebpf.AttachCGroupInet4Connect,
+		Instructions: asm.Instructions{asm.Mov.Imm(asm.R0, 1), asm.Return()},
+	})
+	r.must(err)
+	defer program.Close()
+	cgroup, err := os.Open(filepath.Join(r.node.Cgroup, "held"))
+	r.must(err)
+	defer cgroup.Close()
+	r.must(link.RawAttachProgram(link.RawAttachProgramOptions{Target: int(cgroup.Fd()), Program: program, Attach: ebpf.AttachCGroupInet4Connect}))
+
+	r.install()
+	r.wantSpread(held.Dial(service4, 3), r.v4...)
+	if err := r.pins.ChildErr(); err == nil || !strings.Contains(err.Error(), `"holder"`) {
+		t.Fatalf("got %v, want an error that names the holder", err)
+	}
+
+	r.must(link.RawDetachProgram(link.RawDetachProgramOptions{Target: int(cgroup.Fd()), Program: program, Attach: ebpf.AttachCGroupInet4Connect}))
+	r.attach()
+	r.must(r.pins.ChildErr())
 }
 
 func TestAnOldCiliumStartsBesideAuto(t *testing.T) {

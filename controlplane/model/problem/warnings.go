@@ -93,6 +93,7 @@ var (
 	KernelLease         = warning("kernel-lease", WhenFixed, "restart the agent; until then dials may pass through to kube-proxy")
 	KernelEvents        = warning("kernel-events", OnRestart, "restart the agent; until then it is slower to notice a failed apiserver")
 	CgroupsUnwatched    = warning("cgroups-unwatched", OnRestart, "restart the agent; until then new cgroups are attached late")
+	CgroupsUnhooked     = warning("cgroups-unhooked", WhenFixed, "run `apivip doctor`; until then a socket load balancer on the root may take that cgroup's dials")
 	LinksUnwatched      = warning("links-unwatched", OnRestart, "restart the agent; until then new interfaces are attached late")
 	SocketsUnreadable   = warning("sockets-unreadable", WhenFixed, "run the agent privileged and with hostPID, on a kernel with sock_diag")
 	DropFilter          = warning("drop-filter", WhenFixed,

@@ -70,7 +70,7 @@ func (n installation) checkDependents(ctx context.Context) error {
 	}
 	kubeletRefused := len(refusals) > 0
 	for _, user := range r.stranded(ctx) {
-		if user.Command != "kubelet" || !kubeletRefused {
+		if !model.IsOneOf(user.Command, []string{"kubelet"}) || !kubeletRefused {
 			refusals = append(refusals, fmt.Errorf("%s is connected through the VIP %s; point it at another address and restart it", user, user.VIP))
 		}
 	}
