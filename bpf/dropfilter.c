@@ -5,8 +5,8 @@
 /* A filter that is attached only while connections are being cut. A socket that
  * the agent holds gets no segment but the agent's own.
  *
- * That keeps its sequence numbers still, and a FIN or RST must carry the very one
- * that it expects. It also keeps the server's RSTs from a client that was sent a
+ * That stops the socket's sequence numbers from changing, and a FIN or RST must carry
+ * exactly the number that it expects. It also keeps the server's RSTs from a client that was sent a
  * FIN, so its writes succeed until it has read the end.
  */
 

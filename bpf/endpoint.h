@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: (GPL-2.0-only OR BSD-2-Clause) */
 
-/* Endpoints, to and from the address that a socket call carries. */
+/* Conversions between an endpoint and the address that a socket call carries. */
 
 #pragma once
 

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: (GPL-2.0-only OR BSD-2-Clause) */
 
-/* The flows that are translated packet by packet. As with maps.h, a change to
- * any struct here is a new layout version.
+/* The flows that are translated packet by packet. As in maps.h, a change to
+ * any struct here needs a new map name and a new layout version.
  *
  * No live flow is ever pushed out of the table. The programs note how a flow ends,
  * and the agent collects it. A SYN for the same endpoints takes its place, and so
@@ -17,7 +17,7 @@
 struct flow_key {
 	struct endpoint client;
 	struct endpoint server;
-	__u32 link; /* the one towards the client; zero for a rescue on the way out */
+	__u32 link; /* the interface that faces the client; zero for a flow rescued as it leaves the node */
 	bool rescued;
 	__u8 zero[3];
 };
@@ -47,7 +47,7 @@ struct flow {
 	__u8 vlans[MAX_VLAN_TAGS + 1][VLAN_TAG_SIZE];
 };
 
-/* By the server that the client believes in. */
+/* The key's server is the address that the client dialled. */
 struct {
 	__uint(type, BPF_MAP_TYPE_HASH);
 	__uint(map_flags, BPF_F_NO_PREALLOC);
@@ -56,7 +56,7 @@ struct {
 	__type(value, struct flow);
 } apivip_flows SEC(".maps");
 
-/* From the backend to that server. */
+/* Maps a key whose server is the real backend to the address that the client dialled. */
 struct {
 	__uint(type, BPF_MAP_TYPE_HASH);
 	__uint(map_flags, BPF_F_NO_PREALLOC);
@@ -115,7 +115,7 @@ static __always_inline bool is_live(struct flow *flow)
 	       !(flow->client.finished && flow->server.finished);
 }
 
-/* Given the key of a reply, returns its flow and makes the key that flow's. */
+/* Given the key of a reply, returns its flow and changes the key to that flow's key. */
 static __always_inline struct flow *flow_of_reply(struct flow_key *key)
 {
 	struct endpoint *dialled = bpf_map_lookup_elem(&apivip_replies, key);
@@ -129,7 +129,7 @@ static __always_inline struct flow *flow_of_reply(struct flow_key *key)
 	return flow && same_endpoint(&flow->backend, &backend) ? flow : NULL;
 }
 
-/* These two give the key a packet's endpoints, and return its flow if it has one. */
+/* These two functions fill in the key from a packet, and return its flow if it has one. */
 static __always_inline struct flow *flow_from_client(struct packet *p, struct flow_key *key)
 {
 	key->client = p->from;
@@ -154,8 +154,8 @@ static __always_inline void forget(struct flow_key *key, struct flow *flow)
 }
 
 /* A client does not know where its flows really lead, and may use the same port
- * to the same backend again. This clears the way for the SYN with that number,
- * unless a live flow is in it.
+ * to the same backend again. This removes the older flow to make room for the
+ * SYN with the given number, unless that flow is still live.
  */
 static __always_inline bool vacate(struct flow_key reply, __u32 opening)
 {
@@ -199,7 +199,7 @@ static __always_inline void follow(struct flow *flow, struct side *sender, struc
 		return;
 	flow->seen = bpf_ktime_get_ns();
 	if (p->flags & RST) {
-		/* One that the receiver would ignore ends nothing. */
+		/* A RST that the receiver would ignore does not end the flow. */
 		if (!after(receiver->acked, p->seq) && !after(p->seq, sender->next))
 			flow->reset = true;
 		return;

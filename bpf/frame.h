@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: (GPL-2.0-only OR BSD-2-Clause) */
 
-/* The bytes of a frame, alike under TC and XDP. Each program is one or the
+/* Access to a frame's bytes, under both TC and XDP. Each program is one or the
  * other, so the compiler keeps only one half of each function.
  */
 
@@ -10,7 +10,7 @@
 
 #include "maps.h"
 
-/* What a TC program returns to hand the frame to the one after it. */
+/* What a TC program returns to hand the frame to the next program. */
 #define NEXT TC_ACT_UNSPEC
 
 #define MAX_HEADERS 1024
@@ -74,7 +74,7 @@ static __always_inline __u16 fold(__u64 sum)
 	return sum + (sum >> 16);
 }
 
-/* Where the change lies that a checksum has to follow. */
+/* Which part of the packet has changed, for the update of its checksum. */
 enum part { IP_HEADER, PSEUDO_HEADER, SEGMENT };
 
 static __always_inline bool adjust_checksum(struct frame f, __u32 offset, enum part part,

@@ -6,8 +6,8 @@
  * that faces them: before the node routes, filters or masquerades a packet, and
  * after it has undone all that for the reply.
  *
- * XDP is a short cut for flows under way. What it leaves, and what the kernel
- * never shows it, the TC program behind it takes.
+ * XDP is a short cut for flows under way. The TC program handles the packets
+ * that XDP passes on, and those that the kernel never shows to XDP.
  */
 
 #include "failure.h"
@@ -15,7 +15,7 @@
 #include "quota.h"
 #include "translate.h"
 
-/* A guest takes its turns as one process would, under a number that none has. */
+/* A guest has its own round-robin state, under a process ID that no real process has. */
 static __always_inline __u32 tgid_of(struct flow_key *key)
 {
 	return key->link | 1U << 31;
@@ -69,7 +69,7 @@ static __always_inline bool open_flow(struct __sk_buff *skb, struct packet *p, s
 	note_framing(skb, p, flow);
 
 	switch (admit(key, flow)) {
-	case CLASHED: /* the guest sends it again, and it is another backend's turn */
+	case CLASHED: /* the guest will retransmit the SYN, which then goes to the next backend */
 		count_packet(clashed);
 		return false;
 	case OVER_QUOTA:
@@ -139,7 +139,7 @@ int apivip_guest_rx(struct __sk_buff *skb)
 	if (!flow)
 		return NEXT;
 
-	/* The agent has sent it a FIN, which a RST must not overtake before it has closed. */
+	/* The agent has sent the guest a FIN. A RST must not follow until the guest has closed. */
 	if (flow->evicted && !(p.flags & (RST | FIN)) && bpf_ktime_get_ns() < flow->quiet_until)
 		return TC_ACT_SHOT;
 	if (flow->evicted && !(p.flags & RST))

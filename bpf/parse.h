@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: (GPL-2.0-only OR BSD-2-Clause) */
 
 /* Reading a frame. Only whole TCP segments, and ICMP errors about them, are
- * understood. Fragments are not, and neither is what is cut short.
+ * understood. Fragments and truncated packets are ignored.
  */
 
 #pragma once
@@ -40,15 +40,15 @@ struct tcp_header {
 	__be16 window, check, urgent;
 };
 
-/* An ICMP error reads as an answer to the segment that it quotes: it has that
- * one's endpoints the other way round, and acknowledges its first number.
+/* An ICMP error is treated as an answer to the segment that it quotes. It gets that
+ * segment's endpoints reversed, and acknowledges its first sequence number.
  */
 struct packet {
 	struct endpoint from, to;
 	__u32 seq, ack;
 	__u32 payload;
 	__u32 ip, transport;	     /* offsets in the frame */
-	__u32 quoted_ip, quoted_tcp; /* zero but in an error */
+	__u32 quoted_ip, quoted_tcp; /* zero unless the packet is an ICMP error */
 	__u32 end;
 	enum family family;
 	__u16 check;
@@ -143,7 +143,7 @@ static __always_inline bool parse_error(struct frame f, struct packet *p)
 	struct {
 		__be16 source, dest;
 		__be32 seq;
-	} tcp; /* no more need be quoted */
+	} tcp; /* an error need not quote more than this */
 	struct datagram quoted;
 
 	if (!load(f, p->transport, &icmp, sizeof(icmp)))

@@ -7,8 +7,8 @@
  * only its own share, picked by a hash of its index (shuffle sharding). Two shares
  * overlap little, so even many full ones leave room in every other.
  *
- * Nothing is counted, and nobody gives a reservation back. It names its flow, and
- * is free once that has left the table, whoever removed it. So nothing can drift.
+ * Nothing is counted, and nobody gives a reservation back. A reservation names its flow,
+ * and is free once that flow has left the table, whoever removed it. So no count can drift.
  */
 
 #pragma once
@@ -20,7 +20,7 @@
 #define LINK_QUOTA 1024
 
 #define MAX_LOOKUPS 32
-/* The first lookups spare a flow that has ended, as its last FIN may come again. */
+/* The first lookups leave an ended flow in place, because its last FIN may be retransmitted. */
 #define SPARING_LOOKUPS 8
 /* The longest that the agent would keep a flow that is not live. */
 #define ABANDONED_AFTER (300 * SECOND)
@@ -71,7 +71,7 @@ static __always_inline bool has_ended(struct flow *flow)
 		flow->server.finished && flow->server.acked == flow->client.next);
 }
 
-/* Returns a reservation that was free at that issue number, or NULL. */
+/* Returns a free reservation and the issue number at which it was seen free, or NULL. */
 static __always_inline struct reservation *find_reservation(struct flow_key *key, __u32 opening,
 							    __u32 *issue)
 {
@@ -138,7 +138,7 @@ static __always_inline enum admission admit(struct flow_key *key, struct flow *f
 		return CLASHED;
 	if (bpf_map_update_elem(&apivip_flows, key, flow, BPF_ANY))
 		return TABLE_FULL;
-	/* Only now, as a reservation whose flow is not in the table is anyone's. */
+	/* This comes last, because anyone may take a reservation whose flow is not in the table. */
 	if (!reserve(reservation, issue, key, flow->opening)) {
 		bpf_map_delete_elem(&apivip_flows, key);
 		return CLASHED;

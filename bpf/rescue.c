@@ -10,7 +10,7 @@
  *  3. Each retransmitted SYN goes to a further backend. All that were asked stay
  *     in the race, so a link may be slow.
  *  4. The first SYN-ACK wins. Unless it is from the backend that the socket
- *     dialled, the flow is translated from then on, and the tag is put right.
+ *     dialled, the flow is translated from then on, and the tag is corrected.
  *
  * The first link that sees the SYN does the work. That is the one by which it
  * leaves the node or, where the node is itself a backend, a pod's own.
@@ -26,17 +26,17 @@
 #include "translate.h"
 
 #define MAX_TRIES 4
-/* From then on a refusal is passed on, though other backends are still silent. */
+/* After this long, a refusal reaches the socket even if other backends are still silent. */
 #define HIDE_REFUSALS_FOR (2 * SECOND)
 /* When a VIP's only backend refuses, the agent may have others to fall back on. */
 #define AGENT_ANSWERS_WITHIN (250 * MILLISECOND)
-/* A SYN that is seen again sooner is the same one, on another link. */
+/* A SYN that is seen again within this time is the same packet, on another link. */
 #define SYN_SPACING (50 * MILLISECOND)
 /* A tenth of the usual timeout needs three more doublings to last as long. */
 #define USUAL_SYN_RETRIES 6
 #define EXTRA_SYN_RETRIES 3
 
-/* Left in skb->cb[4] of a packet that is redirected, and so comes by again. Its new
+/* Left in skb->cb[4] of a packet that is redirected, and so passes our programs again. Its new
  * endpoints may be those that another flow began with.
  */
 #define REDIRECTED 0xa91f1b5c
@@ -200,7 +200,7 @@ static __always_inline bool add_backend(struct attempt *a, __u32 opening)
 		return false;
 	a->tried |= slot_bit(try.slot);
 	link = exit_to(&try.backend);
-	/* The node's answer to a pod would not come by here. */
+	/* The node's answer to a pod would not pass this link. */
 	if (!link || (link == LOOPBACK && !a->from_node && a->link == ON_THE_WAY_OUT))
 		return false;
 	same_port.server = try.backend;
@@ -309,7 +309,7 @@ static __always_inline enum action on_refused(struct attempt *a, __u32 index, st
 		return index ? TRANSLATE : LEAVE;
 	}
 
-	/* What the socket would have done, had it heard. */
+	/* Do what sockops.c would have done if the socket had seen the refusal. */
 	if (a->from_node)
 		mark_for_all(a->pool, try_at(a, index)->slot);
 	tell_agent(EVENT_REFUSED, &p->from);

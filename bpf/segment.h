@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: (GPL-2.0-only OR BSD-2-Clause) */
 
-/* For filters before a cgroup's sockets: telling the agent's segments from all others. */
+/* Lets a cgroup's ingress filters tell the agent's segments from all others. */
 
 #pragma once
 

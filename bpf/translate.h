@@ -64,7 +64,7 @@ static __always_inline bool translate_error(struct frame f, struct packet *p, en
 }
 
 /* Gives one end of a packet another endpoint of the same family. It fails only
- * for want of memory, and the frame must then be dropped.
+ * if there is no memory, and the frame must then be dropped.
  */
 static __always_inline bool translate(struct frame f, struct packet *p, enum end end,
 				      struct endpoint *new)

@@ -19,7 +19,7 @@ func (p *Pins) measure(root string) error {
 	}
 	defer cgroup.Close()
 	if !p.measured {
-		// A goroutine of its own takes its thread down with it, if that cannot be brought back.
+		// If the thread cannot return to its namespace, it ends with this goroutine.
 		result := make(chan error)
 		go func() { result <- runInNewNetwork(p.programs.ApivipMeasure) }()
 		if err := <-result; err != nil {

@@ -40,7 +40,7 @@ func FindCgroup() (string, error) {
 // LookForCgroup is FindCgroup for a caller that must change nothing: it does not
 // mount cgroup v2 where that is missing.
 func LookForCgroup() (string, error) {
-	// Looking through init's mounts spares us a mount of our own, which would
+	// Using init's mounts avoids a mount of our own, which would
 	// overwrite the options of the whole hierarchy, such as nsdelegate.
 	seen := append(cgroupMounts("self"), cgroupMounts("1")...)
 	if len(seen) == 0 {
@@ -60,7 +60,7 @@ func LookForCgroup() (string, error) {
 // cgroupMounts returns paths to the cgroup2 mounts that a process sees.
 func cgroupMounts(process string) []string {
 	root := "/"
-	mounts, _ := procfs.GetMounts() // a table that cannot be read offers nothing
+	mounts, _ := procfs.GetMounts() // an unreadable table counts as empty
 	if pid, err := strconv.Atoi(process); err == nil {
 		root = filepath.Join("/proc", process, "root")
 		mounts, _ = procfs.GetProcMounts(pid)
@@ -90,8 +90,8 @@ func holdsUs(dir string) bool {
 	return slices.Contains(pids, os.Getpid())
 }
 
-// Processes returns those in the cgroup itself. Each that is outside the caller's
-// PID namespace is a zero.
+// Processes returns the IDs of the processes in the cgroup itself. A process outside the
+// caller's PID namespace has the ID zero.
 func Processes(cgroup string) ([]int, error) {
 	list, err := os.ReadFile(filepath.Join(cgroup, "cgroup.procs"))
 	if err != nil {

@@ -57,7 +57,7 @@ func overridableAbove(cgroup string, point ebpf.AttachType) string {
 	return ""
 }
 
-// attachFlags returns those of the programs on a cgroup's hook. The ebpf
+// attachFlags returns the flags of the programs on a cgroup's hook. The ebpf
 // package's query leaves them out.
 func attachFlags(dir string, point ebpf.AttachType) uint32 {
 	cgroup, err := os.Open(dir)

@@ -75,8 +75,8 @@ func tryHelper(kind ebpf.ProgramType, helper asm.BuiltinFunc) func() error {
 	return func() error { return features.HaveProgramHelper(kind, helper) }
 }
 
-// tryKernelTypes reads them only if they are not in their usual place. That takes
-// as long as all the rest of loading, which reads them again.
+// tryKernelTypes parses the kernel's BTF only if it is not in its usual place. Parsing takes
+// as long as all the rest of loading, which parses it again.
 func tryKernelTypes() error {
 	_, err := os.Stat("/sys/kernel/btf/vmlinux")
 	if err != nil {

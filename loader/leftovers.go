@@ -29,7 +29,7 @@ var cgroupPoints = []ebpf.AttachType{
 // A Leftover is one of our programs on a cgroup.
 type Leftover struct {
 	Name string // the kernel may cut it to 15 bytes
-	// Linked says that it is of those which a pinned link holds in place.
+	// Linked says that a pinned link holds this kind of program in place.
 	Linked bool
 }
 
@@ -42,7 +42,8 @@ func Leftovers(cgroup string) ([]Leftover, error) {
 	children, err := Children(cgroup)
 	for _, child := range children {
 		more, childErr := leftoversOn(child)
-		if found = append(found, more...); !errors.Is(childErr, os.ErrNotExist) { // they come and go
+		found = append(found, more...)
+		if !errors.Is(childErr, os.ErrNotExist) { // a child may just have been removed
 			err = errors.Join(err, childErr)
 		}
 	}

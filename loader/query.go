@@ -11,7 +11,7 @@ import (
 	"github.com/apivip/apivip/bpf"
 )
 
-// What is in this file asks the kernel, and leaves nothing in it.
+// The functions in this file query the kernel, and leave nothing in it.
 
 // TryLoad is CheckKernel, and then has the verifier judge the real programs.
 func TryLoad() error {
@@ -43,7 +43,7 @@ func Above(cgroup string) []string {
 	return above
 }
 
-// An Occupant is another's program on a hook that we use.
+// An Occupant is someone else's program on a hook that we use.
 type Occupant struct {
 	Cgroup string
 	Hook   string // such as connect4
@@ -54,7 +54,7 @@ type Occupant struct {
 	Alone bool
 }
 
-// Occupants returns the others' programs on a cgroup itself, and the hooks there
+// Occupants returns other owners' programs on a cgroup itself, and the hooks there
 // that have none of ours.
 func Occupants(dir string) (others []Occupant, unhooked []string, err error) {
 	cgroup, _, err := openCgroup(dir)

@@ -97,7 +97,7 @@ func removePins(dir string) error {
 	return nil
 }
 
-// holdsPins looks past the files that the kernel puts in a new BPF file system.
+// holdsPins ignores the files that the kernel puts in a new BPF file system.
 func holdsPins(dir string) bool {
 	entries, _ := os.ReadDir(dir)
 	for _, entry := range entries {

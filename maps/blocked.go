@@ -13,7 +13,7 @@ import (
 	"github.com/apivip/apivip/bpf"
 )
 
-// BlockedPod is one whose steered dials to a VIP have failed, and whose dials connect
+// BlockedPod is a pod whose steered dials to a VIP have failed, and whose dials connect
 // now that they pass through.
 type BlockedPod struct {
 	VIP     netip.AddrPort
@@ -23,7 +23,7 @@ type BlockedPod struct {
 	AffectsNewPods bool
 }
 
-// BlockedPods returns those whose verdict is still in force. Some may have ended.
+// BlockedPods returns the pods that still count as blocked. Some of them may have exited.
 func (m *Maps) BlockedPods() ([]BlockedPod, error) {
 	now, err := kernelTime()
 	if err != nil {

@@ -40,7 +40,7 @@ func (m *Maps) LoadDropFilter() (*DropFilter, error) {
 	return &DropFilter{objects.ApivipHush, objects.Held}, nil
 }
 
-// Hold takes the cookie of a socket.
+// Hold starts to drop the segments for the socket with this cookie.
 func (f *DropFilter) Hold(cookie uint64) error { return f.held.Put(cookie, true) }
 
 // Release undoes Hold.

@@ -15,7 +15,7 @@ const MaxExits = 2 * MaxVIPs * MaxBackends
 // is rescued only from and to a backend that has one.
 type Exits map[netip.AddrPort]int
 
-// Exits returns those in the kernel.
+// Exits returns the exits that the kernel holds.
 func (f *Flows) Exits() (Exits, error) {
 	var (
 		exits   = Exits{}

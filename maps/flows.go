@@ -141,8 +141,8 @@ func (f *Flows) Refresh(flow *Flow) (bool, error) {
 }
 
 // Stop blocks a guest's flow: nothing more reaches either end, and whatever
-// either sends is answered with a RST. The guest is spared that for a time, unless
-// it closes. In all else it is Refresh.
+// either sends is answered with a RST. The guest gets no RST for the given time,
+// unless it closes. Stop then refreshes the flow, as Refresh does.
 func (f *Flows) Stop(flow *Flow, spared time.Duration) (bool, error) {
 	now, clockErr := kernelTime()
 	value, err := f.current(flow)

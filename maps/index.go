@@ -46,7 +46,7 @@ func (m *Maps) Indexed(cookie uint64) (Entry, bool) {
 	return decodeEntry(cookie, &raw), true
 }
 
-// Unindex drops the entry of a socket whose end the hooks did not see.
+// Unindex removes the entry of a socket whose end the hooks did not see.
 func (m *Maps) Unindex(cookie uint64) error { return unlessMissing(m.raw.ApivipIndex.Delete(cookie)) }
 
 // Missed counts the writes to the index that have failed.

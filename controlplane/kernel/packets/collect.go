@@ -11,19 +11,19 @@ import (
 // CollectEvery is how often Collect should be called.
 const CollectEvery = 2 * time.Second
 
-// lingers is how long a flow is kept after its last packet. An open one stays for good.
+// lingers is how long a flow is kept after its last packet. An open flow is never collected.
 var lingers = map[maps.Phase]time.Duration{
-	maps.Opening: 30 * time.Second, // a later SYN makes it anew
+	maps.Opening: 30 * time.Second, // a later SYN creates the flow again
 	maps.Closed:  10 * time.Second, // for a last FIN that is sent again
 	maps.Closing: 5 * time.Minute,  // longer than TCP waits between two tries
 	maps.Stopped: 5 * time.Minute,  // for a guest that missed its RST
 }
 
-// Collect removes the flows that have ended, as they will stand after ahead.
+// Collect removes the flows that have ended and will have expired after the time ahead.
 //
 // It also cuts those that have been stranded. The node routes a rescued flow's
-// packets to the first backend before we turn them round, and so holds them back
-// once that one no longer answers ARP. It must be so at two calls in a row.
+// packets to the first backend before they are translated, and so holds them back once
+// that backend no longer answers ARP. Two calls in a row must see this before a flow is cut.
 func (p *Path) Collect(ahead time.Duration) error {
 	if err := p.open(false); p.packets == nil {
 		return err
@@ -51,7 +51,7 @@ func (p *Path) Collect(ahead time.Duration) error {
 	if len(stranded) == 0 {
 		return err
 	}
-	if cutErr := p.Cut(stranded); cutErr != nil { // they stay, for another try
+	if cutErr := p.Cut(stranded); cutErr != nil { // the flows stay, so that the next call tries again
 		return errors.Join(err, cutErr)
 	}
 	return errors.Join(err, p.remove(stranded))

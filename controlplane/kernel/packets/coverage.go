@@ -8,7 +8,7 @@ import (
 	"github.com/apivip/apivip/maps"
 )
 
-// coverage is the places at which the programs see packets.
+// coverage is the set of places at which the programs see packets.
 type coverage struct {
 	roles  map[int]loader.Role
 	rescue bool
@@ -24,7 +24,7 @@ func (s coverage) has(flow *maps.Flow) bool {
 	return s.rescue
 }
 
-// covers reports whether s has every flow that the other has.
+// covers reports whether the programs see every flow that they see with the other coverage.
 func (s coverage) covers(other coverage) bool {
 	for index, role := range other.roles {
 		if role&^s.roles[index]&(loader.FacesGuest|loader.FacesPod) != 0 {
@@ -40,7 +40,7 @@ func (p *Path) cover(next coverage) error {
 		p.covered = &next
 		return p.packets.SetRoles(next.roles)
 	}
-	// Twice, as a client that is cut dials again at once, while the programs are still there.
+	// Cut twice, because a client redials at once, while the programs are still attached.
 	err := errors.Join(p.dropUncovered(next), p.packets.SetRoles(next.roles), p.dropUncovered(next))
 	if p.covered = &next; err != nil {
 		p.covered = nil

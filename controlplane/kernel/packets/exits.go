@@ -15,8 +15,8 @@ import (
 	"github.com/apivip/apivip/maps"
 )
 
-// findExits also keeps those of backends that are in no VIP at present. Flows may
-// still use them, and they may come back. It returns nil if it cannot tell.
+// findExits returns the interface that leads to each backend, or nil if it cannot tell. It
+// keeps the exits of backends that are in no VIP now, because flows may still use them.
 func (p *Path) findExits(links []netlink.Link) (maps.Exits, error) {
 	vips, vipsErr := p.Pins.Maps().VIPs()
 	before, err := p.packets.Flows().Exits()
@@ -35,7 +35,7 @@ func (p *Path) findExits(links []netlink.Link) (maps.Exits, error) {
 
 	exits := maps.Exits{}
 	for _, backend := range slices.Compact(backends) {
-		index := before[backend] // for as long as there is no route
+		index := before[backend] // keep the last exit while there is no route
 		route, ok := routeTo(backend.Addr())
 		if ok {
 			index = route.LinkIndex
@@ -56,8 +56,8 @@ func (p *Path) findExits(links []netlink.Link) (maps.Exits, error) {
 }
 
 // routesMoved reports whether the way to a backend is no longer what findExits found.
-// Asking costs the same on any node, where a subscription would bring every change
-// of a large routing table, and none of a rule or a next hop.
+// Polling costs the same on any node. A subscription would deliver every change of a
+// large routing table, and would miss changes of rules and next hops.
 func (p *Path) routesMoved() bool {
 	for addr, index := range p.routed {
 		if route, _ := routeTo(addr); route.LinkIndex != index {
@@ -85,7 +85,7 @@ func isUnresolved(addr netip.Addr) bool {
 	if !ok || route.Gw != nil {
 		return false
 	}
-	neighbours, _ := netlink.NeighList(route.LinkIndex, netlink.FAMILY_ALL) // asked again soon
+	neighbours, _ := netlink.NeighList(route.LinkIndex, netlink.FAMILY_ALL) // after an error, the next Collect asks again
 	return slices.ContainsFunc(neighbours, func(n netlink.Neigh) bool {
 		return n.IP.Equal(net.IP(addr.AsSlice())) && n.State&(netlink.NUD_FAILED|netlink.NUD_INCOMPLETE) != 0
 	})

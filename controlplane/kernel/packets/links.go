@@ -26,7 +26,7 @@ func assignRoles(wanted model.PacketPath, links []netlink.Link, exits maps.Exits
 	for _, index := range exits {
 		roles[index] = loader.Exit
 	}
-	// A pod's SYN to this very node leaves by no exit.
+	// A pod's SYN to a backend on this node does not pass through any exit.
 	isBackend := slices.ContainsFunc(links, func(link netlink.Link) bool { return isLoopback(link) && roles[link.Attrs().Index] != 0 })
 
 	var errs []error
@@ -51,8 +51,8 @@ func assignRoles(wanted model.PacketPath, links []netlink.Link, exits maps.Exits
 // podSetUp is how long a CNI may be at work on a new link.
 const podSetUp = 5 * time.Second
 
-// spareNewPods keeps our qdisc off their links for a while, where there is no TCX.
-// The bandwidth plugin would fail to add its own, and the pod with it.
+// spareNewPods keeps our qdisc off new pods' links for a while, on kernels without TCX.
+// Otherwise the bandwidth plugin could not add its own qdisc, and the pod would fail to start.
 func (p *Path) spareNewPods(links []netlink.Link, roles map[int]loader.Role) {
 	before := p.appeared
 	p.appeared, p.waiting = map[int]time.Time{}, false
@@ -72,7 +72,7 @@ func (p *Path) spareNewPods(links []netlink.Link, roles map[int]loader.Role) {
 
 func matches(patterns []string, name string) bool {
 	return slices.ContainsFunc(patterns, func(pattern string) bool {
-		matched, _ := path.Match(pattern, name) // the config has refused a bad one
+		matched, _ := path.Match(pattern, name) // the config has already validated the pattern
 		return matched
 	})
 }

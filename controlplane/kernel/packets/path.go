@@ -19,11 +19,11 @@ import (
 // one goroutine at a time.
 type Path struct {
 	Pins *loader.Pins
-	// Cut resets flows that can no longer be translated. Else they would hang.
+	// Cut resets flows that can no longer be translated. Otherwise they would hang.
 	Cut func([]maps.Flow) error
 
 	packets    *loader.Packets     // nil while nothing is pinned
-	appeared   map[int]time.Time   // each link; nil before the first look
+	appeared   map[int]time.Time   // when each link was first seen; nil before the first Apply
 	waiting    bool                // for a link to be old enough
 	unresolved map[netip.Addr]bool // at the last Collect
 	routed     map[netip.Addr]int  // the link to each backend at the last Apply, or zero
@@ -43,7 +43,7 @@ func (p *Path) Apply(wanted model.PacketPath, cgroups []string) error {
 	for tries := 1; errors.Is(err, netlink.ErrDumpInterrupted) && tries < 5; tries++ {
 		links, err = netlink.LinkList()
 	}
-	if err != nil { // and half a list would take roles away
+	if err != nil { // an incomplete list would take roles away
 		return fmt.Errorf("list the interfaces: %w", err)
 	}
 
@@ -77,7 +77,7 @@ func (p *Path) Apply(wanted model.PacketPath, cgroups []string) error {
 }
 
 // Unserved reports whether the last Apply may have left an interface without the
-// programs that it should have. Another layout's must stay there.
+// programs that it should have. Another layout's programs must then stay on it.
 func (p *Path) Unserved(index int) bool { return !p.settled || p.On() && p.packets.Lacks(index) }
 
 // On reports whether there are flows to Collect, as the last call found.
@@ -86,7 +86,7 @@ func (p *Path) On() bool { return p.packets != nil }
 // Outdated reports whether Apply has work that no change of a link will announce.
 func (p *Path) Outdated() bool { return p.On() && (p.waiting || p.routesMoved()) }
 
-// open adopts what is pinned, and makes it if asked to.
+// open opens the pinned maps, and creates them if asked to.
 func (p *Path) open(create bool) (err error) {
 	if p.packets == nil && (create || p.Pins.HasPackets()) {
 		p.packets, err = p.Pins.OpenPackets()

@@ -27,7 +27,7 @@ func (t *Table) Verify() error {
 	}
 	tried := 0
 	for _, route := range routes {
-		if len(route.Node) == 0 || route.DaemonsOnly || route.Works && !kept { // these pass through, and are meant to
+		if len(route.Node) == 0 || route.DaemonsOnly || route.Works && !kept { // these dials are meant to pass through
 			continue
 		}
 		err := t.verify(route)
