@@ -41,6 +41,9 @@ func (s *sweeping) take(a *agenda, event model.Event) {
 			s.due = min(s.due, s.rested.Add(sweepRetry))
 		}
 	case model.Swept:
+		if !running[model.Sweep](a) { // there is no duration to base a rest on
+			return
+		}
 		end[model.Sweep](a)
 		took := a.now.Sub(s.began)
 		s.rested, s.due = a.now.Add(restAfterScan*took), a.now.Add(max(sweepEvery, routineRest*took))
