@@ -10,6 +10,9 @@ import (
 	"strings"
 
 	"github.com/cilium/ebpf"
+
+	"github.com/apivip/apivip/bpf"
+	"github.com/apivip/apivip/maps"
 )
 
 // Going from one layout to another, forwards or back:
@@ -31,30 +34,46 @@ func otherLayouts(dir string) []string {
 }
 
 // shareMaps pins other layouts' maps in this layout too, unless it has its own.
-// A map whose
-// content changes gets a new name, so the name is enough to go by.
+// A map whose content changes gets a new name, so the name is enough to go by.
 func shareMaps(dir string, spec *ebpf.CollectionSpec) error {
-	for _, other := range otherLayouts(dir) {
-		for name, wanted := range spec.Maps {
-			if !strings.HasPrefix(name, prefix) {
-				continue // a program's constants
-			}
-			if err := shareMap(filepath.Join(other, "maps", name), filepath.Join(mapsDir(dir), name), wanted); err != nil {
-				return fmt.Errorf("take over %s from %s: %w", name, other, err)
+	for name, wanted := range spec.Maps {
+		if !strings.HasPrefix(name, prefix) {
+			continue // a program's constants
+		}
+		if pin := findPin(dir, name); pin != "" {
+			if err := shareMap(pin, filepath.Join(mapsDir(dir), name), wanted); err != nil {
+				return fmt.Errorf("take over %s: %w", pin, err)
 			}
 		}
 	}
 	return nil
 }
 
+// findPin returns the path of a map's pin, in this layout or else in another. It is empty if there is none.
+func findPin(dir, name string) string {
+	pins := []string{filepath.Join(mapsDir(dir), name)}
+	for _, other := range otherLayouts(dir) {
+		pins = append(pins, filepath.Join(other, "maps", name))
+	}
+	if name == bpf.ApivipMapApivipLease {
+		pins = append(pins, layout1Pin(dir, "apivip_node")) // the same map, under its old name
+	}
+	if i := slices.IndexFunc(pins, exists); i >= 0 {
+		return pins[i]
+	}
+	return ""
+}
+
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil
+}
+
 func shareMap(from, to string, wanted *ebpf.MapSpec) error {
-	if _, err := os.Stat(to); err == nil {
+	if from == to {
 		return nil
 	}
 	theirs, err := ebpf.LoadPinnedMap(from, nil)
-	if errors.Is(err, os.ErrNotExist) {
-		return nil
-	}
 	if err != nil {
 		return err
 	}
@@ -71,24 +90,27 @@ func shareMap(from, to string, wanted *ebpf.MapSpec) error {
 	return ours.Pin(to)
 }
 
-// importVIPs copies the VIPs that layout 1 holds, if it is pinned. An agent then inherits
-// its predecessor's routes, as it does when the layout stays the same.
-func (p *Pins) importVIPs() error {
-	old := filepath.Join(p.dir, "v1", "maps")
-	vips, err := ebpf.LoadPinnedMap(filepath.Join(old, "apivip_vips"), nil)
-	if errors.Is(err, os.ErrNotExist) {
-		return nil
-	}
+func layout1Pin(dir, name string) string { return filepath.Join(dir, "v1", "maps", name) }
+
+// steersByLayout1 reports whether layout 1 has the VIPs in force, because nothing of this layout is attached yet.
+func steersByLayout1(dir string) bool {
+	return exists(layout1Pin(dir, "apivip_vips")) && !exists(linksDir(dir))
+}
+
+// importVIPs copies the VIPs that layout 1 holds. An agent then inherits its
+// predecessor's routes, as it does when the layout stays the same.
+func importVIPs(dir string, into *maps.Maps) error {
+	vips, err := ebpf.LoadPinnedMap(layout1Pin(dir, "apivip_vips"), nil)
 	if err != nil {
 		return err
 	}
 	defer vips.Close()
-	terms, err := ebpf.LoadPinnedMap(filepath.Join(old, "apivip_terms"), nil)
+	terms, err := ebpf.LoadPinnedMap(layout1Pin(dir, "apivip_terms"), nil)
 	if err != nil && !errors.Is(err, os.ErrNotExist) {
 		return err
 	}
 	defer terms.Close()
-	return p.maps.ImportLayout1(vips, terms)
+	return into.ImportLayout1(vips, terms)
 }
 
 // HasOtherLayouts reports whether there is anything to Retire.
@@ -123,7 +145,7 @@ func (p *Pins) retire(layout string, needed func(index int) bool) error {
 			return err
 		}
 	}
-	return p.dropVIPs(layout)
+	return dropVIPs(p.dir, layout)
 }
 
 // vipsPrefix starts the name of the map of VIPs, and of no other, in every layout.
@@ -132,13 +154,11 @@ const vipsPrefix = prefix + "vip"
 // dropVIPs empties another layout's map of VIPs, which no agent updates any more.
 // Its programs then translate the flows under way, and let new ones pass through.
 // A map that this layout shares is still updated, and stays as it is.
-func (p *Pins) dropVIPs(layout string) error {
+func dropVIPs(dir, layout string) error {
 	pins, err := os.ReadDir(filepath.Join(layout, "maps"))
 	for _, pin := range pins {
-		if name := pin.Name(); strings.HasPrefix(name, vipsPrefix) {
-			if _, missing := os.Stat(filepath.Join(mapsDir(p.dir), name)); missing != nil {
-				err = errors.Join(err, emptyMap(filepath.Join(layout, "maps", name)))
-			}
+		if name := pin.Name(); strings.HasPrefix(name, vipsPrefix) && !exists(filepath.Join(mapsDir(dir), name)) {
+			err = errors.Join(err, emptyMap(filepath.Join(layout, "maps", name)))
 		}
 	}
 	if err != nil {

@@ -54,15 +54,14 @@ func Open(dir string) (*Pins, error) {
 	if err != nil {
 		return nil, err
 	}
-	_, statErr := os.Stat(filepath.Join(mapsDir(dir), bpf.ApivipMapApivipVipsV2))
 	objects, err := load(dir)
 	if err != nil {
 		lock.Close()
 		return nil, err
 	}
 	p := &Pins{dir: dir, lock: lock, maps: maps.New(objects.ApivipMaps), programs: objects.ApivipPrograms}
-	if errors.Is(statErr, os.ErrNotExist) { // the map of VIPs is new
-		err = p.importVIPs()
+	if steersByLayout1(dir) {
+		err = importVIPs(dir, p.maps)
 	}
 	if err != nil {
 		return nil, errors.Join(err, p.Close())

@@ -1,11 +1,12 @@
 package loader
 
 import (
-	"errors"
+	"cmp"
 	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 
 	"github.com/cilium/ebpf"
 
@@ -30,11 +31,12 @@ func pinnedIn(dir string) *ebpf.CollectionOptions {
 // Inspect opens the pinned maps for reading, with no lock, and changes nothing.
 // The error is os.ErrNotExist if there are none.
 func Inspect(dir string) (*maps.Maps, error) {
-	if _, err := os.Stat(mapsDir(dir)); errors.Is(err, os.ErrNotExist) && len(otherLayouts(dir)) > 0 {
-		return nil, fmt.Errorf("the maps in %s were pinned by another release of apivip: use that release's binary", dir)
+	old := steersByLayout1(dir)
+	if !old && findPin(dir, bpf.ApivipMapApivipVipsV2) == "" && len(otherLayouts(dir)) > 0 {
+		return nil, fmt.Errorf("the maps in %s were pinned by a later release of apivip: use that release's binary", dir)
 	}
 	var raw bpf.ApivipMaps
-	if err := openPinned(dir, map[string]**ebpf.Map{
+	err := openPinned(dir, bpf.LoadApivip, map[string]**ebpf.Map{
 		bpf.ApivipMapApivipVipsV2:   &raw.ApivipVipsV2,
 		bpf.ApivipMapApivipLease:    &raw.ApivipLease,
 		bpf.ApivipMapApivipTags:     &raw.ApivipTags,
@@ -45,17 +47,25 @@ func Inspect(dir string) (*maps.Maps, error) {
 		bpf.ApivipMapApivipIndex:    &raw.ApivipIndex,
 		bpf.ApivipMapApivipMissed:   &raw.ApivipMissed,
 		bpf.ApivipMapApivipWatched:  &raw.ApivipWatched,
-	}); err != nil {
-		raw.Close()
+	})
+	m := maps.New(raw)
+	if err == nil && old {
+		err = importVIPs(dir, m)
+	}
+	if err != nil {
+		m.Close()
 		return nil, err
 	}
-	return maps.New(raw), nil
+	return m, nil
 }
 
 // InspectFlows is Inspect for the packet path's maps.
 func InspectFlows(dir string) (*maps.Flows, error) {
+	if findPin(dir, bpf.PacketMapApivipFlows) == "" {
+		return nil, fmt.Errorf("the packet path has no maps in %s: %w", dir, os.ErrNotExist)
+	}
 	var raw bpf.PacketMaps
-	if err := openPinned(dir, map[string]**ebpf.Map{
+	if err := openPinned(dir, bpf.LoadPacket, map[string]**ebpf.Map{
 		bpf.PacketMapApivipFlows:   &raw.ApivipFlows,
 		bpf.PacketMapApivipReplies: &raw.ApivipReplies,
 		bpf.PacketMapApivipPackets: &raw.ApivipPackets,
@@ -67,11 +77,28 @@ func InspectFlows(dir string) (*maps.Flows, error) {
 	return maps.NewFlows(raw), nil
 }
 
-func openPinned(dir string, targets map[string]**ebpf.Map) (err error) {
+// openPinned opens each map where it is pinned. Beside layout 1, a map that only this
+// layout has is made empty and unpinned, and so is the map into which the VIPs are imported.
+func openPinned(dir string, load func() (*ebpf.CollectionSpec, error), targets map[string]**ebpf.Map) error {
+	load = sync.OnceValues(load)
+	open := func(name string) (*ebpf.Map, error) {
+		pin := findPin(dir, name)
+		lacking := pin == "" && exists(layout1Pin(dir, "apivip_vips"))
+		if !lacking && (name != bpf.ApivipMapApivipVipsV2 || !steersByLayout1(dir)) {
+			return ebpf.LoadPinnedMap(cmp.Or(pin, filepath.Join(mapsDir(dir), name)), nil)
+		}
+		spec, err := load()
+		if err != nil {
+			return nil, err
+		}
+		return ebpf.NewMap(spec.Maps[name])
+	}
 	for name, target := range targets {
-		if *target, err = ebpf.LoadPinnedMap(filepath.Join(mapsDir(dir), name), nil); err != nil {
+		m, err := open(name)
+		if err != nil {
 			return fmt.Errorf("open %s in %s: %w", name, mapsDir(dir), err)
 		}
+		*target = m
 	}
 	return nil
 }

@@ -3,7 +3,6 @@ package loader
 import (
 	"errors"
 	"fmt"
-	"os"
 	"path/filepath"
 	"time"
 
@@ -34,11 +33,8 @@ type Packets struct {
 	lacking  map[int]bool // the interfaces that the last SetRoles left without a TC program
 }
 
-// HasPackets reports whether the packet path's maps are pinned.
-func (p *Pins) HasPackets() bool {
-	_, err := os.Stat(filepath.Join(mapsDir(p.dir), bpf.PacketMapApivipFlows))
-	return err == nil
-}
+// HasPackets reports whether the packet path's maps are pinned, in any layout.
+func (p *Pins) HasPackets() bool { return findPin(p.dir, bpf.PacketMapApivipFlows) != "" }
 
 // OpenPackets adopts or makes the packet path's maps. It attaches nothing.
 func (p *Pins) OpenPackets() (*Packets, error) {

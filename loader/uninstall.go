@@ -28,6 +28,9 @@ func UninstallAfter(dir string, last func()) error {
 		return err
 	}
 	defer lock.Close()
+	for _, other := range otherLayouts(dir) {
+		_ = dropVIPs(dir, other) // only so that no redial is steered; the maps are removed below
+	}
 	last()
 
 	for _, layout := range numbered(dir, "v") {

@@ -1,13 +1,18 @@
 package scenario_test
 
 import (
+	"bytes"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"strings"
 	"sync"
 	"testing"
 	"time"
+
+	"github.com/cilium/ebpf"
 
 	"github.com/apivip/apivip/maps"
 	"github.com/apivip/apivip/test/lab"
@@ -118,6 +123,38 @@ func TestUpgradeAndRollback(t *testing.T) {
 
 	t.Log("a connection that the last release steered can still be moved")
 	c.wantVictimMoved(clients)
+}
+
+func TestCommandsReadTheLastReleasesPins(t *testing.T) {
+	c := newCluster(t, lab.ControlPlaneOptions{Servers: 1})
+	released, err := programs.Released()
+	c.must(err)
+	c.startAgent(lab.AgentOptions{Binary: released})
+	client := c.StartClient(c.worker, lab.ClientOptions{Kubeconfig: c.Kubeconfig(loopback), Informers: 1, GetsPerSecond: 2})
+	client.WaitWorking()
+	c.agent.Stop()
+
+	shown, _ := c.worker.Apivip("status") // it fails, since no agent answers
+	c.must(equal("the VIP is in "+shown, strings.Contains(shown, loopback.String()), true))
+	_, err = c.worker.Apivip("uninstall")
+	c.must(equal(fmt.Sprint("the client is named in ", err), strings.Contains(fmt.Sprint(err), "apiclient"), true))
+
+	t.Log("an agent that only observes keeps the old programs' lease")
+	c.agent.Options.Binary, c.agent.Options.Config = "", configOf("mode: observe")
+	c.agent.Start()
+	lease, err := ebpf.LoadPinnedMap(filepath.Join(c.worker.BPFFS, "v1/maps/apivip_node"), nil)
+	c.must(err)
+	defer lease.Close()
+	before, err := lease.LookupBytes(uint32(0))
+	c.must(err)
+	c.Eventually(soon, func() error {
+		now, err := lease.LookupBytes(uint32(0))
+		return errors.Join(err, equal("it is renewed", !bytes.Equal(now, before), true))
+	})
+
+	c.agent.Stop()
+	_, err = c.worker.Apivip("uninstall", "--force")
+	c.must(errors.Join(err, equal("programs on the hook", c.worker.ProgramsOnConnect(), 0)))
 }
 
 func TestTheLastReleaseMovesConnectionsAfterARollback(t *testing.T) {
