@@ -148,7 +148,7 @@ func run(ctx context.Context, options Options, sawRejoin bool) error {
 	a.Log.Info("running", "version", a.Version, "node", a.NodeName, "mode", cfg.Settings.Mode)
 	a.loop(ctx)
 
-	a.saver.flush(a.latest.Load().Memory)
+	defer a.saver.flush(a.latest.Load().Memory) // last, as the disk may be slow
 	if errors.Is(context.Cause(ctx), errRejoined) {
 		return errors.Join(errRejoined, a.routes.Apply(nil))
 	}
