@@ -18,8 +18,7 @@ var (
 // These histories have the same troubles as TestRandomHistories. Their nodes also adopt a load
 // balancer, have extra pools, move connections for balance, do their routine work, and have their config changed.
 func TestRandomHistoriesWithAllFeatures(t *testing.T) {
-	// In history 63, a machine is taken for another cluster's, and its second port goes with it.
-	eachHistory(t, []uint64{63}, func(w *world) {
+	eachHistory(t, nil, func(w *world) {
 		w.populate()
 		pods := w.addFeatures()
 		w.startAll()

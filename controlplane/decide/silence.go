@@ -73,7 +73,8 @@ func (p *pool) dialEnded(b *backend, e model.Probed) {
 // answered notes that packets get to a backend and back. A refusal shows that as well
 // as a success does.
 func (p *pool) answered(b *backend, e model.Probed) {
-	if b.silence.test.Failing() {
+	// A new backend may have been out of reach until now, like those that are failing.
+	if b.silence.test.Failing() || !b.served() && p.some(func(o *backend) bool { return o.silence.test.Failing() }) {
 		b.silence.answeringSince = p.now
 	}
 	b.silence.unconfirmed = 0
@@ -93,7 +94,7 @@ func (p *pool) endSilence(b *backend) {
 // off. A backend on this machine would answer with the cable pulled too.
 func (p *pool) showsOurLink(b *backend) bool {
 	since := b.silence.answeringSince
-	return !p.isHere(b) && (since == 0 || p.now.Sub(since) >= linkSettles)
+	return !p.isHere(b) && !b.silence.test.Failing() && (since == 0 || p.now.Sub(since) >= linkSettles)
 }
 
 // witnessSilence tells the suspects that this node reached another machine, with a probe that
