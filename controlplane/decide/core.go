@@ -210,8 +210,7 @@ func (c *Core) take(event model.Event) {
 	case model.Compared:
 		c.comparison.compared(e)
 	case model.Swept:
-		p.swept(e)
-		c.mover.FoundEarly(e.Early, p.now)
+		p.swept(e, c.mover.FoundEarly(e.Early, p.now))
 	case model.Moved:
 		c.mover.Moved(e, p.now)
 	case model.HandBackWanted:

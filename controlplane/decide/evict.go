@@ -2,6 +2,7 @@ package decide
 
 import (
 	"net/netip"
+	"slices"
 	"time"
 
 	"github.com/apivip/apivip/controlplane/decide/eviction"
@@ -214,10 +215,10 @@ func (p *pool) evicted(e model.Evicted) {
 }
 
 // swept takes the backends to which a socket scan found more connections.
-// Their evictions are made again if still called for.
-func (p *pool) swept(e model.Swept) {
-	for _, address := range e.Backends {
-		if b := p.find(address); b != nil {
+// Their evictions are made again if still called for. A daemon's connection may be on any backend.
+func (p *pool) swept(e model.Swept, foundDaemon bool) {
+	for _, b := range p.backends {
+		if foundDaemon || slices.Contains(e.Backends, b.address) {
 			b.eviction.CallOff(eviction.Done)
 		}
 	}

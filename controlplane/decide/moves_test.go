@@ -241,3 +241,23 @@ func TestAnotherAgentsFirstSampleIsNoEvidence(t *testing.T) {
 	s.worker.deliver(model.Reported{Report: last.Report, Delivery: model.Renewed, Sample: last.Sample})
 	want(t, "it adds", s.a.evidence(s.worker.plan).EndedBefore.Sub(known), 0)
 }
+
+// The connection's server is unknown, so it may be the one that has just been drained.
+func TestADrainIsRepeatedForEarlyConnectionsThatItMissed(t *testing.T) {
+	s := newSampling(t)
+	drains := map[model.Instant]bool{}
+	s.worker.observe = func(plan model.Plan) {
+		for _, order := range plan.Paced {
+			drains[order.Deadline] = true
+		}
+	}
+	s.drain(s.a)
+	s.run(2 * time.Minute)
+	want(t, "drains", len(drains), 1)
+
+	for range 2 {
+		s.findEarly()
+		s.run(2 * time.Minute)
+		want(t, "drains after a scan", len(drains), 2)
+	}
+}

@@ -54,14 +54,16 @@ func (m *Mover) findEarly(address netip.AddrPort) *earlyVIP {
 	return nil
 }
 
-// FoundEarly takes the whole list of the VIPs that have early connections.
-func (m *Mover) FoundEarly(vips []netip.AddrPort, now model.Instant) {
+// FoundEarly takes the whole list of the VIPs that have early connections, and reports whether one of them is new.
+func (m *Mover) FoundEarly(vips []netip.AddrPort, now model.Instant) (news bool) {
 	m.early = slices.DeleteFunc(m.early, func(v *earlyVIP) bool { return !slices.Contains(vips, v.address) })
 	for _, address := range vips {
 		if m.findEarly(address) == nil {
 			m.early = append(m.early, &earlyVIP{address: address, due: now})
+			news = true
 		}
 	}
+	return news
 }
 
 func (m *Mover) earlyMoved(e model.Moved, now model.Instant) {
