@@ -68,10 +68,11 @@ func (c *cluster) believe(event model.Event) {
 }
 
 func (c *cluster) machinesListed(e model.Machines) {
-	c.machines[e.Source] = e.Nodes
-	if e.Source == model.SourceNode {
-		c.labelled = e.Nodes
+	machines := e.Nodes
+	if e.Source == model.SourceNode { // mergeSources chooses among them
+		c.labelled, machines = e.Nodes, c.machines[e.Source]
 	}
+	c.machines[e.Source] = machines
 	c.mergeSources()
 }
 
@@ -118,8 +119,8 @@ func (c *cluster) mergeSources() {
 	p := c.pool
 	p.dropVIPs()
 	supported := c.supportedNodes()
-	if _, heard := c.machines[model.SourceNode]; heard {
-		c.machines[model.SourceNode] = chooseNodes(c.labelled, supported)
+	if before, heard := c.machines[model.SourceNode]; heard {
+		c.machines[model.SourceNode] = chooseNodes(c.labelled, before, supported)
 	}
 	c.owners = c.findOwners()
 	p.nameAll(c.owners)

@@ -29,12 +29,20 @@ func (c *cluster) supportedNodes() func(model.Machine) bool {
 	}
 }
 
-// chooseNodes returns the Nodes that fit within the limits, in the same order.
-func chooseNodes(labelled []model.Machine, supported func(model.Machine) bool) []model.Machine {
+// chooseNodes returns the Nodes that fit within the limits, in the same order. Those that were chosen
+// before keep their place, because the address of a Node that lost it would still be probed for a while.
+func chooseNodes(labelled, before []model.Machine, supported func(model.Machine) bool) []model.Machine {
+	had, chosen := map[string]bool{}, map[string]bool{}
+	for _, m := range before {
+		had[m.Name] = true
+	}
 	room := map[bool]int{true: model.MaxBackends, false: maxUnsupportedNodes}
-	return filter(labelled, func(m model.Machine) bool {
-		isSupported := supported(m)
-		room[isSupported]--
-		return room[isSupported] >= 0
-	})
+	for _, hadPlace := range []bool{true, false} {
+		for _, m := range filter(labelled, func(m model.Machine) bool { return had[m.Name] == hadPlace }) {
+			isSupported := supported(m)
+			room[isSupported]--
+			chosen[m.Name] = room[isSupported] >= 0
+		}
+	}
+	return filter(labelled, func(m model.Machine) bool { return chosen[m.Name] })
 }
