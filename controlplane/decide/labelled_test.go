@@ -21,7 +21,7 @@ func TestLabelledNodesThatArriveOneByOneCostNoMoreProbes(t *testing.T) {
 	var nodes []model.Machine
 	for i := range byte(100) {
 		nodes = slices.Insert(nodes, 0, model.Machine{Name: fmt.Sprint("ghost-", 200-i), Addresses: []netip.Addr{netip.AddrFrom4([4]byte{198, 18, 0, i})}})
-		plan := worker.life.core.Step(w.now, model.Machines{Source: model.SourceNode, Nodes: nodes})
+		plan := worker.core.Step(w.now, model.Machines{Source: model.SourceNode, Nodes: nodes})
 		if len(plan.Backends) != min(int(i)+1, 16)+1 {
 			t.Fatalf("%d backends with %d such Nodes", len(plan.Backends), i+1)
 		}
