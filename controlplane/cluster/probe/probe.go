@@ -60,8 +60,6 @@ func (p *Prober) Run(ctx context.Context, probe model.Probe) model.Probed {
 	case model.Balancer: // any certificate counts as an answer, and no credentials are sent
 		_, err := p.dialer.Chain(timed, probe.Backend, probe.Name)
 		probed = classifyError(err, probe)
-	case model.Requests:
-		probed = p.sampleRequests(timed, probe)
 	default:
 		probed = p.get(timed, probe)
 	}
@@ -79,6 +77,9 @@ func (p *Prober) get(ctx context.Context, probe model.Probe) model.Probed {
 		return classifyError(err, probe)
 	}
 	defer response.Body.Close()
+	if probe.Check == model.Requests {
+		return readSample(response)
+	}
 	body, err := io.ReadAll(io.LimitReader(response.Body, maxBody))
 	// With HTTP/1.1 a timeout closes the connection, and a hung server may then still finish its response.
 	err = cmp.Or(err, ctx.Err())

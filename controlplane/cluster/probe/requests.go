@@ -2,7 +2,6 @@ package probe
 
 import (
 	"bufio"
-	"context"
 	"errors"
 	"io"
 	"net/http"
@@ -16,19 +15,10 @@ import (
 // maxRequestList is room for about 15,000 requests. A server with more gives no sample.
 const maxRequestList = 4 << 20
 
-// sampleRequests finds the age of the oldest request that a server is working on.
-func (p *Prober) sampleRequests(ctx context.Context, probe model.Probe) model.Probed {
-	held := p.heldTo(probe.Backend)
-	held.asking.Add(1)
-	defer held.asking.Add(-1)
-
-	response, err := ask(ctx, held.transport, probe.Backend, probe.Check)
-	if err != nil {
-		return classifyError(err, probe)
-	}
-	defer response.Body.Close()
+// readSample finds the age of the oldest request in a server's list of those that it is working on.
+func readSample(response *http.Response) model.Probed {
 	if response.StatusCode != http.StatusOK {
-		return classifyResponse(response.StatusCode, "", probe.Check)
+		return classifyResponse(response.StatusCode, "", model.Requests)
 	}
 	oldest, err := oldestRequest(http.MaxBytesReader(nil, response.Body, maxRequestList))
 	if err != nil {
