@@ -86,13 +86,14 @@ func (t *Table) Apply(routes []model.Route) error {
 		return err
 	}
 
-	// Deleting comes first, to make room.
-	errs := []error{t.Renew(), t.maps.SetDaemons(model.DaemonPrograms())}
+	// Deleting comes first. It makes room, and a renewed lease would bring a lapsed VIP back to life.
+	var errs []error
 	for _, vip := range current {
 		if !slices.ContainsFunc(routes, func(r model.Route) bool { return r.VIP == vip.Address }) {
 			errs = append(errs, t.maps.DeleteVIP(vip.Address))
 		}
 	}
+	errs = append(errs, t.Renew(), t.maps.SetDaemons(model.DaemonPrograms()))
 	for _, route := range routes {
 		slots := t.slots[route.Pool]
 		errs = append(errs, t.maps.SetVIP(&maps.VIP{
