@@ -27,9 +27,9 @@ type cutter struct {
 
 // evict resets nothing unless the kernel has the routes, as a client could then dial the same backend again.
 func (c cutter) evict(ctx context.Context, eviction model.Eviction, at *snapshot) model.Evicted {
-	target := sockets.Target{Backend: eviction.Backend, Spare: at.settings().VIPsNotOf(eviction.Pool, at.Routes)}
+	target := sockets.To(eviction.Backend, at.settings().VIPsNotOf(eviction.Pool, at.Routes)...)
 	if !eviction.Pool.Extra() {
-		target.Commands, target.OtherServers = at.config.Rebalance, at.OtherServers(eviction.Backend)
+		target = target.OrUnknownServer(at.config.Rebalance, at.OtherServers(eviction.Backend))
 	}
 	var (
 		began = time.Now()

@@ -124,7 +124,7 @@ func (c *cutter) move(drain bool) (cut, left int) {
 	var (
 		cuts     []sockets.Cut
 		err      error
-		target   = sockets.Target{Backend: old.Backend()}
+		target   = sockets.To(old.Backend())
 		leftover map[netip.Addr]int
 	)
 	c.node.Do(func() {

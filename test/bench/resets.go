@@ -117,11 +117,12 @@ func (n *crowdedNode) connect() (ends []net.Conn) {
 
 func (n *crowdedNode) evict(drain bool) (e eviction) {
 	serverEnds := n.connect()
-	target := sockets.Target{Backend: n.backend.Addr().(*net.TCPAddr).AddrPort()}
+	backend := n.backend.Addr().(*net.TCPAddr).AddrPort()
+	target := sockets.To(backend)
 
 	e.count = n.measure("count the sockets", func() (int, error) {
 		census, err := n.sockets.Census(nil, nil)
-		return census.Counts.Of(target), err
+		return census.Counts.To(backend), err
 	})
 	method, cut := sockets.ByReset, n.sockets.Reset
 	if drain {

@@ -8,7 +8,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/apivip/apivip/controlplane/kernel/sockets"
 	"github.com/apivip/apivip/controlplane/model"
 	"github.com/apivip/apivip/maps"
 	"github.com/apivip/apivip/test/lab"
@@ -176,7 +175,7 @@ func TestConnectionsAreCountedInEveryNamespace(t *testing.T) {
 	census, err := r.sockets().Census(nil, nil)
 	r.must(err)
 	for i := range r.v4 {
-		r.must(equal("IPv4 sockets", census.Counts.Of(sockets.Target{Backend: r.v4[i]}), 2))
-		r.must(equal("IPv6 sockets", census.Counts.Of(sockets.Target{Backend: r.v6[i]}), 1))
+		r.must(equal("IPv4 sockets", census.Counts.To(r.v4[i]), 2))
+		r.must(equal("IPv6 sockets", census.Counts.To(r.v6[i]), 1))
 	}
 }

@@ -86,7 +86,7 @@ func (w *packetRig) evict(backend netip.AddrPort, want int) {
 		cuts []sockets.Cut
 		err  error
 	)
-	w.node.Do(func() { cuts, err = w.everything().Reset(sockets.Target{Backend: backend}) })
+	w.node.Do(func() { cuts, err = w.everything().Reset(sockets.To(backend)) })
 	w.must(errors.Join(err, equal("connections cut", len(cuts), want)))
 	for _, cut := range cuts {
 		w.must(equal("method", cut.Method, sockets.ByReset))
@@ -98,7 +98,7 @@ func (w *packetRig) wantOpen(backend netip.AddrPort, want int) {
 	w.t.Helper()
 	w.Eventually(soon, func() error {
 		census, err := w.everything().Census(nil, nil)
-		return errors.Join(err, equal("counted to "+backend.String(), census.Counts.Of(sockets.Target{Backend: backend}), want),
+		return errors.Join(err, equal("counted to "+backend.String(), census.Counts.To(backend), want),
 			equal("open at "+backend.String(), w.echoes[backend].Open(), want))
 	})
 }
@@ -277,7 +277,7 @@ func (w *packetRig) drain(guest *lab.Guest) {
 		err  error
 	)
 	w.node.Do(func() {
-		cuts, err = drain(w.t.Context(), w.everything(), sockets.Target{Backend: w.v4[0]}, 0, time.Now().Add(soon))
+		cuts, err = drain(w.t.Context(), w.everything(), sockets.To(w.v4[0]), 0, time.Now().Add(soon))
 	})
 	w.must(errors.Join(err, equal("connections cut", len(cuts), 1)))
 	w.must(equal("method", cuts[0].Method, sockets.WhenQuiet))

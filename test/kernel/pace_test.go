@@ -40,7 +40,7 @@ func TestPacingSpreadsItsCuts(t *testing.T) {
 		dialer := r.node.NewPod("pod").StartDialer()
 		dialer.DialWith(lab.DialOptions{To: vip, Count: 60, Hold: true})
 
-		cuts, err := drain(t.Context(), r.sockets(), sockets.Target{Backend: backend}, spread, time.Now().Add(soon))
+		cuts, err := drain(t.Context(), r.sockets(), sockets.To(backend), spread, time.Now().Add(soon))
 
 		r.must(err)
 		r.must(equal("cut when quiet", methodsOf(cuts)[sockets.WhenQuiet], 20))
@@ -64,7 +64,7 @@ func TestPacingCutsTheRestAtTheDeadline(t *testing.T) {
 	dialer := r.node.NewPod("pod").StartDialer()
 	dialer.DialWith(lab.DialOptions{To: service4, Count: 3, Stream: true})
 
-	cuts, err := drain(t.Context(), r.sockets(), sockets.Target{Backend: r.v4[0]}, 0, time.Now().Add(500*time.Millisecond))
+	cuts, err := drain(t.Context(), r.sockets(), sockets.To(r.v4[0]), 0, time.Now().Add(500*time.Millisecond))
 
 	r.must(err)
 	r.must(equal("cut regardless", methodsOf(cuts)[sockets.ByReset], 1))
@@ -78,7 +78,7 @@ func TestPacingCanBeCalledOff(t *testing.T) {
 	ctx, callOff := context.WithTimeout(t.Context(), 200*time.Millisecond)
 	defer callOff()
 
-	cuts, err := drain(ctx, r.sockets(), sockets.Target{Backend: r.v4[0]}, 1000*time.Hour, time.Now().Add(soon))
+	cuts, err := drain(ctx, r.sockets(), sockets.To(r.v4[0]), 1000*time.Hour, time.Now().Add(soon))
 
 	r.must(err)
 	r.must(equal("sockets cut", len(cuts), 0))
@@ -93,7 +93,7 @@ func TestAnEvictionSparesAnotherPoolsVIP(t *testing.T) {
 	ours.DialWith(lab.DialOptions{To: service4, Hold: true})
 	r.wantSpread(theirs.DialWith(lab.DialOptions{To: other, Count: 3, Hold: true}), r.v4...)
 
-	_, err := r.sockets().Reset(sockets.Target{Backend: r.v4[0], Spare: []netip.AddrPort{other}})
+	_, err := r.sockets().Reset(sockets.To(r.v4[0], other))
 
 	r.must(err)
 	r.wantEnds(ours, r.v4[0], lab.EOF)

@@ -26,7 +26,7 @@ import (
 // wantCuts resets a backend, and fails unless that many sockets went by that method.
 func (r *rig) wantCuts(backend netip.AddrPort, count int, method sockets.Method) {
 	r.t.Helper()
-	cuts, err := r.sockets().Reset(sockets.Target{Backend: backend})
+	cuts, err := r.sockets().Reset(sockets.To(backend))
 	r.must(err)
 	r.must(equal("sockets cut", len(cuts), count))
 	for _, cut := range cuts {
@@ -92,7 +92,7 @@ func eachWayToCut(t *testing.T, test func(r *rig, cut func() error)) {
 			r := newRig(t)
 			r.route(r.v4[:1], nil)
 			test(r, func() error {
-				_, err := way(r.sockets(), sockets.Target{Backend: r.v4[0]})
+				_, err := way(r.sockets(), sockets.To(r.v4[0]))
 				return err
 			})
 		})
@@ -169,7 +169,7 @@ func TestADropFilterThatCannotBeAttachedIsReported(t *testing.T) {
 	cut := func(want lab.Outcome) {
 		dialer := r.node.StartDialer()
 		dialer.DialWith(lab.DialOptions{To: service4, Hold: true})
-		_, err := node.Reset(sockets.Target{Backend: r.v4[0]})
+		_, err := node.Reset(sockets.To(r.v4[0]))
 		r.must(err)
 		r.wantEnds(dialer, r.v4[0], want)
 	}
@@ -198,7 +198,7 @@ func TestACutNeedsOnlyThePins(t *testing.T) {
 	r.must(err)
 	defer pinned.Close()
 
-	_, err = sockets.Node{Maps: pinned, Cgroup: r.node.Cgroup}.Reset(sockets.Target{Backend: r.v4[0]})
+	_, err = sockets.Node{Maps: pinned, Cgroup: r.node.Cgroup}.Reset(sockets.To(r.v4[0]))
 
 	r.must(err)
 	r.wantEnds(dialer, r.v4[0], lab.EOF)
@@ -238,7 +238,7 @@ func TestResetEndsAPendingConnectWithoutARefusal(t *testing.T) {
 		r.Eventually(soon, func() error {
 			census, err := r.sockets().Census(nil, nil)
 			r.must(err)
-			return equal("pending connects", census.Counts.Of(sockets.Target{Backend: backend}), 1)
+			return equal("pending connects", census.Counts.To(backend), 1)
 		})
 
 		r.wantCuts(backend, 1, sockets.ByReset)

@@ -98,13 +98,13 @@ func TestTheCostFollowsTheAPIServersSockets(t *testing.T) {
 		return func() {
 			census, err := node.Census(nil, nil)
 			r.must(err)
-			r.must(equal("sockets", census.Counts.Of(sockets.Target{Backend: r.v4[0]}), 2))
+			r.must(equal("sockets", census.Counts.To(r.v4[0]), 2))
 		}
 	}
 	r.must(equal("an untracked count lists the others", read(count(r.untracked())) > others*bytesEach, true))
 	r.must(equal("a tracked one does", read(count(node)) > others*bytesEach, false))
 	r.must(equal("an eviction does", read(func() {
-		_, err := node.Reset(sockets.Target{Backend: r.v4[0]})
+		_, err := node.Reset(sockets.To(r.v4[0]))
 		r.must(err)
 	}) > others*bytesEach, false))
 	r.wantEnds(client, r.v4[0], lab.EOF)
@@ -124,7 +124,7 @@ func TestNoSocketEscapesTheIndex(t *testing.T) {
 	pod := r.node.NewPod("pod")
 	cut := func(what string, node sockets.Node, dialer *lab.Dialer) {
 		t.Helper()
-		cuts, err := node.Reset(sockets.Target{Backend: r.v4[0]})
+		cuts, err := node.Reset(sockets.To(r.v4[0]))
 		r.must(err)
 		r.must(equal("cuts of "+what, len(cuts), 1))
 		r.wantEnds(dialer, r.v4[0], lab.EOF)
@@ -208,7 +208,7 @@ func TestEarlyConnectionsLeaveTheirServer(t *testing.T) {
 			node := r.swept()
 			r.wantUnprotected(node, `dialer in a pod true: "own_netfilter" 1`)
 			r.node.Do(func() {
-				cuts, err := node.Reset(sockets.Target{Backend: backends[0]})
+				cuts, err := node.Reset(sockets.To(backends[0]))
 				if err != nil || len(cuts) != 2 || cuts[0].Method != sockets.ByReset || cuts[1].Method != sockets.ByReset {
 					t.Errorf("got %v and %v, want two resets", cuts, err)
 				}

@@ -81,7 +81,7 @@ func (v View) Report(traffic Traffic) status.Report {
 	report := v.addresses()
 	otherVIPs := model.Settings{}.VIPsNotOf(model.Pool{}, v.Routes)
 	for _, b := range v.Backends {
-		connections := traffic.Counts.Of(sockets.Target{Backend: b.Address, Spare: otherVIPs})
+		connections := traffic.Counts.To(b.Address, otherVIPs...)
 		report.Backends = append(report.Backends, v.describe(b, connections))
 	}
 	for _, b := range v.Extras {

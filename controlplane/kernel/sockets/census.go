@@ -19,10 +19,10 @@ func (u User) String() string { return fmt.Sprintf("%s[%d]", u.Command, u.PID) }
 // Counts is the number of connections on each path.
 type Counts map[Path]int
 
-// Of returns the number of connections that a target has.
-func (c Counts) Of(target Target) (sockets int) {
+// To returns the number of connections that reached a backend through any VIP but these.
+func (c Counts) To(backend netip.AddrPort, exceptVIPs ...netip.AddrPort) (sockets int) {
 	for path, n := range c {
-		if target.takes(path) {
+		if path.leadsTo(backend, exceptVIPs) {
 			sockets += n
 		}
 	}

@@ -68,12 +68,11 @@ type cutFunc func(batch) ([]Cut, error)
 
 // cutBatches runs cut on every batch of a target's connections, all at the same time.
 func (n Node) cutBatches(target Target, cut cutFunc) (cuts []Cut, err error) {
-	if !target.Backend.IsValid() { // guests' flows are chosen only by their backend
-		return n.cutSockets(target, cut)
-	}
 	var sockets sync.WaitGroup
-	sockets.Go(func() { cuts, err = n.cutSockets(target, cut) })
-	guests, guestsErr := n.cutGuests(target.hasFlow, cut)
+	if target.socket != nil {
+		sockets.Go(func() { cuts, err = n.cutSockets(target.socket, cut) })
+	}
+	guests, guestsErr := n.cutGuests(target.flow, cut)
 	sockets.Wait()
 	return append(cuts, guests...), joinErrors(err, guestsErr)
 }

@@ -19,7 +19,7 @@ type query struct {
 // usersOf finds the sockets that came through a VIP, or that dialled one of these addresses.
 func usersOf(watched []netip.AddrPort) query {
 	return query{watched: watched, match: func(s *socket) bool {
-		return s.origin == steered || s.origin == early || slices.Contains(watched, s.Remote) || slices.Contains(watched, s.tag.VIP)
+		return s.throughVIP() || slices.Contains(watched, s.Remote) || slices.Contains(watched, s.tag.VIP)
 	}}
 }
 

@@ -26,7 +26,7 @@ type guestFlows struct {
 
 // findGuests returns the live flows that match. Close the result even if there is an error.
 func (n Node) findGuests(match func(*maps.Flow) bool) (guestFlows, error) {
-	if n.Pins == "" {
+	if n.Pins == "" || match == nil {
 		return guestFlows{}, nil
 	}
 	table, err := loader.InspectFlows(n.Pins)

@@ -33,17 +33,18 @@ func (n Node) Rebalance(ctx context.Context, commands []string, policy Policy, c
 		return Moves{}, err
 	}
 	var (
-		p      = &placer{candidates: map[uint64]*candidate{}, aimedAt: map[int]time.Time{}}
-		target = Target{origin: steered, Commands: commands}
-		all    []model.Connection
+		p         = &placer{candidates: map[uint64]*candidate{}, aimedAt: map[int]time.Time{}}
+		addresses []netip.AddrPort
+		all       []model.Connection
 	)
 	vips = slices.DeleteFunc(vips, func(vip *maps.VIP) bool { return vip.Pool != 0 || !vip.Terms.Healthy })
 	for _, vip := range vips {
-		target.vips = append(target.vips, vip.Address)
+		addresses = append(addresses, vip.Address)
 	}
-	sockets, listErr := n.find(query{match: target.has}).all()
+	target := dialledBy(commands, steered, addresses...)
+	sockets, listErr := n.find(query{match: target.socket}).all()
 	for _, s := range slices.DeleteFunc(sockets, func(s socket) bool { return !s.Established() || s.tag.Multipath }) {
-		rotation, err := n.Maps.RotationOf(s.tag, vips[slices.Index(target.vips, s.tag.VIP)])
+		rotation, err := n.Maps.RotationOf(s.tag, vips[slices.Index(addresses, s.tag.VIP)])
 		if err != nil {
 			listErr = joinErrors(listErr, err)
 			break

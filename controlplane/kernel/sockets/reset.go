@@ -3,9 +3,13 @@ package sockets
 import (
 	"errors"
 	"fmt"
-	"maps"
+	gomaps "maps"
 	"slices"
 	"time"
+
+	"github.com/vishvananda/netlink"
+
+	"github.com/apivip/apivip/maps"
 )
 
 // How a connection is cut decides what its client does next. After SOCK_DESTROY
@@ -28,6 +32,7 @@ const (
 	firstPause = 5 * time.Millisecond // and doubled in each round
 	// A client that is reading needs only its next turn on a CPU.
 	closeWithin = time.Second
+	guestGrace  = time.Second
 )
 
 // Method is how a socket was dealt with.
@@ -53,10 +58,27 @@ type Cut struct {
 // Reset cuts a target's connections at once. With an error it still returns what it did.
 func (n Node) Reset(target Target) ([]Cut, error) { return n.cutBatches(target, resetBatch) }
 
+// Release resets the connections behind flows that the packet path is about to stop translating. It then
+// waits while the kernel answers the first retransmissions of any busy guest that missed its RST.
+func (n Node) Release(flows []maps.Flow) error {
+	guestIsThere := slices.ContainsFunc(flows, func(f maps.Flow) bool {
+		if !f.Live() || f.Rescued {
+			return false
+		}
+		_, err := netlink.LinkByIndex(f.Link)
+		return err == nil
+	})
+	_, err := n.Reset(behind(flows))
+	if guestIsThere {
+		time.Sleep(guestGrace)
+	}
+	return err
+}
+
 func resetBatch(b batch) ([]Cut, error) {
 	r := resetter{batch: b, cuts: map[uint64]Cut{}}
 	err := r.run()
-	return slices.Collect(maps.Values(r.cuts)), errors.Join(r.holdErr, err)
+	return slices.Collect(gomaps.Values(r.cuts)), errors.Join(r.holdErr, err)
 }
 
 // resetter cuts one batch, whatever its connections are doing.

@@ -56,6 +56,8 @@ func dumpedSocket(dumped *sockdiag.Socket, storage []byte) socket {
 	return s
 }
 
+func (s *socket) throughVIP() bool { return s.origin == steered || s.origin == early }
+
 func (s *socket) path() Path { return Path{s.tag.VIP, s.tag.Backend} }
 
 func (s *socket) toClient(w rawSocket, seg segment) {

@@ -17,15 +17,15 @@ type nsHandle struct {
 	filter *dropFilter // shared by all namespaces
 }
 
-// cutSockets runs cut, all at once, for each namespace that has some of a target's sockets.
-func (n Node) cutSockets(target Target, cut cutFunc) ([]Cut, error) {
+// cutSockets runs cut, all at once, for each namespace that has sockets that match.
+func (n Node) cutSockets(match func(*socket) bool, cut cutFunc) ([]Cut, error) {
 	var (
 		cutting sync.WaitGroup
 		mu      sync.Mutex // guards cuts and cutErr
 		cuts    []Cut
 		cutErr  error
 	)
-	filter, q := &dropFilter{node: n}, query{match: target.has}
+	filter, q := &dropFilter{node: n}, query{match: match}
 	defer filter.close()
 	err := n.find(q).each(func(sockets []socket) error {
 		d, err := sockdiag.Open()
