@@ -34,8 +34,6 @@ type Inspected struct {
 	Settled   bool // every certificate was seen, so another inspection would find the same
 }
 
-func (Inspected) event() {}
-
 // Endpoint is an address at which the node's daemons dial the apiserver, such as
 // kubeadm's controlPlaneEndpoint.
 type Endpoint struct {

@@ -35,6 +35,3 @@ type Compared struct {
 	Reference       netip.AddrPort // invalid if none could be used
 	Same, Different []netip.AddrPort
 }
-
-func (OwnEndpoint) event() {}
-func (Compared) event()    {}

@@ -5,8 +5,8 @@ import (
 	"time"
 )
 
-// Event is something that an adapter observed.
-type Event interface{ event() }
+// Event is something that an adapter observed, or the answer to a job. Events are passed by value.
+type Event any
 
 // Tick says only that time has passed.
 type Tick struct{}
@@ -127,18 +127,3 @@ type Probed struct {
 	// Oldest is the answer to the check Requests.
 	Oldest time.Duration
 }
-
-func (TurnWanted) event()      {}
-func (HooksChecked) event()    {}
-func (WarningsChanged) event() {}
-func (Tick) event()            {}
-func (Configured) event()      {}
-func (Nominated) event()       {}
-func (Machines) event()        {}
-func (ServiceFound) event()    {}
-func (Counted) event()         {}
-func (Watching) event()        {}
-func (Forget) event()          {}
-func (Hinted) event()          {}
-func (Probed) event()          {}
-func (Surveyed) event()        {}

@@ -72,6 +72,3 @@ type Swept struct {
 	Early    []netip.AddrPort // all the VIPs to which rebalance.commands have early connections
 	Failed   bool             // the scan failed or the index is still incomplete, so the scan has to be repeated
 }
-
-func (Evicted) event() {}
-func (Swept) event()   {}

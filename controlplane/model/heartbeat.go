@@ -78,10 +78,6 @@ type Claim struct {
 // Located gives this machine's own addresses.
 type Located struct{ Addresses []netip.Addr }
 
-func (Reported) event() {}
-func (Claimed) event()  {}
-func (Located) event()  {}
-
 // Heartbeat is what this agent should publish, and through which backends to
 // try. Its sequence is zero while there is nothing to say.
 type Heartbeat struct {

@@ -15,7 +15,7 @@ type Job struct {
 }
 
 // Task says what a job is to do. Each kind of task names the event that answers it.
-type Task interface{ task() }
+type Task any
 
 // Sweep scans all of the node's sockets for those that the kernel's index lacks. Swept answers it.
 type Sweep struct {
@@ -145,31 +145,3 @@ type Announce struct{ Servers []Backend }
 
 // Announced lists the Nodes for which no Event could be left.
 type Announced struct{ Failed []string }
-
-func (Probe) task()           {}
-func (Comparison) task()      {}
-func (Eviction) task()        {}
-func (MoveOrder) task()       {}
-func (Sweep) task()           {}
-func (Survey) task()          {}
-func (TryVIPs) task()         {}
-func (ResolveServers) task()  {}
-func (Inspect) task()         {}
-func (CheckSilence) task()    {}
-func (ReadSources) task()     {}
-func (ReadClusterInfo) task() {}
-func (Save) task()            {}
-func (ReadNode) task()        {}
-func (DraftRecord) task()     {}
-func (WriteRecord) task()     {}
-func (Announce) task()        {}
-
-func (Looked) event()          {}
-func (Tried) event()           {}
-func (ServersResolved) event() {}
-func (SilenceChecked) event()  {}
-func (Saved) event()           {}
-func (NodeRead) event()        {}
-func (Drafted) event()         {}
-func (RecordWritten) event()   {}
-func (Announced) event()       {}

@@ -36,6 +36,3 @@ type DaemonServer struct {
 
 // KubeProxyFound gives kube-proxy's server.
 type KubeProxyFound struct{ Server DaemonServer }
-
-func (KubeletRead) event()    {}
-func (KubeProxyFound) event() {}

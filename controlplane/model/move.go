@@ -46,7 +46,3 @@ type HandBackWanted struct{ VIPs []netip.AddrPort }
 
 // Zoned gives the zone of this machine's Node, which may have none.
 type Zoned struct{ Zone string }
-
-func (Moved) event()          {}
-func (HandBackWanted) event() {}
-func (Zoned) event()          {}

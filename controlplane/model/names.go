@@ -24,8 +24,6 @@ type Answer struct {
 // Resolved has the present DNS answers for the extra VIPs' names. A name with no answer keeps its last ones.
 type Resolved struct{ Answers []Answer }
 
-func (Resolved) event() {}
-
 // WithAnswers returns the settings with an extra VIP for each address of each name. It also returns the
 // addresses for which there was no room. An address that is already a VIP is left as it is.
 func (s Settings) WithAnswers(answers []Answer) (_ Settings, over []netip.AddrPort) {
