@@ -43,6 +43,7 @@ type Settings struct {
 	PreferZone     bool
 	// ShadowListeners keeps a VIP at an address that a program on the node holds.
 	ShadowListeners bool
+	EtcdFailover    bool
 }
 
 // Loopback returns the loopback VIPs.

@@ -30,6 +30,8 @@ type Report struct {
 	LeftAlone     []LeftAlone     `json:"leftAlone"`
 	Evictions     []Eviction      `json:"evictions"` // the latest, oldest first
 	Warnings      []model.Warning `json:"warnings"`
+
+	Etcd *model.EtcdFailover `json:"etcd,omitempty"` // only on a control-plane machine
 }
 
 // VIP is a virtual address and where it leads at present.

@@ -70,6 +70,7 @@ func Default() Config {
 		ServiceScope: model.ScopeAll,
 		LoopbackPort: DefaultLoopbackPort,
 		Adopt:        true,
+		EtcdFailover: true,
 		ForgetAfter:  24 * time.Hour,
 		DrainWindow:  model.DrainWindow,
 
@@ -145,7 +146,7 @@ func (c *Config) read(root value) {
 			"shadowingListeners": func(v value) { s.ShadowListeners = v.boolean() },
 		}),
 		"extraVIPs": func(v value) { extraVIPs = v },
-		"etcd":      c.Etcd.read,
+		"etcd":      c.readEtcd,
 		"packetPath": section(keys{
 			"interfaces": func(v value) {
 				v.items(64, func(v value) { c.PacketPath.Interfaces = append(c.PacketPath.Interfaces, v.interfacePattern()) })
@@ -216,9 +217,10 @@ func (c *Config) addExtraVIP(at Seed, pool model.Pool) {
 	}
 }
 
-func (e *Etcd) read(v value) {
-	secure := false
+func (c *Config) readEtcd(v value) {
+	e, secure := &c.Etcd, false
 	seen := v.fields(keys{
+		"failover": func(v value) { c.Settings.EtcdFailover = v.boolean() },
 		"endpoint": func(v value) { e.Endpoint, secure = v.url() },
 		"caFile":   func(v value) { e.CAFile = v.text() },
 		"certFile": func(v value) { e.CertFile = v.text() },

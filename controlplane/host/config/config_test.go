@@ -80,7 +80,7 @@ func TestV1alpha1StaysReadable(t *testing.T) {
 		Allow:      Allow{RemovingBusyVIPs: true},
 		Settings: model.Settings{
 			Adopt:           true,
-			ShadowListeners: true, Mode: model.Steer, Service: true, ServiceScope: model.ScopeHost, LoopbackPort: 7443, ForgetAfter: 12 * time.Hour,
+			ShadowListeners: true, EtcdFailover: true, Mode: model.Steer, Service: true, ServiceScope: model.ScopeHost, LoopbackPort: 7443, ForgetAfter: 12 * time.Hour,
 			ExtraVIPs: []netip.AddrPort{netip.MustParseAddrPort("192.0.2.100:6443")},
 			PooledVIPs: []model.PooledVIP{
 				{Address: netip.MustParseAddrPort("127.0.0.1:7345"), Pool: model.Pool{Port: 9345, TCP: true}},

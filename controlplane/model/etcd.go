@@ -1,0 +1,122 @@
+package model
+
+import (
+	"net/netip"
+	"time"
+)
+
+// EtcdState says which etcd member the apiserver on this machine uses.
+type EtcdState string
+
+// The states of etcd failover.
+const (
+	EtcdOff       EtcdState = "off"       // the apiserver has only its own member
+	EtcdHome      EtcdState = "home"      // it uses its own member, and another stands by
+	EtcdAway      EtcdState = "away"      // it uses another machine's member
+	EtcdReturning EtcdState = "returning" // its own member is well again, and its connections are going home
+)
+
+// EtcdFailover tells people how etcd failover stands on a control-plane machine.
+type EtcdFailover struct {
+	State  EtcdState `json:"state"`
+	Reason string    `json:"reason,omitempty"`
+	// Through names the member that is in use, or that stands by.
+	Through string `json:"through,omitempty"`
+	// Since is when the apiserver left its own member. It is zero unless the state is away or returning.
+	Since time.Time `json:"since,omitzero"`
+	// Successor is set while this machine's member leads etcd. It is the ID of a member that could take over.
+	Successor EtcdID `json:"successor,omitempty,string"`
+}
+
+// Borrowing reports whether the apiserver uses another machine's member.
+func (f EtcdFailover) Borrowing() bool { return f.State == EtcdAway || f.State == EtcdReturning }
+
+// EtcdID identifies an etcd cluster or one of its members.
+type EtcdID uint64
+
+// APIServerProcess is the kube-apiserver on this machine, and its one etcd endpoint.
+type APIServerProcess struct {
+	PID int
+	// Started is in clock ticks since boot. Unlike a PID, it is the same in every PID namespace and is never reused.
+	Started  uint64
+	Endpoint netip.AddrPort
+	Name     string // the name that it expects in etcd's certificate
+}
+
+// EtcdRoute is what the kernel does with the apiserver's dials to etcd. The zero value leaves them alone.
+type EtcdRoute struct {
+	Started  uint64 // of the apiserver's process
+	Endpoint netip.AddrPort
+	// Peer gets the dials if nothing listens at the endpoint. It is invalid while no member can be used.
+	Peer netip.AddrPort
+	// Away sends the dials to the peer even if something listens.
+	Away bool
+
+	// The kernel keeps these for the next agent, which may start while the local member cannot be asked.
+	Cluster, Member EtcdID
+	Since           time.Time
+}
+
+// FindAPIServer looks for the apiserver's process. APIServerFound answers it.
+type FindAPIServer struct {
+	Known APIServerProcess // if this one still runs, there is no need to search
+}
+
+// APIServerFound is the answer to a FindAPIServer.
+type APIServerFound struct {
+	Process   APIServerProcess
+	Connected bool   // it has a connection to its endpoint
+	Obstacle  string // if set, there is no process, and this says why failover cannot apply
+}
+
+// AskMember makes a linearizable read of the member list through one etcd member. MemberAnswered answers it.
+type AskMember struct {
+	Host    string // with its port
+	Name    string // the name that its certificate must have
+	Local   bool   // also ask who leads
+	Began   Instant
+	Timeout time.Duration
+}
+
+// MemberAnswered is the answer to an AskMember. Its result is Foreign if the apiserver would reject the certificate.
+type MemberAnswered struct {
+	Order  AskMember
+	Result Result
+	Detail string
+
+	// The rest is set if it passed.
+	Address                 netip.AddrPort
+	Cluster, Member, Leader EtcdID
+	Members                 []EtcdMember
+}
+
+// EtcdMember is a member that has a vote.
+type EtcdMember struct {
+	ID   EtcdID
+	Name string
+	Host string // where other machines reach it, with the port; empty if it advertises no such address
+}
+
+// CutEtcd ends the apiserver's connections to some etcd members. EtcdCut answers it.
+type CutEtcd struct {
+	Process APIServerProcess
+	Members []netip.AddrPort
+	// IdleOnly leaves each connection until the apiserver, at the address Via, shows that no write is open on it.
+	IdleOnly bool
+	Via      netip.AddrPort
+}
+
+// EtcdCut is the answer to a CutEtcd.
+type EtcdCut struct {
+	Order CutEtcd
+	Done  bool   // no connection is left
+	Error string // why some are
+}
+
+func (FindAPIServer) task() {}
+func (AskMember) task()     {}
+func (CutEtcd) task()       {}
+
+func (APIServerFound) event() {}
+func (MemberAnswered) event() {}
+func (EtcdCut) event()        {}
