@@ -99,7 +99,7 @@ func (f *kubeletFollower) begin(memory model.Memory, k kubeletReading, belongs b
 	}
 	f.take(k, belongs)
 	if k.unreadable() != nil {
-		f.known.Server = model.DaemonServer(cmp.Or(k.Endpoint(), kubelet.EndpointAt(f.known.Cluster.Server)))
+		f.known.Server = cmp.Or(k.Endpoint(), kubelet.EndpointAt(f.known.Cluster.Server))
 	}
 }
 

@@ -37,6 +37,6 @@ func (s *sources) readClusterInfo(ctx context.Context, task model.ReadClusterInf
 	cluster := s.cluster
 	cluster.Late = task.Late
 	cluster.ClusterInfo(ctx, func(server string) {
-		send(model.KubeProxyFound{Server: model.DaemonServer(kubelet.EndpointAt(server))})
+		send(model.KubeProxyFound{Server: kubelet.EndpointAt(server)})
 	})
 }

@@ -60,9 +60,9 @@ const (
 
 // KnownEndpoint is what is remembered of an endpoint, for when it no longer answers.
 type KnownEndpoint struct {
-	Address netip.AddrPort
-	Shows   Showing
-	Adopted bool
+	Address netip.AddrPort `json:"address"`
+	Shows   Showing        `json:"shows,omitempty"`
+	Adopted bool           `json:"adopted,omitempty"`
 }
 
 // Adoption is what became of an endpoint.

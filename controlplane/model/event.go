@@ -48,11 +48,11 @@ type Machines struct {
 
 // Machine is a Node that should have an apiserver, at one of its addresses.
 type Machine struct {
-	Name         string
-	Addresses    []netip.Addr // the likeliest first
-	Drain        string       // the annotation that drains it, if any does
-	DrainRequest string       // the value of DrainRequestAnnotation
-	Zone         string
+	Name         string       `json:"name"`
+	Addresses    []netip.Addr `json:"addresses"`              // the likeliest first
+	Drain        string       `json:"drain,omitempty"`        // the annotation that drains it, if any does
+	DrainRequest string       `json:"drainRequest,omitempty"` // the value of DrainRequestAnnotation
+	Zone         string       `json:"zone,omitempty"`
 }
 
 // ServiceFound gives the addresses of the Service default/kubernetes.

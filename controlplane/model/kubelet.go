@@ -7,9 +7,9 @@ import (
 
 // KubeletCluster is the cluster that kubelet's kubeconfig names. The zero value means that it is not known.
 type KubeletCluster struct {
-	Kubeconfig string   // the file's path on the host; empty if it is elsewhere, or only for bootstrap
-	Server     string   // as host:port
-	Keys       []string // a digest of the public key of each of its CAs
+	Kubeconfig string   `json:"kubeconfig,omitempty"` // the file's path on the host; empty if it is elsewhere, or only for bootstrap
+	Server     string   `json:"server,omitempty"`     // as host:port
+	Keys       []string `json:"caKeys,omitempty"`     // a digest of the public key of each of its CAs
 }
 
 // Equal reports whether both name the same file, server and keys.

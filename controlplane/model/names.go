@@ -17,8 +17,8 @@ type NamedVIP struct {
 
 // Answer is one address of a DNS name.
 type Answer struct {
-	Host    string
-	Address netip.Addr
+	Host    string     `json:"host"`
+	Address netip.Addr `json:"address"`
 }
 
 // Resolved has the present DNS answers for the extra VIPs' names. A name with no answer keeps its last ones.

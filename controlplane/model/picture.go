@@ -7,21 +7,22 @@ import (
 
 // Picture is a snapshot of all that the API says about the control plane. The agents beside the
 // apiservers put it in their heartbeats, so that no worker has to watch the sources.
+// Other releases read its JSON, so a field may be added but not changed.
 type Picture struct {
-	Nodes   int // zero where unknown
-	Service []netip.AddrPort
+	Nodes   int              `json:"nodes,omitempty"` // zero where unknown
+	Service []netip.AddrPort `json:"service"`
 
-	Listed   []netip.AddrPort // the addresses in the EndpointSlice
-	Machines []Machine        // the control-plane Nodes
-	// The resource versions at which those two were read.
-	ListedVersion, MachinesVersion uint64
+	Listed          []netip.AddrPort `json:"listed,omitempty"`   // the addresses in the EndpointSlice
+	ListedVersion   uint64           `json:"listedVersion"`      // the resource version at which they were read
+	Machines        []Machine        `json:"machines,omitempty"` // the control-plane Nodes
+	MachinesVersion uint64           `json:"machinesVersion"`
 
 	// What the apiservers' identity Leases name.
-	Identities []netip.AddrPort
-	Hosts      []Machine
+	Identities []netip.AddrPort `json:"identities,omitempty"`
+	Hosts      []Machine        `json:"hosts,omitempty"`
 
 	// Doubted are the backends that fail this agent's probes while their own heartbeats say ready.
-	Doubted []netip.AddrPort
+	Doubted []netip.AddrPort `json:"doubted,omitempty"`
 }
 
 // Same reports whether two pictures say the same, whenever they were read. Either may be nil.

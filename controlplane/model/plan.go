@@ -124,40 +124,41 @@ type Change struct {
 }
 
 // Memory is what outlives the agent, and a reboot.
+// Its JSON is the state file, which other releases read, so a field may be added but not changed.
 type Memory struct {
-	Service   []netip.AddrPort
-	Steered   bool         // this node has had VIPs, so something on it may depend on them
-	Nodes     int          // zero where unknown
-	Backends  []Remembered // the apiservers
-	Extras    []Remembered // those of the other pools
-	VIPs      []KnownVIP
-	Endpoints []KnownEndpoint
-	Answers   []Answer // for the extra VIPs that have a name
+	Service   []netip.AddrPort `json:"service"`
+	Steered   bool             `json:"steered,omitempty"` // this node has had VIPs, so something on it may depend on them
+	Nodes     int              `json:"nodes,omitempty"`   // zero where unknown
+	Backends  []Remembered     `json:"-"`                 // the apiservers
+	Extras    []Remembered     `json:"-"`                 // those of the other pools
+	VIPs      []KnownVIP       `json:"vips,omitempty"`
+	Endpoints []KnownEndpoint  `json:"endpoints,omitempty"`
+	Answers   []Answer         `json:"answers,omitempty"` // for the extra VIPs that have a name
 	// KubeletCgroup is the child of the root cgroup that kubelet was last seen in.
-	KubeletCgroup string
-	Cluster       KubeletCluster // the cluster that all of this is about
+	KubeletCgroup string         `json:"kubeletCgroup,omitempty"`
+	Cluster       KubeletCluster `json:"kubelet,omitzero"` // the cluster that all of this is about
 }
 
 // KnownVIP is what a VIP's address is without apivip.
 type KnownVIP struct {
-	Address netip.AddrPort
-	Works   bool // something answers there
-	Needed  bool // kubelet dials it
-	Held    bool // a program on this machine holds the address, and takes precedence
+	Address netip.AddrPort `json:"address"`
+	Works   bool           `json:"works,omitempty"`  // something answers there
+	Needed  bool           `json:"needed,omitempty"` // kubelet dials it
+	Held    bool           `json:"held,omitempty"`   // a program on this machine holds the address, and takes precedence
 }
 
 // Remembered is a backend that once served, and is kept as last-known-good.
 type Remembered struct {
-	Pool       Pool
-	Address    netip.AddrPort
-	Node       string
-	Discovered bool // the cluster itself has named it, and not just a seed
-	Listed     bool // the EndpointSlice had it
-	Foreign    bool // it showed another cluster's certificate
-	Outsider   bool // it showed another cluster's data
-	Removed    bool
-	Drain      string
-	AbsentFor  time.Duration // unreachable while another was healthy
+	Pool       Pool           `json:"pool,omitzero"`
+	Address    netip.AddrPort `json:"address"`
+	Node       string         `json:"node,omitempty"`
+	Discovered bool           `json:"discovered,omitempty"` // the cluster itself has named it, and not just a seed
+	Listed     bool           `json:"listed,omitempty"`     // the EndpointSlice had it
+	Foreign    bool           `json:"foreign,omitempty"`    // it showed another cluster's certificate
+	Outsider   bool           `json:"outsider,omitempty"`   // it showed another cluster's data
+	Removed    bool           `json:"removed,omitempty"`
+	Drain      string         `json:"drain,omitempty"`
+	AbsentFor  time.Duration  `json:"-"` // unreachable while another was healthy
 }
 
 // Equal reports whether two memories are the same.

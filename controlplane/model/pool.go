@@ -10,11 +10,11 @@ import (
 type Pool struct {
 	// Service is NAMESPACE/NAME for a Service's endpoints, and empty for another
 	// port on the apiservers' machines.
-	Service string
+	Service string `json:"service,omitempty"`
 	// Port is that other port. For a Service with several ports, it says which to use.
-	Port uint16
+	Port uint16 `json:"port"`
 	// TCP says that a backend is healthy if it takes a connection.
-	TCP bool
+	TCP bool `json:"tcp,omitempty"`
 }
 
 // Extra reports whether the pool is any but the apiservers.

@@ -22,26 +22,6 @@ const (
 	maxPictureSize = 32 << 10
 )
 
-type picture struct {
-	Nodes           int              `json:"nodes,omitempty"`
-	Service         []netip.AddrPort `json:"service"`
-	Listed          []netip.AddrPort `json:"listed,omitempty"`
-	ListedVersion   uint64           `json:"listedVersion"`
-	Machines        []machine        `json:"machines,omitempty"`
-	MachinesVersion uint64           `json:"machinesVersion"`
-	Identities      []netip.AddrPort `json:"identities,omitempty"`
-	Hosts           []machine        `json:"hosts,omitempty"`
-	Doubted         []netip.AddrPort `json:"doubted,omitempty"`
-}
-
-type machine struct {
-	Name         string       `json:"name"`
-	Addresses    []netip.Addr `json:"addresses"`
-	Drain        string       `json:"drain,omitempty"`
-	DrainRequest string       `json:"drainRequest,omitempty"`
-	Zone         string       `json:"zone,omitempty"`
-}
-
 // describe adds the server's other addresses and the cluster snapshot to a Lease.
 func describe(lease *coordinationv1.Lease, h model.Heartbeat) {
 	var addresses []string
@@ -51,12 +31,8 @@ func describe(lease *coordinationv1.Lease, h model.Heartbeat) {
 	if len(addresses) > 0 {
 		lease.Annotations[addressesKey] = strings.Join(addresses, ",")
 	}
-	if p := h.Picture; p != nil {
-		toWire := func(m model.Machine) machine { return machine(m) }
-		text, err := json.Marshal(picture{
-			Nodes: p.Nodes, Service: p.Service, Listed: p.Listed, ListedVersion: p.ListedVersion, Identities: p.Identities,
-			Machines: convert(p.Machines, toWire), MachinesVersion: p.MachinesVersion, Hosts: convert(p.Hosts, toWire), Doubted: p.Doubted,
-		})
+	if h.Picture != nil {
+		text, err := json.Marshal(h.Picture)
 		if err == nil && len(text) <= maxPictureSize {
 			lease.Annotations[pictureKey] = string(text)
 		}
@@ -74,20 +50,16 @@ func claimOf(lease *coordinationv1.Lease, r model.Report) model.Claim {
 }
 
 func pictureOf(lease *coordinationv1.Lease) *model.Picture {
-	var p picture
-	if text := lease.Annotations[pictureKey]; len(text) > maxPictureSize || json.Unmarshal([]byte(text), &p) != nil || !p.valid() {
+	var p model.Picture
+	if text := lease.Annotations[pictureKey]; len(text) > maxPictureSize || json.Unmarshal([]byte(text), &p) != nil || !valid(p) {
 		return nil
 	}
-	toModel := func(m machine) model.Machine { return model.Machine(m) }
-	return &model.Picture{
-		Nodes: p.Nodes, Service: p.Service, Listed: p.Listed, ListedVersion: p.ListedVersion, Identities: p.Identities,
-		Machines: convert(p.Machines, toModel), MachinesVersion: p.MachinesVersion, Hosts: convert(p.Hosts, toModel), Doubted: p.Doubted,
-	}
+	return &p
 }
 
 // valid accepts only values that the API would have accepted, and that the state file can store.
-func (p picture) valid() bool {
-	badMachine := func(m machine) bool {
+func valid(p model.Picture) bool {
+	badMachine := func(m model.Machine) bool {
 		return len(validation.IsDNS1123Subdomain(m.Name)) > 0 || !isWord(m.Zone) || !isWord(m.DrainRequest) || m.Drain != "" && len(validation.IsQualifiedName(m.Drain)) > 0
 	}
 	badAddress := func(a netip.AddrPort) bool { return !plain(a) }
@@ -96,10 +68,3 @@ func (p picture) valid() bool {
 }
 
 func plain(address netip.AddrPort) bool { return model.Dialable(address) && !address.Addr().Is4In6() }
-
-func convert[From, To any](items []From, f func(From) To) (converted []To) {
-	for _, item := range items {
-		converted = append(converted, f(item))
-	}
-	return converted
-}

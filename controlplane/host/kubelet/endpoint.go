@@ -11,17 +11,8 @@ import (
 	"github.com/apivip/apivip/controlplane/model"
 )
 
-// Endpoint is where a client dials the apiserver, and how it verifies what answers.
-// The zero value is none.
-type Endpoint struct {
-	Host string
-	Port uint16
-	Name string
-	CA   string // in PEM; empty if the client has no CA of its own
-}
-
 // Endpoint returns the endpoint in the most likely kubeconfig, or none if that file cannot be read.
-func (k Kubelet) Endpoint() Endpoint { return k.surest().endpoint }
+func (k Kubelet) Endpoint() model.DaemonServer { return k.surest().endpoint }
 
 func (k Kubelet) surest() Kubeconfig {
 	if len(k.Kubeconfigs) == 0 {
@@ -54,7 +45,7 @@ func KeysOf(bundle []byte) (keys []string) {
 }
 
 // EndpointAt returns the endpoint of a client that has this server and uses the cluster's CA.
-func EndpointAt(server string) Endpoint {
+func EndpointAt(server string) model.DaemonServer {
 	host, port := splitServer(server)
-	return Endpoint{Host: host, Port: port, Name: host}
+	return model.DaemonServer{Host: host, Port: port, Name: host}
 }

@@ -11,6 +11,8 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/apivip/apivip/controlplane/model"
+
 	"k8s.io/client-go/tools/clientcmd/api"
 	"k8s.io/client-go/util/cert"
 
@@ -26,7 +28,7 @@ type Kubeconfig struct {
 
 	info     fs.FileInfo  // nil if it cannot be opened
 	cluster  *api.Cluster // of the current context; nil if the file cannot be read
-	endpoint Endpoint
+	endpoint model.DaemonServer
 }
 
 // kubeconfigsIn returns the kubeconfigs that a command line names. The command runs in dir.

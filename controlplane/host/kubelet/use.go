@@ -15,6 +15,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/apivip/apivip/controlplane/model"
+
 	"k8s.io/client-go/tools/clientcmd/api"
 
 	"github.com/apivip/apivip/controlplane/host/dns"
@@ -34,7 +36,7 @@ type Use struct {
 	// Cluster is that of the file's current context.
 	Cluster *api.Cluster
 
-	endpoint  Endpoint
+	endpoint  model.DaemonServer
 	addresses []netip.AddrPort // every address that the host resolves to
 }
 
@@ -133,7 +135,7 @@ func (k Kubelet) clusterAnswersAt(ctx context.Context, dialer *net.Dialer, addre
 	uses := k.Dials(ctx, []netip.AddrPort{address})
 	for _, c := range k.Kubeconfigs {
 		if c.cluster != nil && len(uses) == 0 {
-			uses = []Use{{endpoint: Endpoint{Name: "kubernetes", CA: c.endpoint.CA}, addresses: []netip.AddrPort{address}}}
+			uses = []Use{{endpoint: model.DaemonServer{Name: "kubernetes", CA: c.endpoint.CA}, addresses: []netip.AddrPort{address}}}
 		}
 	}
 	return len(uses) > 0 && uses[0].Answers(ctx, dialer)
