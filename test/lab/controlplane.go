@@ -270,7 +270,7 @@ func (cp *ControlPlane) AddNodes(count, images int) {
 	for i := range images {
 		status.Images = append(status.Images, corev1.ContainerImage{Names: []string{fmt.Sprintf("example.com/image@sha256:%064x", i)}})
 	}
-	nodes, errs := cp.Leader().keptAdmin().CoreV1().Nodes(), make([]error, count)
+	nodes, errs := cp.Leader().KeptAdmin().CoreV1().Nodes(), make([]error, count)
 	workqueue.ParallelizeUntil(context.Background(), 16, count, func(i int) {
 		node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("node-", i)}, Status: status}
 		_, errs[i] = nodes.Create(context.Background(), node, metav1.CreateOptions{})

@@ -124,8 +124,8 @@ func (s *Server) Admin() kubernetes.Interface {
 	return client
 }
 
-// keptAdmin is Admin for many requests: it keeps its connections until the lab ends.
-func (s *Server) keptAdmin() kubernetes.Interface {
+// KeptAdmin is Admin for many requests: it keeps its connections until the lab ends.
+func (s *Server) KeptAdmin() kubernetes.Interface {
 	kept := s.httpClient(s.cp.admin)
 	transport := kept.Transport.(*http.Transport)
 	transport.DisableKeepAlives, transport.MaxIdleConnsPerHost = false, 64
