@@ -45,7 +45,10 @@ type ControlPlaneOptions struct {
 	SANs []string
 	// ExternalEtcd gives each apiserver every member's address.
 	ExternalEtcd bool
-	Network      Network
+	// NoEtcdFailover turns etcd failover off in the agents beside the apiservers. An
+	// apiserver then fails with its own member, and its clients are evicted.
+	NoEtcdFailover bool
+	Network        Network
 	// Balancer is a machine whose address every apiserver advertises in place of its own.
 	Balancer *Machine
 }

@@ -15,16 +15,20 @@ import (
 
 const heartbeatConfig = `apiVersion: apivip.io/v1alpha1
 kind: Config
-etcd: {caFile: %[1]s/ca.crt, certFile: %[1]s/healthcheck-client.crt, keyFile: %[1]s/healthcheck-client.key}
+etcd: {caFile: %[1]s/ca.crt, certFile: %[1]s/healthcheck-client.crt, keyFile: %[1]s/healthcheck-client.key%[2]s}
 `
 
 // HeartbeatOptions describes the agent that belongs beside this apiserver.
 // Without its Config it has only etcd's health port to go by.
 func (s *Server) HeartbeatOptions() AgentOptions {
 	s.lab.t.Helper()
+	failover := "" // release 0.2.0 does not know the key
+	if s.cp.options.NoEtcdFailover {
+		failover = ", failover: false"
+	}
 	return AgentOptions{
 		Kubeconfig: s.cp.Kubeconfig(s.Backend()),
-		Config:     fmt.Sprintf(heartbeatConfig, s.cp.EtcdPKI),
+		Config:     fmt.Sprintf(heartbeatConfig, s.cp.EtcdPKI, failover),
 		Flags:      []string{"--heartbeat"},
 	}
 }

@@ -94,7 +94,7 @@ func (c *cluster) waitSteered(client *lab.Client) {
 
 // A kubeadm cluster has run behind its load balancer for a while when apivip is installed.
 func TestBehindALoadBalancer(t *testing.T) {
-	c := newCluster(t, lab.ControlPlaneOptions{SANs: []string{lab.Floating.Addr().String()}})
+	c := newCluster(t, lab.ControlPlaneOptions{NoEtcdFailover: true, SANs: []string{lab.Floating.Addr().String()}})
 	front := c.NewMachine("balancer")
 	c.Float(front)
 	haproxy := front.StartHAProxy(lab.Floating, c.Backends(), lab.HAProxyStock)

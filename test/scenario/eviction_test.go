@@ -55,7 +55,7 @@ func TestMemberRemoved(t *testing.T) {
 		{"leader, no credentials", true, model.Unready, model.Soft},
 	} {
 		t.Run(tc.name, func(t *testing.T) {
-			c := newCluster(t, lab.ControlPlaneOptions{})
+			c := newCluster(t, lab.ControlPlaneOptions{NoEtcdFailover: true})
 			victim := c.Followers()[0]
 			if tc.leader {
 				victim = c.Leader()
@@ -106,7 +106,7 @@ func TestMemberRemovedWithNoAgentBesideIt(t *testing.T) {
 }
 
 func TestEtcdCutOff(t *testing.T) {
-	c := newClusterAlone(t, lab.ControlPlaneOptions{}) // a starved machine looks like a lossy network, where the agent waits longer
+	c := newClusterAlone(t, lab.ControlPlaneOptions{NoEtcdFailover: true}) // a starved machine looks like a lossy network, where the agent waits longer
 	c.startAgent(lab.AgentOptions{})
 	c.startHeartbeats()
 	followers := c.Followers()
@@ -188,7 +188,7 @@ func TestSilentUnderBusyClients(t *testing.T) {
 }
 
 func TestBusy(t *testing.T) {
-	c := newCluster(t, lab.ControlPlaneOptions{})
+	c := newCluster(t, lab.ControlPlaneOptions{NoEtcdFailover: true})
 	c.startAgent(lab.AgentOptions{Config: configOf("service: {scope: everyPod}")})
 	c.startHeartbeats()
 	victim := c.Followers()[0]
@@ -259,7 +259,7 @@ func TestWithdrawn(t *testing.T) {
 }
 
 func TestReborn(t *testing.T) {
-	c := newCluster(t, lab.ControlPlaneOptions{})
+	c := newCluster(t, lab.ControlPlaneOptions{NoEtcdFailover: true})
 	c.startAgent(lab.AgentOptions{})
 	c.startHeartbeats()
 	snapshot := c.Snapshot()

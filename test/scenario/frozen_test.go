@@ -13,7 +13,7 @@ import (
 
 // A GET times out after 10 s, so none fails only if each eviction comes sooner.
 func TestFrozenOneAfterAnother(t *testing.T) {
-	c := newClusterAlone(t, lab.ControlPlaneOptions{}) // a witness has to be quick
+	c := newClusterAlone(t, lab.ControlPlaneOptions{NoEtcdFailover: true}) // a witness has to be quick
 	c.startAgent(lab.AgentOptions{})
 	c.startHeartbeats()
 	clients := c.startClients(c.worker)

@@ -17,7 +17,7 @@ func TestHalfUpgraded(t *testing.T) {
 	t.Parallel()
 	for name, reporters := range map[string]string{"the control plane goes first": "", "the workers go first": released} {
 		t.Run(name, func(t *testing.T) {
-			c := newCluster(t, lab.ControlPlaneOptions{})
+			c := newCluster(t, lab.ControlPlaneOptions{NoEtcdFailover: reporters != released}) // the last release has none
 			config := configOf("drainWindow: 6s")
 			c.startAgent(lab.AgentOptions{Binary: released, Config: config})
 			for _, s := range c.Servers {

@@ -87,7 +87,7 @@ func TestBalancerAdvertised(t *testing.T) {
 	t.Parallel()
 	c := &cluster{Lab: lab.New(t), t: t}
 	balancer := c.NewMachine("balancer")
-	c.ControlPlane, c.worker = c.StartControlPlane(lab.ControlPlaneOptions{Balancer: balancer}), c.NewMachine("worker")
+	c.ControlPlane, c.worker = c.StartControlPlane(lab.ControlPlaneOptions{NoEtcdFailover: true, Balancer: balancer}), c.NewMachine("worker")
 	advertised := balancer.StartHAProxy(c.Servers[0].Advertised(), c.Backends(), lab.HAProxyUnchecked).Address
 	c.startAgent(lab.AgentOptions{Kubeconfig: c.Kubeconfig(advertised)})
 	c.agent.WaitState(model.Standby, advertised)

@@ -25,7 +25,7 @@ func (c *cluster) waitPinned(pattern string, want int) {
 }
 
 func TestGuests(t *testing.T) {
-	c := newCluster(t, lab.ControlPlaneOptions{})
+	c := newCluster(t, lab.ControlPlaneOptions{NoEtcdFailover: true})
 	c.startAgent(lab.AgentOptions{Config: configOf("packetPath: {interfaces: ['"+lab.GuestLinks+"'], xdp: true}", "drainWindow: 6s")})
 	c.startHeartbeats()
 	guest := c.worker.NewGuest("guest", lab.OnVeth)

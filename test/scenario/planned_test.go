@@ -89,7 +89,7 @@ func TestDrainIsObserved(t *testing.T) {
 
 // Three agents see each change, and one of them may be on the machine that it is about.
 func TestEachChangeLeavesOneEvent(t *testing.T) {
-	c := newCluster(t, lab.ControlPlaneOptions{})
+	c := newCluster(t, lab.ControlPlaneOptions{NoEtcdFailover: true})
 	c.startAgent(lab.AgentOptions{})
 	c.startHeartbeats()
 	for _, agent := range c.beside {

@@ -12,7 +12,7 @@ import (
 
 // With watches of its own, a worker among 5,000 would be deaf for minutes after this.
 func TestHeardAmongManyNodes(t *testing.T) {
-	c := newClusterAlone(t, lab.ControlPlaneOptions{}) // the writes would starve other clusters
+	c := newClusterAlone(t, lab.ControlPlaneOptions{NoEtcdFailover: true}) // the writes would starve other clusters
 	c.AddNodes(5000, 0)
 	ownOfNodes, ownOfLeases := c.watchesOf("nodes"), c.watchesOf("leases")
 	c.beside = c.StartHeartbeats()

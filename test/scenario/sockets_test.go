@@ -53,7 +53,7 @@ func TestFamilies(t *testing.T) {
 		"IPv4": {lab.IPv4}, "IPv6": {lab.IPv6}, "dual-stack": {lab.IPv4, lab.IPv6},
 	} {
 		t.Run(name, func(t *testing.T) {
-			c := newCluster(t, lab.ControlPlaneOptions{Families: families})
+			c := newCluster(t, lab.ControlPlaneOptions{NoEtcdFailover: true, Families: families})
 			c.startAgent(lab.AgentOptions{})
 			c.startHeartbeats()
 			at := func(family lab.Family) (backends []netip.AddrPort) {

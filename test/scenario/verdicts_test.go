@@ -67,7 +67,7 @@ func TestNewNodeWhileAllAreUnready(t *testing.T) {
 }
 
 func TestEtcdOnIPv6(t *testing.T) {
-	c := newCluster(t, lab.ControlPlaneOptions{Families: []lab.Family{lab.IPv6}})
+	c := newCluster(t, lab.ControlPlaneOptions{NoEtcdFailover: true, Families: []lab.Family{lab.IPv6}})
 	c.startAgent(lab.AgentOptions{})
 	c.startHeartbeats()
 	victim := c.Followers()[0]

@@ -19,7 +19,7 @@ const workerName = "worker"
 func TestKubelet(t *testing.T) {
 	images := append(checks.Images(t), sandboxImage(t))
 
-	c := rig.New(t, 3)
+	c := rig.New(t, lab.ControlPlaneOptions{NoEtcdFailover: true})
 	c.StartAgents()
 
 	t.Log("booting the worker")

@@ -20,7 +20,7 @@ import (
 func TestAGuestOnATap(t *testing.T) {
 	const waitLimit = 2 * time.Minute
 	l := lab.New(t)
-	cp := l.StartControlPlane(lab.ControlPlaneOptions{})
+	cp := l.StartControlPlane(lab.ControlPlaneOptions{NoEtcdFailover: true})
 	echo := netip.AddrPortFrom(cp.Service().Addr(), 7)
 	for _, s := range cp.Servers {
 		s.StartEcho(s.AddrPort(lab.IPv4, echo.Port()))

@@ -36,8 +36,9 @@ func (r *suite) inDeploy(name string) string {
 }
 
 // seeded returns a config with only the first server as a seed, so the agent must find the others and remember them.
+// etcd failover is off, because the checks expect a removed member's clients to be evicted.
 func (r *suite) seeded(extra string) string {
-	return fmt.Sprintf("apiVersion: apivip.io/v1alpha1\nkind: Config\nseeds: [%q]\n%s\n", r.first.Address, extra)
+	return fmt.Sprintf("apiVersion: apivip.io/v1alpha1\nkind: Config\nseeds: [%q]\netcd: {failover: false}\n%s\n", r.first.Address, extra)
 }
 
 // config reads the ConfigMap.

@@ -37,7 +37,7 @@ type ciliumSuite struct {
 
 // RunCilium runs apivip with its default settings beside Cilium, on a worker that kubeadm has joined.
 func RunCilium(t *testing.T, cilium Cilium) {
-	c := rig.New(t, 3)
+	c := rig.New(t, lab.ControlPlaneOptions{})
 	c.Init(cilium.KubeProxy, clientImages(t)...)
 	r := ciliumSuite{newLabSuite(t, c, c.NewGuest("worker", rig.CiliumSystem, c.Cilium(cilium.Release, cilium.Values))), cilium}
 	checks := []check{

@@ -35,7 +35,7 @@ func RunKubeadm(t *testing.T) {
 		t.Fatal(err)
 	}
 	withGVisor := func(disk guest.Disk) { disk.Copy(runsc, "/usr/bin/runsc") }
-	c := rig.New(t, 2)
+	c := rig.New(t, lab.ControlPlaneOptions{Servers: 2})
 	c.Init(true, append(clientImages(t), released)...)
 	r := &kubeadmSuite{labSuite: newLabSuite(t, c, c.NewGuest("worker", guest.Linux61, withGVisor)), releasedChart: chart}
 	r.control = c.NewGuest("cp-c", guest.Linux61, c.WithAuthorities)

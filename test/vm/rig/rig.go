@@ -35,13 +35,14 @@ type Cluster struct {
 	kubeadm    // if Init has run
 }
 
-// New starts a control plane of that many servers.
-func New(t *testing.T, servers int) *Cluster {
+// New starts a control plane whose certificates have the names of the balancer.
+func New(t *testing.T, options lab.ControlPlaneOptions) *Cluster {
 	t.Helper()
 	t.Log("starting the control plane")
 	c := &Cluster{t: t, Lab: lab.New(t)}
-	c.ControlPlane = c.Lab.StartControlPlane(lab.ControlPlaneOptions{Servers: servers, SANs: []string{endpointName, lab.Floating.Addr().String()}})
-	c.Last = c.Servers[servers-1]
+	options.SANs = []string{endpointName, lab.Floating.Addr().String()}
+	c.ControlPlane = c.Lab.StartControlPlane(options)
+	c.Last = c.Servers[len(c.Servers)-1]
 	c.Last.StartControllers()
 	c.laptop = c.Lab.NewMachine("laptop")
 	c.Shell = c.laptop.NewShell("KUBECONFIG=" + c.Kubeconfig(c.Last.Backend()))
