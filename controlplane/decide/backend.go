@@ -5,6 +5,7 @@ import (
 
 	"github.com/apivip/apivip/controlplane/decide/eviction"
 	"github.com/apivip/apivip/controlplane/decide/health"
+	"github.com/apivip/apivip/controlplane/decide/schedule"
 	"github.com/apivip/apivip/controlplane/model"
 )
 
@@ -28,7 +29,7 @@ type backend struct {
 	status     status
 	leftovers  eviction.Leftovers
 	eviction   eviction.Progress
-	schedule   schedule
+	schedule   schedule.Schedule
 }
 
 func (b *backend) healthy() bool { return b.health.State() == health.Healthy }

@@ -60,7 +60,7 @@ func (c *comparison) compare() (none model.Comparison) {
 	}
 	backends := c.toCompare()
 	firstLookOut := p.some(func(b *backend) bool {
-		return b.schedule.readyzOut && b.schedule.lastReadyz == 0 && p.now.Sub(b.schedule.readyzBegan) < stall
+		return b.schedule.Readyz().Out && b.schedule.Readyz().Ended == 0 && p.now.Sub(b.schedule.Readyz().Began) < stall
 	})
 	switch heardBy := p.started.Add(ownEndpointWithin); {
 	case len(backends) == 0:

@@ -10,6 +10,7 @@
 //
 //	health    a backend's first state machine: whether it is fit for new dials
 //	eviction  its second: how far the reset of its connections has got
+//	schedule  when a backend was probed, and should be next
 //	witness   the test that every eviction needs
 //	budget    the rate limit that all agents share
 //	watches   through which backends the agent watches the API

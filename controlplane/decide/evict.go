@@ -189,7 +189,7 @@ func (p *pool) waitOut(b *backend, order model.Eviction) (over bool) {
 	case order.Witness == b.server.report.witness || p.now.Sub(b.probes.failures.LastFailure()) <= routinePeriod:
 		p.spacing.spend(b.server, p.now)
 		return true
-	case b.schedule.out == 0 && b.schedule.readyzWanted == 0:
+	case !b.schedule.Busy() && b.schedule.Readyz().Wanted == 0:
 		b.probeNow(p.now)
 	}
 	return false

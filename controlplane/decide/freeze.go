@@ -64,13 +64,13 @@ func (p *pool) testForFreeze() {
 func (p *pool) handshakeDue(b *backend) model.Instant {
 	f, s := &b.freeze, &b.schedule
 	// A handshake costs a busy server more than a request does, so one success is enough for a while.
-	shown := f.shook >= s.readyzBegan || !p.isLocal(b) && f.shook != 0 && p.now.Sub(f.shook) < hangCountsAfter
+	shown := f.shook >= s.Readyz().Began || !p.isLocal(b) && f.shook != 0 && p.now.Sub(f.shook) < hangCountsAfter
 	switch {
-	case s.handshakeOut:
+	case s.Handshake().Out:
 	case f.test.NeedsRetry():
 		return p.now
-	case !f.test.Failing() && s.readyzOut && !shown:
-		return s.readyzBegan.Add(p.patienceWith(b).readyz)
+	case !f.test.Failing() && s.Readyz().Out && !shown:
+		return s.Readyz().Began.Add(p.patienceWith(b).readyz)
 	}
 	return 0
 }

@@ -90,7 +90,7 @@ func (p *pool) add(address netip.AddrPort, discovered bool) *backend {
 	}
 	i, _ := p.position(address)
 	b := &backend{address: address, server: new(server)}
-	b.schedule.readyzAt(p.now)
+	b.schedule.Want(model.Readyz, p.now)
 	p.backends = slices.Insert(p.backends, i, b)
 	return b
 }

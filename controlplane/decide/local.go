@@ -108,8 +108,8 @@ func (l *local) view(apiserver *backend) reporter.View {
 	}
 	if b := apiserver; b != nil {
 		view.Local = reporter.Local{
-			Address: b.address, Stopping: b.probes.stopping(), Frozen: b.freeze.test.Proven(), Passing: b.passing() && b.admitted() && !b.awaitsComparison(), LastReadyz: b.schedule.lastReadyz,
-			Reading: b.schedule.readOut, LastRead: b.schedule.lastRead, FailedAt: b.health.SetAt(),
+			Address: b.address, Stopping: b.probes.stopping(), Frozen: b.freeze.test.Proven(), Passing: b.passing() && b.admitted() && !b.awaitsComparison(), LastReadyz: b.schedule.Readyz().Ended,
+			Reading: b.schedule.Read().Out, LastRead: b.schedule.Read().Ended, FailedAt: b.health.SetAt(),
 		}
 		if b.health.Fault(health.ByProbe) == health.Failing {
 			view.Local.Failures, view.Local.FailuresCount = b.probes.failures, p.failuresCount(b, health.Failing)
@@ -149,7 +149,7 @@ func (l *local) writeVia(apiserver *backend, reported model.Health) []netip.Addr
 	})
 	// The order must be stable, as the writer keeps its connection to the first backend.
 	rank := func(b *backend) tier {
-		if b.address != l.reporter.Witness() && (b.schedule.readOut || b.schedule.readFailed()) {
+		if b.address != l.reporter.Witness() && (b.schedule.Read().Out || b.schedule.ReadFailed()) {
 			return tierNever
 		}
 		return b.tier()

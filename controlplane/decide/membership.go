@@ -96,7 +96,7 @@ func (b *backend) vouch(vouched bool, now model.Instant) {
 		return
 	}
 	m.vouched, m.answersSince = vouched, 0
-	if vouched && b.schedule.readyzBegan != 0 {
+	if vouched && b.schedule.Readyz().Began != 0 {
 		b.becomeUntested(now)
 	}
 }
@@ -114,13 +114,13 @@ func (b *backend) beginServing() bool {
 func (b *backend) becomeUntested(now model.Instant) {
 	b.probes.restart()
 	b.health.Reset()
-	b.schedule.lookAfresh(now)
+	b.schedule.LookAfresh(now)
 }
 
 // works is true for a backend that passes its probes or, while none does, a quorum read.
 func (b *backend) works() bool {
 	admissible := b.passing() || b.unauthorized()
-	return admissible && b.health.State() != health.Failed && b.health.State() != health.Untested || b.unready() && b.schedule.readPassed && b.schedule.lastRead > b.probes.failures.FirstFailure()
+	return admissible && b.health.State() != health.Failed && b.health.State() != health.Untested || b.unready() && b.schedule.ReadPassedAfter(b.probes.failures.FirstFailure())
 }
 
 // certificateSeen takes the result of a handshake, which replaces the
@@ -128,7 +128,7 @@ func (b *backend) works() bool {
 func (p *pool) certificateSeen(b *backend, e model.Probed) {
 	switch m := &b.membership; {
 	case m.vouched: // it was vouched for while the handshake was out
-		b.schedule.lookAfresh(p.now)
+		b.schedule.LookAfresh(p.now)
 	case e.Result == model.Passed:
 		b.probes.noteReachable()
 		b.health.Reset()

@@ -23,14 +23,14 @@ func (c *Core) move(routes routes, adoptions []model.Adoption) []model.MoveOrder
 		return moves.Backend{
 			Address: b.address, Routed: routes.have(b),
 			Emptied: b.health.Worst().Fault == health.Stopping || b.eviction.State() == eviction.Done && !view.DryRun,
-			Passing: b.passing(), Probing: b.schedule.readyzOut, ProbeBegan: b.schedule.readyzBegan, ProbeEnded: b.schedule.lastReadyz,
+			Passing: b.passing(), Probing: b.schedule.Readyz().Out, ProbeBegan: b.schedule.Readyz().Began, ProbeEnded: b.schedule.Readyz().Ended,
 		}
 	})
 
 	orders := c.mover.Step(view)
 	p.out.probes = append(p.out.probes, orders.Probes...)
 	for _, address := range orders.Recheck {
-		p.find(address).schedule.readyzSoon(p.now)
+		p.find(address).schedule.ReadyzSoon(p.now)
 	}
 	p.wakeAt(orders.Wake)
 	return orders.Moves
@@ -40,8 +40,8 @@ func (c *Core) move(routes routes, adoptions []model.Adoption) []model.MoveOrder
 func (c *Core) balancerChecked(e model.Probed) {
 	p := c.apiservers
 	failingSince := c.mover.BalancerChecked(e, p.trusts(e), p.now)
-	for _, b := range p.where(func(b *backend) bool { return b.passing() && b.schedule.readyzBegan < failingSince }) {
-		b.schedule.readyzSoon(p.now)
+	for _, b := range p.where(func(b *backend) bool { return b.passing() && b.schedule.Readyz().Began < failingSince }) {
+		b.schedule.ReadyzSoon(p.now)
 	}
 }
 

@@ -104,12 +104,15 @@ func (p *pool) probed(e model.Probed) (changed bool) {
 	if b == nil {
 		return false
 	}
-	b.schedule.ended(e.Probe, p.now)
+	b.schedule.End(e.Probe.Check, p.now)
 	wasOutOfReach, wasHealthy := b.outOfReach(), b.healthy()
 	switch {
 	case b.isOutsider(): // the probe began before that was known
-	case !p.trusts(e):
-		b.schedule.repeat(e.Probe, p.now)
+	case !p.trusts(e): // the result is discarded, and the probe repeated
+		if e.Probe.Check == model.Dial {
+			b.schedule.EndBurst()
+		}
+		b.schedule.Want(e.Probe.Check, p.now)
 	case e.Probe.Check == model.Dial:
 		p.dialEnded(b, e)
 	case e.Probe.Anonymous:

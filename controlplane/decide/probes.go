@@ -66,7 +66,7 @@ func (p *pool) readyzEnded(b *backend, e model.Probed) {
 	case model.Unanswered:
 		p.unanswered(b, e)
 	case model.Hung, model.Failed:
-		b.schedule.dialAt(p.now) // a dial will tell whether the machine is reachable at all
+		b.schedule.Want(model.Dial, p.now) // a dial will tell whether the machine is reachable at all
 		if !b.silence.test.Failing() {
 			p.erred(b, e)
 		}

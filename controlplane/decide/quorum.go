@@ -22,15 +22,15 @@ const (
 // seekWitness orders a quorum read through the candidates that have waited longest.
 func (p *pool) seekWitness(candidates []*backend, urgency urgency) {
 	candidates = filter(candidates, func(b *backend) bool { return b.passing() && b.tier() <= tierRecovering })
-	slices.SortStableFunc(candidates, func(a, b *backend) int { return cmp.Compare(a.schedule.lastRead, b.schedule.lastRead) })
+	slices.SortStableFunc(candidates, func(a, b *backend) int { return cmp.Compare(a.schedule.Read().Ended, b.schedule.Read().Ended) })
 
-	room := int(urgency) - len(filter(candidates, func(b *backend) bool { return b.schedule.readOut }))
+	room := int(urgency) - len(filter(candidates, func(b *backend) bool { return b.schedule.Read().Out }))
 	for _, b := range candidates {
 		s := &b.schedule
-		if room <= 0 || s.readOut || urgency == inSlot && s.owesReadyz() {
+		if room <= 0 || s.Read().Out || urgency == inSlot && s.OwesReadyz() {
 			continue
 		}
-		if rested := s.lastRead.Add(urgentPeriod); s.lastRead != 0 && (s.readFailed() || urgency == inSlot) && p.now < rested {
+		if rested := s.Read().Ended.Add(urgentPeriod); s.Read().Ended != 0 && (s.ReadFailed() || urgency == inSlot) && p.now < rested {
 			p.wakeAt(rested)
 			continue
 		}
@@ -53,7 +53,7 @@ func (p *pool) orderReadInSlot(b *backend) {
 }
 
 func (p *pool) readEnded(b *backend, e model.Probed) {
-	b.schedule.noteRead(e.Result)
+	b.schedule.NoteRead(e.Result)
 	p.shared.noteReadError("")
 	if e.Result == model.Failed && b.passing() {
 		p.shared.noteReadError(e.Detail)
@@ -68,7 +68,7 @@ func (p *pool) readEnded(b *backend, e model.Probed) {
 	if connected && !p.isLocal(b) && p.shared.lastQuorum < e.Probe.Began {
 		p.beginSharedFailure(e.Probe.Began)
 	}
-	b.schedule.readyzSoon(p.now)
+	b.schedule.ReadyzSoon(p.now)
 }
 
 // mayWitness is false for a new backend that fails /readyz. A read through it shows only that it is fit for dials.

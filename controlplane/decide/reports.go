@@ -68,7 +68,7 @@ func (c *cluster) reported(e model.Reported) {
 	default:
 		s.report.forgetReady()
 		for _, b := range filter(p.backendsOf(s), (*backend).healthy) {
-			b.schedule.readyzSoon(p.now)
+			b.schedule.ReadyzSoon(p.now)
 		}
 	}
 }
@@ -81,7 +81,7 @@ func (p *pool) reportedReady(s *server, e model.Reported, news bool) {
 		s.report.readySince = p.now
 	}
 	for _, b := range filter(p.backendsOf(s), (*backend).unreachable) {
-		b.schedule.dialAt(p.now)
+		b.schedule.Want(model.Dial, p.now)
 	}
 }
 

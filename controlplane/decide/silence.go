@@ -40,9 +40,11 @@ func (p *pool) hinted(e model.Hinted) {
 		return
 	}
 	b.silence.retransmitted = b.silence.retransmitted || e.Sign == model.Retransmitted
-	b.schedule.dialSoon(p.now, p.budget.DialPause(hintedDialPause))
+	if dial := b.schedule.Dial(); dial.Wanted == 0 {
+		b.schedule.StartBurst(max(p.now, dial.Began.Add(p.budget.DialPause(hintedDialPause))))
+	}
 	if e.Sign == model.Disturbed {
-		b.schedule.readyzSoon(p.now)
+		b.schedule.ReadyzSoon(p.now)
 	}
 }
 
@@ -59,7 +61,7 @@ func (p *pool) dialEnded(b *backend, e model.Probed) {
 		p.answered(b, e)
 		if b.unreachable() {
 			b.probes.noteReachable()
-			b.schedule.readyzAt(p.now)
+			b.schedule.Want(model.Readyz, p.now)
 		}
 		p.readmitIfVouchedFor(b, e)
 	case model.Refused:
@@ -87,7 +89,7 @@ func (p *pool) answered(b *backend, e model.Probed) {
 func (p *pool) endSilence(b *backend) {
 	b.silence.restart()
 	b.silence.lastAnswer = p.now
-	b.schedule.endBurst()
+	b.schedule.EndBurst()
 }
 
 // showsOurLink reports whether an answer from this backend shows that this node is not cut
@@ -106,7 +108,7 @@ func (p *pool) witnessSilence(suspects []*backend, by netip.AddrPort, began mode
 		}
 		taken := b.silence.test.Offer(by, began, p.now)
 		if taken {
-			b.schedule.dialAt(p.now)
+			b.schedule.Want(model.Dial, p.now)
 		}
 	}
 }
@@ -136,7 +138,7 @@ func (p *pool) unanswered(b *backend, e model.Probed) {
 	}
 	s.test.Fail(e.Probe.Began, p.now)
 	if s.test.Failures() == 1 {
-		b.schedule.startBurst(p.now)
+		b.schedule.StartBurst(p.now)
 		p.dialOthers(b)
 	}
 
@@ -160,7 +162,7 @@ func (p *pool) unanswered(b *backend, e model.Probed) {
 func (p *pool) dialOthers(b *backend) {
 	for _, other := range p.backends {
 		if other != b && !other.unreachable() {
-			other.schedule.startBurst(p.now)
+			other.schedule.StartBurst(p.now)
 		}
 	}
 }

@@ -47,7 +47,7 @@ const (
 const (
 	// For a backend that is healthy, or long gone. A failure that is no older than this counts as current.
 	routinePeriod = 2 * time.Second
-	// For a backend that is down, and between the probes that hints ask for.
+	// For a backend that is down.
 	closePeriod = time.Second
 	// For a backend that is suspect or on this machine, for all backends while none works, and between quorum reads.
 	urgentPeriod = 500 * time.Millisecond

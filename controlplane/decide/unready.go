@@ -18,9 +18,9 @@ func (p *pool) tryUnready() {
 		return
 	}
 	for _, b := range p.where((*backend).unready) {
-		switch due := b.schedule.lastRead.Add(routinePeriod); {
-		case b.served() || b.works() || !b.membership.vouched || b.schedule.readOut || b.schedule.owesReadyz():
-		case b.schedule.lastRead != 0 && p.now < due:
+		switch due := b.schedule.Read().Ended.Add(routinePeriod); {
+		case b.served() || b.works() || !b.membership.vouched || b.schedule.Read().Out || b.schedule.OwesReadyz():
+		case b.schedule.Read().Ended != 0 && p.now < due:
 			p.wakeAt(due)
 		default:
 			p.orderReadInSlot(b)
