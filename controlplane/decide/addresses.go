@@ -64,7 +64,7 @@ func (c *Core) distant(backends []netip.AddrPort) []netip.AddrPort {
 	elsewhere := filter(backends, func(address netip.AddrPort) bool {
 		b := c.apiservers.find(address)
 		inZone := func(m model.Machine) bool { return m.Name == b.server.name && m.Zone == c.zone.name }
-		return b.status.state != model.Active || !slices.ContainsFunc(c.cluster.machines[model.SourceNode], inZone)
+		return b.status.state != model.Active || !slices.ContainsFunc(c.cluster.nodes, inZone)
 	})
 	if len(elsewhere) == len(backends) {
 		return nil

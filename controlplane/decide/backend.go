@@ -2,10 +2,13 @@ package decide
 
 import (
 	"net/netip"
+	"slices"
+	"time"
 
 	"github.com/apivip/apivip/controlplane/decide/eviction"
 	"github.com/apivip/apivip/controlplane/decide/health"
 	"github.com/apivip/apivip/controlplane/decide/schedule"
+	"github.com/apivip/apivip/controlplane/decide/witness"
 	"github.com/apivip/apivip/controlplane/model"
 )
 
@@ -16,12 +19,12 @@ type backend struct {
 	origin  origin // which sources name it
 
 	// These hold what has been seen of it.
-	probes      probes
-	credentials credentials
-	silence     silence
-	freeze      freeze
-	outages     outages
-	quorumAt    model.Instant // when it last showed that it reaches etcd's quorum
+	probes     probes
+	rejections witness.Test // its 401s; see credentials.go
+	silence    silence
+	freeze     freeze
+	outages    recent
+	quorumAt   model.Instant // when it last showed that it reaches etcd's quorum
 
 	// These hold what follows from that.
 	membership membership
@@ -31,6 +34,19 @@ type backend struct {
 	eviction   eviction.Progress
 	schedule   schedule.Schedule
 }
+
+// origin is how a backend came to be known, and why it is still remembered.
+type origin struct {
+	sources    []model.Source // the sources that name it now
+	discovered bool           // some source other than a seed has named it, now or before
+	listed     bool           // the EndpointSlice lists it
+	served     bool           // it is one of the last-known-good
+
+	absentFor    time.Duration // how long it has been unreachable while another backend was healthy
+	droppedSince model.Instant // when its Service stopped listing it
+}
+
+func (b *backend) namedBy(source model.Source) bool { return slices.Contains(b.origin.sources, source) }
 
 func (b *backend) healthy() bool { return b.health.State() == health.Healthy }
 func (b *backend) passing() bool { return b.probes.last == model.Passed }
@@ -48,14 +64,10 @@ func (b *backend) outOfReach() bool {
 	return b.unreachable() || b.probes.last == model.Foreign || b.isOutsider()
 }
 
-func (b *backend) noteQuorum(now model.Instant) { b.quorumAt = now }
-
-func (b *backend) moveTo(s *server) { b.server = s }
-
 // join makes a backend one more address of another backend's server. A new address starts with what
 // the server's agent has reported, since /readyz may still pass from a cache.
 func (b *backend) join(other *backend) {
-	b.moveTo(other.server)
+	b.server = other.server
 	if c := other.health.Condition(health.ByReport); c.Fault != health.NoFault && b.health.State() == health.Untested && !b.served() {
 		b.health.Set(health.ByReport, c.Fault, c.Reason, other.health.SetAt())
 	}

@@ -15,18 +15,17 @@ const usualPort = 6443
 
 // nameCandidates adds those addresses of a server that are worth
 // probing. The list has the likeliest address first.
-func (c *cluster) nameCandidates(name string, candidates []netip.AddrPort, source model.Source) {
-	p := c.pool
-	for _, family := range []func(*backend) bool{(*backend).ipv4, (*backend).ipv6} {
-		candidates := filter(candidates, func(a netip.AddrPort) bool { return family(&backend{address: a}) })
-		tried := p.where(func(b *backend) bool { return b.server.name == name && b.origin.discovered && family(b) })
+func (p *pool) nameCandidates(name string, candidates []netip.AddrPort, source model.Source) {
+	for _, ipv4 := range []bool{true, false} {
+		candidates := filter(candidates, func(a netip.AddrPort) bool { return a.Addr().Is4() == ipv4 })
+		tried := p.where(func(b *backend) bool { return b.server.name == name && b.origin.discovered && b.ipv4() == ipv4 })
 		lost := len(tried) > 0 && !slices.ContainsFunc(tried, func(b *backend) bool { return !b.outOfReach() })
 		for i, address := range candidates {
 			b := p.find(address)
 			first := i == 0 && len(tried) == 0
 			stillWanted := b != nil && (b.served() || len(b.origin.sources) > 0 || !p.isReachedOtherwise(b))
 			if lost || first || stillWanted {
-				p.name(address, source, c.owners)
+				p.name(address, source)
 			}
 		}
 	}
@@ -48,7 +47,7 @@ func (c *cluster) likelyPorts() (ports []uint16) {
 	add(addresses(filter(owned, (*backend).served))...)
 	found := len(ports) > 0
 	for _, claim := range c.claims {
-		if slices.ContainsFunc(c.machines[model.SourceNode], func(m model.Machine) bool { return m.Name == claim.Node }) {
+		if slices.ContainsFunc(c.nodes, func(m model.Machine) bool { return m.Name == claim.Node }) {
 			add(claim.Addresses[0])
 		}
 	}

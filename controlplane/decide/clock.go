@@ -17,8 +17,6 @@ type clock struct {
 	wake     model.Instant // when the plan that is being made asks to be woken
 }
 
-func newClock(now model.Instant) clock { return clock{started: now, now: now, wake: now} }
-
 // advance begins a step. If the step comes much later than the core asked for, this
 // process must have stalled, and advance returns for how long.
 func (c *clock) advance(now model.Instant) (elapsed, stalled time.Duration) {
@@ -55,3 +53,11 @@ func (c *clock) catchingUp() bool { return c.slept != 0 && c.now.Sub(c.slept) < 
 
 // justStarted reports whether the agent is still making its first probes.
 func (c *clock) justStarted() bool { return c.now.Sub(c.started) < firstLookWithin }
+
+// recent has the last three times that something happened, the latest first.
+type recent [3]model.Instant
+
+func (r *recent) note(now model.Instant) { *r = recent{now, r[0], r[1]} }
+
+// since reports whether it has happened that many times after t.
+func (r *recent) since(t model.Instant, times int) bool { return r[times-1] > max(t, 0) }

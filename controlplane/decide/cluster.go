@@ -14,10 +14,11 @@ import (
 type cluster struct {
 	pool *pool
 
-	machines map[model.Source][]model.Machine
-	labelled []model.Machine // all control-plane Nodes; machines has only those that count
-	claims   []model.Claim
-	owners   owners
+	labelled   []model.Machine // all control-plane Nodes
+	nodes      []model.Machine // those of them that count
+	heardNodes bool
+	hosts      []model.Machine // the machines that the apiservers' identity Leases name
+	claims     []model.Claim
 
 	watches     *watches.Watches
 	relay       relay.Relay
@@ -26,10 +27,7 @@ type cluster struct {
 }
 
 func newCluster(p *pool) *cluster {
-	c := &cluster{
-		pool: p, machines: map[model.Source][]model.Machine{},
-		watches: watches.New(&p.budget, p.random), reporters: map[string]*relay.Order{},
-	}
+	c := &cluster{pool: p, watches: watches.New(&p.budget, p.random), reporters: map[string]*relay.Order{}}
 	c.followDrains() // a remembered drain lapses unless its Node is found again
 	return c
 }
@@ -55,25 +53,24 @@ func (c *cluster) believe(event model.Event) {
 		c.pool.named[e.Source] = e.Backends
 		c.mergeSources()
 	case model.Machines:
-		c.machinesListed(e)
+		if e.Source == model.SourceNode {
+			c.labelled, c.heardNodes = e.Nodes, true
+		} else {
+			c.hosts = e.Nodes
+		}
+		c.mergeSources()
 	case model.Claimed:
 		c.claimed(e)
 	case model.ServiceFound:
-		c.serviceFound(e)
+		if len(e.Addresses) > 0 {
+			c.pool.service = e.Addresses
+			c.mergeSources()
+		}
 	case model.Counted:
 		c.pool.budget.Count(e.Nodes)
 	case model.Watching:
 		c.watching(e)
 	}
-}
-
-func (c *cluster) machinesListed(e model.Machines) {
-	machines := e.Nodes
-	if e.Source == model.SourceNode { // mergeSources chooses among them
-		c.labelled, machines = e.Nodes, c.machines[e.Source]
-	}
-	c.machines[e.Source] = machines
-	c.mergeSources()
 }
 
 // claimed takes the addresses in the heartbeats. It limits the number that
@@ -84,7 +81,7 @@ func (c *cluster) claimed(e model.Claimed) {
 	room := model.MaxBackends
 	for _, claim := range e.Claims {
 		b := p.find(claim.Addresses[0])
-		if vouched := b != nil && (b.served() || b.listed() || slices.Contains(b.origin.sources, model.SourceNode)); !vouched {
+		if vouched := b != nil && (b.served() || b.listed() || b.namedBy(model.SourceNode)); !vouched {
 			room--
 			if room < 0 {
 				continue
@@ -96,13 +93,6 @@ func (c *cluster) claimed(e model.Claimed) {
 	c.mergeSources()
 }
 
-func (c *cluster) serviceFound(e model.ServiceFound) {
-	if len(e.Addresses) > 0 {
-		c.pool.service = e.Addresses
-		c.mergeSources()
-	}
-}
-
 // unname takes the backends that are to be forgotten out of the latest list of identity
 // Leases, which may not yet show that their servers have gone.
 func (c *cluster) unname(request model.Forget) {
@@ -110,7 +100,7 @@ func (c *cluster) unname(request model.Forget) {
 	p := c.pool
 	for _, b := range p.where(meant(request)) {
 		p.named[source] = filter(p.named[source], func(a netip.AddrPort) bool { return a != b.address })
-		c.machines[source] = filter(c.machines[source], func(m model.Machine) bool { return !slices.Contains(m.Addresses, b.address.Addr()) })
+		c.hosts = filter(c.hosts, func(m model.Machine) bool { return !slices.Contains(m.Addresses, b.address.Addr()) })
 	}
 }
 
@@ -119,26 +109,27 @@ func (c *cluster) mergeSources() {
 	p := c.pool
 	p.dropVIPs()
 	supported := c.supportedNodes()
-	if before, heard := c.machines[model.SourceNode]; heard {
-		c.machines[model.SourceNode] = chooseNodes(c.labelled, before, supported)
-	}
-	c.owners = c.findOwners()
-	p.nameAll(c.owners)
-	p.overflow = p.overflow || len(c.machines[model.SourceNode]) < len(c.labelled)
+	c.nodes = chooseNodes(c.labelled, c.nodes, supported)
+	p.owners = c.findOwners()
+	p.nameAll()
+	p.overflow = p.overflow || len(c.nodes) < len(c.labelled)
 
 	ports := c.likelyPorts()
-	for _, source := range []model.Source{model.SourceNode, model.SourceIdentity} {
-		for _, machine := range c.machines[source] {
-			candidates := withPorts(c.unsharedAddresses(machine), ports)
+	nameAddresses := func(machines []model.Machine, source model.Source) {
+		for _, machine := range machines {
+			unshared := filter(machine.Addresses, func(ip netip.Addr) bool { return !c.sharedByNodes(machine, ip) })
+			candidates := withPorts(unshared, ports)
 			if !supported(machine) && !c.lacksServers() {
 				candidates = candidates[:min(1, len(candidates))]
 			}
-			c.nameCandidates(machine.Name, candidates, source)
+			p.nameCandidates(machine.Name, candidates, source)
 		}
 	}
+	nameAddresses(c.nodes, model.SourceNode)
+	nameAddresses(c.hosts, model.SourceIdentity)
 	for _, claim := range c.claims {
 		if b := p.find(claim.Addresses[0]); b != nil && b.server.name != "" {
-			c.nameCandidates(b.server.name, claim.Addresses, model.SourceHeartbeat)
+			p.nameCandidates(b.server.name, claim.Addresses, model.SourceHeartbeat)
 		}
 	}
 	p.dropCandidates()
@@ -148,11 +139,10 @@ func (c *cluster) mergeSources() {
 // followDrains takes each server's drain from its Node. A drain outlasts the deletion of
 // that Node, and ends when another Node takes its name or its addresses.
 func (c *cluster) followDrains() {
-	machines := c.machines[model.SourceNode]
 	for _, s := range c.pool.servers() {
-		if i := slices.IndexFunc(machines, func(m model.Machine) bool { return m.Name == s.name }); i >= 0 {
-			s.drain.follow(machines[i].Drain)
-			s.drain.request = machines[i].DrainRequest
+		if i := slices.IndexFunc(c.nodes, func(m model.Machine) bool { return m.Name == s.name }); i >= 0 {
+			s.drain.follow(c.nodes[i].Drain)
+			s.drain.request = c.nodes[i].DrainRequest
 		} else if s.drain.on() && s.drain.lapses == 0 {
 			s.drain.lapses = c.pool.now.Add(teardownLasts)
 		}

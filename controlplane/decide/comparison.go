@@ -202,7 +202,7 @@ func (c *comparison) compared(e model.Compared) {
 		case slices.Contains(e.Different, address) && sure:
 			c.foundOutsider(b, e)
 		case b.isOutsider():
-			b.membership.stayOutsider(p.now)
+			b.membership.since = p.now
 		case !e.Reference.IsValid() && c.mayAssume(b):
 			b.admitAs(assumed, e.Comparison.Began) // with nothing to compare it with, the cluster's own list has to do
 		default:
@@ -214,7 +214,7 @@ func (c *comparison) compared(e model.Compared) {
 // mayAssume reports whether a backend may be used although nothing could be compared with it.
 // A new seed that rejects the agent's credentials will do only on a node that knows no other server.
 func (c *comparison) mayAssume(b *backend) bool {
-	return b.served() || c.cluster.isListed(b) || slices.Contains(b.origin.sources, model.SourceSeed) && (!b.unauthorized() || !c.pool.some((*backend).served))
+	return b.served() || c.cluster.isListed(b) || b.namedBy(model.SourceSeed) && (!b.unauthorized() || !c.pool.some((*backend).served))
 }
 
 // foundOutsider marks a backend as another cluster's. If that backend had been admitted, the others

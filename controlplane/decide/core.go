@@ -96,7 +96,7 @@ func (c *Core) arrange(start Start) {
 		}
 		return newExtra(id, start, c.apiservers)
 	})
-	sharers := len(filter(c.pools(), func(p *pool) bool { return !p.kind.dialsOnly }))
+	sharers := len(filter(c.pools(), func(p *pool) bool { return !p.dialsOnly }))
 	for number, p := range c.pools() {
 		p.number = number
 		p.budget.Share(sharers)

@@ -6,19 +6,18 @@ import (
 	"github.com/apivip/apivip/controlplane/model/problem"
 )
 
-// credentials follows a backend's 401s. They are the backend's own fault only if another backend accepts the same
+// A backend's 401s are its own fault only if another backend accepts the same
 // credentials in between. If none does, the credentials are at fault, and a good certificate counts as a pass.
-type credentials struct{ rejections witness.Test }
 
 func (p *pool) credentialsAccepted(b *backend, e model.Probed) {
-	b.credentials.rejections = witness.Test{}
+	b.rejections = witness.Test{}
 	for _, other := range p.backends {
-		other.credentials.rejections.Offer(b.address, e.Probe.Began, p.now)
+		other.rejections.Offer(b.address, e.Probe.Began, p.now)
 	}
 }
 
 func (p *pool) credentialsRejected(b *backend, e model.Probed) {
-	rejections := &b.credentials.rejections
+	rejections := &b.rejections
 	if p.credentialsBad() && p.some(func(o *backend) bool { return o != b && o.unauthorized() }) {
 		rejections.Dismiss() // the witness rejects them too by now, so this backend was merely first
 	}

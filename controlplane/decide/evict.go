@@ -27,12 +27,6 @@ type spacing struct {
 	moved model.Instant // when a soft eviction last found connections
 }
 
-func (r *spacing) spend(s *server, now model.Instant) {
-	r.next, r.spent = now.Add(softEvictionSpacing), s
-}
-
-func (r *spacing) giveBack() { *r = spacing{} }
-
 // settle takes the result of a soft eviction. One that moved no client does not hold up the next.
 func (r *spacing) settle(sockets int, now model.Instant) {
 	if sockets > 0 {
@@ -42,13 +36,6 @@ func (r *spacing) settle(sockets int, now model.Instant) {
 	if r.moved != 0 {
 		r.next = r.moved.Add(softEvictionSpacing)
 	}
-}
-
-func (r *spacing) allows(s *server) model.Instant {
-	if r.spent == s {
-		return 0
-	}
-	return r.next
 }
 
 // evict returns the evictions that go now.
@@ -122,8 +109,8 @@ func (p *pool) evictionFor(b *backend, routes routes) (order model.Eviction, due
 		// Its agent may be pausing after a shared failure, which fell between this node's probes.
 		due = max(due, b.probes.failures.FirstFailure().Add(longestPause))
 	}
-	if mayBeOverload {
-		due = max(due, p.spacing.allows(b.server))
+	if mayBeOverload && p.spacing.spent != b.server {
+		due = max(due, p.spacing.next)
 	}
 	return order, max(due, p.shared.pausedUntil), !p.shared.ongoing() && worst.Fault != health.Silent
 }
@@ -150,7 +137,7 @@ func (p *pool) failuresCount(b *backend, f health.Fault) model.Instant {
 	switch {
 	case f == health.Stopping || b.probes.stopping():
 		return since.Add(stopCountsAfter)
-	case b.probes.sawError && !p.losses.lossy(p.now):
+	case b.probes.sawError && !p.lossy():
 		return since.Add(errorsCountAfter)
 	}
 	return since.Add(hangCountsAfter)
@@ -167,7 +154,7 @@ func (p *pool) awaitWitness(b *backend, given netip.AddrPort, due model.Instant)
 		p.wakeAt(start)
 		return netip.AddrPort{}
 	}
-	b.probes.expireWitness(p.staleWitness())
+	b.probes.failures.Expire(p.staleWitness())
 	failures := b.probes.failures
 	if failures.NeedsWitness() {
 		p.seekWitness(p.elsewhere(b.server), inSlot)
@@ -187,7 +174,7 @@ func (p *pool) waitOut(b *backend, order model.Eviction) (over bool) {
 	switch {
 	case p.now < b.eviction.Until():
 	case order.Witness == b.server.report.witness || p.now.Sub(b.probes.failures.LastFailure()) <= routinePeriod:
-		p.spacing.spend(b.server, p.now)
+		p.spacing.next, p.spacing.spent = p.now.Add(softEvictionSpacing), b.server
 		return true
 	case !b.schedule.Busy() && b.schedule.Readyz().Wanted == 0:
 		b.probeNow(p.now)
@@ -227,7 +214,7 @@ func (p *pool) swept(e model.Swept, foundDaemon bool) {
 // reconsiderEvictions repeats the evictions that were only dry runs, when the mode changes to evict.
 func (p *pool) reconsiderEvictions(mode model.Mode) {
 	if mode == model.Evict && p.dryRun() {
-		p.spacing.giveBack()
+		p.spacing = spacing{}
 		for _, b := range p.backends {
 			b.eviction.Reset()
 		}

@@ -73,20 +73,20 @@ func (x *extra) nominated(e model.Nominated) {
 
 func (x *extra) mergeSources() {
 	x.pool.dropVIPs()
-	x.pool.nameAll(owners{})
+	x.pool.nameAll()
 	x.pool.dropCandidates()
 }
 
 // admit needs no comparison of live data, as the apiservers' pool has judged each machine.
 func (x *extra) admit() {
-	p, admitted := x.pool, false
+	p := x.pool
 	for _, b := range p.backends {
 		b.vouch(!b.isOutsider(), p.now)
 		if b.membership.vouched && !b.admitted() {
 			b.admitAs(member, p.now)
 		}
-		admitted = b.beginServing() || admitted
 	}
+	admitted := p.beginServing()
 	if admitted {
 		x.mergeSources()
 	}
@@ -94,7 +94,7 @@ func (x *extra) admit() {
 
 func (x *extra) route() routes {
 	p, certifier := x.pool, x.pool
-	if p.kind.dialsOnly {
+	if p.dialsOnly {
 		certifier = x.apiservers
 	}
 	routes, _ := p.route(routes{}.with(model.ExtraVIP, p.settings.ExtraVIPsOf(p.id)), certifier)
@@ -116,7 +116,7 @@ func (x *extra) followAPIServers(event model.Event) {
 	p := x.pool
 	p.budget.Count(x.apiservers.budget.Nodes())
 	p.here = x.apiservers.here
-	if !p.kind.pods {
+	if !p.pods {
 		x.nameMachines()
 		x.followOutsiders()
 	}
@@ -131,7 +131,7 @@ func (x *extra) followAPIServers(event model.Event) {
 			}
 		}
 	}
-	if p.kind.dialsOnly {
+	if p.dialsOnly {
 		x.borrowCertificates()
 		x.borrowWitness(event)
 	}

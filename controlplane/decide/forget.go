@@ -1,6 +1,7 @@
 package decide
 
 import (
+	"cmp"
 	"fmt"
 	"net/netip"
 	"time"
@@ -15,10 +16,8 @@ func (p *pool) countAbsence(elapsed time.Duration) {
 	if !p.some((*backend).passing) {
 		return
 	}
-	for _, b := range p.backends {
-		if b.outOfReach() {
-			b.origin.noteAbsent(elapsed)
-		}
+	for _, b := range p.where((*backend).outOfReach) {
+		b.origin.absentFor += elapsed
 	}
 }
 
@@ -26,7 +25,10 @@ func (p *pool) forget() {
 	after := p.settings.ForgetAfter
 	// A pod that its Service has dropped is forgotten sooner, as every rollout leaves some behind.
 	for _, b := range p.backends {
-		b.origin.noteDropped(p.dropped(b) && p.some((*backend).passing), p.now)
+		b.origin.droppedSince = cmp.Or(b.origin.droppedSince, p.now)
+		if !p.dropped(b) || !p.some((*backend).passing) {
+			b.origin.droppedSince = 0
+		}
 	}
 	p.drop(func(b *backend) bool {
 		return b.origin.droppedSince != 0 && p.now.Sub(b.origin.droppedSince) >= min(teardownLasts, after)
@@ -61,7 +63,7 @@ func (c *Core) whyNotForget(request model.Forget) string {
 			asGood := func(o *backend) bool {
 				return !meant(request)(o) && o.ipv4() == b.ipv4() && o.tier() <= max(b.tier(), tierSpare)
 			}
-			switch goesWithAPIServer := withAPIServer && p != c.apiservers && !p.kind.pods; {
+			switch goesWithAPIServer := withAPIServer && p != c.apiservers && !p.pods; {
 			case len(naming) > 0 && !goesWithAPIServer:
 				return fmt.Sprintf("%s would come straight back, as these sources name it: %v; take it out of those first", b.address, naming)
 			case b.eviction.State() == eviction.Pacing:
@@ -80,5 +82,5 @@ func (c *Core) whyNotForget(request model.Forget) string {
 // dropped reports whether a Service no longer lists a backend, and has other healthy ones. The
 // address may belong to an unrelated pod by now, which would pass the same check.
 func (p *pool) dropped(b *backend) bool {
-	return p.kind.pods && !b.listed() && p.some(func(o *backend) bool { return o.listed() && o.healthy() })
+	return p.pods && !b.listed() && p.some(func(o *backend) bool { return o.listed() && o.healthy() })
 }

@@ -26,12 +26,8 @@ func (p *pool) patienceWith(b *backend) patience {
 	return patience{hangSuspect, handshakeTimeout}
 }
 
-func (f *freeze) thaw()           { f.test = witness.Test{} }
-func (f *freeze) dismissWitness() { f.test.Dismiss() }
-
 func (f *freeze) noteAnswer(now model.Instant) {
-	f.answered = now
-	f.thaw()
+	f.answered, f.test = now, witness.Test{}
 }
 
 // testForFreeze orders the probe that each backend's freeze test needs next.
@@ -39,8 +35,8 @@ func (p *pool) testForFreeze() {
 	for _, b := range p.backends {
 		f, local := &b.freeze, p.isLocal(b)
 		// If a server's own agent says that it is ready, it is not frozen: that agent would have noticed first.
-		if p.kind.dialsOnly || !b.served() || b.isOutsider() || !local && b.server.report.saysReady(p.now) {
-			f.thaw()
+		if p.dialsOnly || !b.served() || b.isOutsider() || !local && b.server.report.saysReady(p.now) {
+			f.test = witness.Test{}
 			continue
 		}
 		if !local && !b.eviction.Possible() {

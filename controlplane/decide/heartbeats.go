@@ -28,7 +28,7 @@ func (c *cluster) takePicture(e model.Reported) {
 	}
 	for _, address := range e.Picture.Doubted {
 		if b := p.find(address); b != nil {
-			b.server.report.doubt()
+			b.server.report.readyUntil = 0 // it is probed as if it had no heartbeat, until that is renewed
 		}
 	}
 }
@@ -42,13 +42,12 @@ func (c *cluster) held() relay.Held {
 func (c *cluster) picture() *model.Picture {
 	p := c.pool
 	listed, heardSlice := p.named[model.SourceEndpoints]
-	machines, heardNodes := c.machines[model.SourceNode]
-	if !heardSlice || !heardNodes || len(p.service) == 0 {
+	if !heardSlice || !c.heardNodes || len(p.service) == 0 {
 		return nil
 	}
 	return c.relay.Stamp(model.Picture{
-		Nodes: p.budget.Nodes(), Service: p.service, Identities: p.named[model.SourceIdentity], Hosts: c.machines[model.SourceIdentity],
-		Listed: listed, Machines: machines, Doubted: addresses(p.where(c.doubts)),
+		Nodes: p.budget.Nodes(), Service: p.service, Identities: p.named[model.SourceIdentity], Hosts: c.hosts,
+		Listed: listed, Machines: c.nodes, Doubted: addresses(p.where(c.doubts)),
 	}, p.now)
 }
 

@@ -16,7 +16,8 @@ type known struct {
 
 	named    map[model.Source][]netip.AddrPort
 	service  []netip.AddrPort // the addresses of default/kubernetes, which are never backends
-	overflow bool             // some addresses that are named found no room
+	owners   owners
+	overflow bool // some addresses that are named found no room
 }
 
 func (k *known) find(address netip.AddrPort) *backend {
@@ -48,33 +49,36 @@ func (p *pool) dropVIPs() {
 }
 
 // nameAll works out anew which of the sources' lists have each backend, and adds the backends that are missing.
-func (p *pool) nameAll(owners owners) {
+func (p *pool) nameAll() {
 	p.overflow = false
 	for _, b := range p.backends {
-		b.origin.clearSources()
-		p.assignOwner(b, owners)
+		b.origin.sources = nil
+		p.assignOwner(b)
 	}
 	for _, source := range []model.Source{model.SourceSeed, model.SourceEndpoints, model.SourceHeartbeat, model.SourceIdentity, model.SourceAPIServer} {
 		for _, address := range p.named[source] {
-			p.name(address, source, owners)
+			p.name(address, source)
 		}
 	}
 	// A Service that lists nothing does not bring back what it had dropped.
-	if listed, heard := p.named[model.SourceEndpoints]; heard && (!p.kind.pods || len(listed) > 0) {
+	if listed, heard := p.named[model.SourceEndpoints]; heard && (!p.pods || len(listed) > 0) {
 		for _, b := range p.backends {
-			b.origin.noteListed(slices.Contains(listed, b.address))
+			b.origin.listed = slices.Contains(listed, b.address)
 		}
 	}
 }
 
-func (p *pool) name(address netip.AddrPort, source model.Source, owners owners) {
+func (p *pool) name(address netip.AddrPort, source model.Source) {
 	if len(p.backends) >= maxKnown && slices.Contains(privileged, source) && p.find(address) == nil && !p.isVIP(address) {
-		p.makeRoom(owners.labelled)
+		p.makeRoom()
 	}
 	b := p.add(address, source != model.SourceSeed)
 	if b != nil {
-		b.origin.namedBy(source)
-		p.assignOwner(b, owners)
+		if !b.namedBy(source) {
+			b.origin.sources = append(b.origin.sources, source)
+		}
+		b.origin.discovered = b.origin.discovered || source != model.SourceSeed
+		p.assignOwner(b)
 	}
 }
 
@@ -99,11 +103,11 @@ func (p *pool) add(address netip.AddrPort, discovered bool) *backend {
 var privileged = []model.Source{model.SourceSeed, model.SourceEndpoints, model.SourceNode}
 
 // makeRoom drops one address that never served, and that no privileged source names.
-func (p *pool) makeRoom(nodes []model.Machine) {
+func (p *pool) makeRoom() {
 	for _, b := range p.backends {
 		names := func(s model.Source) bool { return slices.Contains(p.named[s], b.address) }
 		has := func(m model.Machine) bool { return slices.Contains(m.Addresses, b.address.Addr()) }
-		if !b.served() && !slices.ContainsFunc(privileged, names) && !slices.ContainsFunc(nodes, has) {
+		if !b.served() && !slices.ContainsFunc(privileged, names) && !slices.ContainsFunc(p.owners.labelled, has) {
 			p.drop(func(o *backend) bool { return o == b }, "it never served, and a listed address needs its place")
 			return
 		}

@@ -76,7 +76,7 @@ func (l *local) publish(picture *model.Picture) model.Heartbeat {
 		}
 	}
 	if orders.NeedsWitness == model.Readyz {
-		apiserver.probes.dismissWitness() // any witness that it has is stale
+		apiserver.probes.failures.Dismiss() // any witness that it has is stale
 	}
 	if orders.NeedsWitness != "" {
 		p.seekWitness(p.elsewhere(apiserver.server), atOnce)
@@ -103,7 +103,7 @@ func (l *local) publish(picture *model.Picture) model.Heartbeat {
 func (l *local) view(apiserver *backend) reporter.View {
 	p := l.pool
 	view := reporter.View{
-		Now: p.now, Calm: p.shared.calm(p.now), Lossy: p.losses.lossy(p.now), HangCounts: hangCountsAfter, StaleWitness: p.staleWitness(), SamplePeriod: p.samplePeriod(),
+		Now: p.now, Calm: p.shared.calm(p.now), Lossy: p.lossy(), HangCounts: hangCountsAfter, StaleWitness: p.staleWitness(), SamplePeriod: p.samplePeriod(),
 		Peers: addresses(p.where(func(b *backend) bool { return !p.isHere(b) && b.served() && !b.outOfReach() })),
 	}
 	if b := apiserver; b != nil {
@@ -126,7 +126,7 @@ func (l *local) findLocal() *backend {
 	own := filter(p.where(p.isOwn), func(b *backend) bool { return !b.isOutsider() && (b.served() || b.listed() && onInterface(b)) })
 	// If all servers advertise one address, that address may float away just as this server fails.
 	stays := func(b *backend) bool {
-		return len(p.named[model.SourceEndpoints]) != 1 || slices.Contains(b.origin.sources, model.SourceNode)
+		return len(p.named[model.SourceEndpoints]) != 1 || b.namedBy(model.SourceNode)
 	}
 	for _, better := range []func(*backend) bool{(*backend).served, onInterface, stays, (*backend).listed, p.isLocal} {
 		if some := filter(own, better); len(some) > 0 {

@@ -32,10 +32,6 @@ type membership struct {
 	answersSince model.Instant
 }
 
-func (m *membership) become(state membershipState, since model.Instant) {
-	*m = membership{state: state, since: since, vouched: state != outsider}
-}
-
 // doubtMembership asks for a new comparison, unless the last one began after that time.
 func (b *backend) doubtMembership(before model.Instant) {
 	if m := &b.membership; m.state != outsider && m.since < before {
@@ -50,17 +46,14 @@ func (b *backend) admitAs(state membershipState, since model.Instant) {
 	if b.isOutsider() {
 		b.becomeUntested(since)
 	}
-	b.membership.become(state, since)
+	b.membership = membership{state: state, since: since, vouched: true}
 }
-
-func (m *membership) stayOutsider(now model.Instant) { m.since = now }
 
 // becomeOutsider marks a backend as another cluster's. The witness is the address that showed our
 // data at the same time. An outsider from the state file has no witness.
 func (b *backend) becomeOutsider(reason string, witness netip.AddrPort, now model.Instant) {
-	b.membership.become(outsider, now)
-	b.membership.witness = witness
-	b.probes.note(model.Probed{Result: model.Foreign})
+	b.membership = membership{state: outsider, since: now, witness: witness}
+	b.probes.last, b.probes.detail = model.Foreign, ""
 	b.health.Set(health.ByCertificate, health.Foreign, "not of this cluster: "+reason, now)
 }
 
@@ -85,7 +78,7 @@ func (b *backend) awaitsComparison() bool {
 // provenByHeartbeat reports whether a ready heartbeat came through our cluster after the backend
 // last failed. The agent that wrote it has already made the comparison.
 func (b *backend) provenByHeartbeat() bool {
-	ownAddress := b.served() || slices.Contains(b.origin.sources, model.SourceHeartbeat)
+	ownAddress := b.served() || b.namedBy(model.SourceHeartbeat)
 	return !b.isOutsider() && ownAddress && b.server.report.readySince > b.health.SetAt()
 }
 
@@ -101,18 +94,18 @@ func (b *backend) vouch(vouched bool, now model.Instant) {
 	}
 }
 
-// beginServing makes a backend that is in use one of the last-known-good. It reports whether that is new.
-func (b *backend) beginServing() bool {
-	if !b.inUse() || b.served() {
-		return false
+// beginServing adds the backends that are in use to the last-known-good. It reports whether there were any to add.
+func (p *pool) beginServing() bool {
+	added := p.where(func(b *backend) bool { return b.inUse() && !b.served() })
+	for _, b := range added {
+		b.origin.served = true
 	}
-	b.origin.noteServed()
-	return true
+	return len(added) > 0
 }
 
 // becomeUntested discards what was seen while a backend could not be probed, so that its first pass admits it.
 func (b *backend) becomeUntested(now model.Instant) {
-	b.probes.restart()
+	b.probes = probes{}
 	b.health.Reset()
 	b.schedule.LookAfresh(now)
 }

@@ -34,7 +34,7 @@ func (p *pool) recallAPIServers(memory model.Memory, inherited []model.Route) {
 		for _, address := range route.Node {
 			b := p.add(address, false)
 			if b != nil {
-				b.origin.noteServed()
+				b.origin.served = true
 				if !b.isOutsider() {
 					b.admitAs(assumed, 0) // it stays in use until the first comparison
 				}
@@ -49,7 +49,7 @@ func (p *pool) recallBackends(remembered []model.Remembered) {
 		if b == nil {
 			continue
 		}
-		b.origin.recall(r)
+		b.origin = origin{discovered: r.Discovered, listed: r.Listed, served: true, absentFor: r.AbsentFor}
 		p.assign(b, r.Node)
 		b.server.drain.follow(r.Drain)
 		if r.Outsider {

@@ -1,8 +1,6 @@
 package decide
 
 import (
-	"slices"
-
 	"github.com/apivip/apivip/controlplane/decide/eviction"
 	"github.com/apivip/apivip/controlplane/decide/health"
 	"github.com/apivip/apivip/controlplane/decide/moves"
@@ -47,29 +45,20 @@ func (c *Core) balancerChecked(e model.Probed) {
 
 // steady reports whether all is well enough to disturb a connection that works.
 func (p *pool) steady(routes routes) bool {
-	return p.shared.calm(p.now) && !p.losses.lossy(p.now) && !p.some(func(b *backend) bool { return p.troubled(b, routes) })
+	return p.shared.calm(p.now) && !p.lossy() && !p.some(func(b *backend) bool { return p.troubled(b, routes) })
 }
 
 // troubled reports whether a backend is a reason to leave all connections where they are.
 func (p *pool) troubled(b *backend, routes routes) bool {
 	switch b.status.state {
 	case model.Active:
-		return !b.passing() || b.probes.failures.Failing() || b.outages.flapping(p.now)
+		return !b.passing() || b.probes.failures.Failing() || b.outages.since(p.now.Add(-flapLasts), 2)
 	case model.Down: // unless the cluster has given it up, or it is only a second address
-		expected := b.listed() || slices.Contains(b.origin.sources, model.SourceNode)
+		expected := b.listed() || b.namedBy(model.SourceNode)
 		return b.served() && !b.isOutsider() && expected && p.preferred(b) == nil
 	case model.Draining:
 		return b.eviction.Possible() && b.served() || routes.have(b)
 	default:
 		return routes.have(b)
 	}
-}
-
-// outages has the last two times that a backend went down.
-type outages struct{ last, before model.Instant }
-
-func (o *outages) note(now model.Instant) { o.last, o.before = now, o.last }
-
-func (o *outages) flapping(now model.Instant) bool {
-	return o.before != 0 && now.Sub(o.before) < flapLasts
 }

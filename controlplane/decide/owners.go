@@ -18,8 +18,8 @@ type owners struct {
 }
 
 func (c *cluster) findOwners() owners {
-	o := owners{map[netip.Addr]string{}, map[netip.Addr]bool{}, map[netip.AddrPort][]string{}, c.machines[model.SourceNode]}
-	for _, machine := range slices.Concat(c.machines[model.SourceIdentity], c.machines[model.SourceNode]) {
+	o := owners{map[netip.Addr]string{}, map[netip.Addr]bool{}, map[netip.AddrPort][]string{}, c.nodes}
+	for _, machine := range slices.Concat(c.hosts, c.nodes) {
 		for _, ip := range machine.Addresses {
 			if c.sharedByNodes(machine, ip) {
 				o.shared[ip] = true
@@ -41,22 +41,20 @@ func (c *cluster) findOwners() owners {
 // address is never taken as shared, since an old Node may linger while a new machine has its address.
 func (c *cluster) sharedByNodes(machine model.Machine, ip netip.Addr) bool {
 	first := slices.IndexFunc(machine.Addresses, func(other netip.Addr) bool { return other.Is4() == ip.Is4() })
-	return machine.Addresses[first] != ip && slices.ContainsFunc(c.machines[model.SourceNode], func(other model.Machine) bool {
+	return machine.Addresses[first] != ip && slices.ContainsFunc(c.nodes, func(other model.Machine) bool {
 		return other.Name != machine.Name && slices.Contains(other.Addresses, ip)
 	})
 }
 
-func (c *cluster) unsharedAddresses(machine model.Machine) []netip.Addr {
-	return filter(machine.Addresses, func(ip netip.Addr) bool { return !c.sharedByNodes(machine, ip) })
-}
-
 // assignOwner believes a Node before a heartbeat. An address that several servers have belongs to none of them.
-func (p *pool) assignOwner(b *backend, o owners) {
-	switch name, claimed := o.nodes[b.address.Addr()], o.claims[b.address]; {
+func (p *pool) assignOwner(b *backend) {
+	switch name, claimed := p.owners.nodes[b.address.Addr()], p.owners.claims[b.address]; {
 	case name != "":
 		p.assign(b, name)
-	case len(claimed) > 1 || o.shared[b.address.Addr()]:
-		p.disown(b)
+	case len(claimed) > 1 || p.owners.shared[b.address.Addr()]:
+		if b.server.name != "" {
+			b.server = new(server)
+		}
 	case len(claimed) == 1:
 		p.assign(b, claimed[0])
 	}

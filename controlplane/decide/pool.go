@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/apivip/apivip/controlplane/decide/budget"
+	"github.com/apivip/apivip/controlplane/decide/witness"
 	"github.com/apivip/apivip/controlplane/model"
 	"github.com/apivip/apivip/controlplane/model/problem"
 )
@@ -14,10 +15,15 @@ import (
 // them for its VIPs, and evicts the failed ones. Its owner tells it which backends there are.
 type pool struct {
 	id       model.Pool
-	kind     kind
 	number   int // in the kernel
 	random   *rand.Rand
 	settings model.Settings
+
+	// pods says that the backends are a Service's endpoints. The address of a pod that has gone is soon another pod's.
+	pods bool
+	// dialsOnly says that a backend is checked by a dial. That costs no request, but it shows
+	// neither a quorum nor a certificate, so the apiservers' pool has to vouch for those.
+	dialsOnly bool
 
 	node    string         // this machine's name
 	here    []netip.Addr   // this machine's addresses
@@ -31,7 +37,7 @@ type pool struct {
 	budget  budget.Budget
 	shared  sharedFailure
 	spacing spacing
-	losses  losses
+	losses  recent
 
 	out outbox
 }
@@ -46,8 +52,9 @@ type outbox struct {
 func newPool(id model.Pool, start Start, random *rand.Rand) *pool {
 	reports := start.Incarnation != "" && !id.Extra()
 	return &pool{
-		id: id, kind: kindOf(id), random: random, settings: start.Settings, node: start.Node, reports: reports,
-		clock:  newClock(start.Now),
+		id: id, random: random, settings: start.Settings, node: start.Node, reports: reports,
+		pods: id.Service != "", dialsOnly: id.TCP,
+		clock:  clock{started: start.Now, now: start.Now, wake: start.Now},
 		known:  known{named: map[model.Source][]netip.AddrPort{}, service: slices.Clone(start.Memory.Service)},
 		budget: budget.New(start.Memory.Nodes, reports, random),
 	}
@@ -64,7 +71,7 @@ func (p *pool) passTime(now model.Instant) (stalled bool) {
 	p.dismissWitnesses()
 	if p.slept == now {
 		for _, b := range p.backends {
-			b.silence.restart()
+			b.silence.test = witness.Test{}
 		}
 	}
 	return true
@@ -97,8 +104,10 @@ func (p *pool) probed(e model.Probed) (changed bool) {
 	switch e.Probe.Check {
 	case model.EtcdHealth, model.EtcdMembership, model.Requests, model.Balancer:
 		return false // these say nothing about a backend
-	case model.Loss:
-		p.linkTested(e)
+	case model.Loss: // only a reporter orders this, and one result is enough
+		if e.Result == model.Lossy && p.trusts(e) {
+			p.losses = recent{p.now, p.now, p.now}
+		}
 	}
 	b := p.find(e.Probe.Backend)
 	if b == nil {
@@ -131,8 +140,12 @@ func (p *pool) probed(e model.Probed) (changed bool) {
 func (p *pool) describe(routes routes) model.Plan {
 	plan := model.Plan{Routes: routes, Wake: p.wake, Memory: p.memory()}
 	for _, b := range p.backends {
+		sources := slices.Clone(b.origin.sources)
+		if b.served() {
+			sources = append(sources, model.SourceState)
+		}
 		plan.Backends = append(plan.Backends, model.Backend{
-			Pool: p.id, Address: b.address, Node: b.server.name, Sources: b.origin.allSources(),
+			Pool: p.id, Address: b.address, Node: b.server.name, Sources: sources,
 			State: b.status.state, Reason: b.status.reason, Since: b.status.since, Foreign: p.isForeign(b),
 			Evidence: p.evidenceOf(b), Drain: p.describeDrain(b.server, routes),
 		})
@@ -154,7 +167,7 @@ func (p *pool) warn(what problem.Problem, message string) {
 
 // isHere reports whether a backend is on this machine.
 func (p *pool) isHere(b *backend) bool {
-	pod := p.kind.pods && b.server.name != "" && b.server.name == p.node
+	pod := p.pods && b.server.name != "" && b.server.name == p.node
 	return pod || b.address.Addr().IsLoopback() || slices.Contains(p.here, b.address.Addr()) || p.isLocal(b)
 }
 

@@ -1,8 +1,7 @@
 package decide
 
 import (
-	"net/netip"
-	"slices"
+	"cmp"
 
 	"github.com/apivip/apivip/controlplane/decide/health"
 	"github.com/apivip/apivip/controlplane/decide/witness"
@@ -24,19 +23,8 @@ const reachable model.Result = "reachable"
 
 func (r *probes) note(e model.Probed) { r.last, r.detail = e.Result, e.Detail }
 
-func (r *probes) restart() { *r = probes{} }
-
 // noteReachable starts afresh, since any later failure may come from a new server.
 func (r *probes) noteReachable() { *r = probes{last: reachable, detail: r.detail} }
-
-// offerWitness reports whether a read through another backend is now the failures' witness.
-func (r *probes) offerWitness(through netip.AddrPort, began, now model.Instant) bool {
-	return r.failures.Offer(through, began, now)
-}
-
-func (r *probes) expireWitness(upTo model.Instant) { r.failures.Expire(upTo) }
-
-func (r *probes) dismissWitness() { r.failures.Dismiss() }
 
 func (r *probes) stopping() bool { return isStop(r.last) }
 
@@ -50,8 +38,8 @@ func (p *pool) readyzEnded(b *backend, e model.Probed) {
 	case model.Passed:
 		p.answered(b, e)
 		p.credentialsAccepted(b, e)
-		b.silence.noteRequest(e.Took)
-		p.shared.notePass(e.Probe.Began)
+		b.silence.roundTrip = min(cmp.Or(b.silence.roundTrip, e.Took), e.Took) // no request is faster than the link
+		p.shared.lastPass = max(p.shared.lastPass, e.Probe.Began)
 		p.passed(b, e)
 	case model.Unauthorized:
 		p.answered(b, e)
@@ -74,9 +62,8 @@ func (p *pool) readyzEnded(b *backend, e model.Probed) {
 }
 
 func (p *pool) passed(b *backend, e model.Probed) {
-	b.probes.restart()
-	b.probes.note(e)
-	b.origin.notePresent()
+	b.probes = probes{last: e.Result, detail: e.Detail}
+	b.origin.absentFor = 0
 	cleared := b.health.Pass(e.Probe.Began, p.now)
 	if cleared != health.NoFault || e.Probe.Began.Sub(b.health.SetAt()) >= readyzTimeout {
 		b.server.report.dismissWitness()
@@ -87,7 +74,7 @@ func (p *pool) passed(b *backend, e model.Probed) {
 // failed notes a failed request, whatever the kind.
 func (p *pool) failed(b *backend, e model.Probed) {
 	if isStop(e.Result) != b.probes.stopping() {
-		b.probes.restart()
+		b.probes = probes{}
 	}
 	b.probes.note(e)
 	b.probes.failures.Fail(e.Probe.Began, p.now)
@@ -109,12 +96,12 @@ func (p *pool) erred(b *backend, e model.Probed) {
 		// This may be the first sign of a shared failure. In a large cluster, the witness
 		// against another server can be 20 s old, and so may be from before that began.
 		for _, other := range p.elsewhere(b.server) {
-			other.probes.dismissWitness()
+			other.probes.failures.Dismiss()
 		}
 	}
 	p.failed(b, e)
 	b.probes.sawError = b.probes.sawError || e.Result == model.Failed
-	b.origin.notePresent()
+	b.origin.absentFor = 0
 	if b.probes.failures.Failures() == 1 {
 		p.hurryOthers(b) // to find out whether the others fail too
 	} else {
@@ -135,7 +122,7 @@ func (b *backend) setFailing(now model.Instant) {
 // along, whereas in a large cluster this node's own probes would take minutes.
 func (b *backend) vouchedFrom() model.Instant {
 	since := b.server.report.readySince
-	current := slices.Contains(b.origin.sources, model.SourceHeartbeat) || slices.Contains(b.origin.sources, model.SourceNode) // the address is not left over from an earlier machine
+	current := b.namedBy(model.SourceHeartbeat) || b.namedBy(model.SourceNode) // the address is not left over from an earlier machine
 	if b.health.State() < health.Failed || !b.served() || !current || b.health.Fault(health.ByCertificate) != health.NoFault || since <= max(b.health.SetAt(), b.probes.failures.LastFailure()) {
 		return 0
 	}
@@ -146,7 +133,7 @@ func (b *backend) vouchedFrom() model.Instant {
 func (p *pool) readmitIfVouchedFor(b *backend, e model.Probed) {
 	if from := b.vouchedFrom(); from != 0 && e.Probe.Began >= from {
 		b.server.drain.faultCleared(b.health.Readmit(), p.now)
-		b.freeze.thaw()
+		b.freeze.test = witness.Test{}
 		p.passed(b, e)
 	}
 }

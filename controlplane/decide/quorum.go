@@ -54,9 +54,9 @@ func (p *pool) orderReadInSlot(b *backend) {
 
 func (p *pool) readEnded(b *backend, e model.Probed) {
 	b.schedule.NoteRead(e.Result)
-	p.shared.noteReadError("")
+	p.shared.readError = ""
 	if e.Result == model.Failed && b.passing() {
-		p.shared.noteReadError(e.Detail)
+		p.shared.readError = e.Detail
 	}
 	if e.Result == model.Passed {
 		if b.mayWitness() {
@@ -76,14 +76,14 @@ func (b *backend) mayWitness() bool { return b.served() || !b.unready() }
 
 func (p *pool) quorumSeen(through *backend, e model.Probed) {
 	p.shared.noteQuorum(p.now)
-	through.noteQuorum(p.now)
+	through.quorumAt = p.now
 	others := p.elsewhere(through.server)
 	if p.onlyHereAnswers() && p.shared.calm(p.now) {
 		p.witnessSilence(others, through.address, e.Probe.Began)
 	}
 	for _, b := range others {
 		p.offerFreezeWitness(b, e)
-		taken := b.probes.offerWitness(through.address, e.Probe.Began, p.now)
+		taken := b.probes.failures.Offer(through.address, e.Probe.Began, p.now)
 		if taken {
 			b.probeNow(p.now)
 		}
@@ -97,8 +97,8 @@ func (p *pool) staleWitness() model.Instant {
 
 func (p *pool) dismissWitnesses() {
 	for _, b := range p.backends {
-		b.probes.dismissWitness()
-		b.freeze.dismissWitness()
+		b.probes.failures.Dismiss()
+		b.freeze.test.Dismiss()
 		b.server.report.dismissWitness()
 	}
 }

@@ -32,12 +32,7 @@ func (r *report) witnessSince(t model.Instant) netip.AddrPort {
 	return r.witness
 }
 
-// doubt has the server probed as if it had no heartbeat, until the heartbeat is renewed.
-func (r *report) doubt() { r.readyUntil = 0 }
-
 func (r *report) forgetReady() { r.readyUntil, r.readySince = 0, 0 }
-
-func (r *report) becomeBad(cause model.Cause) { *r = report{cause: cause} }
 
 func (r *report) dismissWitness() { r.witness, r.witnessedAt = netip.AddrPort{}, 0 }
 
@@ -51,7 +46,7 @@ func (c *cluster) reported(e model.Reported) {
 		subject = cmp.Or(p.anyOf(r.Node), subject)
 	}
 	if via := p.find(e.Via); via != nil && e.Delivery != model.Listed && !p.catchingUp() {
-		via.noteQuorum(p.now)
+		via.quorumAt = p.now
 	}
 	if c.reporters[r.Node] == nil {
 		c.reporters[r.Node] = new(relay.Order)
@@ -90,7 +85,7 @@ func (p *pool) reportedReady(s *server, e model.Reported, news bool) {
 func (p *pool) reportedBad(subject *backend, e model.Reported, news bool) {
 	s, h := subject.server, &subject.health
 	if news {
-		s.report.becomeBad(e.Report.Cause)
+		s.report = report{cause: e.Report.Cause}
 		fault, reason := faultOf(e.Report)
 		for _, b := range p.backendsOf(s) {
 			b.health.Set(health.ByReport, fault, reason, p.now)

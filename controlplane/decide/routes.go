@@ -120,7 +120,7 @@ func allPassing(backends []*backend) bool {
 // listed last, even if none is known to be healthy, as after a reboot.
 func (p *pool) choose(family func(*backend) bool) choice {
 	chosen := best(p.where(family))
-	if listed := filter(chosen.backends, (*backend).listed); p.kind.pods && len(listed) > 0 {
+	if listed := filter(chosen.backends, (*backend).listed); p.pods && len(listed) > 0 {
 		chosen.backends = listed
 	}
 	return chosen

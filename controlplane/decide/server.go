@@ -51,13 +51,7 @@ func (p *pool) assign(b *backend, name string) {
 	case b.server.name == "":
 		b.server.name = name
 	default:
-		b.moveTo(&server{name: name})
-	}
-}
-
-func (p *pool) disown(b *backend) {
-	if b.server.name != "" {
-		b.moveTo(new(server))
+		b.server = &server{name: name}
 	}
 }
 
@@ -68,7 +62,7 @@ func (p *pool) mayBeBalancer(b *backend) bool {
 	if !b.origin.discovered {
 		return true
 	}
-	return b.server.name == "" && p.kind.advertised && p.some(func(o *backend) bool {
+	return b.server.name == "" && !p.id.Extra() && p.some(func(o *backend) bool {
 		return o.server.name != "" && o.origin.discovered && o.healthy() && o.served() && !slices.ContainsFunc(p.backendsOf(o.server), (*backend).listed)
 	})
 }

@@ -24,10 +24,6 @@ func (s *sharedFailure) ongoing() bool { return s.since != 0 }
 // calm reports whether a soft eviction could go now.
 func (s *sharedFailure) calm(now model.Instant) bool { return !s.ongoing() && now >= s.pausedUntil }
 
-func (s *sharedFailure) notePass(began model.Instant) { s.lastPass = max(s.lastPass, began) }
-
-func (s *sharedFailure) noteReadError(detail string) { s.readError = detail }
-
 // noteQuorum ends a shared failure. A passing /readyz does not, as it may come from a cache.
 func (s *sharedFailure) noteQuorum(now model.Instant) {
 	s.lastQuorum = now
@@ -70,3 +66,8 @@ func (p *pool) followSharedFailure() {
 			"the agent cannot read the Service default/kubernetes ("+p.shared.readError+"), and without that read it moves few connections off a failed backend")
 	}
 }
+
+// lossy reports whether the network loses packets. TCP's back-off then now and again stalls a sound server's
+// etcd for seconds. Such a stall looks like that server's own failure, and even has a witness. Only the smaller
+// losses around it tell the two apart: retransmissions to a healthy backend on another machine, which then answers.
+func (p *pool) lossy() bool { return p.losses.since(p.now.Add(-lossLasts), signsOfLoss) }

@@ -1,7 +1,6 @@
 package decide
 
 import (
-	"cmp"
 	"fmt"
 	"net/netip"
 	"time"
@@ -26,11 +25,6 @@ type silence struct {
 	retransmitted  bool // a socket has retransmitted since the last dial that was answered
 }
 
-func (s *silence) restart() { s.test = witness.Test{} }
-
-// noteRequest bounds the round trip, as no request is faster than the link.
-func (s *silence) noteRequest(took time.Duration) { s.roundTrip = min(cmp.Or(s.roundTrip, took), took) }
-
 // needsWitness reports whether it waits for another backend to answer.
 func (s *silence) needsWitness() bool { return s.test.NeedsWitness() || s.unconfirmed != 0 }
 
@@ -52,7 +46,7 @@ func (p *pool) dialEnded(b *backend, e model.Probed) {
 	switch e.Result {
 	case model.Passed:
 		if b.silence.retransmitted && b.healthy() && !p.isHere(b) {
-			p.losses.noteSign(p.now)
+			p.losses.note(p.now)
 		}
 		b.silence.retransmitted = false
 		if e.Probe.Began >= p.resumed {
@@ -87,7 +81,7 @@ func (p *pool) answered(b *backend, e model.Probed) {
 }
 
 func (p *pool) endSilence(b *backend) {
-	b.silence.restart()
+	b.silence.test = witness.Test{}
 	b.silence.lastAnswer = p.now
 	b.schedule.EndBurst()
 }
@@ -116,7 +110,7 @@ func (p *pool) witnessSilence(suspects []*backend, by netip.AddrPort, began mode
 // onlyHereAnswers reports whether no dial can be a witness. A quorum read through the
 // apiserver on this machine then shows that the machine is not cut off.
 func (p *pool) onlyHereAnswers() bool {
-	return !p.kind.dialsOnly && !p.some(func(b *backend) bool { return !p.isHere(b) && b.probes.last != model.Unanswered })
+	return !p.dialsOnly && !p.some(func(b *backend) bool { return !p.isHere(b) && b.probes.last != model.Unanswered })
 }
 
 func (p *pool) unanswered(b *backend, e model.Probed) {
@@ -143,7 +137,8 @@ func (p *pool) unanswered(b *backend, e model.Probed) {
 	}
 
 	keepaliveDue := e.Quiet != 0 && e.Quiet < keepaliveMissed
-	tooShort := b.served() && p.now.Sub(s.test.FirstFailure()) < p.kind.silenceLasts
+	// Without a held connection, only time tells a swamped server from a silent one.
+	tooShort := p.dialsOnly && b.served() && p.now.Sub(s.test.FirstFailure()) < routinePeriod
 	if s.test.Failures() < dialsForSilence || keepaliveDue || tooShort {
 		return
 	}
@@ -152,7 +147,7 @@ func (p *pool) unanswered(b *backend, e model.Probed) {
 	if s.test.Proven() && b.health.Fault(health.ByProbe) != health.Silent {
 		reason := fmt.Sprintf("silent: %d dials got no answer, while %s answered", s.test.Failures(), s.test.Witness())
 		b.health.Set(health.ByProbe, health.Silent, reason, p.now)
-		if !p.kind.dialsOnly {
+		if !p.dialsOnly {
 			s.unconfirmed = p.now
 		}
 		p.dialOthers(b)

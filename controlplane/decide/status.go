@@ -60,8 +60,10 @@ func (p *pool) statusOf(b *backend) (model.State, string) {
 		return model.Active, "no answer, but no other backend answers either"
 	case b.probes.failures.Failing():
 		return model.Active, "one failure: " + b.probes.detail
+	case p.dialsOnly:
+		return model.Active, "takes connections"
 	}
-	return model.Active, p.kind.passes
+	return model.Active, "passes /readyz"
 }
 
 // replaced reports whether the cluster gives an address for a server that this node reaches at another.

@@ -11,18 +11,18 @@ import (
 
 // followMembership says which backends may be sent credentials, and admits those that work and are ours.
 func (c *cluster) followMembership() {
-	p, admitted := c.pool, false
+	p := c.pool
 	for _, b := range p.backends {
 		b.vouch(!b.isOutsider() && c.isVouchedFor(b), p.now)
 		if b.membership.vouched && !b.admitted() && b.provenByHeartbeat() {
 			b.admitAs(member, p.now)
 		}
 		// A copy's tokens name pods that the original lacks, so the original rejects them.
-		if rejections := &b.credentials.rejections; b.unauthorized() && rejections.Proven() && c.heardSources() && !c.showsRunning(b) {
+		if rejections := &b.rejections; b.unauthorized() && rejections.Proven() && c.heardSources() && !c.showsRunning(b) {
 			b.becomeOutsider("it rejects this cluster's credentials, and this cluster shows no apiserver there", rejections.Witness(), p.now)
 		}
-		admitted = b.beginServing() || admitted
 	}
+	admitted := p.beginServing()
 	if admitted {
 		c.mergeSources() // other addresses of its server may now be needless
 	}
@@ -30,7 +30,7 @@ func (c *cluster) followMembership() {
 
 // isVouchedFor is false for an address that only a Node's label or an old Lease names.
 func (c *cluster) isVouchedFor(b *backend) bool {
-	return b.served() || b.admitted() || slices.Contains(b.origin.sources, model.SourceSeed) || c.showsRunning(b)
+	return b.served() || b.admitted() || b.namedBy(model.SourceSeed) || c.showsRunning(b)
 }
 
 // showsRunning reports whether the cluster has live evidence of an apiserver at this address or on its Node.
@@ -42,7 +42,7 @@ func (c *cluster) showsRunning(b *backend) bool {
 
 func (c *cluster) heardSources() bool {
 	_, heard := c.pool.named[model.SourceEndpoints]
-	return heard && len(c.machines[model.SourceIdentity]) > 0
+	return heard && len(c.hosts) > 0
 }
 
 // isListed reports whether the EndpointSlice or a live heartbeat has the backend's server.
@@ -54,7 +54,7 @@ func (c *cluster) isListed(b *backend) bool {
 
 // hasIdentity reports whether an apiserver renews its identity Lease on that Node.
 func (c *cluster) hasIdentity(node string) bool {
-	return slices.ContainsFunc(c.machines[model.SourceIdentity], func(host model.Machine) bool { return sameHost(host.Name, node) })
+	return slices.ContainsFunc(c.hosts, func(host model.Machine) bool { return sameHost(host.Name, node) })
 }
 
 // sameHost allows for a Node's name that has a domain where the hostname has none, or the reverse.
@@ -65,9 +65,9 @@ func sameHost(a, b string) bool {
 // lacksServers reports whether more apiservers run than the EndpointSlice leads to, and
 // their hostnames do not tell on which Nodes. Any control-plane Node may then have one.
 func (c *cluster) lacksServers() bool {
-	hosts := c.machines[model.SourceIdentity]
+	hosts := c.hosts
 	unmatched := slices.ContainsFunc(hosts, func(host model.Machine) bool {
-		return !slices.ContainsFunc(c.machines[model.SourceNode], func(node model.Machine) bool { return sameHost(host.Name, node.Name) })
+		return !slices.ContainsFunc(c.nodes, func(node model.Machine) bool { return sameHost(host.Name, node.Name) })
 	})
 	return unmatched && len(hosts) > len(c.pool.where(func(b *backend) bool { return b.listed() && (b.served() || !b.unreachable()) }))
 }

@@ -27,7 +27,7 @@ func (c *cluster) watch(fallback func() netip.AddrPort) model.Watches {
 	c.relay.Expire(p.now)
 	plan := c.watches.Step(watches.View{
 		Now: p.now, Choices: c.watchChoices(fallback), Reports: p.reports,
-		Claimed: len(c.claims) > 0, Heard: c.relay.HearsAny(), Relayed: c.relay.Suffices(len(c.machines[model.SourceNode])),
+		Claimed: len(c.claims) > 0, Heard: c.relay.HearsAny(), Relayed: c.relay.Suffices(len(c.nodes)),
 	})
 	p.budget.Hold(c.watches.PaidAt())
 	p.relayed = plan.Sources == model.Relayed
