@@ -19,10 +19,12 @@ func (p *Pins) measure(root string) error {
 	}
 	defer cgroup.Close()
 	if !p.measured {
-		// If the thread cannot return to its namespace, it ends with this goroutine.
-		result := make(chan error)
-		go func() { result <- runInNewNetwork(p.programs.ApivipMeasure) }()
-		if err := <-result; err != nil {
+		const leastFrame = 64
+		err := InNetwork(func() error { return unix.Unshare(unix.CLONE_NEWNET) }, func() error {
+			_, err := p.programs.ApivipMeasure.Run(&ebpf.RunOptions{Data: make([]byte, leastFrame)})
+			return err
+		})
+		if err != nil {
 			return fmt.Errorf("look at a new network namespace, which needs CAP_SYS_ADMIN: %w", err)
 		}
 		p.measured = true
@@ -30,20 +32,27 @@ func (p *Pins) measure(root string) error {
 	return p.maps.SetRootCgroup(id)
 }
 
-func runInNewNetwork(program *ebpf.Program) error {
-	const leastFrame = 64
+// InNetwork runs f on a thread that enter has moved to another network namespace.
+func InNetwork(enter, f func() error) error {
+	// If the thread cannot return to its namespace, it ends with this goroutine.
+	result := make(chan error)
+	go func() { result <- enterAndReturn(enter, f) }()
+	return <-result
+}
+
+func enterAndReturn(enter, f func() error) error {
 	runtime.LockOSThread()
 	home, err := netns.GetFromPath("/proc/thread-self/ns/net")
 	if err != nil {
 		return err
 	}
 	defer home.Close()
-	if err := unix.Unshare(unix.CLONE_NEWNET); err != nil {
-		return err
+	if err := enter(); err != nil {
+		return fmt.Errorf("enter a network namespace: %w", err)
 	}
-	_, err = program.Run(&ebpf.RunOptions{Data: make([]byte, leastFrame)})
+	err = f()
 	if homeErr := netns.Set(home); homeErr != nil {
-		return errors.Join(err, homeErr)
+		return errors.Join(err, fmt.Errorf("leave a network namespace: %w", homeErr))
 	}
 	runtime.UnlockOSThread()
 	return err

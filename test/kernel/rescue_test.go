@@ -212,6 +212,19 @@ func TestRescue(t *testing.T) {
 	})
 }
 
+// One cut may have sockets of both families in one namespace.
+func TestTurningRescueOffResetsFlowsOfBothFamilies(t *testing.T) {
+	w := newPacketRig(t)
+	bad4, bad6 := w.server.AddrPort(lab.IPv4, 7001), w.server.AddrPort(lab.IPv6, 7001)
+	w.serve(bad4, w.v4[0], bad6, w.v6[0])
+	dialers := []*lab.Dialer{w.dialRescued(&w.node.Host, service4, bad4), w.dialRescued(&w.node.Host, service6, bad6)}
+
+	w.apply(model.PacketPath{})
+	for _, dialer := range dialers {
+		w.wantReset(dialer, 1)
+	}
+}
+
 func TestRescueOnANodeThatIsABackend(t *testing.T) {
 	w := newPacketRig(t)
 	pod := w.node.NewPod("pod")

@@ -29,7 +29,7 @@ var mayImport = map[string][]string{
 	"model":   nil,
 	"decide":  {"model"},
 	"host":    {"model"},
-	"kernel":  {"model"},
+	"kernel":  {"model", "host"},
 	"cluster": {"model", "host"},
 	"api":     {"model", "host", "kernel"},
 	"ops":     {"model", "host", "kernel", "cluster", "api"},

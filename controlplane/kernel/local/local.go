@@ -100,13 +100,21 @@ func OwnPeers() map[netip.AddrPort]int {
 	self, _ := procfs.Self() // with an error it has no descriptors
 	descriptors, _ := self.FileDescriptors()
 	for _, fd := range descriptors {
-		peer, _ := unix.Getpeername(int(fd))
-		switch peer := peer.(type) {
-		case *unix.SockaddrInet4:
-			peers[netip.AddrPortFrom(netip.AddrFrom4(peer.Addr), uint16(peer.Port))]++
-		case *unix.SockaddrInet6:
-			peers[netip.AddrPortFrom(netip.AddrFrom16(peer.Addr).Unmap(), uint16(peer.Port))]++
+		if peer := PeerOf(int(fd)); peer.IsValid() {
+			peers[peer]++
 		}
 	}
 	return peers
+}
+
+// PeerOf returns the address that a descriptor is connected to. It is invalid for anything but a connected IP socket.
+func PeerOf(fd int) netip.AddrPort {
+	peer, _ := unix.Getpeername(fd)
+	switch peer := peer.(type) {
+	case *unix.SockaddrInet4:
+		return netip.AddrPortFrom(netip.AddrFrom4(peer.Addr), uint16(peer.Port))
+	case *unix.SockaddrInet6:
+		return netip.AddrPortFrom(netip.AddrFrom16(peer.Addr).Unmap(), uint16(peer.Port))
+	}
+	return netip.AddrPort{}
 }

@@ -42,7 +42,7 @@ type Census struct {
 // watched addresses that no eviction of these backends would move, which is all of them if
 // Maps is nil. With an error it still returns what it could see.
 func (n Node) Census(backends, watched []netip.AddrPort) (Census, error) {
-	sockets, err := n.find(usersOf(watched)).all()
+	sockets, err := n.findAll(usersOf(watched), watched)
 	own, _ := ownNamespace() // if this fails, so has the search
 	c := Census{own: own, Counts: Counts{}, users: map[User]bool{}}
 	for i := range sockets {

@@ -2,7 +2,6 @@ package sockets
 
 import (
 	"net/netip"
-	"sync"
 
 	"github.com/apivip/apivip/controlplane/kernel/sockdiag"
 )
@@ -67,12 +66,12 @@ type batch struct {
 type cutFunc func(batch) ([]Cut, error)
 
 // cutBatches runs cut on every batch of a target's connections, all at the same time.
-func (n Node) cutBatches(target Target, cut cutFunc) (cuts []Cut, err error) {
-	var sockets sync.WaitGroup
+func (n Node) cutBatches(target Target, cut cutFunc) ([]Cut, error) {
+	var sockets tasks[Cut]
 	if target.socket != nil {
-		sockets.Go(func() { cuts, err = n.cutSockets(target.socket, cut) })
+		sockets.start(func() ([]Cut, error) { return n.cutSockets(target.socket, cut) })
 	}
 	guests, guestsErr := n.cutGuests(target.flow, cut)
-	sockets.Wait()
+	cuts, err := sockets.wait()
 	return append(cuts, guests...), joinErrors(err, guestsErr)
 }

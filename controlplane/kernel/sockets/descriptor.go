@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/apivip/apivip/controlplane/kernel/local"
 )
 
 // descriptor is a file descriptor of another process.
@@ -34,14 +36,7 @@ func (d descriptor) peerName(inode uint32) netip.AddrPort {
 	if unix.Fstat(fd, &stat) != nil || stat.Ino != uint64(inode) {
 		return netip.AddrPort{}
 	}
-	name, _ := unix.Getpeername(fd)
-	switch name := name.(type) {
-	case *unix.SockaddrInet4:
-		return netip.AddrPortFrom(netip.AddrFrom4(name.Addr), uint16(name.Port))
-	case *unix.SockaddrInet6:
-		return netip.AddrPortFrom(netip.AddrFrom16(name.Addr).Unmap(), uint16(name.Port))
-	}
-	return netip.AddrPort{}
+	return local.PeerOf(fd)
 }
 
 func networkCgroups(pid int) []string {

@@ -4,37 +4,34 @@ import (
 	"sync"
 
 	"github.com/apivip/apivip/controlplane/model/problem"
-	"github.com/apivip/apivip/loader"
+	"github.com/apivip/apivip/maps"
 )
 
 // dropFilter keeps the server's segments from the sockets that it holds: see bpf/dropfilter.c.
 // It is attached at its first use, because most nodes have nothing to cut. If that
 // fails, a warning is raised, and each socket gets a RST instead of a FIN.
 type dropFilter struct {
+	maps.DropFilter
 	node     Node
 	once     sync.Once
-	attached *loader.DropFilter
+	attached bool
 }
 
 func (f *dropFilter) attach() bool {
 	f.once.Do(func() {
-		attached, err := loader.AttachDropFilter(f.node.Maps, f.node.Cgroup)
-		f.attached = attached
+		var err error
+		f.DropFilter, err = f.node.Maps.AttachDropFilter(f.node.Cgroup)
+		f.attached = err == nil
 		if f.node.Warn != nil {
 			f.node.Warn(problem.DropFilter, err)
 		}
 	})
-	return f.attached != nil
+	return f.attached
 }
-
-// hold and release report whether they succeeded.
-func (f *dropFilter) hold(cookie uint64) bool { return f.attach() && f.attached.Hold(cookie) == nil }
-
-func (f *dropFilter) release(cookie uint64) bool { return f.attached.Release(cookie) == nil }
 
 // close must come after every other use.
 func (f *dropFilter) close() {
-	if f.attached != nil {
-		f.attached.Close()
+	if f.attached {
+		f.Close()
 	}
 }

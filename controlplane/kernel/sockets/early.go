@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/apivip/apivip/controlplane/model"
-	"github.com/apivip/apivip/loader"
 	"github.com/apivip/apivip/maps"
 )
 
@@ -71,22 +70,32 @@ func (n Node) readSequences(sockets []socket) (map[uint64]maps.Reading, error) {
 	if len(sockets) == 0 {
 		return nil, nil
 	}
-	reader, err := loader.AttachSequenceReader(n.Maps, n.Cgroup)
+	reader, err := n.Maps.AttachSequenceReader(n.Cgroup)
 	if err != nil {
 		return nil, err
 	}
 	defer reader.Close()
 	var (
-		mu       sync.Mutex // guards readings
-		readings = map[uint64]maps.Reading{}
+		containerOf = containerFinder()
+		mu          sync.Mutex // guards readings
+		readings    = map[uint64]maps.Reading{}
 	)
 	_, err = n.among(sockets, func(sockets []socket) (failure error) {
+		raw, err := openRawIP()
+		defer raw.close()
+		if err != nil {
+			return err
+		}
 		for i := range sockets {
-			reading, ok, err := readSequence(reader, &sockets[i])
-			failure = errors.Join(failure, err)
+			s := &sockets[i]
+			if err := reader.Ask(s.Cookie(), containerOf(s.tag.PID)); err != nil {
+				failure = errors.Join(failure, err)
+				continue
+			}
+			reading, ok := readSequence(reader, raw, s)
 			if ok {
 				mu.Lock()
-				readings[sockets[i].Cookie()] = reading
+				readings[s.Cookie()] = reading
 				mu.Unlock()
 			}
 		}
@@ -97,15 +106,7 @@ func (n Node) readSequences(sockets []socket) (map[uint64]maps.Reading, error) {
 
 // readSequence triggers the reader with a RST, because conntrack makes no entry for a RST. If it gets
 // past the filter, the socket ignores it, as it has the wrong sequence number.
-func readSequence(reader *loader.SequenceReader, s *socket) (reading maps.Reading, ok bool, err error) {
-	raw, err := openRawIP(s.Remote.Addr())
-	if err != nil {
-		return reading, false, err
-	}
-	defer raw.close()
-	if err := reader.Ask(s.Cookie(), s.tag.PID); err != nil {
-		return reading, false, err
-	}
+func readSequence(reader maps.SequenceReader, raw rawIP, s *socket) (reading maps.Reading, ok bool) {
 	for round := range readingRounds {
 		time.Sleep(time.Duration(round/2) * readingPause)
 		s.toClient(raw, segment{flags: flagRST})
@@ -114,7 +115,7 @@ func readSequence(reader *loader.SequenceReader, s *socket) (reading maps.Readin
 			break
 		}
 	}
-	return reading, ok, nil
+	return reading, ok
 }
 
 // EarlyVIPs returns the VIPs to which the last Sweep found early connections of these commands.

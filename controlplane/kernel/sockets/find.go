@@ -4,49 +4,60 @@ import (
 	"errors"
 	"net/netip"
 	"slices"
-	"sync"
 
 	"github.com/apivip/apivip/controlplane/kernel/sockdiag"
 )
 
-// A query says which sockets to find. It never finds the agent's own.
-type query struct {
-	match func(*socket) bool
-	// watched has the addresses whose unsteered clients are wanted.
-	watched []netip.AddrPort
+// A matcher says which sockets to find. It is never asked about the agent's own.
+type matcher func(*socket) bool
+
+func (match matcher) filter(sockets []socket) []socket {
+	return slices.DeleteFunc(sockets, func(s socket) bool { return !match(&s) })
 }
 
-// usersOf finds the sockets that came through a VIP, or that dialled one of these addresses.
-func usersOf(watched []netip.AddrPort) query {
-	return query{watched: watched, match: func(s *socket) bool {
+// usersOf matches the sockets that came through a VIP, or that dialled one of these addresses.
+func usersOf(watched []netip.AddrPort) matcher {
+	return func(s *socket) bool {
 		return s.throughVIP() || slices.Contains(watched, s.Remote) || slices.Contains(watched, s.tag.VIP)
-	}}
+	}
 }
 
-// A search yields the sockets that match a query. With an error it still yields those that it could see.
-type search interface {
-	// each runs f inside every namespace that has some of the sockets, as soon as those are known.
-	// Sockets that are not from the index may have closed.
-	each(f func([]socket) error) error
-	// all returns the open sockets, each with its process.
-	all() ([]socket, error)
-}
-
-// find is the one place that chooses between the index and a dump of all the node's sockets.
-func (n Node) find(q query) search {
-	if !n.Complete() || !n.Tracker.knows(q.watched) {
-		return dumpSearch{n, q}
+// fromIndex is the one place that chooses between the index and a dump of all the node's sockets. It
+// returns false if the index and the Tracker may lack a client of a VIP or of one of the watched addresses.
+func (n Node) fromIndex(match matcher, watched []netip.AddrPort) ([]socket, bool) {
+	if !n.Complete() || !n.Tracker.knows(watched) {
+		return nil, false
 	}
 	entries, err := n.Maps.Index()
-	if err != nil {
-		return dumpSearch{n, q}
+	return match.filter(n.Tracker.merge(entries)), err == nil
+}
+
+// findEach runs f inside every namespace that has sockets that match, as soon as those are known.
+// Sockets that are not from the index may have closed. After an error it carries on with the other namespaces.
+func (n Node) findEach(match matcher, f func([]socket) error) error {
+	sockets, ok := n.fromIndex(match, nil)
+	if !ok {
+		return n.dumpEach(match, f)
 	}
-	return indexSearch{n, slices.DeleteFunc(n.Tracker.merge(entries), func(s socket) bool { return !q.match(&s) })}
+	_, err := n.among(sockets, f)
+	return err
+}
+
+// findAll returns the open sockets that match, each with its process. With an error it still returns those that it could see.
+func (n Node) findAll(match matcher, watched []netip.AddrPort) ([]socket, error) {
+	sockets, ok := n.fromIndex(match, watched)
+	if !ok {
+		return n.dumpAll(match)
+	}
+	// Only the Tracker's sockets need to be looked up, because the kernel keeps the index up to date.
+	open, gone, err := n.verify(slices.DeleteFunc(slices.Clone(sockets), func(s socket) bool { return s.indexed }))
+	n.Tracker.forget(gone)
+	return append(slices.DeleteFunc(sockets, func(s socket) bool { return !s.indexed }), open...), err
 }
 
 // findAgain looks up some sockets of d's namespace anew, in the same way as each was
 // first found. It returns those that still match.
-func (n Node) findAgain(d *sockdiag.Client, q query, sockets []socket) (found []socket, err error) {
+func (n Node) findAgain(d *sockdiag.Client, match matcher, sockets []socket) (found []socket, err error) {
 	toDump := map[uint64]bool{}
 	for i := range sockets {
 		cookie := sockets[i].Cookie()
@@ -64,67 +75,41 @@ func (n Node) findAgain(d *sockdiag.Client, q query, sockets []socket) (found []
 		dumped, err = n.dump(d, func(s *socket) bool { return toDump[s.Cookie()] })
 		found = append(found, dumped...)
 	}
-	return slices.DeleteFunc(found, func(s socket) bool { return !q.match(&s) }), err
+	return match.filter(found), err
 }
 
-// indexSearch has its sockets from the kernel's index and the Tracker.
-type indexSearch struct {
-	node    Node
-	sockets []socket
-}
-
-func (x indexSearch) each(f func([]socket) error) error {
-	_, err := x.node.among(x.sockets, f)
-	return err
-}
-
-// all enters a namespace only for the Tracker's sockets, because the kernel keeps the index up to date.
-func (x indexSearch) all() ([]socket, error) {
-	indexed := slices.DeleteFunc(slices.Clone(x.sockets), func(s socket) bool { return !s.indexed })
-	others := slices.DeleteFunc(slices.Clone(x.sockets), func(s socket) bool { return s.indexed })
-	open, gone, err := x.node.verify(others)
-	x.node.Tracker.forget(gone)
-	return append(indexed, open...), err
-}
-
-// dumpSearch asks the kernel for all sockets, once in each namespace.
-type dumpSearch struct {
-	node  Node
-	query query
-}
-
-func (x dumpSearch) each(f func([]socket) error) error {
-	return x.node.everywhere(func(ns *namespace) error {
+// dumpEach is findEach without the index. It asks the kernel for all sockets, once in each namespace.
+func (n Node) dumpEach(match matcher, f func([]socket) error) error {
+	return n.everywhere(func(inode uint64) error {
 		d, err := sockdiag.Open()
 		if err != nil {
 			return err
 		}
 		defer d.Close()
-		sockets, err := x.node.dump(d, x.query.match)
+		sockets, err := n.dump(d, match)
 		if len(sockets) == 0 {
 			return err
 		}
 		for i := range sockets {
-			sockets[i].namespace = ns.inode
+			sockets[i].namespace = inode
 		}
 		return errors.Join(err, f(sockets))
 	})
 }
 
-func (x dumpSearch) all() (all []socket, err error) {
-	var mu sync.Mutex // guards all
-	err = x.each(func(sockets []socket) error {
-		mu.Lock()
-		defer mu.Unlock()
-		all = append(all, sockets...)
+// dumpAll is findAll without the index.
+func (n Node) dumpAll(match matcher) ([]socket, error) {
+	var all tasks[socket]
+	err := n.dumpEach(match, func(sockets []socket) error {
+		all.add(sockets...)
 		return nil
 	})
-	x.node.identify(all)
-	return all, err
+	n.identify(all.results)
+	return all.results, err
 }
 
 // dump returns the live sockets of d's namespace that match.
-func (n Node) dump(d *sockdiag.Client, match func(*socket) bool) (sockets []socket, err error) {
+func (n Node) dump(d *sockdiag.Client, match matcher) (sockets []socket, err error) {
 	tags := sockdiag.NoStorage // then every socket looks unsteered
 	if n.Maps != nil {
 		tags = n.Maps.TagsFD()
@@ -138,4 +123,33 @@ func (n Node) dump(d *sockdiag.Client, match func(*socket) bool) (sockets []sock
 		}
 	})
 	return sockets, err
+}
+
+// verify looks up each socket. With an error, sockets that could not be looked up are in neither list.
+func (n Node) verify(sockets []socket) (open, gone []socket, err error) {
+	var live, closed tasks[socket]
+	unreached, err := n.among(sockets, func(sockets []socket) error {
+		d, err := sockdiag.Open()
+		if err != nil {
+			return err
+		}
+		defer d.Close()
+		for _, s := range sockets {
+			if s.hasClosed(d) {
+				closed.add(s)
+			} else {
+				live.add(s)
+			}
+		}
+		return nil
+	})
+	if err == nil { // their namespaces have no process left
+		closed.add(unreached...)
+	}
+	return live.results, closed.results, err
+}
+
+// hasClosed brings a socket of d's namespace up to date, and reports whether its process has closed it.
+func (s *socket) hasClosed(d *sockdiag.Client) bool {
+	return errors.Is(d.Refresh(&s.Socket), errGone) || s.Closed()
 }

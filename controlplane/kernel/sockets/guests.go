@@ -18,65 +18,58 @@ import (
 // guest's would have. Segments for the guest go straight onto its link. If either end misses
 // its RST, the kernel answers its next packet with another.
 
-// guestFlows is some of the guests' flows, and the table that they are in.
-type guestFlows struct {
-	table *maps.Flows
-	flows []maps.Flow
-}
-
-// findGuests returns the live flows that match. Close the result even if there is an error.
-func (n Node) findGuests(match func(*maps.Flow) bool) (guestFlows, error) {
+// withGuests runs f on the live flows that match, if there are any.
+func (n Node) withGuests(match func(*maps.Flow) bool, f func(*maps.Flows, []maps.Flow) error) error {
 	if n.Pins == "" || match == nil {
-		return guestFlows{}, nil
+		return nil
 	}
 	table, err := loader.InspectFlows(n.Pins)
 	if errors.Is(err, os.ErrNotExist) {
-		return guestFlows{}, nil
+		return nil
 	}
 	if err != nil {
-		return guestFlows{}, err
+		return err
 	}
+	defer table.Close()
 	flows, err := table.All()
-	return guestFlows{table, slices.DeleteFunc(flows, func(f maps.Flow) bool { return f.Rescued || !f.Live() || !match(&f) })}, err
-}
-
-func (g guestFlows) close() {
-	if g.table != nil {
-		g.table.Close()
+	flows = slices.DeleteFunc(flows, func(f maps.Flow) bool { return f.Rescued || !f.Live() || !match(&f) })
+	if len(flows) == 0 {
+		return err
 	}
+	return f(table, flows)
 }
 
 func (n Node) countGuests(counts Counts) error {
-	g, err := n.findGuests(func(*maps.Flow) bool { return true })
-	defer g.close()
-	for i := range g.flows {
-		counts[Path{g.flows[i].Dialled, g.flows[i].Backend}]++
-	}
-	return err
+	return n.withGuests(func(*maps.Flow) bool { return true }, func(_ *maps.Flows, flows []maps.Flow) error {
+		for i := range flows {
+			counts[Path{flows[i].Dialled, flows[i].Backend}]++
+		}
+		return nil
+	})
 }
 
 // cutGuests runs cut on the flows that match. It sends from the calling thread's network namespace.
-func (n Node) cutGuests(match func(*maps.Flow) bool, cut cutFunc) ([]Cut, error) {
-	g, err := n.findGuests(match)
-	defer g.close()
-	if len(g.flows) == 0 {
-		return nil, err
-	}
-	// If nothing can be sent, the flows are still stopped, and an idle guest learns of that when it next sends.
-	send, sendErr := openSenders()
-	defer send.close()
-	var vips []*maps.VIP
-	if n.Maps != nil {
-		vips, _ = n.Maps.VIPs() // without them, every guest gets a RST
-	}
-	var conns []conn
-	for i := range g.flows {
-		flow := &g.flows[i]
-		toAPIServer := slices.ContainsFunc(vips, func(vip *maps.VIP) bool { return vip.Pool == 0 && vip.Address == flow.Dialled })
-		conns = append(conns, &guestConn{id: uint64(i), flow: flow, table: g.table, send: send, toAPIServer: toAPIServer})
-	}
-	cuts, err := cut(batch{conns: conns})
-	return cuts, errors.Join(sendErr, err)
+func (n Node) cutGuests(match func(*maps.Flow) bool, cut cutFunc) (cuts []Cut, err error) {
+	err = n.withGuests(match, func(table *maps.Flows, flows []maps.Flow) (err error) {
+		// If nothing can be sent, the flows are still stopped, and an idle guest learns of that when it next sends.
+		raw, rawErr := openRawIP()
+		defer raw.close()
+		frames, framesErr := openRaw(unix.AF_PACKET, 0)
+		defer unix.Close(frames)
+		var vips []*maps.VIP
+		if n.Maps != nil {
+			vips, _ = n.Maps.VIPs() // without them, every guest gets a RST
+		}
+		var conns []conn
+		for i := range flows {
+			flow := &flows[i]
+			toAPIServer := slices.ContainsFunc(vips, func(vip *maps.VIP) bool { return vip.Pool == 0 && vip.Address == flow.Dialled })
+			conns = append(conns, &guestConn{id: uint64(i), flow: flow, table: table, raw: raw, frames: frames, toAPIServer: toAPIServer})
+		}
+		cuts, err = cut(batch{conns: conns})
+		return errors.Join(rawErr, framesErr, err)
+	})
+	return cuts, err
 }
 
 // guestConn is the conn for a guest's flow. A stopped flow shows nothing more of the
@@ -85,7 +78,8 @@ type guestConn struct {
 	id          uint64
 	flow        *maps.Flow
 	table       *maps.Flows
-	send        senders
+	raw         rawIP
+	frames      int // a packet socket
 	toAPIServer bool
 
 	stopped, gentle  bool // set by hold
@@ -170,14 +164,15 @@ func (c *guestConn) resetClient() {
 func (c *guestConn) toGuest(flags byte) {
 	flow := c.flow
 	for _, seq := range slices.Compact([]uint32{flow.FromServer.Next, flow.FromClient.Acked}) {
-		c.send.toGuest(flow, segment{from: flow.Dialled, to: flow.Client, seq: seq, ack: flow.FromServer.Acked, flags: flags})
+		seg := segment{from: flow.Dialled, to: flow.Client, seq: seq, ack: flow.FromServer.Acked, flags: flags}
+		_ = unix.Sendto(c.frames, seg.frame(flow.Framing), 0, &unix.SockaddrLinklayer{Ifindex: flow.Link}) // it may be lost in any case
 	}
 }
 
 func (c *guestConn) resetServer() {
 	flow := c.flow
 	for _, seq := range slices.Compact([]uint32{flow.FromClient.Next, flow.FromServer.Acked}) {
-		c.send.toServer(segment{from: flow.Client, to: flow.Backend, seq: seq, flags: flagRST})
+		c.raw.send(segment{from: flow.Client, to: flow.Backend, seq: seq, flags: flagRST})
 	}
 }
 

@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/apivip/apivip/controlplane/host/clock"
 )
 
 const (
@@ -63,7 +65,7 @@ func (m *mover) newWaiter(backend netip.AddrPort, read func(mayCut bool) (activi
 
 // wait returns nil when the connection may be cut, which is always just after a reading.
 func (w *waiter) wait(ctx context.Context) error {
-	for pause := time.Until(w.turn); sleep(ctx, pause); pause = w.pause() {
+	for pause := time.Until(w.turn); clock.Sleep(ctx, pause); pause = w.pause() {
 		var evidence Evidence
 		if w.Evidence != nil {
 			evidence = w.Evidence(w.backend)

@@ -4,9 +4,10 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/apivip/apivip/controlplane/host/clock"
 )
 
 // A FIN misses if data has come since the socket was read. After this many misses, a firewall is taken to be dropping it.
@@ -61,7 +62,7 @@ func (m *mover) run(ctx context.Context, target Target) (moves Moves, err error)
 	for {
 		cuts, found, err := m.pass(ctx, target)
 		moves.Cuts, moves.Finished = append(moves.Cuts, cuts...), !found
-		if !found || !sleep(ctx, lookAgainAfter) {
+		if !found || !clock.Sleep(ctx, lookAgainAfter) {
 			return moves, err
 		}
 	}
@@ -81,26 +82,17 @@ func (m *mover) pass(ctx context.Context, target Target) (cuts []Cut, found bool
 }
 
 // moveAll waits for all the connections at the same time. It leaves those that are connecting to the next pass.
-func (m *mover) moveAll(ctx context.Context, conns []conn) (cuts []Cut) {
-	var (
-		all sync.WaitGroup
-		mu  sync.Mutex // guards cuts
-	)
+func (m *mover) moveAll(ctx context.Context, conns []conn) []Cut {
+	var moves tasks[Cut]
 	for _, c := range conns {
-		if c.stage() == connecting {
-			continue
-		}
-		all.Go(func() {
-			cut := m.move(ctx, c)
-			mu.Lock()
-			defer mu.Unlock()
-			if cut {
-				cuts = append(cuts, c.about().cut(WhenQuiet))
+		moves.running.Go(func() {
+			if c.stage() != connecting && m.move(ctx, c) {
+				moves.add(c.about().cut(WhenQuiet))
 			}
 		})
 	}
-	all.Wait()
-	return cuts
+	moves.running.Wait()
+	return moves.results
 }
 
 // move waits for the moment to cut a connection, and reports whether it has cut it.
@@ -126,7 +118,7 @@ func (m *mover) move(ctx context.Context, c conn) bool {
 			return attempts > 0 && errors.Is(err, errGone) // the last attempt worked after all
 		}
 		if !m.placer.aim(about) {
-			sleep(ctx, lookAgainAfter)
+			clock.Sleep(ctx, lookAgainAfter)
 			continue
 		}
 		err = c.hold()
@@ -159,13 +151,4 @@ func tryToCut(c conn) bool {
 		}
 	}
 	return true
-}
-
-// sleep returns false if ctx has ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-	case <-time.After(d):
-	}
-	return ctx.Err() == nil
 }

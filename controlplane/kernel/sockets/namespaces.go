@@ -2,10 +2,8 @@ package sockets
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"os"
-	"runtime"
 
 	"github.com/vishvananda/netns"
 	"golang.org/x/sys/unix"
@@ -13,64 +11,131 @@ import (
 	"github.com/apivip/apivip/loader"
 )
 
-// ErrHidden says that some of the node's processes cannot be seen, and so neither can their
-// sockets. No retry would fix that, so it is returned only if nothing else has failed.
-var ErrHidden = errors.New("pods' connections cannot be counted or reset from outside the host's PID namespace (hostPID)")
+// maxNamespaceThreads bounds the threads that are in pods' namespaces at one time.
+// It can be small, because no thread blocks there.
+const maxNamespaceThreads = 4
 
-// joinErrors is errors.Join, except that it leaves out ErrHidden if there is any other error.
-func joinErrors(errs ...error) error {
-	var failures, hidden error
-	for _, err := range errs {
-		if errors.Is(err, ErrHidden) {
-			hidden = err
-		} else {
-			failures = errors.Join(failures, err)
-		}
-	}
-	return cmp.Or(failures, hidden)
-}
-
-// A namespace is a network namespace, known by the processes in it. No
+// namespaces has processes that are in network namespaces, by the namespace's inode. No
 // descriptor is kept between visits, as that would keep a dead pod's namespace alive.
-type namespace struct {
-	inode uint64
-	pids  []int // none for the agent's own
+type namespaces map[uint64][]int
+
+// everywhere runs f in each namespace. It visits the node's own namespace before it looks
+// for the others, because kubelet is in it.
+func (n Node) everywhere(f func(inode uint64) error) error {
+	own, err := ownNamespace()
+	if err != nil {
+		return err
+	}
+	err = f(own)
+	others, hidden := n.otherNamespaces(own)
+	return joinErrors(hidden, cmp.Or(err, others.visit(f)))
 }
 
-func ownNamespace() (inode uint64, err error) { return inodeOf("/proc/thread-self/ns/net") }
+// among groups the sockets by namespace, and runs f on each group inside its namespace.
+// It returns the sockets in whose namespace it finds no process.
+func (n Node) among(sockets []socket, f func([]socket) error) (unreached []socket, err error) {
+	own, err := ownNamespace()
+	if err != nil {
+		return nil, err
+	}
+	groups, left := map[uint64][]socket{}, namespaces{}
+	for _, s := range sockets {
+		groups[s.namespace] = append(groups[s.namespace], s)
+		left[s.namespace] = append(left[s.namespace], s.tag.PID)
+	}
+	onGroup := func(inode uint64) error { return f(groups[inode]) }
+	if left[own] != nil {
+		delete(left, own)
+		err = onGroup(own)
+	}
+	if n.Cgroup != "" { // the processes that dialled are nearly always still there
+		err = cmp.Or(err, left.visit(onGroup))
+	}
+	if len(left) > 0 {
+		others, hidden := n.otherNamespaces(own)
+		for inode := range left {
+			left[inode] = others[inode]
+		}
+		err = joinErrors(hidden, cmp.Or(err, left.visit(onGroup)))
+	}
+	for inode := range left {
+		unreached = append(unreached, groups[inode]...)
+	}
+	return unreached, err
+}
 
 // otherNamespaces finds the namespaces of the processes under the node's cgroup. No
 // other process can have dialled through our hooks.
-func (n Node) otherNamespaces(own uint64) ([]*namespace, error) {
+func (n Node) otherNamespaces(own uint64) (found namespaces, hidden error) {
 	if n.Cgroup == "" {
 		return nil, nil
 	}
-	var (
-		found  []*namespace
-		hidden error
-	)
-	byInode := map[uint64]*namespace{}
-
+	found = namespaces{}
 	for members := range loader.WalkCgroups(n.Cgroup, nil) {
 		for _, pid := range members.PIDs {
 			if pid == 0 {
 				hidden = ErrHidden
 			}
-			inode, err := inodeOf(namespacePath(pid))
-			if err != nil || inode == own {
-				continue
+			if inode := namespaceOf(pid, "net"); inode != 0 && inode != own {
+				found[inode] = append(found[inode], pid)
 			}
-			if byInode[inode] == nil {
-				byInode[inode] = &namespace{inode: inode}
-				found = append(found, byInode[inode])
-			}
-			byInode[inode].pids = append(byInode[inode].pids, pid)
 		}
 	}
 	return found, hidden
 }
 
-func namespacePath(pid int) string { return fmt.Sprintf("/proc/%d/ns/net", pid) }
+// visit runs f inside each namespace, several at a time, and deletes those that it has entered.
+// A namespace whose processes are gone is left in the map.
+func (all namespaces) visit(f func(inode uint64) error) error {
+	var visits tasks[uint64]
+	room := make(chan struct{}, maxNamespaceThreads)
+	for inode, pids := range all {
+		room <- struct{}{}
+		visits.start(func() (entered []uint64, err error) {
+			defer func() { <-room }()
+			handle, ok := openNamespace(inode, pids)
+			if !ok {
+				return nil, nil
+			}
+			defer handle.Close()
+			err = loader.InNetwork(func() error { return netns.Set(handle) }, func() error {
+				entered = append(entered, inode)
+				return f(inode)
+			})
+			return entered, err
+		})
+	}
+	entered, err := visits.wait()
+	for _, inode := range entered {
+		delete(all, inode)
+	}
+	return err
+}
+
+// openNamespace opens a network namespace through the first of these processes that is still in it.
+func openNamespace(inode uint64, pids []int) (netns.NsHandle, bool) {
+	for _, pid := range pids {
+		handle, err := netns.GetFromPid(pid)
+		if err != nil {
+			continue
+		}
+		// A process may have moved since it was found. The agent does, whenever its main thread is on a visit.
+		var stat unix.Stat_t
+		if unix.Fstat(int(handle), &stat) == nil && stat.Ino == inode {
+			return handle, true
+		}
+		handle.Close()
+	}
+	return netns.None(), false
+}
+
+func ownNamespace() (inode uint64, err error) { return inodeOf("/proc/thread-self/ns/net") }
+
+// namespaceOf returns the inode of one of a process's namespaces, or zero if the process has ended.
+func namespaceOf(pid int, kind string) uint64 {
+	inode, _ := inodeOf(fmt.Sprintf("/proc/%d/ns/%s", pid, kind))
+	return inode
+}
 
 func inodeOf(path string) (uint64, error) {
 	var stat unix.Stat_t
@@ -78,44 +143,4 @@ func inodeOf(path string) (uint64, error) {
 		return 0, &os.PathError{Op: "stat", Path: path, Err: err}
 	}
 	return stat.Ino, nil
-}
-
-// visit runs f inside the namespace, or not at all if its processes are gone.
-func (n *namespace) visit(f func() error) error {
-	for _, pid := range n.pids {
-		handle, err := netns.GetFromPath(namespacePath(pid))
-		if err != nil {
-			continue
-		}
-		// A process may have moved since it was found. The agent does, whenever its
-		// main thread is on such a visit.
-		if stat := (unix.Stat_t{}); unix.Fstat(int(handle), &stat) != nil || stat.Ino != n.inode {
-			handle.Close()
-			continue
-		}
-		// A goroutine of its own, which takes its thread down with it if that
-		// cannot be brought back.
-		result := make(chan error)
-		go func() { result <- runIn(handle, f) }()
-		return errors.Join(<-result, handle.Close())
-	}
-	return nil
-}
-
-func runIn(target netns.NsHandle, f func() error) error {
-	runtime.LockOSThread()
-	home, err := netns.GetFromPath("/proc/thread-self/ns/net")
-	if err != nil {
-		return err
-	}
-	defer home.Close()
-	if err := netns.Set(target); err != nil {
-		return fmt.Errorf("enter a pod's network namespace: %w", err)
-	}
-	err = f()
-	if homeErr := netns.Set(home); homeErr != nil {
-		return errors.Join(err, fmt.Errorf("leave a pod's network namespace: %w", homeErr))
-	}
-	runtime.UnlockOSThread()
-	return err
 }

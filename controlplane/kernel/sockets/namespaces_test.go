@@ -7,12 +7,12 @@ import (
 )
 
 func TestAProcessThatHasMovedIsNoWayIntoItsOldNamespace(t *testing.T) {
-	now, err := inodeOf(namespacePath(os.Getpid()))
-	if err != nil {
-		t.Fatal(err)
+	now := namespaceOf(os.Getpid(), "net")
+	if now == 0 {
+		t.Fatal("this process has no network namespace")
 	}
-	left, entered := namespace{inode: now + 1, pids: []int{os.Getpid()}}, false
-	if err := left.visit(func() error { entered = true; return nil }); err != nil || entered {
+	left, entered := namespaces{now + 1: {os.Getpid()}}, false
+	if err := left.visit(func(uint64) error { entered = true; return nil }); err != nil || entered || len(left) != 1 {
 		t.Fatalf("it was taken for the namespace that the process is in now; error: %v", err)
 	}
 }
@@ -23,12 +23,12 @@ func TestAFailureDoesNotPassForHiddenProcesses(t *testing.T) {
 	if err := os.WriteFile(node.Cgroup+"/cgroup.procs", []byte("0\n"), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	err := node.everywhere(func(*namespace) error { return nil })
+	err := node.everywhere(func(uint64) error { return nil })
 	if !errors.Is(err, ErrHidden) {
 		t.Errorf("with no other failure the error is %v", err)
 	}
 	failure := errors.New("no raw socket")
-	err = node.everywhere(func(*namespace) error { return failure })
+	err = node.everywhere(func(uint64) error { return failure })
 	if errors.Is(err, ErrHidden) || !errors.Is(err, failure) {
 		t.Errorf("with another failure the error is %v", err)
 	}

@@ -42,7 +42,7 @@ func (n Node) Rebalance(ctx context.Context, commands []string, policy Policy, c
 		addresses = append(addresses, vip.Address)
 	}
 	target := dialledBy(commands, steered, addresses...)
-	sockets, listErr := n.find(query{match: target.socket}).all()
+	sockets, listErr := n.findAll(target.socket, nil)
 	for _, s := range slices.DeleteFunc(sockets, func(s socket) bool { return !s.Established() || s.tag.Multipath }) {
 		rotation, err := n.Maps.RotationOf(s.tag, vips[slices.Index(addresses, s.tag.VIP)])
 		if err != nil {

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"net/netip"
+	"slices"
 
 	"golang.org/x/sys/unix"
 )
@@ -50,6 +51,17 @@ func (s segment) packet() []byte {
 	return append(append(header, addresses...), tcp...)
 }
 
+// frame returns the segment as an Ethernet frame, which starts with the framing.
+func (s segment) frame(framing []byte) []byte {
+	order, packet, kind := binary.BigEndian, s.packet(), uint16(unix.ETH_P_IPV6)
+	if s.to.Addr().Is4() { // here no kernel fills in the header
+		kind = unix.ETH_P_IP
+		order.PutUint16(packet[2:], uint16(len(packet)))
+		order.PutUint16(packet[10:], checksum(packet[:len(packet)-tcpHeaderSize]))
+	}
+	return slices.Concat(framing, order.AppendUint16(nil, kind), packet)
+}
+
 // checksum is that of RFC 1071, over parts of even length.
 func checksum(parts ...[]byte) uint16 {
 	var sum uint32
@@ -68,33 +80,36 @@ func checksum(parts ...[]byte) uint16 {
 // hundred, and once segments for a dead server fill it, none can go to a client either.
 const sendRoom = 32 << 20
 
-// rawSocket sends segments, from any address, in the namespace that it was opened in.
+// rawIP sends segments, from any address, in the namespace that it was opened in.
 // If it could not be opened, it sends nothing.
-type rawSocket int
+type rawIP struct{ v4, v6 int }
 
-func openRawIP(to netip.Addr) (rawSocket, error) {
-	if to.Is4() {
-		return openRaw(unix.AF_INET, unix.IPPROTO_RAW)
-	}
-	return openRaw(unix.AF_INET6, unix.IPPROTO_RAW)
+// openRawIP returns a rawIP that must be closed even if there is an error.
+func openRawIP() (rawIP, error) {
+	v4, err := openRaw(unix.AF_INET, unix.IPPROTO_RAW)
+	v6, _ := openRaw(unix.AF_INET6, unix.IPPROTO_RAW) // a node may have no IPv6
+	return rawIP{v4, v6}, err
 }
 
-func openRaw(family, protocol int) (rawSocket, error) {
-	fd, err := unix.Socket(family, unix.SOCK_RAW|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, protocol)
+func openRaw(family, protocol int) (fd int, err error) {
+	fd, err = unix.Socket(family, unix.SOCK_RAW|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, protocol)
 	if err != nil {
 		return -1, fmt.Errorf("open a raw socket: %w", err)
 	}
 	_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_SNDBUFFORCE, sendRoom) // the default is enough on most nodes
-	return rawSocket(fd), nil
+	return fd, nil
 }
 
-func (w rawSocket) close() { unix.Close(int(w)) }
+func (r rawIP) close() {
+	unix.Close(r.v4)
+	unix.Close(r.v6)
+}
 
 // send may lose the segment, as any network may: the caller looks at the effect.
-func (w rawSocket) send(s segment) {
-	var to unix.Sockaddr = &unix.SockaddrInet6{Addr: s.to.Addr().As16()}
-	if s.to.Addr().Is4() {
-		to = &unix.SockaddrInet4{Addr: s.to.Addr().As4()}
+func (r rawIP) send(s segment) {
+	if to := s.to.Addr(); to.Is4() {
+		_ = unix.Sendto(r.v4, s.packet(), 0, &unix.SockaddrInet4{Addr: to.As4()})
+	} else {
+		_ = unix.Sendto(r.v6, s.packet(), 0, &unix.SockaddrInet6{Addr: to.As16()})
 	}
-	_ = unix.Sendto(int(w), s.packet(), 0, to)
 }

@@ -60,11 +60,11 @@ func (s *socket) throughVIP() bool { return s.origin == steered || s.origin == e
 
 func (s *socket) path() Path { return Path{s.tag.VIP, s.tag.Backend} }
 
-func (s *socket) toClient(w rawSocket, seg segment) {
+func (s *socket) toClient(raw rawIP, seg segment) {
 	seg.from, seg.to, seg.urgent = s.Remote, s.Local, maps.Signature
 	if s.origin == steered && s.tag.Backend.Addr() == s.Local.Addr() {
 		// If it was rescued to this very node, conntrack has seen its replies under this name.
 		seg.from = s.tag.Backend
 	}
-	w.send(seg)
+	raw.send(seg)
 }

@@ -1,10 +1,7 @@
 package sockets
 
 import (
-	"cmp"
-	"errors"
 	"slices"
-	"sync"
 
 	"github.com/apivip/apivip/controlplane/kernel/sockdiag"
 )
@@ -13,55 +10,41 @@ import (
 // thread, so no thread has to stay there, and all namespaces can be cut at the same time.
 type nsHandle struct {
 	diag   *sockdiag.Client
-	raw    rawSocket
+	raw    rawIP
 	filter *dropFilter // shared by all namespaces
 }
 
 // cutSockets runs cut, all at once, for each namespace that has sockets that match.
-func (n Node) cutSockets(match func(*socket) bool, cut cutFunc) ([]Cut, error) {
-	var (
-		cutting sync.WaitGroup
-		mu      sync.Mutex // guards cuts and cutErr
-		cuts    []Cut
-		cutErr  error
-	)
-	filter, q := &dropFilter{node: n}, query{match: match}
+func (n Node) cutSockets(match matcher, cut cutFunc) ([]Cut, error) {
+	var cutting tasks[Cut]
+	filter := &dropFilter{node: n}
 	defer filter.close()
-	err := n.find(q).each(func(sockets []socket) error {
+	findErr := n.findEach(match, func(sockets []socket) error {
 		d, err := sockdiag.Open()
 		if err != nil {
 			return err
 		}
-		sockets = stillLive(d, sockets)
+		// The Tracker's sockets may have been found long ago.
+		sockets = slices.DeleteFunc(sockets, func(s socket) bool { return !s.indexed && s.hasClosed(d) })
 		if len(sockets) == 0 {
 			d.Close()
 			return nil
 		}
-		raw, sendErr := openRawIP(sockets[0].Remote.Addr())
+		raw, sendErr := openRawIP()
 		ns := &nsHandle{diag: d, raw: raw, filter: filter}
 		findAgain := func(conns []conn) ([]conn, error) {
-			sockets, err := n.findAgain(d, q, socketsOf(conns))
+			sockets, err := n.findAgain(d, match, socketsOf(conns))
 			return ns.conns(sockets), err
 		}
-		cutting.Go(func() {
+		cutting.start(func() ([]Cut, error) {
 			defer d.Close()
 			defer raw.close()
-			made, err := cut(batch{conns: ns.conns(sockets), sendErr: sendErr, findAgain: findAgain})
-			mu.Lock()
-			defer mu.Unlock()
-			cuts, cutErr = append(cuts, made...), cmp.Or(cutErr, err)
+			return cut(batch{conns: ns.conns(sockets), sendErr: sendErr, findAgain: findAgain})
 		})
 		return nil
 	})
-	cutting.Wait()
-	return cuts, joinErrors(err, cutErr)
-}
-
-// stillLive drops the sockets that have closed since they were found, which may be long ago.
-func stillLive(d *sockdiag.Client, sockets []socket) []socket {
-	return slices.DeleteFunc(sockets, func(s socket) bool {
-		return !s.indexed && (errors.Is(d.Refresh(&s.Socket), errGone) || s.Closed())
-	})
+	cuts, err := cutting.wait()
+	return cuts, joinErrors(findErr, err)
 }
 
 func (ns *nsHandle) conns(sockets []socket) (conns []conn) {
@@ -110,11 +93,11 @@ func (c *socketConn) prepare() { c.ns.filter.attach() }
 
 // hold never fails, because a socket that is not held can still be cut with a RST.
 func (c *socketConn) hold() error {
-	c.held = c.ns.filter.hold(c.Cookie())
+	c.held = c.ns.filter.attach() && c.ns.filter.Hold(c.Cookie()) == nil
 	return nil
 }
 
-func (c *socketConn) release() { c.held = c.held && !c.ns.filter.release(c.Cookie()) }
+func (c *socketConn) release() { c.held = c.held && c.ns.filter.Release(c.Cookie()) != nil }
 
 // takesFIN is true only for a client of the apiserver, which can tell a cut response by TLS and
 // HTTP. Other pools may speak any protocol. Unless the socket is held, the server's RST would follow the FIN.

@@ -17,7 +17,7 @@ func (p Path) leadsTo(backend netip.AddrPort, exceptVIPs []netip.AddrPort) bool 
 
 // A Target selects the connections to cut. No search is made for a kind of connection whose test is nil.
 type Target struct {
-	socket func(*socket) bool
+	socket matcher
 	flow   func(*maps.Flow) bool // for guests' flows
 }
 

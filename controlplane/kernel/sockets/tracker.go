@@ -7,7 +7,6 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/apivip/apivip/controlplane/kernel/sockdiag"
 	"github.com/apivip/apivip/controlplane/model"
 	"github.com/apivip/apivip/maps"
 )
@@ -103,14 +102,14 @@ func (t *Tracker) beginSweep() (store func(watched []netip.AddrPort, missed uint
 func (n Node) Sweep(watched []netip.AddrPort, routes []model.Route) (found []netip.AddrPort, err error) {
 	t := n.Tracker
 	store := t.beginSweep()
-	n.Tracker = nil // so that find dumps all sockets, and recalls nothing
+	n.Tracker = nil // so that the dump recalls nothing
 	missed, missedErr := n.Maps.Missed()
 	watchErr := n.Maps.Watch(watched)
 	entries, err := n.Maps.Index()
 	if err := errors.Join(missedErr, watchErr, err); err != nil {
 		return nil, err
 	}
-	listed, listErr := n.find(usersOf(watched)).all()
+	listed, listErr := n.dumpAll(usersOf(watched))
 	if listErr != nil && !errors.Is(listErr, ErrHidden) {
 		return nil, listErr
 	}
@@ -153,31 +152,4 @@ func (n Node) prune(unseen []maps.Entry) error {
 		err = joinErrors(err, n.Maps.Unindex(gone[i].Cookie()))
 	}
 	return err
-}
-
-// verify looks up each socket. With an error, sockets that could not be looked up are in neither list.
-func (n Node) verify(sockets []socket) (open, gone []socket, err error) {
-	var mu sync.Mutex // guards the results
-	unreached, err := n.among(sockets, func(sockets []socket) error {
-		d, err := sockdiag.Open()
-		if err != nil {
-			return err
-		}
-		defer d.Close()
-		for _, s := range sockets {
-			err := d.Refresh(&s.Socket)
-			mu.Lock()
-			if errors.Is(err, errGone) || s.Closed() {
-				gone = append(gone, s)
-			} else {
-				open = append(open, s)
-			}
-			mu.Unlock()
-		}
-		return nil
-	})
-	if err == nil { // their namespaces have no process left
-		gone = append(gone, unreached...)
-	}
-	return open, gone, err
 }

@@ -1,11 +1,10 @@
-package loader
+package sockets
 
 import (
-	"fmt"
+	"os"
 	"sync"
 
 	"github.com/prometheus/procfs"
-	"golang.org/x/sys/unix"
 
 	"github.com/apivip/apivip/maps"
 )
@@ -26,7 +25,7 @@ func containerFinder() func(pid int) maps.Container {
 // containerNetworks maps each PID namespace to the network namespace of its first process.
 func containerNetworks() map[uint64]uint64 {
 	networks := map[uint64]uint64{}
-	seen := map[uint64]bool{0: true, namespaceOf(unix.Getpid(), "pid"): true}
+	seen := map[uint64]bool{0: true, namespaceOf(os.Getpid(), "pid"): true}
 	processes, _ := procfs.AllProcs() // without them, every container's sockets are left alone
 	for _, process := range processes {
 		namespace := namespaceOf(process.PID, "pid")
@@ -49,11 +48,4 @@ func namespacedIDs(pid int) []uint64 {
 	}
 	status, _ := process.NewStatus() // it is empty if the process has ended
 	return status.NSpids
-}
-
-// namespaceOf returns the inode of one of a process's namespaces, or zero if the process has ended.
-func namespaceOf(pid int, kind string) uint64 {
-	var stat unix.Stat_t
-	_ = unix.Stat(fmt.Sprintf("/proc/%d/ns/%s", pid, kind), &stat)
-	return stat.Ino
 }
