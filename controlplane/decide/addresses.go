@@ -49,21 +49,15 @@ func (c *Core) adoptionView(choices choices) vips.View {
 	}
 }
 
-// zone is the zone of this machine's Node.
-type zone struct {
-	name  string
-	heard bool
-}
-
 // distant returns those of a route's backends that are in other zones, provided that this zone has an
 // active one. They stay in the route, so that the kernel can turn to them by itself.
 func (c *Core) distant(backends []netip.AddrPort) []netip.AddrPort {
-	if !c.apiservers.settings.PreferZone || c.zone.name == "" {
+	if !c.apiservers.settings.PreferZone || c.zone == "" {
 		return nil
 	}
 	elsewhere := filter(backends, func(address netip.AddrPort) bool {
 		b := c.apiservers.find(address)
-		inZone := func(m model.Machine) bool { return m.Name == b.server.name && m.Zone == c.zone.name }
+		inZone := func(m model.Machine) bool { return m.Name == b.server.name && m.Zone == c.zone }
 		return b.status.state != model.Active || !slices.ContainsFunc(c.cluster.nodes, inZone)
 	})
 	if len(elsewhere) == len(backends) {

@@ -34,13 +34,7 @@ func newCluster(p *pool) *cluster {
 
 // take handles an event from the agent's own watches and polls.
 func (c *cluster) take(event model.Event) {
-	admitted := true
-	switch e := event.(type) {
-	case model.Nominated:
-		admitted = e.Pool == c.pool.id && (e.Source != model.SourceEndpoints || c.relay.AdmitSlice(e, c.held(), c.pool.now))
-	case model.Machines:
-		admitted = e.Source != model.SourceNode || c.relay.AdmitNodes(e, c.held(), c.pool.now)
-	}
+	admitted := c.relay.Admit(event, c.held(), c.pool.now)
 	if admitted {
 		c.believe(event)
 	}

@@ -76,8 +76,8 @@ func (c *comparison) compare() (none model.Comparison) {
 
 	order := model.Comparison{References: c.references(), Backends: addresses(backends), InUse: addresses(filter(backends, (*backend).inUse)), Began: p.now}
 	switch requests := order.Requests(); {
-	case c.state == reserved && requests <= c.paid || p.budget.Exempt() || requests == 0:
-	case p.justStarted() && p.relayed: // the first comparison does not wait for a slot
+	case c.state == reserved && requests <= c.paid || p.reports || requests == 0:
+	case p.justStarted() && p.reading == model.Relayed: // the first comparison does not wait for a slot
 	case p.justStarted(): // starting watches use most of the rate limit, so the comparison goes now and pays afterwards
 		p.budget.Spend(p.budget.Slot(p.now).Add(time.Duration(2*requests) * p.budget.Gap()))
 	default:

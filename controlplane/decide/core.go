@@ -16,6 +16,7 @@
 //	watches   through which backends the agent watches the API
 //	relay     how a worker learns about the cluster from heartbeats
 //	reporter  what the agent beside an apiserver says in its heartbeat
+//	requests  what the heartbeats' samples show of a server's open requests
 //	vips      which addresses are steered
 //	moves     the cuts that apivip chooses to make while all is well
 //	chores    the jobs that the agent runs
@@ -56,13 +57,14 @@ type Core struct {
 	cluster    *cluster
 	comparison *comparison
 	local      *local // nil on a worker
-	mover      *moves.Mover
+	mover      moves.Mover
 	chores     *chores.Chores
 
-	names    vips.Names
-	survey   vips.Survey
-	adoption *vips.Adoption
-	zone     zone
+	names     vips.Names
+	survey    vips.Survey
+	adoption  *vips.Adoption
+	zone      string // of this machine's Node
+	zoneHeard bool
 
 	turnWanted model.Instant // since when a request that is not a probe has been waiting
 	routes     []model.Route // of the last plan
@@ -79,7 +81,7 @@ func New(start Start) *Core {
 
 	p := newPool(model.Pool{}, start, rand.New(rand.NewPCG(start.Seed, 0)))
 	p.recallAPIServers(start.Memory, start.Inherited)
-	c.apiservers, c.cluster, c.mover = p, newCluster(p), moves.New(&p.budget, p.random)
+	c.apiservers, c.cluster = p, newCluster(p)
 	c.comparison = &comparison{pool: p, cluster: c.cluster, adoption: c.adoption}
 	if p.reports {
 		c.local = &local{pool: p, reporter: reporter.New(start.Node, start.Incarnation)}
@@ -199,7 +201,7 @@ func (c *Core) take(event model.Event) {
 	case model.Located:
 		p.here = e.Addresses
 	case model.Zoned:
-		c.zone = zone{name: e.Zone, heard: true}
+		c.zone, c.zoneHeard = e.Zone, true
 	case model.TurnWanted:
 		c.turnWanted = p.now
 	case model.Surveyed:

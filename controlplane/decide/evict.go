@@ -42,7 +42,7 @@ func (r *spacing) settle(sockets int, now model.Instant) {
 func (p *pool) evict(routes routes) (orders []model.Eviction) {
 	for _, b := range p.backends {
 		if routes.have(b) {
-			b.leftovers.Drop()
+			b.leftovers = eviction.Leftovers{}
 		}
 		e := &b.eviction
 		if routes.have(b) || e.State() == eviction.Retrying && p.now >= e.Until() {

@@ -35,7 +35,7 @@ func (c *cluster) takePicture(e model.Reported) {
 
 func (c *cluster) held() relay.Held {
 	listed, heard := c.pool.named[model.SourceEndpoints]
-	return relay.Held{Listed: listed, HeardListed: heard, Machines: c.labelled, Reading: c.watches.Reading()}
+	return relay.Held{Listed: listed, HeardListed: heard, Machines: c.labelled, Reading: c.pool.reading}
 }
 
 // picture returns the snapshot that this agent relays. It is nil until the agent has read the sources, and after it has lost them.

@@ -4,40 +4,57 @@ import (
 	"github.com/apivip/apivip/controlplane/decide/eviction"
 	"github.com/apivip/apivip/controlplane/decide/health"
 	"github.com/apivip/apivip/controlplane/decide/moves"
+	"github.com/apivip/apivip/controlplane/decide/requests"
 	"github.com/apivip/apivip/controlplane/model"
 )
 
 // move returns the cuts that apivip chooses to make while no server has failed or is drained.
 func (c *Core) move(routes routes, adoptions []model.Adoption) []model.MoveOrder {
 	p := c.apiservers
+	emptied := p.where(func(b *backend) bool {
+		return b.health.Worst().Fault == health.Stopping || b.eviction.State() == eviction.Done && !p.dryRun()
+	})
 	view := moves.View{
-		Now: p.now, Routes: routes, Adoptions: adoptions, DryRun: p.dryRun(), Calm: p.shared.calm(p.now), Steady: p.steady(routes),
-		RebalanceAfter: p.settings.RebalanceAfter, Uptime: p.now.Sub(p.started), SamplePeriod: p.routineSamplePeriod(),
+		Now: p.now, Routes: routes, Adoptions: adoptions, Emptied: addresses(emptied),
+		DryRun: p.dryRun(), Calm: p.shared.calm(p.now), Steady: p.steady(routes),
+		RebalanceAfter: p.settings.RebalanceAfter, Uptime: p.now.Sub(p.started), SamplePeriod: requests.Period(p.budget.Nodes()),
+		Budget: &p.budget, Random: p.random, WakeAt: p.wakeAt,
+		Recheck: func(due model.Instant) bool { return p.recheck(routes, due) },
+		PassedSince: func(t model.Instant) bool {
+			return p.some(func(b *backend) bool {
+				return routes.have(b) && b.passing() && !b.schedule.Readyz().Out && b.schedule.Readyz().Began >= t
+			})
+		},
 	}
-	if p.settings.PreferZone && !c.zone.heard {
+	if p.settings.PreferZone && !c.zoneHeard {
 		view.RebalanceAfter = 0
 	}
-	view.Backends = each(p.backends, func(b *backend) moves.Backend {
-		return moves.Backend{
-			Address: b.address, Routed: routes.have(b),
-			Emptied: b.health.Worst().Fault == health.Stopping || b.eviction.State() == eviction.Done && !view.DryRun,
-			Passing: b.passing(), Probing: b.schedule.Readyz().Out, ProbeBegan: b.schedule.Readyz().Began, ProbeEnded: b.schedule.Readyz().Ended,
-		}
-	})
+	orders, probes := c.mover.Step(&view)
+	p.out.probes = append(p.out.probes, probes...)
+	return orders
+}
 
-	orders := c.mover.Step(view)
-	p.out.probes = append(p.out.probes, orders.Probes...)
-	for _, address := range orders.Recheck {
-		p.find(address).schedule.ReadyzSoon(p.now)
+// recheck reports whether that time has come and every backend in use has been probed since. It asks
+// for the probes that are missing, as a worker's last probe may be a minute old. A quorum read
+// would not do here: a read that hangs looks like a failure of all backends, and holds up evictions.
+func (p *pool) recheck(routes routes, due model.Instant) (done bool) {
+	if p.now < due {
+		p.wakeAt(due)
+		return false
 	}
-	p.wakeAt(orders.Wake)
-	return orders.Moves
+	stale := p.where(func(b *backend) bool { return routes.have(b) && b.schedule.Readyz().Ended < due })
+	for _, b := range stale {
+		if !b.schedule.Readyz().Out {
+			b.schedule.ReadyzSoon(p.now)
+		}
+	}
+	return len(stale) == 0
 }
 
 // balancerChecked seeks a witness against a load balancer that has failed its check.
 func (c *Core) balancerChecked(e model.Probed) {
 	p := c.apiservers
-	failingSince := c.mover.BalancerChecked(e, p.trusts(e), p.now)
+	failingSince := c.mover.BalancerChecked(e, p.trusts(e), p.budget.Gap(), p.now)
 	for _, b := range p.where(func(b *backend) bool { return b.passing() && b.schedule.Readyz().Began < failingSince }) {
 		b.schedule.ReadyzSoon(p.now)
 	}

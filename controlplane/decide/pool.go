@@ -29,7 +29,7 @@ type pool struct {
 	here    []netip.Addr   // this machine's addresses
 	reports bool           // this agent writes a heartbeat about one of the backends
 	local   netip.AddrPort // that backend, once it is found
-	relayed bool           // the agent needs no watches of the sources, which leaves more room for probes
+	reading model.Reading  // of the sources; an agent that needs no watches of them has more room for probes
 
 	clock
 	known

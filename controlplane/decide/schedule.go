@@ -32,14 +32,9 @@ func (p *pool) order(b *backend, check model.Check, timeout time.Duration) {
 
 // probe orders the routine probes. It also takes the time since which some other request has
 // been waiting, or zero, and reports whether that request may go now.
-func (p *pool) probe(requestWanted model.Instant) (requestGoes bool) {
+func (p *pool) probe(spareWanted model.Instant) (spareGiven bool) {
 	p.tryUnready()
-	requestGoes = p.orderProbes(p.spareDue(requestWanted))
-	p.testForFreeze()
-	return requestGoes
-}
-
-func (p *pool) orderProbes(spareDue model.Instant) (spareGiven bool) {
+	spareDue := p.spareDue(spareWanted)
 	var (
 		next    *backend
 		nextDue model.Instant
@@ -77,6 +72,7 @@ func (p *pool) orderProbes(spareDue model.Instant) (spareGiven bool) {
 	if p.some(func(b *backend) bool { return b.schedule.Busy() }) {
 		p.watchForStall()
 	}
+	p.testForFreeze()
 	return spareGiven
 }
 

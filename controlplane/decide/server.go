@@ -1,6 +1,10 @@
 package decide
 
-import "slices"
+import (
+	"slices"
+
+	"github.com/apivip/apivip/controlplane/decide/requests"
+)
 
 // server is one apiserver. Its backends are the addresses at which it may be reached. A drain or a report holds for
 // all of its addresses. A probe's result holds for only one, as each network can fail by itself.
@@ -9,7 +13,7 @@ type server struct {
 	name     string
 	drain    drain
 	report   report
-	requests requests
+	requests requests.Samples
 }
 
 func (s *server) has(b *backend) bool { return b.server == s }

@@ -45,7 +45,7 @@ func (p *pool) nextSlot(due model.Instant) model.Instant {
 // startsOverAt returns when agents that started together will have begun their watches of the
 // sources. Until then, those watches use much of the budget. It is zero if heartbeats replace them.
 func (p *pool) startsOverAt() model.Instant {
-	if p.relayed {
+	if p.reading == model.Relayed {
 		return 0
 	}
 	return p.started.Add(p.budget.Spread() / 2)

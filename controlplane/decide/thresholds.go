@@ -94,23 +94,10 @@ const (
 
 // Samples of the requests in flight.
 const (
-	// kubelet renews its Lease this often.
-	kubeletPeriod = 10 * time.Second
-	// These two are 3 s out of step with kubelet. Even the longer one is shorter than the heartbeat's period.
-	shortestSamplePeriod = 13 * time.Second
-	longestSamplePeriod  = 53 * time.Second
-	samplePerNode        = 12 * time.Millisecond
-	quickSamplePeriod    = 3 * time.Second
-	quickSamplePerNode   = 1400 * time.Microsecond
 	// A reporter that has just started may be part of an install, whose nodes all wait for samples.
 	installLasts = time.Minute
-
-	// This allows for the heartbeat's write, its way to this node, and a request's way to the server.
-	sampleMargin = model.HeartbeatWriteTimeout + time.Second
-	// Two machines' clocks are taken to run apart by one part in this many at most.
-	clockTolerance = 20
-	replayLasts    = time.Second
-	slowRequest    = time.Second
+	// For this long, a new watch of the heartbeats may be delivering what it had missed.
+	replayLasts = time.Second
 )
 
 // No connection is moved by choice while a server has gone down twice within this time.

@@ -30,7 +30,7 @@ func (c *cluster) watch(fallback func() netip.AddrPort) model.Watches {
 		Claimed: len(c.claims) > 0, Heard: c.relay.HearsAny(), Relayed: c.relay.Suffices(len(c.nodes)),
 	})
 	p.budget.Hold(c.watches.PaidAt())
-	p.relayed = plan.Sources == model.Relayed
+	p.reading = plan.Sources
 	c.warnOfDeafness()
 	return plan
 }

@@ -34,7 +34,7 @@ const (
 // Budget is the rate limit of one pool of one agent.
 type Budget struct {
 	nodes  int
-	exempt bool
+	exempt bool    // beside an apiserver; those agents are few, and all the others wait for their reports
 	shares int     // the number of pools that send requests
 	phase  float64 // of the slots, as a fraction of the gap
 	used   model.Instant
@@ -48,9 +48,6 @@ func New(nodes int, exempt bool, random *rand.Rand) Budget {
 
 // Nodes returns the size of the cluster, or zero if it is unknown.
 func (b *Budget) Nodes() int { return b.nodes }
-
-// Exempt is true beside an apiserver. Those agents are few, and all the others wait for their reports.
-func (b *Budget) Exempt() bool { return b.exempt }
 
 // Count sets the size of the cluster.
 func (b *Budget) Count(nodes int) { b.nodes = nodes }

@@ -23,9 +23,6 @@ func (l *Leftovers) Note(result model.Evicted, now model.Instant) {
 	*l = Leftovers{result: result, until: now.Add(leftoversLast)}
 }
 
-// Drop forgets what was left.
-func (l *Leftovers) Drop() { *l = Leftovers{} }
-
 // Warnings describes what was left.
 func (l *Leftovers) Warnings(now model.Instant) (warnings []model.Warning) {
 	if now >= l.until {

@@ -57,8 +57,6 @@ func (m *Mover) Load(backend netip.AddrPort) float64 { return m.balance.loads[ba
 
 func (b *balance) becomeUneven() { b.state, b.passes = uneven, 0 }
 
-func (b *balance) becomeResting(until model.Instant) { b.state, b.due = resting, until }
-
 func (b *balance) interrupt() { b.state = min(b.state, uneven) }
 
 func (b *balance) follow(routes []model.Route) {
@@ -115,23 +113,17 @@ func (b *balance) moved(e model.Moved, now model.Instant) {
 		b.state = even
 		return
 	}
-	b.becomeResting(now.Add(time.Duration(b.passes) * retryStep))
+	b.state, b.due = resting, now.Add(time.Duration(b.passes)*retryStep)
 }
 
-func (b *balance) followLoads(s *step) {
+func (b *balance) advance(s *View) {
 	b.follow(s.Routes)
 	if len(b.loads) == 0 || s.Uptime < serversFoundWithin {
 		b.assumeEven(s.Now)
 	}
-	for _, backend := range s.Backends {
-		if backend.Emptied {
-			b.scatter(backend.Address)
-		}
+	for _, address := range s.Emptied {
+		b.scatter(address)
 	}
-}
-
-func (b *balance) advance(s *step) {
-	b.followLoads(s)
 	switch {
 	case s.RebalanceAfter == 0 || s.DryRun:
 		b.becomeUneven()
@@ -139,13 +131,10 @@ func (b *balance) advance(s *step) {
 	case !s.Steady:
 		b.interrupt()
 	case b.state == uneven:
-		b.becomeResting(s.Now.Add(s.RebalanceAfter + time.Duration(s.random.Int64N(int64(s.budget.All(balancePerAgent))))))
-		s.wakeAt(b.due)
-	case b.state == resting && s.probedSince(b.due):
+		b.state, b.due = resting, s.Now.Add(s.RebalanceAfter+time.Duration(s.Random.Int64N(int64(s.Budget.All(balancePerAgent)))))
+		s.WakeAt(b.due)
+	case b.state == resting && s.Recheck(b.due):
 		b.state, b.order = moving, s.beginPass(model.Balance, netip.AddrPort{})
 		b.order.Seed = uint64(b.evenAt)
-	}
-	if b.state == moving {
-		s.orders.Moves = append(s.orders.Moves, b.order)
 	}
 }

@@ -1,11 +1,11 @@
 package moves
 
 import (
-	"cmp"
 	"net/netip"
 	"slices"
 	"time"
 
+	"github.com/apivip/apivip/controlplane/decide/witness"
 	"github.com/apivip/apivip/controlplane/model"
 )
 
@@ -39,12 +39,9 @@ type earlyVIP struct {
 // balancerTest finds a balancer silent if it fails several checks in a row, and a server has
 // passed a probe between the first and the last. That rules out a fault of this node or of all servers.
 type balancerTest struct {
-	out          bool // a check is under way
-	due          model.Instant
-	failures     int
-	failingSince model.Instant
-	witnessed    bool // a server had passed before the latest check began
-	silent       bool
+	witness.Test
+	out bool // a check is under way
+	due model.Instant
 }
 
 func (m *Mover) findEarly(address netip.AddrPort) *earlyVIP {
@@ -78,63 +75,61 @@ func (m *Mover) earlyMoved(e model.Moved, now model.Instant) {
 	}
 }
 
-func (v *earlyVIP) advance(s *step) {
+// advance brings the order up to date. It returns the check of the load balancer, if one begins now.
+func (v *earlyVIP) advance(s *View) (probes []model.Probe) {
 	i := slices.IndexFunc(s.Routes, func(r model.Route) bool { return r.VIP == v.address && len(r.Node) > 0 })
 	if i < 0 || s.DryRun {
 		v.order, v.balancer = model.MoveOrder{}, balancerTest{}
-		return
+		return nil
 	}
 	if s.Routes[i].Kind == model.AdoptedVIP {
-		v.checkBalancer(s)
+		probes = v.checkBalancer(s)
 	}
 	switch {
 	case v.order.Purpose == model.Unstick:
-	case v.balancer.silent && s.Calm:
+	case v.balancer.Proven() && v.balancer.Failures() >= checksForSilence && s.Calm:
 		v.balancer = balancerTest{due: s.Now.Add(pauseAfterCut)}
 		v.order = model.MoveOrder{Purpose: model.Unstick, VIP: v.address, Deadline: s.Now}
 	case !s.Steady:
 		v.order, v.due = model.MoveOrder{}, max(v.due, s.Now)
-	case v.order.Purpose == "" && s.probedSince(v.due):
+	case v.order.Purpose == "" && s.Recheck(v.due):
 		v.order = s.beginPass(model.Protect, v.address)
 	}
-	if v.order.Purpose != "" {
-		s.orders.Moves = append(s.orders.Moves, v.order)
-	}
+	return probes
 }
 
-func (v *earlyVIP) checkBalancer(s *step) {
+func (v *earlyVIP) checkBalancer(s *View) []model.Probe {
 	t := &v.balancer
-	s.wakeAt(t.due)
+	s.WakeAt(t.due)
 	i := slices.IndexFunc(s.Adoptions, func(a model.Adoption) bool { return a.Address == v.address })
 	if i < 0 || t.out || s.Now < t.due {
-		return
+		return nil
 	}
 	t.out = true
-	t.witnessed = t.failures > 0 && slices.ContainsFunc(s.Backends, func(b Backend) bool {
-		return b.Routed && b.Passing && !b.Probing && b.ProbeBegan >= t.failingSince
-	})
-	s.orders.Probes = append(s.orders.Probes, model.Probe{
-		Backend: v.address, Name: s.Adoptions[i].Name, Check: model.Balancer, Began: s.Now, Timeout: balancerTimeout,
-	})
+	if s.PassedSince(t.FirstFailure()) {
+		t.Offer(netip.AddrPort{}, s.Now, s.Now)
+	} else {
+		t.Dismiss()
+	}
+	return []model.Probe{{Backend: v.address, Name: s.Adoptions[i].Name, Check: model.Balancer, Began: s.Now, Timeout: balancerTimeout}}
 }
 
 // BalancerChecked takes the end of a probe of a load balancer. It returns since when that balancer
 // has been failing, or zero. A backend has to pass after that time in order to be the witness.
-func (m *Mover) BalancerChecked(e model.Probed, trusted bool, now model.Instant) (failingSince model.Instant) {
+func (m *Mover) BalancerChecked(e model.Probed, trusted bool, gap time.Duration, now model.Instant) (failingSince model.Instant) {
 	v := m.findEarly(e.Probe.Backend)
 	if v == nil {
 		return 0
 	}
-	t, routine := &v.balancer, now.Add(max(balancerPeriod, m.budget.Gap()))
+	t := &v.balancer
+	t.out, t.due = false, now.Add(max(balancerPeriod, gap))
 	if e.Result == model.Passed || e.Result == model.Inconclusive || !trusted {
-		*t = balancerTest{due: routine}
+		t.Test = witness.Test{}
 		return 0
 	}
-	t.out, t.due, t.failingSince = false, routine, cmp.Or(t.failingSince, now)
-	t.failures++
-	if t.failures < checksForSilence {
+	t.Fail(e.Probe.Began, now)
+	if t.Failures() < checksForSilence {
 		t.due = now.Add(balancerRetry)
 	}
-	t.silent = t.witnessed && t.failures >= checksForSilence
-	return t.failingSince
+	return t.FirstFailure()
 }

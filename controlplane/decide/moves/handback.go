@@ -2,7 +2,6 @@ package moves
 
 import (
 	"net/netip"
-	"slices"
 	"time"
 
 	"github.com/apivip/apivip/controlplane/model"
@@ -34,14 +33,4 @@ func (m *Mover) HandedBack(now model.Instant) []netip.AddrPort {
 		return nil
 	}
 	return m.handBack.vips
-}
-
-func (h *handBack) moved(e model.Moved) {
-	h.orders = slices.DeleteFunc(h.orders, func(order model.MoveOrder) bool { return order == e.Order })
-}
-
-func (h *handBack) advance(s *step) {
-	if s.Now < h.until && !s.DryRun && s.Calm {
-		s.orders.Moves = append(s.orders.Moves, h.orders...)
-	}
 }

@@ -27,7 +27,7 @@ type View struct {
 	Now       model.Instant
 	Routes    []model.Route
 	Adoptions []model.Adoption
-	Backends  []Backend
+	Emptied   []netip.AddrPort // the backends that have lost their connections, to a shutdown or an eviction
 
 	DryRun bool
 	Calm   bool // no shared failure is going on, or has just ended
@@ -36,92 +36,49 @@ type View struct {
 	RebalanceAfter time.Duration // zero if no connection may move for balance
 	Uptime         time.Duration // of this agent
 	SamplePeriod   time.Duration
+
+	Budget *budget.Budget
+	Random *rand.Rand
+	WakeAt func(model.Instant)
+	// Recheck has each backend in use probed after that time, and reports whether all of them have been.
+	Recheck func(model.Instant) (done bool)
+	// PassedSince reports whether a backend in use has passed a probe that began at that time or later.
+	PassedSince func(model.Instant) bool
 }
 
-// Backend is one address of an apiserver.
-type Backend struct {
-	Address netip.AddrPort
-	Routed  bool
-	Emptied bool // it has lost its connections, to a shutdown or an eviction
-
-	// These describe its probes of /readyz.
-	Passing, Probing       bool
-	ProbeBegan, ProbeEnded model.Instant
+// beginPass returns the order for a pass that begins now.
+func (s *View) beginPass(purpose model.Purpose, vip netip.AddrPort) model.MoveOrder {
+	return model.MoveOrder{Purpose: purpose, VIP: vip, Spread: s.Budget.Jitter(), Deadline: s.Now.Add(samplesPerPass * s.SamplePeriod)}
 }
 
-// Orders is what follows from a View.
-type Orders struct {
-	Moves   []model.MoveOrder // all that should be under way
-	Probes  []model.Probe     // of load balancers
-	Recheck []netip.AddrPort  // backends that need a fresh probe
-	Wake    model.Instant     // zero if no step is needed
-}
-
-// Mover holds the state of all three kinds.
+// Mover holds the state of all three kinds. The zero value has nothing to move.
 type Mover struct {
-	budget *budget.Budget
-	random *rand.Rand
-
 	early    []*earlyVIP
 	balance  balance
 	handBack handBack
 }
 
-// New returns a Mover that has nothing to move yet.
-func New(budget *budget.Budget, random *rand.Rand) *Mover {
-	return &Mover{budget: budget, random: random}
-}
-
-// Step decides which moves should be under way.
-func (m *Mover) Step(view View) Orders {
-	s := step{View: view, budget: m.budget, random: m.random}
+// Step returns all the moves that should be under way, and the probes of load balancers that begin now.
+func (m *Mover) Step(s *View) (orders []model.MoveOrder, probes []model.Probe) {
 	for _, v := range m.early {
-		v.advance(&s)
+		probes = append(probes, v.advance(s)...)
+		if v.order.Purpose != "" {
+			orders = append(orders, v.order)
+		}
 	}
-	m.balance.advance(&s)
-	m.handBack.advance(&s)
-	return s.orders
+	m.balance.advance(s)
+	if m.balance.state == moving {
+		orders = append(orders, m.balance.order)
+	}
+	if s.Now < m.handBack.until && !s.DryRun && s.Calm {
+		orders = append(orders, m.handBack.orders...)
+	}
+	return orders, probes
 }
 
 // Moved takes the end of an order.
 func (m *Mover) Moved(e model.Moved, now model.Instant) {
 	m.earlyMoved(e, now)
 	m.balance.moved(e, now)
-	m.handBack.moved(e)
-}
-
-// step collects the orders of one Step.
-type step struct {
-	View
-	budget *budget.Budget
-	random *rand.Rand
-	orders Orders
-}
-
-func (s *step) wakeAt(t model.Instant) {
-	if t > s.Now && (s.orders.Wake == 0 || t < s.orders.Wake) {
-		s.orders.Wake = t
-	}
-}
-
-// probedSince reports whether that time has come and every backend in use has been probed since. It
-// asks for the probes that are missing, as a worker's last probe may be a minute old. A quorum read
-// would not do here: a read that hangs looks like a failure of all backends, and holds up evictions.
-func (s *step) probedSince(due model.Instant) bool {
-	if s.Now < due {
-		s.wakeAt(due)
-		return false
-	}
-	stale := func(b Backend) bool { return b.Routed && b.ProbeEnded < due }
-	for _, b := range s.Backends {
-		if stale(b) && !b.Probing {
-			s.orders.Recheck = append(s.orders.Recheck, b.Address)
-		}
-	}
-	return !slices.ContainsFunc(s.Backends, stale)
-}
-
-// beginPass returns the order for a pass that begins now.
-func (s *step) beginPass(purpose model.Purpose, vip netip.AddrPort) model.MoveOrder {
-	return model.MoveOrder{Purpose: purpose, VIP: vip, Spread: s.budget.Jitter(), Deadline: s.Now.Add(samplesPerPass * s.SamplePeriod)}
+	m.handBack.orders = slices.DeleteFunc(m.handBack.orders, func(order model.MoveOrder) bool { return order == e.Order })
 }

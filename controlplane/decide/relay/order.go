@@ -23,30 +23,22 @@ type Arrival struct {
 func (o *Order) Take(e model.Reported, live bool, now model.Instant) Arrival {
 	r := e.Report
 	later := r.Incarnation == o.incarnation && r.Sequence > o.sequence
-	current := o.admit(e, now)
-	if !current {
+	switch {
+	case r.Incarnation == o.incarnation:
+	case e.Delivery == model.Listed && o.incarnation != "":
+		return Arrival{Current: true} // its age is unknown, so it displaces nothing and is no evidence
+	case r.Incarnation == o.retired && now.Sub(o.retiredAt) < model.HeartbeatPeriod:
+		return Arrival{} // a lagging watch is still delivering the previous run
+	default:
+		*o = Order{incarnation: r.Incarnation, retired: o.incarnation, retiredAt: now}
+	}
+	if r.Sequence < o.sequence {
 		return Arrival{}
 	}
 	news := live && r.Sequence > o.applied
+	o.sequence = r.Sequence
 	if live {
 		o.applied = r.Sequence
 	}
 	return Arrival{Current: true, Later: later, News: news}
-}
-
-func (o *Order) admit(e model.Reported, now model.Instant) (current bool) {
-	r := e.Report
-	switch {
-	case r.Incarnation == o.incarnation:
-	case o.incarnation == "":
-		o.incarnation = r.Incarnation
-	case e.Delivery == model.Listed:
-		return true // its age is unknown, so it displaces nothing and is no evidence
-	case r.Incarnation == o.retired && now.Sub(o.retiredAt) < model.HeartbeatPeriod:
-		return false // a lagging watch is still delivering the previous run
-	default:
-		*o = Order{incarnation: r.Incarnation, retired: o.incarnation, retiredAt: now}
-	}
-	o.sequence = max(o.sequence, r.Sequence)
-	return r.Sequence == o.sequence
 }

@@ -42,10 +42,10 @@ type version struct {
 	confirmed model.Instant
 }
 
-// admit reports whether a list replaces the one that is held. An older list does so only
-// when nobody repeats the newer one any more, as after etcd was restored.
-func (v *version) admit(number uint64, same bool, now model.Instant) bool {
-	if !same && number < v.number && now.Sub(v.confirmed) < HeartbeatLasts {
+// admit reports whether a list replaces the one that is held. Unless it is known to be current, an older
+// list does so only when nobody repeats the newer one any more, as after etcd was restored.
+func (v *version) admit(number uint64, current bool, now model.Instant) bool {
+	if !current && number < v.number && now.Sub(v.confirmed) < HeartbeatLasts {
 		return false
 	}
 	*v = version{number, now}
@@ -60,22 +60,19 @@ type Held struct {
 	Reading     model.Reading
 }
 
-// AdmitSlice reports whether to believe an EndpointSlice that this agent has read itself.
-func (r *Relay) AdmitSlice(e model.Nominated, held Held, now model.Instant) bool {
-	return r.listed.admitOwn(e.Version, slices.Equal(e.Backends, held.Listed), held.Reading, now)
-}
-
-// AdmitNodes reports whether to believe a list of Nodes that this agent has read itself.
-func (r *Relay) AdmitNodes(e model.Machines, held Held, now model.Instant) bool {
-	return r.machines.admitOwn(e.Version, model.SameMachines(e.Nodes, held.Machines), held.Reading, now)
-}
-
-// admitOwn always believes the agent's own watch. Only an occasional list can be out of date.
-func (v *version) admitOwn(number uint64, same bool, reading model.Reading, now model.Instant) bool {
-	if reading != model.Relayed {
-		*v = version{}
+// Admit reports whether to believe an event from this agent's own reading of the
+// sources. A watch is always believed. Only an occasional list can be out of date.
+func (r *Relay) Admit(event model.Event, held Held, now model.Instant) bool {
+	admit := func(v *version, number uint64, same bool) bool {
+		return v.admit(number, same || held.Reading != model.Relayed, now)
 	}
-	return v.admit(number, same, now)
+	switch e := event.(type) {
+	case model.Nominated:
+		return !e.Pool.Extra() && (e.Source != model.SourceEndpoints || admit(&r.listed, e.Version, slices.Equal(e.Backends, held.Listed)))
+	case model.Machines:
+		return e.Source != model.SourceNode || admit(&r.machines, e.Version, model.SameMachines(e.Nodes, held.Machines))
+	}
+	return true
 }
 
 // Hear notes a live heartbeat, and returns the snapshot that the same Node sent before, or nil.

@@ -25,18 +25,7 @@ type Survey struct {
 
 // NewSurvey starts from the state file, and from the routes that an earlier agent left in the kernel.
 func NewSurvey(memory model.Memory, inherited []model.Route) Survey {
-	v := Survey{known: memory.VIPs, kubeletCgroup: memory.KubeletCgroup, cluster: memory.Cluster}
-	v.noteInUse(inherited)
-	return v
-}
-
-func (v *Survey) noteInUse(routes []model.Route) {
-	v.inUse = v.inUse[:0]
-	for _, route := range routes {
-		if len(route.Node) > 0 {
-			v.inUse = append(v.inUse, route.VIP)
-		}
-	}
+	return Survey{known: memory.VIPs, inUse: model.Served(inherited), kubeletCgroup: memory.KubeletCgroup, cluster: memory.Cluster}
 }
 
 func (v *Survey) find(address netip.AddrPort) model.KnownVIP {
@@ -65,34 +54,40 @@ func (v *Survey) Surveyed(e model.Surveyed) {
 	v.known, v.kubeletCgroup, v.cluster, v.left = known, e.KubeletCgroup, e.Cluster, e.Left
 }
 
-// Apply tells each route what the survey found at its VIP, and empties the routes whose
-// address another program holds. It changes the routes in place.
+// Apply tells each route what the survey found at its VIP, and empties the routes that have
+// to stand aside. It changes the routes in place.
 func (v *Survey) Apply(routes []model.Route, settings model.Settings) (warnings []model.Warning) {
 	var taken []netip.AddrPort
 	for i := range routes {
 		route := &routes[i]
-		if isAdopted(*route) {
-			continue
-		}
-		k := v.find(route.VIP)
+		k, adopted, why := v.find(route.VIP), isAdopted(*route), ""
 		// kube-proxy in IPVS mode puts the Service address on every machine.
-		waits := k.Held && route.Kind != model.ServiceVIP && !settings.ShadowListeners
-		route.Works, route.Needed = k.Works, k.Needed
-		route.Shadows = settings.ShadowListeners || k.Needed && !waits
-		route.EveryPod = settings.ServiceScope == model.ScopeEveryPod
-		if !waits {
-			continue
+		held := k.Held && !adopted && route.Kind != model.ServiceVIP && !settings.ShadowListeners
+		if !adopted {
+			route.Works, route.Needed = k.Works, k.Needed
+			route.Shadows = settings.ShadowListeners || k.Needed && !held
+			route.EveryPod = settings.ServiceScope == model.ScopeEveryPod
 		}
-		route.Node, route.Pods, route.Distant, route.Waits = nil, nil, nil, "this machine holds the address"
-		if route.VIP.Addr().IsLoopback() {
-			route.Waits, taken = "another program listens there", append(taken, route.VIP)
+		if held && route.VIP.Addr().IsLoopback() {
+			why, taken = "another program listens there", append(taken, route.VIP)
+		} else if held {
+			why = "this machine holds the address"
+		}
+		// After the node has left, an address may mean another cluster next. A VIP that kubelet
+		// dialled stays: if its file was deleted only to be renewed, kubelet will need it.
+		if v.left && (!k.Needed || adopted) {
+			why = "kubelet's kubeconfig is deleted"
+		}
+		if why != "" {
+			route.Node, route.Pods, route.Distant, route.Waits = nil, nil, nil, why
 		}
 	}
-	if v.left {
-		warnings = append(warnings, v.standAside(routes))
-	}
-	v.noteInUse(routes)
+	v.inUse = model.Served(routes)
 
+	if v.left {
+		warnings = append(warnings, model.NewWarning(problem.KubeletLeft,
+			fmt.Sprintf("kubelet's %s is deleted, so this node has left its cluster, and its dials are no longer steered", v.cluster.Kubeconfig)))
+	}
 	// Only a loopback address gives a warning, since it is normal for a floating address to be on this machine.
 	if len(taken) > 0 {
 		warnings = append(warnings, model.NewWarning(problem.VIPTaken,
@@ -104,16 +99,4 @@ func (v *Survey) Apply(routes []model.Route, settings model.Settings) (warnings 
 // Remember fills in the survey's part of the state file.
 func (v *Survey) Remember(memory *model.Memory) {
 	memory.VIPs, memory.KubeletCgroup, memory.Cluster = v.known, v.kubeletCgroup, v.cluster
-}
-
-// standAside empties the routes, since their addresses may mean another cluster next. A VIP
-// that kubelet dialled stays: if its file was deleted only to be renewed, kubelet will need it.
-func (v *Survey) standAside(routes []model.Route) model.Warning {
-	for i := range routes {
-		if route := &routes[i]; !v.find(route.VIP).Needed || isAdopted(*route) {
-			route.Node, route.Pods, route.Distant, route.Waits = nil, nil, nil, "kubelet's kubeconfig is deleted"
-		}
-	}
-	return model.NewWarning(problem.KubeletLeft,
-		fmt.Sprintf("kubelet's %s is deleted, so this node has left its cluster, and its dials are no longer steered", v.cluster.Kubeconfig))
 }

@@ -109,9 +109,6 @@ func (w *Watches) Watching(e model.Watching, now model.Instant) {
 	}
 }
 
-// Reading returns how the agent follows the sources.
-func (w *Watches) Reading() model.Reading { return w.sources }
-
 // Up reports whether any watch of the heartbeats is established.
 func (w *Watches) Up() bool { return slices.Contains(w.state[:], established) }
 
