@@ -113,9 +113,6 @@ func importVIPs(dir string, into *maps.Maps) error {
 	return into.ImportLayout1(vips, terms)
 }
 
-// HasOtherLayouts reports whether there is anything to Retire.
-func (p *Pins) HasOtherLayouts() bool { return len(otherLayouts(p.dir)) > 0 }
-
 // Retire removes what other layouts left, but for their programs on the interfaces
 // that still need them. Call it once this layout is attached and its maps are filled.
 func (p *Pins) Retire(needed func(index int) bool) error {

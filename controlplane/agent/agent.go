@@ -18,15 +18,18 @@ import (
 	"github.com/apivip/apivip/controlplane/api/metrics"
 	"github.com/apivip/apivip/controlplane/api/status"
 	"github.com/apivip/apivip/controlplane/cluster/client"
+	"github.com/apivip/apivip/controlplane/cluster/discovery"
 	"github.com/apivip/apivip/controlplane/cluster/etcd"
 	"github.com/apivip/apivip/controlplane/cluster/heartbeat"
 	"github.com/apivip/apivip/controlplane/cluster/probe"
 	"github.com/apivip/apivip/controlplane/decide"
 	"github.com/apivip/apivip/controlplane/host/config"
+	"github.com/apivip/apivip/controlplane/kernel/packets"
 	"github.com/apivip/apivip/controlplane/kernel/routes"
 	"github.com/apivip/apivip/controlplane/model"
 	"github.com/apivip/apivip/controlplane/model/problem"
 	"github.com/apivip/apivip/loader"
+	"github.com/apivip/apivip/maps"
 )
 
 // Places says where apivip keeps its things on a node.
@@ -64,7 +67,7 @@ type agent struct {
 	routes     *routes.Table
 	sockets    *nodeSockets
 	hooks      *hooks
-	packets    *packetPath
+	files      hostFiles
 	direct     *net.Dialer // past the hooks
 	prober     *probe.Prober
 	watchConns [2]*client.WatchConn // for the heartbeats
@@ -75,7 +78,7 @@ type agent struct {
 
 	tasks           sync.WaitGroup
 	inbox           inbox
-	warningsChanged wakeup // the loop raises warnings too, so it cannot wait for room in its inbox
+	warningsChanged chan struct{} // the loop raises warnings too, so it cannot wait for room in its inbox
 	latest          atomic.Pointer[snapshot]
 
 	// Only the loop uses these.
@@ -99,8 +102,13 @@ func Run(ctx context.Context, options Options) error {
 func run(ctx context.Context, options Options, sawRejoin bool) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	a := &agent{Options: options, epoch: newEpoch(), warnings: status.NewWarnings(options.Log), inbox: newInbox(ctx.Done()), warningsChanged: newWakeup()}
-	a.warnings.Changed = a.warningsChanged.notify
+	a := &agent{Options: options, epoch: newEpoch(), warnings: status.NewWarnings(options.Log), inbox: newInbox(ctx.Done()), warningsChanged: make(chan struct{}, 1)}
+	a.warnings.Changed = func() {
+		select {
+		case a.warningsChanged <- struct{}{}:
+		default:
+		}
+	}
 
 	reloader := &config.Reloader{Path: a.Config, StateDir: a.StateDir, Guard: a.guard, Warn: a.warnings.Warn}
 	// Flags and files are checked first, so that a typing mistake leaves the kernel untouched.
@@ -122,9 +130,15 @@ func run(ctx context.Context, options Options, sawRejoin bool) error {
 		return err
 	}
 	defer a.pins.Close()
+	a.routes, err = routes.New(a.pins.Maps())
+	if err != nil {
+		return err
+	}
 	a.sockets = &nodeSockets{places: a.Places, pins: a.pins, warn: a.warnings.Warn}
-	a.packets = newPacketPath(a.sockets, a.latest.Load, &a.tasks, func() { a.hooks.recheck() })
-	defer a.packets.path.Close()
+	a.files = hostFiles{root: a.HostRoot, sockets: a.sockets, stop: cancel, warn: a.warnings.Warn, log: a.Log}
+	a.hooks = &hooks{sockets: a.sockets, routes: a.routes, warn: a.warnings.Warn, log: a.Log}
+	a.hooks.path = packets.Path{Pins: a.pins, Cut: func(flows []maps.Flow) error { return a.sockets.node().Release(flows) }}
+	defer a.hooks.path.Close()
 	defer a.tasks.Wait()
 	defer cancel(nil)
 
@@ -132,7 +146,7 @@ func run(ctx context.Context, options Options, sawRejoin bool) error {
 	if err != nil {
 		return err
 	}
-	follower, err := a.newCore(ctx, cfg, credentials, sawRejoin)
+	err = a.newCore(ctx, cfg, credentials, sawRejoin)
 	if err != nil {
 		return err
 	}
@@ -143,8 +157,10 @@ func run(ctx context.Context, options Options, sawRejoin bool) error {
 
 	// The first routes come before the hooks, and leave alone the addresses that other programs hold.
 	a.step(ctx, message{event: model.Looked{VIPs: surveyVIPs(cfg.Settings, a.latest.Load().Memory)}})
-	a.startAdapters(ctx, follower, cancel)
-	a.tasks.Go(func() { a.followConfig(ctx, reloader, credentials) })
+	a.tasks.Go(func() { a.followConfig(ctx, reloader) })
+	a.tasks.Go(func() { a.serveRootSocket(ctx) })
+	a.tasks.Go(func() { discovery.Locate(ctx, a.inbox.send) })
+	a.tasks.Go(func() { a.warnings.Warn(problem.KernelEvents, a.routes.Hints(ctx, a.inbox.send)) })
 	a.Log.Info("running", "version", a.Version, "node", a.NodeName, "mode", cfg.Settings.Mode)
 	a.loop(ctx)
 

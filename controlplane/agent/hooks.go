@@ -2,111 +2,90 @@ package agent
 
 import (
 	"context"
-	"errors"
 	"log/slog"
 	"runtime/debug"
-	"sync"
-	"sync/atomic"
-	"time"
 
 	"github.com/apivip/apivip/controlplane/host/config"
+	"github.com/apivip/apivip/controlplane/kernel/packets"
 	"github.com/apivip/apivip/controlplane/kernel/routes"
 	"github.com/apivip/apivip/controlplane/model"
 	"github.com/apivip/apivip/controlplane/model/problem"
 	"github.com/apivip/apivip/loader"
 )
 
-const (
-	verifyEvery = 30 * time.Second
-	verifyRetry = time.Second
-)
-
-// hooks keeps the programs attached, and knows whether they work. A fault here
-// does not end the agent: it stays up to say why it is not ready.
+// hooks attaches the socket hooks and the packet path. The core orders one of its jobs at a time.
 type hooks struct {
 	sockets *nodeSockets
 	routes  *routes.Table
-	packets *packetPath
-	latest  func() *snapshot
-	send    func(model.Event)
 	warn    model.Warner
 	log     *slog.Logger
-	tasks   *sync.WaitGroup
 
-	again    wakeup
-	watching sync.Once             // for new cgroups
-	filled   atomic.Bool           // the maps can carry the traffic alone
-	verdict  atomic.Pointer[error] // of the latest check
+	path       packets.Path
+	cgroups    []string // those of the socket hooks, once they are attached
+	pathFailed bool
 }
 
-func (h *hooks) recheck() { h.again.notify() }
-
-func (h *hooks) noteFilled() {
-	wasFilled := h.filled.Swap(true)
-	if !wasFilled {
-		h.recheck()
-	}
-}
-
-// fault returns why the hooks do not work, or nil if they do.
-func (h *hooks) fault() error {
-	if verdict := h.verdict.Load(); verdict != nil {
-		return *verdict
-	}
-	return errors.New("starting")
-}
-
-func (h *hooks) keep(ctx context.Context) {
-	for ctx.Err() == nil {
-		pause, cfg := verifyEvery, h.latest().config
-		if cfg.Settings.Mode != model.Observe {
-			h.check(ctx, cfg.Attach)
-			if h.fault() != nil {
-				pause = verifyRetry
-			}
-		}
-		h.again.wait(ctx, pause)
-	}
-}
-
-// check attaches each time, in case someone has detached a link.
-func (h *hooks) check(ctx context.Context, where config.Attach) {
-	pins := h.sockets.pins
+// check attaches each time, in case someone has detached a link. A fault does not end
+// the agent: it stays up to say why it is not ready.
+func (h *hooks) check(task model.CheckHooks, at *snapshot, send func(model.Event)) model.HooksChecked {
+	pins, where := h.sockets.pins, at.config.Attach
 	links := pins.LinksMade()
 	cgroup, targets, err := h.sockets.places.attach(pins, where)
+	h.sockets.hooked.Store(&cgroup)
 	h.warn(problem.CgroupsUnhooked, pins.ChildErr())
-	reattached := pins.LinksMade() != links
-	if reattached {
+	checked := model.HooksChecked{Reattached: pins.LinksMade() != links}
+	if checked.Reattached {
 		h.sockets.tracker.Doubt()
 	}
-	if err == nil {
-		h.packets.apply(ctx, targets) // before the previous release's packet path is retired
+	if where != config.AttachRoot {
+		checked.Parent = cgroup
 	}
-	if err == nil && h.filled.Load() {
-		err = h.packets.retire(ctx)
+	if err == nil {
+		h.cgroups = targets
+		send(h.applyPackets(at)) // before the previous release's packet path is retired
+	}
+	if err == nil && task.Retire && at.routed {
+		err = pins.Retire(h.path.Unserved)
 	}
 	if err == nil {
 		err = h.routes.Verify()
 	}
-	if where != config.AttachRoot && cgroup != "" {
-		h.watching.Do(func() {
-			h.tasks.Go(func() { h.warn(problem.CgroupsUnwatched, loader.WatchChildren(ctx, cgroup, h.recheck)) })
-		})
+	if err != nil {
+		checked.Fault = err.Error()
 	}
 
-	before := h.fault()
 	switch {
-	case err == nil && before != nil:
+	case checked.Fault == at.NotReady:
+	case err != nil:
+		h.log.Warn("not ready", "reason", err)
+	default:
 		debug.FreeOSMemory() // loading the programs takes more memory than anything later
 		h.log.Info("ready: dials to the VIPs are steered", "cgroup", cgroup, "attach", where)
-	case err != nil && (before == nil || before.Error() != err.Error()):
-		h.log.Warn("not ready", "reason", err)
 	}
-	h.sockets.hooked.Store(&cgroup)
-	h.verdict.Store(&err)
-	if reattached || (err == nil) != (before == nil) {
-		h.send(model.HooksChecked{Ready: err == nil, Reattached: reattached})
+	return checked
+}
+
+// applyPackets only warns of a fault, as the socket hooks work without the packet path.
+func (h *hooks) applyPackets(at *snapshot) model.PacketsTended {
+	if h.cgroups != nil {
+		err := h.path.Apply(at.config.PacketPath, h.cgroups)
+		h.warn(problem.PacketPath, err)
+		h.pathFailed = err != nil
 	}
+	return model.PacketsTended{On: h.path.On(), Failed: h.pathFailed}
+}
+
+func (h *hooks) collectFlows() model.PacketsTended {
+	h.warn(problem.FlowsUncollected, h.path.Collect(0))
+	return model.PacketsTended{On: h.path.On(), Failed: h.pathFailed, Outdated: h.pathFailed || h.path.Outdated()}
+}
+
+func (h *hooks) watchCgroups(ctx context.Context, task model.WatchCgroups, send func(model.Event)) {
+	h.warn(problem.CgroupsUnwatched, loader.WatchChildren(ctx, task.Parent, func() { send(model.CgroupsChanged{}) }))
+}
+
+func (h *hooks) watchLinks(ctx context.Context, send func(model.Event)) {
+	h.warn(problem.LinksUnwatched, packets.WatchLinks(ctx, func() { send(model.LinksChanged{}) }))
 }
 
 // attach returns the cgroup above the node's processes, even with an error, and

@@ -4,22 +4,16 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"log/slog"
 	"net"
 	"net/netip"
-	"reflect"
 	"slices"
-	"time"
 
 	"github.com/apivip/apivip/controlplane/decide"
+	"github.com/apivip/apivip/controlplane/host/clock"
 	"github.com/apivip/apivip/controlplane/host/kubelet"
 	"github.com/apivip/apivip/controlplane/model"
 	"github.com/apivip/apivip/controlplane/model/problem"
-)
-
-const (
-	kubeletFilesEvery = time.Second
-	// To find kubelet takes a walk over the node's processes.
-	findKubeletEvery = 30 * time.Second
 )
 
 // errRejoined ends a run of the agent, so that the next one starts with nothing from the old cluster.
@@ -58,6 +52,16 @@ func (k kubeletReading) belonging(ctx context.Context, memory model.Memory) belo
 
 func (k kubeletReading) unreadable() error { return errors.Join(k.Err, k.CAErr) }
 
+func (k kubeletReading) need() model.BootNeed {
+	switch {
+	case k.needsVIP:
+		return model.NeedsVIP
+	case k.Err == nil && len(k.Kubeconfigs) > 0:
+		return model.NeedsNothing
+	}
+	return model.NeedUnknown
+}
+
 func readKubelet(ctx context.Context, found kubelet.Kubelet, settings model.Settings, memory model.Memory) kubeletReading {
 	k, own := kubeletReading{Kubelet: found}, decide.OwnVIPs(settings, memory)
 	for _, use := range found.Dials(ctx, settings.Recalling(memory).VIPs(memory.Service)) {
@@ -68,82 +72,58 @@ func readKubelet(ctx context.Context, found kubelet.Kubelet, settings model.Sett
 	return k
 }
 
-// kubeletFiles reads kubelet's files for a running agent.
-type kubeletFiles struct {
-	hostRoot string
-	sockets  *nodeSockets
+// hostFiles reads kubelet's files, and writes those of the boot unit.
+type hostFiles struct {
+	root    string
+	sockets *nodeSockets
+	stop    context.CancelCauseFunc // ends this run of the agent
+	warn    model.Warner
+	log     *slog.Logger
 }
 
-func (f kubeletFiles) read(ctx context.Context, settings model.Settings, memory model.Memory) kubeletReading {
-	return readKubelet(ctx, kubelet.FindAgain(f.hostRoot, f.sockets.cgroup(), memory.Cluster.Kubeconfig), settings, memory)
+func (f hostFiles) readKubelet(ctx context.Context, settings model.Settings, memory model.Memory) kubeletReading {
+	return readKubelet(ctx, kubelet.FindAgain(f.root, f.sockets.cgroup(), memory.Cluster.Kubeconfig), settings, memory)
 }
 
-// kubeletFollower tells the core what kubelet's files say.
-type kubeletFollower struct {
-	files           kubeletFiles
-	latest          func() *snapshot
-	send            func(model.Event)
-	warn            model.Warner
-	bootNeedChanged wakeup
-
-	known model.KubeletRead
+func (f hostFiles) followKubelet(ctx context.Context, task model.ReadKubelet, at *snapshot, send func(model.Event)) {
+	k := f.readKubelet(ctx, at.config.Settings, at.Memory)
+	belongs := k.belonging(ctx, at.Memory)
+	if ctx.Err() != nil {
+		return
+	}
+	if belongs == rejoined {
+		f.stop(errRejoined)
+		return
+	}
+	f.warn(problem.KubeletUnreadable, k.unreadable())
+	send(k.update(task.Known, belongs))
+	for clock.Sleep(ctx, untilNextSecond()) {
+		if k.Changed() {
+			send(model.KubeletChanged{})
+			return
+		}
+	}
 }
 
-// begin starts from what the last agent knew, and a first reading.
-func (f *kubeletFollower) begin(memory model.Memory, k kubeletReading, belongs belonging) {
-	f.known = model.KubeletRead{Cgroup: memory.KubeletCgroup, Cluster: memory.Cluster}
+// first joins a new agent's first reading with what the last agent knew.
+func (k kubeletReading) first(memory model.Memory, belongs belonging) model.KubeletRead {
+	known := model.KubeletRead{Cgroup: memory.KubeletCgroup, Cluster: memory.Cluster}
 	for _, vip := range memory.VIPs {
 		if vip.Needed {
-			f.known.VIPs = append(f.known.VIPs, vip.Address)
+			known.VIPs = append(known.VIPs, vip.Address)
 		}
 	}
-	f.take(k, belongs)
+	known = k.update(known, belongs)
 	if k.unreadable() != nil {
-		f.known.Server = cmp.Or(k.Endpoint(), kubelet.EndpointAt(f.known.Cluster.Server))
+		known.Server = model.DaemonServer(cmp.Or(k.Endpoint(), kubelet.EndpointAt(known.Cluster.Server)))
 	}
+	return known
 }
 
-// follow looks for kubelet again when one of its files or the VIPs have changed, and now and then.
-// It returns errRejoined if the node has joined another cluster, and otherwise runs until ctx ends.
-func (f *kubeletFollower) follow(ctx context.Context) error {
-	var (
-		vips []netip.AddrPort
-		due  time.Time
-		k    kubeletReading
-	)
-	for ; ctx.Err() == nil; idle(ctx, kubeletFilesEvery) {
-		at := f.latest()
-		current := at.settings().VIPs(at.Memory.Service)
-		if !k.Changed() && slices.Equal(current, vips) && time.Now().Before(due) {
-			continue
-		}
-		vips, due = current, time.Now().Add(findKubeletEvery)
-		before, knownBefore := k, f.known
-		k = f.files.read(ctx, at.config.Settings, at.Memory)
-		belongs := k.belonging(ctx, at.Memory)
-		if ctx.Err() != nil {
-			break
-		}
-		if belongs == rejoined {
-			return errRejoined
-		}
-		f.take(k, belongs)
-		if !reflect.DeepEqual(f.known, knownBefore) {
-			f.send(f.known)
-		}
-		if k.needsVIP != before.needsVIP || len(k.Kubeconfigs) != len(before.Kubeconfigs) || (k.Err == nil) != (before.Err == nil) {
-			f.bootNeedChanged.notify()
-		}
-	}
-	return ctx.Err()
-}
-
-// take keeps what was last known wherever the files give no answer.
-func (f *kubeletFollower) take(k kubeletReading, belongs belonging) {
-	f.warn(problem.KubeletUnreadable, k.unreadable())
-	known := &f.known
+// update keeps what was last known wherever the files give no answer.
+func (k kubeletReading) update(known model.KubeletRead, belongs belonging) model.KubeletRead {
 	known.Cgroup = cmp.Or(k.Cgroup, known.Cgroup) // kubelet may be restarting
-	known.Left = k.Left
+	known.Left, known.Need = k.Left, k.need()
 	if belongs == stayed {
 		known.Cluster = decide.NextCluster(known.Cluster, k.Cluster(), k.needsVIP)
 	}
@@ -155,4 +135,5 @@ func (f *kubeletFollower) take(k kubeletReading, belongs belonging) {
 	if server := k.Endpoint(); k.Left || server.CA != "" || k.unreadable() == nil && len(k.Kubeconfigs) > 0 {
 		known.Server = model.DaemonServer(server)
 	}
+	return known
 }

@@ -34,8 +34,14 @@ func (a *agent) loop(ctx context.Context) {
 		if m.reply != nil {
 			m.reply <- after
 		}
-		timer.Reset(min(after.Wake.Sub(a.now()), onTheSecond(time.Second)))
+		timer.Reset(min(after.Wake.Sub(a.now()), untilNextSecond()))
 	}
+}
+
+// untilNextSecond is the pause in routine work. Waking up costs an idle agent more than
+// that work does, so all of it shares one wake-up on each whole second.
+func untilNextSecond() time.Duration {
+	return time.Until(time.Now().Add(time.Second).Truncate(time.Second))
 }
 
 // step hands one event to the core, and carries out the plan. The routes come first, as all else relies on them.
@@ -47,7 +53,7 @@ func (a *agent) step(ctx context.Context, m message) *snapshot {
 	now.routed = a.synced
 	a.latest.Store(now)
 
-	a.runner.follow(ctx, now)
+	a.runner.follow(ctx, jobsOf(now), now)
 	if a.writer != nil {
 		a.writer.Set(now.Heartbeat)
 	}
@@ -88,24 +94,13 @@ func (a *agent) applyRoutes(plan *model.Plan) {
 		stale = errors.New("VIPs from an earlier mode still steer dials, but mode observe does not update their backends")
 	}
 	a.warnings.Warn(problem.StaleVIPs, stale)
-	if plan.Mode == model.Observe {
+	if plan.Mode == model.Observe || a.synced && slices.EqualFunc(plan.Routes, a.applied, model.Route.Equal) {
 		return
 	}
-
-	if !a.synced || !slices.EqualFunc(plan.Routes, a.applied, model.Route.Equal) {
-		err := a.routes.Apply(plan.Routes)
-		a.warnings.Warn(problem.KernelMaps, err)
-		a.synced = err == nil
-		if err != nil {
-			return
-		}
-		if !slices.Equal(model.Served(plan.Routes), model.Served(a.applied)) {
-			a.hooks.recheck()
-		}
-		a.packets.recheck()
+	err := a.routes.Apply(plan.Routes)
+	a.warnings.Warn(problem.KernelMaps, err)
+	a.synced = err == nil
+	if a.synced {
 		a.applied = plan.Routes
-	}
-	if plan.Informed {
-		a.hooks.noteFilled()
 	}
 }

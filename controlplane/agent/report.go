@@ -13,10 +13,8 @@ func (a *agent) report() status.Report {
 	traffic.Dials, _ = a.pins.Maps().SocketCounters() // the metrics report this error
 
 	report := view.Report(traffic)
-	report.Version, report.Node, report.Ready = a.Version, a.NodeName, true
+	report.Version, report.Node = a.Version, a.NodeName
+	report.Ready, report.Reason = at.NotReady == "", at.NotReady
 	report.Evictions, report.Warnings = a.history.All(), a.warnings.All()
-	if err := a.readyAt(at); err != nil {
-		report.Ready, report.Reason = false, err.Error()
-	}
 	return report
 }

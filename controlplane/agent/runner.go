@@ -23,15 +23,15 @@ func newRunner(work worker, inbox inbox, tasks *sync.WaitGroup) *runner {
 	return &runner{work: work, inbox: inbox, tasks: tasks, running: map[any]context.CancelFunc{}}
 }
 
-// follow cancels the jobs that a snapshot's plan no longer lists, and starts those that are new.
-func (r *runner) follow(ctx context.Context, at *snapshot) {
+// follow cancels the jobs that are no longer listed, and starts those that are new.
+func (r *runner) follow(ctx context.Context, jobs []model.Job, at *snapshot) {
 	for key, cancel := range r.running {
-		if !slices.ContainsFunc(at.Jobs, func(job model.Job) bool { return job.Key == key }) {
+		if !slices.ContainsFunc(jobs, func(job model.Job) bool { return job.Key == key }) {
 			cancel()
 			delete(r.running, key)
 		}
 	}
-	for _, job := range at.Jobs {
+	for _, job := range jobs {
 		switch {
 		case job.Key == nil:
 			r.start(ctx, job.Task, at)
@@ -47,4 +47,24 @@ func (r *runner) start(ctx context.Context, task model.Task, at *snapshot) {
 	r.tasks.Go(func() {
 		r.work(ctx, task, at, func(answer model.Event) { r.inbox.post(message{event: answer, cancelled: ctx.Done()}) })
 	})
+}
+
+// jobsOf lists all the work that a snapshot calls for, the most urgent first.
+func jobsOf(at *snapshot) (jobs []model.Job) {
+	for _, eviction := range at.Evictions {
+		jobs = append(jobs, model.Job{Task: eviction})
+	}
+	for _, drain := range at.Paced {
+		jobs = append(jobs, model.Job{Key: drain, Task: drain})
+	}
+	for _, move := range at.Moves {
+		jobs = append(jobs, model.Job{Key: move, Task: move})
+	}
+	if len(at.Comparison.Backends) > 0 {
+		jobs = append(jobs, model.Job{Task: at.Comparison})
+	}
+	for _, probe := range at.Probes {
+		jobs = append(jobs, model.Job{Task: probe})
+	}
+	return slices.Concat(jobs, at.Jobs, followersOf(at.config))
 }

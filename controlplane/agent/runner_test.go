@@ -37,7 +37,7 @@ func job(key any, name string) model.Job {
 }
 
 func (s slowJobs) plan(jobs ...model.Job) {
-	s.follow(s.t.Context(), &snapshot{Plan: model.Plan{Jobs: jobs}})
+	s.follow(s.t.Context(), jobs, nil)
 }
 
 // wantAnswers waits for all workers, and checks which answers the loop would pass to the core.

@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/apivip/apivip/controlplane/api/status"
-	"github.com/apivip/apivip/controlplane/model"
 )
 
 const (
@@ -58,21 +57,9 @@ func (a *agent) healthy() error {
 	return nil
 }
 
-func (a *agent) ready() error { return a.readyAt(a.latest.Load()) }
-
-func (a *agent) readyAt(at *snapshot) error {
-	if at.Mode != model.Observe {
-		return a.hooks.fault()
-	}
-	// Nothing is translated in this mode, so the agent is ready once it has a backend to observe.
-	if !at.hasActive() {
-		return errors.New("no backend is active")
+func (a *agent) ready() error {
+	if reason := a.latest.Load().NotReady; reason != "" {
+		return errors.New(reason)
 	}
 	return nil
-}
-
-// working reports whether dials are translated, to a backend that is active.
-func (a *agent) working() bool {
-	at := a.latest.Load()
-	return at.Mode != model.Observe && a.readyAt(at) == nil && at.hasActive()
 }

@@ -1,7 +1,6 @@
 package agent
 
 import (
-	"slices"
 	"time"
 
 	"github.com/apivip/apivip/controlplane/host/config"
@@ -18,10 +17,6 @@ type snapshot struct {
 
 // settings returns those in force, with the addresses of the extra VIPs' names.
 func (s *snapshot) settings() model.Settings { return s.config.Settings.Recalling(s.Memory) }
-
-func (s *snapshot) hasActive() bool {
-	return slices.ContainsFunc(s.Backends, func(b model.Backend) bool { return b.State == model.Active })
-}
 
 // epoch is the moment at which the core's clock reads zero.
 type epoch struct{ zero time.Time }

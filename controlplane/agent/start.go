@@ -15,6 +15,7 @@ import (
 	"github.com/apivip/apivip/controlplane/cluster/probe"
 	"github.com/apivip/apivip/controlplane/decide"
 	"github.com/apivip/apivip/controlplane/decide/chores"
+	"github.com/apivip/apivip/controlplane/host/bootunit"
 	"github.com/apivip/apivip/controlplane/host/config"
 	"github.com/apivip/apivip/controlplane/host/kubelet"
 	"github.com/apivip/apivip/controlplane/host/state"
@@ -26,31 +27,24 @@ import (
 )
 
 // newCore builds the core from what earlier agents left on disk and in the kernel.
-func (a *agent) newCore(ctx context.Context, cfg config.Config, credentials *client.Credentials, sawRejoin bool) (*kubeletFollower, error) {
-	var err error
-	a.routes, err = routes.New(a.pins.Maps())
-	if err != nil {
-		return nil, err
-	}
+func (a *agent) newCore(ctx context.Context, cfg config.Config, credentials *client.Credentials, sawRejoin bool) error {
 	store, memory, damage := state.Open(a.StateDir)
 	a.warnings.Warn(problem.StateUnreadable, damage)
 
-	files := kubeletFiles{hostRoot: a.HostRoot, sockets: a.sockets}
-	k := files.read(ctx, cfg.Settings, memory)
+	k := a.files.readKubelet(ctx, cfg.Settings, memory)
 	belongs := k.belonging(ctx, memory)
 	if sawRejoin || belongs == rejoined {
 		if err := a.leave(memory.Cluster, k.Cluster(), credentials); err != nil {
-			return nil, err
+			return err
 		}
 		memory, belongs = model.Memory{Steered: memory.Steered}, stayed
 	}
+	var err error
 	a.applied, err = routes.Routes(a.pins.Maps())
 	if err != nil {
-		return nil, err
+		return err
 	}
 	memory.Answers = append(memory.Answers, newAnswers(cfg.Settings.NamedVIPs, memory.Answers)...)
-	follower := &kubeletFollower{files: files, latest: a.latest.Load, send: a.inbox.send, warn: a.warnings.Warn, bootNeedChanged: newWakeup()}
-	follower.begin(memory, k, belongs)
 
 	start := decide.Start{Now: a.now(), Seed: rand.Uint64(), Settings: cfg.Settings, Memory: memory, Inherited: a.applied, Node: a.NodeName}
 	if a.Heartbeat {
@@ -58,12 +52,13 @@ func (a *agent) newCore(ctx context.Context, cfg config.Config, credentials *cli
 	}
 	start.Chores = chores.New(chores.Start{
 		Now: start.Now, Epoch: a.zero, Seed: rand.Uint64(), Node: a.NodeName, ControlPlane: a.Heartbeat,
-		Settings: cfg.Settings, Commands: cfg.Rebalance, Kubelet: follower.known, Memory: memory, Damaged: damage != nil,
+		Settings: cfg.Settings, Commands: cfg.Rebalance, Kubelet: k.first(memory, belongs), Memory: memory, Damaged: damage != nil,
+		Install: a.InstallRestore, HasBinary: bootunit.Host{Root: a.HostRoot}.HasBinary(),
 	})
 	a.core = decide.New(start)
 	a.saver = &saver{dir: a.StateDir, warn: a.warnings.Warn, store: store, latest: memory}
-	a.latest.Store(&snapshot{Plan: model.Plan{Mode: cfg.Settings.Mode, Memory: memory, Wake: start.Now}, config: &cfg})
-	return follower, nil
+	a.latest.Store(&snapshot{Plan: model.Plan{Mode: cfg.Settings.Mode, NotReady: "starting", Memory: memory, Wake: start.Now}, config: &cfg})
+	return nil
 }
 
 // leave takes the old cluster's routes out of the kernel. It fails if the agent's own credentials
@@ -89,10 +84,6 @@ func (a *agent) connect(ctx context.Context, credentials *client.Credentials) er
 	a.prober = probe.New(dialer, a.inbox.send)
 	a.watchConns = [2]*client.WatchConn{client.NewWatchConn(dialer), client.NewWatchConn(dialer)}
 	a.sources = a.watchConns[0].Share()
-	a.hooks = &hooks{
-		sockets: a.sockets, routes: a.routes, packets: a.packets,
-		latest: a.latest.Load, send: a.inbox.send, warn: warn, log: a.Log, tasks: &a.tasks, again: newWakeup(),
-	}
 	a.metrics = metrics.New(a.report, a.pins.Maps().SocketCounters)
 	a.metrics.AddPacketPath(func() (maps.PacketCounters, error) { return packets.Counters(a.BPFFS) })
 	if err := a.serve(ctx); err != nil {
@@ -109,27 +100,13 @@ func (a *agent) connect(ctx context.Context, credentials *client.Credentials) er
 		sockets:   a.sockets,
 		surveyor:  surveyor{dialer: dialer, direct: a.direct, sockets: a.sockets, warn: warn},
 		inspector: &inspector{endpoint.Inspector{Dialer: dialer}},
-		sources:   &sources{cluster: a.cluster()},
+		sources:   &sources{cluster: discovery.Cluster{Conn: a.sources, Send: a.inbox.send, Warn: warn}},
+		followers: &followers{server: credentials.Server(), files: a.files, direct: a.direct, warn: warn},
+		hooks:     a.hooks,
+		files:     a.files,
 		saver:     a.saver,
 		recorder:  recorder{node: a.NodeName, conn: a.sources, sockets: a.sockets, report: a.report, warn: warn},
 	}
 	a.runner = newRunner(all.work, a.inbox, &a.tasks)
 	return nil
-}
-
-// startAdapters starts those that follow the node for as long as the agent runs.
-func (a *agent) startAdapters(ctx context.Context, follower *kubeletFollower, stop context.CancelCauseFunc) {
-	a.tasks.Go(func() { stop(follower.follow(ctx)) })
-	a.tasks.Go(func() { a.serveRootSocket(ctx) })
-	a.tasks.Go(func() { discovery.Locate(ctx, a.inbox.send) })
-	a.tasks.Go(func() { a.hooks.keep(ctx) })
-	a.tasks.Go(func() { a.packets.keep(ctx) })
-	a.tasks.Go(func() { a.warnings.Warn(problem.KernelEvents, a.routes.Hints(ctx, a.inbox.send)) })
-	if a.InstallRestore {
-		in := installer{
-			places: a.Places, kubelet: follower.files, needChanged: follower.bootNeedChanged,
-			working: a.working, latest: a.latest.Load, warn: a.warnings.Warn, log: a.Log,
-		}
-		a.tasks.Go(func() { in.keep(ctx) })
-	}
 }

@@ -15,6 +15,9 @@ type workers struct {
 	surveyor  surveyor
 	inspector *inspector
 	sources   *sources
+	followers *followers
+	hooks     *hooks
+	files     hostFiles
 	saver     *saver
 	recorder  recorder
 }
@@ -30,6 +33,20 @@ func (w *workers) work(ctx context.Context, task model.Task, at *snapshot, send 
 		send(w.cutter.evict(ctx, task, at))
 	case model.MoveOrder:
 		send(w.cutter.move(ctx, task, at))
+	case model.CheckHooks:
+		send(w.hooks.check(task, at, send))
+	case model.ApplyPackets:
+		send(w.hooks.applyPackets(at))
+	case model.CollectFlows:
+		send(w.hooks.collectFlows())
+	case model.WatchCgroups:
+		w.hooks.watchCgroups(ctx, task, send)
+	case model.WatchLinks:
+		w.hooks.watchLinks(ctx, send)
+	case model.ReadKubelet:
+		w.files.followKubelet(ctx, task, at, send)
+	case model.Install:
+		send(w.files.install(ctx, task, at))
 	case model.Sweep:
 		send(w.sockets.sweep(task))
 	case model.Survey:
@@ -46,6 +63,12 @@ func (w *workers) work(ctx context.Context, task model.Task, at *snapshot, send 
 		w.sources.read(ctx, task)
 	case model.ReadClusterInfo:
 		w.sources.readClusterInfo(ctx, task, send)
+	case followSeeds:
+		w.followers.seeds(ctx, task, send)
+	case followNames:
+		w.followers.names(ctx, task, send)
+	case followService:
+		w.sources.cluster.FollowService(ctx, model.Pool(task))
 	case model.Save:
 		send(w.saver.save(ctx, task.Memory))
 	case model.ReadNode:

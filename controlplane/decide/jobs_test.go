@@ -30,7 +30,7 @@ func listed(plan model.Plan, job model.Job) bool {
 // runChores answers each new job after a moment, unless it has been cancelled by then.
 func (n *node) runChores(before, plan model.Plan) {
 	for _, job := range plan.Jobs {
-		if job.Key == nil || listed(before, job) {
+		if listed(before, job) {
 			continue
 		}
 		if answer := n.work(job.Task); answer != nil {
@@ -50,6 +50,10 @@ func (n *node) answerJob(job model.Job, answer model.Event) {
 // work returns nothing for the tasks that the node models elsewhere.
 func (n *node) work(task model.Task) model.Event {
 	switch task := task.(type) {
+	case model.CheckHooks:
+		return model.HooksChecked{}
+	case model.CollectFlows:
+		return model.PacketsTended{}
 	case model.Survey:
 		return model.Looked{}
 	case model.Sweep:

@@ -89,9 +89,6 @@ func (n *node) start() {
 	if n.dialsBalancer {
 		n.deliver(model.KubeProxyFound{Server: model.DaemonServer{Host: "balancer", Port: balancer.Port()}})
 	}
-	if n.chores {
-		n.deliver(model.HooksChecked{Ready: true})
-	}
 }
 
 // later does f after a time, unless this run of the agent has ended by then.

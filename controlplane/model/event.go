@@ -20,12 +20,6 @@ type Configured struct {
 	VIPs []Presence
 }
 
-// HooksChecked tells that the hooks have begun or ceased to work, or were attached anew.
-type HooksChecked struct {
-	Ready      bool
-	Reattached bool // so sockets may have been made while a hook was away
-}
-
 // WarningsChanged tells that one of the agent's warnings has come or gone.
 type WarningsChanged struct{}
 

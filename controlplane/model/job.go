@@ -5,7 +5,7 @@ import (
 	"time"
 )
 
-// Job is work that a plan asks the agent to do.
+// Job is work that the agent does outside its loop.
 type Job struct {
 	// Key identifies a job from one plan to the next, and must be comparable. The job starts when
 	// its key first appears. It is cancelled when a plan no longer has the key, and the core then

@@ -11,6 +11,7 @@ import (
 type Plan struct {
 	// The desired state. Every plan has all of these fields.
 	Mode      Mode
+	NotReady  string // why the agent is not ready; empty if it is
 	Routes    []Route
 	Adoptions []Adoption
 	Informed  bool // the routes come from probes and the API, and not from memory alone
@@ -21,6 +22,7 @@ type Plan struct {
 	Extras    []Backend   // the backends of the other pools
 	Paced     []Eviction  // drains that should be under way; each runs until it ends or a plan leaves it out
 	Moves     []MoveOrder // moves that should be under way, likewise
+	Jobs      []Job       // the routine work that should be under way
 	AnyServer Evidence    // for a connection whose server is unknown
 	Warnings  []Warning
 	// Trusted are the addresses at which even a certificate that a kubelet could have obtained is accepted.
@@ -36,8 +38,6 @@ type Plan struct {
 	TurnGiven  bool   // the request of a TurnWanted may go
 	Refusal    string // why a Forget was not obeyed
 
-	// Jobs has all the work that should be under way: the orders above, and the routine work.
-	Jobs []Job
 }
 
 // Absorb takes over what an earlier plan, which was never carried out, had to be done once.

@@ -2,6 +2,7 @@ package chores
 
 import (
 	"math/rand/v2"
+	"net/netip"
 	"slices"
 	"time"
 
@@ -14,7 +15,9 @@ type agenda struct {
 	wake     model.Instant
 	random   *rand.Rand
 	settings model.Settings
-	last     model.Plan // the plan before the one that is being finished
+	kubelet  model.KubeletRead
+	vips     []netip.AddrPort // all that are configured
+	last     model.Plan       // the plan before the one that is being finished
 
 	jobs     []model.Job // at most one of each kind of task
 	serial   uint64      // the key of the latest job
@@ -36,6 +39,7 @@ const (
 // begin is called when the rest of the core has made its plan.
 func (a *agenda) begin(plan *model.Plan) {
 	a.wake, a.findings = plan.Wake, nil
+	a.vips = a.settings.Recalling(plan.Memory).VIPs(plan.Memory.Service)
 	if plan.TurnGiven {
 		a.slot = slotGiven
 	} else if a.slot == slotGiven {

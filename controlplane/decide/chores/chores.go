@@ -1,6 +1,7 @@
-// Package chores decides when the agent does its routine work: when it scans the sockets, checks
-// the VIPs' addresses, inspects the endpoints, saves its memory, writes its record and announces
-// a change. It also decides when this node has finished a drain.
+// Package chores decides when the agent does its routine work: when it checks the hooks, scans the
+// sockets, checks the VIPs' addresses, reads kubelet's files, inspects the endpoints, saves its
+// memory, installs the boot unit, writes its record and announces a change. It also decides
+// whether the agent is ready, and when this node has finished a drain.
 //
 // Like the rest of the core it has no I/O and no clock. Each chore has two methods. Its take hears
 // an event, which is usually the answer to its job. Its plan sees the finished plan, and starts a
@@ -27,6 +28,8 @@ type Start struct {
 	Memory       model.Memory
 	Damaged      bool // the state file could not be read
 	ControlPlane bool // this agent runs beside an apiserver
+	Install      bool // --install-restore
+	HasBinary    bool // the host has a binary to restore the VIPs with
 }
 
 type chore interface {
@@ -44,17 +47,21 @@ type Chores struct {
 // so that the first routes leave alone the addresses that other programs hold.
 func New(start Start) *Chores {
 	c := &Chores{}
-	c.agenda = agenda{settings: start.Settings, last: model.Plan{Memory: start.Memory}, random: rand.New(rand.NewPCG(start.Seed, 0))}
+	c.agenda = agenda{settings: start.Settings, kubelet: start.Kubelet, last: model.Plan{Memory: start.Memory}, random: rand.New(rand.NewPCG(start.Seed, 0))}
 	daemons := &daemons{started: start.Now, kubelet: start.Kubelet.Server}
 	endpoints := &endpoints{daemons: daemons}
 	node := &ownNode{}
 	c.all = []chore{
 		newSurvey(start, endpoints), // first, so that the core hears who holds an address before it routes it
-		daemons, endpoints, newSweeping(start), &sources{controlPlane: start.ControlPlane},
+		newHooks(),                  // before the chores that ask whether the agent is ready
+		&kubeletFiles{}, daemons, endpoints, newSweeping(start), &sources{controlPlane: start.ControlPlane},
 		newSaving(start), node, &recording{node: node, name: start.Node, epoch: start.Epoch},
 	}
 	if start.ControlPlane {
 		c.all = append(c.all, &announcing{})
+	}
+	if start.Install {
+		c.all = append(c.all, &installing{replaces: start.HasBinary})
 	}
 	return c
 }
@@ -63,8 +70,11 @@ func New(start Start) *Chores {
 func (c *Chores) Step(now model.Instant, event model.Event, decide func(model.Instant, model.Event) model.Plan) model.Plan {
 	a := &c.agenda
 	a.now = now
-	if e, ok := event.(model.Configured); ok {
+	switch e := event.(type) {
+	case model.Configured:
 		a.settings = e.Settings
+	case model.KubeletRead:
+		a.kubelet = e
 	}
 	for _, chore := range c.all {
 		chore.take(a, event)
@@ -81,32 +91,7 @@ func (c *Chores) Step(now model.Instant, event model.Event, decide func(model.In
 	for _, chore := range c.all {
 		chore.plan(a, &plan)
 	}
-	plan.Jobs, plan.Wake = append(ordersOf(&plan), a.jobs...), a.wake
+	plan.Jobs, plan.Wake = slices.Clone(a.jobs), a.wake
 	a.last = plan
 	return plan
-}
-
-// ordersOf lists what the rest of the core has ordered, the most urgent first.
-func ordersOf(plan *model.Plan) (jobs []model.Job) {
-	for _, eviction := range plan.Evictions {
-		jobs = append(jobs, model.Job{Task: eviction})
-	}
-	for _, drain := range plan.Paced {
-		jobs = append(jobs, model.Job{Key: drain, Task: drain})
-	}
-	for _, move := range plan.Moves {
-		jobs = append(jobs, model.Job{Key: move, Task: move})
-	}
-	if len(plan.Comparison.Backends) > 0 {
-		jobs = append(jobs, model.Job{Task: plan.Comparison})
-	}
-	for _, probe := range plan.Probes {
-		jobs = append(jobs, model.Job{Task: probe})
-	}
-	return jobs
-}
-
-// gained reports whether now has an item that before lacks.
-func gained[T comparable](now, before []T) bool {
-	return slices.ContainsFunc(now, func(item T) bool { return !slices.Contains(before, item) })
 }

@@ -2,7 +2,6 @@ package chores_test
 
 import (
 	"net/netip"
-	"slices"
 	"testing"
 	"time"
 
@@ -20,8 +19,10 @@ func TestAnIdleAgentDoesItsRoutineWorkWithoutWakingUp(t *testing.T) {
 	want[model.TryVIPs](r, 4, "every minute")
 	want[model.CheckSilence](r, 4, "every minute")
 	want[model.DraftRecord](r, 4, "every minute")
-	if len(r.started) != 132 {
-		t.Errorf("it started %d other jobs", len(r.started)-132)
+	want[model.CheckHooks](r, 8, "twice a minute")
+	want[model.ReadKubelet](r, 8, "twice a minute")
+	if len(r.started) != 148 {
+		t.Errorf("it started %d other jobs", len(r.started)-148)
 	}
 	r.run(6 * time.Minute)
 	want[model.WriteRecord](r, 2, "in ten minutes")
@@ -42,8 +43,8 @@ func TestOrdersSurviveAFindingInTheSameStep(t *testing.T) {
 		}
 		return model.Plan{Probes: []model.Probe{{}}, Evictions: []model.Eviction{{}}, Comparison: model.Comparison{Backends: []netip.AddrPort{a}}}
 	})
-	if once := slices.DeleteFunc(plan.Jobs, func(job model.Job) bool { return job.Key != nil }); len(once) != 3 {
-		t.Errorf("got %+v, want an eviction, a comparison and a probe", once)
+	if len(plan.Evictions) != 1 || len(plan.Comparison.Backends) != 1 || len(plan.Probes) != 1 {
+		t.Errorf("got %+v, want an eviction, a comparison and a probe", plan)
 	}
 }
 
@@ -51,7 +52,7 @@ func TestWhenToSweep(t *testing.T) {
 	r := startRig(t)
 	r.run(time.Minute)
 	want[model.Sweep](r, 0, "before the hooks work")
-	r.send(model.HooksChecked{Ready: true})
+	r.hooksWork()
 	want[model.Sweep](r, 1, "once they do")
 	r.setState(0, model.Down)
 	want[model.Sweep](r, 1, "a failure brings no new address")
@@ -66,7 +67,7 @@ func TestWhenToSweep(t *testing.T) {
 	want[model.Sweep](r, 4, "other commands")
 
 	r.plan.Mode = model.Observe
-	r.send(model.HooksChecked{Ready: true, Reattached: true})
+	r.send(model.HooksChecked{Reattached: true})
 	want[model.Sweep](r, 4, "in mode observe")
 	r.plan.Mode = model.Evict
 	r.send(model.Tick{})
@@ -81,9 +82,9 @@ func TestASlowSweepIsFollowedByARest(t *testing.T) {
 	for failed, rest := range map[bool]time.Duration{false: 10 * time.Second, true: 40 * time.Second} {
 		r := newRig(t)
 		answerWith[model.Sweep](r, nil)
-		r.send(model.HooksChecked{Ready: true, Reattached: true})
+		r.send(model.HooksChecked{Reattached: true})
 		r.run(2 * time.Second)
-		r.send(model.HooksChecked{Ready: true, Reattached: true})
+		r.send(model.HooksChecked{Reattached: true})
 		r.send(model.Swept{Failed: failed})
 		r.run(rest - time.Millisecond)
 		want[model.Sweep](r, 1, "during the rest")
@@ -95,7 +96,7 @@ func TestASlowSweepIsFollowedByARest(t *testing.T) {
 func TestAFailedSweepIsRepeated(t *testing.T) {
 	r := newRig(t)
 	answerWith[model.Sweep](r, model.Swept{Failed: true})
-	r.send(model.HooksChecked{Ready: true, Reattached: true})
+	r.send(model.HooksChecked{Reattached: true})
 	r.run(35 * time.Second)
 	want[model.Sweep](r, 4, "every ten seconds")
 }

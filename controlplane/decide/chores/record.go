@@ -46,8 +46,10 @@ type recording struct {
 
 func (r *recording) take(a *agenda, event model.Event) {
 	switch e := event.(type) {
-	case model.Evicted, model.WarningsChanged, model.HooksChecked, model.NodeRead:
+	case model.Evicted, model.WarningsChanged, model.NodeRead:
 		r.changed = true
+	case model.HooksChecked:
+		r.changed = r.changed || e.Reattached
 	case model.Moved:
 		r.changed = r.changed || e.Sockets > 0
 	case model.Drafted:
@@ -97,7 +99,7 @@ func (r *recording) pause(a *agenda) time.Duration {
 }
 
 func (r *recording) plan(a *agenda, plan *model.Plan) {
-	r.changed = r.changed || a.routesChanged || a.serversChanged
+	r.changed = r.changed || a.routesChanged || a.serversChanged || (plan.NotReady == "") != (a.last.NotReady == "")
 	if r.node.uid == "" {
 		return
 	}

@@ -37,7 +37,7 @@ type rig struct {
 // newRig returns an agent that has been idle for half a minute.
 func newRig(t *testing.T, edits ...func(*chores.Start)) *rig {
 	r := startRig(t, edits...)
-	r.send(model.HooksChecked{Ready: true})
+	r.hooksWork()
 	r.send(model.KubeProxyFound{})
 	r.run(30 * time.Second)
 	r.forget()
@@ -61,6 +61,12 @@ func startRig(t *testing.T, edits ...func(*chores.Start)) *rig {
 	return r
 }
 
+// hooksWork answers the first check of the hooks, and every later one.
+func (r *rig) hooksWork() {
+	answerWith[model.CheckHooks](r, model.HooksChecked{})
+	r.send(model.HooksChecked{})
+}
+
 func absent(addresses []netip.AddrPort) (all []model.Presence) {
 	for _, address := range addresses {
 		all = append(all, model.Presence{Address: address})
@@ -70,6 +76,12 @@ func absent(addresses []netip.AddrPort) (all []model.Presence) {
 
 func allIsWell(task model.Task) model.Event {
 	switch task := task.(type) {
+	case model.ApplyPackets, model.CollectFlows:
+		return model.PacketsTended{}
+	case model.ReadKubelet:
+		return task.Known
+	case model.Install:
+		return model.Installed{Binary: true}
 	case model.Sweep:
 		return model.Swept{}
 	case model.Survey:

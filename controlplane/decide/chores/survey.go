@@ -21,7 +21,6 @@ func recheckEvery(plan *model.Plan) time.Duration { return max(time.Minute, 20*p
 // survey follows what the VIPs' addresses are without apivip, and tells the core of each change.
 type survey struct {
 	endpoints *endpoints // the same job looks at their addresses
-	kubelet   model.KubeletRead
 	present   []model.Presence
 	works     map[netip.AddrPort]bool
 	tryAt     map[netip.AddrPort]model.Instant
@@ -32,7 +31,7 @@ type survey struct {
 
 // newSurvey starts from what the last agent saw.
 func newSurvey(start Start, endpoints *endpoints) *survey {
-	s := &survey{endpoints: endpoints, kubelet: start.Kubelet, works: map[netip.AddrPort]bool{}, tryAt: map[netip.AddrPort]model.Instant{}}
+	s := &survey{endpoints: endpoints, works: map[netip.AddrPort]bool{}, tryAt: map[netip.AddrPort]model.Instant{}}
 	for _, vip := range start.Memory.VIPs {
 		s.works[vip.Address] = vip.Works
 	}
@@ -47,8 +46,7 @@ func (s *survey) take(a *agenda, event model.Event) {
 	case model.Configured:
 		end[model.Survey](a) // its answer would lack the new VIPs
 		s.present, s.due = e.VIPs, a.now
-	case model.KubeletRead:
-		s.kubelet = e
+	case model.KubeletRead: // the agenda has it
 	case model.Tried:
 		for _, trial := range end[model.TryVIPs](a).VIPs {
 			s.works[trial.Address] = slices.Contains(e.Working, trial.Address)
@@ -64,9 +62,9 @@ func (s *survey) take(a *agenda, event model.Event) {
 
 // tell passes on what is known, if that has changed.
 func (s *survey) tell(a *agenda) {
-	now := model.Surveyed{KubeletCgroup: s.kubelet.Cgroup, Cluster: s.kubelet.Cluster, Left: s.kubelet.Left}
+	now := model.Surveyed{KubeletCgroup: a.kubelet.Cgroup, Cluster: a.kubelet.Cluster, Left: a.kubelet.Left}
 	for _, p := range s.present {
-		vip := model.SeenVIP{Address: p.Address, Kubelet: slices.Contains(s.kubelet.VIPs, p.Address)}
+		vip := model.SeenVIP{Address: p.Address, Kubelet: slices.Contains(a.kubelet.VIPs, p.Address)}
 		if !slices.Contains(a.last.Memory.Service, p.Address) { // the Service address is steered wherever it is
 			vip.Here, vip.Listens = p.Here, p.Listens
 		}
@@ -90,7 +88,7 @@ func worthTrying(vip model.SeenVIP) bool {
 func (s *survey) plan(a *agenda, plan *model.Plan) {
 	newVIPs := !slices.Equal(plan.Memory.Service, a.last.Memory.Service) || !slices.Equal(plan.Memory.Answers, a.last.Memory.Answers)
 	if newVIPs || !running[model.Survey](a) && a.roughlyReached(s.due) {
-		task := model.Survey{VIPs: a.settings.Recalling(plan.Memory).VIPs(plan.Memory.Service), Endpoints: s.endpoints.addresses()}
+		task := model.Survey{VIPs: a.vips, Endpoints: s.endpoints.addresses()}
 		if plan.Mode != model.Observe && a.roughlyReached(s.indexDue) {
 			task.CheckIndex, s.indexDue = true, a.now.Add(checkIndexEvery)
 		}

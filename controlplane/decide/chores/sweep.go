@@ -19,10 +19,9 @@ const (
 // sweeping scans the node's sockets when there is a new address for the apiserver, when a VIP is
 // newly steered, and when the kernel's index may have missed a socket.
 type sweeping struct {
-	hooksReady bool
-	commands   []string
-	watched    []netip.AddrPort // by the latest scan
-	steered    []netip.AddrPort
+	commands []string
+	watched  []netip.AddrPort // by the latest scan
+	steered  []netip.AddrPort
 
 	wanted             bool
 	began, rested, due model.Instant
@@ -33,7 +32,7 @@ func newSweeping(start Start) *sweeping { return &sweeping{commands: start.Comma
 func (s *sweeping) take(a *agenda, event model.Event) {
 	switch e := event.(type) {
 	case model.HooksChecked:
-		s.hooksReady, s.wanted = e.Ready, s.wanted || e.Reattached
+		s.wanted = s.wanted || e.Reattached
 	case model.Configured:
 		s.commands, s.wanted = e.Commands, s.wanted || !slices.Equal(e.Commands, s.commands)
 	case model.Looked:
@@ -60,11 +59,16 @@ func (s *sweeping) plan(a *agenda, plan *model.Plan) {
 		s.wanted = s.wanted || gained(plan.Ways(), s.watched) || gained(steered, s.steered)
 		s.steered = steered
 	}
-	if !s.hooksReady || plan.Mode == model.Observe || running[model.Sweep](a) {
+	if plan.NotReady != "" || plan.Mode == model.Observe || running[model.Sweep](a) {
 		return
 	}
 	if (s.wanted || a.roughlyReached(s.due)) && a.reached(s.rested) {
 		s.wanted, s.began, s.watched = false, a.now, plan.Ways()
 		start(a, model.Sweep{Watched: s.watched, Routes: plan.Routes, Commands: s.commands})
 	}
+}
+
+// gained reports whether now has an item that before lacks.
+func gained[T comparable](now, before []T) bool {
+	return slices.ContainsFunc(now, func(item T) bool { return !slices.Contains(before, item) })
 }

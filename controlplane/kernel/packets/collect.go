@@ -8,9 +8,6 @@ import (
 	"github.com/apivip/apivip/maps"
 )
 
-// CollectEvery is how often Collect should be called.
-const CollectEvery = 2 * time.Second
-
 // lingers is how long a flow is kept after its last packet. An open flow is never collected.
 var lingers = map[maps.Phase]time.Duration{
 	maps.Opening: 30 * time.Second, // a later SYN creates the flow again
