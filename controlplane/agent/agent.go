@@ -76,10 +76,9 @@ type agent struct {
 	writer     *heartbeat.Writer
 	saver      *saver
 
-	tasks           sync.WaitGroup
-	inbox           inbox
-	warningsChanged chan struct{} // the loop raises warnings too, so it cannot wait for room in its inbox
-	latest          atomic.Pointer[snapshot]
+	tasks  sync.WaitGroup
+	inbox  inbox
+	latest atomic.Pointer[snapshot]
 
 	// Only the loop uses these.
 	core    *decide.Core
@@ -102,13 +101,7 @@ func Run(ctx context.Context, options Options) error {
 func run(ctx context.Context, options Options, sawRejoin bool) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	a := &agent{Options: options, epoch: newEpoch(), warnings: status.NewWarnings(options.Log), inbox: newInbox(ctx.Done()), warningsChanged: make(chan struct{}, 1)}
-	a.warnings.Changed = func() {
-		select {
-		case a.warningsChanged <- struct{}{}:
-		default:
-		}
-	}
+	a := &agent{Options: options, epoch: newEpoch(), warnings: status.NewWarnings(options.Log), inbox: newInbox(ctx.Done())}
 
 	reloader := &config.Reloader{Path: a.Config, StateDir: a.StateDir, Guard: a.guard, Warn: a.warnings.Warn}
 	// Flags and files are checked first, so that a typing mistake leaves the kernel untouched.

@@ -13,13 +13,9 @@ import (
 type inspector struct{ endpoint.Inspector }
 
 func (in *inspector) inspect(ctx context.Context, task model.Inspect) model.Inspected {
-	var targets []endpoint.Target
-	for _, target := range task.Targets {
-		targets = append(targets, targetOf(target))
-	}
-	found := model.Inspected{Endpoints: endpoint.Uninspected(targets), Partial: task.Partial, Settled: true}
+	found := model.Inspected{Endpoints: endpoint.Uninspected(task.Targets), Partial: task.Partial, Settled: true}
 	if !task.ListOnly {
-		found.Endpoints, found.Settled = in.Inspect(ctx, targets, task.Backends)
+		found.Endpoints, found.Settled = in.Inspect(ctx, task.Targets, task.Backends)
 	}
 	listeners := listListeners()
 	for i := range found.Endpoints {
@@ -32,15 +28,11 @@ func (in *inspector) inspect(ctx context.Context, task model.Inspect) model.Insp
 
 func (in *inspector) checkSilence(ctx context.Context, task model.CheckSilence) (checked model.SilenceChecked) {
 	for _, target := range task.Targets {
-		if in.IsSilent(ctx, targetOf(target)) {
+		if in.IsSilent(ctx, target) {
 			checked.Silent = append(checked.Silent, target.Address)
 		}
 	}
 	return checked
-}
-
-func targetOf(t model.Target) endpoint.Target {
-	return endpoint.Target{Address: t.Address, Trust: endpoint.Trust{Name: t.Name, CA: t.CA}}
 }
 
 func resolveServers(ctx context.Context, task model.ResolveServers, send func(model.Event)) {

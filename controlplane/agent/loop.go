@@ -23,7 +23,7 @@ func (a *agent) loop(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case m = <-a.inbox.messages:
-		case <-a.warningsChanged:
+		case <-a.warnings.Changed:
 			m.event = model.WarningsChanged{}
 		case <-timer.C:
 		}

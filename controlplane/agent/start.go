@@ -84,8 +84,7 @@ func (a *agent) connect(ctx context.Context, credentials *client.Credentials) er
 	a.prober = probe.New(dialer, a.inbox.send)
 	a.watchConns = [2]*client.WatchConn{client.NewWatchConn(dialer), client.NewWatchConn(dialer)}
 	a.sources = a.watchConns[0].Share()
-	a.metrics = metrics.New(a.report, a.pins.Maps().SocketCounters)
-	a.metrics.AddPacketPath(func() (maps.PacketCounters, error) { return packets.Counters(a.BPFFS) })
+	a.metrics = metrics.New(a.report, a.pins.Maps().SocketCounters, func() (maps.PacketCounters, error) { return packets.Counters(a.BPFFS) })
 	if err := a.serve(ctx); err != nil {
 		return err
 	}

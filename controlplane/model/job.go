@@ -63,11 +63,16 @@ type ResolveServers struct{ Hosts []string }
 // ServersResolved has the addresses of each name that has resolved so far.
 type ServersResolved struct{ Addresses map[string][]netip.Addr }
 
-// Target is an address that a daemon dials, and how the daemon verifies the server there.
+// Target is an address that a daemon dials.
 type Target struct {
 	Address netip.AddrPort
-	Name    string
-	CA      string // in PEM; empty for the cluster's
+	Trust
+}
+
+// Trust is how a daemon verifies its server.
+type Trust struct {
+	Name string
+	CA   string // in PEM; empty for the cluster's
 }
 
 // Inspect compares the certificates of the targets with those of the backends. Inspected answers it.

@@ -50,7 +50,7 @@ type Metrics struct {
 }
 
 // New returns the metrics of an agent.
-func New(report func() status.Report, counts func() (maps.SocketCounters, error)) *Metrics {
+func New(report func() status.Report, counts func() (maps.SocketCounters, error), packets func() (maps.PacketCounters, error)) *Metrics {
 	m := &Metrics{registry: prometheus.NewRegistry()}
 	m.probes = m.counter("probes_total", "Probes, by check and result.", "check", "result")
 	m.changes = m.counter("backend_changes_total", "Changes of a backend's state, by the new state.", "state")
@@ -71,7 +71,7 @@ func New(report func() status.Report, counts func() (maps.SocketCounters, error)
 		m.changes.WithLabelValues(string(state))
 	}
 	m.registry.MustRegister(
-		scraper{report, counts},
+		scraper{report, counts, packets},
 		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{Namespace: "apivip"}),
 		prometheus.NewGaugeFunc(prometheus.GaugeOpts{Name: "apivip_process_goroutines", Help: "Goroutines."},
 			func() float64 { return float64(runtime.NumGoroutine()) }),
@@ -114,8 +114,9 @@ func (m *Metrics) Evicted(eviction model.Eviction, cuts []sockets.Cut) {
 func (m *Metrics) Rebalanced(sockets int) { m.rebalanced.Add(float64(sockets)) }
 
 type scraper struct {
-	report func() status.Report
-	counts func() (maps.SocketCounters, error)
+	report  func() status.Report
+	counts  func() (maps.SocketCounters, error)
+	packets func() (maps.PacketCounters, error)
 }
 
 func (scraper) Describe(chan<- *prometheus.Desc) {}
@@ -136,8 +137,10 @@ func (s scraper) Collect(metrics chan<- prometheus.Metric) {
 	report := s.report()
 	out.gauge(infoDesc, 1, report.Version, string(report.Mode))
 	out.gauge(readyDesc, oneIf(report.Ready))
-	for _, code := range status.CodesOf(report.Warnings) {
-		out.gauge(warningDesc, 1, code)
+	for i, warning := range report.Warnings { // which are sorted by code
+		if i == 0 || warning.Code != report.Warnings[i-1].Code {
+			out.gauge(warningDesc, 1, warning.Code)
+		}
 	}
 	for _, b := range report.Backends {
 		out.gauge(connectionsDesc, b.Connections, b.Address.String())
@@ -159,6 +162,7 @@ func (s scraper) Collect(metrics chan<- prometheus.Metric) {
 		out.gauge(vipDesc, len(vip.PodBackends), vip.Address.String(), "pods")
 	}
 
+	out.packetPath(s.packets())
 	counts, err := s.counts()
 	if err != nil {
 		out <- prometheus.NewInvalidMetric(dialsDesc, err)

@@ -47,7 +47,7 @@ func scrape(metrics *Metrics) (int, string) {
 func TestMetrics(t *testing.T) {
 	metrics := New(example, func() (maps.SocketCounters, error) {
 		return maps.SocketCounters{Outcomes: map[maps.Outcome]uint64{maps.Steered: 30}, Endings: map[maps.Ending]uint64{maps.Refused: 2}, EventsLost: 1}, nil
-	})
+	}, noPacketPath)
 	metrics.Probed(model.Probed{Probe: model.Probe{Check: model.Readyz}, Result: model.Passed})
 	metrics.Changed(model.Change{From: model.Active, To: model.Down})
 	metrics.Changed(model.Change{From: model.Down}) // forgotten
@@ -75,8 +75,10 @@ func TestMetrics(t *testing.T) {
 }
 
 func TestMetricsOutliveUnreadableCounters(t *testing.T) {
-	metrics := New(example, func() (maps.SocketCounters, error) { return maps.SocketCounters{}, errors.New("no map") })
+	metrics := New(example, func() (maps.SocketCounters, error) { return maps.SocketCounters{}, errors.New("no map") }, noPacketPath)
 	if code, body := scrape(metrics); code != http.StatusOK || !strings.Contains(body, "apivip_ready 1") {
 		t.Errorf("got %d %s", code, body)
 	}
 }
+
+func noPacketPath() (maps.PacketCounters, error) { return maps.PacketCounters{}, os.ErrNotExist }

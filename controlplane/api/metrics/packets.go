@@ -17,18 +17,8 @@ var (
 	hiddenDesc     = describe("hidden_refusals_total", "Refused connects that rescue hid from the caller.")
 )
 
-// AddPacketPath adds the packet path's metrics. They are left out while read returns os.ErrNotExist.
-func (m *Metrics) AddPacketPath(read func() (maps.PacketCounters, error)) {
-	m.registry.MustRegister(packetScraper(read))
-}
-
-type packetScraper func() (maps.PacketCounters, error)
-
-func (packetScraper) Describe(chan<- *prometheus.Desc) {}
-
-func (read packetScraper) Collect(metrics chan<- prometheus.Metric) {
-	out := samples(metrics)
-	counters, err := read()
+// packetPath sends nothing on a node that has no packet path.
+func (out samples) packetPath(counters maps.PacketCounters, err error) {
 	if errors.Is(err, os.ErrNotExist) {
 		return
 	}

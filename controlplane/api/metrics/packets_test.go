@@ -15,8 +15,7 @@ import (
 
 func TestThePacketPathsMetricsComeWithItAndAreInTheManual(t *testing.T) {
 	missing := os.ErrNotExist
-	metrics := New(example, func() (maps.SocketCounters, error) { return maps.SocketCounters{}, nil })
-	metrics.AddPacketPath(func() (maps.PacketCounters, error) {
+	metrics := New(example, func() (maps.SocketCounters, error) { return maps.SocketCounters{}, nil }, func() (maps.PacketCounters, error) {
 		return maps.PacketCounters{GuestSYNs: map[maps.Outcome]uint64{maps.Steered: 1}}, missing
 	})
 	find := func(pattern, text string) (found []string) {

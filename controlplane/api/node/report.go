@@ -72,13 +72,24 @@ func (s *Snapshot) CensusOf(v View) (sockets.Census, error) {
 // Traffic summarises a census. A process that listens at a known load balancer's address, or at
 // one of the further addresses, is taken to be that load balancer.
 func (v View) Traffic(census sockets.Census, balancers ...netip.AddrPort) Traffic {
-	report := v.addresses()
-	return Traffic{Counts: census.Counts, Unprotected: census.Unprotected(slices.Concat(report.Balancers(), balancers)...)}
+	balancers = slices.Clone(balancers)
+	for _, adoption := range v.Adoptions {
+		balancers = append(balancers, adoption.Address)
+	}
+	for _, route := range v.Routes {
+		if route.Kind == model.AdoptedVIP || route.Waits != "" {
+			balancers = append(balancers, route.VIP)
+		}
+	}
+	return Traffic{Counts: census.Counts, Unprotected: census.Unprotected(balancers...)}
 }
 
 // Report builds the status report, without the fields that only a running agent knows. It does no I/O.
 func (v View) Report(traffic Traffic) status.Report {
-	report := v.addresses()
+	report := status.Report{Mode: v.Mode, VIPs: status.VIPsOf(v.Routes), Endpoints: status.EndpointsOf(v.Adoptions)}
+	if v.DryRun {
+		report.MarkObserved()
+	}
 	otherVIPs := model.Settings{}.VIPsNotOf(model.Pool{}, v.Routes)
 	for _, b := range v.Backends {
 		connections := traffic.Counts.To(b.Address, otherVIPs...)
@@ -90,15 +101,6 @@ func (v View) Report(traffic Traffic) status.Report {
 	}
 	report.LeftAlone = status.LeftAloneOf(traffic.Dials)
 	report.SetBypassing(traffic.Unprotected)
-	return report
-}
-
-// addresses returns the part of the report that describes the VIPs and the load balancers.
-func (v View) addresses() status.Report {
-	report := status.Report{Mode: v.Mode, VIPs: status.VIPsOf(v.Routes), Endpoints: status.EndpointsOf(v.Adoptions)}
-	if v.DryRun {
-		report.MarkObserved()
-	}
 	return report
 }
 

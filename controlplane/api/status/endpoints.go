@@ -48,16 +48,3 @@ func (r *Report) MarkObserved() {
 		}
 	}
 }
-
-// Balancers returns the addresses at which a load balancer on this machine may listen.
-func (r *Report) Balancers() (addresses []netip.AddrPort) {
-	for _, e := range r.Endpoints {
-		addresses = append(addresses, e.Address)
-	}
-	for _, vip := range r.VIPs {
-		if vip.Kind == model.AdoptedVIP || vip.Waiting != "" {
-			addresses = append(addresses, vip.Address)
-		}
-	}
-	return addresses
-}

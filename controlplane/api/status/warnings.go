@@ -23,8 +23,7 @@ const (
 // for as long as the latest check of its code and subject has failed, whether the agent made
 // that check or the core. It is safe for concurrent use.
 type Warnings struct {
-	// Changed, if set before the first use, is called when a warning comes or goes. It must not block.
-	Changed func()
+	Changed chan struct{} // holds a value if a warning has come or gone since the last was taken
 	log     *slog.Logger
 
 	mu       sync.Mutex // guards the rest
@@ -38,7 +37,7 @@ func keyOf(w model.Warning) warningKey { return warningKey{w.Code, w.Subject} }
 
 // NewWarnings returns an empty set.
 func NewWarnings(log *slog.Logger) *Warnings {
-	return &Warnings{Changed: func() {}, log: log, active: map[warningKey]model.Warning{}, limiters: map[string]flowcontrol.PassiveRateLimiter{}}
+	return &Warnings{Changed: make(chan struct{}, 1), log: log, active: map[warningKey]model.Warning{}, limiters: map[string]flowcontrol.PassiveRateLimiter{}}
 }
 
 // Warn is a model.Warner.
@@ -77,7 +76,7 @@ func (w *Warnings) raise(warning model.Warning) {
 		w.logOf(keyOf(warning)).Warn(warning.Message, "remedy", warning.Remedy)
 	}
 	if !wasActive {
-		w.Changed()
+		w.notify()
 	}
 }
 
@@ -85,7 +84,15 @@ func (w *Warnings) clear(key warningKey) {
 	if _, wasActive := w.active[key]; wasActive {
 		delete(w.active, key)
 		w.logOf(key).Info("warning cleared")
-		w.Changed()
+		w.notify()
+	}
+}
+
+// notify never blocks, because the goroutine that reads Changed raises warnings too.
+func (w *Warnings) notify() {
+	select {
+	case w.Changed <- struct{}{}:
+	default:
 	}
 }
 
@@ -110,14 +117,4 @@ func (w *Warnings) All() []model.Warning {
 	return slices.SortedFunc(maps.Values(w.active), func(a, b model.Warning) int {
 		return cmp.Or(cmp.Compare(a.Code, b.Code), cmp.Compare(a.Subject, b.Subject))
 	})
-}
-
-// CodesOf returns the codes of some warnings, each once.
-func CodesOf(warnings []model.Warning) (codes []string) {
-	for _, warning := range warnings {
-		if !slices.Contains(codes, warning.Code) {
-			codes = append(codes, warning.Code)
-		}
-	}
-	return codes
 }

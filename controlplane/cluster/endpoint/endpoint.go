@@ -18,33 +18,21 @@ import (
 // unknownName is a server name that no load balancer has a routing rule for.
 const unknownName = "apivip.invalid"
 
-// Trust is how a daemon verifies its server.
-type Trust struct {
-	Name string
-	CA   string // in PEM; empty to use the cluster's CA
-}
-
-// Target is an address that a daemon dials.
-type Target struct {
-	Address netip.AddrPort
-	Trust
-}
-
 // Inspector checks the certificates at the targets and the backends. It is not safe for concurrent use.
 type Inspector struct {
 	Dialer client.Dialer
 	// accepted keeps the last result for each backend, in case the backend stops answering.
-	accepted map[Target]bool
-	shown    map[Target]model.Showing
+	accepted map[model.Target]bool
+	shown    map[model.Target]model.Showing
 }
 
 // Inspect returns an endpoint for each address. It makes TLS handshakes with the targets and
 // with the backends that are in use, and sends no credentials. The result is settled only if
 // all of them showed an apiserver's certificate. Otherwise another inspection may differ.
-func (in *Inspector) Inspect(ctx context.Context, targets []Target, backends []model.Backend) (endpoints []model.Endpoint, settled bool) {
+func (in *Inspector) Inspect(ctx context.Context, targets []model.Target, backends []model.Backend) (endpoints []model.Endpoint, settled bool) {
 	chains := in.fetch(ctx, targets, backends)
 	before, shownBefore := in.accepted, in.shown
-	in.accepted, in.shown = map[Target]bool{}, map[Target]model.Showing{}
+	in.accepted, in.shown = map[model.Target]bool{}, map[model.Target]model.Showing{}
 	settled = !slices.ContainsFunc(slices.Collect(maps.Values(chains)), func(c chain) bool { return c == nil })
 
 	for _, target := range targets {
@@ -57,7 +45,7 @@ func (in *Inspector) Inspect(ctx context.Context, targets []Target, backends []m
 		}
 		settled = settled && shows == model.ShowsServer
 		for _, b := range backends {
-			at := Target{b.Address, target.Trust}
+			at := model.Target{Address: b.Address, Trust: target.Trust}
 			accepted, known := before[at]
 			if shown := chains[hello{b.Address, target.Name}]; shown != nil && inUse(b) {
 				accepted, known = in.verifies(shown, target.Trust), true
@@ -78,7 +66,7 @@ func (in *Inspector) Inspect(ctx context.Context, targets []Target, backends []m
 }
 
 // Uninspected returns an endpoint for each address, with no results yet.
-func Uninspected(targets []Target) (endpoints []model.Endpoint) {
+func Uninspected(targets []model.Target) (endpoints []model.Endpoint) {
 	for _, target := range targets {
 		endpoints = merge(endpoints, model.Endpoint{Address: target.Address, Name: target.Name})
 	}
@@ -113,7 +101,7 @@ type hello struct {
 
 type chain []*x509.Certificate
 
-func (in *Inspector) fetch(ctx context.Context, targets []Target, backends []model.Backend) map[hello]chain {
+func (in *Inspector) fetch(ctx context.Context, targets []model.Target, backends []model.Backend) map[hello]chain {
 	wanted := map[hello]bool{}
 	for _, target := range targets {
 		wanted[hello{target.Address, target.Name}], wanted[hello{target.Address, unknownName}] = true, true
@@ -143,9 +131,9 @@ func (in *Inspector) fetch(ctx context.Context, targets []Target, backends []mod
 	return chains
 }
 
-func (in *Inspector) showing(target Target, backends []model.Backend, chains map[hello]chain) model.Showing {
+func (in *Inspector) showing(target model.Target, backends []model.Backend, chains map[hello]chain) model.Showing {
 	ofAServer := func(shown chain) bool {
-		return shown != nil && (in.verifies(shown, Trust{Name: client.ServerName}) || slices.ContainsFunc(backends, func(b model.Backend) bool {
+		return shown != nil && (in.verifies(shown, model.Trust{Name: client.ServerName}) || slices.ContainsFunc(backends, func(b model.Backend) bool {
 			own := chains[hello{b.Address, target.Name}]
 			return inUse(b) && own != nil && own[0].Equal(shown[0])
 		}))
@@ -161,7 +149,7 @@ func (in *Inspector) showing(target Target, backends []model.Backend, chains map
 	return model.ShowsServer
 }
 
-func (in *Inspector) verifies(shown chain, trust Trust) bool {
+func (in *Inspector) verifies(shown chain, trust model.Trust) bool {
 	options := x509.VerifyOptions{DNSName: trust.Name, Roots: x509.NewCertPool(), Intermediates: x509.NewCertPool()}
 	options.Roots.AppendCertsFromPEM([]byte(cmp.Or(trust.CA, string(in.Dialer.Credentials.CA()))))
 	for _, intermediate := range shown[1:] {

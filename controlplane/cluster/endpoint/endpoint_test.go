@@ -20,11 +20,11 @@ func TestInspect(t *testing.T) {
 	named, nameless := serve(cluster, "api.test"), serve(cluster, "kubernetes")
 	backends := []model.Backend{{Address: named.Address, State: model.Active}, {Address: nameless.Address, State: model.Active}}
 	inspector := endpoint.Inspector{Dialer: cluster.Dialer()}
-	want := func(what string, at *fakeapi.Server, shows model.Showing, valid []*fakeapi.Server, daemons ...endpoint.Trust) {
+	want := func(what string, at *fakeapi.Server, shows model.Showing, valid []*fakeapi.Server, daemons ...model.Trust) {
 		t.Helper()
-		var targets []endpoint.Target
+		var targets []model.Target
 		for _, trust := range daemons {
-			targets = append(targets, endpoint.Target{Address: at.Address, Trust: trust})
+			targets = append(targets, model.Target{Address: at.Address, Trust: trust})
 		}
 		wanted := model.Endpoint{Address: at.Address, Shows: shows}
 		for _, server := range []*fakeapi.Server{named, nameless} {
@@ -41,13 +41,13 @@ func TestInspect(t *testing.T) {
 			t.Errorf("%s: got %+v, want %+v", what, got, wanted)
 		}
 	}
-	byName, onlyNamed := endpoint.Trust{Name: "api.test"}, []*fakeapi.Server{named}
+	byName, onlyNamed := model.Trust{Name: "api.test"}, []*fakeapi.Server{named}
 
 	want("a server that this node does not know", serve(cluster, "kubernetes"), model.ShowsServer, onlyNamed, byName)
 	want("a known one with no usual name", named, model.ShowsServer, onlyNamed, byName)
 	want("a gateway with a certificate from the cluster's CA", serve(cluster, "api.test"), model.ShowsOther, onlyNamed, byName)
-	want("a gateway with its own CA", serve(other, "api.test"), model.ShowsOther, nil, endpoint.Trust{Name: "api.test", CA: other.PEM()})
-	want("two daemons that verify different names", nameless, model.ShowsServer, nil, byName, endpoint.Trust{Name: "kubernetes"})
+	want("a gateway with its own CA", serve(other, "api.test"), model.ShowsOther, nil, model.Trust{Name: "api.test", CA: other.PEM()})
+	want("two daemons that verify different names", nameless, model.ShowsServer, nil, byName, model.Trust{Name: "kubernetes"})
 	balancer := serve(cluster, "kubernetes")
 	want("a balancer", balancer, model.ShowsServer, onlyNamed, byName)
 	balancer.Show(cluster.IssueExpired("kubernetes"))

@@ -57,7 +57,7 @@ func (d *daemons) targetsOf(server model.DaemonServer) (targets []model.Target) 
 	ips := d.addresses[server.Host]
 	for _, ip := range ips[:min(len(ips), model.MaxVIPs)] {
 		if address := netip.AddrPortFrom(ip, server.Port); model.Dialable(address) {
-			targets = append(targets, model.Target{Address: address, Name: server.Name, CA: server.CA})
+			targets = append(targets, model.Target{Address: address, Trust: model.Trust{Name: server.Name, CA: server.CA}})
 		}
 	}
 	return targets
