@@ -69,7 +69,10 @@ func (n *node) work(task model.Task) model.Event {
 		n.done.saved = task.Memory
 		return model.Saved{}
 	case model.ReadNode:
-		return model.NodeRead{UID: n.name, Zone: "east", Failed: !n.ask()}
+		if !n.ask() {
+			return model.NodeRead{Failed: true}
+		}
+		return model.NodeRead{UID: n.name, Zone: "east"}
 	case model.DraftRecord:
 		return model.Drafted{Counted: true}
 	case model.WriteRecord:
