@@ -69,12 +69,13 @@ func (n *node) check(plan model.Plan) {
 		if unreachable := n.reaches(s) && !n.reachesAt(order.Backend); !s.faulty() && !unreachable && sinceFault > n.w.lag+3*time.Second {
 			n.fail("it evicts %s, which has been sound for %s: %+v", s.name, sinceFault, order)
 		}
-		// A server that is only overloaded does not go within a minute of another.
+		// A server that is only overloaded does not go within a minute of another in its pool.
 		if order.Force == model.Soft && n.sockets[order.Backend] && !order.DryRun {
-			if since := n.w.now.Sub(n.record.lastSoft); since < time.Minute && s != n.record.softTarget && !s.faulty() && s.changed < s.busyUntil && n.w.now.Sub(s.changed) > n.w.lag+3*time.Second {
+			last := n.record.lastSoft[order.Pool]
+			if since := n.w.now.Sub(last.at); since < time.Minute && s != last.target && !s.faulty() && s.changed < s.busyUntil && n.w.now.Sub(s.changed) > n.w.lag+3*time.Second {
 				n.fail("a second soft eviction after %s", since)
 			}
-			n.record.lastSoft, n.record.softTarget = n.w.now, s
+			n.record.lastSoft[order.Pool] = softEviction{n.w.now, s}
 		}
 	}
 }
@@ -140,8 +141,12 @@ type record struct {
 	probes      []sighting
 	reports     []model.Reported
 	comparisons []model.Compared
-	lastSoft    model.Instant
-	softTarget  *server
+	lastSoft    map[model.Pool]softEviction
+}
+
+type softEviction struct {
+	at     model.Instant
+	target *server
 }
 
 type sighting struct {

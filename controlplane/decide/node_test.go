@@ -78,7 +78,7 @@ func (n *node) start() {
 	if n.chores {
 		start.Chores = choresFor(start)
 	}
-	n.life, n.pausedUntil = &life{done: done{saved: n.memory}, core: decide.New(start), leaked: map[*server]bool{}, record: record{settings: n.settings}}, 0
+	n.life, n.pausedUntil = &life{done: done{saved: n.memory}, core: decide.New(start), leaked: map[*server]bool{}, record: record{settings: n.settings, lastSoft: map[model.Pool]softEviction{}}}, 0
 	n.deliver(model.Tick{})
 	if n.beside != nil {
 		n.deliver(model.Located{Addresses: n.beside.interfaces()})
