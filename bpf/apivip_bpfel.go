@@ -47,6 +47,23 @@ type ApivipEntry struct {
 	Zero      uint32
 }
 
+type ApivipEtcdRoute struct {
+	_    structs.HostLayout
+	Lock struct {
+		_   structs.HostLayout
+		Val uint32
+	}
+	Endpoint  ApivipEndpoint
+	Peer      ApivipEndpoint
+	Away      bool
+	Zero      [3]uint8
+	Started   uint64
+	ClusterId uint64
+	MemberId  uint64
+	PeerId    uint64
+	Since     int64
+}
+
 type ApivipEvent struct {
 	_       structs.HostLayout
 	Kind    ApivipEventKind
@@ -200,6 +217,7 @@ const (
 	ApivipMapApivipCautions  = "apivip_cautions"
 	ApivipMapApivipCounters  = "apivip_counters"
 	ApivipMapApivipDaemons   = "apivip_daemons"
+	ApivipMapApivipEtcd      = "apivip_etcd"
 	ApivipMapApivipEvents    = "apivip_events"
 	ApivipMapApivipIndex     = "apivip_index"
 	ApivipMapApivipLease     = "apivip_lease"
@@ -283,6 +301,7 @@ type ApivipMapSpecs struct {
 	ApivipCautions *ebpf.MapSpec `ebpf:"apivip_cautions"`
 	ApivipCounters *ebpf.MapSpec `ebpf:"apivip_counters"`
 	ApivipDaemons  *ebpf.MapSpec `ebpf:"apivip_daemons"`
+	ApivipEtcd     *ebpf.MapSpec `ebpf:"apivip_etcd"`
 	ApivipEvents   *ebpf.MapSpec `ebpf:"apivip_events"`
 	ApivipIndex    *ebpf.MapSpec `ebpf:"apivip_index"`
 	ApivipLease    *ebpf.MapSpec `ebpf:"apivip_lease"`
@@ -328,6 +347,7 @@ type ApivipMaps struct {
 	ApivipCautions *ebpf.Map `ebpf:"apivip_cautions"`
 	ApivipCounters *ebpf.Map `ebpf:"apivip_counters"`
 	ApivipDaemons  *ebpf.Map `ebpf:"apivip_daemons"`
+	ApivipEtcd     *ebpf.Map `ebpf:"apivip_etcd"`
 	ApivipEvents   *ebpf.Map `ebpf:"apivip_events"`
 	ApivipIndex    *ebpf.Map `ebpf:"apivip_index"`
 	ApivipLease    *ebpf.Map `ebpf:"apivip_lease"`
@@ -349,6 +369,7 @@ func (m *ApivipMaps) Close() error {
 		m.ApivipCautions,
 		m.ApivipCounters,
 		m.ApivipDaemons,
+		m.ApivipEtcd,
 		m.ApivipEvents,
 		m.ApivipIndex,
 		m.ApivipLease,

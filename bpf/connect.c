@@ -11,6 +11,7 @@
 #include <linux/in.h>
 
 #include "choose.h"
+#include "etcd.h"
 #include "index.h"
 #include "passthrough.h"
 
@@ -104,6 +105,8 @@ static __always_inline int hook(struct bpf_sock_addr *ctx, enum family family, b
 		struct endpoint address = read_address(ctx, family);
 		enum outcome outcome = on_connect(ctx, family, &address);
 
+		if (outcome == NOT_VIP && is_loopback(&address))
+			fail_over_etcd(ctx, family, &address);
 		if (outcome != STEERED && outcome != BYPASSED && outcome != DONE_BEFORE)
 			note_unsteered(ctx->sk, &address, outcome);
 		if (outcome != DONE_BEFORE && (!fallback || counts_at_root(outcome)))

@@ -42,6 +42,8 @@ struct nsproxy {
 } __attribute__((preserve_access_index));
 
 struct task_struct {
+	struct task_struct *group_leader;
+	__u64 start_boottime;
 	struct pid *thread_pid;
 	struct nsproxy *nsproxy;
 } __attribute__((preserve_access_index));

@@ -81,11 +81,12 @@ type agent struct {
 	latest atomic.Pointer[snapshot]
 
 	// Only the loop uses these.
-	core    *decide.Core
-	runner  *runner
-	applied []model.Route
-	renewed time.Time // the lease
-	synced  bool      // whether the kernel holds what applied says
+	core        *decide.Core
+	runner      *runner
+	applied     []model.Route
+	appliedEtcd model.EtcdRoute
+	renewed     time.Time // the lease
+	synced      bool      // whether the kernel holds what applied says
 }
 
 // Run is the agent. It returns nil when ctx ends, and leaves traffic as it is.

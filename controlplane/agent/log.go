@@ -15,6 +15,9 @@ func logNews(ctx context.Context, log *slog.Logger, before, now *model.Plan) {
 	for _, change := range now.Changes {
 		logChange(ctx, log, change)
 	}
+	if e := now.Etcd.Status; e.State != before.Etcd.Status.State || e.Borrowing() && e.Through != before.Etcd.Status.Through {
+		log.Info("etcd failover changed state", "state", e.State, "through", e.Through, "reason", e.Reason)
+	}
 	if r := now.Heartbeat.Report; r != before.Heartbeat.Report && r.Sequence != 0 {
 		log.Info("heartbeat changed", "backend", r.Address, "state", r.Health, "reason", r.Cause)
 	}

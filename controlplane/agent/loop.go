@@ -48,6 +48,7 @@ func untilNextSecond() time.Duration {
 func (a *agent) step(ctx context.Context, m message) *snapshot {
 	before := a.latest.Load()
 	now := &snapshot{Plan: a.core.Step(a.now(), m.event), config: cmp.Or(m.config, before.config)}
+	a.applyEtcdRoute(now.Etcd.Route)
 	a.renew()
 	a.applyRoutes(&now.Plan)
 	now.routed = a.synced
@@ -85,6 +86,18 @@ func (a *agent) renew() {
 	}
 	a.renewed = time.Now()
 	a.warnings.Warn(problem.KernelLease, a.routes.Renew())
+}
+
+// applyEtcdRoute writes in mode observe too, where it can only take away an earlier mode's route.
+func (a *agent) applyEtcdRoute(route model.EtcdRoute) {
+	if route == a.appliedEtcd {
+		return
+	}
+	err := a.routes.SetEtcdRoute(route)
+	a.warnings.Warn(problem.KernelMaps.About("etcd"), err)
+	if err == nil {
+		a.appliedEtcd = route
+	}
 }
 
 // applyRoutes writes the routes to the kernel if they have changed, or if the last write failed.

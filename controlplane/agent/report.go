@@ -16,5 +16,8 @@ func (a *agent) report() status.Report {
 	report.Version, report.Node = a.Version, a.NodeName
 	report.Ready, report.Reason = at.NotReady == "", at.NotReady
 	report.Evictions, report.Warnings = a.history.All(), a.warnings.All()
+	if at.Etcd.Status.State != "" {
+		report.Etcd = &at.Etcd.Status
+	}
 	return report
 }

@@ -66,5 +66,5 @@ func jobsOf(at *snapshot) (jobs []model.Job) {
 	for _, probe := range at.Probes {
 		jobs = append(jobs, model.Job{Task: probe})
 	}
-	return slices.Concat(jobs, at.Jobs, followersOf(at.config))
+	return slices.Concat(at.Etcd.Jobs, jobs, at.Jobs, followersOf(at.config))
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/apivip/apivip/controlplane/cluster/probe"
 	"github.com/apivip/apivip/controlplane/decide"
 	"github.com/apivip/apivip/controlplane/decide/chores"
+	"github.com/apivip/apivip/controlplane/decide/failover"
 	"github.com/apivip/apivip/controlplane/host/bootunit"
 	"github.com/apivip/apivip/controlplane/host/config"
 	"github.com/apivip/apivip/controlplane/host/kubelet"
@@ -47,7 +48,12 @@ func (a *agent) newCore(ctx context.Context, cfg config.Config, credentials *cli
 	memory.Answers = append(memory.Answers, newAnswers(cfg.Settings.NamedVIPs, memory.Answers)...)
 
 	start := decide.Start{Now: a.now(), Seed: rand.Uint64(), Settings: cfg.Settings, Memory: memory, Inherited: a.applied, Node: a.NodeName}
+	a.appliedEtcd, err = a.routes.EtcdRoute()
+	if err != nil {
+		return err
+	}
 	if a.Heartbeat {
+		start.Failover = failover.New(a.zero, a.appliedEtcd)
 		start.Incarnation = fmt.Sprintf("%016x", rand.Uint64())
 	}
 	start.Chores = chores.New(chores.Start{
@@ -104,6 +110,7 @@ func (a *agent) connect(ctx context.Context, credentials *client.Credentials) er
 		hooks:     a.hooks,
 		files:     a.files,
 		saver:     a.saver,
+		failover:  a.newFailover(ctx),
 		recorder:  recorder{node: a.NodeName, conn: a.sources, sockets: a.sockets, report: a.report, warn: warn},
 	}
 	a.runner = newRunner(all.work, a.inbox, &a.tasks)

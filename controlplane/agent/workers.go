@@ -20,6 +20,7 @@ type workers struct {
 	files     hostFiles
 	saver     *saver
 	recorder  recorder
+	failover  etcdFailover
 }
 
 // work is a worker.
@@ -47,6 +48,12 @@ func (w *workers) work(ctx context.Context, task model.Task, at *snapshot, send 
 		w.files.followKubelet(ctx, task, at, send)
 	case model.Install:
 		send(w.files.install(ctx, task, at))
+	case model.FindAPIServer:
+		send(w.failover.find(task))
+	case model.AskMember:
+		send(w.failover.members.Ask(ctx, task))
+	case model.CutEtcd:
+		send(w.failover.cut(ctx, task))
 	case model.Sweep:
 		send(w.sockets.sweep(task))
 	case model.Survey:

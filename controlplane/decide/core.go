@@ -17,6 +17,7 @@
 //	relay     how a worker learns about the cluster from heartbeats
 //	reporter  what the agent beside an apiserver says in its heartbeat
 //	requests  what the heartbeats' samples show of a server's open requests
+//	failover  which etcd member that apiserver uses
 //	vips      which addresses are steered
 //	moves     the cuts that apivip chooses to make while all is well
 //	chores    the jobs that the agent runs
@@ -29,6 +30,7 @@ import (
 	"slices"
 
 	"github.com/apivip/apivip/controlplane/decide/chores"
+	"github.com/apivip/apivip/controlplane/decide/failover"
 	"github.com/apivip/apivip/controlplane/decide/moves"
 	"github.com/apivip/apivip/controlplane/decide/reporter"
 	"github.com/apivip/apivip/controlplane/decide/vips"
@@ -45,6 +47,8 @@ type Start struct {
 	Node      string        // this one's name
 	// Incarnation names this run, if the agent writes a heartbeat.
 	Incarnation string
+	// Failover is for such an agent alone, and may be nil.
+	Failover *failover.Failover
 	// Chores plans the agent's routine work. Without it, plans list no jobs.
 	Chores *chores.Chores
 }
@@ -84,7 +88,7 @@ func New(start Start) *Core {
 	c.apiservers, c.cluster = p, newCluster(p)
 	c.comparison = &comparison{pool: p, cluster: c.cluster, adoption: c.adoption}
 	if p.reports {
-		c.local = &local{pool: p, reporter: reporter.New(start.Node, start.Incarnation)}
+		c.local = &local{pool: p, reporter: reporter.New(start.Node, start.Incarnation), failover: start.Failover}
 	}
 	c.arrange(start)
 	return c
@@ -173,9 +177,13 @@ func (c *Core) stepAPIServers(now model.Instant, event model.Event) model.Plan {
 	// Whether connections move depends on the routes, and on whether a failure is shared.
 	p.followSharedFailure()
 	evictions, paced := p.evict(routes), p.pace(routes)
-	var heartbeat model.Heartbeat
+	var (
+		etcd      failover.Orders
+		heartbeat model.Heartbeat
+	)
 	if c.local != nil {
-		heartbeat = c.local.publish(c.cluster.picture())
+		etcd = c.local.failOver()
+		heartbeat = c.local.publish(c.cluster.picture(), etcd.Outlook)
 	}
 	moves := c.move(routes, adoptions)
 
@@ -188,7 +196,7 @@ func (c *Core) stepAPIServers(now model.Instant, event model.Event) model.Plan {
 
 	c.cluster.warnOfForeignServers()
 	plan := c.describe(routes)
-	plan.Adoptions, plan.Watches, plan.Heartbeat = adoptions, watches, heartbeat
+	plan.Adoptions, plan.Watches, plan.Heartbeat, plan.Etcd = adoptions, watches, heartbeat, etcd.EtcdPlan
 	plan.Evictions, plan.Paced, plan.Moves = evictions, paced, moves
 	plan.Comparison, plan.TurnGiven = comparison, turnGiven
 	return plan

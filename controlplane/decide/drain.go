@@ -20,11 +20,20 @@ type drain struct {
 	request    string // from the operator's latest command
 	since      model.Instant
 	lapses     model.Instant // when the drain ends by itself; set only while that Node is gone
-	windowEnds model.Instant
-	readWanted model.Instant // since when the drain has been waiting for a witness
+	// While its heartbeat says that it works without its removed etcd member, its machine is about to go.
+	removedUntil model.Instant
+	windowEnds   model.Instant
+	readWanted   model.Instant // since when the drain has been waiting for a witness
 }
 
-func (d *drain) on() bool { return d.annotation != "" }
+func (d *drain) on() bool { return d.annotation != "" || d.removedUntil != 0 }
+
+func (d *drain) reason() string {
+	if d.removedUntil != 0 {
+		return "its etcd member was removed, and it serves through another"
+	}
+	return "its Node has the annotation " + d.annotation
+}
 
 // follow takes the drain annotation of the server's Node, which may be empty.
 func (d *drain) follow(annotation string) { d.annotation, d.lapses = annotation, 0 }
@@ -40,6 +49,9 @@ func (d *drain) faultCleared(f health.Fault, now model.Instant) {
 func (d *drain) expire(now model.Instant) {
 	if d.lapses != 0 && now >= d.lapses {
 		d.follow("")
+	}
+	if now >= d.removedUntil {
+		d.removedUntil = 0
 	}
 }
 

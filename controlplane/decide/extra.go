@@ -128,6 +128,7 @@ func (x *extra) followAPIServers(event model.Event) {
 			if s := apiserver.server; s.name != "" {
 				p.assign(b, s.name)
 				b.server.drain.follow(s.drain.annotation)
+				b.server.drain.removedUntil = s.drain.removedUntil
 			}
 		}
 	}

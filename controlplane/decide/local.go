@@ -4,20 +4,25 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/apivip/apivip/controlplane/decide/failover"
 	"github.com/apivip/apivip/controlplane/decide/health"
 	"github.com/apivip/apivip/controlplane/decide/reporter"
 	"github.com/apivip/apivip/controlplane/model"
 	"github.com/apivip/apivip/controlplane/model/problem"
 )
 
-// local joins the reporter to what the node believes. Only an agent beside an apiserver has one.
+// local joins the reporter and etcd failover to what the node believes. Only an agent beside an apiserver has one.
 type local struct {
 	pool     *pool
 	reporter *reporter.Reporter
+	failover *failover.Failover // may be nil
 }
 
-// take passes on the events that concern the reporter.
+// take passes on the events that concern those two.
 func (l *local) take(event model.Event) {
+	if l.failover != nil {
+		l.failover.Take(l.pool.now, l.pool.resumed, event)
+	}
 	switch e := event.(type) {
 	case model.Hinted:
 		if e.Sign == model.EtcdClosed {
@@ -54,8 +59,24 @@ func (l *local) readEnded(e model.Probed) {
 	}
 }
 
+// failOver comes before publish, because a server that can be kept working is not reported.
+func (l *local) failOver() (orders failover.Orders) {
+	if l.failover == nil {
+		return orders
+	}
+	p := l.pool
+	orders = l.failover.Step(failover.View{
+		Now: p.now, Settings: p.settings, APIServer: p.local, MayBeLoss: p.lossy() || l.reporter.TestingLinks(), HangCounts: hangCountsAfter,
+	})
+	p.wakeAt(orders.Wake)
+	if len(orders.Jobs) > 0 {
+		p.watchForStall()
+	}
+	return orders
+}
+
 // publish shows the reporter what the node believes, and carries out its orders. It returns the heartbeat to write.
-func (l *local) publish(picture *model.Picture) model.Heartbeat {
+func (l *local) publish(picture *model.Picture, outlook failover.Outlook) model.Heartbeat {
 	p := l.pool
 	if p.shared.ongoing() {
 		l.reporter.DismissWitness()
@@ -65,7 +86,9 @@ func (l *local) publish(picture *model.Picture) model.Heartbeat {
 	if apiserver != nil {
 		p.local = apiserver.address
 	}
-	orders := l.reporter.Step(l.view(apiserver))
+	view := l.view(apiserver)
+	view.Failover = outlook
+	orders := l.reporter.Step(view)
 
 	for _, probe := range orders.Probes {
 		probe.Began = p.now

@@ -72,6 +72,10 @@ func (c *cluster) reported(e model.Reported) {
 func (p *pool) reportedReady(s *server, e model.Reported, news bool) {
 	s.report.dismissWitness()
 	s.report.readyUntil = max(s.report.readyUntil, p.now.Add(relay.HeartbeatLasts-e.Age))
+	s.drain.removedUntil = 0
+	if e.Report.Cause == model.CauseRemoved {
+		s.drain.removedUntil = s.report.readyUntil
+	}
 	if news {
 		s.report.readySince = p.now
 	}

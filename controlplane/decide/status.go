@@ -48,7 +48,7 @@ func (p *pool) statusOf(b *backend) (model.State, string) {
 	case worst.Fault != health.NoFault:
 		return model.Down, worst.Reason
 	case b.server.drain.on():
-		return model.Draining, "its Node has the annotation " + b.server.drain.annotation
+		return model.Draining, b.server.drain.reason()
 	}
 	if reason := p.whyStandby(b); reason != "" {
 		return model.Standby, reason

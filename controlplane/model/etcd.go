@@ -43,6 +43,11 @@ type APIServerProcess struct {
 	Name     string // the name that it expects in etcd's certificate
 }
 
+// Is reports whether two descriptions are of the same process and endpoint.
+func (p APIServerProcess) Is(other APIServerProcess) bool {
+	return p.Started == other.Started && p.Endpoint == other.Endpoint
+}
+
 // EtcdRoute is what the kernel does with the apiserver's dials to etcd. The zero value leaves them alone.
 type EtcdRoute struct {
 	Started  uint64 // of the apiserver's process
@@ -53,8 +58,15 @@ type EtcdRoute struct {
 	Away bool
 
 	// The kernel keeps these for the next agent, which may start while the local member cannot be asked.
-	Cluster, Member EtcdID
-	Since           time.Time
+	ClusterID, MemberID, PeerID uint64
+	Since                       time.Time
+}
+
+// EtcdPlan is the part of a plan that concerns etcd failover. It is zero on a worker.
+type EtcdPlan struct {
+	Route  EtcdRoute
+	Status EtcdFailover
+	Jobs   []Job
 }
 
 // FindAPIServer looks for the apiserver's process. APIServerFound answers it.
@@ -108,15 +120,6 @@ type CutEtcd struct {
 
 // EtcdCut is the answer to a CutEtcd.
 type EtcdCut struct {
-	Order CutEtcd
 	Done  bool   // no connection is left
 	Error string // why some are
 }
-
-func (FindAPIServer) task() {}
-func (AskMember) task()     {}
-func (CutEtcd) task()       {}
-
-func (APIServerFound) event() {}
-func (MemberAnswered) event() {}
-func (EtcdCut) event()        {}

@@ -37,7 +37,7 @@ type Report struct {
 	Node    string
 	Address netip.AddrPort
 	Health  Health
-	Cause   Cause // empty when ready
+	Cause   Cause // when ready, it is empty or CauseRemoved: the server works through another etcd member
 
 	// An incarnation is one run of the reporting agent. Its sequence rises with each
 	// change, and not with a renewal. Incarnations have no order.

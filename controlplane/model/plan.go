@@ -18,6 +18,7 @@ type Plan struct {
 	Memory    Memory
 	Watches   Watches
 	Heartbeat Heartbeat
+	Etcd      EtcdPlan
 	Backends  []Backend   // the apiservers
 	Extras    []Backend   // the backends of the other pools
 	Paced     []Eviction  // drains that should be under way; each runs until it ends or a plan leaves it out

@@ -1,5 +1,5 @@
-// Package etcd asks about the etcd member on this machine: whether it works,
-// and whether the others still count it. It reads no key and writes nothing.
+// Package etcd asks whether the etcd member on this machine works, whether the others still
+// count it, and whether they could take its place. It reads no key and writes nothing.
 //
 // With client certificates it makes a linearizable read of the member list, which also
 // gives the member's ID and the other members' addresses. Without them it asks the plain

@@ -12,16 +12,22 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"time"
 
 	"google.golang.org/protobuf/encoding/protowire"
+
+	"github.com/apivip/apivip/controlplane/model"
 )
 
-// MemberList is the one call that the agent makes, and it is made by hand. The gRPC
-// library and etcd's types would add 5 MB to the memory of every node.
+// MemberList and Status are the only calls that the agent makes, and they are made by hand.
+// The gRPC library and etcd's types would add 5 MB to the memory of every node.
 
 const (
 	grpcPrefix = 5 // a byte for compression, and the message's length
 	maxAnswer  = 1 << 20
+	// A connection is pinged after this much silence, and closed after as much again.
+	// TCP alone could take minutes to notice that a member's machine has rebooted.
+	pingAfter = 5 * time.Second
 )
 
 // consistency is the one field of the request.
@@ -40,6 +46,7 @@ type memberList struct {
 
 type listedMember struct {
 	id         uint64
+	name       string
 	clientURLs []string
 	learner    bool
 }
@@ -59,6 +66,7 @@ func connect(ctx context.Context, endpoint string, settings *tls.Config, dial di
 		return nil, err
 	}
 	transport := http.Transport{DialContext: dial, TLSClientConfig: settings.Clone(), Protocols: new(http.Protocols)}
+	transport.HTTP2, transport.IdleConnTimeout = &http.HTTP2Config{SendPingTimeout: pingAfter, PingTimeout: pingAfter}, 2*pingAfter
 	transport.Protocols.SetHTTP2(true)
 	transport.Protocols.SetUnencryptedHTTP2(true)
 	conn, err := transport.NewClientConn(ctx, u.Scheme, u.Host)
@@ -69,27 +77,46 @@ func connect(ctx context.Context, endpoint string, settings *tls.Config, dial di
 }
 
 func (c *clientConn) memberList(ctx context.Context, read consistency) (memberList, error) {
-	message := []byte{0, 0, 0, 0, 2, byte(protowire.EncodeTag(1, protowire.VarintType)), byte(read)}
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, c.endpoint+"/etcdserverpb.Cluster/MemberList", bytes.NewReader(message))
+	answer, err := c.call(ctx, "Cluster/MemberList", byte(protowire.EncodeTag(1, protowire.VarintType)), byte(read))
 	if err != nil {
 		return memberList{}, err
+	}
+	return parseMemberList(answer)
+}
+
+// leader reads that field of etcdserverpb.StatusResponse.
+func (c *clientConn) leader(ctx context.Context) (leader model.EtcdID, err error) {
+	answer, err := c.call(ctx, "Maintenance/Status")
+	for f := range fields(answer, &err) {
+		if f.number == 4 {
+			leader = model.EtcdID(f.varint)
+		}
+	}
+	return leader, err
+}
+
+func (c *clientConn) call(ctx context.Context, method string, message ...byte) ([]byte, error) {
+	body := append([]byte{0, 0, 0, 0, byte(len(message))}, message...)
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, c.endpoint+"/etcdserverpb."+method, bytes.NewReader(body))
+	if err != nil {
+		return nil, err
 	}
 	request.Header = http.Header{"Content-Type": {"application/grpc"}, "Te": {"trailers"}, "User-Agent": {"apivip"}}
 	response, err := c.RoundTrip(request)
 	if err != nil {
-		return memberList{}, err
+		return nil, err
 	}
 	defer response.Body.Close()
 	answer, err := io.ReadAll(io.LimitReader(response.Body, maxAnswer))
 	if err != nil {
-		return memberList{}, err
+		return nil, err
 	}
 	// An error may come with the headers, and no trailers.
 	outcome := func(key string) string { return cmp.Or(response.Trailer.Get(key), response.Header.Get(key)) }
 	if outcome("Grpc-Status") != "0" || len(answer) < grpcPrefix {
-		return memberList{}, fmt.Errorf("etcd did not return its member list: %.200s", cmp.Or(outcome("Grpc-Message"), response.Status))
+		return nil, fmt.Errorf("etcd's %s failed: %.200s", method, cmp.Or(outcome("Grpc-Message"), response.Status))
 	}
-	return parseMemberList(answer[grpcPrefix:])
+	return answer[grpcPrefix:], nil
 }
 
 // parseMemberList uses the field numbers in etcd's rpc.proto.
@@ -117,6 +144,8 @@ func parseMember(message []byte, err *error) (member listedMember) {
 		switch f.number {
 		case 1:
 			member.id = f.varint
+		case 2:
+			member.name = string(f.bytes)
 		case 4:
 			member.clientURLs = append(member.clientURLs, string(f.bytes))
 		case 5:
@@ -139,7 +168,7 @@ func fields(message []byte, err *error) iter.Seq[field] {
 		for len(message) > 0 {
 			number, kind, size := protowire.ConsumeField(message)
 			if size < 0 {
-				*err = errors.New("etcd's member list is damaged")
+				*err = errors.New("etcd's answer is damaged")
 				return
 			}
 			_, _, tag := protowire.ConsumeTag(message)

@@ -4,6 +4,7 @@ import (
 	"net/netip"
 	"time"
 
+	"github.com/apivip/apivip/controlplane/decide/failover"
 	"github.com/apivip/apivip/controlplane/model"
 )
 
@@ -20,6 +21,7 @@ const (
 // member is what is known of the etcd member on this machine.
 type member struct {
 	state memberState
+	cover failover.Cover
 
 	// While it is stalled or gone:
 	downSince   model.Instant
@@ -38,7 +40,9 @@ type recurring struct {
 }
 
 // inDoubt reports whether the member's state casts doubt on the apiserver.
-func (m member) inDoubt() bool { return m.state >= stalled && !m.independent }
+func (m member) inDoubt() bool {
+	return m.state >= stalled && !m.independent && m.cover != failover.Standby
+}
 
 func (m *member) checkNow() { m.healthNow = true }
 
@@ -110,5 +114,5 @@ func (m *member) becomeDown(now model.Instant, result model.Result) {
 
 // apiserverRead notes a quorum read that passed while the member was down.
 func (m *member) apiserverRead(began model.Instant) {
-	m.independent = began.Sub(m.downSince) >= independentAfter
+	m.independent = began.Sub(m.downSince) >= independentAfter || m.cover == failover.Borrowing
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"time"
 
+	"github.com/apivip/apivip/controlplane/decide/failover"
 	"github.com/apivip/apivip/controlplane/decide/witness"
 	"github.com/apivip/apivip/controlplane/model"
 )
@@ -54,6 +55,8 @@ func (r *reads) timeout(m member, said state) time.Duration {
 	switch {
 	case r.test.Proven() || said == memberRemoved || !said.well() && !m.removed:
 		return witness.ReadTimeout // or a slow apiserver could never recover
+	case m.cover == failover.Borrowing:
+		return borrowedReadTimeout
 	case m.state == stalled && !r.test.Failing():
 		return stalledReadTimeout / 2
 	case m.state == stalled:

@@ -4,12 +4,14 @@
 // It learns within milliseconds that the local etcd member has gone, but that alone
 // says nothing: the apiserver may have other members to talk to. So it then tests the
 // apiserver itself, by quorum reads with short timeouts and a witness between them.
+// Where etcd failover can move the apiserver to another member, the test waits for that.
 package reporter
 
 import (
 	"net/netip"
 	"time"
 
+	"github.com/apivip/apivip/controlplane/decide/failover"
 	"github.com/apivip/apivip/controlplane/decide/witness"
 	"github.com/apivip/apivip/controlplane/model"
 )
@@ -23,6 +25,7 @@ type state struct {
 var (
 	starting        = state{} // nothing has been said yet
 	ready           = state{health: model.Ready}
+	leaving         = state{model.Ready, model.CauseRemoved} // it works through another machine's member
 	stopping        = state{model.Unready, model.CauseStopping}
 	failing         = state{model.Unready, model.CauseFailing}
 	frozen          = state{model.Unready, model.CauseFrozen}
@@ -30,7 +33,7 @@ var (
 	memberRemoved   = state{model.MemberRemoved, model.CauseRemoved}
 )
 
-func (s state) well() bool { return s == starting || s == ready }
+func (s state) well() bool { return s == starting || s.health == model.Ready }
 
 // View is what the node believes, as far as it bears on the report.
 type View struct {
@@ -46,6 +49,8 @@ type View struct {
 	// StaleWitness is the time up to which a witness is too old to count.
 	StaleWitness model.Instant
 	SamplePeriod time.Duration
+
+	Failover failover.Outlook
 }
 
 // Local is the apiserver on this machine. Its address is invalid if there is none.
@@ -120,8 +125,9 @@ func (t *turn) wakeAt(at model.Instant) {
 // Step orders the probes for any evidence that is missing, and returns the report that the evidence supports.
 func (r *Reporter) Step(view View) Orders {
 	t := &turn{View: view}
+	r.member.cover = view.Failover.Cover
 	r.member.orderChecks(t, r.reads.test.WitnessedAt())
-	if view.Local.Address != r.local {
+	if view.Local.Address != r.local || r.member.cover == failover.Standby {
 		r.local = view.Local.Address
 		r.reads.restart()
 	}
@@ -141,7 +147,7 @@ func (r *Reporter) Step(view View) Orders {
 	if s := r.state(); t.Calm || s != failing && s != frozen && s != etcdUnreachable {
 		t.Report = r.report
 	}
-	if r.state() == ready {
+	if r.report.Health == model.Ready {
 		r.samples.order(t)
 		t.Sample = r.samples.latest
 	}
@@ -170,11 +176,18 @@ func (r *Reporter) nextState(v View) (next state, known bool) {
 	case v.Local.Failures.Failing():
 		return failing, r.failuresCount(v) && v.Local.Failures.Proven()
 	}
-	return ready, v.Local.Passing && v.Local.LastReadyz >= r.changed
+	next = ready
+	if v.Failover.Removed {
+		next = leaving
+	}
+	return next, v.Local.Passing && v.Local.LastReadyz >= r.changed
 }
 
 // investigate orders what nextState is waiting for.
 func (r *Reporter) investigate(t *turn) {
+	if t.Failover.Suspected != 0 {
+		r.links.test(t, t.Failover.Suspected)
+	}
 	if !r.member.inDoubt() {
 		t.wakeAt(t.Local.FailuresCount)
 		if !t.Local.Stopping && r.failuresCount(t.View) {
@@ -251,6 +264,9 @@ func (r *Reporter) ReadElsewhere(now model.Instant, e model.Probed) {
 
 // LinkTested takes the end of a probe for packet loss.
 func (r *Reporter) LinkTested() { r.links.ended() }
+
+// TestingLinks reports whether a probe for packet loss is out.
+func (r *Reporter) TestingLinks() bool { return !r.links.tested() }
 
 // DismissWitness drops the witness. It is called during a shared failure, and after a stall of the agent.
 func (r *Reporter) DismissWitness() { r.reads.dismissWitness() }

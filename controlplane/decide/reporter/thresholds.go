@@ -21,6 +21,8 @@ const (
 	firstReadTimeout   = 30 * time.Millisecond
 	stalledReadTimeout = 600 * time.Millisecond
 	failingReadPeriod  = time.Second
+	// After a failover, the apiserver first has to make some sixty connections to the other member.
+	borrowedReadTimeout = 1500 * time.Millisecond
 )
 
 // Each heartbeat goes to every agent, so those that only say ready again are kept this far apart.

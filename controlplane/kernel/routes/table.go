@@ -110,6 +110,17 @@ func (t *Table) Apply(routes []model.Route) error {
 	return errors.Join(errs...)
 }
 
+// EtcdRoute returns what the kernel does with the apiserver's dials to etcd.
+func (t *Table) EtcdRoute() (model.EtcdRoute, error) {
+	route, err := t.maps.EtcdRoute()
+	return model.EtcdRoute(route), err
+}
+
+// SetEtcdRoute replaces that.
+func (t *Table) SetEtcdRoute(route model.EtcdRoute) error {
+	return t.maps.SetEtcdRoute(maps.EtcdRoute(route))
+}
+
 // Renew tells the kernel that an agent is keeping the backends up to date.
 func (t *Table) Renew() error { return t.maps.SetLease(t.own, maps.Lease) }
 

@@ -1,0 +1,61 @@
+package probe
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/netip"
+	"regexp"
+	"strings"
+	"time"
+
+	"github.com/apivip/apivip/controlplane/model"
+)
+
+// requestRow matches the arrival time and the verb in a row of the detailed list of requests.
+var requestRow = regexp.MustCompile(`(?m), +(\d{4}-[\d-]+T[\d:.]+Z),.*?, +([a-z]+), +/`)
+
+// OldestWrite returns the age of the oldest write that the apiserver on this machine is working on, or zero if there is none.
+func (p *Prober) OldestWrite(ctx context.Context, apiserver netip.AddrPort) (time.Duration, error) {
+	if !apiserver.IsValid() {
+		return 0, errors.New("the address of this machine's apiserver is not known yet")
+	}
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "https://"+apiserver.String()+paths[model.Requests]+"?includeRequestDetails=1", nil)
+	if err != nil {
+		return 0, err
+	}
+	response, err := p.heldTo(apiserver).transport.RoundTrip(request)
+	if err != nil {
+		return 0, err
+	}
+	defer response.Body.Close()
+	if response.StatusCode != http.StatusOK {
+		return 0, fmt.Errorf("the apiserver answers %s when it is asked for its requests in flight", response.Status)
+	}
+	table, err := io.ReadAll(http.MaxBytesReader(nil, response.Body, maxRequestList))
+	if err != nil {
+		return 0, err
+	}
+	return oldestWrite(string(table), time.Now())
+}
+
+// oldestWrite takes every request for a write that is not known to be a read. A table with a row
+// that it cannot read is an error, and so is a table that lacks the request for it.
+func oldestWrite(table string, now time.Time) (oldest time.Duration, err error) {
+	rows := requestRow.FindAllStringSubmatch(table, -1)
+	if len(rows) == 0 || len(rows) != strings.Count(strings.TrimSpace(table), "\n") {
+		return 0, errors.New("the apiserver's list of requests in flight does not give the time and verb of each")
+	}
+	for _, row := range rows {
+		arrived, err := time.Parse(time.RFC3339Nano, row[1])
+		if err != nil {
+			return 0, err
+		}
+		if verb := row[2]; verb != "get" && verb != "list" && verb != "watch" {
+			oldest = max(oldest, now.Sub(arrived), time.Nanosecond)
+		}
+	}
+	return oldest, nil
+}

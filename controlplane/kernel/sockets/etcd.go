@@ -1,0 +1,119 @@
+package sockets
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/apivip/apivip/controlplane/kernel/sockdiag"
+)
+
+const (
+	// The kernel dates a socket's last send only to a clock tick.
+	sendDatedTo = 10 * time.Millisecond
+	// A socket that may be in use is cut only if no write is in flight at all, because one
+	// that is in flight may be about to use it.
+	unusedAfter = time.Second
+	lookEvery   = 20 * time.Millisecond
+)
+
+// EtcdConns is the apiserver's connections to some etcd members. They are destroyed, and not
+// sent a FIN, because gRPC takes every end of a connection alike and this is the quickest.
+type EtcdConns struct {
+	diag    *sockdiag.Client
+	sockets []sockdiag.Socket
+}
+
+// FindEtcdConns lists a process's connections to these addresses, in the calling thread's namespace.
+func FindEtcdConns(pid int, members ...netip.AddrPort) (*EtcdConns, error) {
+	diag, err := sockdiag.Open()
+	if err != nil {
+		return nil, err
+	}
+	c := &EtcdConns{diag: diag}
+	wanted, owners := map[string]uint32{}, map[uint32]descriptor{}
+	err = diag.Dump(sockdiag.LiveStates, sockdiag.NoStorage, func(s *sockdiag.Socket, _ []byte) {
+		if slices.Contains(members, s.Remote) {
+			c.sockets, wanted[linkTo(s.Inode)] = append(c.sockets, *s), s.Inode
+		}
+	})
+	if !claim(pid, wanted, owners) {
+		err = errors.New("the agent may not read the apiserver's file descriptors")
+	}
+	if err != nil {
+		diag.Close()
+		return nil, err
+	}
+	c.sockets = slices.DeleteFunc(c.sockets, func(s sockdiag.Socket) bool { return owners[s.Inode].pid != pid })
+	return c, nil
+}
+
+// Close leaves the connections as they are.
+func (c *EtcdConns) Close() { c.diag.Close() }
+
+// Len returns how many connections are left.
+func (c *EtcdConns) Len() int { return len(c.sockets) }
+
+// CheckCut returns an error if this kernel cannot cut them. It tries with a socket that does not exist.
+func (c *EtcdConns) CheckCut() error {
+	nowhere := netip.AddrPortFrom(netip.IPv4Unspecified(), 0)
+	return c.destroy(new(sockdiag.Known(nowhere, nowhere, 0, 0)))
+}
+
+func (c *EtcdConns) destroy(s *sockdiag.Socket) error {
+	err := c.diag.Destroy(s)
+	if err != nil && !errors.Is(err, sockdiag.ErrGone) {
+		return fmt.Errorf("close a socket, which needs CONFIG_INET_DIAG_DESTROY: %w", err)
+	}
+	return nil
+}
+
+// Cut ends all the connections at once.
+func (c *EtcdConns) Cut() error {
+	return c.cutWhere(func(*sockdiag.Socket) bool { return true })
+}
+
+func (c *EtcdConns) cutWhere(ready func(*sockdiag.Socket) bool) (failure error) {
+	c.sockets = slices.DeleteFunc(c.sockets, func(s sockdiag.Socket) bool {
+		if !ready(&s) {
+			return false
+		}
+		err := c.destroy(&s)
+		if err != nil {
+			failure = err
+		}
+		return err == nil
+	})
+	return failure
+}
+
+// CutIdle ends each connection at a moment when no write is open on it, until none is left or ctx ends.
+// etcd's client repeats a read that meets a cut. The function oldestWrite asks the apiserver for the age of
+// the oldest write that it is working on, which is zero if there is none.
+func (c *EtcdConns) CutIdle(ctx context.Context, oldestWrite func() (time.Duration, error)) error {
+	for c.Len() > 0 && sleep(ctx, lookEvery) {
+		for i := range c.sockets {
+			_ = c.diag.Refresh(&c.sockets[i]) // the second reading meets the same error
+		}
+		age, err := oldestWrite()
+		if err != nil {
+			return err
+		}
+		err = c.cutWhere(func(s *sockdiag.Socket) bool {
+			before := s.Info
+			if err := c.diag.Refresh(s); err != nil {
+				return errors.Is(err, sockdiag.ErrGone)
+			}
+			// A write that is open on the socket reached the apiserver before the socket's last send.
+			noneOpen := age == 0 || milliseconds(before.Last_data_sent) > max(age+sendDatedTo, unusedAfter)
+			return noneOpen && s.Info.Bytes_sent == before.Bytes_sent && s.Info.Notsent_bytes == 0 && s.Unread == 0
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
