@@ -23,17 +23,18 @@ import (
 func (s *Server) startEtcd() *Process {
 	s.lab.t.Helper()
 	ca := s.cp.EtcdPKI + "/ca.crt"
-	pair := s.writeFile("etcd.pem", s.cp.etcdCA.Issue(pki.Subject{
-		Name:  s.Name,
-		Names: []string{s.Name, "localhost"},
-		Addrs: []netip.Addr{s.Backend().Addr(), netip.MustParseAddr("127.0.0.1"), netip.IPv6Loopback()},
-	}).PEM())
+	subject := pki.Subject{Name: s.Name, Names: []string{s.Name, "localhost"}, Addrs: []netip.Addr{s.Backend().Addr()}}
+	if !s.EtcdLacksLoopback {
+		subject.Addrs = append(subject.Addrs, netip.MustParseAddr("127.0.0.1"), netip.IPv6Loopback())
+	}
+	pair := s.writeFile("etcd.pem", s.cp.etcdCA.Issue(subject).PEM())
 	state := "new"
 	if s.joined {
 		state = "existing"
 	}
 	return s.Start(s.lab.program(programs.Etcd()), append(s.memberFlags(),
 		"--initial-cluster-state="+state,
+		fmt.Sprint("--force-new-cluster=", s.forcesNewCluster),
 		"--listen-peer-urls="+s.url(EtcdPeerPort),
 		"--listen-client-urls=https://"+s.loopback(EtcdClientPort)+","+s.url(EtcdClientPort),
 		"--listen-metrics-urls=http://"+s.loopback(EtcdHealthPort),
@@ -151,9 +152,8 @@ func (s *Server) RemoveMember() (asked time.Time) {
 	return asked
 }
 
-func (s *Server) joinEtcd() {
+func (s *Server) joinAsLearner() (id uint64) {
 	s.lab.t.Helper()
-	var id uint64
 	s.cp.callQuorum("add a member for "+s.Name, s, func(ctx context.Context, client *clientv3.Client) (err error) {
 		if id, err = s.findMember(ctx, client); err != nil || id != 0 {
 			return err
@@ -170,6 +170,12 @@ func (s *Server) joinEtcd() {
 	}
 	s.member, s.joined = true, true
 	s.Etcd.Start()
+	return id
+}
+
+func (s *Server) joinEtcd() {
+	s.lab.t.Helper()
+	id := s.joinAsLearner()
 	s.cp.callQuorum("give a vote to "+s.Name, s, func(ctx context.Context, client *clientv3.Client) error {
 		s.Etcd.mustRun()
 		_, err := client.MemberPromote(ctx, id)

@@ -30,12 +30,15 @@ type Server struct {
 	*Machine
 	APIServer *Daemon
 	Etcd      *Daemon
+	// EtcdLacksLoopback leaves the loopback addresses out of etcd's certificate, from its next start.
+	EtcdLacksLoopback bool
 
-	cp        *ControlPlane
-	member    bool // whether etcd counts it in
-	joined    bool // whether it joined a running etcd, and did not found one
-	etcdData  string
-	withdrawn bool
+	cp               *ControlPlane
+	member           bool // whether etcd counts it in
+	joined           bool // whether it joined a running etcd, and did not found one
+	etcdData         string
+	withdrawn        bool
+	forcesNewCluster bool
 
 	certifiedUntil time.Time
 }
