@@ -93,6 +93,9 @@ func (o *drainOptions) run(ctx context.Context, node string, out, errOut io.Writ
 		successors = "Its clients go to " + strings.Join(d.Successors, ", ") + "."
 	}
 	fmt.Fprintln(out, status.Printable(fmt.Sprintf("%s %s. %s", d.Node, state, successors)))
+	if successor := d.EtcdSuccessor(ctx); successor != 0 {
+		fmt.Fprintf(out, "Its member leads etcd. To spare all clients an election, run this against that member before you stop it:\n  etcdctl move-leader %x\n", successor)
+	}
 
 	settings, err := drain.Configured(ctx, api)
 	o.window = cmp.Or(o.window, settings.DrainWindow)

@@ -17,10 +17,17 @@ import (
 const announceTimeout = 5 * time.Second
 
 func (r recorder) announce(ctx context.Context, task model.Announce) (done model.Announced) {
-	var failures error
+	var all []events.News
+	if task.Etcd.State != "" {
+		all = append(all, events.OfEtcd(r.node, task.Etcd.Borrowing(), status.Printable(task.Etcd.String())))
+	}
 	for _, server := range task.Servers {
-		if err := r.addEvent(ctx, server); err != nil {
-			failures, done.Failed = errors.Join(failures, err), append(done.Failed, server.Node)
+		all = append(all, events.OfServer(server.Node, server.State, status.Printable(server.Reason), r.node))
+	}
+	var failures error
+	for _, news := range all {
+		if err := r.addEvent(ctx, news); err != nil {
+			failures, done.Failed = errors.Join(failures, err), append(done.Failed, news.Node)
 		}
 	}
 	switch {
@@ -32,9 +39,8 @@ func (r recorder) announce(ctx context.Context, task model.Announce) (done model
 	return done
 }
 
-func (r recorder) addEvent(ctx context.Context, server model.Backend) error {
+func (r recorder) addEvent(ctx context.Context, news events.News) error {
 	ctx, cancel := context.WithTimeout(ctx, announceTimeout)
 	defer cancel()
-	news := events.News{Node: server.Node, State: server.State, Evidence: status.Printable(server.Reason), SeenFrom: r.node}
 	return r.ask(ctx, func(ctx context.Context, api *client.Client) error { return events.Announce(ctx, api, news) })
 }

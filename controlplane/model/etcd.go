@@ -1,6 +1,7 @@
 package model
 
 import (
+	"fmt"
 	"net/netip"
 	"time"
 )
@@ -30,6 +31,20 @@ type EtcdFailover struct {
 
 // Borrowing reports whether the apiserver uses another machine's member.
 func (f EtcdFailover) Borrowing() bool { return f.State == EtcdAway || f.State == EtcdReturning }
+
+// String describes the state, as the end of a sentence that begins with "The apiserver is".
+func (f EtcdFailover) String() string {
+	since := f.Since.UTC().Format(time.RFC3339)
+	switch f.State {
+	case EtcdHome:
+		return fmt.Sprintf("using its own etcd member, and %s's stands by", f.Through)
+	case EtcdAway:
+		return fmt.Sprintf("serving through %s's etcd member since %s, because %s", f.Through, since, f.Reason)
+	case EtcdReturning:
+		return fmt.Sprintf("going back to its own etcd member, which it left at %s: %s", since, f.Reason)
+	}
+	return "without etcd failover: " + f.Reason
+}
 
 // EtcdID identifies an etcd cluster or one of its members.
 type EtcdID uint64

@@ -146,7 +146,10 @@ type WriteRecord struct {
 type RecordWritten struct{ Failed bool }
 
 // Announce leaves an Event for each of these servers, whose state has changed. Announced answers it.
-type Announce struct{ Servers []Backend }
+type Announce struct {
+	Servers []Backend
+	Etcd    EtcdFailover // zero unless this machine's apiserver has left its member or come home
+}
 
 // Announced lists the Nodes for which no Event could be left.
 type Announced struct{ Failed []string }

@@ -27,6 +27,7 @@ type Record struct {
 	Servers     map[string]State `json:"servers"`
 	Warnings    []Warning        `json:"warnings"`
 	Unprotected []Unprotected    `json:"unprotected"`
+	Etcd        EtcdFailover     `json:"etcd,omitzero"`
 
 	// Moves has an entry for each server that is draining.
 	Moves map[string]Move `json:"moves,omitempty"`

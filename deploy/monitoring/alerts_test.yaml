@@ -196,6 +196,19 @@ tests:
         eval_time: 31m
         exp_samples: [{labels: '{command="kubelet", severity="warning"}', value: 1}]
 
+  - name: ApivipEtcdFailedOver
+    interval: 1m
+    input_series:
+      - {series: 'apivip_etcd_failover_start_time_seconds{instance="a", through="cp-b"}', values: 0 60x20}
+      - {series: 'apivip_etcd_failover_start_time_seconds{instance="upgraded", through="cp-b"}', values: 0 60x2 0x17}
+      - {series: 'apivip_etcd_failover_start_time_seconds{instance="k3s"}', values: 0x20}
+    alert_rule_test:
+      - {alertname: ApivipEtcdFailedOver, eval_time: 5m}
+    promql_expr_test:
+      - expr: sum without (alertname, alertstate) (ALERTS{alertname="ApivipEtcdFailedOver", alertstate="firing"})
+        eval_time: 7m
+        exp_samples: [{labels: '{instance="a", through="cp-b", severity="warning"}', value: 1}]
+
   - name: ApivipDialsFailing
     interval: 1m
     input_series:

@@ -2,6 +2,7 @@
 package metrics
 
 import (
+	"cmp"
 	"net/http"
 	"runtime"
 	"strconv"
@@ -17,7 +18,7 @@ import (
 )
 
 // Users' alerts depend on these names, which docs/reference/metrics.md lists.
-// No label holds free text from the cluster.
+// Text from the cluster is escaped and cut short before it goes into a label.
 var (
 	infoDesc             = describe("info", "The agent's version and mode; always 1.", "version", "mode")
 	readyDesc            = describe("ready", "Whether a dial through each VIP is steered.")
@@ -28,6 +29,8 @@ var (
 	extraConnectionsDesc = describe("extra_backend_connections", "Sockets that reached a backend through an extra VIP.", "vip", "backend")
 	bypassingDesc        = describe("bypassing_connections", "Sockets to the apiserver that would not be moved, and for which there is a remedy.", "command", "reason")
 	leftAloneDesc        = describe("left_alone_connections", "Sockets to the apiserver that would not be moved, and for which nothing needs to be done.", "command", "reason")
+	etcdStateDesc        = describe("etcd_failover_state", "The state of etcd failover; always 1.", "state")
+	etcdSinceDesc        = describe("etcd_failover_start_time_seconds", "Since when the apiserver has been using another machine's etcd member, or 0.", "through")
 	vipDesc              = describe("vip_backends", "Backends that a VIP leads to.", "vip", "scope")
 	dialsDesc            = describe("dials_total", "TCP dials, by what the connect hook did.", "outcome")
 	endingsDesc          = describe("steered_dials_total", "Dials through a VIP, by how they ended.", "result")
@@ -157,6 +160,7 @@ func (s scraper) Collect(metrics chan<- prometheus.Metric) {
 	for series, sockets := range byCommand(report.Bypassing) {
 		out.gauge(series.desc, sockets, series.command, series.reason)
 	}
+	out.etcd(report.Etcd)
 	for _, vip := range report.VIPs {
 		out.gauge(vipDesc, len(vip.Backends), vip.Address.String(), "node")
 		out.gauge(vipDesc, len(vip.PodBackends), vip.Address.String(), "pods")
@@ -175,6 +179,12 @@ func (s scraper) Collect(metrics chan<- prometheus.Metric) {
 		out.counter(endingsDesc, n, string(ending))
 	}
 	out.counter(lostDesc, counts.EventsLost)
+}
+
+func (out samples) etcd(failover *model.EtcdFailover) {
+	failover = cmp.Or(failover, &model.EtcdFailover{State: model.EtcdOff})
+	out.gauge(etcdStateDesc, 1, string(failover.State))
+	out.gauge(etcdSinceDesc, int(max(0, failover.Since.Unix())), status.Printable(failover.Through))
 }
 
 // maxCommands bounds the number of series, as any process may choose any name.

@@ -22,6 +22,9 @@ func (r Report) WriteTable(w io.Writer, now time.Time) error {
 		readiness = "not ready: " + r.Reason
 	}
 	t.row(fmt.Sprintf("apivip %s on %s, mode %s, %s", r.Version, r.Node, r.Mode, readiness))
+	if r.Etcd != nil {
+		t.row(fmt.Sprintf("The apiserver on this machine is %s.", r.Etcd))
+	}
 
 	t.heading("SERVER", "ADDRESS", "STATE", "FOR", "CONNS", "SOURCES", "REASON")
 	for _, server := range byServer(r.Backends) {

@@ -145,7 +145,7 @@ func parseMember(message []byte, err *error) (member listedMember) {
 		case 1:
 			member.id = f.varint
 		case 2:
-			member.name = string(f.bytes)
+			member.name = fmt.Sprintf("%.63s", f.bytes)
 		case 4:
 			member.clientURLs = append(member.clientURLs, string(f.bytes))
 		case 5:

@@ -29,21 +29,36 @@ const (
 	maxEvents = 1000
 )
 
-type wording struct{ reason, kind, message string }
-
-var wordings = map[model.State]wording{
-	model.Down:     {"APIServerDown", corev1.EventTypeWarning, "The apiserver is down, and its clients are sent elsewhere if another works"},
-	model.Removed:  {"APIServerRemoved", corev1.EventTypeWarning, "The apiserver has lost its etcd member, and its clients are sent elsewhere"},
-	model.Draining: {"APIServerDraining", corev1.EventTypeNormal, "The apiserver is draining, and its clients are sent elsewhere"},
-	model.Active:   {"APIServerActive", corev1.EventTypeNormal, "The apiserver takes new connections"},
-}
-
-// News is a server's new state. Standby is never announced.
+// News is a change that is worth an Event.
 type News struct {
 	Node     string
-	State    model.State
-	Evidence string // already escaped for printing
 	SeenFrom string // the agent's Node
+
+	series                string // each is numbered by itself
+	reason, kind, message string
+}
+
+var serverNews = map[model.State]News{
+	model.Down:     {reason: "APIServerDown", kind: corev1.EventTypeWarning, message: "The apiserver is down, and its clients are sent elsewhere if another works"},
+	model.Removed:  {reason: "APIServerRemoved", kind: corev1.EventTypeWarning, message: "The apiserver has lost its etcd member, and its clients are sent elsewhere"},
+	model.Draining: {reason: "APIServerDraining", kind: corev1.EventTypeNormal, message: "The apiserver is draining, and its clients are sent elsewhere"},
+	model.Active:   {reason: "APIServerActive", kind: corev1.EventTypeNormal, message: "The apiserver takes new connections"},
+}
+
+// OfServer is a server's new state, which may not be Standby. The evidence must be escaped for printing.
+func OfServer(node string, state model.State, evidence, seenFrom string) News {
+	news := serverNews[state]
+	news.Node, news.SeenFrom, news.message = node, seenFrom, fmt.Sprintf("%s. Seen from %s: %.500s", news.message, seenFrom, evidence)
+	return news
+}
+
+// OfEtcd says that a Node's apiserver has left its etcd member, or has come home. The description must be escaped for printing.
+func OfEtcd(node string, away bool, description string) News {
+	news := News{Node: node, SeenFrom: node, series: "etcd.", reason: "EtcdHome", kind: corev1.EventTypeNormal, message: "The apiserver is " + description}
+	if away {
+		news.reason, news.kind = "EtcdFailedOver", corev1.EventTypeWarning
+	}
+	return news
 }
 
 // Announce adds the Event, unless the Node's latest Event already says the same.
@@ -57,15 +72,14 @@ func Announce(ctx context.Context, api *client.Client, news News) error {
 	if err != nil {
 		return fmt.Errorf("list the Events of %s: %w", news.Node, err)
 	}
-	prefix, number, latest := news.Node+"."+component+".", 0, ""
+	prefix, number, latest := news.Node+"."+component+"."+news.series, 0, ""
 	for _, event := range earlier.Items {
 		if n, err := strconv.ParseInt(strings.TrimPrefix(event.Name, prefix), 10, 32); err == nil && int(n) > number {
 			number, latest = int(n), event.Reason
 		}
 	}
 	// An agent that hears of a removal late finds the server down first.
-	w := wordings[news.State]
-	if latest == w.reason || news.State == model.Down && latest == wordings[model.Removed].reason {
+	if latest == news.reason || news.reason == serverNews[model.Down].reason && latest == serverNews[model.Removed].reason {
 		return nil
 	}
 
@@ -75,7 +89,7 @@ func Announce(ctx context.Context, api *client.Client, news News) error {
 		// Like kubelet, use the name as the UID, so that `kubectl describe` finds the Event for any Node of that name.
 		InvolvedObject: corev1.ObjectReference{APIVersion: "v1", Kind: "Node", Name: news.Node, UID: types.UID(news.Node)},
 		Source:         corev1.EventSource{Component: component, Host: news.SeenFrom},
-		Type:           w.kind, Reason: w.reason, Message: fmt.Sprintf("%s. Seen from %s: %.500s", w.message, news.SeenFrom, news.Evidence),
+		Type:           news.kind, Reason: news.reason, Message: news.message,
 		FirstTimestamp: now, LastTimestamp: now, Count: 1,
 	})
 	if err != nil {

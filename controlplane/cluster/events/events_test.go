@@ -24,7 +24,7 @@ func TestTooManyEventsAreRefused(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer api.Close()
-	if err := Announce(t.Context(), api, News{Node: "cp", State: model.Down}); !errors.As(err, new(client.LimitError)) {
+	if err := Announce(t.Context(), api, OfServer("cp", model.Down, "", "cp")); !errors.As(err, new(client.LimitError)) {
 		t.Errorf("got %v", err)
 	}
 }

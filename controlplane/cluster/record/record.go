@@ -59,6 +59,15 @@ type Stored struct {
 // Stale reports whether the record's agent has missed two renewals, in a cluster of that size.
 func (s Stored) Stale(nodes int) bool { return s.Age > model.RecordPeriod(nodes)*5/2 }
 
+// Get returns one Node's record.
+func Get(ctx context.Context, api *client.API, node string) (model.Record, error) {
+	var object corev1.ConfigMap
+	if err := api.Get().AbsPath(path, node).Timeout(client.RequestTimeout).Do(ctx).Into(&object); err != nil {
+		return model.Record{}, fmt.Errorf("read the record of %s: %w", node, err)
+	}
+	return decode(object.Data[recordKey])
+}
+
 // List returns the records of these Nodes, by name.
 func List(ctx context.Context, api *client.API, nodes []corev1.Node) (map[string]Stored, error) {
 	wanted, records := map[string]bool{}, map[string]Stored{}

@@ -20,6 +20,7 @@ const maxSize = 32 << 10
 // connections whose addresses are dropped are still counted, and a dropped Move counts as not done.
 func encode(r model.Record) ([]byte, error) {
 	r.Version, r.Reason = fmt.Sprintf("%.100s", r.Version), fmt.Sprintf("%.500s", r.Reason)
+	r.Etcd.Reason = fmt.Sprintf("%.500s", r.Etcd.Reason)
 	for {
 		text, err := json.Marshal(r)
 		if err != nil || len(text) <= maxSize {

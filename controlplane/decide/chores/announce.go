@@ -13,11 +13,12 @@ const newsSettles = time.Second
 // announcing has an Event left for each change of a server's state that this agent sees.
 // A state that it finds at its start is no news.
 type announcing struct {
-	told    map[string]model.State // by Node
-	changed bool
-	settled model.Instant // zero unless a change is settling
-	retryAt model.Instant // zero unless an Event is missing
-	retry   backoff
+	told     map[string]model.State // by Node
+	toldAway bool                   // the latest Event about this machine's etcd says that the apiserver has left its member
+	changed  bool
+	settled  model.Instant // zero unless a change is settling
+	retryAt  model.Instant // zero unless an Event is missing
+	retry    backoff
 }
 
 func (n *announcing) take(a *agenda, event model.Event) {
@@ -25,7 +26,11 @@ func (n *announcing) take(a *agenda, event model.Event) {
 	if !ok {
 		return
 	}
-	for _, server := range end[model.Announce](a).Servers {
+	task := end[model.Announce](a)
+	if task.Etcd.State != "" && len(e.Failed) == 0 {
+		n.toldAway = task.Etcd.Borrowing()
+	}
+	for _, server := range task.Servers {
 		if !slices.Contains(e.Failed, server.Node) {
 			n.told[server.Node] = server.State
 		}
@@ -38,16 +43,19 @@ func (n *announcing) take(a *agenda, event model.Event) {
 }
 
 func (n *announcing) plan(a *agenda, plan *model.Plan) {
-	n.changed = n.changed || a.serversChanged
+	n.changed = n.changed || a.serversChanged || plan.Etcd.Status.State != a.last.Etcd.Status.State
 	if running[model.Announce](a) {
 		return
 	}
 	if n.settled != 0 && a.reached(n.settled) {
 		n.settled = 0
-		news := n.compare(plan.Backends)
+		news := model.Announce{Servers: n.compare(plan.Backends)}
+		if etcd := plan.Etcd.Status; etcd.State == model.EtcdAway && !n.toldAway || etcd.State == model.EtcdHome && n.toldAway {
+			news.Etcd = etcd
+		}
 		// With no news, the job still has to run after a failure, to clear its warning.
-		if len(news) > 0 || n.retry.pause > 0 {
-			start(a, model.Announce{Servers: news})
+		if len(news.Servers) > 0 || news.Etcd.State != "" || n.retry.pause > 0 {
+			start(a, news)
 			return
 		}
 	}

@@ -71,6 +71,7 @@ func (r *recording) take(a *agenda, event model.Event) {
 func (r *recording) drafted(a *agenda, e model.Drafted) {
 	r.draft = e.Record
 	r.draft.Servers, r.draft.Moves = serversOf(r.basis.Backends), drainsOf(&r.basis, e, r.epoch)
+	r.draft.Etcd = r.basis.Etcd.Status
 	next := a.now.Add(r.pause(a))
 	switch {
 	case r.node.uid == "":
@@ -100,6 +101,7 @@ func (r *recording) pause(a *agenda) time.Duration {
 
 func (r *recording) plan(a *agenda, plan *model.Plan) {
 	r.changed = r.changed || a.routesChanged || a.serversChanged || (plan.NotReady == "") != (a.last.NotReady == "")
+	r.changed = r.changed || !sameEtcd(plan.Etcd.Status, a.last.Etcd.Status)
 	if r.node.uid == "" {
 		return
 	}
@@ -140,8 +142,14 @@ func serversOf(backends []model.Backend) map[string]model.State {
 
 // sameNews compares warnings by their codes, as a message may change without end.
 func sameNews(a, b model.Record) bool {
-	return a.Version == b.Version && a.Mode == b.Mode && a.Ready == b.Ready && a.Reason == b.Reason &&
+	return a.Version == b.Version && a.Mode == b.Mode && a.Ready == b.Ready && a.Reason == b.Reason && sameEtcd(a.Etcd, b.Etcd) &&
 		maps.Equal(a.Servers, b.Servers) && maps.Equal(a.Moves, b.Moves) && slices.Equal(a.Unprotected, b.Unprotected) &&
 		maps.Equal(a.Leftovers, b.Leftovers) && (a.Leftovers == nil) == (b.Leftovers == nil) &&
 		slices.EqualFunc(a.Warnings, b.Warnings, func(a, b model.Warning) bool { return a.Code == b.Code })
+}
+
+// sameEtcd leaves out the reason, for the same cause.
+func sameEtcd(a, b model.EtcdFailover) bool {
+	a.Reason = b.Reason
+	return a == b
 }

@@ -17,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/apivip/apivip/controlplane/cluster/client"
+	"github.com/apivip/apivip/controlplane/cluster/record"
 	"github.com/apivip/apivip/controlplane/model"
 )
 
@@ -94,6 +95,12 @@ func (d *Drain) findSuccessors(ctx context.Context) error {
 		return ctx.Err()
 	}
 	return err
+}
+
+// EtcdSuccessor returns a member that could take over, if the Node's record says that its member leads etcd. Otherwise it returns zero.
+func (d *Drain) EtcdSuccessor(ctx context.Context) model.EtcdID {
+	stored, _ := record.Get(ctx, d.api, d.Node) // this is only advice, and a Node need not have a record
+	return stored.Etcd.Successor
 }
 
 // Undone is the result of Undo.

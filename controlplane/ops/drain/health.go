@@ -89,6 +89,8 @@ func (p controlPlane) whyUnfit(node corev1.Node) string {
 		return "is being deleted"
 	case heard && report.Health != model.Ready:
 		return fmt.Sprintf("says in its heartbeat that it is %s (%s)", report.Health, report.Cause)
+	case report.Cause == model.CauseRemoved:
+		return "is draining, because its etcd member was removed"
 	case p.isListed(node):
 		return ""
 	case slices.ContainsFunc(p.nodes, p.isListed): // the slice proves nothing if it lists no Node at all

@@ -54,6 +54,7 @@ type Node struct {
 	Reason      string                 `json:"reason,omitempty"`
 	Warnings    []model.Warning        `json:"warnings"`
 	Unprotected []model.Unprotected    `json:"unprotected"`
+	Etcd        model.EtcdFailover     `json:"etcd,omitzero"`
 	Differs     map[string]model.State `json:"differs"` // the servers that this agent sees in another state than most agents do
 }
 
@@ -77,7 +78,7 @@ func reportOf(nodes []corev1.Node, records map[string]record.Stored) Report {
 		r, has := records[node.Name]
 		n := Node{
 			Name: node.Name, NodeReady: client.IsReady(&node), Agent: Reporting, AgeSeconds: int(r.Age.Seconds()),
-			Version: r.Version, Mode: r.Mode, Ready: r.Ready, Reason: r.Reason, Differs: map[string]model.State{},
+			Version: r.Version, Mode: r.Mode, Ready: r.Ready, Reason: r.Reason, Etcd: r.Etcd, Differs: map[string]model.State{},
 			Warnings: append([]model.Warning{}, r.Warnings...), Unprotected: append([]model.Unprotected{}, r.Unprotected...),
 		}
 		switch {

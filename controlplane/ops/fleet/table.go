@@ -79,6 +79,9 @@ func (n Node) problems() (all []problem) {
 			all = append(all, problem{1, "the Node is not Ready, so its agent's last report may be out of date", "look at that machine"})
 		}
 	}
+	if n.Etcd.Borrowing() {
+		all = append(all, problem{0, "the apiserver is " + n.Etcd.String(), "repair or replace that machine's etcd member"})
+	}
 	for _, server := range slices.Sorted(maps.Keys(n.Differs)) {
 		all = append(all, problem{2, fmt.Sprintf("another view: %s is %s", server, n.Differs[server]), "if this lasts, run `apivip status` there"})
 	}

@@ -117,6 +117,17 @@ groups:
           runbook: docs/troubleshooting.md
           runbook_url: https://github.com/apivip/apivip/blob/main/docs/troubleshooting.md
 
+      # An upgrade or a defragmentation takes less time than this.
+      - alert: ApivipEtcdFailedOver
+        expr: time() - (apivip_etcd_failover_start_time_seconds > 0) > 300
+        labels: {severity: warning}
+        annotations:
+          summary: The apiserver on {{ $labels.instance }} has been serving through {{ $labels.through }}'s etcd member for {{ $value | humanizeDuration }}.
+          description: &ApivipEtcdFailedOver Repair or replace that machine's etcd member. Clients are served, but etcd has one member less to lose.
+          remedy: *ApivipEtcdFailedOver
+          runbook: docs/etcd.md
+          runbook_url: https://github.com/apivip/apivip/blob/main/docs/etcd.md
+
       - alert: ApivipDrainForgotten
         expr: count by (cluster, backend) (apivip_backend_state{state="draining"} == 1)
         for: 2h
