@@ -252,12 +252,15 @@ func TestAnAPIServerUsesOneEtcdCluster(t *testing.T) {
 			victim.Etcd.Kill()
 			c.waitAway(victim)
 
+			// Otherwise it would tell the old members that they have been removed, and they would exit.
+			others := c.otherThan(victim)
+			victim.PartitionPort(lab.EtcdPeerPort, others[0].Machine, others[1].Machine)
 			comeBack(victim, snapshot)
 			c.waitNoFailover(c.agentOn(victim), "no other voting member")
 			c.Eventually(soon, func() error { return uses(victim, victim) })
 
 			t.Log("neither side turns to the other when its own member fails")
-			other := c.otherThan(victim)[0]
+			other := others[0]
 			other.Etcd.Kill()
 			victim.Etcd.Kill()
 			c.Consistently(3*time.Second, func() error {
