@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/apivip/apivip/controlplane/host/clock"
 	"github.com/apivip/apivip/controlplane/kernel/sockdiag"
 )
 
@@ -94,7 +95,7 @@ func (c *EtcdConns) cutWhere(ready func(*sockdiag.Socket) bool) (failure error) 
 // etcd's client repeats a read that meets a cut. The function oldestWrite asks the apiserver for the age of
 // the oldest write that it is working on, which is zero if there is none.
 func (c *EtcdConns) CutIdle(ctx context.Context, oldestWrite func() (time.Duration, error)) error {
-	for c.Len() > 0 && sleep(ctx, lookEvery) {
+	for c.Len() > 0 && clock.Sleep(ctx, lookEvery) {
 		for i := range c.sockets {
 			_ = c.diag.Refresh(&c.sockets[i]) // the second reading meets the same error
 		}
