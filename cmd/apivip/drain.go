@@ -12,7 +12,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/apivip/apivip/controlplane/api/status"
-	"github.com/apivip/apivip/controlplane/cluster/client"
 	"github.com/apivip/apivip/controlplane/model"
 	"github.com/apivip/apivip/controlplane/ops/drain"
 )
@@ -108,7 +107,7 @@ func (o *drainOptions) run(ctx context.Context, node string, out, errOut io.Writ
 	if settings.Mode != model.Evict {
 		fmt.Fprintf(errOut, "apivip: the agents are in mode %s, and will move no open connection\n", settings.Mode)
 	}
-	nodes, _ := client.CountNodes(ctx, api.RESTClient) // without a count, the window is not lengthened for a large cluster
+	nodes, _ := api.CountNodes(ctx) // without a count, the window is not lengthened for a large cluster
 	o.window = model.DrainWindowFor(o.window, nodes)
 	if !o.wait {
 		fmt.Fprintf(out, "Its clients should leave within %v. To see that they have, run this again with --wait.\n", o.window)

@@ -2,14 +2,11 @@ package main
 
 import (
 	"fmt"
-	"net"
-	"strconv"
 	"time"
 
 	"github.com/spf13/cobra"
 	"k8s.io/client-go/rest"
 
-	"github.com/apivip/apivip/controlplane/host/config"
 	"github.com/apivip/apivip/controlplane/ops/uninstall/clusterwide"
 )
 
@@ -31,7 +28,7 @@ func helmHookCommand() *cobra.Command {
 				return fmt.Errorf("%w; this command is for `helm uninstall` to run", err)
 			}
 			service.UserAgent = "apivip/" + buildVersion()
-			client, err := clusterwide.Connect(cmd.Context(), service, seedAddresses(seeds))
+			client, err := clusterwide.Connect(cmd.Context(), service, seeds)
 			if err != nil {
 				return fmt.Errorf("%w\nno node was changed; run `helm uninstall` again once this node can reach the API", err)
 			}
@@ -41,14 +38,4 @@ func helmHookCommand() *cobra.Command {
 	cmd.Flags().StringArrayVar(&seeds, "seed", nil, "an apiserver's `ADDRESS`, for when the Service address does not work")
 	cmd.Flags().DurationVar(&patience, "patience", clusterwide.DefaultNodeTimeout, "the `DURATION` that a node has for each step")
 	return cmd
-}
-
-// seedAddresses leaves out a bad seed, which must not keep a release from being uninstalled.
-func seedAddresses(seeds []string) (addresses []string) {
-	for _, text := range seeds {
-		if seed, err := config.ParseSeed(text); err == nil {
-			addresses = append(addresses, net.JoinHostPort(seed.Host, strconv.Itoa(int(seed.Port))))
-		}
-	}
-	return addresses
 }

@@ -22,9 +22,9 @@ func (c *Client) Apply(ctx context.Context, path string, object metav1.Object) e
 		return refusal
 	}
 	// An empty patch returns the object to an agent that has no right to get it.
-	answer, err := c.Patch(types.MergePatchType).AbsPath(path, object.GetName()).Body([]byte("{}")).MaxRetries(0).DoRaw(ctx)
+	answer := c.Patch(types.MergePatchType).AbsPath(path, object.GetName()).Body([]byte("{}")).MaxRetries(0).Do(ctx)
 	var stored metav1.PartialObjectMetadata
-	if err != nil || json.Unmarshal(answer, &stored) != nil {
+	if err := Decode(answer, &stored); err != nil {
 		return refusal
 	}
 	object.SetOwnerReferences(stored.OwnerReferences)

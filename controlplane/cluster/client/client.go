@@ -6,6 +6,7 @@ package client
 import (
 	"net/http"
 	"net/netip"
+	"net/url"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -20,7 +21,8 @@ const (
 	// NodesPath is where the API keeps the Nodes.
 	NodesPath = "/api/v1/nodes"
 	// ControlPlaneLabel marks a Node with an apiserver. An etcd-only Node of k3s or RKE2 lacks it.
-	ControlPlaneLabel = "node-role.kubernetes.io/control-plane"
+	ControlPlaneLabel = "node-role.kubernetes.io/control-plane" // SlicePath is the EndpointSlice that lists the apiservers.
+	SlicePath         = "/apis/discovery.k8s.io/v1/namespaces/default/endpointslices/kubernetes"
 	// IdentitiesPath is where each running apiserver renews its identity Lease.
 	IdentitiesPath = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases"
 	// IdentityLabel selects the identity Leases.
@@ -37,30 +39,25 @@ var codecs = func() runtime.NegotiatedSerializer {
 	return serializer.NewCodecFactory(scheme).WithoutConversion()
 }()
 
-// Client makes API requests to one backend. Give each an absolute path.
+// Client makes API requests to one backend. It repeats none, because the core limits their rate.
 type Client struct {
-	*rest.RESTClient
+	Requester
 	Backend   netip.AddrPort
 	transport *Transport
 }
 
 // Client returns a client of a backend. It connects on first use.
-func (d Dialer) Client(backend netip.AddrPort) (*Client, error) {
+func (d Dialer) Client(backend netip.AddrPort) *Client {
 	transport := d.Transport(backend)
-	client, err := rest.RESTClientForConfigAndClient(&rest.Config{
-		Host:           "https://" + backend.String(),
-		QPS:            -1, // the core limits the rate of requests
-		WarningHandler: rest.NoWarnings{},
-		ContentConfig:  rest.ContentConfig{GroupVersion: &corev1.SchemeGroupVersion, NegotiatedSerializer: codecs},
-	}, &http.Client{
+	version := corev1.SchemeGroupVersion
+	content := rest.ClientContentConfig{GroupVersion: version, Negotiator: runtime.NewClientNegotiator(codecs, version)}
+	// NewRESTClient never fails.
+	client, _ := rest.NewRESTClient(&url.URL{Scheme: "https", Host: backend.String()}, "", content, nil, &http.Client{
 		Transport: transport,
 		// The API never redirects. Following a redirect would turn a write into a GET that succeeds.
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	})
-	if err != nil {
-		return nil, err
-	}
-	return &Client{RESTClient: client, Backend: backend, transport: transport}, nil
+	return &Client{Requester: Requester{RESTClient: client}, Backend: backend, transport: transport}
 }
 
 // Close closes the connection, as soon as no request is on it.

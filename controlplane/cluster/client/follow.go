@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"net/http"
 	"net/netip"
 	"slices"
 	"strconv"
@@ -19,9 +20,6 @@ import (
 )
 
 const (
-	// RequestTimeout bounds a request that is not a watch.
-	RequestTimeout = 20 * time.Second
-
 	// A watch asks the server to end it after a random time between this and twice this.
 	watchLife = 30 * time.Minute
 	// A watch that has run for this long resets the backoff.
@@ -183,14 +181,8 @@ func (f *follower[T]) hear() {
 }
 
 func (f *follower[T]) request(version string) *rest.Request {
-	request := f.client.Get().AbsPath(f.selection.Path).Param("resourceVersion", version).SetHeader("Accept", Compact).MaxRetries(0)
-	if f.selection.Labels != "" {
-		request.Param("labelSelector", f.selection.Labels)
-	}
-	if f.selection.Fields != "" {
-		request.Param("fieldSelector", f.selection.Fields)
-	}
-	return request
+	query := Query{"labelSelector": f.selection.Labels, "fieldSelector": f.selection.Fields}
+	return f.client.Request(http.MethodGet, f.selection.Path, query).Param("resourceVersion", version).SetHeader("Accept", compact)
 }
 
 func (f *follower[T]) list(ctx context.Context) error {
@@ -198,7 +190,7 @@ func (f *follower[T]) list(ctx context.Context) error {
 	if f.selection.Current {
 		version = ""
 	}
-	list, err := f.request(version).Timeout(RequestTimeout).Do(ctx).Get()
+	list, err := f.request(version).Do(ctx).Get()
 	if err != nil {
 		return err
 	}
@@ -227,7 +219,7 @@ func (f *follower[T]) list(ctx context.Context) error {
 // restart at once, and it may lower the resource version.
 func (f *follower[T]) watch(ctx context.Context) error {
 	began, life := time.Now(), watchLife+rand.N(watchLife)
-	watcher, err := f.request(f.version).Param("watch", "true").Param("allowWatchBookmarks", "true").
+	watcher, err := f.request(f.version).Timeout(0).Param("watch", "true").Param("allowWatchBookmarks", "true").
 		Param("timeoutSeconds", strconv.Itoa(int(life.Seconds()))).Watch(ctx)
 	if err != nil {
 		return err

@@ -13,15 +13,11 @@ import (
 
 // loadKubeconfig reads a kubeconfig of the host whose root directory is visible at root.
 func loadKubeconfig(root, path string) (*rest.Config, error) {
-	file, err := kubefile.Read(root, path)
+	file, cluster, err := kubefile.Read(root, path)
 	if err != nil {
 		return nil, err
 	}
 	if err := file.CheckComplete(); err != nil {
-		return nil, err
-	}
-	_, cluster, err := file.CurrentCluster()
-	if err != nil {
 		return nil, err
 	}
 	name, user := file.CurrentUser()

@@ -24,19 +24,20 @@ func (e LimitError) Error() string {
 	return fmt.Sprintf("%s is past the limit of %d %s", e.What, e.Limit, e.Unit)
 }
 
-// limitResponses refuses responses of more than limit bytes.
-type limitResponses struct {
-	next  http.RoundTripper
-	limit int
-}
+// roundTripper is a function that serves as an http.RoundTripper.
+type roundTripper func(*http.Request) (*http.Response, error)
 
-func (l limitResponses) RoundTrip(request *http.Request) (*http.Response, error) {
-	response, err := l.next.RoundTrip(request)
-	if err != nil {
-		return nil, err
+func (f roundTripper) RoundTrip(request *http.Request) (*http.Response, error) { return f(request) }
+
+// limitResponses refuses responses of more than limit bytes.
+func limitResponses(next http.RoundTripper, limit int) roundTripper {
+	return func(request *http.Request) (*http.Response, error) {
+		response, err := next.RoundTrip(request)
+		if err == nil {
+			response.Body = &limitedBody{ReadCloser: response.Body, limit: limit, isWatch: request.URL.Query().Has("watch")}
+		}
+		return response, err
 	}
-	response.Body = &limitedBody{ReadCloser: response.Body, limit: l.limit, isWatch: request.URL.Query().Has("watch")}
-	return response, nil
 }
 
 type limitedBody struct {

@@ -1,63 +1,88 @@
 package client
 
 import (
+	"context"
+	"encoding/json"
 	"math"
 	"net/http"
-	"sync"
+	"sync/atomic"
 	"time"
+
+	"k8s.io/apimachinery/pkg/types"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/runtime/serializer"
 	"k8s.io/client-go/rest"
 )
 
 // API reaches a cluster as kubectl does, at whatever address and with whatever
-// credentials an operator has. Give each request an absolute path.
+// credentials an operator has.
 type API struct {
-	*rest.RESTClient
-	config *rest.Config
-	clock  *serverClock
+	Requester
+	clock atomic.Pointer[clockReading] // nil before the first answer
 }
+
+// clockReading is an answer's Date header, and when it arrived.
+type clockReading struct{ date, heard time.Time }
 
 // NewAPI returns a client of the server in config. It connects on first use.
 func NewAPI(config *rest.Config) (*API, error) {
-	clock := &serverClock{}
+	a := &API{Requester: Requester{retries: 10}} // as kubectl does
 	config = rest.CopyConfig(config)
 	config.QPS = -1 // its users make one request at a time
 	config.WarningHandler = rest.NoWarnings{}
 	config.ContentConfig = rest.ContentConfig{GroupVersion: &corev1.SchemeGroupVersion, NegotiatedSerializer: codecs}
 	config.Wrap(func(next http.RoundTripper) http.RoundTripper {
-		return dateReader{limitResponses{next, commandResponseLimit}, clock}
+		return a.readDates(limitResponses(next, commandResponseLimit))
 	})
-	client, err := rest.RESTClientFor(config)
-	if err != nil {
-		return nil, err
-	}
-	return &API{RESTClient: client, config: config, clock: clock}, nil
+	var err error
+	a.RESTClient, err = rest.RESTClientFor(config)
+	return a, err
 }
 
-// ForCustomResources returns a client for the types that scheme has in one API
-// group and version. It shares a's connection and clock.
-func (a *API) ForCustomResources(version schema.GroupVersion, scheme *runtime.Scheme) (*rest.RESTClient, error) {
-	config := rest.CopyConfig(a.config)
-	config.APIPath, config.GroupVersion = "/apis", &version
-	config.NegotiatedSerializer = serializer.NewCodecFactory(scheme).WithoutConversion()
-	return rest.RESTClientForConfigAndClient(config, a.Client)
+// EachPage lists the objects that a label selector matches, and calls handle with each page.
+func EachPage[List any, Page interface {
+	*List
+	runtime.Object
+	GetContinue() string
+}](ctx context.Context, api *API, path, labels string, handle func(Page)) error {
+	for query := (Query{"labelSelector": labels, "limit": "500"}); ; {
+		page := Page(new(List))
+		if err := api.Request(http.MethodGet, path, query).SetHeader("Accept", compact).Do(ctx).Into(page); err != nil {
+			return err
+		}
+		handle(page)
+		if page.GetContinue() == "" {
+			return nil
+		}
+		query["continue"] = page.GetContinue()
+	}
+}
+
+// Edit changes an object's annotations. A nil annotation is removed.
+// The edit fails if the object has another UID or, when ResourceVersion is set, another version.
+type Edit struct {
+	UID             types.UID          `json:"uid"`
+	ResourceVersion string             `json:"resourceVersion,omitempty"`
+	Annotations     map[string]*string `json:"annotations"`
+}
+
+// Annotate returns the request that edits the object at path.
+func (a *API) Annotate(path string, edit Edit) *rest.Request {
+	body, _ := json.Marshal(map[string]Edit{"metadata": edit}) // strings cannot fail
+	return a.Request(http.MethodPatch, path, Query{"fieldManager": "apivip"}).SetHeader("Content-Type", string(types.MergePatchType)).Body(body)
 }
 
 // Age returns how long ago an apiserver stamped a time. It goes by the Date of
 // the latest answer, so this machine's clock may be wrong by any amount. It is accurate
 // to a second plus the skew between apiservers, and it is zero before the first answer.
 func (a *API) Age(stamp time.Time) time.Duration {
-	a.clock.mu.Lock()
-	defer a.clock.mu.Unlock()
-	if a.clock.date.IsZero() {
+	clock := a.clock.Load()
+	if clock == nil {
 		return 0
 	}
-	return a.clock.date.Sub(stamp) + time.Since(a.clock.heard)
+	return clock.date.Sub(stamp) + time.Since(clock.heard)
 }
 
 // SinceWritten returns the Age of an object's last change, or the longest duration if no change is dated.
@@ -71,25 +96,15 @@ func (a *API) SinceWritten(object metav1.Object) time.Duration {
 	return age
 }
 
-type serverClock struct {
-	mu          sync.Mutex // guards the rest
-	date, heard time.Time
-}
-
-type dateReader struct {
-	next  http.RoundTripper
-	clock *serverClock
-}
-
-func (r dateReader) RoundTrip(request *http.Request) (*http.Response, error) {
-	response, err := r.next.RoundTrip(request)
-	if err != nil {
-		return nil, err
+func (a *API) readDates(next http.RoundTripper) roundTripper {
+	return func(request *http.Request) (*http.Response, error) {
+		response, err := next.RoundTrip(request)
+		if err != nil {
+			return nil, err
+		}
+		if date, err := http.ParseTime(response.Header.Get("Date")); err == nil {
+			a.clock.Store(&clockReading{date, time.Now()})
+		}
+		return response, nil
 	}
-	if date, err := http.ParseTime(response.Header.Get("Date")); err == nil {
-		r.clock.mu.Lock()
-		defer r.clock.mu.Unlock()
-		r.clock.date, r.clock.heard = date, time.Now()
-	}
-	return response, nil
 }

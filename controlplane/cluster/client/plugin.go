@@ -10,15 +10,11 @@ import (
 
 var errUnsent = errors.New("the request was not sent")
 
-// nowhere is a transport that sends nothing.
-type nowhere struct{}
-
-func (nowhere) RoundTrip(*http.Request) (*http.Response, error) { return nil, errUnsent }
-
 // TryPlugin runs the credential plugin, if there is one, and sends nothing.
 // client-go does not stop a plugin when the context ends.
 func (c *Credentials) TryPlugin(ctx context.Context) error {
-	signer, err := transport.HTTPWrappersForConfig(c.identity(freshForRequest).transport, nowhere{})
+	nowhere := roundTripper(func(*http.Request) (*http.Response, error) { return nil, errUnsent })
+	signer, err := transport.HTTPWrappersForConfig(c.identity(freshForRequest).transport, nowhere)
 	if err != nil {
 		return err
 	}

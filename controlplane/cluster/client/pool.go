@@ -36,7 +36,7 @@ func (t *Transport) newPool() *pool {
 }
 
 func (p *pool) send(request *http.Request, as *identity) (*http.Response, error) {
-	authenticated, err := transport.HTTPWrappersForConfig(as.transport, limitResponses{p.base, agentResponseLimit})
+	authenticated, err := transport.HTTPWrappersForConfig(as.transport, limitResponses(p.base, agentResponseLimit))
 	if err != nil {
 		return nil, err
 	}

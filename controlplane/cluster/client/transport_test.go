@@ -19,10 +19,7 @@ import (
 func clientOf(t *testing.T, protocol fakeapi.Protocol, handler http.HandlerFunc) (*client.Client, *fakeapi.Server) {
 	ca := fakeapi.NewAuthority(t)
 	server := fakeapi.Serve(t, protocol, ca.Issue(client.ServerName), handler)
-	client, err := ca.Dialer().Client(server.Address)
-	if err != nil {
-		t.Fatal(err)
-	}
+	client := ca.Dialer().Client(server.Address)
 	t.Cleanup(client.Close)
 	return client, server
 }

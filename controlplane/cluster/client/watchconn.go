@@ -29,7 +29,6 @@ type session struct {
 	client *Client
 	over   context.Context //nolint:containedctx // it is a signal, and belongs to no call
 	end    context.CancelFunc
-	users  sync.WaitGroup
 }
 
 func newSession(client *Client) *session {
@@ -61,15 +60,12 @@ func (c *WatchConn) Move(backend netip.AddrPort, spread time.Duration) {
 
 	var client *Client
 	if backend.IsValid() {
-		client, _ = c.dialer.Client(backend) // fails only for an invalid address
+		client = c.dialer.Client(backend)
 	}
 	c.session = newSession(client)
 	old.end()
 	if old.client != nil {
-		go func() {
-			old.users.Wait()
-			old.client.Close()
-		}()
+		old.client.Close()
 	}
 }
 
@@ -79,7 +75,6 @@ func (c *WatchConn) Use(ctx context.Context, f func(context.Context, *Client)) (
 	for ctx.Err() == nil {
 		c.mu.Lock()
 		session := c.session
-		session.users.Add(1)
 		c.mu.Unlock()
 
 		here, cancel := context.WithCancel(ctx)
@@ -91,7 +86,6 @@ func (c *WatchConn) Use(ctx context.Context, f func(context.Context, *Client)) (
 		}
 		stop()
 		cancel()
-		session.users.Done()
 		if session.client != nil {
 			return session.over.Err() != nil
 		}

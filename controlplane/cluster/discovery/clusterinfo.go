@@ -30,8 +30,7 @@ func (c Cluster) ClusterInfo(ctx context.Context, handle func(server string)) {
 	}
 	c.repeat(ctx, clusterInfoEvery, report, func(ctx context.Context, api *client.Client) error {
 		var info corev1.ConfigMap
-		err := api.Get().AbsPath("/api/v1/namespaces/kube-public/configmaps/cluster-info").Param("resourceVersion", "0").
-			Timeout(client.RequestTimeout).MaxRetries(0).Do(ctx).Into(&info)
+		err := api.Read(ctx, "/api/v1/namespaces/kube-public/configmaps/cluster-info", client.FromCache, &info)
 		if err != nil && !apierrors.IsNotFound(err) {
 			return err
 		}

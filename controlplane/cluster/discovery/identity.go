@@ -106,8 +106,7 @@ func (c Cluster) lookUp(ctx context.Context, hosts []string) (machines []model.M
 	c.Conn.Use(ctx, func(ctx context.Context, api *client.Client) {
 		for _, host := range hosts {
 			var node corev1.Node
-			err := api.Get().AbsPath(client.NodesPath, host).Param("resourceVersion", "0").
-				Timeout(client.RequestTimeout).MaxRetries(0).Do(ctx).Into(&node)
+			err := api.Read(ctx, client.NodesPath+"/"+host, client.FromCache, &node)
 			if err != nil && !apierrors.IsNotFound(err) && !apierrors.IsForbidden(err) {
 				return
 			}

@@ -63,7 +63,7 @@ func addressesOf(node *corev1.Node, kind corev1.NodeAddressType) []netip.Addr {
 func (c Cluster) size(ctx context.Context) {
 	report := WarnUnreadable(c.Warn, problem.SourceSize, "the number of Nodes, which sets this agent's share of requests")
 	c.repeat(ctx, recountEvery, report, func(ctx context.Context, api *client.Client) error {
-		nodes, err := client.CountNodes(ctx, api.RESTClient)
+		nodes, err := api.CountNodes(ctx)
 		if err == nil {
 			c.Send(model.Counted{Nodes: max(1, nodes)})
 		}

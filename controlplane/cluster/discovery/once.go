@@ -13,7 +13,7 @@ import (
 // ReadService returns the addresses of the Service default/kubernetes, with one request.
 func ReadService(ctx context.Context, api *client.Client) ([]netip.AddrPort, error) {
 	var service corev1.Service
-	err := api.Get().AbsPath(servicesPath, "kubernetes").MaxRetries(0).Do(ctx).Into(&service)
+	err := api.Read(ctx, servicesPath+"/kubernetes", nil, &service)
 	return serviceAddresses(&service), err
 }
 
@@ -22,14 +22,14 @@ func ReadService(ctx context.Context, api *client.Client) ([]netip.AddrPort, err
 func ReadAPIServers(ctx context.Context, api *client.Client) ([]netip.AddrPort, error) {
 	selection := Cluster{}.slicesOf("default", "kubernetes")
 	var list discoveryv1.EndpointSliceList
-	err := api.Get().AbsPath(selection.Path).Param("labelSelector", selection.Labels).MaxRetries(0).Do(ctx).Into(&list)
+	err := api.Read(ctx, selection.Path, client.Query{"labelSelector": selection.Labels}, &list)
 	var listed []netip.AddrPort
 	for _, slice := range list.Items {
 		listed = append(listed, SliceAddresses(&slice)...)
 	}
 	if len(listed) == 0 {
-		var endpoints corev1.Endpoints                                                            //nolint:staticcheck // deprecated, and used only as a fallback
-		_ = api.Get().AbsPath(endpointsPath, "kubernetes").MaxRetries(0).Do(ctx).Into(&endpoints) // the list then stays empty
+		var endpoints corev1.Endpoints                                  //nolint:staticcheck // deprecated, and used only as a fallback
+		_ = api.Read(ctx, endpointsPath+"/kubernetes", nil, &endpoints) // the list then stays empty
 		listed = endpointsAddresses(&endpoints)
 	}
 	return listed, err

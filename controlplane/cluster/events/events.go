@@ -64,8 +64,8 @@ func OfEtcd(node string, away bool, description string) News {
 // Announce adds the Event, unless the Node's latest Event already says the same.
 func Announce(ctx context.Context, api *client.Client, news News) error {
 	var earlier corev1.EventList
-	err := api.Get().AbsPath(path).Param("fieldSelector", "source="+component+",involvedObject.name="+news.Node).
-		Param("limit", strconv.Itoa(maxEvents+1)).MaxRetries(0).Do(ctx).Into(&earlier)
+	query := client.Query{"fieldSelector": "source=" + component + ",involvedObject.name=" + news.Node, "limit": strconv.Itoa(maxEvents + 1)}
+	err := api.Read(ctx, path, query, &earlier)
 	if len(earlier.Items) > maxEvents {
 		err = client.LimitError{What: "their number", Limit: maxEvents, Unit: "Events"}
 	}

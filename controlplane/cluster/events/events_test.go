@@ -19,10 +19,7 @@ func TestTooManyEventsAreRefused(t *testing.T) {
 		}
 		fakeapi.Answer(w, http.StatusOK, fakeapi.List("v1", "Event", slices.Repeat([]string{"{}"}, maxEvents+1)...))
 	})
-	api, err := ca.Dialer().Client(server.Address)
-	if err != nil {
-		t.Fatal(err)
-	}
+	api := ca.Dialer().Client(server.Address)
 	defer api.Close()
 	if err := Announce(t.Context(), api, OfServer("cp", model.Down, "", "cp")); !errors.As(err, new(client.LimitError)) {
 		t.Errorf("got %v", err)

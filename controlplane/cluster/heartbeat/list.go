@@ -10,6 +10,8 @@ import (
 	"github.com/apivip/apivip/controlplane/model"
 )
 
+var ofThisFormat = client.Query{"labelSelector": formatLabel + "=" + format}
+
 // Stored is a heartbeat as the API has it.
 type Stored struct {
 	model.Report
@@ -17,9 +19,9 @@ type Stored struct {
 }
 
 // List returns the heartbeats that an agent could read.
-func List(ctx context.Context, client *client.Client) ([]Stored, error) {
+func List(ctx context.Context, api *client.Client) ([]Stored, error) {
 	var leases coordinationv1.LeaseList
-	err := client.Get().AbsPath(leasesPath).Param("labelSelector", formatLabel+"="+format).MaxRetries(0).Do(ctx).Into(&leases)
+	err := api.Read(ctx, leasesPath, ofThisFormat, &leases)
 	var all []Stored
 	for _, lease := range leases.Items {
 		if report, err := decode(&lease); err == nil && lease.Spec.RenewTime != nil {
@@ -36,9 +38,7 @@ const abandonedAfter = 3 * model.HeartbeatPeriod
 // commands, which cannot wait to see a renewal.
 func ListLive(ctx context.Context, api *client.API) (map[string]model.Report, error) {
 	var leases coordinationv1.LeaseList
-	err := api.Get().AbsPath(leasesPath).Param("labelSelector", formatLabel+"="+format).
-		Timeout(client.RequestTimeout).Do(ctx).Into(&leases)
-	if err != nil {
+	if err := api.Read(ctx, leasesPath, ofThisFormat, &leases); err != nil {
 		return nil, err
 	}
 	reports := map[string]model.Report{}

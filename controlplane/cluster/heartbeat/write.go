@@ -112,14 +112,10 @@ func (w *Writer) write(ctx context.Context, backend netip.AddrPort, heartbeat mo
 	ctx, cancel := context.WithTimeout(ctx, model.HeartbeatWriteTimeout) // and then the next backend is tried
 	defer cancel()
 	if w.client == nil || w.client.Backend != backend {
-		client, err := w.dialer.Client(backend)
-		if err != nil {
-			return err
-		}
 		if w.client != nil {
 			w.client.Close()
 		}
-		w.client = client
+		w.client = w.dialer.Client(backend)
 	}
 	// The owner comes first, as some clusters let an agent set one only on a new Lease.
 	if report.Health == model.Ready {
@@ -138,7 +134,7 @@ func (w *Writer) write(ctx context.Context, backend netip.AddrPort, heartbeat mo
 // findOwner looks up the Node's UID. If the Node is gone it keeps the old UID, so that the Lease is deleted too.
 func (w *Writer) findOwner(ctx context.Context, name string) {
 	var node corev1.Node
-	if w.client.Get().AbsPath(client.NodesPath, name).MaxRetries(0).Do(ctx).Into(&node) == nil {
+	if w.client.Read(ctx, client.NodesPath+"/"+name, nil, &node) == nil {
 		w.owner = node.UID
 	}
 }

@@ -89,14 +89,11 @@ func (p *Prober) readAllRenewals(ctx context.Context, backends []netip.AddrPort)
 func (p *Prober) readRenewals(ctx context.Context, server netip.AddrPort) renewals {
 	ctx, cancel := context.WithTimeout(ctx, renewalsTimeout)
 	defer cancel()
-	api, err := p.dialer.Client(server)
-	if err != nil {
-		return ""
-	}
+	api := p.dialer.Client(server)
 	defer api.Close()
 
 	var leases coordinationv1.LeaseList
-	err = api.Get().AbsPath(client.IdentitiesPath).Param("labelSelector", client.IdentityLabel).MaxRetries(0).Do(ctx).Into(&leases)
+	err := api.Read(ctx, client.IdentitiesPath, client.Query{"labelSelector": client.IdentityLabel}, &leases)
 	if apierrors.IsForbidden(err) {
 		return forbidden
 	}

@@ -74,22 +74,16 @@ func List(ctx context.Context, api *client.API, nodes []corev1.Node) (map[string
 	for _, node := range nodes {
 		wanted[node.Name] = true
 	}
-	for next := ""; ; {
-		var page corev1.ConfigMapList
-		err := api.Get().AbsPath(path).Param("labelSelector", formatLabel+"="+format).Param("limit", "500").Param("continue", next).
-			SetHeader("Accept", client.Compact).Timeout(client.RequestTimeout).Do(ctx).Into(&page)
-		if err != nil {
-			return nil, fmt.Errorf("list the agents' records: %w", err)
-		}
+	err := client.EachPage(ctx, api, path, formatLabel+"="+format, func(page *corev1.ConfigMapList) {
 		for _, object := range page.Items {
 			if wanted[object.Name] {
 				r, err := decode(object.Data[recordKey])
 				records[object.Name] = Stored{Record: r, Age: api.SinceWritten(&object), Refused: err}
 			}
 		}
-		next = page.Continue
-		if next == "" {
-			return records, nil
-		}
+	})
+	if err != nil {
+		return nil, fmt.Errorf("list the agents' records: %w", err)
 	}
+	return records, nil
 }

@@ -18,13 +18,19 @@ import (
 // File is a parsed kubeconfig. The paths in it are absolute.
 type File struct{ *api.Config }
 
-// Read reads a kubeconfig of the host whose root directory is visible at root.
-func Read(root, path string) (File, error) {
+// Read reads a kubeconfig of the host whose root directory is visible at root. It also returns
+// the cluster of the current context, and fails if there is none.
+func Read(root, path string) (File, *api.Cluster, error) {
 	content, err := safefile.ReadIn(root, path)
 	if err != nil {
-		return File{}, err
+		return File{}, nil, err
 	}
-	return Parse(content, path)
+	file, err := Parse(content, path)
+	if err != nil {
+		return File{}, nil, err
+	}
+	_, cluster, err := file.CurrentCluster()
+	return file, cluster, err
 }
 
 // Parse parses the content of the kubeconfig at path. As with kubectl, a relative path in

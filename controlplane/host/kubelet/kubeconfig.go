@@ -94,11 +94,7 @@ func (c Kubeconfig) changed() bool {
 // read takes the cluster of the current context. It fails for a file that is cut short
 // anywhere, even after the server, since kubelet could not start with that file.
 func (c *Kubeconfig) read() error {
-	file, err := kubefile.Read(c.Root, c.Path)
-	if err != nil {
-		return err
-	}
-	_, cluster, err := file.CurrentCluster()
+	file, cluster, err := kubefile.Read(c.Root, c.Path)
 	if err != nil {
 		return err
 	}

@@ -93,10 +93,10 @@ func (h *hook) countMachines(ctx context.Context) {
 	}
 	h.mu.Unlock()
 	for _, m := range uncounted {
-		size, err := h.client.Load().count(ctx, m)
+		all, err := h.client.Load().list(ctx, m.Namespace, clusterLabel+"="+m.Spec.ClusterName)
 		h.mu.Lock()
 		if t := h.machines[m.UID]; t != nil && err == nil {
-			t.size = max(1, size)
+			t.size = max(1, len(all.Items))
 		}
 		h.mu.Unlock()
 	}
@@ -142,7 +142,7 @@ func (h *hook) situationOf(t *tracked) situation {
 }
 
 func (h *hook) take(ctx context.Context, m machine, s *step) {
-	patched, err := h.client.Load().patch(ctx, m, s.edit)
+	patched, err := h.client.Load().patch(ctx, m, s.Edit)
 	switch {
 	case err == nil:
 		h.log.Info(s.done, "machine", m.String(), "reason", s.reason)
@@ -174,7 +174,7 @@ func Cleanup(ctx context.Context, api *client.API) (released []string, err error
 }
 
 func (c machineClient) release(ctx context.Context, selector string) (released []string, err error) {
-	machines, err := c.list(ctx, selector)
+	machines, err := c.list(ctx, "", selector)
 	if err != nil {
 		return nil, fmt.Errorf("list the Machines: %w", err)
 	}
@@ -183,7 +183,7 @@ func (c machineClient) release(ctx context.Context, selector string) (released [
 		if !m.has(hookAnnotation) {
 			continue
 		}
-		_, err := c.patch(ctx, m, edit{Annotations: map[string]*string{hookAnnotation: nil}})
+		_, err := c.patch(ctx, m, client.Edit{Annotations: map[string]*string{hookAnnotation: nil}})
 		if err == nil {
 			released = append(released, m.String())
 		} else if !apierrors.IsNotFound(err) {

@@ -28,12 +28,13 @@ import (
 var timing = Timing{Window: 15 * time.Second, Deadline: 2 * time.Minute}
 
 // management is an API with faults that a real one does not have on demand. Its
-// watches tell of nothing: they expire at once, or stay silent.
+// watches expire at once, or stay silent until a test writes an event.
 type management struct {
 	mu       sync.Mutex // guards the rest
 	machines map[string]*machine
 	skew     time.Duration // of its clock
 	silent   bool
+	watch    io.Writer // the latest silent watch
 	fails    func(*http.Request) bool
 }
 
@@ -52,7 +53,7 @@ func (api *management) RoundTrip(r *http.Request) (*http.Response, error) {
 	case r.URL.Query().Has("watch") && api.silent:
 		events, end := io.Pipe()
 		context.AfterFunc(r.Context(), func() { end.Close() })
-		answer.Body = events
+		answer.Body, api.watch = events, end
 		return answer, nil
 	case r.URL.Query().Has("watch"):
 		object = json.RawMessage(`{"type": "ERROR", "object": {"apiVersion": "v1", "kind": "Status", "code": 410, "reason": "Expired"}}`)
@@ -65,7 +66,7 @@ func (api *management) RoundTrip(r *http.Request) (*http.Response, error) {
 		}
 		object = all
 	default:
-		var patch struct{ Metadata edit }
+		var patch struct{ Metadata client.Edit }
 		if err := json.NewDecoder(r.Body).Decode(&patch); err != nil {
 			return nil, err
 		}
@@ -265,6 +266,33 @@ func TestSilentWatchIsGivenUp(t *testing.T) {
 		api.change(func() { api.markDeleted("a") })
 		time.Sleep(watchFor + 2*time.Second)
 		api.want(t, "a", drained, hookAnnotation)
+	})
+}
+
+func TestAWatchEventNeedsNoNewList(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		api := newManagement()
+		api.silent = true
+		api.runFor(t, time.Hour)
+		tell := func(event, name string) {
+			if err := json.NewEncoder(api.watch).Encode(map[string]any{"type": event, "object": api.machines[name]}); err != nil {
+				t.Error(err)
+			}
+		}
+		api.change(func() {
+			api.markDeleted("a")
+			tell("MODIFIED", "a")
+		})
+		time.Sleep(time.Second)
+		api.want(t, "a", drained, hookAnnotation)
+
+		// With no other control-plane Machine left, there is nothing to wait for.
+		api.change(func() {
+			tell("DELETED", "b")
+			tell("DELETED", "c")
+		})
+		time.Sleep(time.Second)
+		api.want(t, "a", drained)
 	})
 }
 

@@ -4,7 +4,6 @@ import (
 	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 )
 
 const (
@@ -15,7 +14,6 @@ const (
 
 // machine is the part of a Machine that v1beta1 and v1beta2 have in common.
 type machine struct {
-	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata"`
 	Spec              struct {
 		ClusterName string `json:"clusterName"`
@@ -67,22 +65,7 @@ func (m machine) has(annotation string) bool {
 	return ok
 }
 
-func (m machine) DeepCopyObject() runtime.Object {
-	m.ObjectMeta, m.Status.Conditions = *m.DeepCopy(), slices.Clone(m.Status.Conditions)
-	m.Status.V1Beta2.Conditions = slices.Clone(m.Status.V1Beta2.Conditions)
-	return &m
-}
-
 type machineList struct {
-	metav1.TypeMeta `json:",inline"`
 	metav1.ListMeta `json:"metadata"`
 	Items           []machine `json:"items"`
-}
-
-func (l machineList) DeepCopyObject() runtime.Object {
-	l.ListMeta, l.Items = *l.DeepCopy(), slices.Clone(l.Items)
-	for i, m := range l.Items {
-		l.Items[i] = *m.DeepCopyObject().(*machine)
-	}
-	return &l
 }

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/apivip/apivip/controlplane/cluster/client"
+
 	"github.com/apivip/apivip/controlplane/model"
 )
 
@@ -44,20 +46,20 @@ type situation struct {
 
 // step is an edit, and how the log describes it.
 type step struct {
-	edit
+	client.Edit
 	done, reason string
 }
 
 // next returns what to do now, if anything.
 func (t Timing) next(s situation) *step {
 	release := func(reason string) *step {
-		return &step{edit{Annotations: map[string]*string{hookAnnotation: nil}}, "released", reason}
+		return &step{client.Edit{Annotations: map[string]*string{hookAnnotation: nil}}, "released", reason}
 	}
 	switch hooked, deleted := s.has(hookAnnotation), s.DeletionTimestamp != nil; {
 	case !hooked && !deleted:
 		// The resource version keeps the hook off a Machine whose teardown has just begun.
 		annotations := map[string]*string{hookAnnotation: new("apivip")}
-		return &step{edit{ResourceVersion: s.ResourceVersion, Annotations: annotations}, "hooked", "it is in a control plane"}
+		return &step{client.Edit{ResourceVersion: s.ResourceVersion, Annotations: annotations}, "hooked", "it is in a control plane"}
 	case !hooked || !deleted:
 		return nil
 	case s.has(movedAnnotation):
@@ -74,11 +76,11 @@ func (t Timing) next(s situation) *step {
 		late.Annotations[model.MachineDrainAnnotation] = new("true")
 		return late
 	case !s.draining():
-		return &step{edit{Annotations: map[string]*string{model.MachineDrainAnnotation: new("true")}}, "draining", "it is being deleted"}
+		return &step{client.Edit{Annotations: map[string]*string{model.MachineDrainAnnotation: new("true")}}, "draining", "it is being deleted"}
 	case !s.awaited() && s.unchangedFor >= nudgeEvery:
 		// The resource version keeps the hook from coming back after the other copy has released it.
 		annotations := map[string]*string{hookAnnotation: new(fmt.Sprint("apivip, waiting for ", s.deletedFor.Round(time.Second)))}
-		return &step{edit{ResourceVersion: s.ResourceVersion, Annotations: annotations}, "nudged", "Cluster API is not waiting on the hook yet"}
+		return &step{client.Edit{ResourceVersion: s.ResourceVersion, Annotations: annotations}, "nudged", "Cluster API is not waiting on the hook yet"}
 	}
 	return nil
 }

@@ -5,11 +5,13 @@ import (
 	"sync/atomic"
 	"time"
 
+	"k8s.io/apimachinery/pkg/watch"
+
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
 )
 
-// store is the control-plane Machines, as a Reflector keeps them.
+// store is the control-plane Machines.
 type store struct {
 	mu       sync.Mutex // guards machines, and what it points to
 	machines map[types.UID]*tracked
@@ -28,45 +30,33 @@ type tracked struct {
 	size                        int // the Machines of its cluster; zero until it is deleted and they are counted
 }
 
-func (s *store) Replace(listed []any, _ string) error {
+func (s *store) replace(listed []machine) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	before := s.machines
 	s.machines = map[types.UID]*tracked{}
-	for _, object := range listed {
-		m := object.(*machine)
-		s.machines[m.UID] = before[m.UID].updated(*m)
+	for _, m := range listed {
+		s.machines[m.UID] = before[m.UID].updated(m)
 	}
 	for uid, t := range before {
 		if s.machines[uid] == nil && t.has(hookAnnotation) {
 			s.straysReleased.Store(false)
 		}
 	}
-	return nil
 }
 
-func (s *store) Add(object any) error { return s.Update(object) }
-
-func (s *store) Update(object any) error {
+func (s *store) apply(event watch.EventType, m machine) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	m := object.(*machine)
-	s.machines[m.UID] = s.machines[m.UID].updated(*m)
-	return nil
-}
-
-func (s *store) Delete(object any) error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	m := object.(*machine)
+	if event != watch.Deleted {
+		s.machines[m.UID] = s.machines[m.UID].updated(m)
+		return
+	}
 	delete(s.machines, m.UID)
 	if m.has(hookAnnotation) {
 		s.straysReleased.Store(false)
 	}
-	return nil
 }
-
-func (*store) Resync() error { return nil }
 
 // updated records a new version of the Machine. For a Machine that is not tracked yet, t is nil.
 func (t *tracked) updated(m machine) *tracked {

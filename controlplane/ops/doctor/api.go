@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"maps"
+	"net/http"
 	"net/netip"
 	"slices"
 
@@ -34,12 +35,9 @@ type api struct {
 
 func askAPI(ctx context.Context, dialer client.Dialer, via netip.AddrPort) api {
 	a, err := within(ctx, stepLimit, func(ctx context.Context) (api, error) {
-		client, err := dialer.Client(via)
-		if err != nil {
-			return api{}, err
-		}
-		defer client.Close()
-		return readAPI(ctx, client), nil
+		server := dialer.Client(via)
+		defer server.Close()
+		return readAPI(ctx, server), nil
 	})
 	if err != nil {
 		a.errs = map[string]error{theService: err, theSlices: err, theHeartbeats: err}
@@ -55,7 +53,7 @@ func readAPI(ctx context.Context, server *client.Client) api {
 	a.heartbeats, a.errs[theHeartbeats] = heartbeat.List(ctx, server)
 	// For these two, only the right to list them matters.
 	for what, path := range map[string]string{theNodes: client.NodesPath, theIdentities: client.IdentitiesPath} {
-		a.errs[what] = server.Get().AbsPath(path).Param("limit", "1").MaxRetries(0).Do(ctx).Error()
+		a.errs[what] = server.Request(http.MethodGet, path, client.Query{"limit": "1"}).Do(ctx).Error()
 	}
 	return a
 }

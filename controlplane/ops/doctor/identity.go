@@ -99,11 +99,7 @@ func findUnit(hostRoot string) unit {
 
 // serverIn returns nothing for a kubeconfig that cannot be read. The check of the credentials reports why.
 func serverIn(hostRoot, path string) string {
-	file, err := kubefile.Read(hostRoot, path)
-	if err != nil {
-		return ""
-	}
-	_, cluster, err := file.CurrentCluster()
+	_, cluster, err := kubefile.Read(hostRoot, path)
 	if err != nil {
 		return ""
 	}

@@ -5,10 +5,8 @@ package drain
 import (
 	"context"
 	"crypto/rand"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -130,7 +128,7 @@ func Undo(ctx context.Context, api *client.API, name string) (Undone, error) {
 
 // Nodes returns the names of the control-plane Nodes.
 func Nodes(ctx context.Context, api *client.API) (names []string, err error) {
-	nodes, err := listNodes(ctx, api)
+	nodes, err := api.Nodes(ctx, client.ControlPlaneLabel)
 	for _, node := range nodes {
 		names = append(names, node.Name)
 	}
@@ -138,18 +136,7 @@ func Nodes(ctx context.Context, api *client.API) (names []string, err error) {
 }
 
 func drainedByUs(node *corev1.Node) bool {
-	ours := maps.Clone(node.Annotations)
-	maps.DeleteFunc(ours, func(key, _ string) bool { return key != model.DrainAnnotation })
-	return model.DrainedBy(ours) != ""
-}
-
-func listNodes(ctx context.Context, api *client.API) ([]corev1.Node, error) {
-	var nodes corev1.NodeList
-	err := api.Get().AbsPath(client.NodesPath).Param("labelSelector", client.ControlPlaneLabel).Timeout(client.RequestTimeout).Do(ctx).Into(&nodes)
-	if err != nil {
-		return nil, fmt.Errorf("list the control-plane Nodes: %w", err)
-	}
-	return nodes.Items, nil
+	return model.DrainedBy(map[string]string{model.DrainAnnotation: node.Annotations[model.DrainAnnotation]}) != ""
 }
 
 // getNode also takes a name as `kubectl get nodes -o name` prints it.
@@ -169,7 +156,7 @@ func getNode(ctx context.Context, api *client.API, name string) (*corev1.Node, e
 
 func readNode(ctx context.Context, api *client.API, name string) (*corev1.Node, error) {
 	node := &corev1.Node{}
-	if err := api.Get().AbsPath(client.NodesPath, name).Timeout(client.RequestTimeout).Do(ctx).Into(node); err != nil {
+	if err := api.Read(ctx, client.NodesPath+"/"+name, nil, node); err != nil {
 		return nil, fmt.Errorf("read the Node %s: %w", name, err)
 	}
 	return node, nil
@@ -182,13 +169,8 @@ var undrained = annotations{model.DrainAnnotation: nil, model.DrainRequestAnnota
 
 // annotate puts the UID in its patch, so that the patch fails if a new Node has taken the name.
 func annotate(ctx context.Context, api *client.API, name string, uid types.UID, changes annotations) (*corev1.Node, error) {
-	body, err := json.Marshal(map[string]any{"metadata": map[string]any{"uid": uid, "annotations": changes}})
-	if err != nil {
-		return nil, err
-	}
 	patched := &corev1.Node{}
-	err = api.Patch(types.MergePatchType).AbsPath(client.NodesPath, name).Param("fieldManager", "apivip").
-		Body(body).Timeout(client.RequestTimeout).Do(ctx).Into(patched)
+	err := api.Annotate(client.NodesPath+"/"+name, client.Edit{UID: uid, Annotations: changes}).Do(ctx).Into(patched)
 	if err == nil {
 		return patched, nil
 	}

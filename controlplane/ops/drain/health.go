@@ -26,7 +26,7 @@ type controlPlane struct {
 }
 
 func readControlPlane(ctx context.Context, api *client.API) (plane controlPlane, err error) {
-	plane.nodes, err = listNodes(ctx, api)
+	plane.nodes, err = api.Nodes(ctx, client.ControlPlaneLabel)
 	if err != nil {
 		return plane, err
 	}
@@ -35,8 +35,7 @@ func readControlPlane(ctx context.Context, api *client.API) (plane controlPlane,
 		return plane, fmt.Errorf("read the heartbeats, to see which apiservers are healthy: %w", err)
 	}
 	var slice discoveryv1.EndpointSlice
-	err = api.Get().AbsPath("/apis/discovery.k8s.io/v1/namespaces/default/endpointslices/kubernetes").
-		Timeout(client.RequestTimeout).Do(ctx).Into(&slice)
+	err = api.Read(ctx, client.SlicePath, nil, &slice)
 	if err != nil && !apierrors.IsNotFound(err) {
 		return plane, fmt.Errorf("read the EndpointSlice, to see which apiservers are healthy: %w", err)
 	}

@@ -38,8 +38,7 @@ var ErrUnmoved = errors.New("not all clients have left")
 func Configured(ctx context.Context, api *client.API) (model.Settings, error) {
 	const name = heartbeat.Namespace + "/apivip"
 	var object corev1.ConfigMap
-	err := api.Get().AbsPath("/api/v1/namespaces", heartbeat.Namespace, "configmaps/apivip").
-		Timeout(client.RequestTimeout).Do(ctx).Into(&object)
+	err := api.Read(ctx, "/api/v1/namespaces/"+heartbeat.Namespace+"/configmaps/apivip", nil, &object)
 	if apierrors.IsNotFound(err) {
 		return config.Default().Settings, nil
 	}
@@ -74,7 +73,7 @@ func (d *Drain) Wait(ctx context.Context, patience Patience, show func(Progress)
 			return Progress{}, err
 		}
 	}
-	nodes, err := d.api.Nodes(ctx)
+	nodes, err := d.api.Nodes(ctx, "")
 	if err != nil {
 		return Progress{}, err
 	}

@@ -60,7 +60,7 @@ type Node struct {
 
 // Read builds the report from the Nodes and the agents' records.
 func Read(ctx context.Context, api *client.API) (Report, error) {
-	nodes, err := api.Nodes(ctx)
+	nodes, err := api.Nodes(ctx, "")
 	if err != nil {
 		return Report{}, err
 	}

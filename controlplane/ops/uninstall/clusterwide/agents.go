@@ -6,6 +6,8 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/apivip/apivip/controlplane/cluster/client"
+
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -48,7 +50,7 @@ func (r *removal) stopAgents(ctx context.Context) error {
 	deleted := map[string]time.Time{}
 	for {
 		var pods corev1.PodList
-		if err := r.client.get(ctx, podsPath, params{"labelSelector": agentLabels, "limit": strconv.Itoa(batchSize)}, &pods); err != nil {
+		if err := r.client.get(ctx, podsPath, client.Query{"labelSelector": agentLabels, "limit": strconv.Itoa(batchSize)}, &pods); err != nil {
 			return fmt.Errorf("list the agents' pods: %w", err)
 		}
 		stopping, err := r.stopPods(ctx, pods.Items, deleted)

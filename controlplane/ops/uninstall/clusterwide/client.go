@@ -8,9 +8,12 @@ import (
 	"net"
 	"net/http"
 	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/apivip/apivip/controlplane/host/config"
 
 	discoveryv1 "k8s.io/api/discovery/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -37,27 +40,29 @@ type Client struct {
 }
 
 // Connect finds the apiservers' own addresses, and prefers those from then on. It
-// asks at the Service address, and then at the seeds, which are host:port: an
+// asks at the Service address, and then at the seeds, because an
 // earlier attempt may have cleaned this node.
 func Connect(ctx context.Context, service *rest.Config, seeds []string) (*Client, error) {
 	service = rest.CopyConfig(service)
 	service.Dial = (&net.Dialer{Timeout: dialTimeout}).DialContext
 	direct := func(address string) *rest.Config {
-		config := rest.CopyConfig(service)
-		config.Host, config.ServerName = "https://"+address, client.ServerName
-		return config
+		server := rest.CopyConfig(service)
+		server.Host, server.ServerName = "https://"+address, client.ServerName
+		return server
 	}
 
 	given := []*rest.Config{service}
-	for _, seed := range seeds {
-		given = append(given, direct(seed))
+	for _, text := range seeds {
+		if seed, err := config.ParseSeed(text); err == nil { // a bad seed must not keep a release from being uninstalled
+			given = append(given, direct(seed.String()))
+		}
 	}
 	first, err := newClient(given)
 	if err != nil {
 		return nil, err
 	}
 	var slice discoveryv1.EndpointSlice
-	err = first.get(ctx, "/apis/discovery.k8s.io/v1/namespaces/default/endpointslices/kubernetes", nil, &slice)
+	err = first.get(ctx, client.SlicePath, nil, &slice)
 	if err != nil && !apierrors.IsNotFound(err) {
 		return nil, fmt.Errorf("find the apiservers: %w", err)
 	}
@@ -85,10 +90,7 @@ func (c *Client) age(stamp time.Time) time.Duration {
 	return c.servers[c.current.Load()%int64(len(c.servers))].Age(stamp)
 }
 
-// params are a request's query.
-type params map[string]string
-
-func (c *Client) get(ctx context.Context, path string, query params, into any) error {
+func (c *Client) get(ctx context.Context, path string, query client.Query, into any) error {
 	answer, err := c.do(ctx, http.MethodGet, path, query, nil)
 	if err != nil {
 		return err
@@ -108,7 +110,7 @@ func (c *Client) create(ctx context.Context, path string, object any) error {
 	return nil
 }
 
-func (c *Client) delete(ctx context.Context, path string, query params) error {
+func (c *Client) delete(ctx context.Context, path string, query client.Query) error {
 	if _, err := c.do(ctx, http.MethodDelete, path, query, nil); !apierrors.IsNotFound(err) {
 		return err
 	}
@@ -116,13 +118,10 @@ func (c *Client) delete(ctx context.Context, path string, query params) error {
 }
 
 // do tries one server after another, until it gets an answer that every server would give.
-func (c *Client) do(ctx context.Context, method, path string, query params, body []byte) ([]byte, error) {
+func (c *Client) do(ctx context.Context, method, path string, query client.Query, body []byte) ([]byte, error) {
 	for began := time.Now(); ; {
 		current := c.current.Load()
-		request := c.servers[current%int64(len(c.servers))].Verb(method).AbsPath(path).Timeout(client.RequestTimeout).MaxRetries(0)
-		for name, value := range query {
-			request.Param(name, value)
-		}
+		request := c.servers[current%int64(len(c.servers))].Request(method, path, query).MaxRetries(0)
 		if body != nil {
 			request.SetHeader("Content-Type", "application/json").Body(body)
 		}
@@ -148,23 +147,12 @@ func isFinal(err error) bool {
 		!apierrors.IsTooManyRequests(err) && !apierrors.IsUnauthorized(err)
 }
 
-// inParallel makes requests, and starts no more once one has failed.
+// inParallel makes requests, and cancels the rest once one has failed.
 func inParallel(ctx context.Context, requests []func(context.Context) error) error {
-	ctx, fail := context.WithCancelCause(ctx)
-	defer fail(nil)
-	var running sync.WaitGroup
-	slots := make(chan struct{}, concurrency)
+	running, ctx := errgroup.WithContext(ctx)
+	running.SetLimit(concurrency)
 	for _, request := range requests {
-		if slots <- struct{}{}; ctx.Err() != nil {
-			break
-		}
-		running.Go(func() {
-			if err := request(ctx); err != nil {
-				fail(err)
-			}
-			<-slots
-		})
+		running.Go(func() error { return request(ctx) })
 	}
-	running.Wait()
-	return context.Cause(ctx)
+	return running.Wait()
 }

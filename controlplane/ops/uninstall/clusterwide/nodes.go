@@ -17,7 +17,7 @@ import (
 // readyNodes returns the Ready nodes among those that the chart selects, and records the others.
 func (r *removal) readyNodes(ctx context.Context) (ready []string, err error) {
 	r.notReady = map[string]bool{}
-	query := params{"labelSelector": labels.FormatLabels(r.template.Template.Spec.NodeSelector), "limit": strconv.Itoa(batchSize)}
+	query := client.Query{"labelSelector": labels.FormatLabels(r.template.Template.Spec.NodeSelector), "limit": strconv.Itoa(batchSize)}
 	for {
 		var page corev1.NodeList
 		if err := r.client.get(ctx, client.NodesPath, query, &page); err != nil {

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/apivip/apivip/controlplane/cluster/client"
+
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/rand"
@@ -87,7 +89,7 @@ func (r *round) pod(name, node string) *corev1.Pod {
 // collect records and deletes the pods that have ended or are overdue.
 func (r *round) collect(ctx context.Context) error {
 	var list corev1.PodList
-	if err := r.client.get(ctx, podsPath, params{"labelSelector": roundLabel + "=" + r.id}, &list); err != nil {
+	if err := r.client.get(ctx, podsPath, client.Query{"labelSelector": roundLabel + "=" + r.id}, &list); err != nil {
 		return fmt.Errorf("list the hook's pods: %w", err)
 	}
 	statuses := map[string]corev1.PodStatus{}
@@ -121,9 +123,9 @@ func (r *round) collect(ctx context.Context) error {
 
 // atOnce deletes a pod without waiting for its kubelet, which may be dead. The
 // pod would otherwise keep the namespace from going.
-var atOnce = params{"gracePeriodSeconds": "0"}
+var atOnce = client.Query{"gracePeriodSeconds": "0"}
 
-func (r *removal) deletePod(name string, how params) func(context.Context) error {
+func (r *removal) deletePod(name string, how client.Query) func(context.Context) error {
 	return func(ctx context.Context) error { return r.client.delete(ctx, podsPath+"/"+name, how) }
 }
 
