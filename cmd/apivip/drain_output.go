@@ -7,6 +7,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/apivip/apivip/controlplane/ops/phrase"
+
 	"golang.org/x/term"
 
 	"github.com/apivip/apivip/controlplane/api/status"
@@ -20,9 +22,9 @@ func drainProgress(out io.Writer, window time.Duration) (show func(drain.Progres
 	describe := func(p drain.Progress) string {
 		passed := p.Passed.Truncate(time.Second)
 		if !p.Counted {
-			return fmt.Sprintf("  %v of %v: no count of its connections, waiting for %s", passed, window, plural(len(p.Unmoved), "node"))
+			return fmt.Sprintf("  %v of %v: no count of its connections, waiting for %s", passed, window, phrase.Count(len(p.Unmoved), "node"))
 		}
-		return fmt.Sprintf("  %v: %s left, waiting for %s", passed, plural(p.Left.Total(), "connection"), plural(len(p.Unmoved), "node"))
+		return fmt.Sprintf("  %v: %s left, waiting for %s", passed, phrase.Count(p.Left.Total(), "connection"), phrase.Count(len(p.Unmoved), "node"))
 	}
 	if file, ok := out.(*os.File); ok && term.IsTerminal(int(file.Fd())) {
 		const eraseLine = "\r\x1b[K"
@@ -52,7 +54,7 @@ func printDrained(out io.Writer, node string, p drain.Progress) {
 	case len(p.Left) == 0:
 		fmt.Fprintln(out, node, "is drained: no connection from another machine is left.")
 	default:
-		fmt.Fprintf(out, "%s is drained. apivip cannot move %s:%s\n", node, plural(p.Left.Total(), "connection"), lines(p.Left, describeSource))
+		fmt.Fprintf(out, "%s is drained. apivip cannot move %s:%s\n", node, phrase.Count(p.Left.Total(), "connection"), lines(p.Left))
 	}
 	if p.Unmatched {
 		fmt.Fprintln(out, "Some addresses could not be matched to a Node. Waited for the whole window, in case an agent is moving their clients.")
@@ -61,11 +63,9 @@ func printDrained(out io.Writer, node string, p drain.Progress) {
 		fmt.Fprintln(out, "No node reports that it had to cut a busy connection.")
 	} else {
 		fmt.Fprintf(out, "%s had to be cut while still busy, perhaps in the middle of a request:%s\n",
-			plural(p.Interrupted.Total(), "connection"), lines(p.Interrupted, describeSource))
+			phrase.Count(p.Interrupted.Total(), "connection"), lines(p.Interrupted))
 	}
 }
-
-func describeSource(s drain.Source) string { return fmt.Sprintf("%d from %s", s.Connections, s.Name) }
 
 func unmovedError(node string, timeout time.Duration, p drain.Progress) error {
 	const advice = "It goes on draining. See `apivip status --cluster`"
@@ -73,7 +73,7 @@ func unmovedError(node string, timeout time.Duration, p drain.Progress) error {
 	case p.Confirmed():
 		return fmt.Errorf("after %v the window is not over, and clients outside the Nodes may still be moving. %s goes on draining, so wait again with a longer --timeout", timeout, node)
 	case p.Counted:
-		return fmt.Errorf("%s is not drained after %v, with %s left:%s\n%s", node, timeout, plural(p.Left.Total(), "connection"), missingEvidence(node, p), advice)
+		return fmt.Errorf("%s is not drained after %v, with %s left:%s\n%s", node, timeout, phrase.Count(p.Left.Total(), "connection"), missingEvidence(node, p), advice)
 	}
 	return fmt.Errorf("after %v nothing shows that %s is drained:%s\n%s, or use --force to go by time alone", timeout, node, missingEvidence(node, p), advice)
 }
@@ -89,24 +89,17 @@ func missingEvidence(node string, p drain.Progress) string {
 	for _, u := range p.Unmoved {
 		missing = append(missing, u.Node+" "+string(u.Why))
 	}
-	return lines(missing, func(line string) string { return line })
+	return lines(missing)
 }
 
 // lines puts the first few items on indented lines.
-func lines[T any](items []T, describe func(T) string) string {
+func lines[T any](items []T) string {
 	var text strings.Builder
 	for _, item := range items[:min(len(items), maxNamed)] {
-		text.WriteString("\n  " + status.Printable(describe(item)))
+		text.WriteString("\n  " + status.Printable(fmt.Sprint(item)))
 	}
 	if len(items) > maxNamed {
 		fmt.Fprintf(&text, "\n  and %d more", len(items)-maxNamed)
 	}
 	return text.String()
-}
-
-func plural(n int, noun string) string {
-	if n == 1 {
-		return "1 " + noun
-	}
-	return fmt.Sprintf("%d %ss", n, noun)
 }

@@ -57,12 +57,7 @@ func (h Host) RestoresAtBoot() error {
 }
 
 func (h Host) canRun(program string) bool {
-	f, err := safefile.OpenIn(h.Root, program)
-	if err != nil {
-		return false
-	}
-	defer f.Close()
-	info, err := f.Stat()
+	info, err := safefile.StatIn(h.Root, program)
 	return err == nil && info.Mode()&0o111 != 0
 }
 

@@ -12,9 +12,10 @@ import (
 )
 
 // Endpoint returns the endpoint in the most likely kubeconfig, or none if that file cannot be read.
-func (k Kubelet) Endpoint() model.DaemonServer { return k.surest().endpoint }
+func (k Kubelet) Endpoint() model.DaemonServer { return k.Likeliest().endpoint }
 
-func (k Kubelet) surest() Kubeconfig {
+// Likeliest returns the kubeconfig that kubelet most likely uses, or the zero value.
+func (k Kubelet) Likeliest() Kubeconfig {
 	if len(k.Kubeconfigs) == 0 {
 		return Kubeconfig{}
 	}
@@ -23,8 +24,8 @@ func (k Kubelet) surest() Kubeconfig {
 
 // Cluster returns the cluster that the most likely kubeconfig names. It is the zero value if none can be read.
 func (k Kubelet) Cluster() (m model.KubeletCluster) {
-	c := k.surest()
-	if c.cluster == nil {
+	c := k.Likeliest()
+	if c.Cluster.Server == "" {
 		return m
 	}
 	m.Server = net.JoinHostPort(c.endpoint.Host, strconv.Itoa(int(c.endpoint.Port)))

@@ -25,9 +25,10 @@ type Kubeconfig struct {
 	Root      string // where kubelet's file system is seen, which may be a container's
 	Path      string // relative to Root
 	Bootstrap bool   // kubelet uses it while its main kubeconfig is missing or has expired
+	// Cluster is that of the current context. It is the zero value if the file cannot be read.
+	Cluster api.Cluster
 
-	info     fs.FileInfo  // nil if it cannot be opened
-	cluster  *api.Cluster // of the current context; nil if the file cannot be read
+	info     fs.FileInfo // nil if it cannot be opened
 	endpoint model.DaemonServer
 }
 
@@ -57,14 +58,6 @@ func lastValue(args []string, flag string) (value string) {
 	return value
 }
 
-// Server returns the current cluster's server and tls-server-name, or nothing if the file cannot be read.
-func (c Kubeconfig) Server() (url, tlsName string) {
-	if c.cluster == nil {
-		return "", ""
-	}
-	return c.cluster.Server, c.cluster.TLSServerName
-}
-
 // Is reports whether the kubeconfig is the given file, under whatever name.
 func (c Kubeconfig) Is(file fs.FileInfo) bool { return os.SameFile(c.info, file) }
 
@@ -72,19 +65,9 @@ func (c Kubeconfig) sameAs(other Kubeconfig) bool {
 	return c.Is(other.info) || c.Root == other.Root && c.Path == other.Path
 }
 
-// stat returns nil for a file that cannot be opened.
-func (c Kubeconfig) stat() (fs.FileInfo, error) {
-	f, err := safefile.OpenIn(c.Root, c.Path)
-	if err != nil {
-		return nil, err
-	}
-	defer f.Close()
-	return f.Stat()
-}
-
 // changed reports whether the file has been written, replaced, made or deleted since it was read.
 func (c Kubeconfig) changed() bool {
-	now, _ := c.stat() // the next reading reports the error
+	now, _ := safefile.StatIn(c.Root, c.Path) // the next reading reports the error
 	if now == nil || c.info == nil {
 		return now != nil || c.info != nil
 	}
@@ -106,7 +89,7 @@ func (c *Kubeconfig) read() error {
 		return fmt.Errorf("its server %q is not a URL", cluster.Server)
 	}
 	endpoint.Name = cmp.Or(cluster.TLSServerName, endpoint.Host)
-	c.cluster, c.endpoint = cluster, endpoint
+	c.Cluster, c.endpoint = *cluster, endpoint
 	return nil
 }
 
@@ -127,12 +110,12 @@ func checkUser(name string, user *api.AuthInfo) error {
 
 // readCA must be called after read. A kubeconfig need not name a CA.
 func (c *Kubeconfig) readCA() (err error) {
-	ca := c.cluster.CertificateAuthorityData
-	if len(ca) == 0 && c.cluster.CertificateAuthority == "" {
+	ca := c.Cluster.CertificateAuthorityData
+	if len(ca) == 0 && c.Cluster.CertificateAuthority == "" {
 		return nil
 	}
 	if len(ca) == 0 {
-		ca, err = safefile.ReadIn(c.Root, c.cluster.CertificateAuthority)
+		ca, err = safefile.ReadIn(c.Root, c.Cluster.CertificateAuthority)
 	}
 	if err == nil {
 		_, err = cert.ParseCertsPEM(ca)

@@ -9,6 +9,8 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+
+	"github.com/apivip/apivip/controlplane/host/safefile"
 )
 
 // wellKnown are where kubeadm, others, Talos, k3s and RKE2 put kubelet's kubeconfig.
@@ -72,7 +74,7 @@ func FindAgain(hostRoot, cgroup, last string) Kubelet {
 func (k *Kubelet) add(kubeconfigs []Kubeconfig) {
 	for _, c := range kubeconfigs {
 		var err error
-		c.info, err = c.stat()
+		c.info, err = safefile.StatIn(c.Root, c.Path)
 		if isAbsent(err) {
 			k.absent = append(k.absent, c)
 			continue

@@ -17,8 +17,6 @@ import (
 
 	"github.com/apivip/apivip/controlplane/model"
 
-	"k8s.io/client-go/tools/clientcmd/api"
-
 	"github.com/apivip/apivip/controlplane/host/dns"
 )
 
@@ -29,14 +27,11 @@ const (
 
 // Use is a kubeconfig that leads kubelet to a VIP.
 type Use struct {
-	Path string // as kubelet names it
-	VIP  netip.AddrPort
+	Kubeconfig
+	VIP netip.AddrPort
 	// InDoubt says that the server has the VIP's port, and a name that does not resolve.
 	InDoubt bool
-	// Cluster is that of the file's current context.
-	Cluster *api.Cluster
 
-	endpoint  model.DaemonServer
 	addresses []netip.AddrPort // every address that the host resolves to
 }
 
@@ -60,7 +55,7 @@ func (k Kubelet) Dials(ctx context.Context, vips []netip.AddrPort) []Use {
 		addresses := resolve(ctx, host, port)
 		for _, vip := range vips {
 			if inDoubt := len(addresses) == 0 && vip.Port() == port; inDoubt || slices.Contains(addresses, vip) {
-				uses = append(uses, Use{Path: c.Path, VIP: vip, InDoubt: inDoubt, Cluster: c.cluster, endpoint: c.endpoint, addresses: addresses})
+				uses = append(uses, Use{Kubeconfig: c, VIP: vip, InDoubt: inDoubt, addresses: addresses})
 			}
 		}
 	}
@@ -94,11 +89,15 @@ func resolve(ctx context.Context, host string, port uint16) []netip.AddrPort {
 // one of its server's addresses shows a certificate of its CA, for the name that
 // it asks for. No credentials are sent.
 func (u Use) Answers(ctx context.Context, dialer *net.Dialer) bool {
-	config := &tls.Config{RootCAs: x509.NewCertPool(), ServerName: u.endpoint.Name, MinVersion: tls.VersionTLS12}
-	config.RootCAs.AppendCertsFromPEM([]byte(u.endpoint.CA)) // without one, nothing is verified
+	return answers(ctx, dialer, u.endpoint, u.addresses...)
+}
+
+func answers(ctx context.Context, dialer *net.Dialer, server model.DaemonServer, addresses ...netip.AddrPort) bool {
+	config := &tls.Config{RootCAs: x509.NewCertPool(), ServerName: server.Name, MinVersion: tls.VersionTLS12}
+	config.RootCAs.AppendCertsFromPEM([]byte(server.CA)) // without one, nothing is verified
 
 	// Twice, as a balancer may pick a server that is gone.
-	return slices.ContainsFunc(slices.Repeat(u.addresses, 2), func(address netip.AddrPort) bool {
+	return slices.ContainsFunc(slices.Repeat(addresses, 2), func(address netip.AddrPort) bool {
 		ctx, cancel := context.WithTimeout(ctx, handshakeTimeout)
 		defer cancel()
 		conn, err := (&tls.Dialer{NetDialer: dialer, Config: config}).DialContext(ctx, "tcp", address.String())
@@ -109,10 +108,10 @@ func (u Use) Answers(ctx context.Context, dialer *net.Dialer) bool {
 	})
 }
 
-// ServerAnswers is Answers for the server in the surest kubeconfig.
+// ServerAnswers is Answers for the server in the most likely kubeconfig.
 func (k Kubelet) ServerAnswers(ctx context.Context, dialer *net.Dialer) bool {
 	server := k.Endpoint()
-	return Use{endpoint: server, addresses: resolve(ctx, server.Host, server.Port)}.Answers(ctx, dialer)
+	return answers(ctx, dialer, server, resolve(ctx, server.Host, server.Port)...)
 }
 
 // WhereClusterAnswers returns the addresses that pass Answers. It tries all at once, as some may be silent.
@@ -132,11 +131,9 @@ func (k Kubelet) WhereClusterAnswers(ctx context.Context, dialer *net.Dialer, ad
 
 // If kubelet does not dial the address, clusterAnswersAt asks for a name that every apiserver has.
 func (k Kubelet) clusterAnswersAt(ctx context.Context, dialer *net.Dialer, address netip.AddrPort) bool {
-	uses := k.Dials(ctx, []netip.AddrPort{address})
-	for _, c := range k.Kubeconfigs {
-		if c.cluster != nil && len(uses) == 0 {
-			uses = []Use{{endpoint: model.DaemonServer{Name: "kubernetes", CA: c.endpoint.CA}, addresses: []netip.AddrPort{address}}}
-		}
+	if uses := k.Dials(ctx, []netip.AddrPort{address}); len(uses) > 0 {
+		return uses[0].Answers(ctx, dialer)
 	}
-	return len(uses) > 0 && uses[0].Answers(ctx, dialer)
+	i := slices.IndexFunc(k.Kubeconfigs, func(c Kubeconfig) bool { return c.Cluster.Server != "" })
+	return i >= 0 && answers(ctx, dialer, model.DaemonServer{Name: "kubernetes", CA: k.Kubeconfigs[i].endpoint.CA}, address)
 }

@@ -34,3 +34,13 @@ func OpenIn(root, name string) (*os.File, error) {
 
 // ReadIn is Read for a file that OpenIn finds.
 func ReadIn(root, name string) ([]byte, error) { return readAndClose(OpenIn(root, name)) }
+
+// StatIn describes a file that OpenIn finds.
+func StatIn(root, name string) (fs.FileInfo, error) {
+	f, err := OpenIn(root, name)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	return f.Stat()
+}

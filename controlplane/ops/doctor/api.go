@@ -34,11 +34,9 @@ type api struct {
 }
 
 func askAPI(ctx context.Context, dialer client.Dialer, via netip.AddrPort) api {
-	a, err := within(ctx, stepLimit, func(ctx context.Context) (api, error) {
-		server := dialer.Client(via)
-		defer server.Close()
-		return readAPI(ctx, server), nil
-	})
+	server := dialer.Client(via)
+	defer server.Close()
+	a, err := within(ctx, stepLimit, func(ctx context.Context) (api, error) { return readAPI(ctx, server), nil })
 	if err != nil {
 		a.errs = map[string]error{theService: err, theSlices: err, theHeartbeats: err}
 	}

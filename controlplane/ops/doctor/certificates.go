@@ -72,8 +72,8 @@ func checkCertificates(f *facts, r *checkResult) {
 	for _, vip := range f.Config.Settings.ExtraVIPs {
 		need(vip, problem.ExtraVIPUnnamed, "an extra VIP")
 	}
-	if vip, k := f.kubeletVIP(), f.identity.kubelet; vip.Addr().IsLoopback() && vip == addressOf(k.server) && k.serverName == "" {
-		need(vip, problem.LoopbackUnnamed, "the server in "+k.path)
+	if vip, k := f.kubeletVIP(), f.identity.kubelet; vip.Addr().IsLoopback() && vip == addressOf(k.Cluster.Server) && k.Cluster.TLSServerName == "" {
+		need(vip, problem.LoopbackUnnamed, "the server in "+k.Path)
 	}
 	r.say("%d from the cluster's CA, for %s", len(good), some(names))
 	if len(f.serviceAddresses()) == 0 {

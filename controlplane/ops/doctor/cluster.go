@@ -31,7 +31,7 @@ type cluster struct {
 // apiservers, and probes those too.
 func surveyCluster(ctx context.Context, f *facts) cluster {
 	c := cluster{foreign: f.knownForeign()}
-	c.resolve(ctx, f.seeds())
+	c.resolve(ctx, slices.Concat(f.Config.Seeds, seedsOf(f.identity.server, f.identity.kubelet.Cluster.Server, f.identity.unit.server)))
 	dialer := f.dialer()
 	// Like the agent, doubt an address that is merely remembered and was never in the EndpointSlice.
 	dialer.Doubted = func(ip netip.Addr) bool {
@@ -90,11 +90,6 @@ func (c *cluster) resolve(ctx context.Context, seeds []config.Seed) {
 func (f *facts) dialer() client.Dialer {
 	bypass, _ := f.Bypass() // PinsErr has the same error
 	return client.Dialer{Credentials: f.identity.credentials, Bypass: bypass}
-}
-
-// seeds returns the config's seeds, and the server of every kubeconfig that was found.
-func (f *facts) seeds() []config.Seed {
-	return slices.Concat(f.Config.Seeds, seedsOf(f.identity.server, f.identity.kubelet.server, f.identity.unit.server))
 }
 
 // seedsOf leaves out the servers that are empty or malformed.

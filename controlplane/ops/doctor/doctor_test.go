@@ -120,9 +120,15 @@ func TestKonnectivityFlags(t *testing.T) {
 	}
 }
 
+func kubeletDialling(server string) kubelet.Kubeconfig {
+	k := kubelet.Kubeconfig{Path: "kubelet.conf"}
+	k.Cluster.Server = server
+	return k
+}
+
 func TestHostWithoutSystemd(t *testing.T) {
 	f := blank()
-	f.identity.kubelet = kubeletFile{path: "kubelet.conf", server: "https://localhost:7445"}
+	f.identity.kubelet = kubeletDialling("https://localhost:7445")
 	f.Memory.Backends = []model.Remembered{{Address: netip.MustParseAddrPort("192.0.2.11:6443")}}
 	want(t, checkReboot, f, OK)
 	f.boot = surveyBoot(bootunit.Host{Root: t.TempDir()})

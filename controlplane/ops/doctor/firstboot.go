@@ -20,7 +20,7 @@ import (
 func (f *facts) hasSeed() bool {
 	seeds := f.Config.Seeds
 	if len(seeds) == 0 {
-		seeds = seedsOf(f.identity.kubelet.server)
+		seeds = seedsOf(f.identity.kubelet.Cluster.Server)
 	}
 	seeds = slices.Concat(seeds, seedsOf(f.identity.unit.server))
 	return slices.ContainsFunc(seeds, f.avoidsVIPs) ||

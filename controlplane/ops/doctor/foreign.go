@@ -43,7 +43,7 @@ func (c *cluster) probeOurs(ctx context.Context, f *facts, dialer client.Dialer,
 			order.Backends = append(order.Backends, a.address)
 		}
 	}
-	if kubelets, err := config.ParseSeed(f.identity.kubelet.server); err == nil {
+	if kubelets, err := config.ParseSeed(f.identity.kubelet.Cluster.Server); err == nil {
 		order.References = c.addresses(kubelets)
 	}
 	order.References = append(order.References, slices.DeleteFunc(slices.Clone(c.seeds), c.isForeign)...)

@@ -5,6 +5,8 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/apivip/apivip/controlplane/ops/phrase"
+
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/util/duration"
 
@@ -48,7 +50,7 @@ func checkHeartbeats(f *facts, r *checkResult) {
 		return
 	}
 
-	r.say("from %d of %s", len(listed)-len(missing), count(len(listed), "apiserver"))
+	r.say("from %d of %s", len(listed)-len(missing), phrase.Count(len(listed), "apiserver"))
 	var names []string
 	for _, address := range missing {
 		names = append(names, f.describe(address))

@@ -145,7 +145,7 @@ func checkHooks(f *facts, r *checkResult) {
 	case f.kubeletVIP().IsValid():
 		r.say("no VIP is in the kernel")
 		r.find(problem.VIPsNotRestored.About(bootunit.Binary),
-			fmt.Sprintf("%s names %s, and the kernel has no VIP", f.identity.kubelet.path, f.kubeletVIP()))
+			fmt.Sprintf("%s names %s, and the kernel has no VIP", f.identity.kubelet.Path, f.kubeletVIP()))
 	case blocked:
 		r.say("held by another program")
 	default:
@@ -163,7 +163,7 @@ func checkKubeletRoute(f *facts, r *checkResult) {
 		found = problem.VIPNotConfigured
 	}
 	r.say("kubelet's VIP is missing")
-	r.find(found.About(vip), fmt.Sprintf("%s names %s, and the kernel has no backend for that VIP", f.identity.kubelet.path, vip))
+	r.find(found.About(vip), fmt.Sprintf("%s names %s, and the kernel has no backend for that VIP", f.identity.kubelet.Path, vip))
 }
 
 func checkOccupants(f *facts, r *checkResult) (blocked bool) {

@@ -29,8 +29,9 @@ type identity struct {
 	inPod       bool              // they are a pod's, so the server is the Service address
 	borrowed    bool              // they are kubelet's, and the agent has or will have others
 
-	kubelet kubeletFile
-	unit    unit
+	kubelet    kubelet.Kubeconfig // the one that kubelet most likely uses, if any
+	kubeletErr error
+	unit       unit
 }
 
 // unit is the kubeconfig of an agent under systemd. An agent in a pod has none.
@@ -39,18 +40,9 @@ type unit struct {
 	server string
 }
 
-// kubeletFile is the kubeconfig that kubelet most likely uses.
-type kubeletFile struct {
-	root       string // kubelet's root directory, which may be a container's
-	path       string // empty if kubelet has no kubeconfig
-	server     string
-	serverName string
-	err        error
-}
-
 // findIdentity prefers the credentials that the agent uses, and falls back on kubelet's.
 func findIdentity(o Options, found kubelet.Kubelet) identity {
-	id := identity{kubelet: kubeletFileOf(found)}
+	id := identity{kubelet: found.Likeliest(), kubeletErr: errors.Join(found.Err, found.CAErr)}
 	if !o.InPod {
 		id.unit = findUnit(o.HostRoot)
 	}
@@ -61,8 +53,8 @@ func findIdentity(o Options, found kubelet.Kubelet) identity {
 		id.inPod = true
 	case id.unit.path != "":
 		root, path = o.HostRoot, id.unit.path
-	case id.kubelet.path != "":
-		root, path, id.borrowed = id.kubelet.root, id.kubelet.path, true
+	case id.kubelet.Path != "":
+		root, path, id.borrowed = id.kubelet.Root, id.kubelet.Path, true
 	default:
 		return id
 	}
@@ -104,14 +96,4 @@ func serverIn(hostRoot, path string) string {
 		return ""
 	}
 	return cluster.Server
-}
-
-func kubeletFileOf(found kubelet.Kubelet) kubeletFile {
-	k := kubeletFile{err: errors.Join(found.Err, found.CAErr)}
-	if len(found.Kubeconfigs) > 0 {
-		first := found.Kubeconfigs[0]
-		k.root, k.path = first.Root, first.Path
-		k.server, k.serverName = first.Server()
-	}
-	return k
 }

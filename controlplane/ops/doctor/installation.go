@@ -8,6 +8,8 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/apivip/apivip/controlplane/ops/phrase"
+
 	"github.com/apivip/apivip/controlplane/api/node"
 	"github.com/apivip/apivip/controlplane/api/status"
 	"github.com/apivip/apivip/controlplane/host/config"
@@ -86,7 +88,7 @@ func checkConfig(f *facts, r *checkResult) {
 		r.skip("the state directory " + needsRoot)
 		return
 	}
-	r.say("%s: mode %s, attach %s, %s", f.configOrigin, f.Config.Settings.Mode, f.Config.Attach, count(len(f.Config.Seeds), "seed"))
+	r.say("%s: mode %s, attach %s, %s", f.configOrigin, f.Config.Settings.Mode, f.Config.Attach, phrase.Count(len(f.Config.Seeds), "seed"))
 	if f.Damage() != nil {
 		r.find(problem.StateDamaged, f.Damage().Error())
 	}

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/apivip/apivip/controlplane/ops/phrase"
+
 	"github.com/apivip/apivip/controlplane/host/config"
 	"github.com/apivip/apivip/controlplane/model"
 	"github.com/apivip/apivip/controlplane/model/problem"
@@ -49,11 +51,11 @@ func checkMesh(f *facts, r *checkResult) {
 	case len(sidecars) == 0:
 		f.processes.sayNone(r)
 	case f.stateHidden():
-		r.skip("%s; the config "+needsRoot, count(len(sidecars), "sidecar"))
+		r.skip("%s; the config "+needsRoot, phrase.Count(len(sidecars), "sidecar"))
 	case !settings.Service || settings.ServiceScope != model.ScopeEveryPod:
-		r.say("%s, and their pods' dials to the Service address are left alone", count(len(sidecars), "sidecar"))
+		r.say("%s, and their pods' dials to the Service address are left alone", phrase.Count(len(sidecars), "sidecar"))
 	default:
-		r.say("%s", count(len(sidecars), "sidecar"))
+		r.say("%s", phrase.Count(len(sidecars), "sidecar"))
 		r.find(problem.SidecarMesh,
 			"a sidecar sees a backend's address in place of the Service address, so the mesh's rules for that stop matching: "+some(sidecars))
 	}
@@ -78,5 +80,5 @@ func checkKonnectivity(f *facts, r *checkResult) {
 				fmt.Sprintf("%s stops dialling once it has as many servers as it last heard of, so it can miss new ones, with or without a VIP", p))
 		}
 	}
-	r.say("%d of %s will go on dialling", len(agents)-stopping, count(len(agents), "agent"))
+	r.say("%d of %s will go on dialling", len(agents)-stopping, phrase.Count(len(agents), "agent"))
 }

@@ -1,23 +1,20 @@
 package doctor
 
 import (
-	"encoding/json"
 	"fmt"
 	"io"
 	"slices"
 	"strings"
+
+	"github.com/apivip/apivip/controlplane/api/status"
+	"github.com/apivip/apivip/controlplane/ops/phrase"
 )
 
 // width is where a finding's text is folded.
 const width = 100
 
 // WriteJSON writes the report for a program.
-func (r Report) WriteJSON(w io.Writer) error {
-	encoder := json.NewEncoder(w)
-	encoder.SetIndent("", "  ")
-	encoder.SetEscapeHTML(false)
-	return encoder.Encode(r)
-}
+func (r Report) WriteJSON(w io.Writer) error { return status.WriteJSON(w, r, "  ") }
 
 // WriteTable writes the report for a person: a line for each check, the findings
 // with the most serious first, and the outcome.
@@ -57,10 +54,10 @@ func (r Report) outcome() string {
 	}
 	text := "No problem found."
 	if counts[Error]+counts[Warning] > 0 {
-		text = fmt.Sprintf("%s, %s.", count(counts[Error], "error"), count(counts[Warning], "warning"))
+		text = fmt.Sprintf("%s, %s.", phrase.Count(counts[Error], "error"), phrase.Count(counts[Warning], "warning"))
 	}
 	if counts[Unchecked] > 0 {
-		text += fmt.Sprintf(" %s could not be made.", count(counts[Unchecked], "check"))
+		text += fmt.Sprintf(" %s could not be made.", phrase.Count(counts[Unchecked], "check"))
 	}
 	return text
 }

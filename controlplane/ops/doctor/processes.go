@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -80,13 +81,7 @@ func (ps *processes) add(pid int, cgroup string) {
 }
 
 func (ps processes) where(match func(process) bool) []process {
-	var matched []process
-	for _, p := range ps.all {
-		if match(p) {
-			matched = append(matched, p)
-		}
-	}
-	return matched
+	return slices.DeleteFunc(slices.Clone(ps.all), func(p process) bool { return !match(p) })
 }
 
 // sayNone is the summary of a check that found none of the processes it looks for.

@@ -8,6 +8,8 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/apivip/apivip/controlplane/ops/phrase"
+
 	"github.com/apivip/apivip/controlplane/host/bootunit"
 	"github.com/apivip/apivip/controlplane/host/config"
 	"github.com/apivip/apivip/controlplane/model"
@@ -33,7 +35,7 @@ func surveyBoot(h bootunit.Host) bootUnit {
 
 // kubeletAddresses returns the addresses of kubelet's server, or none if its name does not resolve.
 func (f *facts) kubeletAddresses() []netip.AddrPort {
-	server, _ := config.ParseSeed(f.identity.kubelet.server) // a malformed server has no address
+	server, _ := config.ParseSeed(f.identity.kubelet.Cluster.Server) // a malformed server has no address
 	return f.cluster.addresses(server)
 }
 
@@ -62,25 +64,25 @@ func checkReboot(f *facts, r *checkResult) {
 	k, vip := f.identity.kubelet, f.kubeletVIP()
 	enabled := f.boot.problem == nil && f.boot.unknown == nil
 	switch {
-	case k.err != nil && !enabled:
-		r.skip("it is not known whether kubelet needs a VIP: %v", k.err)
+	case f.identity.kubeletErr != nil && !enabled:
+		r.skip("it is not known whether kubelet needs a VIP: %v", f.identity.kubeletErr)
 	case f.boot.unknown != nil && vip.IsValid():
 		r.skip("%v; `apivip restore` should run before kubelet", f.boot.unknown)
 	case f.boot.problem != nil && vip.IsValid():
 		r.say("kubelet would be cut off")
 		r.find(problem.BootUnitMissing,
-			fmt.Sprintf("%s names the VIP %s, but %v. After a reboot kubelet would not reach the API", k.path, vip, f.boot.problem))
-	case !enabled && f.installed() && k.server != "" && len(f.kubeletAddresses()) == 0:
-		r.skip("it is not known whether kubelet needs a VIP: %s does not resolve, and %v", k.server, cmp.Or(f.boot.problem, f.boot.unknown))
+			fmt.Sprintf("%s names the VIP %s, but %v. After a reboot kubelet would not reach the API", k.Path, vip, f.boot.problem))
+	case !enabled && f.installed() && k.Cluster.Server != "" && len(f.kubeletAddresses()) == 0:
+		r.skip("it is not known whether kubelet needs a VIP: %s does not resolve, and %v", k.Cluster.Server, cmp.Or(f.boot.problem, f.boot.unknown))
 	case !enabled && f.installed():
 		r.say("kubelet needs no VIP to boot, so the VIPs come back with the agent")
 	case f.stateHidden():
 		r.skip("the state directory " + needsRoot)
 	case vip.IsValid() && len(f.Memory.Backends) == 0:
 		r.say("kubelet would be cut off")
-		r.find(problem.BootStateEmpty, fmt.Sprintf("%s names the VIP %s, but the state directory holds no backend to restore", k.path, vip))
+		r.find(problem.BootStateEmpty, fmt.Sprintf("%s names the VIP %s, but the state directory holds no backend to restore", k.Path, vip))
 	case f.installed():
-		r.say("the boot unit is enabled, with %s to restore", count(len(f.Memory.Backends), "backend"))
+		r.say("the boot unit is enabled, with %s to restore", phrase.Count(len(f.Memory.Backends), "backend"))
 	default:
 		r.say("there is nothing to restore yet")
 	}

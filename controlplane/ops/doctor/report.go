@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/apivip/apivip/controlplane/ops/phrase"
+
 	"github.com/apivip/apivip/controlplane/api/status"
 	"github.com/apivip/apivip/controlplane/model/problem"
 )
@@ -90,21 +92,4 @@ func (r *checkResult) find(p problem.Problem, message string) {
 func oneLine(text string) string { return status.Printable(strings.ReplaceAll(text, "\n", "; ")) }
 
 // some names the first few of a list.
-func some[T any](items []T) string {
-	const shown = 5
-	var names []string
-	for _, item := range items[:min(len(items), shown)] {
-		names = append(names, fmt.Sprint(item))
-	}
-	if len(items) > shown {
-		return fmt.Sprintf("%s and %d more", strings.Join(names, ", "), len(items)-shown)
-	}
-	return strings.Join(names, ", ")
-}
-
-func count(n int, noun string) string {
-	if n == 1 {
-		return "1 " + noun
-	}
-	return fmt.Sprintf("%d %ss", n, noun)
-}
+func some[T any](items []T) string { return phrase.List(items, 5) }

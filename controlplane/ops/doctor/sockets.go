@@ -8,6 +8,8 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/apivip/apivip/controlplane/ops/phrase"
+
 	"github.com/apivip/apivip/controlplane/api/node"
 	"github.com/apivip/apivip/controlplane/api/status"
 	"github.com/apivip/apivip/controlplane/kernel/sockets"
@@ -56,7 +58,7 @@ func (f *facts) view() node.View {
 // connections it can move.
 func checkBypass(f *facts, r *checkResult) {
 	// Without kubelet's server, its connections to a balancer would go unseen. An agent gives this warning itself.
-	if err := f.identity.kubelet.err; err != nil && f.agent == nil && !errors.Is(err, fs.ErrPermission) {
+	if err := f.identity.kubeletErr; err != nil && f.agent == nil && !errors.Is(err, fs.ErrPermission) {
 		r.find(problem.KubeletUnreadable, err.Error())
 	}
 	switch {
@@ -78,9 +80,9 @@ func checkBypass(f *facts, r *checkResult) {
 		process := fmt.Sprintf("%s[%d]", b.Command, b.PID)
 		level, remedy := f.bypassRemedy(b)
 		r.find(problem.Bypassing.At(level).With(remedy).About(process+" "+b.Backend.String()),
-			fmt.Sprintf("%s has %s to %s that would not be moved: %s", process, count(b.Sockets, "connection"), f.describe(b.Backend), b.Meaning))
+			fmt.Sprintf("%s has %s to %s that would not be moved: %s", process, phrase.Count(b.Sockets, "connection"), f.describe(b.Backend), b.Meaning))
 	}
-	switch err := errors.Join(f.sockets.err, f.processes.err, f.identity.kubelet.err); {
+	switch err := errors.Join(f.sockets.err, f.processes.err, f.identity.kubeletErr); {
 	case err != nil:
 		r.skip("%v", err)
 	case len(report.Bypassing) > 0:

@@ -38,7 +38,7 @@ func TestNameThatResolvesToAVIP(t *testing.T) {
 	const server = "https://cp.example.com:6443"
 	f := steering(t, balancer)
 	f.boot.problem = bootunit.ErrNoUnit
-	f.identity.kubelet, f.identity.unit = kubeletFile{path: "kubelet.conf", server: server}, unit{"kubelet.conf", server}
+	f.identity.kubelet, f.identity.unit = kubeletDialling(server), unit{"kubelet.conf", server}
 	f.serviceDial = &answer{address: serviceVIP, result: model.Refused}
 	wantText(t, want(t, checkReboot, f, Unchecked), "does not resolve")
 
@@ -64,7 +64,7 @@ func TestOnlyTheUnitsKubeconfigIsASeed(t *testing.T) {
 
 func TestKubeletsOwnVIPIsInTheKernel(t *testing.T) {
 	f := steering(t, serviceVIP, loopback)
-	f.identity.kubelet = kubeletFile{path: "kubelet.conf", server: "https://" + loopback.String()}
+	f.identity.kubelet = kubeletDialling("https://" + loopback.String())
 	want(t, checkHooks, f, OK)
 	f.Routes[1].Node = nil
 	want(t, checkHooks, f, Error, problem.VIPMissing)

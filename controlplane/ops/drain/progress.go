@@ -2,6 +2,7 @@ package drain
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
 	"net/netip"
 	"slices"
@@ -50,6 +51,8 @@ type Source struct {
 	Name        string // a Node's, or else an address
 	Connections int
 }
+
+func (s Source) String() string { return fmt.Sprintf("%d from %s", s.Connections, s.Name) }
 
 // Sources is sorted so that the source with the most connections comes first.
 type Sources []Source

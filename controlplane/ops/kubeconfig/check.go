@@ -3,12 +3,16 @@ package kubeconfig
 import (
 	"context"
 	"crypto/x509"
+	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"net/url"
 	"strings"
 	"time"
+
+	"github.com/apivip/apivip/controlplane/host/safefile"
 
 	"k8s.io/client-go/rest"
 )
@@ -68,17 +72,10 @@ func (f *file) client(as caller) (client *http.Client, known bool, err error) {
 }
 
 func askReady(ctx context.Context, client *http.Client, server string, known bool) error {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, strings.TrimSuffix(server, "/")+"/readyz", nil)
-	if err != nil {
+	code, _, err := send(ctx, client, http.MethodGet, strings.TrimSuffix(server, "/")+"/readyz", "")
+	switch {
+	case err != nil:
 		return err
-	}
-	request.Close = true // so that the next try is a new dial
-	response, err := client.Do(request)
-	if err != nil {
-		return errors.Unwrap(err) // without the URL
-	}
-	defer response.Body.Close()
-	switch code := response.StatusCode; {
 	case code == http.StatusOK, code == http.StatusForbidden, code == http.StatusUnauthorized && !known:
 		return nil // some clusters do not let every user read /readyz
 	case code == http.StatusUnauthorized:
@@ -86,4 +83,45 @@ func askReady(ctx context.Context, client *http.Client, server string, known boo
 	default:
 		return fmt.Errorf("/readyz answers with status %d", code)
 	}
+}
+
+// tokenOwner asks the apiserver whose token the file has, because a token does not name its user.
+// An apiserver before 1.28 cannot answer, and the file then has no known owner.
+func (f *file) tokenOwner(ctx context.Context) owner {
+	if user := f.user(); user.Token == "" && user.TokenFile == "" {
+		return anyone
+	}
+	client, _, err := f.client(asItsUser)
+	if err != nil {
+		return anyone
+	}
+	_, answer, _ := send(ctx, client, http.MethodPost, f.Server+"/apis/authentication.k8s.io/v1/selfsubjectreviews",
+		`{"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"}`)
+	var review struct {
+		Status struct {
+			UserInfo struct {
+				Username string
+				Groups   []string
+			}
+		}
+	}
+	_ = json.Unmarshal(answer, &review) // a failure or a refusal names nobody
+	return ownerByUser(review.Status.UserInfo.Username, review.Status.UserInfo.Groups)
+}
+
+// send makes one request on a new connection, so that each try may reach another backend.
+func send(ctx context.Context, client *http.Client, method, url, body string) (code int, answer []byte, err error) {
+	request, err := http.NewRequestWithContext(ctx, method, url, strings.NewReader(body))
+	if err != nil {
+		return 0, nil, err
+	}
+	request.Header.Set("Content-Type", "application/json")
+	request.Close = true
+	response, err := client.Do(request)
+	if err != nil {
+		return 0, nil, errors.Unwrap(err) // without the URL
+	}
+	defer response.Body.Close()
+	answer, err = io.ReadAll(io.LimitReader(response.Body, safefile.MaxSize))
+	return response.StatusCode, answer, err
 }

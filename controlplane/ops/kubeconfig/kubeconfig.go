@@ -46,13 +46,13 @@ func Point(ctx context.Context, node Node, paths []string, force bool) ([]Result
 			return nil, errors.Join(err, errUntouched)
 		}
 	}
-	return save(ctx, files, nil)
+	return save(ctx, files, noHook)
 }
 
 // Revert undoes Point. It needs no VIP. Unless forced, it refuses a former server
 // that does not answer: after a roll of the control plane, that server is gone.
 func Revert(ctx context.Context, paths []string, force bool) ([]Result, error) {
-	return rewrite(ctx, paths, nil, func(f *file) error { return revert(ctx, f, force) })
+	return rewrite(ctx, paths, noHook, func(f *file) error { return revert(ctx, f, force) })
 }
 
 func (n Node) point(ctx context.Context, f *file, force bool) error {
@@ -64,10 +64,10 @@ func (n Node) point(ctx context.Context, f *file, force bool) error {
 		return err
 	}
 	who, bootstrap := n.ownerOf(f)
-	if err := n.allows(who); err != nil && !force {
-		return fmt.Errorf(forcible, err)
-	}
 	aim := func(who owner) error {
+		if err := n.allows(who); err != nil && !force {
+			return fmt.Errorf("%w; --force changes it anyway", err)
+		}
 		vip, err := n.choose(cluster.Server, who, bootstrap)
 		if err != nil {
 			return err
@@ -87,13 +87,8 @@ func (n Node) point(ctx context.Context, f *file, force bool) error {
 	if who == anyone {
 		return nil
 	}
-	if err := n.allows(who); err != nil && !force {
-		return fmt.Errorf(forcible, err)
-	}
 	return aim(who)
 }
-
-const forcible = "%w; --force changes it anyway"
 
 func revert(ctx context.Context, f *file, force bool) error {
 	name, before, noCurrent := f.config.CurrentCluster()

@@ -103,7 +103,7 @@ func (r *removal) takesConnection(ctx context.Context, vip netip.AddrPort) bool 
 }
 
 func (n installation) remedy(use kubelet.Use) string {
-	if !kubeconfig.CanRevert(use.Cluster) {
+	if !kubeconfig.CanRevert(&use.Cluster) {
 		return "set the server in that file to an apiserver or a load balancer, and restart kubelet"
 	}
 	program := "apivip"

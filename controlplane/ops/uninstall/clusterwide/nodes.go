@@ -3,8 +3,6 @@ package clusterwide
 import (
 	"context"
 	"fmt"
-	"maps"
-	"slices"
 	"strconv"
 
 	corev1 "k8s.io/api/core/v1"
@@ -30,7 +28,8 @@ func (r *removal) readyNodes(ctx context.Context) (ready []string, err error) {
 				r.notReady[node.Name] = true
 			}
 		}
-		if query["continue"] = page.Continue; page.Continue == "" {
+		query["continue"] = page.Continue
+		if page.Continue == "" {
 			return ready, nil
 		}
 	}
@@ -47,5 +46,3 @@ func (r *removal) recheck(ctx context.Context, name string) error {
 	}
 	return nil
 }
-
-func (r *removal) skipped() []string { return slices.Collect(maps.Keys(r.notReady)) }

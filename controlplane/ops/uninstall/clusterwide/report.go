@@ -7,6 +7,8 @@ import (
 	"maps"
 	"slices"
 	"strings"
+
+	"github.com/apivip/apivip/controlplane/ops/phrase"
 )
 
 // These keep the report to a screen or two in a cluster of any size.
@@ -50,16 +52,5 @@ func (f failures) join(other error) error {
 }
 
 func listNodes(nodes []string) string {
-	nodes = slices.Sorted(slices.Values(nodes))
-	if len(nodes) > maxNames {
-		return fmt.Sprintf("%s and %d more", strings.Join(nodes[:maxNames], ", "), len(nodes)-maxNames)
-	}
-	return strings.Join(nodes, ", ")
-}
-
-func countNodes(count int) string {
-	if count == 1 {
-		return "1 node"
-	}
-	return fmt.Sprintf("%d nodes", count)
+	return phrase.List(slices.Sorted(slices.Values(nodes)), maxNames)
 }

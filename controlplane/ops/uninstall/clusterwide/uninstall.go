@@ -10,8 +10,11 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"maps"
 	"slices"
 	"time"
+
+	"github.com/apivip/apivip/controlplane/ops/phrase"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -104,9 +107,9 @@ func (r *removal) remove(ctx context.Context, log io.Writer) error {
 	}
 	fmt.Fprintln(log, "Cleaning the nodes.")
 	cleaned, err := r.runOn(ctx, nodes)
-	fmt.Fprintf(log, "apivip is removed from %s.\n", countNodes(cleaned))
-	if skipped := r.skipped(); len(skipped) > 0 {
-		fmt.Fprintf(log, "Skipped %s, not Ready: %s. Run `apivip uninstall` on any that comes back.\n", countNodes(len(skipped)), listNodes(skipped))
+	fmt.Fprintf(log, "apivip is removed from %s.\n", phrase.Count(cleaned, "node"))
+	if skipped := slices.Collect(maps.Keys(r.notReady)); len(skipped) > 0 {
+		fmt.Fprintf(log, "Skipped %s, not Ready: %s. Run `apivip uninstall` on any that comes back.\n", phrase.Count(len(skipped), "node"), listNodes(skipped))
 	}
 	return err
 }
