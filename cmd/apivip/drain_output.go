@@ -7,12 +7,11 @@ import (
 	"strings"
 	"time"
 
-	"github.com/apivip/apivip/controlplane/ops/phrase"
-
 	"golang.org/x/term"
 
 	"github.com/apivip/apivip/controlplane/api/status"
 	"github.com/apivip/apivip/controlplane/ops/drain"
+	"github.com/apivip/apivip/controlplane/ops/phrase"
 )
 
 const maxNamed = 20

@@ -4,7 +4,11 @@ import (
 	"context"
 	"crypto/tls"
 	"crypto/x509"
+	"errors"
+	"net/http"
 	"net/netip"
+
+	"k8s.io/client-go/transport"
 )
 
 // Certificate returns the client certificate, or nil if the credentials are of another kind.
@@ -40,4 +44,24 @@ func (d Dialer) Chain(ctx context.Context, address netip.AddrPort, name string) 
 	}
 	defer conn.Close()
 	return conn.ConnectionState().PeerCertificates, nil
+}
+
+var errUnsent = errors.New("the request was not sent")
+
+// TryPlugin runs the credential plugin, if there is one, and sends nothing.
+// client-go does not stop a plugin when the context ends.
+func (c *Credentials) TryPlugin(ctx context.Context) error {
+	nowhere := roundTripper(func(*http.Request) (*http.Response, error) { return nil, errUnsent })
+	signer, err := transport.HTTPWrappersForConfig(c.identity(freshForRequest).transport, nowhere)
+	if err != nil {
+		return err
+	}
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "https://"+ServerName, nil)
+	if err != nil {
+		return err
+	}
+	if _, err := signer.RoundTrip(request); !errors.Is(err, errUnsent) { //nolint:bodyclose // there is never a response
+		return err
+	}
+	return nil
 }

@@ -71,7 +71,8 @@ func (c Cluster) endpoints(ctx context.Context) {
 		}
 		report(err)
 	}, client.Failures(func(err error) {
-		if report(err); apierrors.IsForbidden(err) || apierrors.IsNotFound(err) {
+		report(err)
+		if apierrors.IsForbidden(err) || apierrors.IsNotFound(err) {
 			fallBack(true)
 		}
 	}))

@@ -9,7 +9,8 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
-	"sync"
+
+	"github.com/apivip/apivip/controlplane/host/parallel"
 
 	"github.com/apivip/apivip/controlplane/cluster/client"
 	"github.com/apivip/apivip/controlplane/model"
@@ -102,33 +103,22 @@ type hello struct {
 type chain []*x509.Certificate
 
 func (in *Inspector) fetch(ctx context.Context, targets []model.Target, backends []model.Backend) map[hello]chain {
-	wanted := map[hello]bool{}
+	var wanted []hello
 	for _, target := range targets {
-		wanted[hello{target.Address, target.Name}], wanted[hello{target.Address, unknownName}] = true, true
+		wanted = append(wanted, hello{target.Address, target.Name}, hello{target.Address, unknownName})
 		for _, b := range backends {
 			if inUse(b) {
-				wanted[hello{b.Address, target.Name}] = true
+				wanted = append(wanted, hello{b.Address, target.Name})
 			}
 		}
 	}
-	var (
-		all    sync.WaitGroup
-		mu     sync.Mutex // guards chains
-		chains = map[hello]chain{}
-	)
-	for h := range wanted {
-		all.Go(func() {
-			shown, err := in.Dialer.Chain(ctx, h.address, h.name)
-			if err != nil { // a balancer may have picked a server that is gone
-				shown, _ = in.Dialer.Chain(ctx, h.address, h.name)
-			}
-			mu.Lock()
-			defer mu.Unlock()
-			chains[h] = shown
-		})
-	}
-	all.Wait()
-	return chains
+	return parallel.Map(wanted, func(h hello) chain {
+		shown, err := in.Dialer.Chain(ctx, h.address, h.name)
+		if err != nil { // a balancer may have picked a server that is gone
+			shown, _ = in.Dialer.Chain(ctx, h.address, h.name)
+		}
+		return shown
+	})
 }
 
 func (in *Inspector) showing(target model.Target, backends []model.Backend, chains map[hello]chain) model.Showing {

@@ -103,7 +103,8 @@ func parseFile(f *file, content []byte) (Config, error) {
 		return Config{}, fmt.Errorf("%s: %w", f.name, err)
 	}
 	config := Default()
-	if config.read(value{file: f, node: root}); len(f.errors) > 0 {
+	config.read(value{file: f, node: root})
+	if len(f.errors) > 0 {
 		return Config{}, errors.Join(f.errors...)
 	}
 	return config, nil

@@ -60,7 +60,7 @@ func (r *Reloader) Start() (Config, error) {
 		}
 		r.stored = true
 	}
-	r.report(err)
+	r.Warn(problem.ConfigRejected, err)
 	return r.inForce(), nil
 }
 
@@ -84,13 +84,13 @@ func (r *Reloader) poll() {
 	text, err := r.read()
 	switch {
 	case err != nil || bytes.Equal(text, r.goodText):
-		r.report(err)
+		r.Warn(problem.ConfigRejected, err)
 	case !bytes.Equal(text, r.seenText) || r.seenText == nil:
 		// Half of a file that is being written may be valid, so the content must be the same twice.
 		r.seenText, r.refusedAt = text, time.Time{}
 	case time.Since(r.refusedAt) >= guardAgainAfter:
 		r.refusedAt = time.Now()
-		r.report(r.accept(text))
+		r.Warn(problem.ConfigRejected, r.accept(text))
 	}
 }
 
@@ -114,10 +114,6 @@ func (r *Reloader) accept(text []byte) error {
 		r.good, r.goodText, r.stored = cfg, text, false
 	}
 	return err
-}
-
-func (r *Reloader) report(rejection error) {
-	r.Warn(problem.ConfigRejected, rejection)
 }
 
 func (r *Reloader) store() {

@@ -9,8 +9,9 @@ import (
 	"net"
 	"net/netip"
 	"slices"
-	"sync"
 	"time"
+
+	"github.com/apivip/apivip/controlplane/host/parallel"
 )
 
 // The limits of one look-up.
@@ -54,21 +55,10 @@ type Answer struct {
 
 // LookupAll looks up the hosts in parallel, so that a slow name delays no other.
 func (r Resolver) LookupAll(ctx context.Context, hosts []string) map[string]Answer {
-	var (
-		lookups sync.WaitGroup
-		mu      sync.Mutex // guards answers
-		answers = map[string]Answer{}
-	)
-	for _, host := range slices.Compact(slices.Sorted(slices.Values(hosts))) {
-		lookups.Go(func() {
-			addresses, err := r.Lookup(ctx, host)
-			mu.Lock()
-			defer mu.Unlock()
-			answers[host] = Answer{addresses, err}
-		})
-	}
-	lookups.Wait()
-	return answers
+	return parallel.Map(hosts, func(host string) Answer {
+		addresses, err := r.Lookup(ctx, host)
+		return Answer{addresses, err}
+	})
 }
 
 // WithPort joins each address to a port.

@@ -11,13 +11,12 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/apivip/apivip/controlplane/model"
-
 	"k8s.io/client-go/tools/clientcmd/api"
 	"k8s.io/client-go/util/cert"
 
 	"github.com/apivip/apivip/controlplane/host/kubefile"
 	"github.com/apivip/apivip/controlplane/host/safefile"
+	"github.com/apivip/apivip/controlplane/model"
 )
 
 // Kubeconfig is a file that kubelet is configured with.

@@ -12,12 +12,11 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"time"
 
-	"github.com/apivip/apivip/controlplane/model"
-
 	"github.com/apivip/apivip/controlplane/host/dns"
+	"github.com/apivip/apivip/controlplane/host/parallel"
+	"github.com/apivip/apivip/controlplane/model"
 )
 
 const (
@@ -116,17 +115,8 @@ func (k Kubelet) ServerAnswers(ctx context.Context, dialer *net.Dialer) bool {
 
 // WhereClusterAnswers returns the addresses that pass Answers. It tries all at once, as some may be silent.
 func (k Kubelet) WhereClusterAnswers(ctx context.Context, dialer *net.Dialer, addresses []netip.AddrPort) []netip.AddrPort {
-	answering := make([]netip.AddrPort, len(addresses))
-	var tries sync.WaitGroup
-	for i, address := range addresses {
-		tries.Go(func() {
-			if k.clusterAnswersAt(ctx, dialer, address) {
-				answering[i] = address
-			}
-		})
-	}
-	tries.Wait()
-	return slices.DeleteFunc(answering, func(address netip.AddrPort) bool { return !address.IsValid() })
+	answering := parallel.Map(addresses, func(address netip.AddrPort) bool { return k.clusterAnswersAt(ctx, dialer, address) })
+	return slices.DeleteFunc(slices.Clone(addresses), func(address netip.AddrPort) bool { return !answering[address] })
 }
 
 // If kubelet does not dial the address, clusterAnswersAt asks for a name that every apiserver has.

@@ -5,7 +5,6 @@ import (
 	"time"
 
 	"github.com/apivip/apivip/controlplane/cluster/client"
-
 	"github.com/apivip/apivip/controlplane/model"
 )
 

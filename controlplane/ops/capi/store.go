@@ -5,13 +5,12 @@ import (
 	"sync/atomic"
 	"time"
 
-	"k8s.io/apimachinery/pkg/watch"
-
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/apimachinery/pkg/watch"
 )
 
-// store is the control-plane Machines.
+// store holds the control-plane Machines, as the last list and its watch show them.
 type store struct {
 	mu       sync.Mutex // guards machines, and what it points to
 	machines map[types.UID]*tracked

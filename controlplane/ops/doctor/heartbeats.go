@@ -5,8 +5,6 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/apivip/apivip/controlplane/ops/phrase"
-
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/util/duration"
 
@@ -14,6 +12,7 @@ import (
 	"github.com/apivip/apivip/controlplane/cluster/heartbeat"
 	"github.com/apivip/apivip/controlplane/model"
 	"github.com/apivip/apivip/controlplane/model/problem"
+	"github.com/apivip/apivip/controlplane/ops/phrase"
 )
 
 // staleAfter allows for some skew between this node's clock and the writer's.

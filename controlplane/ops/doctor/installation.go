@@ -8,12 +8,11 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/apivip/apivip/controlplane/ops/phrase"
-
 	"github.com/apivip/apivip/controlplane/api/node"
 	"github.com/apivip/apivip/controlplane/api/status"
 	"github.com/apivip/apivip/controlplane/host/config"
 	"github.com/apivip/apivip/controlplane/model/problem"
+	"github.com/apivip/apivip/controlplane/ops/phrase"
 )
 
 // installation is what the node has of apivip, which may be nothing. Its Config is the one

@@ -5,11 +5,10 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/apivip/apivip/controlplane/ops/phrase"
-
 	"github.com/apivip/apivip/controlplane/host/config"
 	"github.com/apivip/apivip/controlplane/model"
 	"github.com/apivip/apivip/controlplane/model/problem"
+	"github.com/apivip/apivip/controlplane/ops/phrase"
 	"github.com/apivip/apivip/loader"
 )
 

@@ -8,12 +8,11 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/apivip/apivip/controlplane/ops/phrase"
-
 	"github.com/apivip/apivip/controlplane/host/bootunit"
 	"github.com/apivip/apivip/controlplane/host/config"
 	"github.com/apivip/apivip/controlplane/model"
 	"github.com/apivip/apivip/controlplane/model/problem"
+	"github.com/apivip/apivip/controlplane/ops/phrase"
 )
 
 // bootUnit is what would bring the VIPs back after a reboot.

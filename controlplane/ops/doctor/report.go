@@ -5,10 +5,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/apivip/apivip/controlplane/ops/phrase"
-
 	"github.com/apivip/apivip/controlplane/api/status"
 	"github.com/apivip/apivip/controlplane/model/problem"
+	"github.com/apivip/apivip/controlplane/ops/phrase"
 )
 
 // Report is the document behind `apivip doctor -o json`. Users' programs depend on

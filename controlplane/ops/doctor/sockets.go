@@ -8,13 +8,12 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/apivip/apivip/controlplane/ops/phrase"
-
 	"github.com/apivip/apivip/controlplane/api/node"
 	"github.com/apivip/apivip/controlplane/api/status"
 	"github.com/apivip/apivip/controlplane/kernel/sockets"
 	"github.com/apivip/apivip/controlplane/model"
 	"github.com/apivip/apivip/controlplane/model/problem"
+	"github.com/apivip/apivip/controlplane/ops/phrase"
 )
 
 // connections is how the node's processes reach the apiserver.

@@ -36,22 +36,22 @@ var ErrUnmoved = errors.New("not all clients have left")
 // agents. Where there are none, or they cannot be read, it returns the defaults,
 // and in the second case an error too.
 func Configured(ctx context.Context, api *client.API) (model.Settings, error) {
-	const name = heartbeat.Namespace + "/apivip"
+	const name = "the ConfigMap " + heartbeat.Namespace + "/apivip"
+	defaults := config.Default().Settings
 	var object corev1.ConfigMap
 	err := api.Read(ctx, "/api/v1/namespaces/"+heartbeat.Namespace+"/configmaps/apivip", nil, &object)
-	if apierrors.IsNotFound(err) {
-		return config.Default().Settings, nil
-	}
-	if err != nil {
-		return config.Default().Settings, fmt.Errorf("read the ConfigMap %s: %w", name, err)
-	}
 	text := object.Data["config.yaml"]
-	if len(text) > maxConfig {
-		return config.Default().Settings, client.LimitError{What: "the config in the ConfigMap " + name, Limit: maxConfig, Unit: "bytes"}
+	switch {
+	case apierrors.IsNotFound(err):
+		return defaults, nil
+	case err != nil:
+		return defaults, fmt.Errorf("read %s: %w", name, err)
+	case len(text) > maxConfig:
+		return defaults, client.LimitError{What: "the config in " + name, Limit: maxConfig, Unit: "bytes"}
 	}
-	parsed, err := config.ParseKnown("the ConfigMap "+name, []byte(text))
+	parsed, err := config.ParseKnown(name, []byte(text))
 	if err != nil {
-		return config.Default().Settings, err
+		return defaults, err
 	}
 	return parsed.Settings, nil
 }

@@ -12,9 +12,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/apivip/apivip/controlplane/host/safefile"
-
 	"k8s.io/client-go/rest"
+
+	"github.com/apivip/apivip/controlplane/host/safefile"
 )
 
 const (

@@ -6,12 +6,11 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/apivip/apivip/controlplane/cluster/client"
-
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/apivip/apivip/controlplane/cluster/client"
 	"github.com/apivip/apivip/controlplane/cluster/heartbeat"
 	"github.com/apivip/apivip/controlplane/host/clock"
 )

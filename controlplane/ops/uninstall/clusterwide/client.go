@@ -12,9 +12,6 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
-
-	"github.com/apivip/apivip/controlplane/host/config"
-
 	discoveryv1 "k8s.io/api/discovery/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/rest"
@@ -22,6 +19,7 @@ import (
 	"github.com/apivip/apivip/controlplane/cluster/client"
 	"github.com/apivip/apivip/controlplane/cluster/discovery"
 	"github.com/apivip/apivip/controlplane/host/clock"
+	"github.com/apivip/apivip/controlplane/host/config"
 )
 
 const (
@@ -39,9 +37,8 @@ type Client struct {
 	current atomic.Int64 // counts up, and is taken modulo len(servers)
 }
 
-// Connect finds the apiservers' own addresses, and prefers those from then on. It
-// asks at the Service address, and then at the seeds, because an
-// earlier attempt may have cleaned this node.
+// Connect finds the apiservers' own addresses, and prefers those from then on. It asks at the
+// Service address, and then at the seeds, because an earlier attempt may have cleaned this node.
 func Connect(ctx context.Context, service *rest.Config, seeds []string) (*Client, error) {
 	service = rest.CopyConfig(service)
 	service.Dial = (&net.Dialer{Timeout: dialTimeout}).DialContext

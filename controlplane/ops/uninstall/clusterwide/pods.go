@@ -6,12 +6,11 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/apivip/apivip/controlplane/cluster/client"
-
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/rand"
 
+	"github.com/apivip/apivip/controlplane/cluster/client"
 	"github.com/apivip/apivip/controlplane/host/clock"
 )
 

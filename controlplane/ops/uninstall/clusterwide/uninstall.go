@@ -14,11 +14,10 @@ import (
 	"slices"
 	"time"
 
-	"github.com/apivip/apivip/controlplane/ops/phrase"
-
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/apivip/apivip/controlplane/cluster/heartbeat"
+	"github.com/apivip/apivip/controlplane/ops/phrase"
 )
 
 const (
