@@ -47,19 +47,19 @@ func TestWhoHoldsUpADrain(t *testing.T) {
 		why      Holdup
 	}{
 		"only the agent is left":        {from: from{worker: 1}, worker: done, left: "[]"},
-		"it is still moving":            {from: from{worker: 4}, worker: moving, left: "[{w 3}]", why: StillMoving},
-		"some cannot be moved":          {from: from{worker: 1, pod: 2, laptop: 1}, worker: done, left: "[{w 2} {203.0.113.5 1}]"},
-		"its agent is dead":             {from: from{pod: 2}, worker: silent, left: "[{w 2}]", why: NotReported},
-		"it reported before this run":   {from: from{worker: 2}, worker: earlier, left: "[{w 2}]", why: NotReported},
-		"it has no agent":               {from: from{worker: 1}, left: "[{w 1}]", why: NoRecord},
-		"no agent, and no connection":   {from: from{laptop: 1}, left: "[{203.0.113.5 1}]"},
+		"it is still moving":            {from: from{worker: 4}, worker: moving, left: "[3 from w]", why: StillMoving},
+		"some cannot be moved":          {from: from{worker: 1, pod: 2, laptop: 1}, worker: done, left: "[2 from w 1 from 203.0.113.5]"},
+		"its agent is dead":             {from: from{pod: 2}, worker: silent, left: "[2 from w]", why: NotReported},
+		"it reported before this run":   {from: from{worker: 2}, worker: earlier, left: "[2 from w]", why: NotReported},
+		"it has no agent":               {from: from{worker: 1}, left: "[1 from w]", why: NoRecord},
+		"no agent, and no connection":   {from: from{laptop: 1}, left: "[1 from 203.0.113.5]"},
 		"a dead agent may still steer":  {from: from{}, worker: silent, left: "[]", why: NotReported},
-		"a node that is off":            {from: from{laptop: 1}, worker: silent, notReady: true, left: "[{203.0.113.5 1}]"},
-		"not Ready, but connected":      {from: from{worker: 1}, worker: silent, notReady: true, left: "[{w 1}]", why: NotReported},
+		"a node that is off":            {from: from{laptop: 1}, worker: silent, notReady: true, left: "[1 from 203.0.113.5]"},
+		"not Ready, but connected":      {from: from{worker: 1}, worker: silent, notReady: true, left: "[1 from w]", why: NotReported},
 		"no count, and it is done":      {worker: done, left: "[]"},
 		"no count, and it has no agent": {left: "[]", why: NoRecord},
-		"a cut-down count":              {from: from{laptop: 5}, unlisted: 3, worker: done, left: "[{203.0.113.5 5} {further addresses 2}]"},
-		"a cut-down count may hide it":  {from: from{}, unlisted: 3, left: "[{further addresses 3}]", why: NoRecord},
+		"a cut-down count":              {from: from{laptop: 5}, unlisted: 3, worker: done, left: "[5 from 203.0.113.5 2 from further addresses]"},
+		"a cut-down count may hide it":  {from: from{}, unlisted: 3, left: "[3 from further addresses]", why: NoRecord},
 		"its record is refused": {
 			from: from{}, worker: &record.Stored{Refused: errors.New("it is too long")}, left: "[]", why: "has not reported, as it is too long",
 		},
@@ -118,7 +118,7 @@ func TestInterruptedConnectionsAreAddedUp(t *testing.T) {
 		"w": *says(model.Move{Request: "NOW", Done: true, Interrupted: 2}),
 	}
 	p := newFleet([]corev1.Node{readyNode("a", addressA), workerNode()}).assess("a", count{}, records, thisRun)
-	if got := fmt.Sprint(p.Interrupted.Total(), p.Interrupted); got != "3 [{w 2} {a 1}]" {
+	if got := fmt.Sprint(p.Interrupted.Total(), p.Interrupted); got != "3 [2 from w 1 from a]" {
 		t.Errorf("got %s", got)
 	}
 }
