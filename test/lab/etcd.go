@@ -130,6 +130,16 @@ func (s *Server) findMember(ctx context.Context, client *clientv3.Client) (uint6
 	return list.Members[i].ID, nil
 }
 
+// MemberID returns the ID of the server's member.
+func (s *Server) MemberID() (id uint64) {
+	s.lab.t.Helper()
+	s.cp.callQuorum("find the member of "+s.Name, nil, func(ctx context.Context, client *clientv3.Client) (err error) {
+		id, err = s.findMember(ctx, client)
+		return err
+	})
+	return id
+}
+
 // RemoveMember removes the server's member through another one, and tells its
 // apiserver nothing. It returns when the request that etcd accepted was sent,
 // which in a young cluster is up to 5 s after the call.

@@ -1,7 +1,10 @@
 package scenario_test
 
 import (
+	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
@@ -118,7 +121,7 @@ func (c *cluster) waitOutput(m *lab.Machine, text string, args ...string) {
 func TestAnAPIServerOutlivesItsMember(t *testing.T) {
 	c, victim := newFailoverCluster(t)
 	agent := c.agentOn(victim)
-	scheduler := victim.StartScheduler()
+	scheduler, exec := victim.StartScheduler(), victim.StartExec()
 	clients := append(c.startDirectClient(victim, 10), c.StartClients(c.worker, c.load(), 1, victim)...)
 	c.ageWatches(clients)
 
@@ -160,7 +163,7 @@ func TestAnAPIServerOutlivesItsMember(t *testing.T) {
 	c.must(equal("the force", c.waitEviction(c.agent, victim).Force, model.Paced))
 	c.wantServed(direct, 1)
 	c.wantUnharmed(steered)
-	c.must(scheduler.KeptItsLease())
+	c.must(errors.Join(scheduler.KeptItsLease(), exec.Works()))
 }
 
 func TestFailoverFollowsTheOtherMembers(t *testing.T) {
@@ -189,6 +192,21 @@ func TestFailoverFollowsTheOtherMembers(t *testing.T) {
 	clients.WaitWorking()
 	victim.Heal()
 	c.waitHome(victim)
+
+	t.Log("drain gives the command that moves the leadership, and only for the leader")
+	drain := func(s *lab.Server) string {
+		defer c.apivip("undrain", s.Name, "--kubeconfig="+c.Kubeconfig(s.Backend()))
+		return c.apivip("drain", "--force", s.Name, "--kubeconfig="+c.Kubeconfig(s.Backend()))
+	}
+	c.Eventually(soon, func() error {
+		leader := c.Leader()
+		c.agentOn(leader).WaitEtcdState(model.EtcdHome)
+		command := fmt.Sprintf("etcdctl move-leader %x\n", c.serverNamed(c.agentOn(leader).EtcdState().Through).MemberID())
+		return equal("drain gives "+command, strings.Contains(drain(leader), command), true)
+	})
+	c.Eventually(soon, func() error {
+		return equal("a follower is said to lead", strings.Contains(drain(c.Followers()[0]), "move-leader"), false)
+	})
 }
 
 func TestFailoverAndItsAgent(t *testing.T) {
@@ -274,6 +292,22 @@ func TestAnAPIServerUsesOneEtcdCluster(t *testing.T) {
 func TestWhereThereIsNoFailover(t *testing.T) {
 	c, victim := newFailoverCluster(t)
 	agent := c.agentOn(victim)
+
+	t.Log("etcdLayout: none keeps an agent from kubeadm's files")
+	c.must(os.CopyFS(filepath.Join(victim.HostRoot, "etc/kubernetes/pki/etcd"), os.DirFS(c.EtcdPKI)))
+	agent.Options.Config, agent.Options.Flags = "", []string{"--heartbeat", "--etcd-layout=none"}
+	agent.Restart()
+	agent.WaitReady()
+	c.waitNoFailover(agent, "no client files")
+	agent.Options.Flags = []string{"--heartbeat"}
+	agent.Restart()
+	agent.WaitReady()
+	agent.WaitEtcdState(model.EtcdHome)
+
+	t.Log("a machine with no kube-apiserver process stands in for k3s")
+	k3s := c.startAgentOn(c.NewMachine("k3s"), victim.HeartbeatOptions())
+	c.waitNoFailover(k3s, "no process named kube-apiserver")
+	k3s.Stop()
 
 	t.Log("a new apiserver starts before its etcd, as on a rebuilt machine")
 	victim.Etcd.Kill()

@@ -132,4 +132,6 @@ func TestExternalEtcd(t *testing.T) {
 	c.waitHeartbeat(victim, model.Ready)
 	c.must(c.noResets())
 	c.must(equal("redials", clients.Stats().Dials, 0))
+	c.waitOutput(victim.Machine, "without etcd failover: the apiserver has 3 etcd endpoints", "status")
+	c.must(equal("what the alert reads", c.agentOn(victim).Metric("apivip_etcd_failover_start_time_seconds"), 0))
 }

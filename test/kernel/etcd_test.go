@@ -1,0 +1,109 @@
+package kernel_test
+
+import (
+	"context"
+	"net/netip"
+	"testing"
+	"time"
+
+	"github.com/prometheus/procfs"
+
+	"github.com/apivip/apivip/controlplane/kernel/sockets"
+	"github.com/apivip/apivip/controlplane/model"
+	"github.com/apivip/apivip/test/lab"
+)
+
+// startAPIServer starts a stand-in for one, and returns a route that takes its dials.
+func (r *rig) startAPIServer(endpoint, peer netip.AddrPort) (*lab.Dialer, model.EtcdRoute) {
+	r.t.Helper()
+	apiserver := r.node.StartDialerAs("kube-apiserver")
+	process, err := procfs.NewProc(apiserver.Pid())
+	r.must(err)
+	stat, err := process.Stat()
+	r.must(err)
+	return apiserver, model.EtcdRoute{Started: stat.Starttime, Endpoint: endpoint, Peer: peer}
+}
+
+func TestOnlyTheAPIServersDialsToEtcdAreSteered(t *testing.T) {
+	r := newRig(t)
+	r.keepRenewing()
+	for text, peer := range map[string]netip.AddrPort{"127.0.0.1:2379": r.v4[0], "[::1]:2379": r.v6[0]} {
+		endpoint := netip.MustParseAddrPort(text)
+		apiserver, route := r.startAPIServer(endpoint, peer)
+		r.must(r.path.SetEtcdRoute(route))
+
+		t.Log("nothing listens")
+		r.wantSpread(apiserver.Dial(endpoint, 2), peer)
+		r.wantOutcome(apiserver.Dial(netip.AddrPortFrom(endpoint.Addr(), 2380), 1), lab.Refused)
+		r.wantOutcome(r.node.Dial(endpoint, 1), lab.Refused)
+		r.wantOutcome(r.node.StartDialerAs("kube-apiserver").Dial(endpoint, 1), lab.Refused)
+
+		t.Log("a member listens, and then the agent says that it is not to be used")
+		r.node.StartEcho(endpoint)
+		r.wantSpread(apiserver.Dial(endpoint, 2), endpoint)
+		route.Away = true
+		r.must(r.path.SetEtcdRoute(route))
+		r.wantSpread(apiserver.Dial(endpoint, 2), peer)
+		r.wantSpread(r.node.Dial(endpoint, 2), endpoint)
+
+		t.Log("no peer can be used")
+		route.Peer = netip.AddrPort{}
+		r.must(r.path.SetEtcdRoute(route))
+		r.wantSpread(apiserver.Dial(endpoint, 2), endpoint)
+	}
+}
+
+func TestWithNoAgentEtcdIsNotSteered(t *testing.T) {
+	r := newRig(t)
+	apiserver, route := r.startAPIServer(netip.MustParseAddrPort("127.0.0.1:2379"), r.v4[0])
+	route.Away = true
+	r.must(r.path.SetEtcdRoute(route))
+	r.must(r.path.Renew())
+	r.wantSpread(apiserver.Dial(route.Endpoint, 1), route.Peer)
+	r.must(r.path.Lapse())
+	r.wantOutcome(apiserver.Dial(route.Endpoint, 1), lab.Refused)
+}
+
+func TestOnlyTheAPIServersConnectionsToEtcdAreCut(t *testing.T) {
+	r := newBareRig(t)
+	member, other := r.v4[0], r.v4[1]
+	apiserver, backup := r.node.StartDialer(), r.node.StartDialer()
+	apiserver.DialWith(lab.DialOptions{To: member, Count: 2, Hold: true})
+	apiserver.DialWith(lab.DialOptions{To: other, Count: 1, Hold: true})
+	backup.DialWith(lab.DialOptions{To: member, Count: 1, Hold: true})
+	find := func(d *lab.Dialer, to netip.AddrPort) (conns *sockets.EtcdConns) {
+		var err error
+		r.node.Do(func() { conns, err = sockets.FindEtcdConns(d.Pid(), to) })
+		r.must(err)
+		t.Cleanup(conns.Close)
+		return conns
+	}
+
+	conns := find(apiserver, member)
+	r.must(equal("found", conns.Len(), 2))
+	r.must(conns.CheckCut())
+	r.must(conns.Cut())
+	r.must(equal("left", [3]int{find(apiserver, member).Len(), find(apiserver, other).Len(), find(backup, member).Len()}, [3]int{0, 1, 1}))
+}
+
+func TestAConnectionGoesHomeOnlyWithNoWriteOpen(t *testing.T) {
+	r := newBareRig(t)
+	apiserver := r.node.StartDialer()
+	apiserver.DialWith(lab.DialOptions{To: r.v4[0], Count: 1, Hold: true})
+	var (
+		conns *sockets.EtcdConns
+		err   error
+	)
+	r.node.Do(func() { conns, err = sockets.FindEtcdConns(apiserver.Pid(), r.v4[0]) })
+	r.must(err)
+	defer conns.Close()
+	cutIdle := func(within, oldestWrite time.Duration) (left int) {
+		ctx, cancel := context.WithTimeout(t.Context(), within)
+		defer cancel()
+		r.must(conns.CutIdle(ctx, func() (time.Duration, error) { return oldestWrite, nil }))
+		return conns.Len()
+	}
+
+	r.must(equal("left while a write is older than its last send", cutIdle(1500*time.Millisecond, time.Hour), 1))
+	r.must(equal("left once all writes are newer", cutIdle(soon, time.Millisecond), 0))
+}

@@ -1,0 +1,72 @@
+package lab
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+const kubeletPort = 10250
+
+// Exec is an open `exec` through a real apiserver. Its kubelet is a stand-in that echoes what it is sent.
+type Exec struct{ stream io.ReadWriteCloser }
+
+// StartExec makes a Node with a pod, and opens an exec to that pod through this apiserver.
+func (s *Server) StartExec() Exec {
+	l, cp := s.lab, s.cp
+	l.t.Helper()
+	node := l.NewMachine(l.unique("kubelet"))
+	kubelet := httptest.NewUnstartedServer(http.HandlerFunc(echoUpgraded))
+	kubelet.Listener.Close()
+	var err error
+	node.Do(func() {
+		kubelet.Listener, err = net.ListenTCP("tcp", net.TCPAddrFromAddrPort(node.AddrPort(cp.family(), kubeletPort)))
+	})
+	l.check(err, "listen on %s", node)
+	kubelet.StartTLS()
+	l.t.Cleanup(kubelet.Close)
+
+	cp.RegisterNode(node, nil)
+	create(cp, s.Admin().CoreV1().Pods(metav1.NamespaceDefault), &corev1.Pod{
+		// A mirror pod needs no ServiceAccount.
+		ObjectMeta: metav1.ObjectMeta{Name: node.Name, Annotations: map[string]string{corev1.MirrorPodAnnotationKey: "exec"}},
+		Spec:       corev1.PodSpec{NodeName: node.Name, Containers: []corev1.Container{{Name: "shell", Image: "none"}}},
+	})
+	url := s.url(APIServerPort) + "/api/v1/namespaces/default/pods/" + node.Name + "/exec?command=cat&stdin=true&stdout=true"
+	request, err := http.NewRequestWithContext(context.Background(), http.MethodPost, url, nil)
+	l.check(err, "make a request")
+	request.Header = http.Header{"Connection": {"Upgrade"}, "Upgrade": {"SPDY/3.1"}}
+	response, err := s.httpClient(cp.admin).Do(request)
+	l.check(err, "exec through %s", s)
+	l.t.Cleanup(func() { response.Body.Close() })
+	stream, upgraded := response.Body.(io.ReadWriteCloser)
+	if !upgraded {
+		l.t.Fatalf("%s answers an exec with %s", s, response.Status)
+	}
+	return Exec{stream}
+}
+
+func echoUpgraded(w http.ResponseWriter, r *http.Request) {
+	w.Header()["Connection"], w.Header()["Upgrade"] = r.Header["Connection"], r.Header["Upgrade"]
+	w.WriteHeader(http.StatusSwitchingProtocols)
+	conn, _, err := http.NewResponseController(w).Hijack()
+	if err == nil {
+		defer conn.Close()
+		_, _ = io.Copy(conn, conn) // until either end closes
+	}
+}
+
+// Works is an error unless a byte gets to the kubelet and back.
+func (e Exec) Works() error {
+	defer time.AfterFunc(waitLimit, func() { e.stream.Close() }).Stop()
+	_, writeErr := e.stream.Write([]byte{0})
+	_, readErr := io.ReadFull(e.stream, []byte{0})
+	return errors.Join(writeErr, readErr)
+}
