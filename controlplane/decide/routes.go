@@ -104,16 +104,13 @@ func (p *pool) route(vips routes, certifier *pool) (routes, choices) {
 
 	return each(vips, func(route model.Route) model.Route {
 		chosen := c.forVIP(route.VIP.Addr())
-		route.Pool, route.Node, route.Healthy = p.number, addresses(chosen.backends), allPassing(chosen.backends)
+		route.Pool, route.Node = p.number, addresses(chosen.backends)
+		route.Healthy = !slices.ContainsFunc(chosen.backends, func(b *backend) bool { return !b.passing() })
 		if p.forPods(route) {
 			route.Pods = addresses(chosen.forPods())
 		}
 		return route
 	}), c
-}
-
-func allPassing(backends []*backend) bool {
-	return !slices.ContainsFunc(backends, func(b *backend) bool { return !b.passing() })
 }
 
 // choose returns the best backends of one family. For a Service it prefers the pods that were

@@ -67,7 +67,7 @@ func (p *pool) followSharedFailure() {
 	}
 }
 
-// lossy reports whether the network loses packets. TCP's back-off then now and again stalls a sound server's
+// lossy reports whether the network loses packets. TCP's back-off may then stall a sound server's
 // etcd for seconds. Such a stall looks like that server's own failure, and even has a witness. Only the smaller
 // losses around it tell the two apart: retransmissions to a healthy backend on another machine, which then answers.
 func (p *pool) lossy() bool { return p.losses.since(p.now.Add(-lossLasts), signsOfLoss) }

@@ -107,7 +107,7 @@ func (v *earlyVIP) checkBalancer(s *View) []model.Probe {
 	}
 	t.out = true
 	if s.PassedSince(t.FirstFailure()) {
-		t.Offer(netip.AddrPort{}, s.Now, s.Now)
+		t.Offer(netip.AddrPort{}, s.Now, s.Now) // which server it was does not matter
 	} else {
 		t.Dismiss()
 	}

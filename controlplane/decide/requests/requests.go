@@ -53,6 +53,7 @@ type Samples struct {
 
 // Take notes a heartbeat's sample, and reports whether it is new evidence. Each sample arrives by two watches, and
 // both may have delayed it. The time between two samples on the writer's own clock reveals such a delay.
+// A sample that is known to be delayed is no evidence.
 func (s *Samples) Take(e model.Reported, delayed bool, nodes int, now model.Instant) (news bool) {
 	first, written := e.Report.Incarnation != s.incarnation, now
 	if !first {

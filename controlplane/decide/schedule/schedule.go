@@ -10,7 +10,7 @@ import (
 // A burst of hints brings at most one /readyz in this time.
 const hurriedPeriod = time.Second
 
-// Times describes the probes of one kind. Each time is zero if there is none.
+// Times says when a probe of one kind last began and ended, and when the next is wanted. Zero means never.
 type Times struct {
 	Out                  bool // a probe is under way
 	Began, Ended, Wanted model.Instant
