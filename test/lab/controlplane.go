@@ -12,6 +12,7 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/semaphore"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -27,11 +28,14 @@ import (
 // Namespace is apivip's own. Every control plane has it.
 const Namespace = "apivip-system"
 
-// A boot takes all the CPU there is, and must not starve the labs beside it. So
-// there is one at a time, at a lower priority.
-var booting sync.Mutex
+// An apiserver's boot takes a whole core, and must not starve the labs beside it. So
+// only a few boot at a time, at a lower priority.
+const (
+	bootsAtOnce  = 3
+	bootNiceness = 5
+)
 
-const bootNiceness = 5
+var booting = semaphore.NewWeighted(bootsAtOnce)
 
 // ControlPlaneOptions describes a control plane. The zero value is kubeadm's
 // usual one: three IPv4 apiservers, each on its own machine's etcd member.
@@ -97,7 +101,8 @@ func (l *Lab) StartControlPlane(options ControlPlaneOptions) *ControlPlane {
 	for _, s := range cp.Servers {
 		s.member = true
 	}
-	cp.startMembers(cp.Servers)
+	cp.startEtcds()
+	cp.inTurn(len(cp.Servers), cp.startAPIServers)
 
 	for _, name := range []string{Namespace, record.Namespace} {
 		create(cp, cp.Admin().CoreV1().Namespaces(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}})
@@ -110,22 +115,35 @@ func (l *Lab) StartControlPlane(options ControlPlaneOptions) *ControlPlane {
 	return cp
 }
 
-func (cp *ControlPlane) startMembers(servers []*Server) {
+// inTurn runs boot once that many apiservers may boot.
+func (cp *ControlPlane) inTurn(apiservers int, boot func()) {
 	cp.lab.t.Helper()
-	booting.Lock()
-	defer booting.Unlock()
-	for _, s := range servers {
+	turns := int64(min(apiservers, bootsAtOnce))
+	cp.lab.check(booting.Acquire(context.Background(), turns), "wait for other boots")
+	defer booting.Release(turns)
+	boot()
+}
+
+func (cp *ControlPlane) startEtcds() {
+	cp.lab.t.Helper()
+	for _, s := range cp.Servers {
 		s.Etcd.Start()
 	}
-	for _, s := range servers {
+	for _, s := range cp.Servers {
 		s.Etcd.WaitUntil("in a quorum", s.etcdHealth)
+	}
+}
+
+func (cp *ControlPlane) startAPIServers() {
+	cp.lab.t.Helper()
+	for _, s := range cp.Servers {
 		s.APIServer.Start()
 		s.APIServer.SetNiceness(bootNiceness)
 	}
-	for _, s := range servers {
+	for _, s := range cp.Servers {
 		s.WaitReady()
 	}
-	for _, s := range servers {
+	for _, s := range cp.Servers {
 		s.APIServer.SetNiceness(0)
 	}
 }

@@ -36,6 +36,7 @@ func (h *Host) Command(program string, args ...string) *exec.Cmd {
 	cmd.Env = slices.DeleteFunc(os.Environ(), func(setting string) bool {
 		return !strings.HasPrefix(setting, "PATH=") && !strings.HasPrefix(setting, "GO")
 	})
+	cmd.Env = append(cmd.Env, "GORACE=atexit_sleep_ms=0") // or the race detector delays each exit by a second
 	return cmd
 }
 

@@ -28,7 +28,12 @@ func (l *Lab) Consistently(period time.Duration, check func() error) {
 	}
 }
 
-const longestPause = 25 * time.Millisecond
+// longestPause is the most time between two tries of a check.
+var longestPause = 25 * time.Millisecond
+
+// SetLongestPause trades the precision of waits for processor time, of which a check
+// can take more than the cluster that it watches. Call it before New.
+func SetLongestPause(d time.Duration) { longestPause = d }
 
 func poll(within time.Duration, check func() error) error {
 	deadline := time.Now().Add(within)

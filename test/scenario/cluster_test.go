@@ -73,6 +73,7 @@ func newClusterAlone(t *testing.T, options lab.ControlPlaneOptions) *cluster {
 var shared = lab.Pool{Options: lab.ControlPlaneOptions{Servers: 1}}
 
 func TestMain(m *testing.M) {
+	lab.SetLongestPause(100 * time.Millisecond)
 	lab.Main(func(t lab.T) {
 		t.Cleanup(func() { shared.Close(t) })
 		if m.Run() != 0 {

@@ -105,7 +105,6 @@ func (p doctorNode) run(flags ...string) (stdout, stderr string, status int) {
 	cmd := p.Command(p.line[0], slices.Concat(p.line[1:], own, flags)...)
 	var out, errs strings.Builder
 	cmd.Stdout, cmd.Stderr = &out, &errs
-	cmd.Env = append(cmd.Env, "GORACE=atexit_sleep_ms=0") // or each run takes a second more
 	p.alter(cmd)
 	_ = p.StartCommand(cmd).Wait() // the status tells
 	return out.String(), errs.String(), cmd.ProcessState.ExitCode()
