@@ -291,7 +291,7 @@ func TestAFloatingEndpoint(t *testing.T) {
 		_, err := os.Stat(filepath.Join(c.worker.BPFFS, fmt.Sprint("v", maps.Layout)))
 		return equal("this build's pins are gone", os.IsNotExist(err), true)
 	})
-	c.wantSpread(c.worker.Dial(lab.Floating, 2), c.Backends()...)
+	c.waitSpread(lab.Floating, c.Backends()...)
 
 	t.Log("this build inherits the adopted address from that release's maps")
 	c.agent.Kill()

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"strings"
 	"testing"
 
 	"github.com/apivip/apivip/controlplane/model"
@@ -31,7 +30,7 @@ func TestConfigChanges(t *testing.T) {
 	for range 2 {
 		c.waitWarning(c.agent, "config-rejected", `line 3: unknown key "lopback"`)
 		c.must(equal("the metric", c.agent.Metric("apivip_warning", `code="config-rejected"`), 1))
-		c.must(equal("it is logged", strings.Contains(c.agent.Log(), "lopback"), true))
+		c.waitSaid(c.agent.Process, "lopback")
 		c.agent.Restart()
 		c.agent.WaitReady()
 		c.wantSpread(c.worker.Dial(extra, 1), c.Backends()...)
@@ -63,7 +62,7 @@ func TestConfigChanges(t *testing.T) {
 	t.Log("unless the config says otherwise")
 	c.agent.SetConfig(configOf(shadowing, "loopback: {enabled: false}", "allow: {removingBusyVIPs: true, shadowingListeners: true}"))
 	c.waitDial(loopback, lab.Refused)
-	c.wantSpread(c.worker.Dial(taken, 1), c.Backends()...)
+	c.waitSpread(taken, c.Backends()...)
 	c.waitNoWarnings(c.agent)
 
 	t.Log("a file on the host overrides the mode")

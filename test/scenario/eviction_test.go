@@ -36,8 +36,10 @@ func (c *cluster) wantEvicted(clients, stuck lab.Clients, victim *lab.Server, fo
 	c.must(equal("processes on record", len(record.Processes), len(stuck)))
 	c.must(equal("its witness is another", record.Witness.IsValid() && record.Witness != victim.Backend(), true))
 	c.must(equal("evictions", len(c.agent.Status().Evictions), 1))
-	c.must(equal("sockets reset", int(c.agent.Metric("apivip_evicted_sockets_total", `method="reset"`)), record.Sockets))
-	c.must(equal("it is logged", strings.Contains(c.agent.Log(), record.Processes[0].String()), true))
+	c.waitSaid(c.agent.Process, record.Processes[0].String())
+	c.Eventually(soon, func() error {
+		return equal("sockets reset", int(c.agent.Metric("apivip_evicted_sockets_total", `method="reset"`)), record.Sockets)
+	})
 	c.must(equal("clients that were moved", stuck.Stats().Dials, stats.Dials))
 }
 
@@ -89,16 +91,15 @@ func TestMemberRemovedWithNoAgentBesideIt(t *testing.T) {
 	c := newCluster(t, lab.ControlPlaneOptions{})
 	victim := c.Followers()[0]
 	c.startAgent(lab.AgentOptions{Kubeconfig: c.Kubeconfig(victim.Backend())})
-	clients := c.startClients(c.worker)
+	// With only its probes to go by, the agent evicts after 7 to 9 s, and client-go waits another
+	// second before it retries. The GET that hangs on the victim must survive that.
+	load := c.load()
+	load.Timeout = 20 * time.Second
+	clients := c.StartClients(c.worker, load, 1)
 	stuck := clients.On(victim)
 
 	c.wantEvicted(clients, stuck, victim, model.Soft, victim.RemoveMember())
-	c.wantOnlyEtcdErrors(slices.DeleteFunc(slices.Clone(clients), func(client *lab.Client) bool { return slices.Contains(stuck, client) }))
-	// With only its probes to go by, the agent evicts after 7 to 9 s, and client-go waits another
-	// second before it retries. So the one GET that hung on the victim may reach its 10 s timeout.
-	if seen := stuck.Stats(); seen.EtcdErrors() > 1 || seen.FailedGets > seen.EtcdErrors()+1 || seen.Relists > 0 {
-		t.Fatalf("the victim's client was harmed: %s", seen)
-	}
+	c.wantOnlyEtcdErrors(clients)
 
 	t.Log("the agent's own watches have moved too")
 	c.RegisterNode(c.NewMachine("cp-d"), map[string]string{"node-role.kubernetes.io/control-plane": ""})

@@ -32,10 +32,11 @@ func (c *cluster) wantNoDialReaches(from *lab.Machine, foreign ...netip.AddrPort
 
 func (c *cluster) waitForeign(agent *lab.Agent, why string, servers ...netip.AddrPort) {
 	c.t.Helper()
-	agent.WaitState(model.Down, servers...)
 	for _, server := range servers {
-		b := agent.Backend(server)
-		c.must(equal(fmt.Sprintf("%+v is foreign, as %s", b, why), b.Foreign && strings.Contains(b.Reason, why), true))
+		c.Eventually(3*soon, func() error { // it may first be down for another reason, such as a slow probe
+			b := agent.Backend(server)
+			return equal(fmt.Sprintf("%+v is down and foreign, as %s", b, why), b.State == model.Down && b.Foreign && strings.Contains(b.Reason, why), true)
+		})
 	}
 	c.waitWarning(agent, "foreign-servers", "another cluster")
 }

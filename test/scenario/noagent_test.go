@@ -96,7 +96,10 @@ func TestARejoinedNodeNeverReachesItsOldCluster(t *testing.T) {
 			c.must(equal("a dial reached the old cluster", m.Dial(old.Service(), 1)[0].Peer == old.Backends()[0], false))
 			return m.agent.Ready()
 		})
-		c.must(errors.Join(m.avoids(old), leadsTo(m.agent, loopback, next.Backends()...)))
+		c.Eventually(soon, func() error {
+			c.must(m.avoids(old))
+			return leadsTo(m.agent, loopback, next.Backends()...)
+		})
 		m.Destroy()
 
 		t.Log("a reboot after the reset, and another after the join")
@@ -144,7 +147,7 @@ func TestAnAgentsOldKubeconfigLeadsNoRejoinedNodeBack(t *testing.T) {
 		m.agent.Start()
 	}
 	m.agent.WaitReady()
-	c.must(leadsTo(m.agent, loopback, next.Backends()...))
+	c.Eventually(soon, func() error { return leadsTo(m.agent, loopback, next.Backends()...) })
 }
 
 // The balancer has lost its backends, so it accepts connections and closes them.
@@ -195,6 +198,7 @@ func (c *cluster) observeClaimsNothing(node *lab.Machine) {
 		return equal(fmt.Sprint("would adopt, in ", endpoints), len(endpoints) == 1 && endpoints[0].WouldAdopt && !endpoints[0].Adopted, true)
 	})
 	c.must(equal("a VIP passes for steered", slices.ContainsFunc(agent.Status().VIPs, func(v status.VIP) bool { return !v.WouldSteer }), false))
+	c.waitSaid(agent.Process, "would adopt")
 	table, err := node.Apivip("status")
 	c.must(errors.Join(err, equal("the heading, in "+table, strings.Contains(table, "WOULD STEER"), true)))
 	for _, text := range []string{table, agent.Log()} {

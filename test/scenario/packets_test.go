@@ -122,7 +122,7 @@ func TestAnUpgradeKeepsThePacketProgramsThatItCannotReplace(t *testing.T) {
 	start(refused(next))
 	c.waitWarning(c.agent, "packet-path", "load apivip_guest_tx")
 	c.waitPinned(old+"/links/*", 0)
-	c.must(equal("programs on the connect hook", c.worker.ProgramsOnConnect(), 1))
+	c.waitOneProgramOnConnect()
 	c.waitPinned(old+guestPins, 4)
 	c.waitPinned(old+"/interfaces/*/apivip_exit_*", 2)
 	wantGuest(guest, false)

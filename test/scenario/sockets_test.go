@@ -2,6 +2,7 @@ package scenario_test
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net/netip"
 	"os/exec"
@@ -89,9 +90,12 @@ func TestFamilies(t *testing.T) {
 
 			c.waitMoved(clients, victim)
 			c.wantOnlyEtcdErrors(clients)
-			for _, dial := range mapped.Dials() {
-				c.must(equal("the mapped socket was cut", dial.End == lab.EOF, dial.Peer == victim.Backend()))
-			}
+			c.Eventually(soon, func() (err error) {
+				for _, dial := range mapped.Dials() {
+					err = errors.Join(err, equal("the mapped socket was cut", dial.End == lab.EOF, dial.Peer == victim.Backend()))
+				}
+				return err
+			})
 		})
 	}
 }

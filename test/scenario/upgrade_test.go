@@ -51,6 +51,12 @@ func (c *cluster) keepDialling() (stop func() lab.Dials) {
 	return halt
 }
 
+// waitOneProgramOnConnect allows for the kernel, which detaches a link a little after its pin is removed.
+func (c *cluster) waitOneProgramOnConnect() {
+	c.t.Helper()
+	c.Eventually(soon, func() error { return equal("programs on the connect hook", c.worker.ProgramsOnConnect(), 1) })
+}
+
 // releasedLayout is that of programs.Released.
 const releasedLayout = 1
 
@@ -90,7 +96,7 @@ func TestUpgradeAndRollback(t *testing.T) {
 		start(layout)
 		c.agent.WaitReady()
 		c.Eventually(soon, func() error { return equal("layouts", layouts(), "["+dirOf(layout)+"]") })
-		c.must(equal("programs on the hook", c.worker.ProgramsOnConnect(), 1))
+		c.waitOneProgramOnConnect()
 	}
 
 	t.Log("forwards and back")

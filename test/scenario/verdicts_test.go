@@ -26,9 +26,11 @@ func TestCertificateExpires(t *testing.T) {
 	c.agent.WaitReady()
 	waitDown := func(since time.Time) {
 		t.Helper()
-		c.Eventually(3*soon, func() error { return c.agent.InState(model.Down, victim.Backend()) })
+		c.Eventually(3*soon, func() error {
+			b := c.agent.Backend(victim.Backend())
+			return equal(fmt.Sprintf("%+v is down for its expiry", b), b.State == model.Down && strings.Contains(b.Reason, "expired"), true)
+		})
 		t.Logf("down after %s", time.Since(since).Round(100*time.Millisecond))
-		c.must(equal("the reason has the expiry", strings.Contains(c.agent.Backend(victim.Backend()).Reason, "expired"), true))
 		c.waitInUse(c.agent, sound.Backend())
 	}
 
