@@ -13,17 +13,24 @@ BUILD := $(STATIC) go build -ldflags '-s -w -X main.version=$(VERSION)'
 UNIT  := ./cmd/... ./controlplane/... ./loader/... ./maps/... ./test/bench/... ./test/soak/... ./test/structure/...
 LAB   := ./test/deploy/... ./test/kernel/... ./test/lab/...
 
+# The core has no goroutine and no clock, and its simulation only computes. The adapters are all else.
+CORE     := ./controlplane/decide/...
+ADAPTERS  = $$(go list $(UNIT) | grep -v /controlplane/decide)
+
+# The linter runs go vet, which would otherwise go through every dependency again for each kind of build.
+TEST := go test -vet=off
+
 # These lab tests need the whole machine for a minute, or build programs that no other test needs.
 # test-lab leaves them to test-slow, unless RUN names them.
-SLOW := TestOverload TestHeardAmongManyNodes TestKonnectivityGrowsFromTwoServersToSix TestOtherClientsNoticeACut \
+SLOW := TestRoll TestOverload TestHeardAmongManyNodes TestKonnectivityGrowsFromTwoServersToSix TestOtherClientsNoticeACut \
 	TestReleaseIsReproducible TestReleaseIsPushed TestDockerfile TestHelmUninstallOfManyNodes
 SLOW_PATTERN := ^($(shell echo $(SLOW) | tr ' ' '|'))$$
 
 # A scenario mostly waits, so two cores carry four at a time. -v shows progress.
-LAB_TEST  := $(STATIC) go test -count=1 -v -timeout 40m
+LAB_TEST  := $(STATIC) $(TEST) -count=1 -v -timeout 40m
 SCENARIOS := $(LAB_TEST) -parallel 4 ./test/scenario
 
-.PHONY: build help demo test test-all test-unit test-race test-lab test-slow test-etcd35 test-ipv6 test-capi test-soak soak fuzz bench bench-failover bench-planned bench-scale lint generate check-generated root
+.PHONY: build help demo test test-all test-unit test-core test-adapters test-race prepare test-lab test-slow test-etcd35 test-ipv6 test-capi test-soak soak fuzz bench bench-failover bench-planned bench-scale lint generate check-generated root
 
 build: ## build bin/apivip; needs only Go
 	$(BUILD) -o bin/apivip ./cmd/apivip
@@ -40,12 +47,19 @@ test: root test-unit test-race test-lab ## the unit tests, and the lab's tests e
 test-all: root ## every test that needs neither Docker nor a hypervisor; it takes hours
 	$(MAKE) -j1 --keep-going test test-slow test-soak test-etcd35 test-ipv6 test-capi test-vm test-arm64 test-cluster test-cilium
 
-test-unit: ## the tests that need no root; they take seconds
-	$(STATIC) go test $(UNIT)
+test-unit: test-adapters test-core ## the tests that need no root; they take a minute
 
-# The core has no goroutine, and its simulation would take minutes.
-test-race: ## the same, with the race detector
-	go test -race $(FLAGS) $$(go list $(UNIT) | grep -v /decide)
+test-adapters:
+	$(STATIC) $(TEST) $(ADAPTERS)
+
+test-core:
+	$(STATIC) $(TEST) -timeout 40m $(CORE)
+
+test-race: ## the same without the core, with the race detector
+	$(TEST) -race $(FLAGS) $(ADAPTERS)
+
+prepare: root ## fetch and build what the scenarios run; they would do that themselves
+	APIVIP_LAB_RACE=1 $(STATIC) go run ./test/lab/cmd/prepare
 
 # The race detector is in the agents. The scenarios come last, because some of them need the whole machine.
 test-lab: PICK = $(if $(RUN),-run '$(RUN)',-skip '$(SLOW_PATTERN)')
@@ -105,8 +119,7 @@ bench-scale: root ## an idle agent's footprint; 100 real agents; 5,000 Node obje
 	$(STATIC) go test -count=1 -v -timeout 30m ./controlplane/decide -run Crowd -crowd 5000
 
 # The linter's cache holds file paths, so two checkouts cannot share one.
-lint: $(GOLANGCI) ## go vet and golangci-lint
-	$(STATIC) go vet ./...
+lint: $(GOLANGCI) ## golangci-lint, which includes go vet
 	$(STATIC) GOLANGCI_LINT_CACHE=$(CURDIR)/bin/lint-cache $(GOLANGCI) run ./...
 
 generate: ## compile the BPF programs; needs clang-19, llvm-19 and libbpf-dev

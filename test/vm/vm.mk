@@ -3,7 +3,7 @@
 .PHONY: test-verifier test-vm test-arm64 test-cluster test-cilium test-kind test-vagrant
 
 test-verifier: root ## load every BPF program on Linux 6.1 in a QEMU guest, and steer and cut a connection there
-	$(STATIC) go test -count=1 -v -timeout 30m -run 'TestKernel/^6\.1$$' ./test/vm \
+	$(STATIC) $(TEST) -count=1 -v -timeout 30m -run 'TestKernel/^6\.1$$' ./test/vm \
 		-in-guest 'TestTheVerifierAcceptsEveryProgram|TestPinsOutliveTheirLoaderAndAreAdopted|TestResetCutsBothEnds'
 
 test-vm: root ## the tests in QEMU guests: Linux 6.1 and 6.12, and a real kubelet; RUN=regexp picks some

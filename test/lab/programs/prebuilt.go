@@ -18,7 +18,7 @@ func (a Arch) BuildTests(pkg string) (string, error) {
 	name := path.Base(pkg) + ".test"
 	return once(name+"-"+digest([]byte(checkout+string(a))), func(dir string) (string, error) {
 		latest := filepath.Join(dir, name)
-		if err := run("building "+name, a.of(Go("test", checkout, "-c", "-o", latest, "./"+pkg))); err != nil {
+		if err := run("building "+name, a.of(Go("test", checkout, "-c", "-vet=off", "-o", latest, "./"+pkg))); err != nil {
 			return "", err
 		}
 		return keep(latest)
