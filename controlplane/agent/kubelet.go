@@ -115,7 +115,7 @@ func (k kubeletReading) first(memory model.Memory, belongs belonging) model.Kube
 	}
 	known = k.update(known, belongs)
 	if k.unreadable() != nil {
-		known.Server = model.DaemonServer(cmp.Or(k.Endpoint(), kubelet.EndpointAt(known.Cluster.Server)))
+		known.Server = cmp.Or(k.Endpoint(), kubelet.EndpointAt(known.Cluster.Server))
 	}
 	return known
 }
@@ -133,7 +133,7 @@ func (k kubeletReading) update(known model.KubeletRead, belongs belonging) model
 	known.VIPs = append(without(known.VIPs, k.dialled), k.dialled...)
 	// A kubelet that runs on without its file still dials the same server.
 	if server := k.Endpoint(); k.Left || server.CA != "" || k.unreadable() == nil && len(k.Kubeconfigs) > 0 {
-		known.Server = model.DaemonServer(server)
+		known.Server = server
 	}
 	return known
 }
