@@ -33,3 +33,14 @@ func TestKubeletsClusterIsKept(t *testing.T) {
 	memory.Cluster = model.KubeletCluster{Kubeconfig: "/etc/kubernetes/kubelet.conf", Server: "api.test:6443", Keys: []string{"sha256:01", "sha256:02"}}
 	open(t, saved(t, memory), memory)
 }
+
+// No release's sample has these keys. A round trip would not notice that one was renamed.
+func TestTheKeysThatNoSampleHas(t *testing.T) {
+	dir := t.TempDir()
+	write(t, dir, currentFile, `{"version": 1, "backends": [{"address": "192.0.2.11:6443", "outsider": true}],
+		"kubelet": {"kubeconfig": "/kubelet.conf", "server": "api.test:6443", "caKeys": ["sha256:01"]}}`)
+	open(t, dir, model.Memory{
+		Backends: []model.Remembered{{Address: at("192.0.2.11:6443"), Outsider: true}},
+		Cluster:  model.KubeletCluster{Kubeconfig: "/kubelet.conf", Server: "api.test:6443", Keys: []string{"sha256:01"}},
+	})
+}

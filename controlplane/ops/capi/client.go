@@ -82,7 +82,7 @@ func (c machineClient) sync(ctx context.Context, store *store) error {
 		}
 		err := decoder.Decode(&event)
 		if err != nil || event.Type == watch.Error {
-			return nil //nolint:nilerr // the watch has ended, and the next list reports a fault that lasts
+			return nil // the watch has ended, and the next list reports a fault that lasts
 		}
 		store.apply(event.Type, event.Object)
 	}
