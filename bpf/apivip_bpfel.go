@@ -55,12 +55,14 @@ type ApivipEtcdRoute struct {
 	}
 	Endpoint  ApivipEndpoint
 	Peer      ApivipEndpoint
+	Usable    bool
 	Away      bool
-	Zero      [3]uint8
+	Zero      [2]uint8
 	Started   uint64
 	ClusterId uint64
 	MemberId  uint64
 	PeerId    uint64
+	SumOfIds  uint64
 	Since     int64
 }
 

@@ -16,13 +16,14 @@
 struct etcd_route {
 	struct bpf_spin_lock lock;
 	struct endpoint endpoint; /* what the apiserver dials */
-	struct endpoint peer;	  /* its port is zero while no member can be used */
-	bool away;		  /* steer even if something listens at the endpoint */
-	__u8 zero[3];
+	struct endpoint peer;	  /* the member that was chosen last */
+	bool usable;		  /* steer to the peer if nothing listens at the endpoint */
+	bool away;		  /* and even if something does */
+	__u8 zero[2];
 	__u64 started; /* when the apiserver's process did, in clock ticks since boot */
 
 	/* No program reads these. They tell the next agent what this one knew. */
-	__u64 cluster_id, member_id, peer_id;
+	__u64 cluster_id, member_id, peer_id, sum_of_ids;
 	__s64 since;
 };
 
@@ -59,7 +60,7 @@ static __always_inline void fail_over_etcd(struct bpf_sock_addr *ctx, enum famil
 	struct lease *lease = agent_lease();
 	struct endpoint endpoint, peer;
 	__u64 started;
-	bool away;
+	bool usable, away;
 
 	if (!route || !lease || route->endpoint.port != dialled->port)
 		return;
@@ -67,10 +68,11 @@ static __always_inline void fail_over_etcd(struct bpf_sock_addr *ctx, enum famil
 	endpoint = route->endpoint;
 	peer = route->peer;
 	started = route->started;
+	usable = route->usable;
 	away = route->away;
 	bpf_spin_unlock(&route->lock);
 
-	if (!peer.port || !same_endpoint(&endpoint, dialled) || bpf_ktime_get_ns() >= lease->expires)
+	if (!usable || !same_endpoint(&endpoint, dialled) || bpf_ktime_get_ns() >= lease->expires)
 		return;
 	if (is_apiserver(started) && (away || !has_listener(ctx, dialled)))
 		write_address(ctx, family, &peer);

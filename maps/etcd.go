@@ -12,18 +12,18 @@ import (
 
 // EtcdRoute says where the apiserver's dials to etcd go. bpf/etcd.h explains its fields.
 type EtcdRoute struct {
-	Started                     uint64
-	Endpoint, Peer              netip.AddrPort
-	Away                        bool
-	ClusterID, MemberID, PeerID uint64
-	Since                       time.Time
+	Started                               uint64
+	Endpoint, Peer                        netip.AddrPort
+	Usable, Away                          bool
+	ClusterID, MemberID, PeerID, SumOfIDs uint64
+	Since                                 time.Time
 }
 
 // SetEtcdRoute replaces the route in one step. The zero route leaves every dial alone.
 func (m *Maps) SetEtcdRoute(r EtcdRoute) error {
 	value := bpf.ApivipEtcdRoute{
-		Started: r.Started, Endpoint: encodeEndpoint(r.Endpoint), Peer: encodeEndpoint(r.Peer), Away: r.Away,
-		ClusterId: r.ClusterID, MemberId: r.MemberID, PeerId: r.PeerID,
+		Started: r.Started, Endpoint: encodeEndpoint(r.Endpoint), Peer: encodeEndpoint(r.Peer), Usable: r.Usable, Away: r.Away,
+		ClusterId: r.ClusterID, MemberId: r.MemberID, PeerId: r.PeerID, SumOfIds: r.SumOfIDs,
 	}
 	if !r.Since.IsZero() {
 		value.Since = r.Since.UnixNano()
@@ -41,8 +41,8 @@ func (m *Maps) EtcdRoute() (EtcdRoute, error) {
 		return EtcdRoute{}, fmt.Errorf("read the route to etcd: %w", err)
 	}
 	r := EtcdRoute{
-		Started: value.Started, Endpoint: decodeEndpoint(value.Endpoint), Peer: decodeEndpoint(value.Peer), Away: value.Away,
-		ClusterID: value.ClusterId, MemberID: value.MemberId, PeerID: value.PeerId,
+		Started: value.Started, Endpoint: decodeEndpoint(value.Endpoint), Peer: decodeEndpoint(value.Peer), Usable: value.Usable, Away: value.Away,
+		ClusterID: value.ClusterId, MemberID: value.MemberId, PeerID: value.PeerId, SumOfIDs: value.SumOfIds,
 	}
 	if value.Since != 0 {
 		r.Since = time.Unix(0, value.Since)

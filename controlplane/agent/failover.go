@@ -48,9 +48,6 @@ func (f etcdFailover) find(task model.FindAPIServer) model.APIServerFound {
 
 // search prefers the apiserver that an earlier agent knew, and then one that is connected to its endpoint.
 func (f etcdFailover) search(known model.APIServerProcess) (model.APIServerFound, error) {
-	if !f.members.HasFiles() {
-		return model.APIServerFound{}, errors.New("the agent has no client files for etcd")
-	}
 	cgroup, err := f.places.root()
 	if err != nil {
 		return model.APIServerFound{}, err
@@ -61,6 +58,9 @@ func (f etcdFailover) search(known model.APIServerProcess) (model.APIServerFound
 	}
 	if i := slices.IndexFunc(candidates, known.Is); i >= 0 {
 		return model.APIServerFound{Process: candidates[i], Connected: true}, nil
+	}
+	if !f.members.HasFiles() {
+		return model.APIServerFound{}, errors.New("the agent has no client files for etcd")
 	}
 	for _, process := range candidates {
 		conns, err := sockets.FindEtcdConns(process.PID, process.Endpoint)

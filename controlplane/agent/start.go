@@ -53,7 +53,8 @@ func (a *agent) newCore(ctx context.Context, cfg config.Config, credentials *cli
 		return err
 	}
 	if a.Heartbeat {
-		start.Failover = failover.New(a.zero, a.appliedEtcd)
+		watched, _ := a.pins.Maps().Kept() // in doubt, the peer is asked before it is used again
+		start.Failover = failover.New(a.zero, a.appliedEtcd, watched)
 		start.Incarnation = fmt.Sprintf("%016x", rand.Uint64())
 	}
 	start.Chores = chores.New(chores.Start{

@@ -23,14 +23,14 @@ type EtcdFailover struct {
 	Reason string    `json:"reason,omitempty"`
 	// Through names the member that is in use, or that stands by.
 	Through string `json:"through,omitempty"`
-	// Since is when the apiserver left its own member. It is zero unless the state is away or returning.
+	// Since is when the apiserver left its own member. It is zero once no connection to another member is left.
 	Since time.Time `json:"since,omitzero"`
 	// Successor is set while this machine's member leads etcd. It is the ID of a member that could take over.
 	Successor EtcdID `json:"successor,omitempty,string"`
 }
 
-// Borrowing reports whether the apiserver uses another machine's member.
-func (f EtcdFailover) Borrowing() bool { return f.State == EtcdAway || f.State == EtcdReturning }
+// Borrowing reports whether the apiserver may have connections to another machine's member.
+func (f EtcdFailover) Borrowing() bool { return !f.Since.IsZero() }
 
 // String describes the state, as the end of a sentence that begins with "The apiserver is".
 func (f EtcdFailover) String() string {
@@ -67,14 +67,13 @@ func (p APIServerProcess) Is(other APIServerProcess) bool {
 type EtcdRoute struct {
 	Started  uint64 // of the apiserver's process
 	Endpoint netip.AddrPort
-	// Peer gets the dials if nothing listens at the endpoint. It is invalid while no member can be used.
-	Peer netip.AddrPort
-	// Away sends the dials to the peer even if something listens.
-	Away bool
+	Peer     netip.AddrPort // the member that was chosen last
+	// While the peer is usable, it gets the dials if nothing listens at the endpoint, or if the apiserver is to be away.
+	Usable, Away bool
 
 	// The kernel keeps these for the next agent, which may start while the local member cannot be asked.
-	ClusterID, MemberID, PeerID uint64
-	Since                       time.Time
+	ClusterID, MemberID, PeerID, SumOfIDs uint64
+	Since                                 time.Time
 }
 
 // EtcdPlan is the part of a plan that concerns etcd failover. It is zero on a worker.

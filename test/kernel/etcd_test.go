@@ -21,7 +21,7 @@ func (r *rig) startAPIServer(endpoint, peer netip.AddrPort) (*lab.Dialer, model.
 	r.must(err)
 	stat, err := process.Stat()
 	r.must(err)
-	return apiserver, model.EtcdRoute{Started: stat.Starttime, Endpoint: endpoint, Peer: peer}
+	return apiserver, model.EtcdRoute{Started: stat.Starttime, Endpoint: endpoint, Peer: peer, Usable: true}
 }
 
 func TestOnlyTheAPIServersDialsToEtcdAreSteered(t *testing.T) {
@@ -47,7 +47,7 @@ func TestOnlyTheAPIServersDialsToEtcdAreSteered(t *testing.T) {
 		r.wantSpread(r.node.Dial(endpoint, 2), endpoint)
 
 		t.Log("no peer can be used")
-		route.Peer = netip.AddrPort{}
+		route.Usable = false
 		r.must(r.path.SetEtcdRoute(route))
 		r.wantSpread(apiserver.Dial(endpoint, 2), endpoint)
 	}

@@ -14,8 +14,11 @@ import (
 	"github.com/apivip/apivip/controlplane/model"
 )
 
-// requestRow matches the arrival time and the verb in a row of the detailed list of requests.
-var requestRow = regexp.MustCompile(`(?m), +(\d{4}-[\d-]+T[\d:.]+Z),.*?, +([a-z]+), +/`)
+// requestRow matches the arrival time, the verb and the path in a row of the detailed list of requests.
+var requestRow = regexp.MustCompile(`(?m), +(\d{4}-[\d-]+T[\d:.]+Z),.*?, +([a-z]+), +(/[^,]*)`)
+
+// A review of a token or of a right is created, but it is never stored.
+var review = regexp.MustCompile(`^/apis/(authentication|authorization)\.k8s\.io/`)
 
 // OldestWrite returns the age of the oldest write that the apiserver on this machine is working on, or zero if there is none.
 func (p *Prober) OldestWrite(ctx context.Context, apiserver netip.AddrPort) (time.Duration, error) {
@@ -53,7 +56,7 @@ func oldestWrite(table string, now time.Time) (oldest time.Duration, err error) 
 		if err != nil {
 			return 0, err
 		}
-		if verb := row[2]; verb != "get" && verb != "list" && verb != "watch" {
+		if verb := row[2]; verb != "get" && verb != "list" && verb != "watch" && !review.MatchString(row[3]) {
 			oldest = max(oldest, now.Sub(arrived), time.Nanosecond)
 		}
 	}

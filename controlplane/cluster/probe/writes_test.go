@@ -22,6 +22,7 @@ func TestOldestWrite(t *testing.T) {
 	}{
 		"as it came":                   {table, 2 * time.Second},
 		"only reads":                   {strings.Replace(table, "create", "list", 1), 0},
+		"a review":                     {strings.Replace(table, "/api/v1/", "/apis/authorization.k8s.io/v1/", 1), 0},
 		"a user's name with commas":    {strings.Replace(table, "admin", "CN=x, get, O=y", 1), 2 * time.Second},
 		"exempt requests with no time": {table + "exempt" + strings.Repeat(", <none>", 17) + "\n", unusable},
 		"not even our own request":     {header + "\n", unusable},

@@ -12,9 +12,10 @@ import (
 // a member that is stopping finishes its requests first.
 func (f *Failover) cut(t *turn) {
 	task := model.CutEtcd{Process: f.process, Members: f.addresses(func(m *member) bool { return f.mustLeave(t, m) })}
+	notBefore := f.cutAt
 	if len(task.Members) == 0 && !f.away && (f.members.local.wellSince != 0 || !t.enabled()) {
 		task.Members = f.addresses(func(m *member) bool { return m != f.members.local })
-		task.IdleOnly, task.Via = true, t.APIServer
+		task.IdleOnly, task.Via, notBefore = true, t.APIServer, f.idleCutAt
 	}
 
 	running, _ := f.cutting.Task.(model.CutEtcd)
@@ -22,7 +23,7 @@ func (f *Failover) cut(t *turn) {
 	case len(task.Members) == 0:
 		f.cutting, f.cutError = model.Job{}, ""
 	case running.IdleOnly == task.IdleOnly && slices.Equal(running.Members, task.Members):
-	case t.reached(f.cutAt):
+	case t.reached(notBefore):
 		f.cutting = f.newJob(task)
 	default:
 		f.cutting = model.Job{}
@@ -53,8 +54,13 @@ func (f *Failover) addresses(match func(*member) bool) (addresses []netip.AddrPo
 func (f *Failover) cutEnded(now model.Instant, e model.EtcdCut) {
 	task, _ := f.cutting.Task.(model.CutEtcd)
 	f.cutting, f.cutError = model.Job{}, e.Error
-	if e.Error != "" && !task.IdleOnly {
-		f.cutAt = now.Add(cutRetry)
+	switch {
+	case e.Done:
+	case task.IdleOnly:
+		f.idlePause = min(max(shortestCutPause, 2*f.idlePause), longestCutPause)
+		f.idleCutAt = now.Add(f.idlePause)
+	default:
+		f.cutAt = now.Add(shortestCutPause)
 	}
 	for _, m := range f.members.all() {
 		if e.Done && slices.Contains(task.Members, m.address) {

@@ -9,6 +9,7 @@
 package failover
 
 import (
+	"cmp"
 	"net/netip"
 	"slices"
 	"time"
@@ -55,40 +56,44 @@ type Orders struct {
 type Failover struct {
 	epoch time.Time // the wall time at the instant zero
 
-	process   model.APIServerProcess
-	connected bool // it has been seen with a connection to its endpoint
-	obstacle  string
-	finding   model.Job // zero unless one is out
-	findAt    model.Instant
+	process         model.APIServerProcess
+	connected       bool // it has been seen with a connection to its endpoint
+	obstacle        string
+	finding         model.Job // zero unless one is out
+	findAt, foundAt model.Instant
 
 	members members
 	peer    *member // where the kernel would send a dial; nil if there is none
+	last    *member // the latest peer that there was
 	away    bool
 	since   time.Time     // zero while home
 	stay    time.Duration // how long the local member must be well
 	cameAt  model.Instant // when the apiserver last began to go home
 
-	cutting  model.Job // zero unless one is out
-	cutAt    model.Instant
-	cutError string
-	serial   jobKey
+	cutting          model.Job     // zero unless one is out
+	cutAt, idleCutAt model.Instant // neither kind of cut is tried again before its time
+	idlePause        time.Duration
+	cutError         string
+	serial           jobKey
 }
 
 type jobKey uint64
 
-// New takes over the route that an earlier agent left in the kernel, which may be zero.
-func New(epoch time.Time, inherited model.EtcdRoute) *Failover {
+// New takes over the route that an earlier agent left in the kernel, which may be zero. Unless
+// that agent was running a moment ago, its peer has to answer before it is used again.
+func New(epoch time.Time, inherited model.EtcdRoute, recent bool) *Failover {
 	f := &Failover{epoch: epoch, obstacle: "the agent has only just started"}
 	f.begin(model.APIServerProcess{Started: inherited.Started, Endpoint: inherited.Endpoint})
 	f.connected, f.away, f.since = inherited.Started != 0, inherited.Away, inherited.Since
-	f.members.cluster, f.members.local.ID = model.EtcdID(inherited.ClusterID), model.EtcdID(inherited.MemberID)
-	if !f.away && f.connected {
-		f.members.local.condition = well
-	}
+	ms := &f.members
+	ms.cluster, ms.local.ID, ms.sumOfIDs = model.EtcdID(inherited.ClusterID), model.EtcdID(inherited.MemberID), model.EtcdID(inherited.SumOfIDs)
 	if inherited.Peer.IsValid() {
 		entry := model.EtcdMember{ID: model.EtcdID(inherited.PeerID), Name: inherited.Peer.Addr().String(), Host: inherited.Peer.String()}
-		f.peer = &member{EtcdMember: entry, address: inherited.Peer, condition: well, listed: true, used: true, took: longestTimeout}
-		f.members.peers = []*member{f.peer}
+		f.last = &member{EtcdMember: entry, address: inherited.Peer, listed: true, used: true, took: longestTimeout}
+		if inherited.Usable && recent {
+			f.last.condition = well
+		}
+		ms.peers = []*member{f.last}
 	}
 	return f
 }
@@ -97,7 +102,7 @@ func New(epoch time.Time, inherited model.EtcdRoute) *Failover {
 func (f *Failover) begin(process model.APIServerProcess) {
 	local := &member{address: process.Endpoint, listed: true, used: true, took: longestTimeout}
 	local.Host = process.Endpoint.String()
-	*f = Failover{epoch: f.epoch, obstacle: f.obstacle, serial: f.serial, process: process, members: members{local: local}, stay: shortestStay}
+	*f = Failover{epoch: f.epoch, obstacle: f.obstacle, serial: f.serial, foundAt: f.foundAt, process: process, members: members{local: local}, stay: shortestStay}
 }
 
 // Take hears an event. The agent's last stall ended at the time resumed.
@@ -108,7 +113,10 @@ func (f *Failover) Take(now, resumed model.Instant, event model.Event) {
 			f.begin(e.Process)
 		}
 		f.process, f.obstacle, f.connected = e.Process, e.Obstacle, f.connected || e.Connected
-		f.finding, f.findAt = model.Job{}, now.Add(findPeriod)
+		if e.Obstacle == "" {
+			f.foundAt = now
+		}
+		f.finding, f.findAt = model.Job{}, now.Add(min(max(shortestFindPause, now.Sub(f.foundAt)/10), longestFindPause))
 	case model.MemberAnswered:
 		cluster, passed := f.members.cluster, f.members.local.passed
 		f.members.answered(now, e, e.Order.Began >= resumed)
@@ -145,6 +153,9 @@ func (f *Failover) Step(view View) Orders {
 	t := &turn{View: view}
 	armed := t.enabled() && f.connected
 	for _, m := range f.members.all() {
+		if !armed { // nobody is asked, so what is known goes stale
+			m.forget()
+		}
 		m.judge(view)
 		if m.inDoubt() && m.used {
 			t.Suspected = max(t.Suspected, m.failingSince)
@@ -195,11 +206,15 @@ func (f *Failover) choose(t *turn, armed bool) {
 	case f.peer == nil || f.peer.condition != well || f.peer.inDoubt() && !f.away:
 		f.peer = f.members.best()
 	}
+	f.last = cmp.Or(f.peer, f.last)
 
 	failed := local.condition == gone || local.condition == stalled || f.members.removed()
 	switch {
 	case f.peer == nil:
 		f.away = false
+		if local.condition == stalled { // its witness has failed too, so it has to be proven anew
+			local.become(unknown, local.detail)
+		}
 	case failed && !f.away:
 		f.leave(t.Now)
 	case f.away && !failed && local.wellSince != 0 && t.reached(local.wellSince.Add(f.stay)):
@@ -222,7 +237,7 @@ func (f *Failover) leave(now model.Instant) {
 	} else {
 		f.stay = shortestStay
 	}
-	f.away = true
+	f.away, f.idleCutAt, f.idlePause = true, 0, 0
 	if f.since.IsZero() {
 		f.since = f.epoch.Add(now.Sub(0))
 	}
@@ -230,18 +245,18 @@ func (f *Failover) leave(now model.Instant) {
 
 func (f *Failover) route() model.EtcdRoute {
 	route := model.EtcdRoute{
-		Started: f.process.Started, Endpoint: f.process.Endpoint, Away: f.away, Since: f.since,
-		ClusterID: uint64(f.members.cluster), MemberID: uint64(f.members.local.ID),
+		Started: f.process.Started, Endpoint: f.process.Endpoint, Usable: f.peer != nil, Away: f.away, Since: f.since,
+		ClusterID: uint64(f.members.cluster), MemberID: uint64(f.members.local.ID), SumOfIDs: uint64(f.members.sumOfIDs),
 	}
-	if f.peer != nil {
-		route.Peer, route.PeerID = f.peer.address, uint64(f.peer.ID)
+	if f.last != nil {
+		route.Peer, route.PeerID = f.last.address, uint64(f.last.ID)
 	}
 	return route
 }
 
 func (f *Failover) cover(t *turn) Cover {
 	task, _ := f.cutting.Task.(model.CutEtcd)
-	mayCut := t.Settings.Mode == model.Evict && f.cutError == ""
+	mayCut := t.Settings.Mode == model.Evict && t.Now >= f.cutAt
 	switch {
 	case f.peer == nil:
 	case f.away && (f.members.local.condition == gone || mayCut && !slices.Contains(task.Members, f.process.Endpoint)):

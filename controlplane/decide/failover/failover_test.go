@@ -89,7 +89,7 @@ func TestAMemberWithNoQuorumIsNotUsed(t *testing.T) {
 	w.set(model.Hung, 3, 4)
 	w.run(quorumLostAfter + time.Second)
 	w.want(model.EtcdOff, 3, 2)
-	if w.Route.Peer.IsValid() || w.Cover != NoCover {
+	if w.Route.Usable || !w.Status.Borrowing() || w.Cover != NoCover {
 		t.Errorf("with no quorum, the route is %+v and the cover %v", w.Route, w.Cover)
 	}
 }
@@ -106,9 +106,17 @@ func TestRemovalIsNotWaitedOut(t *testing.T) {
 
 	w.etcds[0].ID = 99 // a new member takes its place
 	w.etcds[1].list, w.etcds[2].list = []int{0, 1, 2}, []int{0, 1, 2}
+	w.run(time.Second) // the others list it before it answers
 	w.set(model.Passed, 0)
 	w.run(2 * shortestStay)
 	w.want(model.EtcdHome, 0, 0)
+
+	w.set(model.Hung, 0, 1)
+	w.etcds[1].list, w.etcds[2].list = []int{1, 2}, []int{1, 2}
+	w.run(2 * time.Second)
+	if !w.Removed || w.connected != 2 {
+		t.Errorf("after a second removal the apiserver is on member %d, and its agent says %+v", w.connected, w.Status)
+	}
 }
 
 func TestAnotherClusterIsNeverUsed(t *testing.T) {
@@ -155,7 +163,7 @@ func TestTheNextAgentTakesOver(t *testing.T) {
 	w.set(model.Refused, 0)
 	w.run(time.Second)
 	route := w.Route
-	w.failover = New(time.Unix(100, 0), route)
+	w.restart(true)
 	for range 300 {
 		w.run(tick)
 		if w.Route != route {
@@ -201,4 +209,65 @@ func TestModes(t *testing.T) {
 		w.run(time.Second)
 		w.want(model.EtcdOff, -1)
 	}
+}
+
+func TestAForkIsNotTakenForARemoval(t *testing.T) {
+	t.Run("by the next agent", func(t *testing.T) {
+		w := newWorld(t, 3)
+		w.restart(false)
+		w.etcds[1].list, w.etcds[0].latency = []int{1}, 200*time.Millisecond
+		w.run(3 * time.Second)
+		w.want(model.EtcdHome, 0)
+	})
+	t.Run("among two members", func(t *testing.T) {
+		w := newWorld(t, 2)
+		w.set(model.Hung, 0)
+		w.set(model.Refused, 1)
+		w.run(time.Second)
+		w.etcds[1].list = []int{1}
+		w.set(model.Passed, 1)
+		w.run(3 * time.Second)
+		w.want(model.EtcdOff, 0)
+	})
+}
+
+func TestARestoreCutsAPeerThatOnlyTheLastAgentKnew(t *testing.T) {
+	w := newWorld(t, 3)
+	w.set(model.Refused, 0)
+	w.run(time.Second)
+	w.set(model.Hung, 1, 2)
+	w.run(2 * quorumLostAfter)
+	w.restart(true)
+	w.etcds[0].list = []int{0}
+	w.set(model.Passed, 0)
+	w.run(time.Second)
+	w.want(model.EtcdOff, 0, 1)
+}
+
+func TestTurningItOnAgainStartsAfresh(t *testing.T) {
+	w := newWorld(t, 3)
+	w.set(model.Hung, 0)
+	w.run(2 * time.Second)
+	w.Settings.EtcdFailover = false
+	w.run(time.Second)
+	w.set(model.Passed, 0)
+	w.Settings.EtcdFailover = true
+	w.run(time.Second)
+	w.want(model.EtcdHome, 0, 0)
+}
+
+func TestABusyAPIServerIsAskedLessAndLess(t *testing.T) {
+	w := newWorld(t, 3)
+	w.set(model.Refused, 0)
+	w.run(time.Second)
+	w.busy = true
+	w.set(model.Passed, 0)
+	w.run(5 * time.Minute)
+	w.want(model.EtcdReturning, 1)
+	if w.idleTries > 12 {
+		t.Errorf("it tried %d times", w.idleTries)
+	}
+	w.set(model.Hung, 1) // a cut that is needed does not wait for that pause
+	w.run(1200 * time.Millisecond)
+	w.want(model.EtcdHome, 0, 1)
 }

@@ -23,7 +23,7 @@ const (
 // member is one etcd member, on this machine or another.
 type member struct {
 	model.EtcdMember
-	address   netip.AddrPort // invalid until it has answered
+	address   netip.AddrPort // invalid while it is unknown
 	condition condition
 	detail    string // why it is not well
 	listed    bool
@@ -60,6 +60,16 @@ func (m *member) become(c condition, detail string) {
 	m.condition, m.detail, m.test, m.wellSince = c, detail, witness.Test{}, 0
 }
 
+// forget drops all verdicts but the one that it is foreign, which keeps its connections marked for the cut.
+func (m *member) forget() {
+	m.out = false
+	if m.condition != foreign {
+		m.become(unknown, "")
+	}
+}
+
+func (m *member) mayHaveConnections() bool { return m.used && m.address.IsValid() }
+
 // inDoubt reports whether the member has begun to fail, and is still being used.
 func (m *member) inDoubt() bool { return m.condition == well && m.test.Failing() }
 
@@ -88,10 +98,10 @@ func (m *member) due(witnessWanted model.Instant) model.Instant {
 func (m *member) timeout() time.Duration {
 	shortest := firstTimeout
 	switch {
-	case m.condition != well: // it needs time for a handshake, or it could never recover
-		shortest = longestTimeout
 	case m.test.NeedsRetry():
 		shortest = secondTimeout
+	case m.condition != well: // it needs time for a handshake, or it could never recover
+		shortest = longestTimeout
 	}
 	return min(max(shortest, slowFactor*m.took), longestTimeout)
 }

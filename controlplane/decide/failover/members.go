@@ -2,6 +2,7 @@ package failover
 
 import (
 	"cmp"
+	"net/netip"
 	"slices"
 
 	"github.com/apivip/apivip/controlplane/model"
@@ -16,7 +17,8 @@ type members struct {
 	local    *member
 	peers    []*member
 	leader   model.EtcdID
-	listedAt model.Instant
+	listedAt model.Instant // zero while only an earlier agent's sumOfIDs is known
+	sumOfIDs model.EtcdID
 }
 
 func (ms *members) all() []*member { return append([]*member{ms.local}, ms.peers...) }
@@ -58,14 +60,13 @@ func (ms *members) localPassed(now model.Instant, e model.MemberAnswered) {
 }
 
 func (ms *members) peerPassed(now model.Instant, m *member, e model.MemberAnswered) {
+	m.address = e.Address
 	switch {
-	case !m.listed:
-	case e.Cluster != ms.cluster || e.Member != m.ID || ms.forkedBy(e.Members):
+	case e.Cluster != ms.cluster || e.Member != m.ID || ms.forkedBy(now, m, e.Members):
 		m.become(foreign, "it answers for another cluster")
 	case ms.local.address.Addr().Is4() && !e.Address.Addr().Is4():
 		m.become(unfit, "the apiserver dials an IPv4 address, and this member has an IPv6 address")
 	default:
-		m.address = e.Address
 		if e.Order.Began >= ms.listedAt { // otherwise its list may be older than the one that is held
 			ms.list(now, e.Members)
 		}
@@ -73,11 +74,24 @@ func (ms *members) peerPassed(now model.Instant, m *member, e model.MemberAnswer
 	}
 }
 
-// forkedBy reports whether a list is that of a cluster which was made from this one. A restore or
+// forkedBy reports whether a peer's list is that of a cluster which was made from this one. A restore or
 // --force-new-cluster can keep every ID. But it drops all other members at once, and a removal drops only one.
-func (ms *members) forkedBy(list []model.EtcdMember) bool {
-	missing := slices.DeleteFunc(ms.all(), func(m *member) bool { return !m.listed || indexOf(list, m.ID) >= 0 })
-	return len(missing) > 1
+// Where that is the same thing, only a peer that has not restarted is believed.
+func (ms *members) forkedBy(now model.Instant, peer *member, list []model.EtcdMember) bool {
+	if ms.listedAt == 0 {
+		lacks := ms.sumOfIDs - sumOf(list)
+		return lacks != 0 && (lacks != ms.local.ID || len(list) == 1)
+	}
+	missing := len(slices.DeleteFunc(ms.all(), func(m *member) bool { return !m.listed || indexOf(list, m.ID) >= 0 }))
+	ranThroughout := peer.condition == well && now.Sub(peer.passed) < quorumLostAfter
+	return missing > 1 || missing == 1 && len(list) == 1 && !ranThroughout
+}
+
+func sumOf(list []model.EtcdMember) (sum model.EtcdID) {
+	for _, m := range list {
+		sum += m.ID
+	}
+	return sum
 }
 
 func indexOf(list []model.EtcdMember, id model.EtcdID) int {
@@ -97,9 +111,10 @@ func (ms *members) passed(now model.Instant, m *member) {
 
 // list takes the current members. A peer that is no longer one is kept until its connections are cut.
 func (ms *members) list(now model.Instant, list []model.EtcdMember) {
-	ms.listedAt, ms.local.listed = now, indexOf(list, ms.local.ID) >= 0
+	ms.listedAt, ms.sumOfIDs, ms.local.listed = now, sumOf(list), indexOf(list, ms.local.ID) >= 0
 	for _, m := range ms.peers {
-		if indexOf(list, m.ID) < 0 {
+		// A new local member passes for a peer until it has answered on loopback.
+		if indexOf(list, m.ID) < 0 || m.ID == ms.local.ID {
 			m.listed, m.out = false, false
 			m.become(foreign, "it is no longer a member")
 		}
@@ -110,13 +125,12 @@ func (ms *members) list(now model.Instant, list []model.EtcdMember) {
 		case i >= 0:
 			ms.peers[i].EtcdMember = entry
 		case entry.ID != ms.local.ID: // an earlier agent may have sent connections there
-			ms.peers = append(ms.peers, &member{EtcdMember: entry, listed: true, used: true})
+			address, _ := netip.ParseAddrPort(entry.Host) // for a name, its first answer tells
+			ms.peers = append(ms.peers, &member{EtcdMember: entry, address: address, listed: true, used: true})
 		}
 	}
 	ms.peers = slices.DeleteFunc(ms.peers, func(m *member) bool { return !m.listed && !m.mayHaveConnections() })
 }
-
-func (m *member) mayHaveConnections() bool { return m.used && m.address.IsValid() }
 
 // best returns the peer to use, or nil. Each machine prefers the member whose ID comes next
 // after its own, so that two apiservers do not turn to the same one.

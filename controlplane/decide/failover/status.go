@@ -23,7 +23,7 @@ func (f *Failover) describe(t *turn) model.EtcdFailover {
 	case !f.since.IsZero() && (f.peer != nil || local.condition == well):
 		status.State, status.Reason = model.EtcdReturning, cmp.Or(f.cutError, "each connection goes home when no write is open on it")
 	case f.peer == nil:
-		return model.EtcdFailover{State: model.EtcdOff, Reason: f.whyOff(t)}
+		status.State, status.Reason = model.EtcdOff, f.whyOff(t)
 	}
 	return status
 }

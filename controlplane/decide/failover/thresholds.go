@@ -28,6 +28,8 @@ const (
 )
 
 const (
-	findPeriod = time.Second
-	cutRetry   = time.Second
+	// To search for the apiserver takes a walk over all processes, so the pause grows while there is none.
+	shortestFindPause, longestFindPause = time.Second, 10 * time.Second
+	// Going home puts many questions to the apiserver, so the pause grows while some connections stay busy.
+	shortestCutPause, longestCutPause = time.Second, time.Minute
 )

@@ -32,13 +32,15 @@ type world struct {
 	etcds    []*etcd
 	process  model.APIServerProcess
 
-	connected int   // the member that the apiserver is connected to, or -1
+	connected int  // the member that the apiserver is connected to, or -1
+	busy      bool // a write is always open on that connection
+	idleTries int
 	cuts      []int // the members whose connection was cut with no regard to open writes
 }
 
 func newWorld(t *testing.T, size int) *world {
 	t.Helper()
-	w := &world{T: t, failover: New(time.Unix(0, 0), model.EtcdRoute{})}
+	w := &world{T: t, failover: New(time.Unix(0, 0), model.EtcdRoute{}, false)}
 	w.View = View{Now: model.Instant(time.Second), Settings: model.Settings{Mode: model.Evict, EtcdFailover: true}, HangCounts: 15 * time.Second}
 	w.process = model.APIServerProcess{PID: 7, Started: 70, Endpoint: endpoint, Name: "127.0.0.1"}
 	for i := range size {
@@ -80,7 +82,7 @@ func (w *world) redial() {
 		return
 	}
 	w.connected = 0
-	if r := w.Route; r.Started == w.process.Started && r.Peer.IsValid() && (r.Away || refuses(0)) {
+	if r := w.Route; r.Started == w.process.Started && r.Usable && (r.Away || refuses(0)) {
 		w.connected = w.indexOf(r.Peer.String())
 	}
 	if refuses(w.connected) {
@@ -93,6 +95,10 @@ func (w *world) do(task model.Task) model.Event {
 	case model.FindAPIServer:
 		return model.APIServerFound{Process: w.process, Connected: w.connected == 0 || task.Known.Is(w.process)}
 	case model.CutEtcd:
+		if task.IdleOnly && w.busy {
+			w.idleTries++
+			return model.EtcdCut{}
+		}
 		if slices.ContainsFunc(task.Members, func(a netip.AddrPort) bool { return w.indexOf(a.String()) == w.connected }) {
 			if !task.IdleOnly {
 				w.cuts = append(w.cuts, w.connected)
@@ -120,6 +126,9 @@ func (w *world) answer(order model.AskMember) model.Event {
 	}
 	return answer
 }
+
+// restart replaces the agent.
+func (w *world) restart(recent bool) { w.failover = New(time.Unix(100, 0), w.Route, recent) }
 
 // want checks the state, the member that the apiserver uses, and all forced cuts so far.
 func (w *world) want(state model.EtcdState, connected int, cuts ...int) {

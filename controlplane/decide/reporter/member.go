@@ -44,6 +44,14 @@ func (m member) inDoubt() bool {
 	return m.state >= stalled && !m.independent && m.cover != failover.Standby
 }
 
+// setCover puts the apiserver in doubt again when the member that it had borrowed can no longer be used.
+func (m *member) setCover(cover failover.Cover) {
+	if m.cover == failover.Borrowing && cover == failover.NoCover {
+		m.independent = false
+	}
+	m.cover = cover
+}
+
 func (m *member) checkNow() { m.healthNow = true }
 
 func (m *member) orderChecks(t *turn, witnessed model.Instant) {

@@ -125,7 +125,7 @@ func (t *turn) wakeAt(at model.Instant) {
 // Step orders the probes for any evidence that is missing, and returns the report that the evidence supports.
 func (r *Reporter) Step(view View) Orders {
 	t := &turn{View: view}
-	r.member.cover = view.Failover.Cover
+	r.member.setCover(view.Failover.Cover)
 	r.member.orderChecks(t, r.reads.test.WitnessedAt())
 	if view.Local.Address != r.local || r.member.cover == failover.Standby {
 		r.local = view.Local.Address

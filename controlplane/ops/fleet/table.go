@@ -79,7 +79,9 @@ func (n Node) problems() (all []problem) {
 			all = append(all, problem{1, "the Node is not Ready, so its agent's last report may be out of date", "look at that machine"})
 		}
 	}
-	if n.Etcd.Borrowing() {
+	if n.Etcd.State == model.EtcdReturning {
+		all = append(all, problem{4, "the apiserver is " + n.Etcd.String(), "wait, or restart that apiserver"})
+	} else if n.Etcd.Borrowing() {
 		all = append(all, problem{0, "the apiserver is " + n.Etcd.String(), "repair or replace that machine's etcd member"})
 	}
 	for _, server := range slices.Sorted(maps.Keys(n.Differs)) {

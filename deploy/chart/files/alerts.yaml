@@ -123,7 +123,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The apiserver on {{ $labels.instance }} has been serving through {{ $labels.through }}'s etcd member for {{ $value | humanizeDuration }}.
-          description: &ApivipEtcdFailedOver Repair or replace that machine's etcd member. Clients are served, but etcd has one member less to lose.
+          description: &ApivipEtcdFailedOver Run `apivip status` there. Repair or replace that machine's etcd member, unless the apiserver is already going back to it.
           remedy: *ApivipEtcdFailedOver
           runbook: docs/etcd.md
           runbook_url: https://github.com/apivip/apivip/blob/main/docs/etcd.md
