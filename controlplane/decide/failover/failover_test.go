@@ -254,6 +254,14 @@ func TestTurningItOnAgainStartsAfresh(t *testing.T) {
 	w.Settings.EtcdFailover = true
 	w.run(time.Second)
 	w.want(model.EtcdHome, 0, 0)
+
+	w.Settings.EtcdFailover = false
+	w.run(time.Second)
+	w.set(model.Refused, 0)
+	w.etcds[1].cluster, w.etcds[2].cluster = 2, 2
+	w.Settings.EtcdFailover = true
+	w.run(time.Second)
+	w.want(model.EtcdOff, -1, 0)
 }
 
 func TestABusyAPIServerIsAskedLessAndLess(t *testing.T) {
