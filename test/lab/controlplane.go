@@ -101,8 +101,7 @@ func (l *Lab) StartControlPlane(options ControlPlaneOptions) *ControlPlane {
 	for _, s := range cp.Servers {
 		s.member = true
 	}
-	cp.startEtcds()
-	cp.inTurn(len(cp.Servers), cp.startAPIServers)
+	cp.startMembers()
 
 	for _, name := range []string{Namespace, record.Namespace} {
 		create(cp, cp.Admin().CoreV1().Namespaces(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}})
@@ -115,16 +114,7 @@ func (l *Lab) StartControlPlane(options ControlPlaneOptions) *ControlPlane {
 	return cp
 }
 
-// inTurn runs boot once that many apiservers may boot.
-func (cp *ControlPlane) inTurn(apiservers int, boot func()) {
-	cp.lab.t.Helper()
-	turns := int64(min(apiservers, bootsAtOnce))
-	cp.lab.check(booting.Acquire(context.Background(), turns), "wait for other boots")
-	defer booting.Release(turns)
-	boot()
-}
-
-func (cp *ControlPlane) startEtcds() {
+func (cp *ControlPlane) startMembers() {
 	cp.lab.t.Helper()
 	for _, s := range cp.Servers {
 		s.Etcd.Start()
@@ -132,10 +122,10 @@ func (cp *ControlPlane) startEtcds() {
 	for _, s := range cp.Servers {
 		s.Etcd.WaitUntil("in a quorum", s.etcdHealth)
 	}
-}
 
-func (cp *ControlPlane) startAPIServers() {
-	cp.lab.t.Helper()
+	turns := int64(min(len(cp.Servers), bootsAtOnce))
+	cp.lab.check(booting.Acquire(context.Background(), turns), "wait for other boots")
+	defer booting.Release(turns)
 	for _, s := range cp.Servers {
 		s.APIServer.Start()
 		s.APIServer.SetNiceness(bootNiceness)

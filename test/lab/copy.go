@@ -4,14 +4,19 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
+	"fmt"
 	"io"
 	"log"
 	"net"
 	"net/http"
 	"net/netip"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"go.etcd.io/etcd/api/v3/mvccpb"
+	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/apivip/apivip/test/lab/pki"
 )
@@ -57,4 +62,35 @@ func (cp *ControlPlane) StartImpostor(on *Machine, name string) (requests *atomi
 	cp.lab.t.Cleanup(func() { server.Close() })
 	go func() { _ = server.ServeTLS(listener, "", "") }() // until the lab ends
 	return requests
+}
+
+// KeepListing makes a copy's EndpointSlice list the original's servers until stop is called. After
+// a restore it does so for 15 s, which a slow boot may use up. This holds their leases open.
+func (cp *ControlPlane) KeepListing(original *ControlPlane) (stop func()) {
+	cp.lab.t.Helper()
+	var leases []*mvccpb.KeyValue
+	original.callQuorum("read the apiservers' leases", nil, func(ctx context.Context, client *clientv3.Client) error {
+		found, err := client.Get(ctx, "/registry/masterleases/", clientv3.WithPrefix())
+		if err != nil {
+			return err
+		}
+		if leases = found.Kvs; len(leases) != len(original.Servers) {
+			return fmt.Errorf("there are %d", len(leases))
+		}
+		return nil
+	})
+	apply := func(purpose string, op func(*mvccpb.KeyValue) clientv3.Op) {
+		cp.lab.t.Helper()
+		for _, lease := range leases {
+			cp.callQuorum(purpose, nil, func(ctx context.Context, client *clientv3.Client) error {
+				_, err := client.Do(ctx, op(lease))
+				return err
+			})
+		}
+	}
+	apply("hold a lease open", func(l *mvccpb.KeyValue) clientv3.Op { return clientv3.OpPut(string(l.Key), string(l.Value)) })
+	cp.WaitListed(slices.Concat(original.Servers, cp.Servers)...)
+	return func() {
+		apply("end a lease", func(l *mvccpb.KeyValue) clientv3.Op { return clientv3.OpDelete(string(l.Key)) })
+	}
 }

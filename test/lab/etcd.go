@@ -270,11 +270,7 @@ func (cp *ControlPlane) Restore(snapshot string) {
 		s.Run(etcdutl, append([]string{"snapshot", "restore", snapshot, token}, s.memberFlags()...)...)
 	}
 	cp.lab.Notef("etcd: restored")
-	// The snapshot's leases run from the start of etcd, so nothing may hold up the apiservers after that.
-	cp.inTurn(bootsAtOnce, func() {
-		cp.startEtcds()
-		cp.startAPIServers()
-	})
+	cp.startMembers()
 }
 
 // StoreUndecryptableSecret writes one whose key no apiserver has. From its next start,

@@ -61,10 +61,12 @@ func TestRestoredCopy(t *testing.T) {
 		return c.startAgentOn(m, lab.AgentOptions{Kubeconfig: c.KubeconfigWith(lab.KubeconfigOptions{User: m.Name, Groups: []string{"system:masters"}})})
 	}
 
+	stopListing := c.KeepListing(production)
 	earlyAgent := join(early)
 	c.waitForeign(earlyAgent, "its live data differs", foreign...)
 	c.wantNoDialReaches(early, foreign...)
 
+	stopListing()
 	c.WaitListed(drill)
 	c.Eventually(soon, func() error { // the agents' own measure of a live identity Lease is 15 s
 		leases, err := c.Admin().CoordinationV1().Leases(metav1.NamespaceSystem).List(t.Context(), metav1.ListOptions{LabelSelector: client.IdentityLabel})
