@@ -30,7 +30,7 @@ SLOW_PATTERN := ^($(shell echo $(SLOW) | tr ' ' '|'))$$
 LAB_TEST  := $(STATIC) $(TEST) -count=1 -v -timeout 40m
 SCENARIOS := $(LAB_TEST) -parallel 4 ./test/scenario
 
-.PHONY: build help demo test test-all test-unit test-core test-adapters test-race prepare test-lab test-slow test-etcd35 test-ipv6 test-capi test-soak soak fuzz bench bench-failover bench-planned bench-scale lint generate check-generated root
+.PHONY: build help demo test test-all test-unit test-core test-adapters test-race prepare test-lab test-slow test-linearizable test-etcd35 test-ipv6 test-capi test-soak soak fuzz bench bench-failover bench-planned bench-scale lint generate check-generated root
 
 build: ## build bin/apivip; needs only Go
 	$(BUILD) -o bin/apivip ./cmd/apivip
@@ -45,7 +45,7 @@ test: root test-unit test-race test-lab ## the unit tests, and the lab's tests e
 
 # One after the other, even under -j, because each needs the whole machine.
 test-all: root ## every test that needs neither Docker nor a hypervisor; it takes hours
-	$(MAKE) -j1 --keep-going test test-slow test-soak test-etcd35 test-ipv6 test-capi test-vm test-arm64 test-cluster test-cilium
+	$(MAKE) -j1 --keep-going test test-slow test-linearizable test-soak test-etcd35 test-ipv6 test-capi test-vm test-arm64 test-cluster test-cilium
 
 test-unit: test-adapters test-core ## the tests that need no root; they take a minute
 
@@ -69,6 +69,9 @@ test-lab: root ## the tests on the real kernel, etcd and kube-apiserver; RUN=reg
 
 test-slow: root ## the tests that test-lab leaves out
 	APIVIP_LAB_RACE=1 $(LAB_TEST) -p 1 -run '$(SLOW_PATTERN)' $(LAB) ./test/scenario
+
+test-linearizable: root ## check a history of 100 etcd failovers and returns with Porcupine; SEED=1
+	$(LAB_TEST) ./test/scenario -run '^TestFailoverIsLinearizable$$' -failovers 100 -failover-seed $(or $(SEED),1)
 
 test-etcd35: root ## the scenarios on etcd 3.5; RUN=regexp picks some
 	APIVIP_LAB_ETCD=3.5 $(SCENARIOS) -run '$(RUN)'
@@ -101,8 +104,9 @@ bench: root ## the data path and API work, beside a direct connection, kube-prox
 	$(STATIC) go run ./test/bench resets
 	$(STATIC) go run ./test/bench crowded
 
-bench-failover: root ## what clients see in each fault, beside kube-proxy, nginx and HAProxy; draws docs/failover.svg
+bench-failover: root ## what clients see in each fault, beside kube-proxy, nginx and HAProxy; draws the charts in docs
 	$(STATIC) go run ./test/bench failover -chart docs/failover.svg -gaps docs/failover.json
+	$(STATIC) go run ./test/bench etcd -chart docs/etcd-failover.svg -gaps docs/etcd-failover.json
 
 bench-planned: root ## what cuts, drains and installs cost busy clients; balance after a rolling restart, beside HAProxy
 	$(STATIC) go run ./test/bench cuts

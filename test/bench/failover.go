@@ -18,14 +18,14 @@ const (
 
 // failoverSettings are the same for every contender.
 type failoverSettings struct {
-	runs                int
-	faults              []fault
-	roll                bool
-	rolls               int
-	window              time.Duration // zero for each fault's own
-	clientsPerServer    int
-	load                lab.ClientOptions
-	chartFile, gapsFile string
+	runs             int
+	faults           []fault
+	roll             bool
+	rolls            int
+	window           time.Duration // zero for each fault's own
+	clientsPerServer int
+	load             lab.ClientOptions
+	files            gapFiles
 }
 
 func failoverFlags(flags *flag.FlagSet) func(lab.T) {
@@ -45,17 +45,18 @@ func failoverFlags(flags *flag.FlagSet) func(lab.T) {
 		s.faults, s.roll, err = parseFaults(list)
 		return err
 	})
-	flags.StringVar(&s.chartFile, "chart", "", "an SVG `FILE` in which to draw the longest gaps, but for the roll's")
-	flags.StringVar(&s.gapsFile, "gaps", "", "a JSON `FILE` in which to keep each run's longest gap, for redraw")
+	s.files.declare(flags, "the longest gaps, but for the roll's")
 	return func(t lab.T) { compareFailover(t, s) }
 }
 
 func compareFailover(t lab.T, s failoverSettings) {
 	began, l := time.Now(), lab.New(t)
 	t.Logf("Booting three kube-apiservers on stacked etcd ...")
-	cp := l.StartControlPlane(lab.ControlPlaneOptions{})
+	// etcd failover would help the clients of every contender, because they share the control plane.
+	cp := l.StartControlPlane(lab.ControlPlaneOptions{NoEtcdFailover: true})
 	t.Logf("Linux %s, %d CPUs. Each contender has a machine of its own, and all meet each fault together.",
 		kernelRelease(), runtime.NumCPU())
+	t.Logf("etcd failover is off, so apivip evicts a server whose member fails. `bench etcd` measures failover.")
 	t.Logf("Client-go processes: %d for each contender, %d on each server.", s.clientsPerServer*len(cp.Servers), s.clientsPerServer)
 	t.Logf("Each process: GETs %d/s, writes %d/s, informers %d, timeout %v.",
 		s.load.GetsPerSecond, s.load.WritesPerSecond, s.load.Informers, s.load.Timeout)
@@ -78,7 +79,7 @@ func compareFailover(t lab.T, s failoverSettings) {
 		}
 		all = append(all, done)
 	}
-	s.save(t, gapsOf(all))
+	s.files.save(t, gapsOf(all))
 	var rolls []series
 	if s.roll {
 		rolls = append(rolls, r.compareRolls(began))
@@ -97,19 +98,5 @@ func compareFailover(t lab.T, s failoverSettings) {
 	if starved > 0 {
 		t.Logf("In %d of %d runs the machine could not keep up with the load, so these times are too long.", starved, s.runs*len(all))
 		t.Logf("Stop other work, or lower -gets or -clients.")
-	}
-}
-
-// save lets the run go on after a failure, so that its report is not lost too.
-func (s failoverSettings) save(t lab.T, gaps []faultGaps) {
-	if s.gapsFile != "" {
-		if err := saveGaps(s.gapsFile, gaps); err != nil {
-			t.Errorf("save the gaps: %v", err)
-		}
-	}
-	if s.chartFile != "" {
-		if err := saveChart(s.chartFile, gaps); err != nil {
-			t.Errorf("draw the chart: %v", err)
-		}
 	}
 }

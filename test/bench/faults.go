@@ -41,12 +41,12 @@ func (f fault) watched() time.Duration { return f.lasts + f.window }
 
 var faults = []fault{
 	{
-		name: "follower", title: "etcd follower removed", strands: true, window: hangWindow,
+		name: "follower", title: "etcd follower removed, failover off", strands: true, window: hangWindow,
 		inject: removeMember, repair: rejoin,
 		targets: []target{resetWithin(300 * time.Millisecond), gapWithinShareOfTuned(0.4), none(failedGets), none(relists)},
 	},
 	{
-		name: "leader", title: "etcd leader removed", onLeader: true, strands: true, window: hangWindow,
+		name: "leader", title: "etcd leader removed, failover off", onLeader: true, strands: true, window: hangWindow,
 		inject: removeMember, repair: rejoin,
 		targets: []target{aheadOfEveryPeer, none(failedGets), none(relists)},
 	},
@@ -72,7 +72,7 @@ var faults = []fault{
 		targets: []target{gapWithinShareOfTuned(0.8), none(failedGets)},
 	},
 	{
-		name: "defrag", title: "etcd followers stall in turn", lasts: 2 * defragLasts, window: exitWindow,
+		name: "defrag", title: "etcd followers stall, failover off", lasts: 2 * defragLasts, window: exitWindow,
 		inject:  stallFollowers,
 		targets: []target{gapWithinShareOfTuned(0.8), none(failedGets)},
 	},

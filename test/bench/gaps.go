@@ -54,6 +54,28 @@ func (c contenderGaps) spread() (_ spread, stuck int) {
 	return spreadOver(figures), stuck
 }
 
+// gapFiles says where a run leaves its gaps.
+type gapFiles struct{ chart, gaps string }
+
+func (f *gapFiles) declare(flags *flag.FlagSet, drawn string) {
+	flags.StringVar(&f.chart, "chart", "", "an SVG `FILE` in which to draw "+drawn)
+	flags.StringVar(&f.gaps, "gaps", "", "a JSON `FILE` in which to keep the chart's figures, for redraw")
+}
+
+// save lets the run go on after a failure, so that its report is not lost too.
+func (f gapFiles) save(t lab.T, gaps []faultGaps) {
+	if f.gaps != "" {
+		if err := saveGaps(f.gaps, gaps); err != nil {
+			t.Errorf("save the gaps: %v", err)
+		}
+	}
+	if f.chart != "" {
+		if err := saveChart(f.chart, gaps); err != nil {
+			t.Errorf("draw the chart: %v", err)
+		}
+	}
+}
+
 func saveGaps(file string, gaps []faultGaps) error {
 	text, err := json.MarshalIndent(gaps, "", "\t")
 	if err != nil {

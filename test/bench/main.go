@@ -21,6 +21,7 @@ const usage = `usage: bench BENCHMARK [flags]
   cuts       what 200 cuts cost busy clients, on a node that is idle and on one that is not
   datapath   connects, round trips, throughput and CPU over plain TCP, and what each hook takes
   elective   what the cuts at an install cost clients with slow writes, large bodies and slow reads
+  etcd       what clients of every kind see when an apiserver loses its own etcd member
   failover   what client-go sees while a real control plane fails
   footprint  the memory and CPU of an idle agent, and the time that restore takes
   guests     connects, round trips and throughput for a guest behind TC or XDP
@@ -41,6 +42,7 @@ var benchmarks = map[string]func(*flag.FlagSet) func(lab.T){
 	"crowded":   crowdedFlags,
 	"datapath":  datapathFlags,
 	"elective":  electiveFlags,
+	"etcd":      etcdFlags,
 	"failover":  failoverFlags,
 	"footprint": footprintFlags,
 	"guests":    guestsFlags,

@@ -49,7 +49,7 @@ type scaleRun struct {
 
 func measureScale(t lab.T, agents, runs int) {
 	l := lab.New(t)
-	f := fleet{t: t, cp: l.StartControlPlane(lab.ControlPlaneOptions{})}
+	f := fleet{t: t, cp: l.StartControlPlane(lab.ControlPlaneOptions{NoEtcdFailover: true})}
 	f.cp.WaitListed(f.cp.Servers...)
 	for i := range agents {
 		f.machines = append(f.machines, l.NewMachine(fmt.Sprint("worker-", i)))

@@ -26,7 +26,7 @@ type delays map[model.State][]float64
 
 func compareSizes(t lab.T, nodes, runs int) {
 	l := lab.New(t)
-	cp, worker := l.StartControlPlane(lab.ControlPlaneOptions{}), l.NewMachine("worker")
+	cp, worker := l.StartControlPlane(lab.ControlPlaneOptions{NoEtcdFailover: true}), l.NewMachine("worker")
 	small := hearNews(t, cp, worker, runs)
 	cp.AddNodes(nodes, 50)
 	large := hearNews(t, cp, worker, runs)

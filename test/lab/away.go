@@ -2,23 +2,10 @@ package lab
 
 import (
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/apivip/apivip/controlplane/model"
 )
-
-// StartHeartbeatsWithoutFailover is StartHeartbeats for agents that leave each apiserver on its own etcd member.
-func (cp *ControlPlane) StartHeartbeatsWithoutFailover() (agents []*Agent) {
-	cp.lab.t.Helper()
-	for _, s := range cp.Servers {
-		options := s.HeartbeatOptions()
-		options.Config = strings.Replace(options.Config, "etcd: {", "etcd: {failover: false, ", 1)
-		agents = append(agents, s.StartAgent(options))
-	}
-	cp.WaitReporting(agents...)
-	return agents
-}
 
 // EtcdState returns how the agent's etcd failover stands.
 func (a *Agent) EtcdState() model.EtcdFailover {
