@@ -1,6 +1,5 @@
-// Demo boots three real apiservers, sends client-go's requests through apivip and
-// through HAProxy, and breaks things while they flow. It needs root, and leaves
-// nothing behind.
+// Demo boots real apiservers, sends them client-go's requests with and without apivip,
+// and breaks things while the requests flow. It needs root, and leaves nothing behind.
 package main
 
 import (
@@ -21,9 +20,11 @@ func demo(t lab.T) {
 	cp := l.StartControlPlane(lab.ControlPlaneOptions{})
 	first, worker, other := cp.Servers[0], l.NewMachine("worker"), l.NewMachine("other")
 
-	t.Logf("\nStarting apivip beside each, and on a worker whose kubeconfig names only %s.\n", first)
+	t.Logf("\nStarting apivip beside each.\n")
 	t.Logf("cp-*$   apivip run --kubeconfig kubeconfig --config etcd.yaml --heartbeat &")
-	cp.StartHeartbeats()
+	loseMember(t, l, cp, cp.StartHeartbeats())
+
+	t.Logf("\nStarting apivip on a worker too, with a kubeconfig that names only %s.\n", first)
 	t.Logf("worker$ apivip run --kubeconfig kubeconfig &")
 	agent := worker.StartAgent(lab.AgentOptions{Kubeconfig: cp.Kubeconfig(first.Backend())})
 	agent.WaitHeartbeats(cp.Backends()...)
@@ -39,23 +40,27 @@ func demo(t lab.T) {
 	t.Logf("On the worker, %d stock client-go processes dial %s, and each makes 10 GETs a second.", len(ours), cp.Service())
 	t.Logf("There is no kube-proxy, and no route to that address. On another, %d more go through a tuned", len(theirs))
 	t.Logf("HAProxy, which checks /readyz every second and cuts the connections to a server that fails.")
-	t.Logf("%s is a client on that server, and %s is one that has had no answer for %v.", working, waiting, waitingAfter)
 
-	followers := cp.Followers()
-	removed, killed, last := followers[0], followers[1], cp.Leader()
+	frozen, killed, last := cp.Servers[0], cp.Servers[1], cp.Servers[2]
+	verdict := func(s *lab.Server) string {
+		if !agent.Running() {
+			return "-"
+		}
+		return string(agent.Backend(s.Backend()).State)
+	}
 	line := &timeline{t: t, servers: cp.Servers, began: time.Now(), sides: []*side{
-		{name: "apivip", clients: ours, agent: agent},
+		{name: "apivip", clients: ours, state: verdict},
 		{name: "tuned HAProxy", clients: theirs},
 	}}
 
-	line.open("1. A machine leaves etcd, as in every rolling upgrade. Its apiserver stays connected, and hangs.")
+	line.open("2. An apiserver hangs, and its connections stay open.")
 	line.follow(2 * time.Second)
-	removed.RemoveMember()
-	line.announce("etcdctl member remove " + removed.Name)
+	frozen.APIServer.Freeze()
+	line.announce("kill -STOP the apiserver on " + frozen.Name)
 	line.follow(7 * time.Second)
 	line.close()
 
-	line.open("2. An apiserver crashes, and all clients end up on the last one. apivip takes it back when it is ready.")
+	line.open("3. An apiserver crashes, and all clients end up on the last one. apivip takes it back when it is ready.")
 	killed.APIServer.Kill()
 	line.announce("kill -9 the apiserver on " + killed.Name)
 	line.follow(3 * time.Second)
@@ -65,7 +70,7 @@ func demo(t lab.T) {
 	line.follow(2 * time.Second)
 	line.close()
 
-	line.open("3. apivip carries no traffic, so the clients do without it.")
+	line.open("4. apivip carries no traffic, so the clients do without it.")
 	agent.Kill()
 	last.APIServer.Kill()
 	line.announce("kill -9 apivip on the worker, and then the apiserver on " + last.Name)

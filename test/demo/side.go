@@ -15,12 +15,12 @@ const (
 	waitingAfter     = 500 * time.Millisecond
 )
 
-// side is one worker's part of the timeline: where its clients are, how they
-// fare, and what its agent thinks of each server.
+// side is one machine's part of the timeline: where its clients are, how they
+// fare, and what apivip thinks of each server.
 type side struct {
 	name    string
 	clients lab.Clients
-	agent   *lab.Agent // nil behind a proxy
+	state   func(*lab.Server) string // what apivip says of a server; nil on a side without apivip
 
 	gets int // as of the last row
 }
@@ -49,23 +49,18 @@ func (s *side) row(servers []*lab.Server) string {
 		marks[stats.Server] += mark
 		s.gets += stats.Gets
 	}
-	return s.cells(servers, func(server *lab.Server) string { return s.state(server) + marks[server.Name] }, fmt.Sprint(s.gets-before))
-}
-
-func (s *side) state(server *lab.Server) string {
-	switch {
-	case s.agent == nil:
-		return ""
-	case !s.agent.Running():
-		return "- "
-	}
-	return string(s.agent.Backend(server.Backend()).State) + " "
+	return s.cells(servers, func(server *lab.Server) string {
+		if s.state == nil {
+			return marks[server.Name]
+		}
+		return s.state(server) + " " + marks[server.Name]
+	}, fmt.Sprint(s.gets-before))
 }
 
 func (s *side) cells(servers []*lab.Server, cell func(*lab.Server) string, gets string) string {
-	width := len(s.clients) + 1 // all may end up on one server
-	if s.agent != nil {
-		width += len("removed ")
+	width := max(len(s.clients), len(servers[0].Name)) + 1 // all may end up on one server
+	if s.state != nil {
+		width += len("returning")
 	}
 	var text strings.Builder
 	for _, server := range servers {
