@@ -74,26 +74,28 @@ func (c *EtcdConns) destroy(s *sockdiag.Socket) error {
 
 // Cut ends all the connections at once.
 func (c *EtcdConns) Cut() error {
-	return c.cutWhere(func(*sockdiag.Socket) bool { return true })
+	for len(c.sockets) > 0 {
+		if err := c.cut(0); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
-func (c *EtcdConns) cutWhere(ready func(*sockdiag.Socket) bool) (failure error) {
-	c.sockets = slices.DeleteFunc(c.sockets, func(s sockdiag.Socket) bool {
-		if !ready(&s) {
-			return false
-		}
-		err := c.destroy(&s)
-		if err != nil {
-			failure = err
-		}
-		return err == nil
-	})
-	return failure
+func (c *EtcdConns) cut(i int) error {
+	err := c.destroy(&c.sockets[i])
+	if err == nil {
+		c.sockets = slices.Delete(c.sockets, i, i+1)
+	}
+	return err
 }
 
 // CutIdle ends each connection at a moment when no write is open on it, until none is left or ctx ends.
 // etcd's client repeats a read that meets a cut. The function oldestWrite asks the apiserver for the age of
 // the oldest write that it is working on, which is zero if there is none.
+//
+// A write still fails if it begins between a cut and the moment when the apiserver notices that. So
+// the connections are cut one at a time, as an apiserver that is busy with handshakes would notice late.
 func (c *EtcdConns) CutIdle(ctx context.Context, oldestWrite func() (time.Duration, error)) error {
 	for c.Len() > 0 && clock.Sleep(ctx, lookEvery) {
 		for i := range c.sockets {
@@ -103,18 +105,23 @@ func (c *EtcdConns) CutIdle(ctx context.Context, oldestWrite func() (time.Durati
 		if err != nil {
 			return err
 		}
-		err = c.cutWhere(func(s *sockdiag.Socket) bool {
-			before := s.Info
-			if err := c.diag.Refresh(s); err != nil {
-				return errors.Is(err, sockdiag.ErrGone)
-			}
-			// A write that is open on the socket reached the apiserver before the socket's last send.
-			noneOpen := age == 0 || milliseconds(before.Last_data_sent) > max(age+sendDatedTo, unusedAfter)
-			return noneOpen && s.Info.Bytes_sent == before.Bytes_sent && s.Info.Notsent_bytes == 0 && s.Unread == 0
-		})
+		if i := slices.IndexFunc(c.sockets, func(s sockdiag.Socket) bool { return c.idle(s, age) }); i >= 0 {
+			err = c.cut(i)
+		}
 		if err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// idle takes a socket as it was read before the apiserver was asked.
+func (c *EtcdConns) idle(before sockdiag.Socket, oldestWrite time.Duration) bool {
+	// A write that is open on the socket reached the apiserver before the socket's last send.
+	if oldestWrite != 0 && milliseconds(before.Info.Last_data_sent) <= max(oldestWrite+sendDatedTo, unusedAfter) {
+		return false
+	}
+	now := before
+	err := c.diag.Refresh(&now)
+	return errors.Is(err, sockdiag.ErrGone) || err == nil && now.Info.Bytes_sent == before.Info.Bytes_sent && now.Info.Notsent_bytes == 0 && now.Unread == 0
 }
