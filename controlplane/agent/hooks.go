@@ -4,7 +4,9 @@ import (
 	"context"
 	"log/slog"
 	"runtime/debug"
+	"time"
 
+	"github.com/apivip/apivip/controlplane/host/clock"
 	"github.com/apivip/apivip/controlplane/host/config"
 	"github.com/apivip/apivip/controlplane/kernel/packets"
 	"github.com/apivip/apivip/controlplane/kernel/routes"
@@ -33,7 +35,7 @@ func (h *hooks) check(task model.CheckHooks, at *snapshot, send func(model.Event
 	cgroup, targets, err := h.sockets.places.attach(pins, where)
 	h.sockets.hooked.Store(&cgroup)
 	h.warn(problem.CgroupsUnhooked, pins.ChildErr())
-	checked := model.HooksChecked{Reattached: pins.LinksMade() != links}
+	checked := model.HooksChecked{Unrouted: !at.routed, Reattached: pins.LinksMade() != links}
 	if checked.Reattached {
 		h.sockets.tracker.Doubt()
 	}
@@ -81,11 +83,32 @@ func (h *hooks) collectFlows() model.PacketsTended {
 }
 
 func (h *hooks) watchCgroups(ctx context.Context, task model.WatchCgroups, send func(model.Event)) {
-	h.warn(problem.CgroupsUnwatched, loader.WatchChildren(ctx, task.Parent, func() { send(model.CgroupsChanged{}) }))
+	h.warn(problem.CgroupsUnwatched, loader.WatchChildren(ctx, task.Parent, coalesce(ctx, send, model.CgroupsChanged{})))
 }
 
 func (h *hooks) watchLinks(ctx context.Context, send func(model.Event)) {
-	h.warn(problem.LinksUnwatched, packets.WatchLinks(ctx, func() { send(model.LinksChanged{}) }))
+	h.warn(problem.LinksUnwatched, packets.WatchLinks(ctx, coalesce(ctx, send, model.LinksChanged{})))
+}
+
+// coalesce returns a function that sends the event, but only once for a burst of calls.
+func coalesce(ctx context.Context, send func(model.Event), event model.Event) func() {
+	const burst = 20 * time.Millisecond
+	wanted := make(chan struct{}, 1)
+	go func() {
+		for clock.Sleep(ctx, burst) {
+			select {
+			case <-wanted:
+				send(event)
+			case <-ctx.Done():
+			}
+		}
+	}()
+	return func() {
+		select {
+		case wanted <- struct{}{}:
+		default:
+		}
+	}
 }
 
 // attach returns the cgroup above the node's processes, even with an error, and

@@ -7,6 +7,7 @@ type CheckHooks struct {
 
 // HooksChecked is the answer to a CheckHooks.
 type HooksChecked struct {
+	Unrouted   bool   // the kernel lacked the latest routes, so the check has to be repeated
 	Fault      string // why the hooks do not work; empty if they do
 	Reattached bool   // sockets may have been made while a hook was away
 	Parent     string // the cgroup whose children need hooks of their own, if there is one

@@ -19,7 +19,7 @@ func (l *Lab) Eventually(within time.Duration, check func() error) {
 // Consistently fails unless check returns nil throughout the period.
 func (l *Lab) Consistently(period time.Duration, check func() error) {
 	l.t.Helper()
-	for start := time.Now(); ; time.Sleep(longestPause) {
+	for start := time.Now(); ; time.Sleep(samplePause) {
 		elapsed := time.Since(start)
 		l.check(check(), "after %v of %v", elapsed.Round(time.Millisecond), period)
 		if elapsed >= period {
@@ -28,8 +28,11 @@ func (l *Lab) Consistently(period time.Duration, check func() error) {
 	}
 }
 
+// samplePause is the time between two looks at something that must stay true.
+const samplePause = 25 * time.Millisecond
+
 // longestPause is the most time between two tries of a check.
-var longestPause = 25 * time.Millisecond
+var longestPause = samplePause
 
 // SetLongestPause trades the precision of waits for processor time, of which a check
 // can take more than the cluster that it watches. Call it before New.

@@ -291,6 +291,7 @@ func TestAFloatingEndpoint(t *testing.T) {
 		_, err := os.Stat(filepath.Join(c.worker.BPFFS, fmt.Sprint("v", maps.Layout)))
 		return equal("this build's pins are gone", os.IsNotExist(err), true)
 	})
+	c.must(equal("a dial is steered at once", slices.Contains(c.Backends(), c.worker.Dial(lab.Floating, 1)[0].Peer), true))
 	c.waitSpread(lab.Floating, c.Backends()...)
 
 	t.Log("this build inherits the adopted address from that release's maps")

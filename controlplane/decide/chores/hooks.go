@@ -36,7 +36,7 @@ func (h *hooks) take(a *agenda, event model.Event) {
 	case model.HooksChecked:
 		end[model.CheckHooks](a)
 		h.fault, h.checkAt = e.Fault, a.now.Add(checkHooksEvery)
-		if e.Fault != "" {
+		if e.Fault != "" || e.Unrouted {
 			h.checkAt = a.now.Add(checkHooksRetry)
 		}
 		if e.Parent != "" && !running[model.WatchCgroups](a) {
@@ -44,6 +44,9 @@ func (h *hooks) take(a *agenda, event model.Event) {
 		}
 	case model.PacketsTended:
 		end[model.ApplyPackets](a)
+		if running[model.CollectFlows](a) { // counted from its end, so that a slow one leaves room for other jobs
+			h.collectAt = a.now.Add(collectEvery)
+		}
 		end[model.CollectFlows](a)
 		// Another layout's programs may have stayed because of a failure that is now over.
 		h.checkWanted = h.checkWanted || h.packets.Failed && !e.Failed
@@ -78,7 +81,6 @@ func (h *hooks) plan(a *agenda, plan *model.Plan) {
 		start(a, model.CheckHooks{Retire: h.filled})
 	case !h.packets.On && !h.packets.Failed: // only a new config can turn the packet path on
 	case a.roughlyReached(h.collectAt):
-		h.collectAt = a.now.Add(collectEvery)
 		start(a, model.CollectFlows{})
 	case h.applyWanted:
 		h.applyWanted = false

@@ -104,3 +104,22 @@ func TestWhenToTendThePacketPath(t *testing.T) {
 	want[model.ApplyPackets](r, 0, "while a check has the pins")
 	want[model.CollectFlows](r, 0, "while a check has the pins")
 }
+
+func TestACheckIsRepeatedUntilTheRoutesAreWritten(t *testing.T) {
+	r := newRig(t)
+	answerWith[model.CheckHooks](r, model.HooksChecked{Unrouted: true})
+	r.send(model.Configured{})
+	r.run(3 * time.Second)
+	want[model.CheckHooks](r, 4, "for the config, and then every second")
+}
+
+func TestASlowCollectionLeavesRoomForANewLink(t *testing.T) {
+	r := newRig(t)
+	answerWith[model.CollectFlows](r, nil)
+	r.send(model.PacketsTended{On: true})
+	r.run(5 * time.Second)
+	r.forget()
+	r.send(model.LinksChanged{})
+	r.send(model.PacketsTended{On: true})
+	want[model.ApplyPackets](r, 1, "after the collection")
+}
