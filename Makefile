@@ -17,7 +17,7 @@ LAB   := ./test/deploy/... ./test/kernel/... ./test/lab/...
 CORE     := ./controlplane/decide/...
 ADAPTERS  = $$(go list $(UNIT) | grep -v /controlplane/decide)
 
-# The linter runs go vet, which would otherwise go through every dependency again for each kind of build.
+# The target lint runs go vet, which would otherwise go through every dependency again for each kind of build.
 TEST := go test -vet=off
 
 # These lab tests need the whole machine for a minute, or build programs that no other test needs.
@@ -123,7 +123,8 @@ bench-scale: root ## an idle agent's footprint; 100 real agents; 5,000 Node obje
 	$(STATIC) go test -count=1 -v -timeout 30m ./controlplane/decide -run Crowd -crowd 5000
 
 # The linter's cache holds file paths, so two checkouts cannot share one.
-lint: $(GOLANGCI) ## golangci-lint, which includes go vet
+lint: $(GOLANGCI) ## go vet and golangci-lint
+	$(STATIC) go vet ./...
 	$(STATIC) GOLANGCI_LINT_CACHE=$(CURDIR)/bin/lint-cache $(GOLANGCI) run ./...
 
 generate: ## compile the BPF programs; needs clang-19, llvm-19 and libbpf-dev
