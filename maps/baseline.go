@@ -1,10 +1,6 @@
 package maps
 
-import (
-	"fmt"
-
-	"github.com/apivip/apivip/bpf"
-)
+import "github.com/apivip/apivip/bpf"
 
 // SetRootCgroup tells the programs which cgroup the fallbacks are attached to.
 func (m *Maps) SetRootCgroup(id uint64) error {
@@ -14,8 +10,5 @@ func (m *Maps) SetRootCgroup(id uint64) error {
 		baseline.RootCgroup = id
 		err = m.raw.ApivipBaseline.Put(only, baseline)
 	}
-	if err != nil {
-		return fmt.Errorf("set the root cgroup: %w", err)
-	}
-	return nil
+	return wrap("set the root cgroup", err)
 }

@@ -25,10 +25,7 @@ type BlockedPod struct {
 
 // BlockedPods returns the pods that still count as blocked. Some of them may have exited.
 func (m *Maps) BlockedPods() ([]BlockedPod, error) {
-	now, err := kernelTime()
-	if err != nil {
-		return nil, err
-	}
+	now := kernelTime()
 	causes := map[bpf.ApivipPodKey]bool{}
 	cautionsErr := eachEntry(m.raw.ApivipCautions, func(vip bpf.ApivipEndpoint, caution *bpf.ApivipCaution) {
 		causes[bpf.ApivipPodKey{Vip: vip, Netns: caution.Cause}] = now < time.Duration(caution.Until)
@@ -48,10 +45,5 @@ func (m *Maps) BlockedPods() ([]BlockedPod, error) {
 
 // SteerNewPods ends the effect that blocked pods have on new ones, until another pod fails.
 func (m *Maps) SteerNewPods() error {
-	var vips []bpf.ApivipEndpoint
-	err := eachEntry(m.raw.ApivipCautions, func(vip bpf.ApivipEndpoint, _ *bpf.ApivipCaution) { vips = append(vips, vip) })
-	for _, vip := range vips {
-		err = errors.Join(err, unlessMissing(m.raw.ApivipCautions.Delete(vip)))
-	}
-	return err
+	return setEntries(m.raw.ApivipCautions, map[bpf.ApivipEndpoint]bpf.ApivipCaution{})
 }

@@ -5,39 +5,31 @@ import (
 	"fmt"
 	"os"
 	"strings"
-	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
 )
 
+// clockOffset is what a time namespace adds to this process's clock, and not to the programs'.
+// SetLease reports the error, so no agent runs with a wrong clock.
+var clockOffset, errClockOffset = readClockOffset()
+
 // kernelTime reads the clock that the programs go by.
-func kernelTime() (time.Duration, error) {
+func kernelTime() time.Duration {
 	var now unix.Timespec
-	offset, err := clockOffset()
-	if err = errors.Join(err, unix.ClockGettime(unix.CLOCK_MONOTONIC, &now)); err != nil {
-		return 0, fmt.Errorf("read the kernel's clock: %w", err)
-	}
-	return time.Duration(now.Nano()) - offset, nil
+	_ = unix.ClockGettime(unix.CLOCK_MONOTONIC, &now) // every kernel has this clock
+	return time.Duration(now.Nano()) - clockOffset
 }
 
-var knownOffset atomic.Pointer[time.Duration]
-
-// clockOffset is what a time namespace adds to this process's clock, and not to the programs'.
-func clockOffset() (time.Duration, error) {
-	if known := knownOffset.Load(); known != nil {
-		return *known, nil
-	}
+func readClockOffset() (time.Duration, error) {
 	offsets, err := os.ReadFile("/proc/self/timens_offsets")
-	var offset unix.Timespec
 	if errors.Is(err, os.ErrNotExist) {
-		err = nil // the kernel has no such namespaces
-	} else if err == nil {
+		return 0, nil // the kernel has no time namespaces
+	}
+	var offset unix.Timespec
+	if err == nil {
 		_, line, _ := strings.Cut(string(offsets), "monotonic")
 		_, err = fmt.Sscan(line, &offset.Sec, &offset.Nsec)
 	}
-	if err == nil {
-		knownOffset.Store(new(time.Duration(offset.Nano())))
-	}
-	return time.Duration(offset.Nano()), err
+	return time.Duration(offset.Nano()), wrap("read the kernel's clock", err)
 }

@@ -11,24 +11,9 @@ import (
 	"github.com/apivip/apivip/bpf"
 )
 
-// EventKind tells what a socket ran into.
-type EventKind uint32
-
-// The kinds of event.
-const (
-	DialRefused   = EventKind(bpf.ApivipEventKindEVENT_REFUSED)
-	Retransmitted = EventKind(bpf.ApivipEventKindEVENT_RETRANSMITTED)
-)
-
-// Event is a sign of trouble with a backend, as one socket saw it.
-type Event struct {
-	Kind    EventKind
-	Backend netip.AddrPort
-}
-
-// ReadEvents hands each event to handle until ctx ends. There may be only one
-// reader at a time.
-func (m *Maps) ReadEvents(ctx context.Context, handle func(Event)) error {
+// ReadEvents calls handle whenever a backend refuses a dial, or a socket has to send a segment to
+// a backend again, until ctx ends. There may be only one reader at a time.
+func (m *Maps) ReadEvents(ctx context.Context, handle func(backend netip.AddrPort, refused bool)) error {
 	reader, err := ringbuf.NewReader(m.raw.ApivipEvents)
 	if err != nil {
 		return fmt.Errorf("open the kernel's events: %w", err)
@@ -49,6 +34,6 @@ func (m *Maps) ReadEvents(ctx context.Context, handle func(Event)) error {
 		if err != nil {
 			return fmt.Errorf("read the kernel's events: %w", err)
 		}
-		handle(Event{Kind: EventKind(raw.Kind), Backend: decodeEndpoint(raw.Backend)})
+		handle(decodeEndpoint(raw.Backend), raw.Kind == bpf.ApivipEventKindEVENT_REFUSED)
 	}
 }

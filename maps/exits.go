@@ -1,8 +1,6 @@
 package maps
 
 import (
-	"errors"
-	"fmt"
 	"net/netip"
 
 	"github.com/apivip/apivip/bpf"
@@ -17,36 +15,16 @@ type Exits map[netip.AddrPort]int
 
 // Exits returns the exits that the kernel holds.
 func (f *Flows) Exits() (Exits, error) {
-	var (
-		exits   = Exits{}
-		backend bpf.ApivipEndpoint
-		link    uint32
-	)
-	entries := f.raw.ApivipExits.Iterate()
-	for entries.Next(&backend, &link) {
-		exits[decodeEndpoint(backend)] = int(link)
-	}
-	if err := entries.Err(); err != nil {
-		return nil, fmt.Errorf("read the exits: %w", err)
-	}
-	return exits, nil
+	exits := Exits{}
+	err := eachEntry(f.raw.ApivipExits, func(backend bpf.ApivipEndpoint, link *uint32) { exits[decodeEndpoint(backend)] = int(*link) })
+	return exits, wrap("read the exits", err)
 }
 
 // SetExits makes the kernel hold these and no others.
 func (f *Flows) SetExits(exits Exits) error {
-	before, err := f.Exits()
-	for backend := range before {
-		if exits[backend] == 0 {
-			err = errors.Join(err, f.raw.ApivipExits.Delete(encodeEndpoint(backend)))
-		}
-	}
+	wanted := map[bpf.ApivipEndpoint]uint32{}
 	for backend, link := range exits {
-		if before[backend] != link {
-			err = errors.Join(err, f.raw.ApivipExits.Put(encodeEndpoint(backend), uint32(link)))
-		}
+		wanted[encodeEndpoint(backend)] = uint32(link)
 	}
-	if err != nil {
-		return fmt.Errorf("set the exits: %w", err)
-	}
-	return nil
+	return wrap("set the exits", setEntries(f.raw.ApivipExits, wanted))
 }

@@ -66,15 +66,10 @@ type Flow struct {
 func (f *Flow) Live() bool { return f.Phase == Opening || f.Phase == Open }
 
 // All returns every flow in the table.
-func (f *Flows) All() ([]Flow, error) {
-	now, err := kernelTime()
+func (f *Flows) All() (flows []Flow, err error) {
+	now := kernelTime()
+	err = eachEntry(f.raw.ApivipFlows, func(key bpf.PacketFlowKey, flow *bpf.PacketFlow) { flows = append(flows, decodeFlow(key, flow, now)) })
 	if err != nil {
-		return nil, err
-	}
-	var flows []Flow
-	if err := eachEntry(f.raw.ApivipFlows, func(key bpf.PacketFlowKey, flow *bpf.PacketFlow) {
-		flows = append(flows, decodeFlow(key, flow, now))
-	}); err != nil {
 		return nil, fmt.Errorf("read the flows: %w", err)
 	}
 	return flows, nil
@@ -132,11 +127,10 @@ func (f *Flows) current(flow *Flow) (*bpf.PacketFlow, error) {
 // Refresh brings a flow up to date, and returns false if it has gone.
 func (f *Flows) Refresh(flow *Flow) (bool, error) {
 	value, err := f.current(flow)
-	now, clockErr := kernelTime()
-	if err = errors.Join(err, clockErr); err != nil || value == nil {
+	if value == nil {
 		return false, err
 	}
-	*flow = decodeFlow(flow.key, value, now)
+	*flow = decodeFlow(flow.key, value, kernelTime())
 	return true, nil
 }
 
@@ -144,9 +138,9 @@ func (f *Flows) Refresh(flow *Flow) (bool, error) {
 // either sends is answered with a RST. The guest gets no RST for the given time,
 // unless it closes. Stop then refreshes the flow, as Refresh does.
 func (f *Flows) Stop(flow *Flow, spared time.Duration) (bool, error) {
-	now, clockErr := kernelTime()
+	now := kernelTime()
 	value, err := f.current(flow)
-	if err = errors.Join(err, clockErr); err != nil || value == nil {
+	if value == nil {
 		return false, err
 	}
 	value.Evicted, value.Seen, value.QuietUntil = true, uint64(now), uint64(now+spared)
@@ -165,8 +159,5 @@ func (f *Flows) Remove(flow *Flow) error {
 	reply := flow.key
 	reply.Server = value.Backend
 	err = errors.Join(unlessMissing(f.raw.ApivipReplies.Delete(reply)), unlessMissing(f.raw.ApivipFlows.Delete(flow.key)))
-	if err != nil {
-		return fmt.Errorf("remove the flow from %s: %w", flow.Client, err)
-	}
-	return nil
+	return wrap("remove the flow from "+flow.Client.String(), err)
 }

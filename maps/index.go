@@ -1,10 +1,8 @@
 package maps
 
 import (
-	"errors"
 	"fmt"
 	"net/netip"
-	"slices"
 
 	"github.com/apivip/apivip/bpf"
 )
@@ -57,17 +55,9 @@ func (m *Maps) Missed() (missed uint64, err error) {
 
 // Watch makes the index include dials to these addresses, even if they are not steered.
 func (m *Maps) Watch(addresses []netip.AddrPort) error {
-	var errs []error
-	errs = append(errs, eachEntry(m.raw.ApivipWatched, func(key bpf.ApivipEndpoint, _ *bool) {
-		if !slices.Contains(addresses, decodeEndpoint(key)) {
-			errs = append(errs, m.raw.ApivipWatched.Delete(key))
-		}
-	}))
+	wanted := map[bpf.ApivipEndpoint]bool{}
 	for _, address := range addresses {
-		errs = append(errs, m.raw.ApivipWatched.Put(encodeEndpoint(address), true))
+		wanted[encodeEndpoint(address)] = true
 	}
-	if err := errors.Join(errs...); err != nil {
-		return fmt.Errorf("set the addresses to watch: %w", err)
-	}
-	return nil
+	return wrap("set the addresses to watch", setEntries(m.raw.ApivipWatched, wanted))
 }

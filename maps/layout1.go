@@ -2,7 +2,6 @@ package maps
 
 import (
 	"errors"
-	"fmt"
 
 	"github.com/cilium/ebpf"
 
@@ -48,8 +47,5 @@ func (m *Maps) ImportLayout1(vips, terms *ebpf.Map) error {
 		}
 		errs = append(errs, m.SetVIP(v))
 	})
-	if err := errors.Join(append(errs, err)...); err != nil {
-		return fmt.Errorf("import the VIPs of layout 1: %w", err)
-	}
-	return nil
+	return wrap("import the VIPs of layout 1", errors.Join(append(errs, err)...))
 }

@@ -33,26 +33,16 @@ const Lease = 10 * time.Second
 // SetLease tells the programs which network namespace is the node's own, and
 // for how long from now an agent keeps the lists of backends.
 func (m *Maps) SetLease(own Namespace, lasts time.Duration) error {
-	now, err := kernelTime()
-	if err != nil {
-		return err
+	if errClockOffset != nil {
+		return errClockOffset
 	}
-	lease := bpf.ApivipLease{
-		NodeNetns: uint64(own),
-		Expires:   uint64(now + lasts),
-	}
-	if err := m.raw.ApivipLease.Put(only, lease); err != nil {
-		return fmt.Errorf("renew the agent's lease: %w", err)
-	}
-	return nil
+	lease := bpf.ApivipLease{NodeNetns: uint64(own), Expires: uint64(kernelTime() + lasts)}
+	return wrap("renew the agent's lease", m.raw.ApivipLease.Put(only, lease))
 }
 
 // Kept reports whether an agent's lease is running.
 func (m *Maps) Kept() (bool, error) {
 	var lease bpf.ApivipLease
-	now, err := kernelTime()
-	if err == nil {
-		err = m.raw.ApivipLease.Lookup(only, &lease)
-	}
-	return now < time.Duration(lease.Expires), err
+	err := m.raw.ApivipLease.Lookup(only, &lease)
+	return kernelTime() < time.Duration(lease.Expires), err
 }

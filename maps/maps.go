@@ -4,6 +4,7 @@ package maps
 
 import (
 	"errors"
+	"fmt"
 	"net/netip"
 	"sync"
 
@@ -60,4 +61,12 @@ func unlessMissing(err error) error {
 		return nil
 	}
 	return err
+}
+
+// wrap says what failed, and returns nil if nothing did.
+func wrap(what string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%s: %w", what, err)
 }

@@ -52,15 +52,9 @@ const allBut = MaxBackends
 // whichever connection is ready first.
 func (r Rotation) Aim(backend netip.AddrPort, within time.Duration) error {
 	i := slices.Index(r.Backends, backend)
-	now, err := kernelTime()
-	if err == nil {
-		err = r.maps.raw.ApivipRotors.Put(r.key, bpf.ApivipRoundRobin{
-			FailedUntil: uint64(now + within), FailedSlot: uint32(allBut + r.slots[i]),
-			LastSlot: uint32(r.slots[(i+len(r.slots)-1)%len(r.slots)]),
-		})
-	}
-	if err != nil {
-		return fmt.Errorf("choose a process's next backend: %w", err)
-	}
-	return nil
+	err := r.maps.raw.ApivipRotors.Put(r.key, bpf.ApivipRoundRobin{
+		FailedUntil: uint64(kernelTime() + within), FailedSlot: uint32(allBut + r.slots[i]),
+		LastSlot: uint32(r.slots[(i+len(r.slots)-1)%len(r.slots)]),
+	})
+	return wrap("choose a process's next backend", err)
 }

@@ -1,7 +1,7 @@
 package maps
 
 import (
-	"fmt"
+	"cmp"
 
 	"github.com/apivip/apivip/bpf"
 )
@@ -64,26 +64,21 @@ type SocketCounters struct {
 
 // SocketCounters adds up the counters of all CPUs.
 func (m *Maps) SocketCounters() (SocketCounters, error) {
-	totals := map[uint32]uint64{}
-	var (
-		key    uint32
-		perCPU []uint64
-	)
-	entries := m.raw.ApivipCounters.Iterate()
-	for entries.Next(&key, &perCPU) {
+	var err error
+	total := func(key uint32) (sum uint64) {
+		var perCPU []uint64
+		err = cmp.Or(err, m.raw.ApivipCounters.Lookup(key, &perCPU))
 		for _, n := range perCPU {
-			totals[key] += n
+			sum += n
 		}
+		return sum
 	}
-	if err := entries.Err(); err != nil {
-		return SocketCounters{}, fmt.Errorf("read the counters: %w", err)
-	}
-	sum := SocketCounters{Outcomes: map[Outcome]uint64{}, Endings: map[Ending]uint64{}, EventsLost: totals[eventsLost]}
+	counters := SocketCounters{Outcomes: map[Outcome]uint64{}, Endings: map[Ending]uint64{}, EventsLost: total(eventsLost)}
 	for key, outcome := range outcomes {
-		sum.Outcomes[outcome] = totals[uint32(key)]
+		counters.Outcomes[outcome] = total(uint32(key))
 	}
 	for key, ending := range endings {
-		sum.Endings[ending] = totals[key]
+		counters.Endings[ending] = total(key)
 	}
-	return sum, nil
+	return counters, wrap("read the counters", err)
 }

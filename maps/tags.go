@@ -34,10 +34,7 @@ func (m *Maps) Bypass(fd int, backend netip.AddrPort) error {
 	m.closing.RLock()
 	defer m.closing.RUnlock()
 	tag := bpf.ApivipTag{State: bpf.ApivipTagStateTAG_BYPASS, Backend: encodeEndpoint(backend)}
-	if err := m.raw.ApivipTags.Put(int32(fd), tag); err != nil {
-		return fmt.Errorf("exempt a socket from the VIPs: %w", err)
-	}
-	return nil
+	return wrap("exempt a socket from the VIPs", m.raw.ApivipTags.Put(int32(fd), tag))
 }
 
 // Tag returns the tag of one of the caller's sockets, and false if that socket
@@ -58,10 +55,8 @@ func (m *Maps) TagsFD() int { return m.raw.ApivipTags.FD() }
 // but the tag of a socket that came through a VIP.
 func DecodeTag(value []byte) (Tag, bool) {
 	var raw bpf.ApivipTag
-	if _, err := binary.Decode(value, binary.NativeEndian, &raw); err != nil {
-		return Tag{}, false
-	}
-	if raw.State < bpf.ApivipTagStateTAG_STEERED {
+	_, err := binary.Decode(value, binary.NativeEndian, &raw)
+	if err != nil || raw.State < bpf.ApivipTagStateTAG_STEERED {
 		return Tag{}, false
 	}
 	return decodeTag(&raw), true

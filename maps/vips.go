@@ -35,9 +35,6 @@ type SlotSet uint64
 // Has reports whether the slot is in the set.
 func (s SlotSet) Has(slot int) bool { return s&(1<<slot) != 0 }
 
-// With returns the set with the slot added.
-func (s SlotSet) With(slot int) SlotSet { return s | 1<<slot }
-
 // VIP is a virtual address and its backends.
 type VIP struct {
 	Address netip.AddrPort
@@ -80,12 +77,9 @@ func (m *Maps) SetVIP(v *VIP) error {
 		err = m.raw.ApivipVipsV2.Update(encodeEndpoint(v.Address), value, ebpf.UpdateLock)
 	}
 	if errors.Is(err, unix.E2BIG) {
-		return fmt.Errorf("set VIP %s: there are %d VIPs already, which is the limit: remove one from extraVIPs", v.Address, MaxVIPs)
+		err = fmt.Errorf("there are %d VIPs already, which is the limit: remove one from extraVIPs", MaxVIPs)
 	}
-	if err != nil {
-		return fmt.Errorf("set VIP %s: %w", v.Address, err)
-	}
-	return nil
+	return wrap("set VIP "+v.Address.String(), err)
 }
 
 func encodeVIP(v *VIP) (*bpf.ApivipVip, error) {
@@ -127,10 +121,7 @@ func (m *Maps) DeleteVIP(address netip.AddrPort) error {
 	if err == nil {
 		err = unlessMissing(m.raw.ApivipCautions.Delete(key))
 	}
-	if err != nil {
-		return fmt.Errorf("delete VIP %s: %w", address, err)
-	}
-	return nil
+	return wrap("delete VIP "+address.String(), err)
 }
 
 // VIPs returns every VIP, sorted by address. The ebpf package's iterator will not

@@ -52,7 +52,7 @@ func assign(slots maps.Slots, routes []model.Route) (maps.Slots, error) {
 func setOf(slots *maps.Slots, backends []netip.AddrPort) maps.SlotSet {
 	var set maps.SlotSet
 	for _, backend := range backends {
-		set = set.With(slices.Index(slots[:], backend))
+		set |= 1 << slices.Index(slots[:], backend)
 	}
 	return set
 }

@@ -140,11 +140,11 @@ func (t *Table) Bypass(_, address string, conn syscall.RawConn) error {
 
 // Hints sends what the node's sockets run into, until ctx ends.
 func (t *Table) Hints(ctx context.Context, send func(model.Event)) error {
-	return t.maps.ReadEvents(ctx, func(e maps.Event) {
+	return t.maps.ReadEvents(ctx, func(backend netip.AddrPort, refused bool) {
 		sign := model.Retransmitted
-		if e.Kind == maps.DialRefused {
+		if refused {
 			sign = model.DialRefused
 		}
-		send(model.Hinted{Backend: e.Backend, Sign: sign})
+		send(model.Hinted{Backend: backend, Sign: sign})
 	})
 }

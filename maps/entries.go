@@ -25,3 +25,20 @@ func eachEntry[Key, Value any](m *ebpf.Map, visit func(Key, *Value)) error {
 		}
 	}
 }
+
+// setEntries makes a map hold these entries and no others. It deletes first, to make room.
+func setEntries[Key, Value comparable](m *ebpf.Map, wanted map[Key]Value) error {
+	before := map[Key]Value{}
+	err := eachEntry(m, func(key Key, value *Value) { before[key] = *value })
+	for key := range before {
+		if _, stays := wanted[key]; !stays {
+			err = errors.Join(err, unlessMissing(m.Delete(key)))
+		}
+	}
+	for key, value := range wanted {
+		if old, there := before[key]; !there || old != value {
+			err = errors.Join(err, m.Put(key, value))
+		}
+	}
+	return err
+}
