@@ -8,20 +8,21 @@ import (
 	"github.com/cilium/ebpf"
 	"github.com/vishvananda/netns"
 	"golang.org/x/sys/unix"
+
+	"github.com/apivip/apivip/bpf"
 )
 
 // measure tells the programs what a pod with nothing of its own looks like on this
 // node, and which cgroup is the root.
 func (p *Pins) measure(root string) error {
-	cgroup, id, err := openCgroup(root)
+	id, err := CgroupID(root)
 	if err != nil {
 		return err
 	}
-	defer cgroup.Close()
 	if !p.measured {
 		const leastFrame = 64
 		err := InNetwork(func() error { return unix.Unshare(unix.CLONE_NEWNET) }, func() error {
-			_, err := p.programs.ApivipMeasure.Run(&ebpf.RunOptions{Data: make([]byte, leastFrame)})
+			_, err := p.programs.Programs[bpf.ApivipProgApivipMeasure].Run(&ebpf.RunOptions{Data: make([]byte, leastFrame)})
 			return err
 		})
 		if err != nil {

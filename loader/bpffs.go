@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
@@ -54,12 +55,7 @@ func mountOnEmpty(target, kind, options string) error {
 // isOurMount reports whether mountOnEmpty made the mount at dir.
 func isOurMount(dir string) bool {
 	mounts, _ := procfs.GetMounts() // with no mount table, nothing is known to be ours
-	for _, m := range mounts {
-		if m.MountPoint == dir && m.Source == mountSource {
-			return true
-		}
-	}
-	return false
+	return slices.ContainsFunc(mounts, func(m *procfs.MountInfo) bool { return m.MountPoint == dir && m.Source == mountSource })
 }
 
 func nearestExisting(path string) string {

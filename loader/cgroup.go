@@ -42,7 +42,7 @@ func FindCgroup() (string, error) {
 func LookForCgroup() (string, error) {
 	// Using init's mounts avoids a mount of our own, which would
 	// overwrite the options of the whole hierarchy, such as nsdelegate.
-	seen := append(cgroupMounts("self"), cgroupMounts("1")...)
+	seen := cgroupMounts()
 	if len(seen) == 0 {
 		return "", errNoCgroup
 	}
@@ -57,14 +57,14 @@ func LookForCgroup() (string, error) {
 	return "", ErrPrivateCgroup
 }
 
-// cgroupMounts returns paths to the cgroup2 mounts that a process sees.
-func cgroupMounts(process string) []string {
-	root := "/"
-	mounts, _ := procfs.GetMounts() // an unreadable table counts as empty
-	if pid, err := strconv.Atoi(process); err == nil {
-		root = filepath.Join("/proc", process, "root")
-		mounts, _ = procfs.GetProcMounts(pid)
-	}
+// cgroupMounts returns paths to the cgroup2 mounts that this process sees, and then to those that init sees.
+func cgroupMounts() []string {
+	own, _ := procfs.GetMounts() // an unreadable table counts as empty
+	inits, _ := procfs.GetProcMounts(1)
+	return append(wholeCgroupMounts("/", own), wholeCgroupMounts("/proc/1/root", inits)...)
+}
+
+func wholeCgroupMounts(root string, mounts []*procfs.MountInfo) []string {
 	var dirs []string
 	for _, m := range mounts {
 		// A mount of some cgroup further down has a name in its root.
@@ -106,15 +106,33 @@ func Processes(cgroup string) ([]int, error) {
 	return pids, nil
 }
 
-// openCgroup opens a cgroup and returns the kernel's ID for it.
-func openCgroup(dir string) (*os.File, uint64, error) {
+// CgroupID returns the kernel's ID for a cgroup, or why nothing can be attached to that directory.
+func CgroupID(dir string) (uint64, error) {
 	var stat unix.Stat_t
 	if err := unix.Stat(dir, &stat); err != nil {
-		return nil, 0, fmt.Errorf("open cgroup %s: %w", dir, err)
+		return 0, fmt.Errorf("open cgroup %s: %w", dir, err)
 	}
 	if !onFileSystem(dir, unix.CGROUP2_SUPER_MAGIC) {
-		return nil, 0, fmt.Errorf("%s is not on a cgroup v2 file system (hybrid hosts have that at /sys/fs/cgroup/unified)", dir)
+		return 0, fmt.Errorf("%s is not on a cgroup v2 file system (hybrid hosts have that at /sys/fs/cgroup/unified)", dir)
+	}
+	return stat.Ino, nil
+}
+
+// openCgroup opens a cgroup and returns its ID.
+func openCgroup(dir string) (*os.File, uint64, error) {
+	id, err := CgroupID(dir)
+	if err != nil {
+		return nil, 0, err
 	}
 	f, err := os.Open(dir)
-	return f, stat.Ino, err
+	return f, id, err
+}
+
+// Above returns the cgroups above one that can be seen, the nearest first.
+func Above(cgroup string) []string {
+	var above []string
+	for dir := filepath.Dir(cgroup); onFileSystem(dir, unix.CGROUP2_SUPER_MAGIC); dir = filepath.Dir(dir) {
+		above = append(above, dir)
+	}
+	return above
 }

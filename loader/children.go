@@ -5,9 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"unsafe"
 
-	"github.com/cilium/ebpf"
 	"golang.org/x/sys/unix"
 )
 
@@ -44,36 +42,4 @@ func WatchChildren(ctx context.Context, cgroup string, changed func()) error {
 		return nil // we closed it
 	}
 	return fmt.Errorf("watch %s: %w", cgroup, err)
-}
-
-// overridableAbove returns a cgroup above this one whose program on the hook a
-// link here would switch off, or nothing.
-func overridableAbove(cgroup string, point ebpf.AttachType) string {
-	for _, dir := range Above(cgroup) {
-		if attachFlags(dir, point)&unix.BPF_F_ALLOW_OVERRIDE != 0 {
-			return dir
-		}
-	}
-	return ""
-}
-
-// attachFlags returns the flags of the programs on a cgroup's hook. The ebpf
-// package's query leaves them out.
-func attachFlags(dir string, point ebpf.AttachType) uint32 {
-	cgroup, err := os.Open(dir)
-	if err != nil {
-		return 0
-	}
-	defer cgroup.Close()
-	query := struct {
-		target, point, _, flags uint32
-		_                       uint64
-		programs, _             uint32
-		_                       [4]uint64 // later kernels write here
-	}{target: uint32(cgroup.Fd()), point: uint32(point)}
-	_, _, errno := unix.Syscall(unix.SYS_BPF, unix.BPF_PROG_QUERY, uintptr(unsafe.Pointer(&query)), unsafe.Sizeof(query))
-	if errno != 0 || query.programs == 0 {
-		return 0
-	}
-	return query.flags
 }

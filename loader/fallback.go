@@ -32,12 +32,11 @@ const fallbackMark = "_backstop"
 
 func fallbackAt(pin string) (f fallback, ok bool) {
 	name, _, isRecord := strings.Cut(filepath.Base(pin), fallbackMark)
-	hooks := new(Pins).fallbacks()
-	i := slices.IndexFunc(hooks, func(h hook) bool { return h.name == name })
+	i := slices.IndexFunc(fallbacks, func(h hook) bool { return h.name == name })
 	if !isRecord || i < 0 {
 		return f, false
 	}
-	return fallback{hook: hooks[i], record: pin}, true
+	return fallback{hook: fallbacks[i], record: pin}, true
 }
 
 // attach gives the program its predecessor's place in the order of the hook's programs.
@@ -59,11 +58,11 @@ func (f fallback) attach(program *ebpf.Program) error {
 	}
 	records = slices.DeleteFunc(records, func(record string) bool { return record == own })
 
-	if !slices.Contains(attached, id) {
+	if !slices.ContainsFunc(attached, func(a attachedProgram) bool { return a.id == id }) {
 		options := link.RawAttachProgramOptions{Target: int(f.cgroup.Fd()), Program: program, Attach: f.point, Flags: unix.BPF_F_ALLOW_MULTI}
-		i := slices.IndexFunc(attached, func(old ebpf.ProgramID) bool { return slices.Contains(records, fmt.Sprint(f.record, old)) })
+		i := slices.IndexFunc(attached, func(old attachedProgram) bool { return slices.Contains(records, fmt.Sprint(f.record, old.id)) })
 		if i >= 0 {
-			old, err := ebpf.NewProgramFromID(attached[i])
+			old, err := ebpf.NewProgramFromID(attached[i].id)
 			if err != nil {
 				return err
 			}
@@ -127,17 +126,17 @@ func DetachStrays(dir, root string) error {
 		return err
 	}
 	defer cgroup.Close()
-	for _, h := range new(Pins).fallbacks() {
+	for _, h := range fallbacks {
 		attached, err := attachedTo(cgroup, h.point)
 		if err != nil {
 			return err
 		}
-		for _, id := range attached {
-			records, _ := filepath.Glob(filepath.Join(dir, "v*/links/*", fmt.Sprint(h.name, fallbackMark, id))) // the pattern is valid
-			if len(records) > 0 || programName(id) != h.name {
+		for _, a := range attached {
+			records, _ := filepath.Glob(filepath.Join(dir, "v*/links/*", fmt.Sprint(h.name, fallbackMark, a.id))) // the pattern is valid
+			if len(records) > 0 || a.name != h.name {
 				continue
 			}
-			program, err := ebpf.NewProgramFromID(id)
+			program, err := ebpf.NewProgramFromID(a.id)
 			if err == nil {
 				err = errors.Join(h.detachFrom(int(cgroup.Fd()), program), program.Close())
 			}
@@ -152,7 +151,7 @@ func DetachStrays(dir, root string) error {
 // openCgroupByID returns a descriptor. Any mount of cgroup v2 leads to all cgroups.
 func openCgroupByID(id uint64) (int, error) {
 	const kernfsHandle = 0xfe
-	mounts := append(cgroupMounts("self"), cgroupMounts("1")...)
+	mounts := cgroupMounts()
 	if len(mounts) == 0 {
 		return -1, errNoCgroup
 	}

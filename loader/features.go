@@ -10,6 +10,7 @@ import (
 	"github.com/cilium/ebpf/btf"
 	"github.com/cilium/ebpf/features"
 
+	"github.com/apivip/apivip/bpf"
 	"github.com/apivip/apivip/maps"
 )
 
@@ -38,10 +39,20 @@ var required = []feature{
 	{"kernel type information", "CONFIG_DEBUG_INFO_BTF", tryKernelTypes},
 }
 
-// CheckKernel tries every feature that the programs need, and names each one
-// that is missing.
-func CheckKernel() error { return check(required) }
+// TryLoad checks the kernel's features, and then has the verifier judge the real programs.
+// It leaves nothing in the kernel.
+func TryLoad() error {
+	if err := check(required); err != nil {
+		return err
+	}
+	var objects bpf.ApivipObjects
+	if err := bpf.LoadApivipObjects(&objects, nil); err != nil {
+		return fmt.Errorf("the kernel refuses apivip's programs: %w", err)
+	}
+	return objects.Close()
+}
 
+// check tries every feature, and names each one that is missing.
 func check(wanted []feature) error {
 	var missing []error
 	for _, f := range wanted {

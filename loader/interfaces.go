@@ -108,7 +108,7 @@ func (p *Packets) attachRole(index int, role Role, dir string, refused map[strin
 			refused[r.name] = err
 			return err
 		}
-		if err := (hook{name: r.name, point: r.point, program: program}).attachToInterface(index, filepath.Join(dir, r.name)); err != nil {
+		if err := (hook{name: r.name, point: r.point}).attachToInterface(program, index, filepath.Join(dir, r.name)); err != nil {
 			return fmt.Errorf("attach %s: %w", r.name, err)
 		}
 	}
@@ -117,10 +117,10 @@ func (p *Packets) attachRole(index int, role Role, dir string, refused map[strin
 
 // attachToInterface puts the program first, and attaches it again if another program has
 // been put ahead of it. A CNI's program may end the chain, and then ours would never run.
-func (h hook) attachToInterface(index int, pin string) error {
+func (h hook) attachToInterface(program *ebpf.Program, index int, pin string) error {
 	clsact, _ := filterAt(pin + filterSuffix)
-	if _, err := os.Stat(clsact.record); err == nil {
-		return clsact.attach(h.program)
+	if exists(clsact.record) {
+		return clsact.attach(program)
 	}
 	if h.overtaken(index) {
 		if err := removePin(pin); err != nil {
@@ -132,9 +132,9 @@ func (h hook) attachToInterface(index int, pin string) error {
 			return attachXDP(program, index)
 		}
 		return link.AttachTCX(link.TCXOptions{Interface: index, Program: program, Attach: h.point, Anchor: link.Head()})
-	}}.attach(h.program)
+	}}.attach(program)
 	if h.point != ebpf.AttachXDP && errors.Is(err, ebpf.ErrNotSupported) {
-		return clsact.attach(h.program)
+		return clsact.attach(program)
 	}
 	return err
 }
@@ -162,14 +162,12 @@ func attachXDP(program *ebpf.Program, index int) (link.Link, error) {
 	return link.AttachXDP(options)
 }
 
+// overtaken reports whether another owner's program runs before ours.
 func (h hook) overtaken(index int) bool {
-	result, err := link.QueryPrograms(link.QueryOptions{Target: index, Attach: h.point})
-	if err != nil {
-		return false // XDP has no order
-	}
-	for _, attached := range result.Programs {
-		if name := programName(attached.ID); name == h.name || name != "" && !strings.HasPrefix(name, prefix) {
-			return name != h.name
+	attached, _ := programsAt(index, h.point, 0) // this fails for XDP, which has no order
+	for _, a := range attached {
+		if a.name == h.name || a.name != "" && !a.ours() {
+			return a.name != h.name
 		}
 	}
 	return false

@@ -1,6 +1,7 @@
 package loader
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -33,35 +34,45 @@ func otherLayouts(dir string) []string {
 	return slices.DeleteFunc(numbered(dir, "v"), func(d string) bool { return d == layoutDir(dir) })
 }
 
-// shareMaps pins other layouts' maps in this layout too, unless it has its own.
-// A map whose content changes gets a new name, so the name is enough to go by.
-func shareMaps(dir string, spec *ebpf.CollectionSpec) error {
-	for name, wanted := range spec.Maps {
-		if !strings.HasPrefix(name, prefix) {
-			continue // a program's constants
-		}
-		if pin := findPin(dir, name); pin != "" {
-			if err := shareMap(pin, filepath.Join(mapsDir(dir), name), wanted); err != nil {
-				return fmt.Errorf("take over %s: %w", pin, err)
+// The maps of layout 1 whose content this layout keeps under other names.
+const (
+	layout1VIPs  = "apivip_vips"
+	layout1Terms = "apivip_terms"
+	layout1Lease = "apivip_node"
+)
+
+// mapPins has the path at which each map is pinned, by the map's name.
+type mapPins map[string]string
+
+// findMaps finds the maps of all layouts, and prefers this build's. A map whose content
+// changes gets a new name, so the name is enough to go by.
+func findMaps(dir string) mapPins {
+	pins := mapPins{}
+	for _, layout := range append([]string{layoutDir(dir)}, otherLayouts(dir)...) {
+		entries, _ := os.ReadDir(filepath.Join(layout, "maps")) // a missing directory has no entries
+		for _, entry := range entries {
+			name := entry.Name()
+			if name == layout1Lease {
+				name = bpf.ApivipMapApivipLease
 			}
+			pins[name] = cmp.Or(pins[name], filepath.Join(layout, "maps", entry.Name()))
+		}
+	}
+	return pins
+}
+
+// shareMaps pins other layouts' maps in this layout too, unless it has its own.
+func shareMaps(dir string, spec *ebpf.CollectionSpec) error {
+	for name, pin := range findMaps(dir) {
+		own := filepath.Join(mapsDir(dir), name)
+		if pin == own || spec.Maps[name] == nil {
+			continue
+		}
+		if err := shareMap(pin, own, spec.Maps[name]); err != nil {
+			return fmt.Errorf("take over %s: %w", pin, err)
 		}
 	}
 	return nil
-}
-
-// findPin returns the path of a map's pin, in this layout or else in another. It is empty if there is none.
-func findPin(dir, name string) string {
-	pins := []string{filepath.Join(mapsDir(dir), name)}
-	for _, other := range otherLayouts(dir) {
-		pins = append(pins, filepath.Join(other, "maps", name))
-	}
-	if name == bpf.ApivipMapApivipLease {
-		pins = append(pins, layout1Pin(dir, "apivip_node")) // the same map, under its old name
-	}
-	if i := slices.IndexFunc(pins, exists); i >= 0 {
-		return pins[i]
-	}
-	return ""
 }
 
 func exists(path string) bool {
@@ -70,9 +81,6 @@ func exists(path string) bool {
 }
 
 func shareMap(from, to string, wanted *ebpf.MapSpec) error {
-	if from == to {
-		return nil
-	}
 	theirs, err := ebpf.LoadPinnedMap(from, nil)
 	if err != nil {
 		return err
@@ -90,23 +98,24 @@ func shareMap(from, to string, wanted *ebpf.MapSpec) error {
 	return ours.Pin(to)
 }
 
-func layout1Pin(dir, name string) string { return filepath.Join(dir, "v1", "maps", name) }
-
 // steersByLayout1 reports whether layout 1 has the VIPs in force, because nothing of this layout is attached yet.
-func steersByLayout1(dir string) bool {
-	return exists(layout1Pin(dir, "apivip_vips")) && !exists(linksDir(dir))
+func steersByLayout1(dir string, pins mapPins) bool {
+	return pins[layout1VIPs] != "" && !exists(linksDir(dir))
 }
 
 // importVIPs copies the VIPs that layout 1 holds. An agent then inherits its
 // predecessor's routes, as it does when the layout stays the same.
-func importVIPs(dir string, into *maps.Maps) error {
-	vips, err := ebpf.LoadPinnedMap(layout1Pin(dir, "apivip_vips"), nil)
+func importVIPs(pins mapPins, into *maps.Maps) error {
+	vips, err := ebpf.LoadPinnedMap(pins[layout1VIPs], nil)
 	if err != nil {
 		return err
 	}
 	defer vips.Close()
-	terms, err := ebpf.LoadPinnedMap(layout1Pin(dir, "apivip_terms"), nil)
-	if err != nil && !errors.Is(err, os.ErrNotExist) {
+	if pins[layout1Terms] == "" { // as in release 0.1.0
+		return into.ImportLayout1(vips, nil)
+	}
+	terms, err := ebpf.LoadPinnedMap(pins[layout1Terms], nil)
+	if err != nil {
 		return err
 	}
 	defer terms.Close()

@@ -18,6 +18,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/cilium/ebpf"
 	"golang.org/x/sys/unix"
 
 	"github.com/apivip/apivip/bpf"
@@ -35,7 +36,7 @@ type Pins struct {
 	dir       string
 	lock      *os.File
 	maps      *maps.Maps
-	programs  bpf.ApivipPrograms
+	programs  *ebpf.Collection
 	linksMade int
 	childErr  error
 	measured  bool // whether the programs know what a plain pod is
@@ -44,7 +45,7 @@ type Pins struct {
 // Open checks the kernel, takes the lock on dir, adopts or makes the maps and
 // loads the programs. It attaches nothing.
 func Open(dir string) (*Pins, error) {
-	if err := CheckKernel(); err != nil {
+	if err := check(required); err != nil {
 		return nil, err
 	}
 	if err := ensureBPFFS(dir); err != nil {
@@ -54,14 +55,16 @@ func Open(dir string) (*Pins, error) {
 	if err != nil {
 		return nil, err
 	}
-	objects, err := load(dir)
+	programs, err := load(dir)
 	if err != nil {
 		lock.Close()
 		return nil, err
 	}
-	p := &Pins{dir: dir, lock: lock, maps: maps.New(objects.ApivipMaps), programs: objects.ApivipPrograms}
-	if steersByLayout1(dir) {
-		err = importVIPs(dir, p.maps)
+	var raw bpf.ApivipMaps
+	err = programs.Assign(&raw)
+	p := &Pins{dir: dir, lock: lock, maps: maps.New(raw), programs: programs}
+	if pins := findMaps(dir); err == nil && steersByLayout1(dir, pins) {
+		err = importVIPs(pins, p.maps)
 	}
 	if err != nil {
 		return nil, errors.Join(err, p.Close())
@@ -74,14 +77,15 @@ func (p *Pins) Maps() *maps.Maps { return p.maps }
 
 // Close releases the lock. Traffic goes on as it is.
 func (p *Pins) Close() error {
-	return errors.Join(p.programs.Close(), p.maps.Close(), p.lock.Close())
+	p.programs.Close()
+	return errors.Join(p.maps.Close(), p.lock.Close())
 }
 
 func layoutDir(dir string) string { return filepath.Join(dir, fmt.Sprintf("v%d", maps.Layout)) }
 func mapsDir(dir string) string   { return filepath.Join(layoutDir(dir), "maps") }
 func linksDir(dir string) string  { return filepath.Join(layoutDir(dir), "links") }
 
-func load(dir string) (*bpf.ApivipObjects, error) {
+func load(dir string) (*ebpf.Collection, error) {
 	if err := os.MkdirAll(mapsDir(dir), 0o700); err != nil {
 		return nil, err
 	}
@@ -93,11 +97,11 @@ func load(dir string) (*bpf.ApivipObjects, error) {
 		return nil, err
 	}
 	pinByName(spec)
-	var objects bpf.ApivipObjects
-	if err := spec.LoadAndAssign(&objects, pinnedIn(dir)); err != nil {
+	programs, err := ebpf.NewCollectionWithOptions(spec, *pinnedIn(dir))
+	if err != nil {
 		return nil, fmt.Errorf("load the programs, with maps in %s: %w", mapsDir(dir), err)
 	}
-	return &objects, nil
+	return programs, nil
 }
 
 // lockDir locks the directory itself, as a BPF file system holds no plain

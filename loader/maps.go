@@ -31,12 +31,15 @@ func pinnedIn(dir string) *ebpf.CollectionOptions {
 // Inspect opens the pinned maps for reading, with no lock, and changes nothing.
 // The error is os.ErrNotExist if there are none.
 func Inspect(dir string) (*maps.Maps, error) {
-	old := steersByLayout1(dir)
-	if !old && findPin(dir, bpf.ApivipMapApivipVipsV2) == "" && len(otherLayouts(dir)) > 0 {
+	pins := findMaps(dir)
+	old := steersByLayout1(dir, pins)
+	if old {
+		delete(pins, bpf.ApivipMapApivipVipsV2) // so that the VIPs are imported into a map that is not pinned
+	} else if pins[bpf.ApivipMapApivipVipsV2] == "" && len(otherLayouts(dir)) > 0 {
 		return nil, fmt.Errorf("the maps in %s were pinned by a later release of apivip: use that release's binary", dir)
 	}
 	var raw bpf.ApivipMaps
-	err := openPinned(dir, bpf.LoadApivip, map[string]**ebpf.Map{
+	err := openPinned(dir, pins, bpf.LoadApivip, map[string]**ebpf.Map{
 		bpf.ApivipMapApivipVipsV2:   &raw.ApivipVipsV2,
 		bpf.ApivipMapApivipLease:    &raw.ApivipLease,
 		bpf.ApivipMapApivipTags:     &raw.ApivipTags,
@@ -50,7 +53,7 @@ func Inspect(dir string) (*maps.Maps, error) {
 	})
 	m := maps.New(raw)
 	if err == nil && old {
-		err = importVIPs(dir, m)
+		err = importVIPs(pins, m)
 	}
 	if err != nil {
 		m.Close()
@@ -61,11 +64,12 @@ func Inspect(dir string) (*maps.Maps, error) {
 
 // InspectFlows is Inspect for the packet path's maps.
 func InspectFlows(dir string) (*maps.Flows, error) {
-	if findPin(dir, bpf.PacketMapApivipFlows) == "" {
+	pins := findMaps(dir)
+	if pins[bpf.PacketMapApivipFlows] == "" {
 		return nil, fmt.Errorf("the packet path has no maps in %s: %w", dir, os.ErrNotExist)
 	}
 	var raw bpf.PacketMaps
-	if err := openPinned(dir, bpf.LoadPacket, map[string]**ebpf.Map{
+	if err := openPinned(dir, pins, bpf.LoadPacket, map[string]**ebpf.Map{
 		bpf.PacketMapApivipFlows:   &raw.ApivipFlows,
 		bpf.PacketMapApivipReplies: &raw.ApivipReplies,
 		bpf.PacketMapApivipPackets: &raw.ApivipPackets,
@@ -77,15 +81,13 @@ func InspectFlows(dir string) (*maps.Flows, error) {
 	return maps.NewFlows(raw), nil
 }
 
-// openPinned opens each map where it is pinned. Beside layout 1, a map that only this
-// layout has is made empty and unpinned, and so is the map into which the VIPs are imported.
-func openPinned(dir string, load func() (*ebpf.CollectionSpec, error), targets map[string]**ebpf.Map) error {
+// openPinned opens each map where it is pinned. Beside layout 1, a map that has no pin is made empty and unpinned.
+func openPinned(dir string, pins mapPins, load func() (*ebpf.CollectionSpec, error), targets map[string]**ebpf.Map) error {
 	load = sync.OnceValues(load)
 	open := func(name string) (*ebpf.Map, error) {
-		pin := findPin(dir, name)
-		lacking := pin == "" && exists(layout1Pin(dir, "apivip_vips"))
-		if !lacking && (name != bpf.ApivipMapApivipVipsV2 || !steersByLayout1(dir)) {
-			return ebpf.LoadPinnedMap(cmp.Or(pin, filepath.Join(mapsDir(dir), name)), nil)
+		if pins[name] != "" || pins[layout1VIPs] == "" {
+			// If no pin was found, the kernel tells whether it is missing or forbidden.
+			return ebpf.LoadPinnedMap(cmp.Or(pins[name], filepath.Join(mapsDir(dir), name)), nil)
 		}
 		spec, err := load()
 		if err != nil {

@@ -34,7 +34,7 @@ type Packets struct {
 }
 
 // HasPackets reports whether the packet path's maps are pinned, in any layout.
-func (p *Pins) HasPackets() bool { return findPin(p.dir, bpf.PacketMapApivipFlows) != "" }
+func (p *Pins) HasPackets() bool { return findMaps(p.dir)[bpf.PacketMapApivipFlows] != "" }
 
 // OpenPackets adopts or makes the packet path's maps. It attaches nothing.
 func (p *Pins) OpenPackets() (*Packets, error) {
@@ -101,9 +101,9 @@ func (p *Packets) Rescue(cgroups ...string) error {
 		}
 		return errors.Join(errs...)
 	}
-	program, err := p.Program(bpf.PacketProgApivipRescue)
+	_, err := p.Program(bpf.PacketProgApivipRescue)
 	if err == nil {
-		_, err = p.pins.attachAll([]hook{{name: bpf.PacketProgApivipRescue, point: ebpf.AttachCGroupSockOps, program: program}}, cgroups)
+		_, err = p.pins.attachAll([]hook{{name: bpf.PacketProgApivipRescue, point: ebpf.AttachCGroupSockOps}}, p.programs, cgroups)
 	}
 	return err
 }

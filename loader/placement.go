@@ -2,8 +2,6 @@ package loader
 
 import (
 	"errors"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 
@@ -34,13 +32,13 @@ func (p *Pins) Attach(root string, placement Placement) (followed []string, err 
 	if err != nil {
 		return nil, err
 	}
-	onRoot, onChildren := p.hooks(), []hook(nil)
+	onRoot, onChildren := socketHooks, []hook(nil)
 	followed = []string{root}
 	switch placement {
 	case Auto:
-		onRoot, onChildren = append([]hook{p.sockops()}, p.fallbacks()...), p.connects()
+		onRoot, onChildren = slices.Concat(sockops, fallbacks), connects
 	case OnChildren:
-		onRoot, onChildren, followed = nil, p.hooks(), children
+		onRoot, onChildren, followed = nil, socketHooks, children
 	}
 	if len(followed) == 0 {
 		return nil, errors.New("the root cgroup has no child to attach to: use attach: auto")
@@ -51,7 +49,7 @@ func (p *Pins) Attach(root string, placement Placement) (followed []string, err 
 		if len(hooks) == 0 {
 			return nil
 		}
-		dirs, err := p.attachAll(hooks, cgroups)
+		dirs, err := p.attachAll(hooks, p.programs.Programs, cgroups)
 		for _, dir := range dirs {
 			wanted[dir] = hooks
 		}
@@ -66,7 +64,7 @@ func (p *Pins) Attach(root string, placement Placement) (followed []string, err 
 	}
 	p.childErr = childErr
 	for _, dir := range numbered(linksDir(p.dir), "") {
-		err = errors.Join(err, removeUnwanted(dir, wanted[dir]))
+		err = errors.Join(err, removePinsExcept(dir, func(name string) bool { return isPinOf(wanted[dir], name) }))
 	}
 	return followed, errors.Join(err, DetachStrays(p.dir, root))
 }
@@ -76,17 +74,11 @@ func (p *Pins) Attach(root string, placement Placement) (followed []string, err 
 // dials. But another program on the root may now take those dials first.
 func (p *Pins) ChildErr() error { return p.childErr }
 
-func removeUnwanted(dir string, wanted []hook) (err error) {
-	entries, _ := os.ReadDir(dir) // a missing directory has no entries
-	for _, entry := range entries {
-		name, _, fallback := strings.Cut(entry.Name(), fallbackMark)
-		if name == bpf.PacketProgApivipRescue { // it stays wherever the sockops program does
-			name = bpf.ApivipProgApivipSockops
-		}
-		if strings.HasPrefix(name, prefix) && !slices.ContainsFunc(wanted, func(h hook) bool { return h.name == name && h.fallback == fallback }) {
-			err = errors.Join(err, removePin(filepath.Join(dir, entry.Name())))
-		}
+// isPinOf reports whether a pin with this name belongs to one of the hooks.
+func isPinOf(hooks []hook, pin string) bool {
+	name, _, fallback := strings.Cut(pin, fallbackMark)
+	if name == bpf.PacketProgApivipRescue { // it stays wherever the sockops program does
+		name = bpf.ApivipProgApivipSockops
 	}
-	removeIfEmpty(dir)
-	return err
+	return slices.ContainsFunc(hooks, func(h hook) bool { return h.name == name && h.fallback == fallback })
 }

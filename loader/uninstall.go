@@ -3,6 +3,7 @@ package loader
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -14,12 +15,9 @@ import (
 
 // Uninstall detaches our programs and unpins our maps, of every layout.
 // Whatever else is in dir stays. It fails with ErrLocked while an agent runs.
-// Connections that are open go on, unless the packet path translates them.
-func Uninstall(dir string) error { return UninstallAfter(dir, func() {}) }
-
-// UninstallAfter is Uninstall, and calls last once no agent can be running and
-// before anything is removed.
-func UninstallAfter(dir string, last func()) error {
+// Connections that are open go on, unless the packet path translates them. It calls
+// last once no agent can be running, and before anything is removed.
+func Uninstall(dir string, last func()) error {
 	if !onFileSystem(dir, unix.BPF_FS_MAGIC) {
 		return nil
 	}
@@ -80,7 +78,9 @@ func removeLayout(layout string) error {
 }
 
 // removePins removes our pins in dir, and dir if that empties it.
-func removePins(dir string) error {
+func removePins(dir string) error { return removePinsExcept(dir, func(string) bool { return false }) }
+
+func removePinsExcept(dir string, stays func(name string) bool) error {
 	entries, err := os.ReadDir(dir)
 	if errors.Is(err, os.ErrNotExist) {
 		return nil
@@ -89,7 +89,7 @@ func removePins(dir string) error {
 		return err
 	}
 	for _, entry := range entries {
-		if !strings.HasPrefix(entry.Name(), prefix) {
+		if !strings.HasPrefix(entry.Name(), prefix) || stays(entry.Name()) {
 			continue
 		}
 		if err := removePin(filepath.Join(dir, entry.Name())); err != nil {
@@ -100,15 +100,21 @@ func removePins(dir string) error {
 	return nil
 }
 
+// HasPins reports whether dir holds a pin of ours, of any layout.
+func HasPins(dir string) (found bool) {
+	for _, layout := range numbered(dir, "v") {
+		_ = filepath.WalkDir(layout, func(_ string, entry fs.DirEntry, err error) error { // it returns no error
+			found = found || err == nil && strings.HasPrefix(entry.Name(), prefix)
+			return nil
+		})
+	}
+	return found
+}
+
 // holdsPins ignores the files that the kernel puts in a new BPF file system.
 func holdsPins(dir string) bool {
 	entries, _ := os.ReadDir(dir)
-	for _, entry := range entries {
-		if !strings.HasSuffix(entry.Name(), ".debug") {
-			return true
-		}
-	}
-	return false
+	return slices.ContainsFunc(entries, func(entry fs.DirEntry) bool { return !strings.HasSuffix(entry.Name(), ".debug") })
 }
 
 func removeIfEmpty(dir string) {

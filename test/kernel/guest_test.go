@@ -378,7 +378,7 @@ func TestACNIKeepsItsProgramsOnAGuestsLink(t *testing.T) {
 
 	w.must(w.packets.Close())
 	w.close()
-	w.node.Do(func() { w.must(loader.Uninstall(w.node.BPFFS)) })
+	w.node.Do(func() { w.must(loader.Uninstall(w.node.BPFFS, func() {})) })
 	w.must(equal("programs on the link, which are the CNI's", len(w.programsOn(guest.Link)), 3))
 	wantSeen(w.v4[0])
 	if _, err := os.Stat(w.node.BPFFS); !errors.Is(err, os.ErrNotExist) {

@@ -34,7 +34,7 @@ func TestPinsOutliveTheirLoaderAndAreAdopted(t *testing.T) {
 func TestASecondAgentIsLockedOut(t *testing.T) {
 	r := newRig(t)
 	_, err := loader.Open(r.node.BPFFS)
-	for _, err := range []error{err, loader.Uninstall(r.node.BPFFS)} {
+	for _, err := range []error{err, loader.Uninstall(r.node.BPFFS, func() {})} {
 		if !errors.Is(err, loader.ErrLocked) {
 			t.Errorf("got %v, want %v", err, loader.ErrLocked)
 		}
@@ -71,7 +71,7 @@ func TestUninstallRemovesOnlyOurs(t *testing.T) {
 	dialer.DialWith(lab.DialOptions{To: service4, Stream: true})
 
 	r.close()
-	r.must(loader.Uninstall(r.node.BPFFS))
+	r.must(loader.Uninstall(r.node.BPFFS, func() {}))
 
 	r.wantOutcome(r.node.Dial(service4, 1), lab.Unreachable)
 	r.must(equal("dials that the neighbour saw", neighbour.Seen(), 2))
@@ -86,7 +86,7 @@ func TestUninstallRemovesOnlyOurs(t *testing.T) {
 		r.must(errors.Join(err, cgroup.Close()))
 		r.must(equal("programs on "+hook.String(), len(result.Programs), 0))
 	}
-	r.must(loader.Uninstall(r.node.BPFFS)) // a second time is harmless
+	r.must(loader.Uninstall(r.node.BPFFS, func() {})) // a second time is harmless
 }
 
 func TestAMissingBPFFSIsMountedAndUnmounted(t *testing.T) {
@@ -97,7 +97,7 @@ func TestAMissingBPFFSIsMountedAndUnmounted(t *testing.T) {
 	r.wantSpread(r.node.Dial(service4, 3), r.v4...)
 
 	r.close()
-	r.must(loader.Uninstall(r.node.BPFFS))
+	r.must(loader.Uninstall(r.node.BPFFS, func() {}))
 	if _, err := os.Stat(r.node.BPFFS); !errors.Is(err, os.ErrNotExist) {
 		t.Fatalf("the mount point is still there: %v", err)
 	}

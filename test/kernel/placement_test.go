@@ -129,7 +129,7 @@ func TestBackstopsAreReplacedAndRemoved(t *testing.T) {
 	r.must(equal("programs on the root", r.node.ProgramsOnConnect(), 1))
 
 	r.close()
-	r.must(loader.Uninstall(r.node.BPFFS))
+	r.must(loader.Uninstall(r.node.BPFFS, func() {}))
 	r.Eventually(soon, func() error { // links that are only unpinned go a little later
 		return equal("what bpftool finds", r.node.Run("sh", "-c", `bpftool cgroup tree "$0" | grep apivip_ || true`, r.node.Cgroup), "")
 	})

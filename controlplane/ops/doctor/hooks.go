@@ -41,7 +41,7 @@ func surveyHooks(cgroup string) hooks {
 			return hooks{cgroupErr: err, unmounted: !errors.Is(err, loader.ErrPrivateCgroup)}
 		}
 	}
-	if err := loader.CheckCgroup(cgroup); err != nil {
+	if _, err := loader.CgroupID(cgroup); err != nil {
 		return hooks{cgroupErr: err}
 	}
 

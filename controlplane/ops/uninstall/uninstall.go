@@ -58,7 +58,7 @@ func Run(ctx context.Context, dirs locate.Dirs, force bool) error {
 		after.Cgroup = fmt.Sprint("/proc/self/fd/", cgroup.Fd())
 	}
 
-	if err := loader.UninstallAfter(n.BPFFS, n.release); err != nil {
+	if err := loader.Uninstall(n.BPFFS, n.release); err != nil {
 		return err
 	}
 	if after.Cgroup != "" {
