@@ -96,8 +96,7 @@ func load(dir string) (*ebpf.Collection, error) {
 	if err := shareMaps(dir, spec); err != nil {
 		return nil, err
 	}
-	pinByName(spec)
-	programs, err := ebpf.NewCollectionWithOptions(spec, *pinnedIn(dir))
+	programs, err := ebpf.NewCollectionWithOptions(spec, pinByName(dir, spec))
 	if err != nil {
 		return nil, fmt.Errorf("load the programs, with maps in %s: %w", mapsDir(dir), err)
 	}

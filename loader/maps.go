@@ -14,18 +14,15 @@ import (
 	"github.com/apivip/apivip/maps"
 )
 
-// pinByName makes the loader reuse each map's pin, or else create and pin the map. A map
-// without our prefix holds a program's constants, and is not pinned.
-func pinByName(spec *ebpf.CollectionSpec) {
+// pinByName returns the options with which a spec's maps reuse their pins, or else are created and
+// pinned. A map without our prefix holds a program's constants, and is not pinned.
+func pinByName(dir string, spec *ebpf.CollectionSpec) ebpf.CollectionOptions {
 	for name, m := range spec.Maps {
 		if strings.HasPrefix(name, prefix) {
 			m.Pinning = ebpf.PinByName
 		}
 	}
-}
-
-func pinnedIn(dir string) *ebpf.CollectionOptions {
-	return &ebpf.CollectionOptions{Maps: ebpf.MapOptions{PinPath: mapsDir(dir)}}
+	return ebpf.CollectionOptions{Maps: ebpf.MapOptions{PinPath: mapsDir(dir)}}
 }
 
 // Inspect opens the pinned maps for reading, with no lock, and changes nothing.

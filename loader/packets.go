@@ -46,7 +46,7 @@ func (p *Pins) OpenPackets() (*Packets, error) {
 		return nil, err
 	}
 	var raw bpf.PacketMaps
-	if err := spec.LoadAndAssign(&raw, pinnedIn(p.dir)); err != nil {
+	if err := spec.LoadAndAssign(&raw, new(pinByName(p.dir, spec))); err != nil {
 		return nil, fmt.Errorf("load the packet path's maps in %s: %w", mapsDir(p.dir), err)
 	}
 	return &Packets{pins: p, flows: maps.NewFlows(raw), programs: map[string]*ebpf.Program{}}, nil
@@ -57,7 +57,6 @@ func packetSpec() (*ebpf.CollectionSpec, error) {
 	if err != nil {
 		return nil, err
 	}
-	pinByName(spec)
 	// The coarse clock advances once a jiffy, which tells CONFIG_HZ.
 	var jiffy unix.Timespec
 	if err := unix.ClockGetres(unix.CLOCK_MONOTONIC_COARSE, &jiffy); err != nil {
@@ -79,7 +78,7 @@ func (p *Packets) Program(name string) (*ebpf.Program, error) {
 		return nil, fmt.Errorf("there is no program %s", name)
 	}
 	spec.Programs = map[string]*ebpf.ProgramSpec{name: spec.Programs[name]}
-	loaded, err := ebpf.NewCollectionWithOptions(spec, *pinnedIn(p.pins.dir))
+	loaded, err := ebpf.NewCollectionWithOptions(spec, pinByName(p.pins.dir, spec))
 	if err != nil {
 		return nil, fmt.Errorf("load %s: %w", name, err)
 	}
