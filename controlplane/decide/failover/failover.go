@@ -28,23 +28,6 @@ type View struct {
 	HangCounts time.Duration
 }
 
-// Cover says what failover can do for the apiserver.
-type Cover int
-
-// The degrees of cover.
-const (
-	NoCover   Cover = iota
-	Standby         // if the local member has failed, the apiserver is about to be moved to a peer
-	Borrowing       // it has been moved, so it should work
-)
-
-// Outlook is what bears on the heartbeat.
-type Outlook struct {
-	Cover     Cover
-	Removed   bool          // the local member is no longer in the cluster
-	Suspected model.Instant // since when a member that is in use has been failing, if one has
-}
-
 // Orders are what follows from a Step.
 type Orders struct {
 	model.EtcdPlan
@@ -79,25 +62,6 @@ type Failover struct {
 
 type jobKey uint64
 
-// New takes over the route that an earlier agent left in the kernel, which may be zero. Unless
-// that agent was running a moment ago, its peer has to answer before it is used again.
-func New(epoch time.Time, inherited model.EtcdRoute, recent bool) *Failover {
-	f := &Failover{epoch: epoch, obstacle: "the agent has only just started"}
-	f.begin(model.APIServerProcess{Started: inherited.Started, Endpoint: inherited.Endpoint})
-	f.connected, f.away, f.since = inherited.Started != 0, inherited.Away, inherited.Since
-	ms := &f.members
-	ms.cluster, ms.local.ID, ms.sumOfIDs = model.EtcdID(inherited.ClusterID), model.EtcdID(inherited.MemberID), model.EtcdID(inherited.SumOfIDs)
-	if inherited.Peer.IsValid() {
-		entry := model.EtcdMember{ID: model.EtcdID(inherited.PeerID), Name: inherited.Peer.Addr().String(), Host: inherited.Peer.String()}
-		f.last = &member{EtcdMember: entry, address: inherited.Peer, listed: true, used: true, took: longestTimeout}
-		if inherited.Usable && recent {
-			f.last.condition = well
-		}
-		ms.peers = []*member{f.last}
-	}
-	return f
-}
-
 // begin forgets all about etcd. What was learnt for one process must not steer the next, which may belong to another cluster.
 func (f *Failover) begin(process model.APIServerProcess) {
 	local := &member{address: process.Endpoint, listed: true, used: true, took: longestTimeout}
@@ -109,14 +73,7 @@ func (f *Failover) begin(process model.APIServerProcess) {
 func (f *Failover) Take(now, resumed model.Instant, event model.Event) {
 	switch e := event.(type) {
 	case model.APIServerFound:
-		if !e.Process.Is(f.process) {
-			f.begin(e.Process)
-		}
-		f.process, f.obstacle, f.connected = e.Process, e.Obstacle, f.connected || e.Connected
-		if e.Obstacle == "" {
-			f.foundAt = now
-		}
-		f.finding, f.findAt = model.Job{}, now.Add(min(max(shortestFindPause, now.Sub(f.foundAt)/10), longestFindPause))
+		f.found(now, e)
 	case model.MemberAnswered:
 		cluster, passed := f.members.cluster, f.members.local.passed
 		f.members.answered(now, e, e.Order.Began >= resumed)
@@ -152,10 +109,10 @@ func (t *turn) enabled() bool { return t.Settings.EtcdFailover && t.Settings.Mod
 func (f *Failover) Step(view View) Orders {
 	t := &turn{View: view}
 	armed := t.enabled() && f.connected
+	if !armed {
+		f.members.forget()
+	}
 	for _, m := range f.members.all() {
-		if !armed { // nobody is asked, so what is known goes stale
-			m.forget()
-		}
 		m.judge(view)
 		if m.inDoubt() && m.used {
 			t.Suspected = max(t.Suspected, m.failingSince)
@@ -176,20 +133,6 @@ func (f *Failover) Step(view View) Orders {
 	}
 	t.Cover, t.Status = f.cover(t), f.describe(t)
 	return t.Orders
-}
-
-func (f *Failover) find(t *turn) {
-	// Nobody is woken for this, as a step comes every second anyway.
-	if f.finding.Task == nil && t.Now >= f.findAt && (t.enabled() || f.process.Started != 0) {
-		var task model.FindAPIServer
-		if f.connected {
-			task.Known = f.process
-		}
-		f.finding = f.newJob(task)
-	}
-	if f.finding.Task != nil {
-		t.Jobs = append(t.Jobs, f.finding)
-	}
 }
 
 func (f *Failover) newJob(task model.Task) model.Job {
@@ -241,28 +184,4 @@ func (f *Failover) leave(now model.Instant) {
 	if f.since.IsZero() {
 		f.since = f.epoch.Add(now.Sub(0))
 	}
-}
-
-func (f *Failover) route() model.EtcdRoute {
-	route := model.EtcdRoute{
-		Started: f.process.Started, Endpoint: f.process.Endpoint, Usable: f.peer != nil, Away: f.away, Since: f.since,
-		ClusterID: uint64(f.members.cluster), MemberID: uint64(f.members.local.ID), SumOfIDs: uint64(f.members.sumOfIDs),
-	}
-	if f.last != nil {
-		route.Peer, route.PeerID = f.last.address, uint64(f.last.ID)
-	}
-	return route
-}
-
-func (f *Failover) cover(t *turn) Cover {
-	task, _ := f.cutting.Task.(model.CutEtcd)
-	mayCut := t.Settings.Mode == model.Evict && t.Now >= f.cutAt
-	switch {
-	case f.peer == nil:
-	case f.away && (f.members.local.condition == gone || mayCut && !slices.Contains(task.Members, f.process.Endpoint)):
-		return Borrowing
-	case !f.peer.inDoubt() && (mayCut || !f.members.local.test.Failing()):
-		return Standby
-	}
-	return NoCover
 }

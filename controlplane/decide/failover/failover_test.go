@@ -279,3 +279,18 @@ func TestABusyAPIServerIsAskedLessAndLess(t *testing.T) {
 	w.run(1200 * time.Millisecond)
 	w.want(model.EtcdHome, 0, 1)
 }
+
+func TestAMemberThatWasReplacedMeanwhileIsNotCut(t *testing.T) {
+	w := newWorld(t, 3)
+	w.set(model.Refused, 0)
+	w.etcds[1].list, w.etcds[2].list = []int{1, 2}, []int{1, 2}
+	w.run(time.Second)
+	w.Settings.EtcdFailover = false
+	w.etcds[0].ID, w.etcds[0].latency = 99, 200*time.Millisecond
+	w.etcds[1].list, w.etcds[2].list = []int{0, 1, 2}, []int{0, 1, 2}
+	w.set(model.Passed, 0)
+	w.run(time.Second)
+	w.Settings.EtcdFailover = true
+	w.run(2 * time.Second)
+	w.want(model.EtcdHome, 0)
+}

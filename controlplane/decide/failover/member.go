@@ -60,14 +60,6 @@ func (m *member) become(c condition, detail string) {
 	m.condition, m.detail, m.test, m.wellSince = c, detail, witness.Test{}, 0
 }
 
-// forget drops all verdicts but the one that it is foreign, which keeps its connections marked for the cut.
-func (m *member) forget() {
-	m.out = false
-	if m.condition != foreign {
-		m.become(unknown, "")
-	}
-}
-
 func (m *member) mayHaveConnections() bool { return m.used && m.address.IsValid() }
 
 // inDoubt reports whether the member has begun to fail, and is still being used.

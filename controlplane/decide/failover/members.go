@@ -17,7 +17,7 @@ type members struct {
 	local    *member
 	peers    []*member
 	leader   model.EtcdID
-	listedAt model.Instant // zero while only an earlier agent's sumOfIDs is known
+	listedAt model.Instant // zero while the list is stale, and only its sumOfIDs is relied on
 	sumOfIDs model.EtcdID
 }
 
@@ -25,6 +25,17 @@ func (ms *members) all() []*member { return append([]*member{ms.local}, ms.peers
 
 // removed reports whether the others have dropped the local member.
 func (ms *members) removed() bool { return ms.cluster != 0 && !ms.local.listed }
+
+// forget drops what goes stale while nobody is asked. A foreign member stays so, as its connections have to be cut.
+func (ms *members) forget() {
+	ms.listedAt, ms.local.listed = 0, true
+	for _, m := range ms.all() {
+		m.out = false
+		if m.condition != foreign {
+			m.become(unknown, "")
+		}
+	}
+}
 
 // answered takes an answer. It is not trusted if a stall of the agent may have made it fail.
 func (ms *members) answered(now model.Instant, e model.MemberAnswered, trusted bool) {

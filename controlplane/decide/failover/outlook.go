@@ -1,0 +1,37 @@
+package failover
+
+import (
+	"slices"
+
+	"github.com/apivip/apivip/controlplane/model"
+)
+
+// Cover says what failover can do for the apiserver.
+type Cover int
+
+// The degrees of cover.
+const (
+	NoCover   Cover = iota
+	Standby         // if the local member has failed, the apiserver is about to be moved to a peer
+	Borrowing       // it has been moved, so it should work
+)
+
+// Outlook is what bears on the heartbeat.
+type Outlook struct {
+	Cover     Cover
+	Removed   bool          // the local member is no longer in the cluster
+	Suspected model.Instant // since when a member that is in use has been failing, if one has
+}
+
+func (f *Failover) cover(t *turn) Cover {
+	task, _ := f.cutting.Task.(model.CutEtcd)
+	mayCut := t.Settings.Mode == model.Evict && t.Now >= f.cutAt
+	switch {
+	case f.peer == nil:
+	case f.away && (f.members.local.condition == gone || mayCut && !slices.Contains(task.Members, f.process.Endpoint)):
+		return Borrowing
+	case !f.peer.inDoubt() && (mayCut || !f.members.local.test.Failing()):
+		return Standby
+	}
+	return NoCover
+}
