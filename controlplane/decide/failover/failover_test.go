@@ -177,11 +177,11 @@ func TestTheNextAgentTakesOver(t *testing.T) {
 
 func TestARelapseLengthensTheStay(t *testing.T) {
 	w := newWorld(t, 3)
-	for _, stay := range []time.Duration{5, 10, 20, 40, 60, 60} {
+	for _, stay := range []int{5, 10, 20, 40, 60, 60} {
 		w.set(model.Refused, 0)
 		w.run(time.Second)
 		w.set(model.Passed, 0)
-		w.run((stay - 1) * time.Second)
+		w.run(time.Duration(stay-1) * time.Second)
 		w.want(model.EtcdAway, 1)
 		w.run(2 * time.Second)
 		w.want(model.EtcdHome, 0)
