@@ -52,7 +52,7 @@ type EtcdID uint64
 // APIServerProcess is the kube-apiserver on this machine, and its one etcd endpoint.
 type APIServerProcess struct {
 	PID int
-	// Started is in clock ticks since boot. Unlike a PID, it is the same in every PID namespace and is never reused.
+	// Started is in clock ticks since boot. With the name it identifies the process, in every PID namespace and without reuse.
 	Started  uint64
 	Endpoint netip.AddrPort
 	Name     string // the name that it expects in etcd's certificate

@@ -36,7 +36,13 @@ func TestOnlyTheAPIServersDialsToEtcdAreSteered(t *testing.T) {
 		r.wantSpread(apiserver.Dial(endpoint, 2), peer)
 		r.wantOutcome(apiserver.Dial(netip.AddrPortFrom(endpoint.Addr(), 2380), 1), lab.Refused)
 		r.wantOutcome(r.node.Dial(endpoint, 1), lab.Refused)
-		r.wantOutcome(r.node.StartDialerAs("kube-apiserver").Dial(endpoint, 1), lab.Refused)
+		var next *lab.Dialer
+		r.Eventually(soon, func() error {
+			var its model.EtcdRoute
+			next, its = r.startAPIServer(endpoint, peer)
+			return equal("the next apiserver started in a later clock tick", its.Started > route.Started, true)
+		})
+		r.wantOutcome(next.Dial(endpoint, 1), lab.Refused)
 
 		t.Log("a member listens, and then the agent says that it is not to be used")
 		r.node.StartEcho(endpoint)

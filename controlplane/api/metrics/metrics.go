@@ -184,7 +184,7 @@ func (s scraper) Collect(metrics chan<- prometheus.Metric) {
 func (out samples) etcd(failover *model.EtcdFailover) {
 	failover = cmp.Or(failover, &model.EtcdFailover{State: model.EtcdOff})
 	out.gauge(etcdStateDesc, 1, string(failover.State))
-	out.gauge(etcdSinceDesc, int(max(0, failover.Since.Unix())), status.Printable(failover.Through))
+	out.gauge(etcdSinceDesc, int(max(0, failover.Since.Unix())), status.Printable(cmp.Or(failover.Through, "none")))
 }
 
 // maxCommands bounds the number of series, as any process may choose any name.
