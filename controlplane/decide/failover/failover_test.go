@@ -294,3 +294,14 @@ func TestAMemberThatWasReplacedMeanwhileIsNotCut(t *testing.T) {
 	w.run(2 * time.Second)
 	w.want(model.EtcdHome, 0)
 }
+
+func TestAStalledLeaderIsLeftSoonAfterTheElection(t *testing.T) {
+	for election := time.Second; election < 2*time.Second; election += 70 * time.Millisecond {
+		w := newWorld(t, 3)
+		w.set(model.Hung, 0, 1, 2)
+		w.run(election)
+		w.set(model.Passed, 1, 2)
+		w.run(450 * time.Millisecond)
+		w.want(model.EtcdAway, 1, 0)
+	}
+}

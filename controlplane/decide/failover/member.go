@@ -62,6 +62,8 @@ func (m *member) become(c condition, detail string) {
 
 func (m *member) mayHaveConnections() bool { return m.used && m.address.IsValid() }
 
+func (m *member) quick() bool { return slowFactor*m.took <= shortestTimeout }
+
 // inDoubt reports whether the member has begun to fail, and is still being used.
 func (m *member) inDoubt() bool { return m.condition == well && m.test.Failing() }
 
@@ -87,11 +89,11 @@ func (m *member) due(witnessWanted model.Instant) model.Instant {
 	return m.ended.Add(askPeriod)
 }
 
-func (m *member) timeout() time.Duration {
-	shortest := firstTimeout
+func (m *member) timeout(now model.Instant) time.Duration {
+	shortest := shortestTimeout
 	switch {
 	case m.test.NeedsRetry():
-		shortest = secondTimeout
+		shortest = max(shortest, m.failingSince.Add(stallCounts).Sub(now))
 	case m.condition != well: // it needs time for a handshake, or it could never recover
 		shortest = longestTimeout
 	}

@@ -109,9 +109,15 @@ func indexOf(list []model.EtcdMember, id model.EtcdID) int {
 	return slices.IndexFunc(list, func(m model.EtcdMember) bool { return m.ID == id })
 }
 
-// passed makes a member the witness of those that are failing.
+// passed makes a member the witness of those that are failing. A witness's time sets how long they
+// are given. So an answer that is suddenly slow does not count, as it may have waited for an election.
 func (ms *members) passed(now model.Instant, m *member) {
+	wasQuick := m.quick()
 	m.pass(now)
+	if wasQuick && !m.quick() {
+		m.ended = 0 // it is asked again at once
+		return
+	}
 	for _, other := range ms.all() {
 		taken := other.test.Offer(m.address, m.question.Began, now)
 		if taken {
@@ -171,7 +177,7 @@ func (ms *members) ask(t *turn, name string) {
 		// A question from before the witness cannot prove anything, so it is not waited for.
 		outdated := m.test.NeedsRetry() && m.question.Began < m.test.WitnessedAt()
 		if (!m.out || outdated) && t.reached(m.due(witnessWanted)) {
-			m.question, m.out = model.AskMember{Host: m.Host, Name: name, Local: m == ms.local, Began: t.Now, Timeout: m.timeout()}, true
+			m.question, m.out = model.AskMember{Host: m.Host, Name: name, Local: m == ms.local, Began: t.Now, Timeout: m.timeout(t.Now)}, true
 		}
 		if m.out {
 			t.Jobs = append(t.Jobs, model.Job{Key: m.question, Task: m.question})

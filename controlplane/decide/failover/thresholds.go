@@ -8,9 +8,8 @@ const (
 	// A member that has begun to fail is asked again sooner, so that the end of an election is seen at once.
 	doubtPeriod = 50 * time.Millisecond
 
-	firstTimeout   = 300 * time.Millisecond
-	secondTimeout  = 450 * time.Millisecond
-	longestTimeout = 2 * time.Second
+	shortestTimeout = 300 * time.Millisecond
+	longestTimeout  = 2 * time.Second
 	// Where etcd is always slow, a timeout is this many times as long as a recent answer took.
 	slowFactor = 4
 )
