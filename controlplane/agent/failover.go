@@ -16,7 +16,7 @@ import (
 )
 
 // The connections that are to go home are listed again after this long.
-const goingHomeLasts = 5 * time.Second
+const goingHomeLasts = 10 * time.Second
 
 // etcdFailover does the jobs of etcd failover.
 type etcdFailover struct {

@@ -17,8 +17,9 @@ const (
 	sendDatedTo = 10 * time.Millisecond
 	// A socket that may be in use is cut only if no write is in flight at all, because one
 	// that is in flight may be about to use it.
-	unusedAfter = time.Second
-	lookEvery   = 20 * time.Millisecond
+	unusedAfter       = time.Second
+	lookEvery         = 20 * time.Millisecond
+	rhythmShowsWithin = 2 * time.Second
 )
 
 // EtcdConns is the apiserver's connections to some etcd members. They are destroyed, and not
@@ -94,25 +95,45 @@ func (c *EtcdConns) cut(i int) error {
 // etcd's client repeats a read that meets a cut. The function oldestWrite asks the apiserver for the age of
 // the oldest write that it is working on, which is zero if there is none.
 //
-// A write still fails if it begins between a cut and the moment when the apiserver notices that. So
-// the connections are cut one at a time, as an apiserver that is busy with handshakes would notice late.
+// A write still fails if it reaches the apiserver in the last millisecond or so before the cut. So a busy
+// connection is cut in a gap of its rhythm, if it has one. The connections are cut one at a time,
+// because an apiserver that is busy with handshakes would take longer to notice.
 func (c *EtcdConns) CutIdle(ctx context.Context, oldestWrite func() (time.Duration, error)) error {
+	pattern := trafficPattern{rhythmOnly: true}
 	for c.Len() > 0 && clock.Sleep(ctx, lookEvery) {
 		for i := range c.sockets {
 			_ = c.diag.Refresh(&c.sockets[i]) // the second reading meets the same error
 		}
+		if !slices.ContainsFunc(c.sockets, unused) {
+			c.awaitGap(ctx, &c.sockets[0], &pattern)
+		}
 		age, err := oldestWrite()
+		if ctx.Err() != nil {
+			return nil
+		}
 		if err != nil {
 			return err
 		}
-		if i := slices.IndexFunc(c.sockets, func(s sockdiag.Socket) bool { return c.idle(s, age) }); i >= 0 {
-			err = c.cut(i)
+		next := max(0, slices.IndexFunc(c.sockets, unused))
+		if c.idle(c.sockets[next], age) {
+			pattern, err = trafficPattern{rhythmOnly: true}, c.cut(next)
 		}
 		if err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+func unused(s sockdiag.Socket) bool { return milliseconds(s.Info.Last_data_sent) > unusedAfter }
+
+// awaitGap follows a socket until its next request is some way off, or until it is clear that it has no rhythm.
+func (c *EtcdConns) awaitGap(ctx context.Context, s *sockdiag.Socket, pattern *trafficPattern) {
+	for clock.Sleep(ctx, sampleEvery) && c.diag.Refresh(s) == nil {
+		if pattern.quiet(time.Now(), &s.Info) || unused(*s) || time.Since(pattern.began) > rhythmShowsWithin {
+			return
+		}
+	}
 }
 
 // idle takes a socket as it was read before the apiserver was asked.

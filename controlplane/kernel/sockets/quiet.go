@@ -8,8 +8,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// This file guesses when a connection has no request open. Only a drain uses it, because
-// a drain would otherwise cut the connection blindly at its deadline.
+// This file guesses when a connection has no request open. Only a drain relies on that, because
+// it would otherwise cut the connection blindly at its deadline. etcd.go uses it to choose when to ask.
 //
 // TCP shows who spoke last, and when. That alone misleads: a watch's event may come
 // between a request and its response, and a client that is silent now may be about
