@@ -57,8 +57,26 @@ struct sock_common {
 	possible_net_t skc_net;
 } __attribute__((preserve_access_index));
 
+typedef struct {
+	__s64 counter;
+} __attribute__((preserve_access_index)) atomic64_t;
+
+typedef struct {
+	atomic64_t refcnt;
+} __attribute__((preserve_access_index)) file_ref_t;
+
+struct file {
+	atomic64_t f_count; /* until Linux 6.12 */
+	file_ref_t f_ref;   /* since then; it counts from -1 */
+} __attribute__((preserve_access_index));
+
+struct socket {
+	struct file *file;
+} __attribute__((preserve_access_index));
+
 struct sock {
 	struct sock_common __sk_common;
+	struct socket *sk_socket;
 	int sk_err;
 } __attribute__((preserve_access_index));
 

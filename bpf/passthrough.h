@@ -41,10 +41,26 @@ static __always_inline bool is_daemon(void)
 	return bpf_map_lookup_elem(&apivip_daemons, &name);
 }
 
+/* A process that dies gives up all its files first, and then the kernel closes them one by one.
+ * A client that redials at once can so meet a listener that will never accept it.
+ */
+static __always_inline bool is_abandoned(struct bpf_sock *listener)
+{
+	struct sock *sock = (struct sock *)bpf_skc_to_tcp_sock(listener);
+	struct file *file = sock ? sock->sk_socket->file : NULL;
+
+	if (!file)
+		return false;
+	if (bpf_core_field_exists(file->f_ref))
+		return file->f_ref.refcnt.counter < 0;
+	return bpf_core_field_exists(file->f_count) && !file->f_count.counter;
+}
+
 static __always_inline bool has_listener(struct bpf_sock_addr *ctx, struct endpoint *address)
 {
 	struct bpf_sock_tuple tuple;
 	struct bpf_sock *listener;
+	bool abandoned;
 
 	__builtin_memset(&tuple, 0, sizeof(tuple));
 	if (family_of(address) == IPV4) {
@@ -58,8 +74,9 @@ static __always_inline bool has_listener(struct bpf_sock_addr *ctx, struct endpo
 	}
 	if (!listener)
 		return false;
+	abandoned = is_abandoned(listener);
 	bpf_sk_release(listener);
-	return true;
+	return !abandoned;
 }
 
 /* Returns the reason to leave a dial alone, or STEERED if there is none. */

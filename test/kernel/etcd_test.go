@@ -2,11 +2,13 @@ package kernel_test
 
 import (
 	"context"
+	"errors"
 	"net/netip"
 	"testing"
 	"time"
 
 	"github.com/prometheus/procfs"
+	"golang.org/x/sys/unix"
 
 	"github.com/apivip/apivip/controlplane/kernel/sockets"
 	"github.com/apivip/apivip/controlplane/model"
@@ -112,4 +114,37 @@ func TestAConnectionGoesHomeOnlyWithNoWriteOpen(t *testing.T) {
 
 	r.must(equal("left while a write is older than its last send", cutIdle(1500*time.Millisecond, time.Hour), 1))
 	r.must(equal("left once all writes are newer", cutIdle(soon, time.Millisecond), 0))
+}
+
+// A member that is killed stays in this state for less than a millisecond. Here its files
+// are given up in the same way, and the kernel is kept from closing the listener by a socket that lingers.
+func TestAListenerThatIsBeingClosedDoesNotCount(t *testing.T) {
+	r := newRig(t)
+	r.keepRenewing()
+	apiserver, route := r.startAPIServer(netip.MustParseAddrPort("127.0.0.1:2379"), r.v4[0])
+	r.must(r.path.SetEtcdRoute(route))
+
+	const first, listener, last = 900, 901, 902
+	var errs []error
+	open := func(fd int, port int) *unix.SockaddrInet4 {
+		made, err := unix.Socket(unix.AF_INET, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+		copied, copyErr := unix.FcntlInt(uintptr(made), unix.F_DUPFD_CLOEXEC, fd)
+		errs = append(errs, err, copyErr, equal("the descriptor", copied, fd), unix.Close(made))
+		return &unix.SockaddrInet4{Addr: route.Endpoint.Addr().As4(), Port: port}
+	}
+	r.node.Do(func() {
+		address := open(listener, int(route.Endpoint.Port()))
+		errs = append(errs, unix.Bind(listener, address), unix.Listen(listener, 64))
+		for _, fd := range []int{first, last} { // kernels differ in which end they begin with
+			errs = append(errs, unix.Connect(fd, open(fd, address.Port)))
+			_, err := unix.SendmsgN(fd, make([]byte, 16<<20), nil, nil, unix.MSG_DONTWAIT) // more than can be delivered
+			errs = append(errs, err, unix.SetsockoptLinger(fd, unix.SOL_SOCKET, unix.SO_LINGER, &unix.Linger{Onoff: 1, Linger: int32(soon.Seconds())}))
+		}
+	})
+	r.must(errors.Join(errs...))
+	r.wantSpread(apiserver.Dial(route.Endpoint, 1), route.Endpoint)
+
+	go unix.CloseRange(first, last, 0) //nolint:errcheck // the wait below fails if this does
+	r.Eventually(soon, func() error { return equal("the peer", apiserver.Dial(route.Endpoint, 1)[0].Peer, route.Peer) })
+	r.wantSpread(r.node.Dial(route.Endpoint, 1), route.Endpoint) // so it is still listening
 }
