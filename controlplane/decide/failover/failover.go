@@ -53,6 +53,9 @@ type Failover struct {
 	stay    time.Duration // how long the local member must be well
 	cameAt  model.Instant // when the apiserver last began to go home
 
+	patience  time.Duration // how long a member that is in use may stall
+	stalledAt model.Instant // when one last did
+
 	cutting          model.Job     // zero unless one is out
 	cutAt, idleCutAt model.Instant // neither kind of cut is tried again before its time
 	idlePause        time.Duration
@@ -112,12 +115,7 @@ func (f *Failover) Step(view View) Orders {
 	if !armed {
 		f.members.forget()
 	}
-	for _, m := range f.members.all() {
-		m.judge(view)
-		if m.inDoubt() && m.used {
-			t.Suspected = max(t.Suspected, m.failingSince)
-		}
-	}
+	f.judge(t)
 	f.choose(t, armed)
 
 	f.find(t)
@@ -133,6 +131,27 @@ func (f *Failover) Step(view View) Orders {
 	}
 	t.Cover, t.Status = f.cover(t), f.describe(t)
 	return t.Orders
+}
+
+// judge is patient only with the members that are in use, because to give up on any other costs nothing.
+func (f *Failover) judge(t *turn) {
+	if f.stalledAt == 0 || t.Now.Sub(f.stalledAt) > calmAfter {
+		f.patience = stallCounts
+	}
+	for _, m := range f.members.all() {
+		if !m.inDoubt() || !m.used {
+			m.judge(t.View, stallCounts)
+			continue
+		}
+		t.Suspected = max(t.Suspected, m.failingSince)
+		if m.test.Proven() && t.Now.Sub(m.failingSince) >= stallCounts {
+			f.stalledAt = t.Now
+		}
+		m.judge(t.View, f.patience)
+		if m.condition == stalled {
+			f.patience = min(patienceGrows*f.patience, longestPatience)
+		}
+	}
 }
 
 func (f *Failover) newJob(task model.Task) model.Job {

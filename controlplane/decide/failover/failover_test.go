@@ -305,3 +305,20 @@ func TestAStalledLeaderIsLeftSoonAfterTheElection(t *testing.T) {
 		w.want(model.EtcdAway, 1, 0)
 	}
 }
+
+func TestMembersThatStallInTurnAreNotChased(t *testing.T) {
+	w := newWorld(t, 3)
+	for range 20 {
+		used := w.connected
+		w.set(model.Hung, used)
+		w.run(2 * time.Second)
+		w.set(model.Passed, used)
+		w.run(10 * time.Second)
+	}
+	w.want(model.EtcdHome, 0, 0)
+
+	w.run(calmAfter)
+	w.set(model.Hung, 0)
+	w.run(1100 * time.Millisecond)
+	w.want(model.EtcdAway, 1, 0, 0)
+}

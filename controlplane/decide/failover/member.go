@@ -68,10 +68,10 @@ func (m *member) quick() bool { return slowFactor*m.took <= shortestTimeout }
 func (m *member) inDoubt() bool { return m.condition == well && m.test.Failing() }
 
 // judge gives up on a member that has been failing for long enough.
-func (m *member) judge(v View) {
+func (m *member) judge(v View, patience time.Duration) {
 	switch failing := v.Now.Sub(m.failingSince); {
 	case !m.test.Failing() || m.condition == foreign || m.condition == stalled:
-	case m.test.Proven() && failing >= stallCounts && (!v.MayBeLoss || failing >= v.HangCounts):
+	case m.test.Proven() && failing >= patience && (!v.MayBeLoss || failing >= v.HangCounts):
 		m.condition = stalled
 	case m.test.NeedsWitness() && failing >= quorumLostAfter:
 		m.condition = unknown

@@ -17,6 +17,10 @@ const (
 const (
 	// To leave a member fails the writes that it holds, so a shorter stall is waited out.
 	stallCounts = 700 * time.Millisecond
+	// Where members stall in turn, each move would fail more writes. So after a move the next stall must last
+	// this many times as long, up to the time after which etcd fails a write by itself. A calm time undoes that.
+	patienceGrows, longestPatience = 4, 7 * time.Second
+	calmAfter                      = 30 * time.Second
 	// A member that fails for longer than an election takes has no quorum, even if no other passes either.
 	quorumLostAfter = 5 * time.Second
 
