@@ -333,7 +333,9 @@ func TestWhereThereIsNoFailover(t *testing.T) {
 	learner.RemoveMember()
 	learner.ReplaceWithLearner()
 	c.waitNoFailover(agent, nameless.Name+": the apiserver would reject its certificate")
-	c.must(equal("the learner is considered", strings.Contains(agent.EtcdState().Reason, learner.Name), false))
+	c.Eventually(soon, func() error { // the agent may not have heard of the removal yet
+		return equal("the learner is considered", strings.Contains(agent.EtcdState().Reason, learner.Name), false)
+	})
 	victim.Etcd.Kill()
 	c.Consistently(2*time.Second, func() error { return uses(victim) })
 }

@@ -322,3 +322,22 @@ func TestMembersThatStallInTurnAreNotChased(t *testing.T) {
 	w.run(1100 * time.Millisecond)
 	w.want(model.EtcdAway, 1, 0, 0)
 }
+
+// The reporter would otherwise evict the apiserver's clients just before the move.
+func TestAStalledPeerIsCoveredWhileItIsWaitedFor(t *testing.T) {
+	w := newWorld(t, 3)
+	w.set(model.Hung, 0)
+	w.run(1500 * time.Millisecond)
+	w.set(model.Hung, 1)
+	w.run(2 * time.Second)
+	w.want(model.EtcdAway, 1, 0)
+	if w.Cover != Standby {
+		t.Errorf("while the peer is waited for, the cover is %v", w.Cover)
+	}
+
+	w.run(2 * time.Second)
+	w.want(model.EtcdAway, 2, 0, 1)
+	if w.Cover != Borrowing {
+		t.Errorf("after the move, the cover is %v", w.Cover)
+	}
+}

@@ -1,6 +1,7 @@
 package failover
 
 import (
+	"net/netip"
 	"slices"
 
 	"github.com/apivip/apivip/controlplane/model"
@@ -12,7 +13,7 @@ type Cover int
 // The degrees of cover.
 const (
 	NoCover   Cover = iota
-	Standby         // if the local member has failed, the apiserver is about to be moved to a peer
+	Standby         // if the member in use has failed, the apiserver is about to be moved to a peer
 	Borrowing       // it has been moved, so it should work
 )
 
@@ -28,10 +29,21 @@ func (f *Failover) cover(t *turn) Cover {
 	mayCut := t.Settings.Mode == model.Evict && t.Now >= f.cutAt
 	switch {
 	case f.peer == nil:
+	case f.away && f.changesPeer(t, task):
+		return Standby
 	case f.away && (f.members.local.condition == gone || mayCut && !slices.Contains(task.Members, f.process.Endpoint)):
 		return Borrowing
 	case !f.peer.inDoubt() && (mayCut || !f.members.local.test.Failing()):
 		return Standby
 	}
 	return NoCover
+}
+
+// changesPeer reports whether the apiserver is about to be moved from one peer to another.
+func (f *Failover) changesPeer(t *turn, cutting model.CutEtcd) bool {
+	if f.peer.inDoubt() {
+		best := f.members.best()
+		return best != nil && !best.inDoubt()
+	}
+	return !cutting.IdleOnly && t.Now >= f.cutAt && slices.ContainsFunc(cutting.Members, func(a netip.AddrPort) bool { return a != f.process.Endpoint })
 }
