@@ -109,7 +109,7 @@ func (c *EtcdConns) CutIdle(ctx context.Context, oldestWrite func() (time.Durati
 		}
 		age, err := oldestWrite()
 		if ctx.Err() != nil {
-			return nil
+			break
 		}
 		if err != nil {
 			return err
