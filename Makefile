@@ -104,9 +104,9 @@ bench: root ## the data path and API work, beside a direct connection, kube-prox
 	$(STATIC) go run ./test/bench resets
 	$(STATIC) go run ./test/bench crowded
 
-bench-failover: root ## what clients see in each fault, beside kube-proxy, nginx and HAProxy; draws the charts in docs
+bench-failover: root ## what clients see in each fault, beside kube-proxy, nginx and HAProxy; draws the chart in docs
 	$(STATIC) go run ./test/bench failover -chart docs/failover.svg -gaps docs/failover.json
-	$(STATIC) go run ./test/bench etcd -chart docs/etcd-failover.svg -gaps docs/etcd-failover.json
+	$(STATIC) go run ./test/bench etcd
 
 bench-planned: root ## what cuts, drains and installs cost busy clients; balance after a rolling restart, beside HAProxy
 	$(STATIC) go run ./test/bench cuts
