@@ -15,7 +15,9 @@ func (f *Failover) cut(t *turn) {
 	notBefore := f.cutAt
 	if len(task.Members) == 0 && !f.away && (f.members.local.wellSince != 0 || !t.enabled()) {
 		task.Members = f.addresses(func(m *member) bool { return m != f.members.local })
-		task.IdleOnly, task.Via, notBefore = true, t.APIServer, f.idleCutAt
+		if !f.recalled { // writes then hang on the failed member, and no connection would ever look idle
+			task.IdleOnly, task.Via, notBefore = true, t.APIServer, f.idleCutAt
+		}
 	}
 
 	running, _ := f.cutting.Task.(model.CutEtcd)

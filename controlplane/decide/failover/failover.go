@@ -45,13 +45,14 @@ type Failover struct {
 	finding         model.Job // zero unless one is out
 	findAt, foundAt model.Instant
 
-	members members
-	peer    *member // where the kernel would send a dial; nil if there is none
-	last    *member // the latest peer that there was
-	away    bool
-	since   time.Time     // zero while home
-	stay    time.Duration // how long the local member must be well
-	cameAt  model.Instant // when the apiserver last began to go home
+	members  members
+	peer     *member // where the kernel would send a dial; nil if there is none
+	last     *member // the latest peer that there was
+	away     bool
+	recalled bool          // failover was turned off while the apiserver was away
+	since    time.Time     // zero while home
+	stay     time.Duration // how long the local member must be well
+	cameAt   model.Instant // when the apiserver last began to go home
 
 	patience  time.Duration // how long a member that is in use may stall
 	stalledAt model.Instant // when one last did
@@ -115,6 +116,7 @@ func (f *Failover) Step(view View) Orders {
 	if !armed {
 		f.members.forget()
 	}
+	f.recalled = !t.enabled() && (f.recalled || f.away)
 	f.judge(t)
 	f.choose(t, armed)
 

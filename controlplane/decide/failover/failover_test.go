@@ -205,9 +205,9 @@ func TestModes(t *testing.T) {
 		w := newWorld(t, 3)
 		w.set(model.Refused, 0)
 		w.run(time.Second)
-		w.Settings = settings
+		w.Settings, w.busy = settings, true
 		w.run(time.Second)
-		w.want(model.EtcdOff, -1)
+		w.want(model.EtcdOff, -1, 1)
 	}
 }
 
@@ -253,7 +253,7 @@ func TestTurningItOnAgainStartsAfresh(t *testing.T) {
 	w.set(model.Passed, 0)
 	w.Settings.EtcdFailover = true
 	w.run(time.Second)
-	w.want(model.EtcdHome, 0, 0)
+	w.want(model.EtcdHome, 0, 0, 1)
 
 	w.Settings.EtcdFailover = false
 	w.run(time.Second)
@@ -261,7 +261,7 @@ func TestTurningItOnAgainStartsAfresh(t *testing.T) {
 	w.etcds[1].cluster, w.etcds[2].cluster = 2, 2
 	w.Settings.EtcdFailover = true
 	w.run(time.Second)
-	w.want(model.EtcdOff, -1, 0)
+	w.want(model.EtcdOff, -1, 0, 1)
 }
 
 func TestABusyAPIServerIsAskedLessAndLess(t *testing.T) {
@@ -292,7 +292,7 @@ func TestAMemberThatWasReplacedMeanwhileIsNotCut(t *testing.T) {
 	w.run(time.Second)
 	w.Settings.EtcdFailover = true
 	w.run(2 * time.Second)
-	w.want(model.EtcdHome, 0)
+	w.want(model.EtcdHome, 0, 1)
 }
 
 func TestAStalledLeaderIsLeftSoonAfterTheElection(t *testing.T) {

@@ -108,17 +108,11 @@ func (c *EtcdConns) CutIdle(ctx context.Context, oldestWrite func() (time.Durati
 			c.awaitGap(ctx, &c.sockets[0], &pattern)
 		}
 		age, err := oldestWrite()
-		if ctx.Err() != nil {
-			break
-		}
-		if err != nil {
-			return err
-		}
 		next := max(0, slices.IndexFunc(c.sockets, unused))
-		if c.idle(c.sockets[next], age) {
+		if err == nil && ctx.Err() == nil && c.idle(c.sockets[next], age) {
 			pattern, err = trafficPattern{rhythmOnly: true}, c.cut(next)
 		}
-		if err != nil {
+		if err != nil && ctx.Err() == nil {
 			return err
 		}
 	}
