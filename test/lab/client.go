@@ -20,6 +20,8 @@ type (
 	ClientOptions = protocol.ClientOptions
 	// ClientStats is what a client saw.
 	ClientStats = protocol.ClientStats
+	// Request is one of its GETs or writes.
+	Request = protocol.Request
 )
 
 // Client is a process with stock client-go on one HTTP/2 connection.
@@ -42,9 +44,24 @@ func (cp *ControlPlane) StartClientAs(command string, on Place, options ClientOp
 	return c
 }
 
+// RunClient runs a new client that is Once, and returns its requests.
+func (cp *ControlPlane) RunClient(on Place, options ClientOptions) []Request {
+	cp.lab.t.Helper()
+	options.Once, options.KeepRequests = true, true
+	c := cp.StartClient(on, options)
+	defer c.Close()
+	return c.Stats().Requests
+}
+
 // StartClients starts clients until each of the servers has that many, whatever
 // balances them, and ends the surplus. It returns them working and reset.
-func (cp *ControlPlane) StartClients(on Place, options ClientOptions, each int, servers ...*Server) (clients Clients) {
+func (cp *ControlPlane) StartClients(on Place, options ClientOptions, each int, servers ...*Server) Clients {
+	cp.lab.t.Helper()
+	return cp.StartClientsAs("apiclient", on, options, each, servers...)
+}
+
+// StartClientsAs is StartClients under another program's name.
+func (cp *ControlPlane) StartClientsAs(command string, on Place, options ClientOptions, each int, servers ...*Server) (clients Clients) {
 	cp.lab.t.Helper()
 	if len(servers) == 0 {
 		servers = cp.Servers
@@ -62,7 +79,7 @@ func (cp *ControlPlane) StartClients(on Place, options ClientOptions, each int, 
 		// Most of a client's start is waiting, so all that are lacking start together.
 		began, batch := time.Now(), make(Clients, total-len(clients))
 		for i := range batch {
-			batch[i] = cp.StartClient(on, options)
+			batch[i] = cp.StartClientAs(command, on, options)
 		}
 		tries += len(batch)
 		for _, c := range batch {

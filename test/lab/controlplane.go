@@ -169,13 +169,7 @@ func (cp *ControlPlane) Decommission(s *Server) {
 		s.RemoveMember()
 	}
 	cp.Discard(s)
-	cp.lab.check(poll(waitLimit, func() error {
-		err := cp.Admin().CoreV1().Nodes().Delete(context.Background(), s.Name, metav1.DeleteOptions{})
-		if apierrors.IsNotFound(err) {
-			return nil
-		}
-		return err
-	}), "delete the Node %s", s)
+	remove(cp, s.Name, func() deleter { return cp.Admin().CoreV1().Nodes() })
 }
 
 // Discard destroys the server's machine, and tells the cluster nothing.
@@ -303,6 +297,22 @@ func create[Object metav1.Object](cp *ControlPlane, client creator[Object], obje
 		}
 		return nil
 	}), "create %T %s", object, object.GetName())
+}
+
+// deleter is a typed client for objects of one kind.
+type deleter interface {
+	Delete(context.Context, string, metav1.DeleteOptions) error
+}
+
+// remove deletes an object, unless it is gone. Each try gets a client anew, as a server may fail meanwhile.
+func remove(cp *ControlPlane, name string, client func() deleter) {
+	cp.lab.t.Helper()
+	cp.lab.check(poll(waitLimit, func() error {
+		if err := client().Delete(context.Background(), name, metav1.DeleteOptions{}); !apierrors.IsNotFound(err) {
+			return err
+		}
+		return nil
+	}), "delete %s", name)
 }
 
 func (cp *ControlPlane) writeFile(name string, content []byte) string {

@@ -26,7 +26,7 @@ import (
 func (cp *ControlPlane) StartCopy(snapshot string, on *Machine) *ControlPlane {
 	cp.lab.t.Helper()
 	c := &ControlPlane{
-		CAFile: cp.CAFile, EtcdPKI: cp.EtcdPKI, lab: cp.lab, dir: cp.lab.unique("copy"), options: ControlPlaneOptions{Families: cp.options.Families},
+		CAFile: cp.CAFile, EtcdPKI: cp.EtcdPKI, lab: cp.lab, dir: cp.lab.unique("copy"), options: ControlPlaneOptions{Families: cp.options.Families, SANs: cp.options.SANs},
 		labCA: cp.labCA, admin: cp.admin, etcdCA: cp.etcdCA, tokenSigner: cp.tokenSigner, serviceAccountKey: cp.serviceAccountKey, cas: cp.cas,
 	}
 	c.startChurn = sync.OnceFunc(c.churn)

@@ -51,6 +51,7 @@
 //     gives them something to reach.
 //   - [ControlPlane.StartClient] runs stock client-go, and [ControlPlane.StartClients]
 //     puts some on every server. [ClientStats] has failures, gaps, redials and relists.
+//     [ControlPlane.RunClient] runs one for a single request.
 //   - [Machine.StartNginx], [Machine.StartHAProxy] and [Machine.StartKubeProxy]
 //     start what apivip is compared with.
 //
@@ -67,6 +68,31 @@
 //	the set     ControlPlane.AddServer and Decommission
 //	credentials Server.Withdraw and Reinstate; ControlPlane.RotateCA, RetireOldCAs
 //	            and RotateTokens
+//
+// These return a function that ends the fault, whatever other faults stand:
+//
+//	Server.DropSYNs                    no new connection reaches the apiserver, and old ones go on
+//	Machine.DropDials                  no new connection leaves the machine
+//	Machine.DropLargePackets           an MTU black hole, one way, towards some machines
+//	Machine.LosePackets                a share of the packets is lost, one way, towards some machines
+//	Machine.DelayPackets               packets are late, one way, towards some machines
+//	Machine.CutOffFrom                 a partition
+//	Server.CutOffFromPeers             the server still reaches all but the other servers
+//	ControlPlane.CutOff                some workers reach no server, and still reach a balancer
+//	Machine.Pause                      every process on the machine stands still
+//	Process.LimitCPU                   the process gets a share of one core
+//	Process.ExhaustFiles               the process can open no file or socket
+//	ControlPlane.AddDeadWebhook        every write waits for a webhook that fails open
+//	ControlPlane.RevokeRoles           the agents' ServiceAccounts get 403
+//	ControlPlane.FillPriorityLevel     ServiceAccounts get 429
+//
+// [Server.RestartAPIServer] gives one apiserver more flags, such as --shutdown-delay-duration
+// or [Server.DeadAuditFlags]. [Machine.Renumber] changes a machine's own address, and
+// [Machine.FlushConntrack] has it forget its translations.
+// [ControlPlane.RecreateServiceAccounts] has the agents' tokens rejected until RotateTokens.
+// Agents have an administrator's certificate by default, which no fault of tokens, roles or
+// fairness touches. [ControlPlane.GrantShippedRoles] and [ControlPlane.AgentKubeconfig] give
+// them the credentials that they have in a cluster.
 //
 // # Waiting
 //

@@ -34,7 +34,7 @@ const (
 	unplugged faultKind = iota
 	partitioned
 	lossy
-	separated
+	undoable // it ends by a function of its own
 )
 
 // fault drops the packets that any of its nftables expressions matches.
@@ -42,6 +42,7 @@ type fault struct {
 	machine *Machine
 	kind    faultKind
 	matches []string
+	id      string // of an undoable fault
 }
 
 // Unplug drops every packet to and from the machine, and returns since when.
@@ -84,17 +85,32 @@ func (m *Machine) Heal() time.Time {
 	return m.lab.Notef("%s: partitions healed", m)
 }
 
-// Separate is Partition for two IPv4 addresses, which may be guests'. One pair at a time.
+// Separate is Partition for two IPv4 addresses, which may be guests'.
 func (l *Lab) Separate(a, b netip.Addr) (heal func()) {
 	l.t.Helper()
 	matches := []string{fmt.Sprint("ip saddr ", a, " ip daddr ", b), fmt.Sprint("ip saddr ", b, " ip daddr ", a)}
-	l.changeFaults(func(faults []fault) []fault { return append(faults, fault{kind: separated, matches: matches}) })
-	l.Notef("%s is cut off from %s", a, b)
-	return func() {
+	return l.drop(matches, "%s is cut off from %s", a, b)
+}
+
+// drop adds a fault that ends independently of all others. The journal gets its description.
+func (l *Lab) drop(matches []string, format string, args ...any) (undo func()) {
+	l.t.Helper()
+	id := l.unique("fault")
+	l.changeFaults(func(faults []fault) []fault { return append(faults, fault{kind: undoable, matches: matches, id: id}) })
+	return l.noteFault(func() {
 		l.changeFaults(func(faults []fault) []fault {
-			return slices.DeleteFunc(faults, func(f fault) bool { return f.kind == separated })
+			return slices.DeleteFunc(faults, func(f fault) bool { return f.id == id })
 		})
-		l.Notef("%s reaches %s again", a, b)
+	}, format, args...)
+}
+
+// noteFault puts the start of a fault in the journal, and returns an undo that notes its end.
+func (l *Lab) noteFault(undo func(), format string, args ...any) func() {
+	description := fmt.Sprintf(format, args...)
+	l.Notef("%s", description)
+	return func() {
+		undo()
+		l.Notef("ended: %s", description)
 	}
 }
 
@@ -133,7 +149,7 @@ func (m *Machine) between(others []*Machine) (matches []string) {
 
 func (m *Machine) addFault(kind faultKind, matches ...string) {
 	m.lab.t.Helper()
-	m.lab.changeFaults(func(faults []fault) []fault { return append(faults, fault{m, kind, matches}) })
+	m.lab.changeFaults(func(faults []fault) []fault { return append(faults, fault{machine: m, kind: kind, matches: matches}) })
 }
 
 func (m *Machine) clearFaults(kind faultKind) {

@@ -33,6 +33,9 @@ func (s *Server) HeartbeatOptions() AgentOptions {
 	}
 }
 
+// SetEtcdFailover overrides ControlPlaneOptions.NoEtcdFailover for the agents that start from now on.
+func (cp *ControlPlane) SetEtcdFailover(on bool) { cp.options.NoEtcdFailover = !on }
+
 // StartHeartbeats starts an agent beside each apiserver, and waits until each
 // has said that it is ready. They are in the order of Servers.
 func (cp *ControlPlane) StartHeartbeats() (agents []*Agent) {

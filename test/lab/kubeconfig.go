@@ -40,6 +40,8 @@ type KubeconfigOptions struct {
 	// Namespace, and bound to ClusterRole, which is cluster-admin by default.
 	ServiceAccount string
 	ClusterRole    string
+	// Unbound leaves the account with the roles that it has, such as those of GrantShippedRoles.
+	Unbound bool
 }
 
 type kubeconfig struct {
@@ -110,6 +112,9 @@ func (k *kubeconfig) createServiceAccount() {
 	admin := k.cp.Admin()
 	create(k.cp, admin.CoreV1().ServiceAccounts(Namespace),
 		&corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Name: k.ServiceAccount}})
+	if k.Unbound {
+		return
+	}
 	create(k.cp, admin.RbacV1().ClusterRoleBindings(), &rbacv1.ClusterRoleBinding{
 		ObjectMeta: metav1.ObjectMeta{Name: k.name},
 		Subjects:   []rbacv1.Subject{{Kind: rbacv1.ServiceAccountKind, Namespace: Namespace, Name: k.ServiceAccount}},

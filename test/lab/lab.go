@@ -34,7 +34,7 @@ type Lab struct {
 	machines  map[int]*Machine // by the last part of their addresses
 	faults    []fault
 	processes []*Process
-	journal   []string
+	journal   []Note
 }
 
 // New makes an empty lab, which is removed when t ends.
@@ -73,14 +73,14 @@ func (l *Lab) postMortem() string {
 		}
 	}
 	slices.Reverse(tails)
-	return strings.Join(slices.Concat(tails, []string{"--- what happened"}, l.journal), "\n")
+	return strings.Join(slices.Concat(tails, []string{"--- what happened", l.journalText()}), "\n")
 }
 
 // SaveLogs copies the journal, and every log that is not empty, to a directory.
 func (l *Lab) SaveLogs(dir string) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	errs := []error{os.MkdirAll(dir, 0o755), os.WriteFile(filepath.Join(dir, "journal"), []byte(strings.Join(l.journal, "\n")), 0o600)}
+	errs := []error{os.MkdirAll(dir, 0o755), os.WriteFile(filepath.Join(dir, "journal"), []byte(l.journalText()), 0o600)}
 	for _, p := range l.processes {
 		log, err := os.ReadFile(p.logFile)
 		if len(log) > 0 {
@@ -97,9 +97,29 @@ func (l *Lab) Notef(format string, args ...any) time.Time {
 	now := time.Now()
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.journal = append(l.journal, fmt.Sprintf("%s %7.3fs  %s",
-		now.Format("15:04:05.000"), now.Sub(l.began).Seconds(), fmt.Sprintf(format, args...)))
+	l.journal = append(l.journal, Note{now, fmt.Sprintf(format, args...)})
 	return now
+}
+
+// Note is a line of the journal.
+type Note struct {
+	At   time.Time
+	Text string
+}
+
+// Journal returns what has been done to the lab so far.
+func (l *Lab) Journal() []Note {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return slices.Clone(l.journal)
+}
+
+func (l *Lab) journalText() string {
+	var lines []string
+	for _, note := range l.journal {
+		lines = append(lines, fmt.Sprintf("%s %7.3fs  %s", note.At.Format("15:04:05.000"), note.At.Sub(l.began).Seconds(), note.Text))
+	}
+	return strings.Join(lines, "\n")
 }
 
 // WriteFile puts a file where all machines see it, and returns its path. An

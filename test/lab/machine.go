@@ -110,6 +110,17 @@ func (m *Machine) Reboot() {
 	m.WipePins()
 }
 
+// Pause halts every process on the machine and in its pods. Its kernel goes on. To its programs,
+// the clock then seems to jump. A program that is started meanwhile waits too, and so does its caller.
+func (m *Machine) Pause() (undo func()) {
+	m.lab.t.Helper()
+	freeze := func(state string) {
+		m.lab.check(os.WriteFile(filepath.Join(m.Cgroup, "cgroup.freeze"), []byte(state), 0), "pause or resume %s", m)
+	}
+	freeze("1")
+	return m.lab.noteFault(func() { freeze("0") }, "%s: paused", m)
+}
+
 // Destroy takes the machine away without a word to its peers, and frees its address.
 func (m *Machine) Destroy() {
 	l := m.lab

@@ -187,6 +187,20 @@ func (p *Process) Thaw() time.Time {
 	return p.Signal(syscall.SIGCONT)
 }
 
+// ExhaustFiles lets the process open no more files or sockets, as if a leak had taken all that it may have.
+func (p *Process) ExhaustFiles() (undo func()) {
+	l := p.host.lab
+	l.t.Helper()
+	var usual unix.Rlimit
+	l.check(unix.Prlimit(p.Pid(), unix.RLIMIT_NOFILE, nil, &usual), "read the limits of %s", p)
+	l.check(unix.Prlimit(p.Pid(), unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: 3, Max: usual.Max}, nil), "limit the files of %s", p)
+	return l.noteFault(func() {
+		if p.Running() {
+			l.check(unix.Prlimit(p.Pid(), unix.RLIMIT_NOFILE, &usual, nil), "lift the limit of %s", p)
+		}
+	}, "%s: can open no files", p)
+}
+
 // WaitUntil waits for check to return nil, and fails at once if the process exits.
 func (p *Process) WaitUntil(state string, check func() error) {
 	p.host.lab.t.Helper()
@@ -210,6 +224,20 @@ func (p *Process) Log() string {
 	log, err := os.ReadFile(p.logFile)
 	p.host.lab.check(err, "read the log of %s", p)
 	return string(log)
+}
+
+// Logs returns what every run of a program on the host has written so far.
+func (h *Host) Logs(program string) (logs string) {
+	h.lab.t.Helper()
+	h.lab.mu.Lock()
+	processes := h.lab.processes
+	h.lab.mu.Unlock()
+	for _, p := range processes {
+		if p.host == h && p.name == program {
+			logs += p.Log()
+		}
+	}
+	return logs
 }
 
 func (p *Process) tail(count int) string {

@@ -32,6 +32,8 @@ type Server struct {
 	Etcd      *Daemon
 	// EtcdLacksLoopback leaves the loopback addresses out of etcd's certificate, from its next start.
 	EtcdLacksLoopback bool
+	// APIServerFlags follow the control plane's, from the apiserver's next start.
+	APIServerFlags []string
 
 	cp               *ControlPlane
 	member           bool // whether etcd counts it in
@@ -94,9 +96,19 @@ func (s *Server) startAPIServer() *Process {
 		"--etcd-cafile=" + cp.EtcdPKI + "/ca.crt",
 		"--etcd-certfile=" + etcdClient,
 		"--etcd-keyfile=" + etcdClient,
-	}, cp.options.APIServerFlags)...)
+	}, cp.options.APIServerFlags, s.APIServerFlags)...)
 	cmd.Env = append(cmd.Env, "GOGC=400") // which takes a third off its boot
 	return s.StartCommand(cmd)
+}
+
+// RestartAPIServer kills the apiserver if it runs, and starts it with these APIServerFlags. It does not wait for it.
+func (s *Server) RestartAPIServer(flags ...string) {
+	s.lab.t.Helper()
+	if s.APIServer.Running() {
+		s.APIServer.Kill()
+	}
+	s.APIServerFlags = flags
+	s.APIServer.Start()
 }
 
 func (s *Server) register() {

@@ -11,6 +11,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 )
 
 const kubeletPort = 10250
@@ -18,12 +19,12 @@ const kubeletPort = 10250
 // Exec is an open `exec` through a real apiserver. Its kubelet is a stand-in that echoes what it is sent.
 type Exec struct{ stream io.ReadWriteCloser }
 
-// StartExec makes a Node with a pod, and opens an exec to that pod through this apiserver.
-func (s *Server) StartExec() Exec {
-	l, cp := s.lab, s.cp
+// startPodBehind makes a Node whose kubelet is this handler, and a running pod on it. It returns the pod's name.
+func (cp *ControlPlane) startPodBehind(handler http.HandlerFunc) string {
+	l := cp.lab
 	l.t.Helper()
 	node := l.NewMachine(l.unique("kubelet"))
-	kubelet := httptest.NewUnstartedServer(http.HandlerFunc(echoUpgraded))
+	kubelet := httptest.NewUnstartedServer(handler)
 	kubelet.Listener.Close()
 	var err error
 	node.Do(func() {
@@ -34,16 +35,26 @@ func (s *Server) StartExec() Exec {
 	l.t.Cleanup(kubelet.Close)
 
 	cp.RegisterNode(node, nil)
-	create(cp, s.Admin().CoreV1().Pods(metav1.NamespaceDefault), &corev1.Pod{
+	pods := cp.Admin().CoreV1().Pods(metav1.NamespaceDefault)
+	create(cp, pods, &corev1.Pod{
 		// A mirror pod needs no ServiceAccount.
 		ObjectMeta: metav1.ObjectMeta{Name: node.Name, Annotations: map[string]string{corev1.MirrorPodAnnotationKey: "exec"}},
-		Spec:       corev1.PodSpec{NodeName: node.Name, Containers: []corev1.Container{{Name: "shell", Image: "none"}}},
+		Spec:       corev1.PodSpec{NodeName: node.Name, Containers: []corev1.Container{{Name: "shell", Image: "none", Stdin: true}}},
 	})
-	url := s.url(APIServerPort) + "/api/v1/namespaces/default/pods/" + node.Name + "/exec?command=cat&stdin=true&stdout=true"
+	_, err = pods.Patch(context.Background(), node.Name, types.MergePatchType, []byte(`{"status": {"phase": "Running"}}`), metav1.PatchOptions{}, "status")
+	l.check(err, "mark the pod %s as running", node.Name)
+	return node.Name
+}
+
+// StartExec makes a Node with a pod, and opens an exec to that pod through this apiserver.
+func (s *Server) StartExec() Exec {
+	l := s.lab
+	l.t.Helper()
+	url := s.url(APIServerPort) + "/api/v1/namespaces/default/pods/" + s.cp.startPodBehind(echoUpgraded) + "/exec?command=cat&stdin=true&stdout=true"
 	request, err := http.NewRequestWithContext(context.Background(), http.MethodPost, url, nil)
 	l.check(err, "make a request")
 	request.Header = http.Header{"Connection": {"Upgrade"}, "Upgrade": {"SPDY/3.1"}}
-	response, err := s.httpClient(cp.admin).Do(request)
+	response, err := s.httpClient(s.cp.admin).Do(request)
 	l.check(err, "exec through %s", s)
 	l.t.Cleanup(func() { response.Body.Close() })
 	stream, upgraded := response.Body.(io.ReadWriteCloser)

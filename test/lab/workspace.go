@@ -41,6 +41,9 @@ func (w workspace) cgroup() string {
 	return filepath.Join(cgroupRoot(), "apivip-lab-"+filepath.Base(w.dir))
 }
 
+// cpuCgroupV1 exists only where cgroup v1 has the cpu controller, and only once a process has been limited.
+func (w workspace) cpuCgroupV1() string { return filepath.Join(cpuRootV1, filepath.Base(w.cgroup())) }
+
 func (w workspace) create() error {
 	if cgroupRoot() == "" {
 		return errors.New("cgroup v2 is mounted neither at /sys/fs/cgroup nor at /sys/fs/cgroup/unified")
@@ -60,6 +63,9 @@ func (w workspace) create() error {
 
 func (w workspace) remove() error {
 	if err := removeCgroup(w.cgroup()); err != nil {
+		return err
+	}
+	if err := poll(10*time.Second, func() error { return removeDirs(w.cpuCgroupV1()) }); err != nil {
 		return err
 	}
 	err := unix.Unmount(w.dir, unix.MNT_DETACH)

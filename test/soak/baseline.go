@@ -1,23 +1,18 @@
 package main
 
 import (
-	"context"
 	"errors"
 	"net/netip"
 	"slices"
 	"sync"
 	"time"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
 	"github.com/apivip/apivip/test/lab"
+	"github.com/apivip/apivip/test/outage"
 )
 
-const (
-	baselineTimeout = 2 * time.Second
-	// A read that takes longer than this, or this much longer than another, is slow.
-	slowRead = time.Second
-)
+// A read that takes longer than this, or this much longer than another, is slow.
+const slowRead = time.Second
 
 // The baseline prober reads from all apiservers at once, past apivip. It tells when a
 // server that the soak left alone is unwell all the same: in an election, after
@@ -29,9 +24,9 @@ type baselineProber struct {
 	looked     time.Time                      // when the last look that has ended began
 }
 
-func startBaselineProber(t lab.T, c *cluster) *baselineProber {
+func startBaselineProber(t lab.T, c *outage.Cluster) *baselineProber {
 	r := &baselineProber{lagged: map[netip.AddrPort][]time.Time{}}
-	repeat(t, time.Second, func() { r.look(c.servers()) })
+	outage.Repeat(t, time.Second, func() { r.look(c.Servers()) })
 	return r
 }
 
@@ -40,7 +35,7 @@ func (r *baselineProber) look(servers []*lab.Server) {
 	var reads sync.WaitGroup
 	for i, s := range servers {
 		reads.Go(func() {
-			if took[i] = baselineTimeout; quorumRead(s) == nil {
+			if took[i] = outage.ReadTimeout; outage.QuorumRead(s) == nil {
 				took[i] = time.Since(began)
 			}
 		})
@@ -60,13 +55,6 @@ func (r *baselineProber) look(servers []*lab.Server) {
 	}
 }
 
-func quorumRead(s *lab.Server) error {
-	ctx, cancel := context.WithTimeout(context.Background(), baselineTimeout)
-	defer cancel()
-	_, err := s.Admin().CoreV1().Namespaces().Get(ctx, metav1.NamespaceDefault, metav1.GetOptions{})
-	return err
-}
-
 // anyResponsive reports whether one of the backends was quick at the last look.
 func (r *baselineProber) anyResponsive(backends []netip.AddrPort) bool {
 	r.mu.Lock()
@@ -77,7 +65,7 @@ func (r *baselineProber) anyResponsive(backends []netip.AddrPort) bool {
 // sawLag reports whether a backend fell behind another in a period. It waits for
 // the look that was under way at its end.
 func (r *baselineProber) sawLag(backend netip.AddrPort, from, until time.Time) bool {
-	_ = await(3*baselineTimeout, func() error { // or else the prober has stopped
+	_ = outage.Await(3*outage.ReadTimeout, func() error { // or else the prober has stopped
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		if r.looked.Before(until) {

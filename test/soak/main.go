@@ -20,25 +20,20 @@ package main
 import (
 	"flag"
 	"fmt"
-	"math/rand/v2"
 	"os"
-	"sync"
 	"time"
 
 	"github.com/apivip/apivip/test/lab"
+	"github.com/apivip/apivip/test/outage"
 )
 
 const (
 	// As long as the lab's addresses last.
 	longestRun = 8 * time.Hour
-	// For etcd and the apiservers, whose speed is not being tested.
-	waitLimit = 5 * time.Minute
 )
 
 type soak struct {
-	*cluster
-	random   *rand.Rand // for the goroutine of the rounds alone
-	ledger   *ledger
+	*outage.Cluster
 	baseline *baselineProber
 	score    *score
 	watch    *watch
@@ -53,7 +48,7 @@ func main() {
 		flag.Usage()
 		os.Exit(2)
 	}
-	lab.SetWaitLimit(waitLimit)
+	lab.SetWaitLimit(outage.WaitLimit)
 	lab.Main(func(t lab.T) {
 		l := lab.New(t)
 		if *logs != "" {
@@ -68,61 +63,30 @@ func main() {
 }
 
 func run(t lab.T, l *lab.Lab, seed uint64, duration time.Duration) {
-	s := &soak{cluster: startCluster(t, l), random: rand.New(rand.NewPCG(seed, 0)), ledger: new(ledger), score: newScore(t, seed)}
-	s.baseline = startBaselineProber(t, s.cluster)
+	s := &soak{Cluster: startCluster(t, l, seed), score: newScore(t, seed)}
+	s.baseline = startBaselineProber(t, s.Cluster)
 	s.watch = startWatch(s)
 	defer s.score.summarise()
-	for _, w := range s.workers {
+	for _, w := range s.Workers {
 		s.startLoad(w)
 	}
 	s.rest()
 	first := s.measure()
 	s.score.measured(first)
 
-	for deck, began := new(deck), time.Now(); time.Since(began) < duration; {
-		round := deck.deal(s)
+	for deck, began := (&outage.Deck{Size: len(kinds)}), time.Now(); time.Since(began) < duration; {
+		round := s.deal(deck)
 		s.play(round)
 		// An agent that has yet to hear of a new server is not at fault for not using it.
-		if s.random.IntN(4) == 0 || round[0].changesMembers {
+		if s.Random.IntN(4) == 0 || round[0].Needs == outage.WholeEtcd {
 			s.rest()
 			s.score.measured(s.measure())
 		}
 	}
 
-	s.steady().configure(baseConfig)
+	s.steady().Configure(outage.BaseConfig)
 	s.rest()
 	s.checkFlat(first)
 	s.watch.stop()
 	s.score.checkCoverage()
-}
-
-// await is lab.Eventually for what may fail without ending the run.
-func await(within time.Duration, check func() error) error {
-	for deadline := time.Now().Add(within); ; time.Sleep(250 * time.Millisecond) {
-		if err := check(); err == nil || time.Now().After(deadline) {
-			return err
-		}
-	}
-}
-
-// repeat calls f at intervals, on a goroutine of its own, until stop or the end of t.
-func repeat(t lab.T, interval time.Duration, f func()) (stop func()) {
-	quit, done := make(chan struct{}), make(chan struct{})
-	go func() {
-		defer close(done)
-		for ticks := time.Tick(interval); ; {
-			select {
-			case <-quit:
-				return
-			case <-ticks:
-				f()
-			}
-		}
-	}()
-	stop = sync.OnceFunc(func() {
-		close(quit)
-		<-done
-	})
-	t.Cleanup(stop)
-	return stop
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/apivip/apivip/controlplane/host/state"
 	"github.com/apivip/apivip/controlplane/model"
 	"github.com/apivip/apivip/test/lab"
+	"github.com/apivip/apivip/test/outage"
 )
 
 // memory is what the watch has seen on a worker's disk.
@@ -22,7 +23,7 @@ type memory struct {
 }
 
 // stored reads what a worker would have after a power cut.
-func (w *worker) stored() (backends []netip.AddrPort, configText string, err error) {
+func stored(w *outage.Worker) (backends []netip.AddrPort, configText string, err error) {
 	_, remembered, stateErr := state.Open(w.StateDir)
 	for _, b := range slices.DeleteFunc(remembered.Backends, func(b model.Remembered) bool { return b.Foreign }) {
 		backends = append(backends, b.Address)
@@ -32,10 +33,10 @@ func (w *worker) stored() (backends []netip.AddrPort, configText string, err err
 }
 
 // hasStored returns an error unless the worker's disk is up to date.
-func (w *worker) hasStored(want []netip.AddrPort) error {
-	backends, config, err := w.stored()
-	if err == nil && (config != w.config || len(lacking(backends, want)) > 0) {
-		return fmt.Errorf("%s has stored %v and %q, not %v and %q", w, backends, config, want, w.config)
+func hasStored(w *outage.Worker, want []netip.AddrPort) error {
+	backends, config, err := stored(w)
+	if err == nil && (config != w.Config || len(lacking(backends, want)) > 0) {
+		return fmt.Errorf("%s has stored %v and %q, not %v and %q", w, backends, config, want, w.Config)
 	}
 	return err
 }
@@ -45,18 +46,18 @@ func lacking(have, want []netip.AddrPort) []netip.AddrPort {
 }
 
 // checkMemory lets a disk fall behind, but never lose a server that still has its seat.
-func (s *soak) checkMemory(w *worker, m *memory) {
-	backends, config, err := w.stored()
+func (s *soak) checkMemory(w *outage.Worker, m *memory) {
+	backends, config, err := stored(w)
 	now := time.Now()
-	gone := s.ledger.between(now, now)
+	gone := s.Ledger.Between(now, now)
 	lost := slices.DeleteFunc(lacking(backends, m.held), func(b netip.AddrPort) bool {
-		return !slices.Contains(s.backends(), b) || gone.some(func(h harm) bool { return h.vanishes && h.backend == b })
+		return !slices.Contains(s.Backends(), b) || gone.Some(func(h outage.Harm) bool { return h.Vanishes && h.Backend == b })
 	})
 	switch {
 	case err != nil:
 	case len(lost) > 0:
 		err = fmt.Errorf("its state file has lost %v", lost)
-	case !slices.Contains(goodConfigs, config):
+	case !slices.Contains(outage.GoodConfigs, config):
 		err = fmt.Errorf("its last good config is %q", config)
 	default:
 		m.held = backends

@@ -28,7 +28,7 @@ type wait struct {
 
 func (s *soak) checkRecovery(p *observer, stats lab.ClientStats) {
 	now := time.Now()
-	usable := s.ledger.between(now, now).usable(p.worker, s.backends())
+	usable := s.Ledger.Between(now, now).Usable(p.worker, s.Backends())
 	if stats.LastSuccess.After(p.last.LastSuccess) {
 		if !p.wait.hopeless {
 			// The gap runs from the last look, when the stats were reset.
@@ -50,7 +50,7 @@ func (s *soak) checkRecovery(p *observer, stats lab.ClientStats) {
 }
 
 func (s *soak) boundOf(p *observer, now time.Time) time.Duration {
-	if hs := s.ledger.between(p.lastKnownWell().Add(-aftermath), now); len(hs) == 0 || len(hs) == 1 && hs[0].plain {
+	if hs := s.Ledger.Between(p.lastKnownWell().Add(-aftermath), now); len(hs) == 0 || len(hs) == 1 && hs[0].Plain {
 		return plainBound
 	}
 	return slowBound

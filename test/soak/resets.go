@@ -30,7 +30,7 @@ func (s *soak) checkCanaries(p *observer) {
 		return
 	}
 	f := canarySet{p.host.StartDialer(), time.Now()}
-	f.DialWith(lab.DialOptions{To: p.vip, Count: len(s.seats), Concurrent: true, Background: true, Hold: true})
+	f.DialWith(lab.DialOptions{To: p.vip, Count: len(s.Seats), Concurrent: true, Background: true, Hold: true})
 	if p.canaries = append(p.canaries, f); len(p.canaries) > canarySetsHeld {
 		s.judgeCanaries(p, p.canaries[0])
 		p.canaries[0].Close()
@@ -66,7 +66,7 @@ func isReset(end lab.Outcome) bool { return end == lab.EOF || end == lab.Reset |
 func (s *soak) judgeReset(p *observer, who string, backend netip.AddrPort, from, until time.Time) {
 	backend, from = lab.OnFirstNetwork(backend), from.Add(-aftermath)
 	switch {
-	case s.ledger.between(from, until).hit(p.worker, backend), s.ledger.vanished(backend, until):
+	case s.Ledger.Between(from, until).Hit(p.worker, backend), s.Ledger.Vanished(backend, until):
 		s.score.reset(ofBroken)
 	case s.baseline.sawLag(backend, from, until):
 		s.score.reset(ofLagging)

@@ -13,6 +13,7 @@ import (
 	"github.com/apivip/apivip/controlplane/kernel/sockets"
 	"github.com/apivip/apivip/loader"
 	"github.com/apivip/apivip/maps"
+	"github.com/apivip/apivip/test/outage"
 )
 
 // usage is what the steady worker's agent holds.
@@ -57,29 +58,29 @@ func (u usage) grownFrom(first usage) error {
 // checkFlat waits, since what is let go is not gone at once.
 func (s *soak) checkFlat(first usage) {
 	var last usage
-	err := await(restWithin, func() error {
+	err := outage.Await(restWithin, func() error {
 		last = s.measure()
 		return last.grownFrom(first)
 	})
 	s.score.measured(last)
 	if err != nil {
-		s.score.violated(flatness, "%s has grown\n%v", s.steady().agent, err)
+		s.score.violated(flatness, "%s has grown\n%v", s.steady().Agent, err)
 	}
 }
 
 func (s *soak) measure() (u usage) {
 	w := s.steady()
-	u.goroutines = int(w.agent.Metric("apivip_process_goroutines"))
-	u.descriptors = int(w.agent.Metric("apivip_process_open_fds"))
+	u.goroutines = int(w.Agent.Metric("apivip_process_goroutines"))
+	u.descriptors = int(w.Agent.Metric("apivip_process_open_fds"))
 
-	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", w.agent.Pid()))
-	s.must(err)
+	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", w.Agent.Pid()))
+	s.Must(err)
 	_, anonymous, _ := strings.Cut(string(status), "RssAnon:")
 	_, err = fmt.Sscan(anonymous, &u.memoryKB)
-	s.must(err)
+	s.Must(err)
 
 	// A pin may go between the listing and the look.
-	s.must(await(restWithin, func() error {
+	s.Must(outage.Await(restWithin, func() error {
 		u.pins, u.entries, u.lruEntries = 0, 0, 0
 		return filepath.WalkDir(w.BPFFS, func(path string, entry fs.DirEntry, err error) error {
 			if err != nil || entry.IsDir() {
@@ -92,7 +93,7 @@ func (s *soak) measure() (u usage) {
 		})
 	}))
 	w.Do(func() { u.orphans, err = countOrphans(w.BPFFS, w.Cgroup) })
-	s.must(err)
+	s.Must(err)
 	return u
 }
 

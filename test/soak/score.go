@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/apivip/apivip/test/lab"
+	"github.com/apivip/apivip/test/outage"
 )
 
 // clock is how the journal and the logs give the time.
@@ -74,16 +75,16 @@ func (s *score) violated(p promise, format string, args ...any) {
 	s.t.Errorf("%s  %s: %s", time.Now().Format(clock), p, fmt.Sprintf(format, args...))
 }
 
-func (s *score) played(round []fault, story string) {
+func (s *score) played(round outage.Round) {
 	s.update(func() {
 		s.rounds++
 		if len(round) > 1 {
 			s.overlapping++
 		}
 		for _, f := range round {
-			s.faults[f.kind]++
+			s.faults[f.Kind]++
 		}
-		s.round = fmt.Sprintf("round %d: %s", s.rounds, story)
+		s.round = fmt.Sprintf("round %d: %s", s.rounds, round)
 		s.notef("%s", s.round)
 	})
 }

@@ -9,13 +9,14 @@ import (
 	"time"
 
 	"github.com/apivip/apivip/test/lab"
+	"github.com/apivip/apivip/test/outage"
 )
 
 const watchEvery = 500 * time.Millisecond
 
 // An observer is a client-go process that uses a VIP, and the canaries beside it.
 type observer struct {
-	worker *worker
+	worker *outage.Worker
 	host   *lab.Host
 	vip    netip.AddrPort
 	client *lab.Client
@@ -45,11 +46,11 @@ type watch struct {
 }
 
 func startWatch(s *soak) *watch {
-	w, memories := &watch{judge: s.judgeCanaries}, map[*worker]*memory{}
-	for _, worker := range s.workers {
+	w, memories := &watch{judge: s.judgeCanaries}, map[*outage.Worker]*memory{}
+	for _, worker := range s.Workers {
 		memories[worker] = new(memory)
 	}
-	stop := repeat(s.t, watchEvery, func() {
+	stop := outage.Repeat(s.T, watchEvery, func() {
 		for worker, memory := range memories {
 			s.checkMemory(worker, memory)
 		}
@@ -72,15 +73,15 @@ func startWatch(s *soak) *watch {
 }
 
 // startLoad starts the clients that a worker always has.
-func (s *soak) startLoad(w *worker) {
+func (s *soak) startLoad(w *outage.Worker) {
 	s.startObserver(w, &w.Host, lab.Loopback4)
-	s.startObserver(w, &w.Host, s.cp.Service())
-	s.startObserver(w, &w.pod.Host, s.cp.Service())
+	s.startObserver(w, &w.Host, s.CP.Service())
+	s.startObserver(w, &w.Pod.Host, s.CP.Service())
 }
 
-func (s *soak) startObserver(w *worker, host *lab.Host, vip netip.AddrPort) {
-	client := s.cp.StartClient(host, lab.ClientOptions{
-		Kubeconfig: s.cp.Kubeconfig(vip), GetsPerSecond: 4, WritesPerSecond: 1, PrivateWrites: true, Informers: 1, Lifetime: 2 * longestRun,
+func (s *soak) startObserver(w *outage.Worker, host *lab.Host, vip netip.AddrPort) {
+	client := s.CP.StartClient(host, lab.ClientOptions{
+		Kubeconfig: s.CP.Kubeconfig(vip), GetsPerSecond: 4, WritesPerSecond: 1, PrivateWrites: true, Informers: 1, Lifetime: 2 * longestRun,
 	})
 	now := time.Now()
 	p := &observer{worker: w, host: host, vip: vip, client: client, born: now, wait: wait{since: now, looked: now}}

@@ -37,6 +37,12 @@ func Released() (string, error) {
 	})
 }
 
+// ReleasedSource returns the last release's source tree.
+func ReleasedSource() (string, error) {
+	binary, err := Released()
+	return filepath.Join(filepath.Dir(binary), "source"), err
+}
+
 // ReleasedChart returns the last release's chart, and writes its image into a directory.
 func ReleasedChart(dir string) (chart, tar string, err error) {
 	binary, err := Released()

@@ -41,15 +41,30 @@ type ClientOptions struct {
 	LikeKubelet bool
 	SlowReader  bool // makes that request a slow read of the large list
 	Copies      int  // of the client within the process, each with its own connection; default 1
-	Informers   int
-	Timeout     time.Duration // of a request; default 10 s
-	Lifetime    time.Duration // after which the process exits; default 10 min
+	// Once replaces the load with one GET, or one private write if PrivateWrites is set, for each
+	// copy. The answer to Start then comes when all have ended.
+	Once         bool
+	KeepRequests bool // in ClientStats.Requests
+	Informers    int
+	Timeout      time.Duration // of a request; default 10 s
+	Lifetime     time.Duration // after which the process exits; default 10 min
 }
 
 // ClientQuestion asks for ClientStats. The first one also starts the load.
 type ClientQuestion struct {
 	Start *ClientOptions
 	Reset bool // start counting afresh, after the answer
+}
+
+// Request is one GET or write, with all the tries that client-go made of it.
+type Request struct {
+	Write        bool
+	Began, Ended time.Time
+	// Server is the machine whose certificate its last try saw. It is empty if that try got no connection.
+	Server   string
+	Answered bool   // whether that server began an answer
+	TimedOut bool   // whether the client gave up
+	Error    string // empty after a success
 }
 
 // ClientStats is what a client has seen since it started, or was last reset.
@@ -68,6 +83,8 @@ type ClientStats struct {
 	BrokenAt   time.Time
 	BrokenBy   Outcome
 	BrokenPeer netip.AddrPort
+	// Requests are those that have ended, in that order, if the client keeps them. Add leaves them out.
+	Requests []Request
 
 	// The rest is not reset.
 

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"math/rand/v2"
-	"net/http/httptrace"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -29,16 +28,9 @@ func likeKubelet(request func()) {
 	wait.JitterUntil(request, renewEvery, renewJitter, true, nil)
 }
 
-// context is for a request that tells the recorder which connection it was given.
-func (l load) context() (context.Context, context.CancelFunc) {
-	return context.WithTimeout(httptrace.WithClientTrace(context.Background(), &httptrace.ClientTrace{GotConn: l.recorder.using}), l.timeout)
-}
-
 // readSlowly takes about 4 s over the large list.
-func (l load) readSlowly(client *coreclient.CoreV1Client) error {
+func readSlowly(ctx context.Context, client *coreclient.CoreV1Client) error {
 	const chunk, pause = 64 << 10, 32 * time.Millisecond
-	ctx, cancel := l.context()
-	defer cancel()
 	body, err := client.RESTClient().Get().Namespace(metav1.NamespaceSystem).Resource("configmaps").
 		Param("labelSelector", protocol.LargeListLabel).Param("resourceVersion", "0").SetHeader("Accept", runtime.ContentTypeProtobuf).Stream(ctx)
 	if err != nil {

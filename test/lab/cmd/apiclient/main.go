@@ -10,6 +10,7 @@ import (
 	"math/rand/v2"
 	"net/http/httptrace"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -29,11 +30,14 @@ func main() {
 	t := &recorder{since: time.Now(), connections: map[string]*connection{}}
 	err := protocol.Serve(func(question protocol.ClientQuestion) protocol.ClientStats {
 		if question.Start != nil {
+			t.keepsRequests = question.Start.KeepRequests
+			var once sync.WaitGroup
 			for range max(1, question.Start.Copies) {
-				if err := start(*question.Start, t); err != nil {
+				if err := start(*question.Start, t, &once); err != nil {
 					log.Fatal(err)
 				}
 			}
+			once.Wait()
 		}
 		return t.read(question.Reset)
 	})
@@ -48,7 +52,7 @@ type load struct {
 	recorder         *recorder
 }
 
-func start(options protocol.ClientOptions, t *recorder) error {
+func start(options protocol.ClientOptions, t *recorder, once *sync.WaitGroup) error {
 	config, err := clientcmd.BuildConfigFromFlags("", options.Kubeconfig)
 	if err != nil {
 		return err
@@ -70,6 +74,14 @@ func start(options protocol.ClientOptions, t *recorder) error {
 	if options.PrivateWrites || options.LikeKubelet {
 		write = l.privateWriter(client.ConfigMaps(metav1.NamespacePublic), options)
 	}
+	if options.Once {
+		if options.PrivateWrites {
+			once.Go(write)
+		} else {
+			once.Go(l.get)
+		}
+		return nil
+	}
 	get := l.get
 	if options.Overlap {
 		get = func() { go l.get() } // the timeout bounds their number
@@ -82,7 +94,7 @@ func start(options protocol.ClientOptions, t *recorder) error {
 		}
 		switch {
 		case options.SlowReader:
-			go likeKubelet(func() { t.got(l.readSlowly(client), false) })
+			go likeKubelet(func() { t.got(l.request(func(ctx context.Context) error { return readSlowly(ctx, client) })) })
 		case options.LikeKubelet:
 			go likeKubelet(write)
 		default:
@@ -105,24 +117,47 @@ func repeat(perSecond int, request func()) {
 	}
 }
 
-func (l load) get() {
+// request makes one, within the timeout, and notes how it fared.
+func (l load) request(send func(context.Context) error) protocol.Request {
+	var (
+		mu sync.Mutex // guards r against the transport's goroutines
+		r  = protocol.Request{Began: time.Now()}
+	)
+	note := func(change func()) {
+		mu.Lock()
+		defer mu.Unlock()
+		change()
+	}
 	ctx, cancel := context.WithTimeout(context.Background(), l.timeout)
 	defer cancel()
-	var answered atomic.Bool // in the last of its tries
-	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
-		GotConn:              func(info httptrace.GotConnInfo) { answered.Store(false); l.recorder.using(info) },
-		GotFirstResponseByte: func() { answered.Store(true) },
-	})
-	_, err := l.objects.Get(ctx, protocol.LoadObject, metav1.GetOptions{})
-	l.recorder.got(err, answered.Load())
+	err := send(httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
+		GetConn: func(string) { note(func() { r.Server, r.Answered = "", false }) },
+		GotConn: func(info httptrace.GotConnInfo) {
+			note(func() { r.Server, r.Answered = l.recorder.using(info), false })
+		},
+		GotFirstResponseByte: func() { note(func() { r.Answered = true }) },
+	}))
+	mu.Lock()
+	defer mu.Unlock()
+	if r.Ended = time.Now(); err != nil {
+		r.Error, r.TimedOut = err.Error(), ctx.Err() != nil
+	}
+	return r
+}
+
+func (l load) get() {
+	l.recorder.got(l.request(func(ctx context.Context) error {
+		_, err := l.objects.Get(ctx, protocol.LoadObject, metav1.GetOptions{})
+		return err
+	}))
 }
 
 func (l load) write() {
-	ctx, cancel := context.WithTimeout(context.Background(), l.timeout)
-	defer cancel()
-	patch := fmt.Appendf(nil, `{"data": {"written": "%d"}}`, time.Now().UnixNano())
-	_, err := l.objects.Patch(ctx, protocol.LoadObject, types.MergePatchType, patch, metav1.PatchOptions{})
-	l.recorder.wrote(err)
+	l.recorder.wrote(l.request(func(ctx context.Context) error {
+		patch := fmt.Appendf(nil, `{"data": {"written": "%d"}}`, time.Now().UnixNano())
+		_, err := l.objects.Patch(ctx, protocol.LoadObject, types.MergePatchType, patch, metav1.PatchOptions{})
+		return err
+	}))
 }
 
 // privateWriter makes its object with its first write.
@@ -144,10 +179,8 @@ func (l load) privateWriter(objects coreclient.ConfigMapInterface, options proto
 		return err
 	}
 	return func() {
-		ctx, cancel := l.context()
-		defer cancel()
-		err := write(ctx)
-		if l.recorder.wrote(err); err == nil && options.LikeKubelet {
+		r := l.request(write)
+		if l.recorder.wrote(r); r.Error == "" && options.LikeKubelet {
 			l.recorder.update(func(s *protocol.ClientStats) { s.LastSuccess = time.Now() })
 		}
 	}

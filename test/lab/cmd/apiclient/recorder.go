@@ -17,6 +17,8 @@ import (
 
 // recorder keeps the stats.
 type recorder struct {
+	keepsRequests bool // set before the load starts
+
 	mu          sync.Mutex // guards all below
 	stats       protocol.ClientStats
 	since       time.Time              // the last success or reset, from which the gap runs
@@ -43,15 +45,15 @@ func (t *recorder) read(reset bool) (stats protocol.ClientStats) {
 	return stats
 }
 
-// got counts a GET. answered is whether the server is known to have begun its answer.
-func (t *recorder) got(err error, answered bool) {
+// got counts a GET.
+func (t *recorder) got(r protocol.Request) {
 	t.update(func(s *protocol.ClientStats) {
-		if err != nil {
+		t.note(r)
+		if r.Error != "" {
 			s.FailedGets++
-			if answered {
+			if r.Answered {
 				s.CutAnswers++
 			}
-			noteError(s, err)
 			return
 		}
 		s.Gets++
@@ -61,23 +63,32 @@ func (t *recorder) got(err error, answered bool) {
 	})
 }
 
-func (t *recorder) wrote(err error) {
+func (t *recorder) wrote(r protocol.Request) {
+	r.Write = true
 	t.update(func(s *protocol.ClientStats) {
-		if err != nil {
+		t.note(r)
+		if r.Error != "" {
 			s.FailedWrites++
-			noteError(s, err)
 			return
 		}
 		s.Writes++
 	})
 }
 
-func noteError(s *protocol.ClientStats, err error) {
+// note needs the lock.
+func (t *recorder) note(r protocol.Request) {
+	s := &t.stats
+	if t.keepsRequests {
+		s.Requests = append(s.Requests, r)
+	}
+	if r.Error == "" {
+		return
+	}
 	if s.Errors == nil {
 		s.Errors = map[string]int{}
 	}
-	if s.Errors[err.Error()]++; s.Errors[err.Error()] == 1 {
-		log.Print(err)
+	if s.Errors[r.Error]++; s.Errors[r.Error] == 1 {
+		log.Print(r.Error)
 	}
 }
 
@@ -97,14 +108,15 @@ func (t *recorder) dial(ctx context.Context, network, address string) (net.Conn,
 	return c, nil
 }
 
-// using notes which connection a GET was given.
-func (t *recorder) using(info httptrace.GotConnInfo) {
-	server := info.Conn.(*tls.Conn).ConnectionState().PeerCertificates[0].DNSNames[0]
+// using notes which connection a request was given, and returns the name of its server.
+func (t *recorder) using(info httptrace.GotConnInfo) (server string) {
+	server = info.Conn.(*tls.Conn).ConnectionState().PeerCertificates[0].DNSNames[0]
 	t.update(func(s *protocol.ClientStats) {
 		if c := t.connections[info.Conn.LocalAddr().String()]; c != nil {
 			t.current, s.Peer, s.Server = c, c.peer, server
 		}
 	})
+	return server
 }
 
 // connection tells the recorder how it ends.
