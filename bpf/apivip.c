@@ -5,6 +5,7 @@
 /* The hook families share their maps, so they are compiled as one object. */
 
 #include "connect.c"
+#include "egress.c"
 #include "peer.c"
 #include "sockops.c"
 

@@ -79,6 +79,15 @@ const (
 	ApivipEventKindEVENT_RETRANSMITTED ApivipEventKind = 2
 )
 
+type ApivipHeard struct {
+	_        structs.HostLayout
+	At       uint64
+	Next     uint32
+	Segments uint32
+	Waits    bool
+	_        [7]byte
+}
+
 type ApivipLease struct {
 	_         structs.HostLayout
 	NodeNetns uint64
@@ -149,6 +158,18 @@ type ApivipRoundRobinKey struct {
 	Tgid uint32
 }
 
+type ApivipStream struct {
+	_        structs.HostLayout
+	Turns    uint32
+	Received uint32
+	Early    bool
+	Alpn     bool
+	Ticket   bool
+	Answered bool
+	Certain  bool
+	_        [3]byte
+}
+
 type ApivipTag struct {
 	_           structs.HostLayout
 	QuietUntil  uint64
@@ -211,6 +232,15 @@ const (
 	ApivipVipKindVIP_ADOPTED  ApivipVipKind = 4
 )
 
+type ApivipWait struct {
+	_       structs.HostLayout
+	Since   uint64
+	Lost    uint64
+	Backend ApivipEndpoint
+	Asked   bool
+	_       [3]byte
+}
+
 // Names of all BPF objects in the ELF.
 //
 // Used for safe lookups in a Collection or CollectionSpec.
@@ -221,6 +251,7 @@ const (
 	ApivipMapApivipDaemons   = "apivip_daemons"
 	ApivipMapApivipEtcd      = "apivip_etcd"
 	ApivipMapApivipEvents    = "apivip_events"
+	ApivipMapApivipHeard     = "apivip_heard"
 	ApivipMapApivipIndex     = "apivip_index"
 	ApivipMapApivipLease     = "apivip_lease"
 	ApivipMapApivipMarks     = "apivip_marks"
@@ -230,11 +261,14 @@ const (
 	ApivipMapApivipPodmarks  = "apivip_podmarks"
 	ApivipMapApivipPods      = "apivip_pods"
 	ApivipMapApivipRotors    = "apivip_rotors"
+	ApivipMapApivipStreams   = "apivip_streams"
 	ApivipMapApivipTags      = "apivip_tags"
 	ApivipMapApivipVipsV2    = "apivip_vips_v2"
+	ApivipMapApivipWaits     = "apivip_waits"
 	ApivipMapApivipWatched   = "apivip_watched"
 	ApivipProgApivipConnect4 = "apivip_connect4"
 	ApivipProgApivipConnect6 = "apivip_connect6"
+	ApivipProgApivipEgress   = "apivip_egress"
 	ApivipProgApivipMeasure  = "apivip_measure"
 	ApivipProgApivipPeer4    = "apivip_peer4"
 	ApivipProgApivipPeer6    = "apivip_peer6"
@@ -287,6 +321,7 @@ type ApivipSpecs struct {
 type ApivipProgramSpecs struct {
 	ApivipConnect4 *ebpf.ProgramSpec `ebpf:"apivip_connect4"`
 	ApivipConnect6 *ebpf.ProgramSpec `ebpf:"apivip_connect6"`
+	ApivipEgress   *ebpf.ProgramSpec `ebpf:"apivip_egress"`
 	ApivipMeasure  *ebpf.ProgramSpec `ebpf:"apivip_measure"`
 	ApivipPeer4    *ebpf.ProgramSpec `ebpf:"apivip_peer4"`
 	ApivipPeer6    *ebpf.ProgramSpec `ebpf:"apivip_peer6"`
@@ -305,6 +340,7 @@ type ApivipMapSpecs struct {
 	ApivipDaemons  *ebpf.MapSpec `ebpf:"apivip_daemons"`
 	ApivipEtcd     *ebpf.MapSpec `ebpf:"apivip_etcd"`
 	ApivipEvents   *ebpf.MapSpec `ebpf:"apivip_events"`
+	ApivipHeard    *ebpf.MapSpec `ebpf:"apivip_heard"`
 	ApivipIndex    *ebpf.MapSpec `ebpf:"apivip_index"`
 	ApivipLease    *ebpf.MapSpec `ebpf:"apivip_lease"`
 	ApivipMarks    *ebpf.MapSpec `ebpf:"apivip_marks"`
@@ -314,8 +350,10 @@ type ApivipMapSpecs struct {
 	ApivipPodmarks *ebpf.MapSpec `ebpf:"apivip_podmarks"`
 	ApivipPods     *ebpf.MapSpec `ebpf:"apivip_pods"`
 	ApivipRotors   *ebpf.MapSpec `ebpf:"apivip_rotors"`
+	ApivipStreams  *ebpf.MapSpec `ebpf:"apivip_streams"`
 	ApivipTags     *ebpf.MapSpec `ebpf:"apivip_tags"`
 	ApivipVipsV2   *ebpf.MapSpec `ebpf:"apivip_vips_v2"`
+	ApivipWaits    *ebpf.MapSpec `ebpf:"apivip_waits"`
 	ApivipWatched  *ebpf.MapSpec `ebpf:"apivip_watched"`
 }
 
@@ -351,6 +389,7 @@ type ApivipMaps struct {
 	ApivipDaemons  *ebpf.Map `ebpf:"apivip_daemons"`
 	ApivipEtcd     *ebpf.Map `ebpf:"apivip_etcd"`
 	ApivipEvents   *ebpf.Map `ebpf:"apivip_events"`
+	ApivipHeard    *ebpf.Map `ebpf:"apivip_heard"`
 	ApivipIndex    *ebpf.Map `ebpf:"apivip_index"`
 	ApivipLease    *ebpf.Map `ebpf:"apivip_lease"`
 	ApivipMarks    *ebpf.Map `ebpf:"apivip_marks"`
@@ -360,8 +399,10 @@ type ApivipMaps struct {
 	ApivipPodmarks *ebpf.Map `ebpf:"apivip_podmarks"`
 	ApivipPods     *ebpf.Map `ebpf:"apivip_pods"`
 	ApivipRotors   *ebpf.Map `ebpf:"apivip_rotors"`
+	ApivipStreams  *ebpf.Map `ebpf:"apivip_streams"`
 	ApivipTags     *ebpf.Map `ebpf:"apivip_tags"`
 	ApivipVipsV2   *ebpf.Map `ebpf:"apivip_vips_v2"`
+	ApivipWaits    *ebpf.Map `ebpf:"apivip_waits"`
 	ApivipWatched  *ebpf.Map `ebpf:"apivip_watched"`
 }
 
@@ -373,6 +414,7 @@ func (m *ApivipMaps) Close() error {
 		m.ApivipDaemons,
 		m.ApivipEtcd,
 		m.ApivipEvents,
+		m.ApivipHeard,
 		m.ApivipIndex,
 		m.ApivipLease,
 		m.ApivipMarks,
@@ -382,8 +424,10 @@ func (m *ApivipMaps) Close() error {
 		m.ApivipPodmarks,
 		m.ApivipPods,
 		m.ApivipRotors,
+		m.ApivipStreams,
 		m.ApivipTags,
 		m.ApivipVipsV2,
+		m.ApivipWaits,
 		m.ApivipWatched,
 	)
 }
@@ -400,6 +444,7 @@ type ApivipVariables struct {
 type ApivipPrograms struct {
 	ApivipConnect4 *ebpf.Program `ebpf:"apivip_connect4"`
 	ApivipConnect6 *ebpf.Program `ebpf:"apivip_connect6"`
+	ApivipEgress   *ebpf.Program `ebpf:"apivip_egress"`
 	ApivipMeasure  *ebpf.Program `ebpf:"apivip_measure"`
 	ApivipPeer4    *ebpf.Program `ebpf:"apivip_peer4"`
 	ApivipPeer6    *ebpf.Program `ebpf:"apivip_peer6"`
@@ -412,6 +457,7 @@ func (p *ApivipPrograms) Close() error {
 	return _ApivipClose(
 		p.ApivipConnect4,
 		p.ApivipConnect6,
+		p.ApivipEgress,
 		p.ApivipMeasure,
 		p.ApivipPeer4,
 		p.ApivipPeer6,

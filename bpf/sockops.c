@@ -17,6 +17,8 @@
 #include "failure.h"
 #include "index.h"
 #include "kernel.h"
+#include "streams.h"
+#include "waits.h"
 
 static __always_inline void on_syn(struct bpf_sock_ops *ops, struct tcp_sock *tcp, struct tag *tag)
 {
@@ -44,6 +46,8 @@ static __always_inline void on_established(struct bpf_sock_ops *ops, struct tcp_
 	if (bpf_core_field_exists(tcp->is_mptcp))
 		tag->multipath = tcp->is_mptcp;
 	update_index(ops, tag);
+	if (!tag->pool)
+		add_stream(bpf_get_socket_cookie(ops));
 	count(ESTABLISHED);
 	if (!tag->from_node)
 		steering_worked(&tag->vip, bpf_get_netns_cookie(ops));
@@ -56,6 +60,20 @@ static __always_inline void on_established(struct bpf_sock_ops *ops, struct tcp_
 static __always_inline bool is_early_probe(struct bpf_sock_ops *ops)
 {
 	return !ops->lost_out && ops->packets_out > 1;
+}
+
+/* A dial may take minutes to fail, so the first SYN that goes unanswered already sends the next dials elsewhere. */
+static __always_inline void on_retransmission(struct bpf_sock_ops *ops, struct tag *tag)
+{
+	if (is_early_probe(ops))
+		return;
+	tell_of_retransmission(&tag->backend, &tag->quiet_until);
+	if (tag->state != TAG_CONNECTING)
+		return;
+	if (tag->from_node)
+		mark_for_all(tag->pool, tag->slot);
+	else
+		mark_for_pods(tag->pool, tag->slot);
 }
 
 static __always_inline void on_connect_failed(struct bpf_sock_ops *ops, int error, struct tag *tag)
@@ -150,6 +168,8 @@ int apivip_sockops(struct bpf_sock_ops *ops)
 		if (ops->args[0] == BPF_TCP_SYN_SENT)
 			on_unsteered_failure(ops, sk);
 		remove_from_index(ops);
+		remove_stream(bpf_get_socket_cookie(ops));
+		remove_wait(bpf_get_socket_cookie(ops));
 	}
 	tag = bpf_sk_storage_get(&apivip_tags, sk, NULL, 0);
 	if (!tag) {
@@ -171,8 +191,7 @@ int apivip_sockops(struct bpf_sock_ops *ops)
 		on_established(ops, tcp, tag);
 		break;
 	case BPF_SOCK_OPS_RETRANS_CB:
-		if (!is_early_probe(ops))
-			tell_of_retransmission(&tag->backend, &tag->quiet_until);
+		on_retransmission(ops, tag);
 		break;
 	case BPF_SOCK_OPS_STATE_CB:
 		on_state(ops, tcp, tag);

@@ -106,7 +106,7 @@ metadata:
   labels:
     app.kubernetes.io/name: apivip
 rules:
-  # The get is the quorum read, without which no connection is ever moved.
+  # The get is the read that judges a server.
   - {apiGroups: [""], resources: [services], resourceNames: [kubernetes], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [endpoints], resourceNames: [kubernetes], verbs: [list, watch]}
   # Slices are selected by label, which RBAC cannot express.
@@ -459,6 +459,30 @@ spec:
           hostPath: {path: /var/lib/apivip, type: DirectoryOrCreate}
         - name: bpffs
           hostPath: {path: /sys/fs/bpf, type: Directory}
+
+---
+# Source: apivip/templates/flowschema.yaml
+# The agents' probes and heartbeats are health checks, so they must not queue behind the cluster's workloads.
+apiVersion: flowcontrol.apiserver.k8s.io/v1
+kind: FlowSchema
+metadata:
+  name: apivip
+  labels:
+    app.kubernetes.io/name: apivip
+spec:
+  priorityLevelConfiguration: {name: node-high}
+  matchingPrecedence: 450
+  distinguisherMethod: {type: ByUser}
+  rules:
+    - subjects:
+        - {kind: ServiceAccount, serviceAccount: {namespace: apivip-system, name: apivip-worker}}
+        - {kind: ServiceAccount, serviceAccount: {namespace: apivip-system, name: apivip-control-plane}}
+      resourceRules:
+        - {apiGroups: [""], resources: [services], verbs: [get], namespaces: [default]}
+        - {apiGroups: [""], resources: [nodes], verbs: [get], clusterScope: true}
+        - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list, watch, create, patch], namespaces: [apivip-system, kube-system]}
+      nonResourceRules:
+        - {nonResourceURLs: [/debug/api_priority_and_fairness/dump_requests], verbs: [get]}
 
 ---
 # Source: apivip/templates/policy-heartbeats.yaml

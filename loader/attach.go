@@ -25,6 +25,7 @@ type hook struct {
 
 var (
 	sockops = []hook{{name: bpf.ApivipProgApivipSockops, point: ebpf.AttachCGroupSockOps}}
+	egress  = []hook{{name: bpf.ApivipProgApivipEgress, point: ebpf.AttachCGroupInetEgress}}
 	peers   = []hook{
 		{name: bpf.ApivipProgApivipPeer4, point: ebpf.AttachCgroupInet4GetPeername},
 		{name: bpf.ApivipProgApivipPeer6, point: ebpf.AttachCgroupInet6GetPeername},

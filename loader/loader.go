@@ -39,6 +39,7 @@ type Pins struct {
 	programs  *ebpf.Collection
 	linksMade int
 	childErr  error
+	egressErr error
 	measured  bool // whether the programs know what a plain pod is
 }
 

@@ -55,6 +55,7 @@ func (p *Pins) Attach(root string, placement Placement) (followed []string, err 
 		}
 		return err
 	}
+	_, p.egressErr = p.attachAll(egress, p.programs.Programs, followed)
 	if err := place(onRoot, root); err != nil {
 		return nil, err
 	}
@@ -74,10 +75,13 @@ func (p *Pins) Attach(root string, placement Placement) (followed []string, err 
 // dials. But another program on the root may now take those dials first.
 func (p *Pins) ChildErr() error { return p.childErr }
 
+// EgressErr returns why the last Attach could not place the program that finds streams and waits. Steering works without it.
+func (p *Pins) EgressErr() error { return p.egressErr }
+
 // isPinOf reports whether a pin with this name belongs to one of the hooks.
 func isPinOf(hooks []hook, pin string) bool {
 	name, _, fallback := strings.Cut(pin, fallbackMark)
-	if name == bpf.PacketProgApivipRescue { // it stays wherever the sockops program does
+	if name == bpf.PacketProgApivipRescue || name == bpf.ApivipProgApivipEgress { // these stay wherever the sockops program does
 		name = bpf.ApivipProgApivipSockops
 	}
 	return slices.ContainsFunc(hooks, func(h hook) bool { return h.name == name && h.fallback == fallback })

@@ -174,7 +174,7 @@ func leftoversOn(dir string) (found []Leftover, err error) {
 		}
 		for _, program := range attached {
 			if program.ours() {
-				linked := slices.ContainsFunc(slices.Concat(connects, sockops), func(h hook) bool { return strings.HasPrefix(h.name, program.name) })
+				linked := slices.ContainsFunc(slices.Concat(connects, sockops, egress), func(h hook) bool { return strings.HasPrefix(h.name, program.name) })
 				found = append(found, Leftover{Name: program.name, Linked: linked})
 			}
 		}

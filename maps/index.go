@@ -1,7 +1,6 @@
 package maps
 
 import (
-	"fmt"
 	"net/netip"
 
 	"github.com/apivip/apivip/bpf"
@@ -28,11 +27,14 @@ func decodeEntry(cookie uint64, raw *bpf.ApivipEntry) Entry {
 
 // Index returns every entry.
 func (m *Maps) Index() (entries []Entry, err error) {
-	err = eachEntry(m.raw.ApivipIndex, func(cookie uint64, raw *bpf.ApivipEntry) { entries = append(entries, decodeEntry(cookie, raw)) })
-	if err != nil {
-		return nil, fmt.Errorf("read the index of sockets: %w", err)
-	}
-	return entries, nil
+	err = m.EachIndexed(func(e Entry) { entries = append(entries, e) })
+	return entries, err
+}
+
+// EachIndexed visits every entry, and keeps none.
+func (m *Maps) EachIndexed(visit func(Entry)) error {
+	err := eachEntry(m.raw.ApivipIndex, func(cookie uint64, raw *bpf.ApivipEntry) { visit(decodeEntry(cookie, raw)) })
+	return wrap("read the index of sockets", err)
 }
 
 // Indexed returns one socket's entry, and false if it has none.

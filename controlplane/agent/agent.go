@@ -24,6 +24,7 @@ import (
 	"github.com/apivip/apivip/controlplane/cluster/probe"
 	"github.com/apivip/apivip/controlplane/decide"
 	"github.com/apivip/apivip/controlplane/host/config"
+	"github.com/apivip/apivip/controlplane/kernel/local"
 	"github.com/apivip/apivip/controlplane/kernel/packets"
 	"github.com/apivip/apivip/controlplane/kernel/routes"
 	"github.com/apivip/apivip/controlplane/model"
@@ -154,7 +155,9 @@ func run(ctx context.Context, options Options, sawRejoin bool) error {
 	a.tasks.Go(func() { a.followConfig(ctx, reloader) })
 	a.tasks.Go(func() { a.serveRootSocket(ctx) })
 	a.tasks.Go(func() { discovery.Locate(ctx, a.inbox.send) })
+	a.tasks.Go(func() { local.WatchAddresses(ctx, a.inbox.send) })
 	a.tasks.Go(func() { a.warnings.Warn(problem.KernelEvents, a.routes.Hints(ctx, a.inbox.send)) })
+	a.tasks.Go(func() { a.warnings.Warn(problem.KernelEvents.About("waits"), a.routes.Waits(ctx, a.inbox.send)) })
 	a.Log.Info("running", "version", a.Version, "node", a.NodeName, "mode", cfg.Settings.Mode)
 	a.loop(ctx)
 

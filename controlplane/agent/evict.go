@@ -31,6 +31,9 @@ func (c cutter) evict(ctx context.Context, eviction model.Eviction, at *snapshot
 	if !eviction.Pool.Extra() {
 		target = target.OrUnknownServer(at.config.Rebalance, at.OtherServers(eviction.Backend))
 	}
+	if eviction.SparesStreams {
+		target = target.ExceptStreams()
+	}
 	var (
 		began = time.Now()
 		cuts  []sockets.Cut
@@ -53,14 +56,16 @@ func (c cutter) evict(ctx context.Context, eviction model.Eviction, at *snapshot
 	record := recordOf(began, eviction, cuts, err)
 	c.history.Add(record)
 	c.metrics.Evicted(eviction, cuts)
+	streams := len(slices.DeleteFunc(slices.Clone(cuts), func(c sockets.Cut) bool { return c.Method != sockets.SkippedStream }))
 
 	log := logOf(c.log, eviction.Pool).With("backend", eviction.Backend, "force", eviction.Force, "evidence", eviction.Reason, "witness", eviction.Witness)
 	if eviction.DryRun {
 		log.Warn("would evict the backend and reset its connections, but the mode is not evict")
 	} else {
-		log.Warn("evicted the backend and reset its connections", "sockets", record.Sockets, "processes", fmt.Sprint(record.Processes), "took", time.Since(began).Round(time.Millisecond))
+		log.Warn("evicted the backend and reset its connections", "sockets", record.Sockets, "spared_streams", streams,
+			"processes", fmt.Sprint(record.Processes), "took", time.Since(began).Round(time.Millisecond))
 	}
-	return model.Evicted{Eviction: eviction, Sockets: record.Sockets, Failed: err != nil && !hidden, Error: record.Error, Multipath: multipathClient(cuts)}
+	return model.Evicted{Eviction: eviction, Sockets: record.Sockets, Streams: streams, Failed: err != nil && !hidden, Error: record.Error, Multipath: multipathClient(cuts)}
 }
 
 func (c cutter) drain(ctx context.Context, eviction model.Eviction, target sockets.Target) ([]sockets.Cut, error) {

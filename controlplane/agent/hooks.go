@@ -35,6 +35,7 @@ func (h *hooks) check(task model.CheckHooks, at *snapshot, send func(model.Event
 	cgroup, targets, err := h.sockets.places.attach(pins, where)
 	h.sockets.hooked.Store(&cgroup)
 	h.warn(problem.CgroupsUnhooked, pins.ChildErr())
+	h.warn(problem.StreamsUnseen, pins.EgressErr())
 	checked := model.HooksChecked{Unrouted: !at.routed, Reattached: pins.LinksMade() != links}
 	if checked.Reattached {
 		h.sockets.tracker.Doubt()

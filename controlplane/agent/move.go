@@ -18,6 +18,7 @@ var moveMessages = map[model.Purpose]string{
 	model.Unstick:  "moved connections off a load balancer that has stopped answering",
 	model.Balance:  "moved connections for balance",
 	model.HandBack: "moved connections back to their load balancer",
+	model.Renumber: "reset connections from an address that this node has lost",
 }
 
 func (c cutter) move(ctx context.Context, order model.MoveOrder, at *snapshot) model.Moved {
@@ -49,6 +50,9 @@ func (c cutter) cutFor(ctx context.Context, order model.MoveOrder, at *snapshot)
 		})
 	case model.HandBack:
 		return node.Move(ctx, sockets.SteeredFrom(order.VIP, model.Daemons()), policy)
+	case model.Renumber:
+		cuts, err := node.ResetFrom(order.Source)
+		return sockets.Moves{Cuts: cuts, Finished: true}, err
 	case model.Unstick:
 		cuts, err := node.Reset(sockets.EarlyTo(order.VIP, commands))
 		return sockets.Moves{Cuts: cuts, Finished: true}, err

@@ -101,7 +101,7 @@ func (a *agent) connect(ctx context.Context, credentials *client.Credentials) er
 		a.Log.Warn("cannot clear an earlier verdict on blocked pods, so new pods may not be steered", "error", err)
 	}
 	all := &workers{
-		probes:    probes{prober: a.prober, etcd: a.etcd, metrics: a.metrics, log: a.Log},
+		probes:    probes{prober: a.prober, etcd: a.etcd, places: a.Places, metrics: a.metrics, log: a.Log},
 		cutter:    cutter{epoch: a.epoch, node: a.NodeName, sockets: a.sockets, latest: a.latest.Load, history: &a.history, metrics: a.metrics, log: a.Log},
 		sockets:   a.sockets,
 		surveyor:  surveyor{dialer: dialer, direct: a.direct, sockets: a.sockets, warn: warn},

@@ -8,7 +8,6 @@ import (
 	"github.com/apivip/apivip/controlplane/decide/eviction"
 	"github.com/apivip/apivip/controlplane/decide/health"
 	"github.com/apivip/apivip/controlplane/decide/schedule"
-	"github.com/apivip/apivip/controlplane/decide/witness"
 	"github.com/apivip/apivip/controlplane/model"
 )
 
@@ -19,18 +18,23 @@ type backend struct {
 	origin  origin // which sources name it
 
 	// These hold what has been seen of it.
-	probes     probes
-	rejections witness.Test // its 401s; see credentials.go
-	silence    silence
-	freeze     freeze
-	outages    recent
-	quorumAt   model.Instant // when it last showed that it reaches etcd's quorum
+	probes   probes
+	entrance entrance
+	lag      lag
+	loss     loss
+	clients  clients
+	standing standing
+	silence  silence
+	freeze   freeze
+	outages  recent
+	quorumAt model.Instant // when it last showed that it reaches etcd's quorum
 
 	// These hold what follows from that.
 	membership membership
 	health     health.Health
 	status     status
 	leftovers  eviction.Leftovers
+	streams    eviction.Streams
 	eviction   eviction.Progress
 	schedule   schedule.Schedule
 }

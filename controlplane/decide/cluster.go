@@ -106,6 +106,7 @@ func (c *cluster) mergeSources() {
 	c.nodes = chooseNodes(c.labelled, c.nodes, supported)
 	p.owners = c.findOwners()
 	p.nameAll()
+	p.seedsAreServers = c.hidesServers() && len(p.where(func(b *backend) bool { return b.namedBy(model.SourceSeed) && !b.listed() })) > 1
 	p.overflow = p.overflow || len(c.nodes) < len(c.labelled)
 
 	ports := c.likelyPorts()
@@ -128,6 +129,12 @@ func (c *cluster) mergeSources() {
 	}
 	p.dropCandidates()
 	c.followDrains()
+}
+
+// hidesServers reports whether the apiservers have no Nodes and all advertise one address, as under k0s.
+func (c *cluster) hidesServers() bool {
+	hasNode := func(host model.Machine) bool { return len(host.Addresses) > 0 }
+	return c.heardNodes && len(c.labelled) == 0 && len(c.pool.named[model.SourceEndpoints]) == 1 && len(c.hosts) > 0 && !slices.ContainsFunc(c.hosts, hasNode)
 }
 
 // followDrains takes each server's drain from its Node. A drain outlasts the deletion of

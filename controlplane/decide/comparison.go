@@ -206,6 +206,7 @@ func (c *comparison) compared(e model.Compared) {
 		case !e.Reference.IsValid() && c.mayAssume(b):
 			b.admitAs(assumed, e.Comparison.Began) // with nothing to compare it with, the cluster's own list has to do
 		default:
+			b.schedule.VisitSoon(p.now) // which shows why, if its reads fail
 			c.next = p.now.Add(max(routinePeriod, p.budget.Cycle(len(p.backends))))
 		}
 	}

@@ -148,6 +148,7 @@ func (c *Core) decide(now model.Instant, event model.Event) model.Plan {
 		merge(&plan, extra.step(now, event, c.cluster.watches.PaidAt()))
 	}
 	taken := c.survey.Apply(plan.Routes, c.apiservers.settings)
+	c.apiservers.stepAside(plan.Routes)
 	plan.Warnings = slices.Concat(plan.Warnings, taken, c.names.Warnings())
 	c.survey.Remember(&plan.Memory)
 	plan.Memory.Endpoints, plan.Memory.Answers = c.adoption.Known(), c.names.Answers()
@@ -166,6 +167,7 @@ func (c *Core) stepAPIServers(now model.Instant, event model.Event) model.Plan {
 	}
 	c.take(event)
 	p.forget()
+	c.turnToBalancer()
 	c.cluster.followMembership()
 
 	// Each backend's state decides where new dials and watches go.
@@ -224,6 +226,8 @@ func (c *Core) take(event model.Event) {
 		p.swept(e, c.mover.FoundEarly(e.Early, p.now))
 	case model.Moved:
 		c.mover.Moved(e, p.now)
+	case model.AddressLost:
+		c.mover.AddressLost(e.Address, p.now)
 	case model.HandBackWanted:
 		c.mover.HandBack(e.VIPs, p.now)
 	case model.Probed:

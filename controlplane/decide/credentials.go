@@ -6,44 +6,94 @@ import (
 	"github.com/apivip/apivip/controlplane/model/problem"
 )
 
-// A backend's 401s are its own fault only if another backend accepts the same
-// credentials in between. If none does, the credentials are at fault, and a good certificate counts as a pass.
-
-func (p *pool) credentialsAccepted(b *backend, e model.Probed) {
-	b.rejections = witness.Test{}
-	for _, other := range p.backends {
-		other.rejections.Offer(b.address, e.Probe.Began, p.now)
-	}
+// standing is how a backend treats the agent's own requests. Its 401s are its own fault only if another
+// backend accepts the same credentials in between. If none does, the credentials are at fault. Then, and
+// after a 403 or a 429, the backend is judged by the /readyz that stands in for the request.
+type standing struct {
+	rejections witness.Test
+	refusal    model.Result // what the latest read got, if the server withheld its answer
+	blind      bool         // it shows /readyz neither with these credentials nor without any
 }
 
-func (p *pool) credentialsRejected(b *backend, e model.Probed) {
-	rejections := &b.rejections
-	if p.credentialsBad() && p.some(func(o *backend) bool { return o != b && o.unauthorized() }) {
-		rejections.Dismiss() // the witness rejects them too by now, so this backend was merely first
-	}
-	rejections.Fail(e.Probe.Began, p.now)
-	if rejections.Proven() {
-		p.erred(b, e)
-		return
-	}
-	if rejections.Failures() == 1 {
-		p.hurryOthers(b)
-	}
-	b.probes.note(e)
-	if p.credentialsBad() {
-		p.passed(b, e)
-	}
-}
-
-func (b *backend) unauthorized() bool { return b.probes.last == model.Unauthorized }
+func (b *backend) unauthorized() bool { return b.standing.rejections.Failing() }
 
 func (p *pool) credentialsBad() bool {
-	return !p.some((*backend).passing) && p.some((*backend).unauthorized)
+	return p.some(func(b *backend) bool { return b.unauthorized() && !b.standing.rejections.Proven() && !b.outOfReach() }) &&
+		!p.some(func(b *backend) bool { return b.passing() && !b.unauthorized() })
+}
+
+func (p *pool) noteCredentials(b *backend, e model.Probed) {
+	s := &b.standing
+	switch e.Result {
+	case model.Unauthorized:
+		if p.credentialsBad() && p.some(func(o *backend) bool { return o != b && o.unauthorized() }) {
+			s.rejections.Dismiss() // the witness rejects them too by now, so this backend was merely first
+		}
+		s.rejections.Fail(e.Probe.Began, p.now)
+		s.blind = e.Instead.Withholds()
+		if s.rejections.Failures() == 1 {
+			p.hurryOthers(b, model.Readyz)
+		}
+	case model.Passed, model.Forbidden, model.Throttled:
+		s.rejections, s.blind = witness.Test{}, false
+		for _, other := range p.backends {
+			other.standing.rejections.Offer(b.address, e.Probe.Began, p.now)
+		}
+	default:
+		return
+	}
+	if e.Probe.Check.Reads() {
+		s.refusal = e.Result
+	}
+	p.budget.Charge(1)
+	if p.credentialsBad() {
+		p.budget.Charge(rejectedProbeCosts)
+	}
+}
+
+// standIn gives a probe the result of the /readyz that stood in for it. If
+// that was withheld too, all that is known is that the server answers.
+func (p *pool) standIn(e model.Probed) model.Probed {
+	switch {
+	case e.Instead == "" || e.Result == model.Unauthorized && !p.credentialsBad():
+	case e.Instead.Withholds():
+		e.Result = model.Passed
+	default:
+		e.Result = e.Instead
+	}
+	return e
+}
+
+// quorumAsOf returns the time from which a read that passed shows a quorum. /readyz may answer from a cache.
+func quorumAsOf(e model.Probed) model.Instant {
+	if e.Instead != "" {
+		return e.Probe.Began.Add(-readyzTimeout)
+	}
+	return e.Probe.Began
+}
+
+// isBlind reports whether the agent cannot tell which servers are ready.
+func (p *pool) isBlind() bool {
+	return p.credentialsBad() && !p.some(func(b *backend) bool { return b.unauthorized() && !b.standing.blind })
+}
+
+// stepAside empties the routes of the addresses that work without apivip, while whatever serves them knows better.
+func (p *pool) stepAside(routes []model.Route) {
+	for i, r := range routes {
+		if r.Works && r.Waits == "" && (r.Kind == model.ServiceVIP || r.Kind == model.AdoptedVIP) && p.isBlind() {
+			routes[i].Node, routes[i].Pods, routes[i].Distant, routes[i].Waits = nil, nil, nil, "the agent cannot tell which apiservers are ready"
+		}
+	}
 }
 
 func (p *pool) warnOfCredentials() {
-	if p.credentialsBad() {
-		p.warn(problem.CredentialsRejected,
-			"every backend rejects the agent's credentials (401), so backends are judged by their certificates alone")
+	switch {
+	case p.isBlind():
+		p.warn(problem.CredentialsRejected, "every backend rejects the agent's credentials (401), and none shows /readyz without them. "+
+			"The agent cannot tell which are ready, so it leaves the Service address and adopted addresses to whatever served them before")
+	case p.credentialsBad():
+		p.warn(problem.CredentialsRejected, "every backend rejects the agent's credentials (401), so backends are judged by /readyz without credentials")
+	case p.some(func(b *backend) bool { return b.passing() && b.standing.refusal == model.Forbidden }):
+		p.warn(problem.NoWitness, "the agent may not read the Service default/kubernetes (403), so it is slower to move connections off a failed backend")
 	}
 }

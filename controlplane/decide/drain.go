@@ -55,11 +55,15 @@ func (d *drain) expire(now model.Instant) {
 	}
 }
 
+// lingers reports whether a server says that it is stopping, and serves on. With --shutdown-delay-duration
+// that can last for minutes, and it tells its clients nothing until the end. So it is drained.
+func (b *backend) lingers() bool { return b.probes.last == model.ShuttingDown }
+
 // pace returns the drains that are under way.
 func (p *pool) pace(routes routes) (orders []model.Eviction) {
 	for _, s := range p.servers() {
 		d := &s.drain
-		if !d.on() {
+		if !d.on() && !slices.ContainsFunc(p.backendsOf(s), (*backend).lingers) {
 			d.windowEnds = 0
 		} else if d.windowEnds == 0 {
 			d.since, d.windowEnds = p.now, p.now.Add(p.window())
@@ -81,7 +85,7 @@ func (p *pool) pace(routes routes) (orders []model.Eviction) {
 // paceBackend starts or calls off the drain of one backend. It reports whether the drain is waiting for a witness.
 func (p *pool) paceBackend(b *backend, routes routes) (waiting bool) {
 	e := &b.eviction
-	if b.status.state != model.Draining || !b.served() || !e.Possible() || routes.have(b) || len(p.targetsFrom(b)) == 0 {
+	if b.status.state != model.Draining && !b.lingers() || !b.served() || !e.Possible() || routes.have(b) || len(p.targetsFrom(b)) == 0 {
 		e.CallOff(eviction.Pacing)
 		return false
 	}
@@ -132,11 +136,16 @@ func (p *pool) startPacing(b *backend) {
 		return
 	}
 	left := max(d.windowEnds.Sub(p.now), p.shortWindow())
-	b.eviction.Pace(model.Eviction{
+	order := model.Eviction{
 		Pool: p.id, Backend: b.address, Force: model.Paced, Ground: model.DrainedServer, Reason: b.status.reason,
 		Witness: targets[i].address, DryRun: p.dryRun(),
 		Spread: left / 2, Deadline: p.now.Add(left*16/20 + time.Duration(p.random.Int64N(int64(left*3/20)+1))),
-	})
+	}
+	if b.lingers() { // it finishes its requests, so none has to be cut short while it works
+		order.Ground, order.Deadline = model.StoppingServer, b.probes.failures.FirstFailure().Add(stopCountsAfter)
+		order.SparesStreams = true
+	}
+	b.eviction.Pace(order)
 }
 
 func (p *pool) describeDrain(s *server, routes routes) model.Drain {

@@ -48,7 +48,9 @@ func (p *pool) evict(routes routes) (orders []model.Eviction) {
 		if routes.have(b) || e.State() == eviction.Retrying && p.now >= e.Until() {
 			e.Reset()
 		}
+		spares := b.streams.Follow(e, b.ground(), b.lastFailure())
 		order, due, wanted := p.evictionFor(b, routes)
+		order.SparesStreams = spares
 		if wanted {
 			order.Witness = p.awaitWitness(b, order.Witness, due)
 		}
@@ -90,7 +92,7 @@ func (p *pool) evictionFor(b *backend, routes routes) (order model.Eviction, due
 		return order, p.now, !overload && b.silence.unconfirmed == 0
 	}
 
-	if worst == b.health.Condition(health.ByReport) {
+	if worst == b.health.Condition(health.ByReport) || b.health.Fault(health.ByReport) == health.Unready {
 		order.Witness = b.server.report.witnessSince(p.now.Add(-witnessLasts - p.budget.Jitter()))
 	}
 	// These two faults are hard only while their evidence is fresh. Later
@@ -99,13 +101,19 @@ func (p *pool) evictionFor(b *backend, routes routes) (order model.Eviction, due
 		return order, p.now, true
 	}
 	order.Force = model.Soft
+	if worst.Fault == health.Closed {
+		return p.evictionOfClosed(b, order)
+	}
 	due, mayBeOverload := p.failuresCount(b, worst.Fault), b.probes.sawHang || !b.probes.failures.Failing()
 	switch {
-	case worst.Fault == health.Unready && order.Witness.IsValid():
+	case b.health.Fault(health.ByReport) == health.Unready && order.Witness.IsValid():
+		order.Reason = b.health.Condition(health.ByReport).Reason
 		due, mayBeOverload = p.now, b.server.report.cause == model.CauseFailing && mayBeOverload
 	case b.freeze.test.Proven():
 		due, mayBeOverload, order.Witness = p.now, false, b.freeze.test.Witness()
-	case !p.reports && b.server.report.saysReady(p.now):
+	case b.isStuck() && b.clients.wait(p.now):
+		due, mayBeOverload, order.Witness = p.now, false, b.lag.test.Witness()
+	case !p.reports && b.server.report.undoubted(p.now) && !b.clients.wait(p.now):
 		// Its agent may be pausing after a shared failure, which fell between this node's probes.
 		due = max(due, b.probes.failures.FirstFailure().Add(longestPause))
 	}
@@ -115,9 +123,30 @@ func (p *pool) evictionFor(b *backend, routes routes) (order model.Eviction, due
 	return order, max(due, p.shared.pausedUntil), !p.shared.ongoing() && worst.Fault != health.Silent
 }
 
+// evictionOfClosed is wanted only while the clients that a closed backend has kept are suffering too.
+func (p *pool) evictionOfClosed(b *backend, order model.Eviction) (_ model.Eviction, due model.Instant, wanted bool) {
+	switch v := &b.entrance; {
+	case p.shared.ongoing():
+	case b.loss.test.Proven():
+		order.Witness, wanted = b.loss.test.Witness(), b.clients.lose(p.now)
+	case !b.silence.dialLost && b.clients.wait(p.now): // dials that are dropped say nothing against the open connections
+		v.test.Expire(p.staleWitness())
+		if v.test.NeedsWitness() {
+			p.hurryOthers(b, model.Visit)
+		}
+		order.Witness, wanted = v.test.Witness(), v.test.Proven()
+	}
+	due = p.shared.pausedUntil
+	if p.spacing.spent != b.server { // an accept queue that overflows looks the same
+		due = max(due, p.spacing.next)
+	}
+	return order, due, wanted
+}
+
 var grounds = [...]model.Ground{
 	health.Foreign: model.ForeignServer, health.Removed: model.RemovedServer, health.Silent: model.SilentServer,
 	health.Stopping: model.StoppingServer, health.Unready: model.UnreadyServer, health.Failing: model.FailingServer,
+	health.Closed: model.FailingServer,
 }
 
 func (b *backend) ground() model.Ground {
@@ -128,6 +157,14 @@ func (b *backend) ground() model.Ground {
 	return grounds[worst]
 }
 
+// lastFailure returns when a probe of any kind last failed. It is zero for a server that lingers, whose streams still work.
+func (b *backend) lastFailure() model.Instant {
+	if b.lingers() {
+		return 0
+	}
+	return max(b.silence.test.LastFailure(), b.probes.failures.LastFailure(), b.entrance.test.LastFailure(), b.loss.test.LastFailure(), b.lag.test.LastFailure())
+}
+
 // failuresCount returns when a backend's failures will have lasted long enough.
 func (p *pool) failuresCount(b *backend, f health.Fault) model.Instant {
 	since := p.now
@@ -136,11 +173,24 @@ func (p *pool) failuresCount(b *backend, f health.Fault) model.Instant {
 	}
 	switch {
 	case f == health.Stopping || b.probes.stopping():
-		return since.Add(stopCountsAfter)
+		return min(since.Add(stopCountsAfter), p.stopHangsAt(b, since))
 	case b.probes.sawError && !p.lossy():
 		return since.Add(errorsCountAfter)
 	}
 	return since.Add(hangCountsAfter)
+}
+
+// stopHangsAt returns when a server that is stopping will have kept a client waiting for too long. Nothing can be asked
+// of a server that refuses connections. Its own agent would report a loss of etcd, so it is given longer if it has one.
+func (p *pool) stopHangsAt(b *backend, since model.Instant) model.Instant {
+	switch waiting := max(since, b.clients.since); {
+	case !b.clients.wait(p.now) || b.probes.last != model.Refused:
+		return since.Add(stopCountsAfter)
+	case b.health.Fault(health.ByReport) == health.Stopping:
+		return waiting.Add(hangCountsAfter)
+	default:
+		return waiting.Add(routinePeriod)
+	}
 }
 
 // awaitWitness returns an eviction's witness. If there is none, it seeks one, just
@@ -173,7 +223,7 @@ func (p *pool) waitOut(b *backend, order model.Eviction) (over bool) {
 	}
 	switch {
 	case p.now < b.eviction.Until():
-	case order.Witness == b.server.report.witness || p.now.Sub(b.probes.failures.LastFailure()) <= routinePeriod:
+	case order.Witness == b.server.report.witness || b.health.Worst().Fault == health.Closed || p.now.Sub(b.probes.failures.LastFailure()) <= routinePeriod:
 		p.spacing.next, p.spacing.spent = p.now.Add(softEvictionSpacing), b.server
 		return true
 	case !b.schedule.Busy() && b.schedule.Readyz().Wanted == 0:
@@ -193,6 +243,7 @@ func (p *pool) evicted(e model.Evicted) {
 		return
 	}
 	b.leftovers.Note(e, p.now)
+	b.streams.Note(e, p.now)
 	switch {
 	case e.Failed:
 		b.eviction.Retry(p.now)

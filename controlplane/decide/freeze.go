@@ -14,6 +14,7 @@ type freeze struct {
 	test     witness.Test  // of handshakes
 	answered model.Instant // when the server last showed that it runs
 	shook    model.Instant // when a handshake last showed that
+	quickAt  model.Instant // when the latest handshake began, if it was quick
 }
 
 // patience is how long /readyz may be out before a handshake is tried, and how long the handshake may take.
@@ -34,8 +35,8 @@ func (f *freeze) noteAnswer(now model.Instant) {
 func (p *pool) testForFreeze() {
 	for _, b := range p.backends {
 		f, local := &b.freeze, p.isLocal(b)
-		// If a server's own agent says that it is ready, it is not frozen: that agent would have noticed first.
-		if p.dialsOnly || !b.served() || b.isOutsider() || !local && b.server.report.saysReady(p.now) {
+		// If a server's own agent has seen the trouble and still says ready, the server is not frozen.
+		if p.dialsOnly || !b.served() || b.isOutsider() || !local && b.server.report.knowsOfTrouble(p.now) {
 			f.test = witness.Test{}
 			continue
 		}
@@ -65,6 +66,7 @@ func (p *pool) handshakeDue(b *backend) model.Instant {
 	case s.Handshake().Out:
 	case f.test.NeedsRetry():
 		return p.now
+	case s.Visit().Out && !p.isLocal(b) && !b.lag.test.Failing(): // its old connections may be working
 	case !f.test.Failing() && s.Readyz().Out && !shown:
 		return s.Readyz().Began.Add(p.patienceWith(b).readyz)
 	}
@@ -73,7 +75,11 @@ func (p *pool) handshakeDue(b *backend) model.Instant {
 
 func (p *pool) handshakeEnded(b *backend, e model.Probed) {
 	f := &b.freeze
-	if e.Result != model.Hung || p.isLocal(b) && e.Quiet < e.Took || f.answered > e.Probe.Began {
+	f.quickAt = 0
+	if e.Result == model.Passed && e.Took < b.lateAfter()/4 {
+		f.quickAt = e.Probe.Began
+	}
+	if e.Result != model.Hung || p.isLocal(b) && !e.Idle || f.answered > e.Probe.Began {
 		f.noteAnswer(p.now)
 		f.shook = p.now
 		return

@@ -1,6 +1,9 @@
 package decide
 
 import (
+	"slices"
+	"time"
+
 	"github.com/apivip/apivip/controlplane/decide/health"
 	"github.com/apivip/apivip/controlplane/decide/relay"
 	"github.com/apivip/apivip/controlplane/model"
@@ -20,16 +23,24 @@ func (c *cluster) takePicture(e model.Reported) {
 		return
 	}
 	before := c.relay.Hear(e, p.now)
-	if e.Picture == nil || p.reports {
+	if e.Picture == nil {
 		return
 	}
-	for _, event := range c.relay.Unpack(e.Picture, before, c.held(), p.now) {
-		c.believe(event)
-	}
-	for _, address := range e.Picture.Doubted {
-		if b := p.find(address); b != nil {
-			b.server.report.readyUntil = 0 // it is probed as if it had no heartbeat, until that is renewed
+	if !p.reports {
+		for _, event := range c.relay.Unpack(e.Picture, before, c.held(), p.now) {
+			c.believe(event)
 		}
+	}
+	if b := p.find(e.Report.Address); b != nil {
+		b.server.report.selfDoubts = slices.Contains(e.Picture.Doubted, b.address)
+	}
+	for _, b := range p.where(func(b *backend) bool { return slices.Contains(e.Picture.Doubted, b.address) && !p.isLocal(b) }) {
+		// A doubt is no verdict. This node looks for itself, and not in the same instant as all others.
+		if b.healthy() && !b.server.report.doubted(p.now) {
+			p.dialSoon(b, p.now.Add(time.Duration(p.random.Int64N(int64(p.budget.Jitter())))))
+			b.schedule.VisitSoon(p.now)
+		}
+		b.server.report.doubtedAt = p.now
 	}
 }
 
@@ -52,8 +63,10 @@ func (c *cluster) picture() *model.Picture {
 }
 
 // doubts reports whether a server fails this agent's probes while its heartbeat still says ready. A server that
-// is cut off from its peers looks like that, because its agent cannot write the bad news.
+// is cut off from its peers looks like that, because its agent cannot write the bad news. So does this
+// agent's own server while it is merely slow or closed, which is no reason to cut its clients.
 func (c *cluster) doubts(b *backend) bool {
 	p := c.pool
-	return b.served() && !b.isOutsider() && !p.isHere(b) && b.health.State() == health.Failed && b.server.report.saysReady(p.now) && p.shared.calm(p.now)
+	fails := b.health.State() == health.Failed || b.entrance.test.Failing() && b.passing() && !p.lossy()
+	return fails && b.served() && !b.isOutsider() && (p.isLocal(b) || !p.isHere(b)) && b.server.report.saysReady(p.now) && p.shared.calm(p.now)
 }

@@ -1,8 +1,10 @@
 package decide_test
 
 import (
+	"cmp"
 	"net/netip"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/apivip/apivip/controlplane/model"
@@ -15,6 +17,16 @@ func (n *node) check(plan model.Plan) {
 	n.checkMoves(plan)
 	routed := func(backend netip.AddrPort) bool {
 		return slices.ContainsFunc(plan.Routes, func(r model.Route) bool { return slices.Contains(r.Node, backend) })
+	}
+	// No answer, however quick, makes an agent flood a server.
+	second := time.Duration(n.w.now) / time.Second
+	if second != n.record.second {
+		n.record.second, n.record.sent = second, map[netip.AddrPort]int{}
+	}
+	for _, p := range plan.Probes {
+		if n.record.sent[p.Backend]++; n.record.sent[p.Backend] > 40 {
+			n.fail("it floods %s with probes such as %s", p.Backend, p.Check)
+		}
 	}
 	if plan.Wake <= n.w.now {
 		n.fail("it asks to be woken in the past")
@@ -39,7 +51,7 @@ func (n *node) check(plan model.Plan) {
 		i := slices.IndexFunc(slices.Concat(plan.Backends, plan.Extras), func(b model.Backend) bool {
 			return b.Pool == order.Pool && b.State == model.Active && routed(b.Address)
 		})
-		if routed(order.Backend) || i < 0 || !n.w.wasDrained[order.Backend.Addr()] {
+		if routed(order.Backend) || i < 0 || !n.w.wasDrained[order.Backend.Addr()] && !n.w.server(order.Backend).wasStopping {
 			n.fail("it paces %+v", order)
 		}
 	}
@@ -139,9 +151,12 @@ func (n *node) checkMoves(plan model.Plan) {
 type record struct {
 	settings    model.Settings
 	probes      []sighting
+	out         []model.Probe
 	reports     []model.Reported
 	comparisons []model.Compared
 	lastSoft    map[model.Pool]softEviction
+	second      time.Duration
+	sent        map[netip.AddrPort]int // probes in that second
 }
 
 type softEviction struct {
@@ -157,6 +172,7 @@ type sighting struct {
 func (r *record) note(now model.Instant, event model.Event) {
 	switch e := event.(type) {
 	case model.Probed:
+		r.out = slices.DeleteFunc(r.out, func(p model.Probe) bool { return p == e.Probe })
 		if !e.Probe.Check.OfEtcd() {
 			r.probes = append(r.probes, sighting{e, now})
 		}
@@ -175,27 +191,41 @@ func (r *record) witnessed(w *world, order model.Eviction) bool {
 	}
 	return slices.ContainsFunc(r.reports, func(e model.Reported) bool {
 		return w.server(e.Report.Address) == w.server(order.Backend) && e.Via == order.Witness && e.Delivery == model.Changed && e.Report.Health != model.Ready
-	}) || r.tried(order) || slices.ContainsFunc(r.comparisons, func(e model.Compared) bool {
+	}) || r.tried(order, w.now) || slices.ContainsFunc(r.comparisons, func(e model.Compared) bool {
 		return e.Reference == order.Witness && slices.Contains(e.Different, order.Backend)
 	})
 }
 
 // tried looks for: the target fails, the witness succeeds, the target fails
 // again; all since the target's last pass.
-func (r *record) tried(order model.Eviction) bool {
+func (r *record) tried(order model.Eviction, now model.Instant) bool {
+	// A probe that is still out has failed too, once it is late.
 	var failed, witnessed, failedAgain model.Instant
-	for _, p := range r.probes {
-		ofTarget, passed := p.Probe.Backend == order.Backend, p.Result == model.Passed
+	probes := slices.Clone(r.probes)
+	for _, out := range r.out {
+		if late := out.Began.Add(time.Second / 2); late <= now {
+			probes = append(probes, sighting{model.Probed{Probe: out, Result: model.Hung}, late})
+		}
+	}
+	slices.SortStableFunc(probes, func(a, b sighting) int {
+		return cmp.Compare(min(a.ended, a.Probe.Began.Add(time.Second/2)), min(b.ended, b.Probe.Began.Add(time.Second/2)))
+	})
+	for _, p := range probes {
+		check, ofTarget := p.Probe.Check, p.Probe.Backend == order.Backend
+		passed := p.Result == model.Passed || p.Instead == model.Passed && !ofTarget || p.Instead.Withholds() && !ofTarget
+		lateAt := p.Probe.Began.Add(time.Second / 2)
+		// A server that is closed, or whose packets are lost, may pass /readyz all along.
+		closed := strings.Contains(order.Reason, "new connections") || strings.Contains(order.Reason, "loses packets")
 		switch {
-		case ofTarget && passed && p.Probe.Check == model.Readyz:
+		case ofTarget && passed && p.ended < lateAt && (check == model.Readyz && !closed):
 			failed, witnessed, failedAgain = 0, 0, 0
-		case ofTarget && !passed && failed == 0:
-			failed = p.ended
+		case ofTarget && (!passed || p.ended >= lateAt) && failed == 0:
+			failed = min(p.ended, lateAt)
 		case ofTarget && !passed && witnessed != 0 && p.Probe.Began >= witnessed:
 			failedAgain = p.ended
 		case p.Probe.Backend == order.Witness && failed != 0 && witnessed == 0 && p.Probe.Began >= failed:
 			answered := order.Force == model.Hard && p.Result != model.Unanswered && p.Result != model.Hung
-			if answered || passed && p.Probe.Check == model.Quorum {
+			if answered || passed && check.Reads() || closed && check == model.Loss && p.Lost <= 1 {
 				witnessed = p.ended
 			}
 		}

@@ -55,7 +55,7 @@ func (p *pool) nameAll() {
 		b.origin.sources = nil
 		p.assignOwner(b)
 	}
-	for _, source := range []model.Source{model.SourceSeed, model.SourceEndpoints, model.SourceHeartbeat, model.SourceIdentity, model.SourceAPIServer} {
+	for _, source := range []model.Source{model.SourceSeed, model.SourceBalancer, model.SourceEndpoints, model.SourceHeartbeat, model.SourceIdentity, model.SourceAPIServer} {
 		for _, address := range p.named[source] {
 			p.name(address, source)
 		}
@@ -72,12 +72,13 @@ func (p *pool) name(address netip.AddrPort, source model.Source) {
 	if len(p.backends) >= maxKnown && slices.Contains(privileged, source) && p.find(address) == nil && !p.isVIP(address) {
 		p.makeRoom()
 	}
-	b := p.add(address, source != model.SourceSeed)
+	discovered := source != model.SourceSeed && source != model.SourceBalancer
+	b := p.add(address, discovered)
 	if b != nil {
 		if !b.namedBy(source) {
 			b.origin.sources = append(b.origin.sources, source)
 		}
-		b.origin.discovered = b.origin.discovered || source != model.SourceSeed
+		b.origin.discovered = b.origin.discovered || discovered
 		p.assignOwner(b)
 	}
 }
@@ -95,6 +96,7 @@ func (p *pool) add(address netip.AddrPort, discovered bool) *backend {
 	i, _ := p.position(address)
 	b := &backend{address: address, server: new(server)}
 	b.schedule.Want(model.Readyz, p.now)
+	b.entrance.sinceVisits = (p.budget.Phase(probesPerVisit) + len(p.backends)) % probesPerVisit // agents that start together must not visit together
 	p.backends = slices.Insert(p.backends, i, b)
 	return b
 }

@@ -42,7 +42,7 @@ func (l *local) probed(e model.Probed) {
 	case model.Requests:
 		l.reporter.Sampled(e)
 	case model.Loss:
-		l.reporter.LinkTested()
+		l.reporter.LinkTested(e.Probe)
 	case model.Quorum:
 		l.readEnded(e)
 	}
@@ -51,7 +51,7 @@ func (l *local) probed(e model.Probed) {
 func (l *local) readEnded(e model.Probed) {
 	p := l.pool
 	switch through, apiserver := p.find(e.Probe.Backend), p.find(p.local); {
-	case through == nil || apiserver == nil || through.isOutsider() || e.Probe.Anonymous || !p.trusts(e):
+	case through == nil || apiserver == nil || through.isOutsider() || e.Probe.Anonymous || e.Instead != "" || !p.trusts(e):
 	case through == apiserver:
 		l.reporter.ReadLocally(p.now, e)
 	case e.Result == model.Passed && through.mayWitness() && through.server != apiserver.server:
@@ -89,6 +89,7 @@ func (l *local) publish(picture *model.Picture, outlook failover.Outlook) model.
 	view := l.view(apiserver)
 	view.Failover = outlook
 	orders := l.reporter.Step(view)
+	p.etcdInDoubt = orders.EtcdInDoubt
 
 	for _, probe := range orders.Probes {
 		probe.Began = p.now
@@ -131,7 +132,8 @@ func (l *local) view(apiserver *backend) reporter.View {
 	}
 	if b := apiserver; b != nil {
 		view.Local = reporter.Local{
-			Address: b.address, Stopping: b.probes.stopping(), Frozen: b.freeze.test.Proven(), Passing: b.passing() && b.admitted() && !b.awaitsComparison(), LastReadyz: b.schedule.Readyz().Ended,
+			Address: b.address, Stopping: b.probes.stopping(), Lingers: b.lingers(), Frozen: b.freeze.test.Proven() || b.isStarved(), LastReadyz: b.schedule.Readyz().Ended,
+			Passing: b.passing() && b.visited() && b.admitted() && !b.awaitsComparison(),
 			Reading: b.schedule.Read().Out, LastRead: b.schedule.Read().Ended, FailedAt: b.health.SetAt(),
 		}
 		if b.health.Fault(health.ByProbe) == health.Failing {
@@ -149,7 +151,7 @@ func (l *local) findLocal() *backend {
 	own := filter(p.where(p.isOwn), func(b *backend) bool { return !b.isOutsider() && (b.served() || b.listed() && onInterface(b)) })
 	// If all servers advertise one address, that address may float away just as this server fails.
 	stays := func(b *backend) bool {
-		return len(p.named[model.SourceEndpoints]) != 1 || b.namedBy(model.SourceNode)
+		return len(p.named[model.SourceEndpoints]) != 1 || b.namedBy(model.SourceNode) || p.isSeededServer(b)
 	}
 	for _, better := range []func(*backend) bool{(*backend).served, onInterface, stays, (*backend).listed, p.isLocal} {
 		if some := filter(own, better); len(some) > 0 {

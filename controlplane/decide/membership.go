@@ -112,7 +112,7 @@ func (b *backend) becomeUntested(now model.Instant) {
 
 // works is true for a backend that passes its probes or, while none does, a quorum read.
 func (b *backend) works() bool {
-	admissible := b.passing() || b.unauthorized()
+	admissible := b.passing() || b.probes.last == model.Unauthorized
 	return admissible && b.health.State() != health.Failed && b.health.State() != health.Untested || b.unready() && b.schedule.ReadPassedAfter(b.probes.failures.FirstFailure())
 }
 
@@ -130,7 +130,7 @@ func (p *pool) certificateSeen(b *backend, e model.Probed) {
 		}
 	default:
 		m.answersSince = 0
-		p.readyzEnded(b, e)
+		p.probeEnded(b, e)
 	}
 }
 

@@ -18,7 +18,7 @@ func (c *Core) move(routes routes, adoptions []model.Adoption) []model.MoveOrder
 		Now: p.now, Routes: routes, Adoptions: adoptions, Emptied: addresses(emptied),
 		DryRun: p.dryRun(), Calm: p.shared.calm(p.now), Steady: p.steady(routes),
 		RebalanceAfter: p.settings.RebalanceAfter, Uptime: p.now.Sub(p.started), SamplePeriod: requests.Period(p.budget.Nodes()),
-		Budget: &p.budget, Random: p.random, WakeAt: p.wakeAt,
+		Budget: &p.budget, Random: p.random, WakeAt: p.wakeAt, Redial: p.redial,
 		Recheck: func(due model.Instant) bool { return p.recheck(routes, due) },
 		PassedSince: func(t model.Instant) bool {
 			return p.some(func(b *backend) bool {
@@ -42,13 +42,29 @@ func (p *pool) recheck(routes routes, due model.Instant) (done bool) {
 		p.wakeAt(due)
 		return false
 	}
-	stale := p.where(func(b *backend) bool { return routes.have(b) && b.schedule.Readyz().Ended < due })
+	unvisited := func(b *backend) bool { return b.health.SetAt() != 0 && !b.visited() }
+	stale := p.where(func(b *backend) bool { return routes.have(b) && (b.schedule.Readyz().Ended < due || unvisited(b)) })
 	for _, b := range stale {
-		if !b.schedule.Readyz().Out {
+		switch {
+		case b.schedule.Readyz().Out:
+		case unvisited(b):
+			b.schedule.VisitSoon(p.now)
+		default:
 			b.schedule.ReadyzSoon(p.now)
 		}
 	}
 	return len(stale) == 0
+}
+
+// redial reports whether a server on another machine has answered since that time, and asks for the dials that are missing.
+func (p *pool) redial(after model.Instant, ipv4 bool) (answered bool) {
+	for _, b := range p.where(func(b *backend) bool { return b.served() && !b.isOutsider() && !p.isHere(b) && b.ipv4() == ipv4 }) {
+		answered = answered || b.silence.lastAnswer >= after && !b.silence.test.Failing()
+		if b.schedule.Dial().Began < after {
+			p.dialSoon(b, p.now)
+		}
+	}
+	return answered
 }
 
 // balancerChecked seeks a witness against a load balancer that has failed its check.
@@ -69,7 +85,7 @@ func (p *pool) steady(routes routes) bool {
 func (p *pool) troubled(b *backend, routes routes) bool {
 	switch b.status.state {
 	case model.Active:
-		return !b.passing() || b.probes.failures.Failing() || b.outages.since(p.now.Add(-flapLasts), 2)
+		return !b.passing() || b.probes.failures.Failing() || b.entrance.test.Failing() || b.outages.since(p.now.Add(-flapLasts), 2)
 	case model.Down: // unless the cluster has given it up, or it is only a second address
 		expected := b.listed() || b.namedBy(model.SourceNode)
 		return b.served() && !b.isOutsider() && expected && p.preferred(b) == nil

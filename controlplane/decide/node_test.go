@@ -41,6 +41,7 @@ type node struct {
 	routes  []model.Route
 	memory  model.Memory
 	sockets map[netip.AddrPort]bool
+	streams []netip.AddrPort // the backend of each open exec
 
 	*life
 }
@@ -86,6 +87,7 @@ func (n *node) start() {
 	n.deliver(model.OwnEndpoint{Addresses: addressesOf(n.kubelet)})
 	n.deliver(model.Nominated{Source: model.SourceSeed, Backends: addressesOf(n.seeds)})
 	n.syncServices()
+	n.later(time.Second, n.hintWaits)
 	if n.dialsBalancer {
 		n.deliver(model.KubeProxyFound{Server: model.DaemonServer{Host: "balancer", Port: balancer.Port()}})
 	}
@@ -138,6 +140,7 @@ func (n *node) carryOut(plan model.Plan) {
 		if n.sockets[order.Backend] && !order.DryRun && !done.Failed {
 			done.Sockets, n.sockets[order.Backend] = 1, false
 		}
+		done.Streams = n.cutStream(order)
 		n.later(10*time.Millisecond, func() { n.deliver(done) })
 	}
 	for _, order := range plan.Paced {
@@ -174,12 +177,22 @@ func (n *node) carryOut(plan model.Plan) {
 	}
 }
 
+func (n *node) cutStream(order model.Eviction) (spared int) {
+	if i := slices.Index(n.streams, order.Backend); i >= 0 && order.SparesStreams {
+		return 1
+	} else if i >= 0 {
+		n.streams = slices.Delete(n.streams, i, i+1)
+		n.w.trace("the stream on %s is cut", order.Backend)
+	}
+	return 0
+}
+
 // pace takes all the time that it may, unless it is called off.
 func (n *node) pace(order model.Eviction) {
 	n.later(order.Deadline.Sub(n.w.now), func() {
 		if slices.Contains(n.plan.Paced, order) {
 			n.sockets[order.Backend] = n.sockets[order.Backend] && order.DryRun
-			n.deliver(model.Evicted{Eviction: order})
+			n.deliver(model.Evicted{Eviction: order, Streams: n.cutStream(order)})
 		}
 	})
 }
@@ -228,14 +241,26 @@ func (n *node) probe(p model.Probe) {
 	if p.Check == model.Requests && n.w.unsampled {
 		return
 	}
-	if p.Asks() == model.Readyz || p.Asks() == model.Quorum {
+	if p.Asks() == model.Readyz || p.Asks().Reads() {
 		n.w.request()
 		n.sendCredentials(p.Backend)
 	}
+	if p.Asks() == model.Visit {
+		n.w.request() // its connection
+	}
+	n.record.out = append(n.record.out, p)
+	s := n.w.server(p.Backend)
 	finish := func(after time.Duration, result model.Result) {
-		took := n.w.now.Add(after).Sub(p.Began)
+		e := model.Probed{Probe: p, Result: result, Detail: string(result), Took: n.w.now.Add(after).Sub(p.Began), Oldest: s.oldestRequest}
+		if withheld := n.withheld(p); withheld != "" && result != model.Refused && result != model.Unanswered && result != model.Unopened && result != model.Foreign && s.fault != frozen {
+			e.Result, e.Instead = withheld, result
+		}
+		if p.Check == model.Loss {
+			e.Lost = n.lostDials(s)
+		}
 		n.later(after, func() {
-			n.deliver(model.Probed{Probe: p, Result: result, Detail: string(result), Took: took, Quiet: n.quiet(p), Oldest: n.w.server(p.Backend).oldestRequest})
+			e.Quiet, e.Idle = n.quiet(p), s.fault == frozen && n.w.now.Sub(s.changed) >= e.Took || s.fault == starved && p.Check == model.Lag
+			n.deliver(e)
 		})
 	}
 	every, timedOut := 20*time.Millisecond, model.Hung
@@ -247,7 +272,9 @@ func (n *node) probe(p model.Probe) {
 	var try func()
 	try = func() {
 		left := p.Began.Add(p.Timeout).Sub(n.w.now)
-		if result := n.answer(p, stale); result != "" {
+		if p.Asks() == model.Visit && left <= p.Timeout/2 && !n.opens(p) {
+			finish(0, model.Unopened)
+		} else if result := n.answer(p, stale); result != "" {
 			finish(n.w.hop(), result)
 		} else if left <= every {
 			finish(left, timedOut)
@@ -258,16 +285,63 @@ func (n *node) probe(p model.Probe) {
 	try()
 }
 
+// opens reports whether a new connection would have got through its handshakes by now.
+func (n *node) opens(p model.Probe) bool {
+	p.Check = model.Handshake
+	return n.answer(p, false) == model.Passed
+}
+
+// withheld returns what a server says in place of an answer to this agent, if it does.
+func (n *node) withheld(p model.Probe) model.Result {
+	switch asks := p.Asks(); {
+	case asks != model.Readyz && !asks.Reads():
+	case n.w.credentialsBad || n.w.server(p.Backend).fault == withdrawn:
+		return model.Unauthorized
+	case n.w.rolesRevoked && asks.Reads():
+		return model.Forbidden
+	}
+	return ""
+}
+
+func (n *node) lossTo(s *server) float64 {
+	if s.fault == lossy && n.beside == nil {
+		return 0.5
+	}
+	return n.w.loss
+}
+
+func (n *node) lostDials(s *server) (lost int) {
+	for range model.LossDials {
+		if !n.reaches(s) || n.w.random.Float64() < n.lossTo(s) {
+			lost++
+		}
+	}
+	return lost
+}
+
+// hintWaits is what the node's sockets show, each second.
+func (n *node) hintWaits() {
+	for _, s := range n.w.servers {
+		hangs := s.fault != killed && s.fault != foreign && s.fault != cloned && s.fault != withdrawn && s.fault != erring && !n.w.works(s)
+		for _, address := range slices.Compact([]netip.AddrPort{s.address, s.advertises()}) {
+			switch {
+			case n.idle || !n.sockets[address] || n.w.now.Sub(s.changed) < time.Second/2 || n.w.now.Sub(n.w.noQuorumSince) < time.Second/2:
+			case !n.reachesAt(address) || s.fault == lossy && n.beside == nil:
+				n.deliver(model.Hinted{Backend: address, Sign: model.Losing})
+				n.deliver(model.Hinted{Backend: address, Sign: model.Retransmitted})
+			case hangs || s.fault == mtuHole && n.beside == nil || n.w.crawl >= time.Second/2:
+				n.deliver(model.Hinted{Backend: address, Sign: model.Waiting})
+			}
+		}
+	}
+	n.later(time.Second, n.hintWaits)
+}
+
 // quiet is the age of the last keepalive that the held connection had answered.
-// After a handshake, it is the time since the server sent anything.
 func (n *node) quiet(p model.Probe) time.Duration {
 	const period = model.KeepalivePeriod + 30*time.Millisecond
 	s := n.w.server(p.Backend)
 	switch {
-	case p.Check == model.Handshake && s.fault == frozen:
-		return n.w.now.Sub(s.changed)
-	case p.Check == model.Handshake:
-		return time.Millisecond
 	case s.address.Port() != apiserverPort:
 		return 0
 	case n.reachesAt(p.Backend):
@@ -288,17 +362,22 @@ func (n *node) answer(p model.Probe, stale bool) model.Result {
 	if p.Check.OfEtcd() {
 		return n.answerEtcd(p.Check, p.Began)
 	}
-	s := w.server(p.Backend)
+	s, fresh := w.server(p.Backend), p.Asks() == model.Handshake || p.Asks() == model.Visit
+	reads := p.Check.Reads() && n.withheld(p) == ""
 	switch {
 	case p.Check == model.Balancer && !n.cutOff:
 		return w.balancerAnswers
 	case p.Check == model.Requests && w.requestsForbidden:
 		return model.Forbidden
-	case p.Check == model.Loss && n.reaches(s) && w.loss > 0:
+	case p.Check == model.Loss && n.reaches(s) && n.lossTo(s) > 0:
 		return model.Lossy
-	case !n.reachesAt(p.Backend) && p.Asks() != model.Dial && w.now.Sub(p.Began) >= 2*time.Second && n.reaches(s):
+	case !n.reachesAt(p.Backend) && p.Asks() != model.Dial && p.Asks() != model.Visit && w.now.Sub(p.Began) >= 2*time.Second && n.reaches(s):
 		return model.Unanswered // there is no held connection
-	case !n.reachesAt(p.Backend) || p.Asks() == model.Dial && (w.random.Float64() < w.loss || w.now < s.swampedTil && s.fault != killed):
+	case !n.reachesAt(p.Backend) || p.Asks() == model.Dial && (w.random.Float64() < n.lossTo(s) || w.now < s.swampedTil && s.fault != killed):
+		return ""
+	case p.Asks() == model.Handshake && w.now < s.swampedTil && s.fault != killed && w.now.Sub(p.Began) >= min(2*time.Second, p.Timeout-time.Second/10):
+		return model.Unanswered
+	case fresh && w.now < s.swampedTil && s.fault != killed, fresh && s.fault == mtuHole && n.beside == nil:
 		return ""
 	case s.fault == killed || s.name == "" || s.booting(w.now):
 		return model.Refused
@@ -308,19 +387,21 @@ func (n *node) answer(p model.Probe, stale bool) model.Result {
 		return model.Failed
 	case s.fault == foreign:
 		return model.Foreign
+	case s.fault == starved && w.now.Sub(p.Began) < map[bool]time.Duration{true: 400 * time.Millisecond, false: 1500 * time.Millisecond}[p.Asks() == model.Handshake]:
+		return ""
 	case p.Asks() == model.Handshake && s.fault != frozen && (w.now >= s.busyUntil || w.now.Sub(p.Began) >= 1500*time.Millisecond):
 		return model.Passed
 	case s.fault == frozen || w.now < s.busyUntil:
 		return ""
-	case s.fault == withdrawn || w.credentialsBad:
+	case s.fault == withdrawn || w.credentialsBad && w.anonymousRefused:
 		return model.Unauthorized
-	case s.fault == terminating && p.Check == model.Readyz:
+	case s.fault == terminating && !reads:
 		return model.ShuttingDown
-	case w.allUnready && p.Check == model.Readyz:
+	case w.allUnready && !reads, s.fault == erring && reads:
 		return model.Failed
-	case w.works(s) || s.fault == cloned:
+	case w.works(s) || s.fault == cloned || (s.fault == erring || s.fault == starved) && !w.sharesFailure(s):
 		return model.Passed
-	case p.Check == model.Quorum:
+	case reads:
 		return ""
 	case stale && w.now.Sub(s.changed) < 2*time.Second:
 		return model.Passed // from the cache, while another caller's check hangs

@@ -29,7 +29,11 @@ type pool struct {
 	here    []netip.Addr   // this machine's addresses
 	reports bool           // this agent writes a heartbeat about one of the backends
 	local   netip.AddrPort // that backend, once it is found
-	reading model.Reading  // of the sources; an agent that needs no watches of them has more room for probes
+	// etcdInDoubt says that the etcd member which that backend uses is failing. The reporter and failover deal with that.
+	etcdInDoubt bool
+	// seedsAreServers says that only the seeds tell where the apiservers are.
+	seedsAreServers bool
+	reading         model.Reading // of the sources; an agent that needs no watches of them has more room for probes
 
 	clock
 	known
@@ -38,6 +42,7 @@ type pool struct {
 	shared  sharedFailure
 	spacing spacing
 	losses  recent
+	alone   isolation
 
 	out outbox
 }
@@ -104,7 +109,7 @@ func (p *pool) probed(e model.Probed) (changed bool) {
 	switch e.Probe.Check {
 	case model.EtcdHealth, model.EtcdMembership, model.Requests, model.Balancer:
 		return false // these say nothing about a backend
-	case model.Loss: // only a reporter orders this, and one result is enough
+	case model.Loss:
 		if e.Result == model.Lossy && p.trusts(e) {
 			p.losses = recent{p.now, p.now, p.now}
 		}
@@ -122,14 +127,19 @@ func (p *pool) probed(e model.Probed) (changed bool) {
 			b.schedule.EndBurst()
 		}
 		b.schedule.Want(e.Probe.Check, p.now)
+		b.lag.restart(p.now)
 	case e.Probe.Check == model.Dial:
 		p.dialEnded(b, e)
 	case e.Probe.Anonymous:
 		p.certificateSeen(b, e)
-	case e.Probe.Check == model.Readyz:
-		p.readyzEnded(b, e)
+	case e.Probe.Check == model.Readyz || e.Probe.Check == model.Visit:
+		p.probeEnded(b, e)
 	case e.Probe.Check == model.Quorum:
-		p.readEnded(b, e)
+		p.readEnded(b, p.standIn(e))
+	case e.Probe.Check == model.Lag:
+		p.lagEnded(b, p.standIn(e))
+	case e.Probe.Check == model.Loss:
+		p.lossEnded(b, e)
 	case e.Probe.Check == model.Handshake:
 		p.handshakeEnded(b, e)
 	}
@@ -153,6 +163,7 @@ func (p *pool) describe(routes routes) model.Plan {
 	}
 	p.warnOfCredentials()
 	p.warnOfAllUnready()
+	p.warnOfIsolation()
 	p.warnOfOverflow()
 	p.warnOfBlindDrain(routes)
 
@@ -172,9 +183,9 @@ func (p *pool) isHere(b *backend) bool {
 }
 
 // isOwn reports whether a backend is an address of the apiserver on this machine. A seed does
-// not count, as it may be a floating address that is here only for now.
+// not usually count, as it may be a floating address that is here only for now.
 func (p *pool) isOwn(b *backend) bool {
-	return b.origin.discovered && (b.server.name != "" && b.server.name == p.node || slices.Contains(p.here, b.address.Addr()))
+	return (b.origin.discovered || p.isSeededServer(b)) && (b.server.name != "" && b.server.name == p.node || slices.Contains(p.here, b.address.Addr()))
 }
 
 // isLocal reports whether this agent's heartbeat is about that backend.

@@ -8,12 +8,13 @@ import (
 	"github.com/apivip/apivip/controlplane/model"
 )
 
-// probes is what a backend's /readyz has shown, or what a dial has shown if it could not connect.
+// probes is what a backend's /readyz and visits have shown, or what a dial has shown if it could not connect.
 type probes struct {
 	last   model.Result // empty before the first
 	detail string
 
 	failures witness.Test
+	byVisit  bool // the last of those failures was a visit's, so only a visit can end them
 	sawError bool // some of those failures were errors, and not just hangs or 401s
 	sawHang  bool // some of them were hangs, which overload could explain
 }
@@ -30,24 +31,42 @@ func (r *probes) stopping() bool { return isStop(r.last) }
 
 func isStop(r model.Result) bool { return r == model.Refused || r == model.ShuttingDown }
 
-func (p *pool) readyzEnded(b *backend, e model.Probed) {
+// probeEnded takes the end of a /readyz or a visit.
+func (p *pool) probeEnded(b *backend, e model.Probed) {
+	if e.Result == model.Unopened {
+		p.unopened(b, e)
+		return
+	}
 	if e.Result != model.Hung {
 		b.freeze.noteAnswer(p.now)
 	}
+	p.noteCredentials(b, e)
+	e = p.weighLag(b, p.standIn(e))
+	if e.Probe.Check == model.Visit && e.Result != model.Inconclusive {
+		p.opened(b, e)
+	}
+
 	switch e.Result {
 	case model.Passed:
 		p.answered(b, e)
-		p.credentialsAccepted(b, e)
 		b.silence.roundTrip = min(cmp.Or(b.silence.roundTrip, e.Took), e.Took) // no request is faster than the link
 		p.shared.lastPass = max(p.shared.lastPass, e.Probe.Began)
-		p.passed(b, e)
+		if e.Probe.Check == model.Visit || !b.probes.byVisit || b.entrance.test.Failing() {
+			p.passed(b, e)
+		}
 	case model.Unauthorized:
 		p.answered(b, e)
-		p.credentialsRejected(b, e)
+		b.probes.note(e)
+		if b.standing.rejections.Proven() {
+			p.erred(b, e)
+		}
 	case model.Foreign:
 		p.answered(b, e)
 		p.failed(b, e)
 		b.health.Set(health.ByCertificate, health.Foreign, "not of this cluster: "+e.Detail, p.now)
+		if b.probes.byVisit && b.probes.failures.Failures() == 1 {
+			p.hurryOthers(b, model.Visit) // the CA may have changed since their connections were made
+		}
 	case model.Refused, model.ShuttingDown:
 		p.answered(b, e)
 		p.stopped(b, e)
@@ -64,8 +83,15 @@ func (p *pool) readyzEnded(b *backend, e model.Probed) {
 func (p *pool) passed(b *backend, e model.Probed) {
 	b.probes = probes{last: e.Result, detail: e.Detail}
 	b.origin.absentFor = 0
+	if b.entrance.test.Failures() >= p.visitsToClose(b) {
+		b.entrance.closed = true
+	}
+	if b.isClosed() {
+		b.setClosed(p.now)
+		return
+	}
 	cleared := b.health.Pass(e.Probe.Began, p.now)
-	if cleared != health.NoFault || e.Probe.Began.Sub(b.health.SetAt()) >= readyzTimeout {
+	if cleared != health.NoFault || e.Probe.Began.Sub(b.server.report.witnessedAt) >= readyzTimeout {
 		b.server.report.dismissWitness()
 	}
 	b.server.drain.faultCleared(cleared, p.now)
@@ -78,6 +104,7 @@ func (p *pool) failed(b *backend, e model.Probed) {
 	}
 	b.probes.note(e)
 	b.probes.failures.Fail(e.Probe.Began, p.now)
+	b.probes.byVisit = e.Probe.Check == model.Visit || e.Probe.Check == model.Lag
 	b.probes.sawHang = b.probes.sawHang || e.Result == model.Hung
 	b.health.Fail()
 }
@@ -103,7 +130,7 @@ func (p *pool) erred(b *backend, e model.Probed) {
 	b.probes.sawError = b.probes.sawError || e.Result == model.Failed
 	b.origin.absentFor = 0
 	if b.probes.failures.Failures() == 1 {
-		p.hurryOthers(b) // to find out whether the others fail too
+		p.hurryOthers(b, e.Probe.Check) // to find out whether the others fail too
 	} else {
 		b.setFailing(p.now)
 	}
@@ -111,8 +138,11 @@ func (p *pool) erred(b *backend, e model.Probed) {
 
 func (b *backend) setFailing(now model.Instant) {
 	reason := "fails its probes: " + b.probes.detail
-	if b.freeze.test.Proven() {
+	switch {
+	case b.freeze.test.Proven():
 		reason = "frozen: it completes no handshake, while another backend is quick"
+	case b.lag.test.Proven():
+		reason = "slow: a read takes over ten times as long as through another backend"
 	}
 	b.health.Set(health.ByProbe, health.Failing, reason, now)
 }
@@ -123,7 +153,7 @@ func (b *backend) setFailing(now model.Instant) {
 func (b *backend) vouchedFrom() model.Instant {
 	since := b.server.report.readySince
 	current := b.namedBy(model.SourceHeartbeat) || b.namedBy(model.SourceNode) // the address is not left over from an earlier machine
-	if b.health.State() < health.Failed || !b.served() || !current || b.health.Fault(health.ByCertificate) != health.NoFault || since <= max(b.health.SetAt(), b.probes.failures.LastFailure()) {
+	if b.health.State() < health.Failed || !b.served() || !current || b.isClosed() || b.health.Fault(health.ByCertificate) != health.NoFault || since <= max(b.health.SetAt(), b.probes.failures.LastFailure()) {
 		return 0
 	}
 	return since.Add(health.RecoveryLasts)

@@ -3,6 +3,7 @@ package decide
 import (
 	"cmp"
 	"slices"
+	"time"
 
 	"github.com/apivip/apivip/controlplane/decide/witness"
 	"github.com/apivip/apivip/controlplane/model"
@@ -30,26 +31,30 @@ func (p *pool) seekWitness(candidates []*backend, urgency urgency) {
 		if room <= 0 || s.Read().Out || urgency == inSlot && s.OwesReadyz() {
 			continue
 		}
-		if rested := s.Read().Ended.Add(urgentPeriod); s.Read().Ended != 0 && (s.ReadFailed() || urgency == inSlot) && p.now < rested {
+		pause := shortestReadPause
+		if s.ReadFailed() || urgency == inSlot {
+			pause = urgentPeriod
+		}
+		if rested := s.Read().Ended.Add(pause); s.Read().Ended != 0 && p.now < rested {
 			p.wakeAt(rested)
 			continue
 		}
 		room--
 		if urgency == inSlot {
-			p.orderReadInSlot(b)
+			p.orderInSlot(b, model.Quorum, witness.ReadTimeout)
 		} else {
 			p.order(b, model.Quorum, witness.ReadTimeout)
 		}
 	}
 }
 
-func (p *pool) orderReadInSlot(b *backend) {
+func (p *pool) orderInSlot(b *backend, check model.Check, timeout time.Duration) {
 	if slot := p.nextSlot(0); p.now < slot {
 		p.wakeAt(slot)
 		return
 	}
 	p.budget.Spend(p.now)
-	p.order(b, model.Quorum, witness.ReadTimeout)
+	p.order(b, check, timeout)
 }
 
 func (p *pool) readEnded(b *backend, e model.Probed) {
@@ -83,7 +88,15 @@ func (p *pool) quorumSeen(through *backend, e model.Probed) {
 	}
 	for _, b := range others {
 		p.offerFreezeWitness(b, e)
-		taken := b.probes.failures.Offer(through.address, e.Probe.Began, p.now)
+		if e.Instead.Withholds() { // it has shown that it runs, and nothing of etcd
+			continue
+		}
+		p.offerLagWitness(b, through, e)
+		// A certificate that a visit has refused counts only if another server's is still good.
+		if b.probes.last == model.Foreign && b.probes.byVisit && through.entrance.passed < b.probes.failures.FirstFailure() {
+			continue
+		}
+		taken := b.probes.failures.Offer(through.address, quorumAsOf(e), p.now)
 		if taken {
 			b.probeNow(p.now)
 		}
@@ -99,6 +112,8 @@ func (p *pool) dismissWitnesses() {
 	for _, b := range p.backends {
 		b.probes.failures.Dismiss()
 		b.freeze.test.Dismiss()
+		b.lag.test.Dismiss()
+		b.entrance.test.Dismiss()
 		b.server.report.dismissWitness()
 	}
 }

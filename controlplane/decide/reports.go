@@ -15,6 +15,9 @@ type report struct {
 	readyUntil model.Instant // until when its latest "ready" counts
 	readySince model.Instant // when it last changed to "ready"
 	cause      model.Cause   // of its latest bad news
+	// A heartbeat also lists the servers that fail its writer's probes while they say ready.
+	doubtedAt  model.Instant // when one last listed this server
+	selfDoubts bool          // this server's own latest heartbeat lists it
 
 	// A bad report that comes live through another backend needs no further witness,
 	// because that backend had a quorum after the report was written.
@@ -23,6 +26,14 @@ type report struct {
 }
 
 func (r *report) saysReady(now model.Instant) bool { return now < r.readyUntil }
+
+func (r *report) doubted(now model.Instant) bool {
+	return r.doubtedAt != 0 && now.Sub(r.doubtedAt) < doubtLasts
+}
+
+func (r *report) undoubted(now model.Instant) bool { return r.saysReady(now) && !r.doubted(now) }
+
+func (r *report) knowsOfTrouble(now model.Instant) bool { return r.saysReady(now) && r.selfDoubts }
 
 // witnessSince returns the witness if it is later than t, and otherwise the zero address.
 func (r *report) witnessSince(t model.Instant) netip.AddrPort {

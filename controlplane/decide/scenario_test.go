@@ -90,7 +90,7 @@ func play(t *testing.T, script string) string {
 }
 
 func (p *player) do(command string, args []string) {
-	if slices.Contains(append([]fault{cloned, starting}, faults...), fault(command)) {
+	if slices.Contains(append([]fault{cloned, starting, erring, starved, mtuHole, lossy}, faults...), fault(command)) {
 		for _, s := range p.named(args) {
 			p.set(s, fault(command))
 		}
@@ -246,6 +246,10 @@ func (p *player) disturb(command string, args []string) {
 		p.allUnready = args[0] == "fails"
 	case "credentials":
 		p.credentialsBad = args[0] == "expire"
+	case "roles":
+		p.rolesRevoked = args[0] == "revoked"
+	case "refuse-anonymous":
+		p.anonymousRefused = true
 	case "lose-dials":
 		p.loss, _ = strconv.ParseFloat(args[0], 64)
 		for i := 0; i < 300 && !slices.Contains(args, "unnoticed"); i++ {
@@ -258,6 +262,8 @@ func (p *player) disturb(command string, args []string) {
 		for i := range count {
 			p.worker.hint(time.Duration(i)*time.Second, p.named(args[1:])[0], model.Retransmitted)
 		}
+	case "stream-on":
+		p.worker.streams = addressesOf(p.named(args))
 	case "mptcp-client":
 		p.worker.multipath = args[0]
 	case "resets":

@@ -16,23 +16,42 @@ func (b *backend) probeNow(now model.Instant) {
 	}
 }
 
-func (p *pool) hurryOthers(b *backend) {
+// hurryOthers puts the other backends to the check that one has just failed.
+func (p *pool) hurryOthers(b *backend, check model.Check) {
 	for _, other := range p.backends {
-		if other != b && other.passing() {
+		switch {
+		case other == b || !other.passing():
+		case check == model.Visit:
+			other.schedule.VisitSoon(p.now)
+		default:
 			other.schedule.ReadyzSoon(p.now)
 		}
 	}
 }
 
+// orderProbe orders a /readyz or a visit.
+func (p *pool) orderProbe(b *backend, check model.Check) {
+	b.entrance.sinceVisits++
+	if check == model.Visit {
+		b.entrance.sinceVisits = 0
+	}
+	if b.probes.failures.Failing() || b.health.State() >= health.Failed || p.isLocal(b) { // it is probed often enough
+		b.schedule.Want(model.Readyz, 0)
+		b.schedule.Want(model.Visit, 0)
+	}
+	p.order(b, check, readyzTimeout)
+}
+
 func (p *pool) order(b *backend, check model.Check, timeout time.Duration) {
 	b.schedule.Begin(check, p.now)
-	anonymous := !b.membership.vouched && (check == model.Readyz || check == model.Quorum)
+	anonymous := !b.membership.vouched && (check == model.Readyz || check.Reads())
 	p.out.probes = append(p.out.probes, model.Probe{Pool: p.id, Backend: b.address, Check: check, Began: p.now, Timeout: timeout, Anonymous: anonymous})
 }
 
 // probe orders the routine probes. It also takes the time since which some other request has
 // been waiting, or zero, and reports whether that request may go now.
 func (p *pool) probe(spareWanted model.Instant) (spareGiven bool) {
+	p.testForLag()
 	p.tryUnready()
 	spareDue := p.spareDue(spareWanted)
 	var (
@@ -50,7 +69,7 @@ func (p *pool) probe(spareWanted model.Instant) (spareGiven bool) {
 		// A new agent's first probes need no slot, and neither do the probes of the local apiserver.
 		switch due, local := p.readyzDue(b), p.isLocal(b); {
 		case b.schedule.Readyz().Ended == 0 && p.justStarted(), local && p.now >= due:
-			p.order(b, model.Readyz, readyzTimeout)
+			p.orderProbe(b, p.nextCheck(b))
 		case local:
 			p.wakeAt(due)
 		case p.doesWithout(b) && spareDue != 0 && spareDue <= p.now: // otherwise a failed backend's probes would take every free slot
@@ -59,21 +78,31 @@ func (p *pool) probe(spareWanted model.Instant) (spareGiven bool) {
 		}
 	}
 	spareGiven = p.giveSpareSlot(spareDue, nextDue, next != nil)
-	// The backend that has waited longest gets this agent's next slot.
-	switch slot := p.nextSlot(nextDue); {
-	case next == nil:
-	case p.now < slot:
-		p.wakeAt(slot)
-	default:
-		p.budget.Spend(p.now)
-		p.order(next, model.Readyz, readyzTimeout)
-		p.wakeAt(p.budget.Slot(p.now)) // another may be waiting
+	if next != nil {
+		p.probeInSlot(next, nextDue)
 	}
+	p.testForFreeze()
+	p.testForLoss()
 	if p.some(func(b *backend) bool { return b.schedule.Busy() }) {
 		p.watchForStall()
 	}
-	p.testForFreeze()
 	return spareGiven
+}
+
+// probeInSlot gives this agent's next slot to the backend that has waited longest. A visit takes two slots.
+func (p *pool) probeInSlot(b *backend, due model.Instant) {
+	slot, check, lastSlot := p.nextSlot(due), p.nextCheck(b), p.now
+	if check == model.Visit {
+		slot, lastSlot = p.budget.Pair(slot), p.now.Add(p.budget.Gap())
+	}
+	if p.now < slot {
+		p.wakeAt(slot)
+		return
+	}
+	p.budget.Spend(lastSlot)
+	p.orderProbe(b, check)
+	p.wakeAt(p.budget.Slot(p.now)) // another may be waiting
+	p.wakeAt(p.now.Add(b.lateAfter()))
 }
 
 func (p *pool) readyzDue(b *backend) model.Instant {
@@ -86,13 +115,18 @@ func (p *pool) readyzDue(b *backend) model.Instant {
 	}
 	due := s.Readyz().Ended.Add(p.readyzPeriod(b))
 	if s.Readyz().Wanted != 0 && (s.Readyz().Ended == 0 || s.Readyz().Wanted < due) {
-		return s.Readyz().Wanted
+		due = s.Readyz().Wanted
+	}
+	if s.Visit().Wanted != 0 && b.healthy() && !p.dialsOnly {
+		due = min(due, s.Visit().Wanted)
 	}
 	return due
 }
 
 func (p *pool) readyzPeriod(b *backend) time.Duration {
 	switch {
+	case b.healthy() && b.entrance.test.Failing() && !b.probes.failures.Failing(), p.isLocal(b) && b.passing() && !b.visited() && !b.isClosed() && b.schedule.Visit().Began < b.schedule.Readyz().Began:
+		return 0
 	case p.isLocal(b):
 		return urgentPeriod
 	case b.healthy() && !b.probes.failures.Failing():
@@ -101,7 +135,7 @@ func (p *pool) readyzPeriod(b *backend) time.Duration {
 			slots++
 		}
 		period := max(routinePeriod, p.budget.Pause(slots))
-		if b.server.report.saysReady(p.now) {
+		if b.server.report.undoubted(p.now) || b.namedBy(model.SourceBalancer) && b.status.state == model.Standby {
 			// An apiserver closes a connection that has had no request for 90 s.
 			period = max(period, min(period*reportedSlowdown, model.HeartbeatPeriod))
 		}
@@ -148,6 +182,7 @@ func (p *pool) dialDue(b *backend) model.Instant {
 		if b.status.state != model.Active && p.some((*backend).passing) {
 			return s.Dial().Began.Add(p.budget.DialPause(routinePeriod))
 		}
+	case p.reports && b.status.state == model.Active && !p.isHere(b): // the agents on the control plane watch each other's servers
 	case p.isHere(b) || !b.membership.vouched || !p.some(func(o *backend) bool { return o.silence.needsWitness() && o != b }):
 		return 0
 	}

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/apivip/apivip/controlplane/decide/requests"
+	"github.com/apivip/apivip/controlplane/model"
 )
 
 // server is one apiserver. Its backends are the addresses at which it may be reached. A drain or a report holds for
@@ -59,11 +60,19 @@ func (p *pool) assign(b *backend, name string) {
 	}
 }
 
+// isSeededServer reports whether the operator has named a server that the cluster cannot name.
+func (p *pool) isSeededServer(b *backend) bool {
+	return p.seedsAreServers && b.namedBy(model.SourceSeed) && !b.listed()
+}
+
 // mayBeBalancer reports whether an address may lead to any server, so that no drain or report could cover
 // it. Each apiserver advertises one address. An address with no known owner is therefore a server of its
 // own, unless some working server has advertised none of its own addresses.
 func (p *pool) mayBeBalancer(b *backend) bool {
-	if !b.origin.discovered {
+	if p.isSeededServer(b) {
+		return false
+	}
+	if !b.origin.discovered || p.seedsAreServers && b.server.name == "" {
 		return true
 	}
 	return b.server.name == "" && !p.id.Extra() && p.some(func(o *backend) bool {

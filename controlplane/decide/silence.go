@@ -22,31 +22,21 @@ type silence struct {
 	lastAnswer     model.Instant
 	answeringSince model.Instant // the end of its last silence
 	roundTrip      time.Duration
+	dialLost       bool // the latest dial to end got no answer
 	retransmitted  bool // a socket has retransmitted since the last dial that was answered
 }
 
 // needsWitness reports whether it waits for another backend to answer.
 func (s *silence) needsWitness() bool { return s.test.NeedsWitness() || s.unconfirmed != 0 }
 
-func (p *pool) hinted(e model.Hinted) {
-	b := p.find(e.Backend)
-	if b == nil || b.unreachable() {
-		return
-	}
-	b.silence.retransmitted = b.silence.retransmitted || e.Sign == model.Retransmitted
-	if dial := b.schedule.Dial(); dial.Wanted == 0 {
-		b.schedule.StartBurst(max(p.now, dial.Began.Add(p.budget.DialPause(hintedDialPause))))
-	}
-	if e.Sign == model.Disturbed {
-		b.schedule.ReadyzSoon(p.now)
-	}
-}
-
 func (p *pool) dialEnded(b *backend, e model.Probed) {
+	lostBefore := b.silence.dialLost
+	b.silence.dialLost = e.Result == model.Unanswered
 	switch e.Result {
 	case model.Passed:
 		if b.silence.retransmitted && b.healthy() && !p.isHere(b) {
 			p.losses.note(p.now)
+			b.loss.wanted = b.loss.wanted || lostBefore || b.clients.lose(p.now) || p.lossy()
 		}
 		b.silence.retransmitted = false
 		if e.Probe.Began >= p.resumed {
@@ -70,7 +60,7 @@ func (p *pool) dialEnded(b *backend, e model.Probed) {
 // as a success does.
 func (p *pool) answered(b *backend, e model.Probed) {
 	// A new backend may have been out of reach until now, like those that are failing.
-	if b.silence.test.Failing() || !b.served() && p.some(func(o *backend) bool { return o.silence.test.Failing() }) {
+	if b.silence.test.Failing() || !b.served() && !b.namedBy(model.SourceBalancer) && p.some(func(o *backend) bool { return o.silence.test.Failing() }) {
 		b.silence.answeringSince = p.now
 	}
 	b.silence.unconfirmed = 0
@@ -122,6 +112,7 @@ func (p *pool) unanswered(b *backend, e model.Probed) {
 	// acknowledging the held connection's keepalives.
 	if e.Quiet != 0 && e.Quiet < e.Took {
 		p.endSilence(b)
+		b.schedule.VisitSoon(p.now)
 		return
 	}
 	for _, other := range p.backends {
@@ -143,6 +134,7 @@ func (p *pool) unanswered(b *backend, e model.Probed) {
 		return
 	}
 	b.probes.note(e)
+	b.entrance.reopen()
 	b.health.Fail()
 	if s.test.Proven() && b.health.Fault(health.ByProbe) != health.Silent {
 		reason := fmt.Sprintf("silent: %d dials got no answer, while %s answered", s.test.Failures(), s.test.Witness())

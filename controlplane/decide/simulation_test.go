@@ -16,8 +16,8 @@ var histories = flag.Uint64("histories", 20, "how many seeded histories to simul
 // check. Then it ends, with at most one server left broken, and every node must
 // come to the right conclusion.
 func TestRandomHistories(t *testing.T) {
-	// In history 52, quorum is lost between the witness against a server and that server's last failure.
-	eachHistory(t, []uint64{52}, func(w *world) {
+	// In history 42, a server that is thought to be slow fails its reads at once, which must not speed up the probes.
+	eachHistory(t, []uint64{42}, func(w *world) {
 		w.populate()
 		w.startAll()
 		w.run(10 * time.Second)
@@ -77,7 +77,15 @@ func (w *world) startAll() {
 
 func (w *world) misfortune() {
 	s, n, d := pick(w, w.servers), pick(w, w.nodes), w.upTo(30*time.Second)
-	switch w.random.IntN(15) {
+	switch w.random.IntN(17) {
+	case 15:
+		w.trace("the agents' tokens are rejected for %s", d)
+		w.credentialsBad = true
+		w.after(d, func() { w.credentialsBad = false })
+	case 16:
+		w.trace("the agents' roles are revoked for %s", d)
+		w.rolesRevoked = true
+		w.after(d, func() { w.rolesRevoked = false })
 	case 0, 1, 2:
 		f := pick(w, faults)
 		if f == memberRemoved && w.now < w.noQuorumUntil {
@@ -149,8 +157,10 @@ func (w *world) misfortune() {
 // healthy peer is reset, within a bound.
 func (w *world) wantRecovery() {
 	broken := pick(w, w.servers)
+	// A server that has been a copy is used again only when there is a sound one to compare it with.
+	soundLeft := slices.ContainsFunc(w.servers, func(s *server) bool { return s != broken && !s.wasCloned })
 	for _, s := range w.servers {
-		if s != broken && s.fault != none {
+		if (s != broken || !soundLeft) && s.fault != none {
 			w.set(s, none)
 		}
 	}
@@ -178,13 +188,17 @@ func (w *world) misjudgement() string {
 		for _, s := range w.servers {
 			known := slices.DeleteFunc(slices.Clone(n.plan.Backends), func(b model.Backend) bool { return w.server(b.Address) != s })
 			inUse := func(b model.Backend) bool { return b.State == model.Active && slices.Contains(n.serving(), b.Address) }
+			// A fault of the workers' paths is nothing to the control plane, and cuts no client that does not suffer.
+			ofPath := s.fault == mtuHole || s.fault == lossy
+			faulty := s.faulty() && (!ofPath || n.beside == nil)
 			switch {
-			case n.beside != nil && n.beside.fault == unplugged:
+			case n.beside != nil && n.beside.fault == unplugged, ofPath && n.idle:
+			case s.fault == starved && w.size > 300 && len(w.leases) == 0: // a known limit: only a heartbeat tells so many nodes
 			case len(known) == 0:
 				return fmt.Sprintf("%s does not know %s", n.name, s.name)
-			case !s.faulty() && !slices.ContainsFunc(known, inUse):
+			case !faulty && !slices.ContainsFunc(known, inUse):
 				return fmt.Sprintf("%s does not use %s: %+v", n.name, s.name, known)
-			case s.faulty() && (n.sockets[s.address] || n.sockets[s.advertises()]):
+			case faulty && (n.sockets[s.address] || n.sockets[s.advertises()]):
 				return fmt.Sprintf("%s has sockets on %s (%s): %+v", n.name, s.name, s.fault, known)
 			}
 		}

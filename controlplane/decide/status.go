@@ -55,7 +55,7 @@ func (p *pool) statusOf(b *backend) (model.State, string) {
 	}
 	switch {
 	case b.unauthorized():
-		return model.Active, "its certificate is good, but it answers 401"
+		return model.Active, "it rejects the agent's credentials (401), and nothing else is known against it"
 	case b.probes.last == model.Unanswered:
 		return model.Active, "no answer, but no other backend answers either"
 	case b.probes.failures.Failing():
@@ -84,7 +84,9 @@ func (p *pool) whyStandby(b *backend) string {
 		return "not admitted yet: " + b.probes.detail
 	case b.health.State() == health.Untested:
 		return "not admitted yet"
-	case !b.origin.discovered && p.some(direct):
+	case b.namedBy(model.SourceBalancer) && p.some(direct):
+		return "it is kubelet's load balancer"
+	case !b.origin.discovered && p.mayBeBalancer(b) && p.some(direct):
 		return "named only by a seed, so it may be a load balancer"
 	case p.mayBeBalancer(b) && p.some(direct):
 		return "no server is known to own it, so it may be a load balancer"

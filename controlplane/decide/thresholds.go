@@ -61,6 +61,39 @@ const (
 	// This is longer than the apiserver's own 2 s timeout for etcd, so that its 500 arrives. The
 	// apiserver caches that check, but never for this long after a fault.
 	readyzTimeout = 3 * time.Second
+	// A read that passed may have been of no use as a witness, and is then repeated.
+	shortestReadPause = 100 * time.Millisecond
+)
+
+// Visits.
+const (
+	// A routine probe is a visit this seldom, so that new connections take a fixed share of the rate limit.
+	probesPerVisit   = 15
+	localVisitPeriod = time.Second
+	// A probe whose credentials are rejected is repeated without them, and both need a new connection.
+	rejectedProbeCosts = 4
+)
+
+// What others have seen.
+const (
+	// The kernel's sockets are looked at twice a second.
+	waitLasts = 1500 * time.Millisecond
+	// A doubt that stands is repeated with each heartbeat.
+	doubtLasts       = model.HeartbeatPeriod
+	isolationMatters = 10 * time.Second
+)
+
+// A slow server.
+const (
+	// On a slow link, a probe gets eight round trips instead.
+	lateAfter = 500 * time.Millisecond
+	lagFactor = 10
+	// Two servers whose probes are late within this time may share a fault.
+	lateTogether     = 2 * time.Second
+	lagWitnessLasts  = 5 * time.Second
+	longestGapForLag = time.Second
+	// The agent beside a server needs less than this to fail its etcd over, or to report it.
+	repairTakes = 2500 * time.Millisecond
 )
 
 // A frozen server. The agent beside it also sees whether it sends anything, and so needs less patience.
@@ -90,6 +123,12 @@ const (
 const (
 	signsOfLoss = 3
 	lossLasts   = 30 * time.Second
+
+	// A path is bad if it loses a third of the dials twice, while another loses next to none. Where
+	// all paths lose a tenth of their packets, that happens in two tests of a million.
+	lossyFrom, cleanUpTo = model.LossDials / 3, 1
+	lossTimeout          = 300 * time.Millisecond
+	lossTestPause        = 3 * time.Second
 )
 
 // Samples of the requests in flight.

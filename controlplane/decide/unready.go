@@ -2,6 +2,7 @@ package decide
 
 import (
 	"github.com/apivip/apivip/controlplane/decide/health"
+	"github.com/apivip/apivip/controlplane/decide/witness"
 	"github.com/apivip/apivip/controlplane/model"
 	"github.com/apivip/apivip/controlplane/model/problem"
 )
@@ -23,7 +24,7 @@ func (p *pool) tryUnready() {
 		case b.schedule.Read().Ended != 0 && p.now < due:
 			p.wakeAt(due)
 		default:
-			p.orderReadInSlot(b)
+			p.orderInSlot(b, model.Quorum, witness.ReadTimeout)
 		}
 	}
 }

@@ -18,7 +18,7 @@ func (c *cluster) followMembership() {
 			b.admitAs(member, p.now)
 		}
 		// A copy's tokens name pods that the original lacks, so the original rejects them.
-		if rejections := &b.rejections; b.unauthorized() && rejections.Proven() && c.heardSources() && !c.showsRunning(b) {
+		if rejections := &b.standing.rejections; rejections.Proven() && c.heardSources() && !c.showsRunning(b) {
 			b.becomeOutsider("it rejects this cluster's credentials, and this cluster shows no apiserver there", rejections.Witness(), p.now)
 		}
 	}
@@ -30,7 +30,7 @@ func (c *cluster) followMembership() {
 
 // isVouchedFor is false for an address that only a Node's label or an old Lease names.
 func (c *cluster) isVouchedFor(b *backend) bool {
-	return b.served() || b.admitted() || b.namedBy(model.SourceSeed) || c.showsRunning(b)
+	return b.served() || b.admitted() || b.namedBy(model.SourceSeed) || b.namedBy(model.SourceBalancer) || c.showsRunning(b)
 }
 
 // showsRunning reports whether the cluster has live evidence of an apiserver at this address or on its Node.

@@ -283,7 +283,7 @@ func (n *node) write(number int) {
 	if n.writes != number {
 		return
 	}
-	if w.now < n.pausedUntil || !slices.ContainsFunc(heartbeat.Via, n.usable) {
+	if w.now < n.pausedUntil || !slices.ContainsFunc(heartbeat.Via, n.usable) || w.rolesRevoked {
 		n.later(100*time.Millisecond, func() { n.write(number) })
 		return
 	}

@@ -37,9 +37,12 @@ type world struct {
 	crawl          time.Duration // what every request takes, to an apiserver or to etcd
 	listTakes      time.Duration // for a survivor to list the members of etcd
 	credentialsBad bool
-	allUnready     bool          // /readyz fails everywhere, while the API serves
-	loss           float64       // of dials
-	lag            time.Duration // the most by which a watch is late
+	rolesRevoked   bool
+	// anonymousRefused says that /readyz needs credentials, as on k3s and Talos.
+	anonymousRefused bool
+	allUnready       bool          // /readyz fails everywhere, while the API serves
+	loss             float64       // of dials
+	lag              time.Duration // the most by which a watch is late
 
 	nodeNetworkDown, advertisedNetworkDown bool // for all but a server's own machine
 
@@ -67,9 +70,15 @@ const (
 	memberRemoved fault = "remove-member"
 	etcdStopped   fault = "stop-etcd"
 	etcdCutOff    fault = "cut-off-etcd"
+
+	// With these, /readyz passes.
+	erring  fault = "fail-requests"
+	starved fault = "starve"
+	mtuHole fault = "lose-large-packets" // to the workers
+	lossy   fault = "lose-half"          // of the packets to the workers
 )
 
-var faults = []fault{killed, terminating, frozen, unplugged, withdrawn, foreign, memberRemoved, etcdStopped, etcdCutOff}
+var faults = []fault{killed, terminating, frozen, unplugged, withdrawn, foreign, memberRemoved, etcdStopped, etcdCutOff, erring, starved, mtuHole, lossy}
 
 type server struct {
 	name          string
@@ -87,12 +96,14 @@ type server struct {
 
 	oldestRequest time.Duration
 
-	fault      fault
-	wasForeign bool          // it has looked like another cluster's, as a server that rejects our credentials does too
-	changed    model.Instant // when the fault began or ended
-	behindTil  model.Instant // it is slow to return from a shared failure
-	busyUntil  model.Instant // overloaded: it hangs
-	swampedTil model.Instant // its accept queue is full, and it serves those that it has
+	fault       fault
+	wasStopping bool
+	wasCloned   bool
+	wasForeign  bool          // it has looked like another cluster's, as a server that rejects our credentials does too
+	changed     model.Instant // when the fault began or ended
+	behindTil   model.Instant // it is slow to return from a shared failure
+	busyUntil   model.Instant // overloaded: it hangs
+	swampedTil  model.Instant // its accept queue is full, and it serves those that it has
 }
 
 func (s *server) advertises() netip.AddrPort { return cmp.Or(s.second, s.address) }
@@ -161,6 +172,7 @@ func (w *world) server(address netip.AddrPort) *server {
 // set changes a server's fault, and gives the hints that real sockets would.
 func (w *world) set(s *server, f fault) {
 	s.fault, s.changed = f, w.now
+	s.wasStopping, s.wasCloned = s.wasStopping || f == terminating, s.wasCloned || f == cloned
 	s.wasForeign = s.wasForeign || f == foreign || f == cloned || f == withdrawn
 	w.after(25*time.Second, w.announceIdentities)
 	for _, n := range w.nodes {
@@ -193,7 +205,7 @@ func (w *world) sharesFailure(s *server) bool { return w.now < max(w.noQuorumUnt
 
 // works reports whether a server answers a quorum read.
 func (w *world) works(s *server) bool {
-	return (!s.faulty() || s.fault == terminating) && !w.sharesFailure(s) && w.now >= s.busyUntil
+	return (!s.faulty() || s.fault == terminating || s.fault == mtuHole || s.fault == lossy) && !w.sharesFailure(s) && w.now >= s.busyUntil
 }
 
 // loseQuorum stops all servers for a time. Each needs up to stagger more to return.

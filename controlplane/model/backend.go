@@ -58,6 +58,7 @@ const (
 	SourceIdentity  Source = "identity"  // an apiserver's own identity Lease
 	SourceHeartbeat Source = "heartbeat" // the agent on that machine
 	SourceSeed      Source = "seed"      // the config file or the kubeconfig
+	SourceBalancer  Source = "balancer"  // kubelet's load balancer, once this node has reached no apiserver without it
 	SourceState     Source = "state"     // it served before
 	SourceAPIServer Source = "apiserver" // for a pool on another port: an apiserver runs on that machine
 )

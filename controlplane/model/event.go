@@ -96,6 +96,8 @@ type Sign string
 const (
 	DialRefused   Sign = "refused"       // some process's dial was refused
 	Retransmitted Sign = "retransmitted" // some socket's data went unanswered
+	Waiting       Sign = "waiting"       // some client has sent something, and nothing has come back for half a second
+	Losing        Sign = "losing"        // the same, and packets of its connection are being lost
 	Disturbed     Sign = "disturbed"     // the held connection closed, or was told to go away
 	EtcdClosed    Sign = "etcd-closed"   // the local etcd closed its connection; names no backend
 )
@@ -115,9 +117,14 @@ type Probed struct {
 	Took   time.Duration
 	// Quiet is for an unanswered dial: how long ago the backend's kernel last
 	// acknowledged something on the held connection. It is zero if there is none.
-	// For a handshake that hung, it is how long ago a server on this machine last sent
-	// anything to anyone.
 	Quiet time.Duration
+	// Idle is for a server on this machine that let a probe hang. After a handshake, it says that the server
+	// sent nothing to anyone meanwhile. After the check Lag, it says that the server used next to no CPU.
+	Idle bool
+	// Instead is the result of /readyz, which is asked when a server withholds its answer. After a 401 it is asked without credentials.
+	Instead Result
+	// Lost is how many dials of the check Loss did not get through at the first try.
+	Lost int
 	// Oldest is the answer to the check Requests.
 	Oldest time.Duration
 }

@@ -38,7 +38,7 @@ func (f Force) Grounds() []Ground {
 	case Soft:
 		return []Ground{ForeignServer, RemovedServer, StoppingServer, UnreadyServer, FrozenServer, FailingServer}
 	default:
-		return []Ground{DrainedServer}
+		return []Ground{DrainedServer, StoppingServer}
 	}
 }
 
@@ -51,6 +51,8 @@ type Eviction struct {
 	Reason  string
 	Witness netip.AddrPort // the backend that worked while this one did not
 	DryRun  bool           // the mode forbids it: record it, and touch nothing
+	// SparesStreams leaves each exec, attach and port-forward open, because the fault may pass.
+	SparesStreams bool
 
 	// A paced eviction first considers each socket within Spread, and cuts whatever is left at Deadline.
 	Spread   time.Duration
@@ -61,6 +63,7 @@ type Eviction struct {
 type Evicted struct {
 	Eviction  Eviction
 	Sockets   int
+	Streams   int    // that were spared
 	Failed    bool   // some sockets may have been missed
 	Error     string // what went wrong, even if no retry could fix it
 	Multipath string // a process whose MPTCP connection could not be reset

@@ -11,6 +11,10 @@ const PingPeriod = 10 * time.Second
 // KeepalivePeriod is how often the kernel tests an idle held connection.
 const KeepalivePeriod = time.Second
 
+// LossDials is how many dials the check Loss makes. Where a tenth of the packets is lost,
+// they all get through at the first try about once in five thousand times.
+const LossDials = 40
+
 // Check is a question that can be put to a backend.
 type Check string
 
@@ -19,6 +23,8 @@ const (
 	Dial      Check = "dial"      // does a fresh TCP connection get an answer?
 	Readyz    Check = "readyz"    // does /readyz pass? Its answer may be cached.
 	Quorum    Check = "quorum"    // does a read succeed that needs etcd's quorum?
+	Visit     Check = "visit"     // does that read succeed on a new connection, as a new client would make it?
+	Lag       Check = "lag"       // does that read end in a time that is ample for another backend?
 	Loss      Check = "loss"      // do all of many dials get through at the first try?
 	Handshake Check = "handshake" // does a fresh connection get through TLS?
 	Requests  Check = "requests"  // how old is the oldest request in flight? For the local apiserver only.
@@ -28,6 +34,9 @@ const (
 	EtcdHealth     Check = "etcd-health"     // does it answer a read that needs the quorum?
 	EtcdMembership Check = "etcd-membership" // do the other members still count it?
 )
+
+// Reads reports whether the check is a read of the API that needs etcd's quorum.
+func (c Check) Reads() bool { return c == Quorum || c == Visit || c == Lag }
 
 // OfEtcd reports whether the check is about the local etcd member.
 func (c Check) OfEtcd() bool { return c == EtcdHealth || c == EtcdMembership }
@@ -64,15 +73,20 @@ const (
 	Refused      Result = "refused"      // nothing listens
 	Unanswered   Result = "unanswered"   // no connection was established
 	Foreign      Result = "foreign"      // the certificate is not this cluster's
+	Unopened     Result = "unopened"     // a visit did not get through its handshakes
 	Hung         Result = "hung"         // connected, but no response in time
 	Failed       Result = "failed"       // an error status, or a broken connection
 	ShuttingDown Result = "shutdown"     // /readyz says so
 	Unauthorized Result = "unauthorized" // 401
-	Forbidden    Result = "forbidden"    // 403, for the list of requests
+	Forbidden    Result = "forbidden"    // 403
 	Lossy        Result = "lossy"        // some dials got through, and some packets did not
 	Absent       Result = "absent"       // a surviving etcd member's list lacks ours
-	Inconclusive Result = "inconclusive" // 429, or a fault of this node's own
+	Throttled    Result = "throttled"    // 429
+	Inconclusive Result = "inconclusive" // a fault of this node's own
 )
+
+// Withholds reports whether the server declined to answer this agent, which says nothing of its health.
+func (r Result) Withholds() bool { return r == Unauthorized || r == Forbidden || r == Throttled }
 
 // ProbeCause says why a probe had its result, where the result has several causes with different
 // remedies. It is empty for any other cause.

@@ -2,7 +2,7 @@ package model
 
 import "time"
 
-// HeartbeatWriteTimeout is the longest that one attempt to write a heartbeat takes.
+// HeartbeatWriteTimeout is the longest that the write of a heartbeat with a sample takes.
 const HeartbeatWriteTimeout = 2 * time.Second
 
 // Sample is one look at an apiserver's requests in flight. The zero value is no sample.

@@ -72,7 +72,7 @@ metadata:
   labels:
     app.kubernetes.io/name: apivip
 rules:
-  # The get is the quorum read, without which no connection is ever moved.
+  # The get is the read that judges a server.
   - {apiGroups: [""], resources: [services], resourceNames: [kubernetes], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [endpoints], resourceNames: [kubernetes], verbs: [list, watch]}
   # Slices are selected by label, which RBAC cannot express.
@@ -236,6 +236,30 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: apivip-systemd-write-events}
 subjects:
   - {kind: Group, apiGroup: rbac.authorization.k8s.io, name: "apivip:control-plane"}
+---
+# Source: apivip/templates/flowschema.yaml
+# The agents' probes and heartbeats are health checks, so they must not queue behind the cluster's workloads.
+apiVersion: flowcontrol.apiserver.k8s.io/v1
+kind: FlowSchema
+metadata:
+  name: apivip-systemd
+  labels:
+    app.kubernetes.io/name: apivip
+spec:
+  priorityLevelConfiguration: {name: node-high}
+  matchingPrecedence: 450
+  distinguisherMethod: {type: ByUser}
+  rules:
+    - subjects:
+        - {kind: Group, group: {name: "apivip:workers"}}
+        - {kind: Group, group: {name: "apivip:control-plane"}}
+      resourceRules:
+        - {apiGroups: [""], resources: [services], verbs: [get], namespaces: [default]}
+        - {apiGroups: [""], resources: [nodes], verbs: [get], clusterScope: true}
+        - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list, watch, create, patch], namespaces: [apivip-system, kube-system]}
+      nonResourceRules:
+        - {nonResourceURLs: [/debug/api_priority_and_fairness/dump_requests], verbs: [get]}
+
 ---
 # Source: apivip/templates/policy-heartbeats.yaml
 apiVersion: admissionregistration.k8s.io/v1

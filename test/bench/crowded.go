@@ -30,7 +30,7 @@ func crowdedFlags(flags *flag.FlagSet) func(lab.T) {
 		runtime.GOMAXPROCS(2) // as in the agent
 		debug.SetGCPercent(50)
 		l := lab.New(t)
-		node := newCrowdedNode(t, l, clientPods)
+		node := newCrowdedNode(t, l, clientPods, socketsPerPod)
 		evictions := func() summary {
 			var taken []eviction
 			for range rounds {

@@ -10,6 +10,7 @@ import (
 	"os"
 	"runtime"
 	"runtime/debug"
+	"runtime/pprof"
 	"slices"
 	"strconv"
 	"strings"
@@ -24,6 +25,7 @@ import (
 
 const (
 	socketsPerPod = 20
+	mostSockets   = 30000
 	// endsWithin is for the ends of a connection to hear of its reset.
 	endsWithin = 20 * time.Second
 	// idleAfter is the age from which a drain does not follow a silent socket first.
@@ -31,15 +33,27 @@ const (
 )
 
 func resetsFlags(flags *flag.FlagSet) func(lab.T) {
-	rounds, pods := 7, 250
+	rounds, pods, each := 7, 250, socketsPerPod
 	boundedVar(flags, &rounds, "rounds", 1, 50, strconv.Atoi, "how often to measure each node")
 	boundedVar(flags, &pods, "pods", 10, 250, strconv.Atoi, "on the larger node; the smaller has a tenth")
+	boundedVar(flags, &each, "sockets", 1, mostSockets/10, strconv.Atoi, "in each pod")
+	profile := flags.String("cpuprofile", "", "write a CPU profile to this file")
 	drain := flags.Bool("drain", false, "cut each socket when it is quiet, as a drain with no window would")
 	return func(t lab.T) {
 		runtime.GOMAXPROCS(2) // as in the agent
 		debug.SetGCPercent(50)
 		l := lab.New(t)
-		nodes := []*crowdedNode{newCrowdedNode(t, l, pods/10), newCrowdedNode(t, l, pods)}
+		if pods*each > mostSockets {
+			t.Fatalf("a node may have %d sockets at most", mostSockets)
+		}
+		nodes := []*crowdedNode{newCrowdedNode(t, l, pods/10, each), newCrowdedNode(t, l, pods, each)}
+		if *profile != "" {
+			file, err := os.Create(*profile)
+			nodes[0].check(err, "create the profile")
+			defer file.Close()
+			nodes[0].check(pprof.StartCPUProfile(file), "start the profile")
+			defer pprof.StopCPUProfile()
+		}
 		for range rounds {
 			for _, node := range nodes {
 				node.evictions = append(node.evictions, node.evict(*drain))
@@ -60,6 +74,7 @@ type crowdedNode struct {
 	machine   *lab.Machine
 	sockets   sockets.Node
 	dialers   []*lab.Dialer // one to a pod
+	each      int           // sockets in a pod
 	backend   *net.TCPListener
 	evictions []eviction
 }
@@ -72,10 +87,13 @@ type eviction struct {
 
 // cost has the CPU time of this process, in which nothing else runs. That includes
 // the kernel's work on each RST, at both ends.
-type cost struct{ wall, cpu time.Duration }
+type cost struct {
+	wall, cpu time.Duration
+	allocated uint64 // bytes, which bounds the growth of the heap
+}
 
-func newCrowdedNode(t lab.T, l *lab.Lab, pods int) *crowdedNode {
-	n := &crowdedNode{t: t, lab: l, machine: l.NewMachine(fmt.Sprint("node", pods))}
+func newCrowdedNode(t lab.T, l *lab.Lab, pods, each int) *crowdedNode {
+	n := &crowdedNode{t: t, each: each, lab: l, machine: l.NewMachine(fmt.Sprint("node", pods))}
 	server := l.NewMachine(fmt.Sprint("server", pods))
 	backends := []netip.AddrPort{server.AddrPort(lab.IPv4, 6443)}
 	var err error
@@ -96,17 +114,17 @@ func newCrowdedNode(t lab.T, l *lab.Lab, pods int) *crowdedNode {
 	return n
 }
 
-func (n *crowdedNode) size() int { return len(n.dialers) * socketsPerPod }
+func (n *crowdedNode) size() int { return len(n.dialers) * n.each }
 
 // connect returns the server's ends.
 func (n *crowdedNode) connect() (ends []net.Conn) {
-	options := lab.DialOptions{To: lab.ServiceAddress(lab.IPv4), Count: socketsPerPod, Timeout: endsWithin, Hold: true, NoPeer: true}
+	options := lab.DialOptions{To: lab.ServiceAddress(lab.IPv4), Count: n.each, Timeout: endsWithin, Hold: true, NoPeer: true}
 	for _, dialer := range n.dialers {
 		if failed := dialer.DialWith(options).Failed(); len(failed) > 0 {
 			n.t.Fatalf("dials failed: %+v", failed)
 		}
 		n.check(n.backend.SetDeadline(time.Now().Add(endsWithin)), "set a deadline")
-		for range socketsPerPod {
+		for range n.each {
 			end, err := n.backend.Accept()
 			n.check(err, "accept")
 			ends = append(ends, end)
@@ -152,9 +170,9 @@ func (n *crowdedNode) evict(drain bool) (e eviction) {
 // measure fails unless the job came to every socket.
 func (n *crowdedNode) measure(what string, job func() (sockets int, err error)) (c cost) {
 	n.machine.Do(func() {
-		began, before := time.Now(), n.cpuTime()
+		heap, began, before := allocated(), time.Now(), n.cpuTime()
 		sockets, err := job()
-		c = cost{time.Since(began), n.cpuTime() - before}
+		c = cost{time.Since(began), n.cpuTime() - before, allocated() - heap}
 		if n.check(err, what); sockets != n.size() {
 			n.t.Fatalf("%s: came to %d of %d", what, sockets, n.size())
 		}
@@ -180,6 +198,12 @@ func (n *crowdedNode) awaitClients() (last time.Time) {
 	return last
 }
 
+func allocated() uint64 {
+	var stats runtime.MemStats
+	runtime.ReadMemStats(&stats)
+	return stats.TotalAlloc
+}
+
 func (n *crowdedNode) cpuTime() time.Duration {
 	var usage syscall.Rusage
 	n.check(os.NewSyscallError("getrusage", syscall.Getrusage(syscall.RUSAGE_SELF, &usage)), "read the CPU time")
@@ -201,20 +225,25 @@ func resetsTable(nodes []*crowdedNode) string {
 	rows[0] = append(rows[0], "growth")
 	for _, line := range []struct {
 		title string
-		read  func(eviction) time.Duration
+		unit  unit
+		read  func(eviction) float64
 	}{
-		{"until the reset is done", func(e eviction) time.Duration { return e.reset.wall }},
-		{"until the last client knows", func(e eviction) time.Duration { return e.lastClient }},
-		{"CPU for the reset", func(e eviction) time.Duration { return e.reset.cpu }},
-		{"a count, as for status", func(e eviction) time.Duration { return e.count.wall }},
-		{"CPU for the count", func(e eviction) time.Duration { return e.count.cpu }},
+		{"until the reset is done", milliseconds, func(e eviction) float64 { return e.reset.wall.Seconds() }},
+		{"until the last client knows", milliseconds, func(e eviction) float64 { return e.lastClient.Seconds() }},
+		{"CPU for the reset", milliseconds, func(e eviction) float64 { return e.reset.cpu.Seconds() }},
+		{"allocated for the reset", inMegabytes, func(e eviction) float64 { return float64(e.reset.allocated) }},
+		{"a count, as for status", milliseconds, func(e eviction) float64 { return e.count.wall.Seconds() }},
+		{"CPU for the count", milliseconds, func(e eviction) float64 { return e.count.cpu.Seconds() }},
+		{"allocated for the count", inMegabytes, func(e eviction) float64 { return float64(e.count.allocated) }},
 	} {
 		cells, medians := []string{line.title}, []float64{}
 		for _, n := range nodes {
-			s := summarize(n.evictions, func(e eviction) float64 { return line.read(e).Seconds() })
-			cells, medians = append(cells, milliseconds(s.median)+" ± "+percent(s.spread)), append(medians, s.median)
+			s := summarize(n.evictions, line.read)
+			cells, medians = append(cells, line.unit(s.median)+" ± "+percent(s.spread)), append(medians, s.median)
 		}
 		rows = append(rows, append(cells, fmt.Sprintf("%.1f ×", medians[len(medians)-1]/medians[0])))
 	}
 	return table(rows)
 }
+
+func inMegabytes(bytes float64) string { return fmt.Sprintf("%.1f MB", bytes/1e6) }

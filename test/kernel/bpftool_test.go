@@ -15,7 +15,7 @@ func TestBpftoolReadsItAll(t *testing.T) {
 	r.node.Dial(service4, 2)
 
 	attached := r.node.Run("bpftool", "cgroup", "show", r.node.Cgroup)
-	for _, name := range []string{"connect4", "connect6", "peer4", "peer6", "sockops"} {
+	for _, name := range []string{"connect4", "connect6", "peer4", "peer6", "sockops", "egress"} {
 		if !strings.Contains(attached, "apivip_"+name) {
 			t.Errorf("no apivip_%s in:\n%s", name, attached)
 		}

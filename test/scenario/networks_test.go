@@ -2,10 +2,14 @@ package scenario_test
 
 import (
 	"fmt"
+	"net"
 	"net/netip"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/apivip/apivip/controlplane/api/status"
 	"github.com/apivip/apivip/controlplane/model"
@@ -80,6 +84,45 @@ func TestAdvertisedBehindNAT(t *testing.T) {
 	c.waitLeadsTo(c.Service(), others...)
 	c.wantSpread(c.worker.Dial(c.Service(), 20), others...)
 	c.wantSpread(c.worker.NewPod("pod").Dial(c.Service(), 20), others...)
+}
+
+// This stands in for k0s. The servers have no Nodes, and all advertise a router that goes by TLS name.
+func TestServersWithNoNodes(t *testing.T) {
+	t.Parallel()
+	c := &cluster{Lab: lab.New(t), t: t}
+	front := c.NewMachine("router")
+	c.ControlPlane = c.StartControlPlane(lab.ControlPlaneOptions{NoEtcdFailover: true, Balancer: front, SANs: []string{apiName}})
+	c.worker = c.NewMachine("worker")
+	router := front.StartHAProxy(c.Servers[0].Advertised(), c.Backends(), lab.HAProxyByName(apiName)).Address
+	var seeds []string
+	for _, s := range c.Servers {
+		c.must(c.Admin().CoreV1().Nodes().Delete(t.Context(), s.Name, metav1.DeleteOptions{}))
+		seeds = append(seeds, strconv.Quote(s.Backend().String()))
+	}
+	seedsLine := "seeds: [" + strings.Join(seeds, ", ") + "]\n"
+	c.worker.SetHosts(map[string][]netip.Addr{apiName: {router.Addr()}})
+	c.configureKubelet(c.worker, kubeletConf, net.JoinHostPort(apiName, fmt.Sprint(router.Port())))
+
+	c.startAgent(lab.AgentOptions{Config: configOf(seedsLine)})
+	c.waitLeadsTo(router, c.Backends()...)
+
+	for _, s := range c.Servers {
+		options := s.HeartbeatOptions()
+		options.Config += seedsLine
+		c.beside = append(c.beside, s.StartAgent(options))
+	}
+	c.WaitReporting(c.beside...)
+	c.agent.WaitHeartbeats(c.Backends()...)
+	c.waitLeadsTo(router, c.Backends()...)
+	victim := c.Followers()[0]
+	clients := c.startClients(c.worker)
+	c.ageWatches(clients)
+	stuck := clients.On(victim)
+
+	removed := victim.RemoveMember()
+
+	c.wantEvicted(clients, stuck, victim, model.Hard, removed)
+	c.wantOnlyEtcdErrors(clients)
 }
 
 // All advertise one TCP balancer, which goes on sending clients to a removed member.

@@ -155,11 +155,10 @@ func TestCutOffFromItsPeers(t *testing.T) {
 	c.beside = c.StartHeartbeats()
 	c.startAgent(lab.AgentOptions{})
 	c.agent.WaitHeartbeats(c.Backends()...)
-	followers := c.Followers()
-	victim := followers[0]
+	victim := c.Followers()[0]
+	clients := c.startOn(victim)
 
-	cut := victim.Partition(c.Leader().Machine, followers[1].Machine)
+	victim.CutOffFromPeers()
 
-	c.Eventually(soon, func() error { return c.agent.InState(model.Down, victim.Backend()) })
-	t.Logf("down after %s", time.Since(cut).Round(100*time.Millisecond))
+	c.waitRescued(clients, victim)
 }

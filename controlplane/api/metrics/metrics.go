@@ -67,7 +67,7 @@ func New(report func() status.Report, counts func() (maps.SocketCounters, error)
 			m.evictions.WithLabelValues(string(force), string(ground), "true")
 		}
 	}
-	for _, method := range []sockets.Method{sockets.ByReset, sockets.WhenQuiet, sockets.Destroyed, sockets.SkippedMultipath, sockets.Survived} {
+	for _, method := range []sockets.Method{sockets.ByReset, sockets.WhenQuiet, sockets.Destroyed, sockets.SkippedMultipath, sockets.SkippedStream, sockets.Survived} {
 		m.sockets.WithLabelValues(string(method))
 	}
 	for _, state := range model.States() {

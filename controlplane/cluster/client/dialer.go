@@ -25,6 +25,14 @@ type Dialer struct {
 	// Doubted reports whether an address could have been nominated by a worker node. If it is
 	// nil, no address is doubted.
 	Doubted func(netip.Addr) bool
+
+	anonymous bool
+}
+
+// Anonymous returns a dialer that verifies servers in the same way, but shows no token and no certificate.
+func (d Dialer) Anonymous() Dialer {
+	d.anonymous = true
+	return d
 }
 
 // DialError means that no TCP connection was established.
@@ -54,9 +62,11 @@ func (d Dialer) connect(ctx context.Context, backend netip.AddrPort, wrap func(n
 		if !mayName(names[name].ServerName, backend) {
 			continue
 		}
-		settings := names[name]
+		settings := names[name].Clone()
+		if d.anonymous {
+			settings.Certificates, settings.GetClientCertificate = nil, nil
+		}
 		if d.Doubted != nil && d.Doubted(backend.Addr()) {
-			settings = settings.Clone()
 			settings.VerifyConnection = func(state tls.ConnectionState) error { return refuseKubelets(state.PeerCertificates) }
 		}
 		conn, err := d.handshake(ctx, backend, settings, wrap)

@@ -35,8 +35,8 @@ func (t *Transport) newPool() *pool {
 	return &pool{close: end, base: &http.Transport{DialTLSContext: dial, ForceAttemptHTTP2: true, DisableCompression: true, HTTP2: &t.pings}}
 }
 
-func (p *pool) send(request *http.Request, as *identity) (*http.Response, error) {
-	authenticated, err := transport.HTTPWrappersForConfig(as.transport, limitResponses(p.base, agentResponseLimit))
+func (p *pool) send(request *http.Request, as *transport.Config) (*http.Response, error) {
+	authenticated, err := transport.HTTPWrappersForConfig(as, limitResponses(p.base, agentResponseLimit))
 	if err != nil {
 		return nil, err
 	}

@@ -9,6 +9,8 @@ import (
 	"sync"
 	"time"
 
+	"k8s.io/client-go/transport"
+
 	"github.com/apivip/apivip/controlplane/model"
 )
 
@@ -44,7 +46,10 @@ func (t *Transport) RoundTrip(request *http.Request) (*http.Response, error) {
 	if request.URL.Scheme != "https" {
 		return nil, fmt.Errorf("not sending credentials to %q, which is not https", request.URL.Redacted())
 	}
-	used := t.dialer.Credentials.identity(freshForRequest)
+	used := t.dialer.Credentials.identity(freshForRequest).transport
+	if t.dialer.anonymous {
+		used = &transport.Config{UserAgent: used.UserAgent}
+	}
 	pool := t.enter()
 	response, err := pool.send(request, used)
 	if err != nil {

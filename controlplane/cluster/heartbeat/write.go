@@ -22,6 +22,8 @@ const (
 	ownerTimeout = 300 * time.Millisecond
 	firstRetry   = 250 * time.Millisecond
 	lastRetry    = 10 * time.Second
+	// An admission webhook may hold a write for 30 s.
+	longestPatience = 35 * time.Second
 )
 
 // Writer publishes the core's report in this machine's Lease.
@@ -37,11 +39,13 @@ type Writer struct {
 	// Only Run uses these.
 	client *client.Client // kept, so that a new report waits for no handshake
 	owner  types.UID
+	// patience is how long a write is given. It grows while writes are held up, as by a dead webhook.
+	patience time.Duration
 }
 
 // NewWriter returns a writer that has no report yet.
 func NewWriter(dialer client.Dialer, warn model.Warner, now func() model.Instant) *Writer {
-	return &Writer{dialer: dialer, warn: warn, now: now, abort: func() {}}
+	return &Writer{dialer: dialer, warn: warn, now: now, abort: func() {}, patience: model.HeartbeatWriteTimeout}
 }
 
 // Set gives the writer the latest report, and never blocks.
@@ -100,6 +104,9 @@ func (w *Writer) writeSomewhere(ctx context.Context) error {
 		if err == nil || ctx.Err() != nil || apierrors.IsForbidden(err) || apierrors.IsNotFound(err) {
 			break
 		}
+		if errors.Is(err, context.DeadlineExceeded) {
+			w.patience = min(3*w.patience, longestPatience)
+		}
 	}
 	if err != nil {
 		return fmt.Errorf("cannot write the heartbeat: %w", err)
@@ -109,7 +116,7 @@ func (w *Writer) writeSomewhere(ctx context.Context) error {
 
 func (w *Writer) write(ctx context.Context, backend netip.AddrPort, heartbeat model.Heartbeat) error {
 	report := heartbeat.Report
-	ctx, cancel := context.WithTimeout(ctx, model.HeartbeatWriteTimeout) // and then the next backend is tried
+	ctx, cancel := context.WithTimeout(ctx, w.patience) // and then the next backend is tried
 	defer cancel()
 	if w.client == nil || w.client.Backend != backend {
 		if w.client != nil {
@@ -127,8 +134,15 @@ func (w *Writer) write(ctx context.Context, backend netip.AddrPort, heartbeat mo
 	}
 	lease := encode(report, w.owner, time.Now())
 	describe(lease, heartbeat)
-	addSample(lease, heartbeat.Sample, w.now())
-	return w.client.Apply(ctx, leasesPath, lease)
+	if w.patience == model.HeartbeatWriteTimeout { // readers allow for no longer a delay than that
+		addSample(lease, heartbeat.Sample, w.now())
+	}
+	began := time.Now()
+	err := w.client.Apply(ctx, leasesPath, lease)
+	if err == nil && time.Since(began) < model.HeartbeatWriteTimeout/2 {
+		w.patience = model.HeartbeatWriteTimeout
+	}
+	return err
 }
 
 // findOwner looks up the Node's UID. If the Node is gone it keeps the old UID, so that the Lease is deleted too.

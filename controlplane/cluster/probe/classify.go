@@ -64,13 +64,15 @@ func classifyResponse(code int, body string, check model.Check) model.Probed {
 	case code == http.StatusUnauthorized:
 		return outcome(model.Unauthorized, status)
 	case code == http.StatusTooManyRequests:
-		return outcome(model.Inconclusive, status)
-	case code == http.StatusForbidden && check == model.Requests:
+		return outcome(model.Throttled, status)
+	case code == http.StatusForbidden:
 		return outcome(model.Forbidden, status)
 	}
 
 	failed := failedChecks(body)
 	switch {
+	case check.Reads():
+		return outcome(model.Failed, "a read got "+status)
 	case check != model.Readyz || len(failed) == 0:
 		return outcome(model.Failed, status)
 	case slices.Contains(failed, "shutdown"):

@@ -2,7 +2,6 @@ package probe
 
 import (
 	"errors"
-	"math/rand/v2"
 	"net"
 	"net/netip"
 	"sync"
@@ -25,16 +24,13 @@ const pingAnsweredWithin = time.Second
 // tripwire: a server that exits closes it, one that shuts down sends GOAWAY,
 // one that falls silent misses its keepalives, and one that hangs misses a ping.
 type held struct {
-	transport  *client.Transport
-	asking     atomic.Int32 // requests in flight
-	answers    atomic.Uint64
-	rechecking atomic.Bool // a check of the certificate is running
-	latest     atomic.Pointer[net.TCPConn]
+	transport *client.Transport
+	asking    atomic.Int32 // requests in flight
+	latest    atomic.Pointer[net.TCPConn]
 }
 
 func hold(dialer client.Dialer, backend netip.AddrPort, send func(model.Event)) *held {
 	h := &held{}
-	h.answers.Store(rand.Uint64N(freshConnectionEvery)) // so that agents that start together do not recheck together
 	trip := func() { send(model.Hinted{Backend: backend, Sign: model.Disturbed}) }
 	h.transport = dialer.ObservedTransport(backend, func(conn net.Conn) net.Conn {
 		if tcp, ok := conn.(*net.TCPConn); ok {

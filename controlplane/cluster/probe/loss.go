@@ -8,27 +8,23 @@ import (
 	"github.com/apivip/apivip/controlplane/model"
 )
 
-// Where a tenth of the packets is lost, this many dials all get through at the
-// first try about once in five thousand times.
-const lossDials = 40
-
 // sample finds out whether packets to a backend are being lost.
-func (p *Prober) sample(ctx context.Context, backend netip.AddrPort) model.Result {
-	results := make(chan model.Result, lossDials)
-	for range lossDials {
+func (p *Prober) sample(ctx context.Context, backend netip.AddrPort) model.Probed {
+	results := make(chan model.Result, model.LossDials)
+	for range model.LossDials {
 		go func() { results <- p.dialOnce(ctx, backend) }()
 	}
 	count := map[model.Result]int{}
-	for range lossDials {
+	for range model.LossDials {
 		count[<-results]++
 	}
-	switch lossDials {
-	case count[model.Passed]:
-		return model.Passed
-	case count[model.Unanswered]:
-		return model.Unanswered
+	probed := model.Probed{Result: model.Lossy, Lost: model.LossDials - count[model.Passed]}
+	for result, n := range count {
+		if n == model.LossDials {
+			probed.Result = result
+		}
 	}
-	return model.Lossy
+	return probed
 }
 
 func (p *Prober) dialOnce(ctx context.Context, backend netip.AddrPort) model.Result {

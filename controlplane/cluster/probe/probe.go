@@ -16,14 +16,14 @@ import (
 	"github.com/apivip/apivip/controlplane/model"
 )
 
-var paths = map[model.Check]string{
+const (
 	// /readyz runs two etcd checks of 2 s each, one after the other. The remaining
 	// check, etcd-readiness, gives the same answer in half the time.
-	model.Readyz: "/readyz?exclude=etcd",
+	readyzPath = "/readyz?exclude=etcd"
 	// A GET with no resourceVersion is read from etcd, never from the cache.
-	model.Quorum:   "/api/v1/namespaces/default/services/kubernetes",
-	model.Requests: "/debug/api_priority_and_fairness/dump_requests",
-}
+	readPath     = "/api/v1/namespaces/default/services/kubernetes"
+	requestsPath = "/debug/api_priority_and_fairness/dump_requests"
+)
 
 // maxBody is room for a /readyz that lists all of its checks.
 const maxBody = 32 << 10
@@ -53,26 +53,54 @@ func (p *Prober) Run(ctx context.Context, probe model.Probe) model.Probed {
 	case model.Dial:
 		probed = p.dial(ctx, probe)
 	case model.Loss:
-		probed.Result = p.sample(timed, probe.Backend)
+		probed = p.sample(timed, probe.Backend)
 	case model.Handshake:
 		_, err := p.dialer.Certificate(timed, probe.Backend)
 		probed = classifyError(err, probe)
 	case model.Balancer: // any certificate counts as an answer, and no credentials are sent
 		_, err := p.dialer.Chain(timed, probe.Backend, probe.Name)
 		probed = classifyError(err, probe)
+	case model.Visit:
+		probed = p.visit(timed, probe)
 	default:
-		probed = p.get(timed, probe)
+		held := p.heldTo(probe.Backend)
+		held.asking.Add(1)
+		probed = p.ask(timed, held.transport, probe)
+		held.asking.Add(-1)
 	}
 	probed.Probe, probed.Took = probe, time.Since(began)
 	return probed
 }
 
-func (p *Prober) get(ctx context.Context, probe model.Probe) model.Probed {
-	held := p.heldTo(probe.Backend)
-	held.asking.Add(1)
-	defer held.asking.Add(-1)
+// ask makes the probe's request. If the server withholds its answer, ask turns to /readyz, which needs
+// no role and waits in no queue. After a 401 it does so without credentials, as a load balancer would.
+func (p *Prober) ask(ctx context.Context, transport *client.Transport, probe model.Probe) model.Probed {
+	probed := get(ctx, transport, probe)
+	if probed.Result != model.Unauthorized && (!probe.Check.Reads() || !probed.Result.Withholds()) {
+		return probed
+	}
+	if probed.Result == model.Unauthorized {
+		transport = p.dialer.Anonymous().Transport(probe.Backend)
+		defer transport.Close()
+	}
+	probe.Check = model.Readyz
+	instead := get(ctx, transport, probe)
+	probed.Instead, probed.Detail = instead.Result, cmp.Or(instead.Detail, probed.Detail)
+	return probed
+}
 
-	response, err := ask(ctx, held.transport, probe.Backend, probe.Check)
+func get(ctx context.Context, transport *client.Transport, probe model.Probe) model.Probed {
+	path := readyzPath
+	if probe.Check.Reads() {
+		path = readPath
+	} else if probe.Check == model.Requests {
+		path = requestsPath
+	}
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "https://"+probe.Backend.String()+path, nil)
+	if err != nil {
+		return classifyError(err, probe)
+	}
+	response, err := transport.RoundTrip(request)
 	if err != nil {
 		return classifyError(err, probe)
 	}
@@ -86,16 +114,7 @@ func (p *Prober) get(ctx context.Context, probe model.Probe) model.Probed {
 	if err != nil {
 		return classifyError(err, probe)
 	}
-	p.recheckCertificate(ctx, probe.Backend, held, response.TLS)
 	return classifyResponse(response.StatusCode, string(body), probe.Check)
-}
-
-func ask(ctx context.Context, transport *client.Transport, backend netip.AddrPort, check model.Check) (*http.Response, error) {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "https://"+backend.String()+paths[check], nil)
-	if err != nil {
-		return nil, err
-	}
-	return transport.RoundTrip(request)
 }
 
 func (p *Prober) heldTo(backend netip.AddrPort) *held {

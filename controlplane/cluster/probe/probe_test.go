@@ -47,7 +47,7 @@ func (r rig) serve(protocol fakeapi.Protocol, handler http.HandlerFunc) *fakeapi
 func (r rig) expect(backend netip.AddrPort, check model.Check, want model.Result, detail string) {
 	r.t.Helper()
 	probe := model.Probe{Backend: backend, Check: check, Began: 1, Timeout: ample}
-	if want == model.Hung || want == model.Unanswered {
+	if want == model.Hung || want == model.Unanswered || want == model.Unopened {
 		probe.Timeout = brief
 	}
 	got := r.Run(r.t.Context(), probe)
@@ -82,7 +82,7 @@ func TestAnswers(t *testing.T) {
 		"bad gateway":   {model.Readyz, answer(502, "<html>"), model.Failed, "502 Bad Gateway"},
 		"long-winded":   {model.Readyz, answer(500, strings.Repeat("[-]check\n", maxBody)), model.Failed, "check, check"},
 		"401":           {model.Readyz, answer(401, "who?"), model.Unauthorized, "401"},
-		"429":           {model.Readyz, answer(429, "later"), model.Inconclusive, "429"},
+		"429":           {model.Readyz, answer(429, "later"), model.Throttled, "429"},
 		"redirect":      {model.Readyz, http.RedirectHandler("/login", http.StatusFound).ServeHTTP, model.Failed, "302"},
 		"broken":        {model.Readyz, func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }, model.Failed, ""},
 		"hangs":         {model.Readyz, hang, model.Hung, "no response in 150ms"},
@@ -249,14 +249,14 @@ func TestUndisturbedConnectionIsHeldInSilence(t *testing.T) {
 	fakeapi.EachProtocol(t, func(t *testing.T, protocol fakeapi.Protocol) {
 		r := newRig(t)
 		server := r.serve(protocol, answer(200, "ok"))
-		r.heldTo(server.Address).answers.Store(0)
 		for range 10 {
 			r.expect(server.Address, model.Readyz, model.Passed, "")
 			r.Keep([]model.Backend{{Address: server.Address}})
 			r.expect(server.Address, model.Quorum, model.Passed, "")
 		}
-		const want = 1 + 20/freshConnectionEvery
-		fakeapi.Until(t, "the fresh connections have come and gone", func() bool { return server.Accepted.Load() >= want && server.Open.Load() == 1 })
+		r.expect(server.Address, model.Visit, model.Passed, "")
+		const want = 2
+		fakeapi.Until(t, "the visit has come and gone", func() bool { return server.Accepted.Load() >= want && server.Open.Load() == 1 })
 		r.Keep(nil)
 		fakeapi.Until(t, "the connection is closed", func() bool { return server.Open.Load() == 0 })
 		if connections := server.Accepted.Load(); connections != want || len(r.hints) > 0 {
@@ -265,33 +265,42 @@ func TestUndisturbedConnectionIsHeldInSilence(t *testing.T) {
 	})
 }
 
-// If the CA has moved on, no older connection may be a witness against the first to show it.
-func TestAReplacedCertificateHasEveryBackendRechecked(t *testing.T) {
+func TestAVisitSeesWhatANewClientWould(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
-	var servers []*fakeapi.Server
-	for range 3 {
-		server := r.serve(fakeapi.HTTP2, answer(200, "ok"))
-		r.heldTo(server.Address).answers.Store(0)
-		r.expect(server.Address, model.Readyz, model.Passed, "")
-		servers = append(servers, server)
-	}
-	first, second, sound := servers[0], servers[1], servers[2]
-	first.Show(fakeapi.NewAuthority(t).Issue(client.ServerName))
-	second.Show(fakeapi.NewAuthority(t).Issue(client.ServerName))
+	server := r.serve(fakeapi.HTTP2, answer(200, "ok"))
+	r.expect(server.Address, model.Readyz, model.Passed, "")
+	r.expect(server.Address, model.Visit, model.Passed, "")
 
-	for range freshConnectionEvery - 1 {
-		r.expect(first.Address, model.Readyz, model.Passed, "")
-	}
+	server.Show(fakeapi.NewAuthority(t).Issue(client.ServerName))
 
-	for _, server := range []*fakeapi.Server{second, first} {
-		if got := fakeapi.Next(t, r.hints); got != (model.Hinted{Backend: server.Address, Sign: model.Disturbed}) {
-			t.Fatalf("got %+v, want a hint of %s", got, server.Address)
+	r.expect(server.Address, model.Visit, model.Foreign, "unknown authority")
+	r.expect(server.Address, model.Readyz, model.Passed, "")
+
+	unserved, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)}) // it accepts nobody
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer unserved.Close()
+	r.expect(netip.MustParseAddrPort(unserved.Addr().String()), model.Visit, model.Unopened, "no handshake")
+}
+
+func TestReadyzStandsInForAWithheldAnswer(t *testing.T) {
+	t.Parallel()
+	for code, withheld := range map[int]model.Result{401: model.Unauthorized, 403: model.Forbidden, 429: model.Throttled} {
+		r := newRig(t)
+		server := r.serve(fakeapi.HTTP2, func(w http.ResponseWriter, request *http.Request) {
+			anonymous := request.Header.Get("Authorization") == ""
+			if request.URL.Path == "/readyz" && anonymous == (code == http.StatusUnauthorized) {
+				http.Error(w, "[-]etcd-readiness failed", http.StatusInternalServerError)
+				return
+			}
+			w.WriteHeader(code)
+		})
+		got := r.Run(t.Context(), model.Probe{Backend: server.Address, Check: model.Quorum, Timeout: ample})
+		if got.Result != withheld || got.Instead != model.Failed || !strings.Contains(got.Detail, "etcd-readiness") {
+			t.Errorf("%d: got %+v", code, got)
 		}
-		r.expect(server.Address, model.Quorum, model.Foreign, "unknown authority")
-	}
-	if r.heldTo(sound.Address).quiet() == 0 {
-		t.Error("the connection to the sound one was given up")
 	}
 }
 

@@ -10,8 +10,6 @@ import (
 	"regexp"
 	"strings"
 	"time"
-
-	"github.com/apivip/apivip/controlplane/model"
 )
 
 // requestRow matches the arrival time, the verb and the path in a row of the detailed list of requests.
@@ -25,7 +23,7 @@ func (p *Prober) OldestWrite(ctx context.Context, apiserver netip.AddrPort) (tim
 	if !apiserver.IsValid() {
 		return 0, errors.New("the address of this machine's apiserver is not known yet")
 	}
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "https://"+apiserver.String()+paths[model.Requests]+"?includeRequestDetails=1", nil)
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "https://"+apiserver.String()+requestsPath+"?includeRequestDetails=1", nil)
 	if err != nil {
 		return 0, err
 	}

@@ -14,7 +14,7 @@ import (
 )
 
 // All agents together send at most 500 requests a second. The first two rates are averages. The
-// rest is left for their peaks, for heartbeats, for the prober's new connections and for renewing watches.
+// rest is left for their peaks, for heartbeats and for renewing watches. A new connection counts as a request.
 const (
 	probesPerSecond        = 300
 	watchRestartsPerSecond = 100
@@ -36,6 +36,7 @@ type Budget struct {
 	nodes  int
 	exempt bool    // beside an apiserver; those agents are few, and all the others wait for their reports
 	shares int     // the number of pools that send requests
+	cost   int     // of one probe, in requests
 	phase  float64 // of the slots, as a fraction of the gap
 	used   model.Instant
 	held   model.Instant
@@ -43,7 +44,7 @@ type Budget struct {
 
 // New returns a budget for a cluster of that size, which is zero if unknown.
 func New(nodes int, exempt bool, random *rand.Rand) Budget {
-	return Budget{nodes: nodes, exempt: exempt, phase: random.Float64()}
+	return Budget{nodes: nodes, exempt: exempt, cost: 1, phase: random.Float64()}
 }
 
 // Nodes returns the size of the cluster, or zero if it is unknown.
@@ -54,6 +55,9 @@ func (b *Budget) Count(nodes int) { b.nodes = nodes }
 
 // Share sets how many pools divide this agent's rate among them.
 func (b *Budget) Share(pools int) { b.shares = pools }
+
+// Charge sets how many requests one probe costs.
+func (b *Budget) Charge(requests int) { b.cost = requests }
 
 // All returns what a time for each agent adds up to over the cluster.
 func (b *Budget) All(each time.Duration) time.Duration {
@@ -66,7 +70,7 @@ func (b *Budget) All(each time.Duration) time.Duration {
 
 // Gap is the time from one slot to the next.
 func (b *Budget) Gap() time.Duration {
-	return b.All(time.Duration(b.shares)*time.Second) / probesPerSecond
+	return b.All(time.Duration(b.shares*b.cost)*time.Second) / probesPerSecond
 }
 
 // Cycle is the time in which each of some backends gets a slot, with one slot left free for an urgent probe.
@@ -102,8 +106,20 @@ func (b *Budget) Slot(t model.Instant) model.Instant {
 // FreeSlot is like Slot, but also skips the slots that Hold has set aside.
 func (b *Budget) FreeSlot(t model.Instant) model.Instant { return b.Slot(max(t, b.held)) }
 
+// Pair returns the first of two slots for what costs twice as much. That is the given slot for half of
+// all agents and the next one for the others, so that they do not double the rate by acting together.
+func (b *Budget) Pair(slot model.Instant) model.Instant {
+	if gap := b.Gap(); int(time.Duration(slot)/gap%2) != b.Phase(2) {
+		return slot.Add(gap)
+	}
+	return slot
+}
+
 // Hold sets aside the slots before that time for the restart of a watch.
 func (b *Budget) Hold(until model.Instant) { b.held = until }
 
 // Spend uses up the slots until that time.
 func (b *Budget) Spend(until model.Instant) { b.used = until }
+
+// Phase returns a number below n that differs from agent to agent.
+func (b *Budget) Phase(n int) int { return int(b.phase*(1<<30)) % n }

@@ -47,6 +47,7 @@ const (
 	Stopping       // it refuses connections, or says that it is shutting down
 	Unready        // its own agent says that it is not ready
 	Failing        // it takes connections, but its probes fail or hang
+	Closed         // it serves the connections that it has, but a new client would not get through
 )
 
 // A Condition keeps a backend out of the routes until probes clear it.

@@ -1,8 +1,8 @@
 // Package moves orders the cuts that apivip chooses to make, although no server has failed or is drained.
 //
-// There are three kinds: early.go moves connections that were made before their VIP was steered,
-// balance.go gives a server that has returned its share of clients, and handback.go returns the
-// daemons to their load balancer before an uninstall.
+// There are four kinds: early.go moves connections that were made before their VIP was steered,
+// balance.go gives a server that has returned its share of clients, handback.go returns the
+// daemons to their load balancer before an uninstall, and renumber.go follows a change of the node's address.
 package moves
 
 import (
@@ -44,6 +44,8 @@ type View struct {
 	Recheck func(model.Instant) (done bool)
 	// PassedSince reports whether a backend in use has passed a probe that began at that time or later.
 	PassedSince func(model.Instant) bool
+	// Redial has the backends of one family on other machines dialled after that time, and reports whether one has answered.
+	Redial func(after model.Instant, ipv4 bool) (answered bool)
 }
 
 // beginPass returns the order for a pass that begins now.
@@ -51,11 +53,12 @@ func (s *View) beginPass(purpose model.Purpose, vip netip.AddrPort) model.MoveOr
 	return model.MoveOrder{Purpose: purpose, VIP: vip, Spread: s.Budget.Jitter(), Deadline: s.Now.Add(samplesPerPass * s.SamplePeriod)}
 }
 
-// Mover holds the state of all three kinds. The zero value has nothing to move.
+// Mover holds the state of all four kinds. The zero value has nothing to move.
 type Mover struct {
 	early    []*earlyVIP
 	balance  balance
 	handBack handBack
+	lost     []*lostAddress
 }
 
 // Step returns all the moves that should be under way, and the probes of load balancers that begin now.
@@ -73,12 +76,13 @@ func (m *Mover) Step(s *View) (orders []model.MoveOrder, probes []model.Probe) {
 	if s.Now < m.handBack.until && !s.DryRun && s.Calm {
 		orders = append(orders, m.handBack.orders...)
 	}
-	return orders, probes
+	return append(orders, m.renumber(s)...), probes
 }
 
 // Moved takes the end of an order.
 func (m *Mover) Moved(e model.Moved, now model.Instant) {
 	m.earlyMoved(e, now)
 	m.balance.moved(e, now)
+	m.lost = slices.DeleteFunc(m.lost, func(l *lostAddress) bool { return l.order == e.Order })
 	m.handBack.orders = slices.DeleteFunc(m.handBack.orders, func(order model.MoveOrder) bool { return order == e.Order })
 }

@@ -21,6 +21,10 @@ func (l *links) test(t *turn, stalled model.Instant) {
 	}
 }
 
-func (l *links) ended() { l.out-- }
+func (l *links) ended(probe model.Probe) {
+	if probe.Began == l.began && l.out > 0 { // the pool makes such probes too
+		l.out--
+	}
+}
 
 func (l links) tested() bool { return l.out == 0 }

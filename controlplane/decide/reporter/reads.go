@@ -40,7 +40,7 @@ func (r *reads) pause(said state) time.Duration {
 	switch {
 	case r.test.NeedsRetry():
 		return 0
-	case r.test.NeedsWitness() && said == ready:
+	case r.test.NeedsWitness() && (said == ready || said == stopping):
 		// A read that is out when the witness comes would hold up the one that counts.
 		return witness.ReadTimeout
 	case r.test.Failing():
@@ -53,7 +53,7 @@ func (r *reads) pause(said state) time.Duration {
 // the member has already refused, or hung for a second.
 func (r *reads) timeout(m member, said state) time.Duration {
 	switch {
-	case r.test.Proven() || said == memberRemoved || !said.well() && !m.removed:
+	case r.test.Proven() || said == memberRemoved || !said.well() && said != stopping && !m.removed:
 		return witness.ReadTimeout // or a slow apiserver could never recover
 	case m.cover == failover.Borrowing:
 		return borrowedReadTimeout

@@ -57,8 +57,9 @@ type View struct {
 type Local struct {
 	Address    netip.AddrPort
 	Stopping   bool // it refuses, or says that it is shutting down
-	Frozen     bool // it answers nobody, while another apiserver is quick
-	Passing    bool // its latest /readyz passed
+	Lingers    bool // it says that it is shutting down
+	Frozen     bool // it answers nobody or gets no CPU, while another apiserver is quick
+	Passing    bool // its latest probe passed, and so has a visit since it last failed
 	LastReadyz model.Instant
 	FailedAt   model.Instant // when this node last took it to be down
 
@@ -73,9 +74,10 @@ type Local struct {
 // Orders are what follows from a Step.
 type Orders struct {
 	Report       model.Report  // its sequence is zero while nothing is to be written
-	Sample       model.Sample  // the latest sample, as long as the report says ready
+	Sample       model.Sample  // the latest sample, as long as the apiserver serves
 	Probes       []model.Probe // with no Pool or Began
 	NeedsWitness model.Check   // the check whose failures need a quorum read through another machine at once
+	EtcdInDoubt  bool          // the member that the apiserver uses is failing, or has only just been left
 	Busy         bool          // a check of etcd is out
 	Wake         model.Instant // zero if no wake-up is needed
 }
@@ -135,6 +137,7 @@ func (r *Reporter) Step(view View) Orders {
 		return t.Orders
 	}
 	r.investigate(t)
+	t.EtcdInDoubt = r.member.state >= stalled && !r.member.independent || view.Failover.Suspected != 0
 
 	// Other nodes may have seen a fault that was too short to report. They wait to hear that it is over.
 	next, known := r.nextState(t.View)
@@ -147,7 +150,7 @@ func (r *Reporter) Step(view View) Orders {
 	if s := r.state(); t.Calm || s != failing && s != frozen && s != etcdUnreachable {
 		t.Report = r.report
 	}
-	if r.report.Health == model.Ready {
+	if r.report.Health == model.Ready || t.Local.Lingers {
 		r.samples.order(t)
 		t.Sample = r.samples.latest
 	}
@@ -167,10 +170,12 @@ func (r *Reporter) nextState(v View) (next state, known bool) {
 	switch {
 	case r.removalProven():
 		return memberRemoved, true
+	case v.Local.Stopping && r.member.inDoubt() && (r.state() == etcdUnreachable || v.Calm && r.reads.test.Proven() && r.etcdFaultCounts(v)):
+		return etcdUnreachable, true // it cannot finish its requests
 	case v.Local.Stopping:
 		return stopping, true
 	case v.Local.Frozen:
-		return frozen, r.state().well() && v.Calm
+		return frozen, r.mayWorsen() && v.Calm
 	case r.member.inDoubt():
 		return etcdUnreachable, r.state().well() && v.Calm && r.reads.test.Proven() && r.etcdFaultCounts(v)
 	case v.Local.Failures.Failing():
@@ -197,22 +202,25 @@ func (r *Reporter) investigate(t *turn) {
 	}
 
 	r.reads.order(t, r.member, r.state())
-	if r.member.removed && r.state() != memberRemoved || r.state().well() && !t.Local.Stopping {
+	if r.member.removed && r.state() != memberRemoved || r.mayWorsen() {
 		t.renewWitness(&r.reads.test, model.Quorum)
 	}
-	if r.member.state == stalled && !r.removalProven() && !t.Local.Stopping {
+	if r.member.state == stalled && !r.removalProven() {
 		r.links.test(t, r.member.downSince)
 	}
 	t.wakeAt(r.member.downSince.Add(t.HangCounts))
 	t.wakeAt(r.reads.test.WitnessedAt().Add(etcdTimeout))
 }
 
+// mayWorsen reports whether the report would change for a new fault. A server that was stopping may return with one.
+func (r *Reporter) mayWorsen() bool { return r.state().well() || r.state() == stopping }
+
 func (r *Reporter) removalProven() bool {
 	return r.member.inDoubt() && r.member.removed && (r.state() == memberRemoved || r.reads.test.Proven())
 }
 
 func (r *Reporter) failuresCount(v View) bool {
-	return r.state().well() && v.Calm && v.Now >= v.Local.FailuresCount
+	return r.mayWorsen() && v.Calm && v.Now >= v.Local.FailuresCount
 }
 
 // etcdFaultCounts reports whether the other explanations have been ruled out.
@@ -263,7 +271,7 @@ func (r *Reporter) ReadElsewhere(now model.Instant, e model.Probed) {
 }
 
 // LinkTested takes the end of a probe for packet loss.
-func (r *Reporter) LinkTested() { r.links.ended() }
+func (r *Reporter) LinkTested(probe model.Probe) { r.links.ended(probe) }
 
 // TestingLinks reports whether a probe for packet loss is out.
 func (r *Reporter) TestingLinks() bool { return !r.links.tested() }

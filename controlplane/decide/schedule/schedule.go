@@ -7,8 +7,12 @@ import (
 	"github.com/apivip/apivip/controlplane/model"
 )
 
-// A burst of hints brings at most one /readyz in this time.
-const hurriedPeriod = time.Second
+const (
+	// A burst of hints brings at most one /readyz in this time.
+	hurriedPeriod = time.Second
+	// Clients may wait for reasons of their own. While they go on doing so, the pause between visits doubles up to this.
+	longestVisitPause = 8 * time.Second
+)
 
 // Times says when a probe of one kind last began and ended, and when the next is wanted. Zero means never.
 type Times struct {
@@ -18,7 +22,11 @@ type Times struct {
 
 // Schedule is the state of one backend.
 type Schedule struct {
-	readyz, read, handshake, dial Times
+	// A visit takes the place of a /readyz, so the times of readyz cover both.
+	readyz, read, handshake, dial, lag, loss Times
+
+	visit      Times
+	visitPause time.Duration
 
 	out        int           // how many probes of any kind are under way
 	hurried    model.Instant // when ReadyzSoon last had a probe wanted
@@ -26,8 +34,17 @@ type Schedule struct {
 	readPassed bool
 }
 
-// Readyz returns the times of /readyz.
+// Readyz returns the times of the probes that decide on health, which are /readyz and visits.
 func (s *Schedule) Readyz() Times { return s.readyz }
+
+// Visit returns the times of visits alone.
+func (s *Schedule) Visit() Times { return s.visit }
+
+// Lag returns the times of the check Lag.
+func (s *Schedule) Lag() Times { return s.lag }
+
+// Loss returns the times of the check Loss.
+func (s *Schedule) Loss() Times { return s.loss }
 
 // Read returns the times of quorum reads.
 func (s *Schedule) Read() Times { return s.read }
@@ -54,6 +71,12 @@ func (s *Schedule) of(check model.Check) *Times {
 		return &s.handshake
 	case model.Dial:
 		return &s.dial
+	case model.Visit:
+		return &s.visit
+	case model.Lag:
+		return &s.lag
+	case model.Loss:
+		return &s.loss
 	}
 	return new(Times)
 }
@@ -66,6 +89,9 @@ func (s *Schedule) Begin(check model.Check, now model.Instant) {
 	if check == model.Dial {
 		s.burst++
 	}
+	if check == model.Visit {
+		s.readyz.Out, s.readyz.Began = true, now
+	}
 }
 
 // End notes that a probe is over.
@@ -73,9 +99,12 @@ func (s *Schedule) End(check model.Check, now model.Instant) {
 	t := s.of(check)
 	t.Out, t.Ended = false, now
 	s.out = max(0, s.out-1)
+	if check == model.Visit {
+		s.readyz.Out, s.readyz.Ended = false, now
+	}
 }
 
-// Want asks for a /readyz or a dial at that time.
+// Want asks for a probe at that time.
 func (s *Schedule) Want(check model.Check, at model.Instant) { s.of(check).Wanted = at }
 
 // LookAfresh makes the next /readyz count as the first.
@@ -90,6 +119,18 @@ func (s *Schedule) ReadyzSoon(now model.Instant) {
 		now = max(now, s.hurried.Add(hurriedPeriod))
 	}
 	s.readyz.Wanted, s.hurried = now, now
+}
+
+// VisitSoon asks for an early visit, but at a limited rate.
+func (s *Schedule) VisitSoon(now model.Instant) {
+	if s.visit.Wanted != 0 || s.visit.Out {
+		return
+	}
+	if now.Sub(s.visit.Ended) > longestVisitPause {
+		s.visitPause = 0
+	}
+	s.visit.Wanted = max(now, s.visit.Ended.Add(s.visitPause))
+	s.visitPause = min(max(hurriedPeriod/2, 2*s.visitPause), longestVisitPause)
 }
 
 // StartBurst asks for a dial at that time, unless an earlier dial is still unanswered.

@@ -4,6 +4,7 @@ package apiserver
 import (
 	"errors"
 	"fmt"
+	"iter"
 	"net/netip"
 	"net/url"
 	"os"
@@ -28,26 +29,44 @@ func Runs(p model.APIServerProcess) bool {
 func Find(cgroup string) ([]model.APIServerProcess, error) {
 	var found []model.APIServerProcess
 	why := errors.New("no process named kube-apiserver runs on this machine")
-	for members := range loader.WalkCgroups(cgroup, nil) {
-		for _, pid := range members.PIDs {
-			stat, _ := statOf(pid) // it may just have ended
-			if stat.Comm != "kube-apiserver" || !sharesOurNetwork(pid) {
-				continue
-			}
-			args, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid))
-			name, addresses, err := etcdEndpoint(strings.Split(string(args), "\x00"))
-			if err != nil {
-				why = err
-			}
-			for _, address := range addresses {
-				found = append(found, model.APIServerProcess{PID: pid, Started: stat.Starttime, Endpoint: address, Name: name})
-			}
+	for stat := range processes(cgroup) {
+		args, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", stat.PID))
+		name, addresses, err := etcdEndpoint(strings.Split(string(args), "\x00"))
+		if err != nil {
+			why = err
+		}
+		for _, address := range addresses {
+			found = append(found, model.APIServerProcess{PID: stat.PID, Started: stat.Starttime, Endpoint: address, Name: name})
 		}
 	}
 	if len(found) == 0 {
 		return nil, why
 	}
 	return found, nil
+}
+
+// MeterCPU returns a function that tells how many seconds of CPU the apiserver has used since this call.
+func MeterCPU(cgroup string) func() (seconds float64, known bool) {
+	for before := range processes(cgroup) {
+		return func() (float64, bool) {
+			after, err := statOf(before.PID)
+			return after.CPUTime() - before.CPUTime(), err == nil
+		}
+	}
+	return func() (float64, bool) { return 0, false }
+}
+
+func processes(cgroup string) iter.Seq[procfs.ProcStat] {
+	return func(yield func(procfs.ProcStat) bool) {
+		for members := range loader.WalkCgroups(cgroup, nil) {
+			for _, pid := range members.PIDs {
+				stat, _ := statOf(pid) // it may just have ended
+				if stat.Comm == "kube-apiserver" && sharesOurNetwork(pid) && !yield(stat) {
+					return
+				}
+			}
+		}
+	}
 }
 
 func statOf(pid int) (procfs.ProcStat, error) {

@@ -4,7 +4,6 @@ package routes
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -136,15 +135,4 @@ func (t *Table) Bypass(_, address string, conn syscall.RawConn) error {
 	var tagErr error
 	err = conn.Control(func(fd uintptr) { tagErr = t.maps.Bypass(int(fd), backend) })
 	return errors.Join(err, tagErr)
-}
-
-// Hints sends what the node's sockets run into, until ctx ends.
-func (t *Table) Hints(ctx context.Context, send func(model.Event)) error {
-	return t.maps.ReadEvents(ctx, func(backend netip.AddrPort, refused bool) {
-		sign := model.Retransmitted
-		if refused {
-			sign = model.DialRefused
-		}
-		send(model.Hinted{Backend: backend, Sign: sign})
-	})
 }

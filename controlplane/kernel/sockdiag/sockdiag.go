@@ -47,8 +47,9 @@ type dumpRequest struct {
 	_      uint32
 }
 
-// socketRequest is struct inet_diag_req_v2.
+// socketRequest is a netlink header and struct inet_diag_req_v2. An eviction sends several for each socket, so it is built in place.
 type socketRequest struct {
+	Header                          unix.NlMsghdr
 	Family, Protocol, Extensions, _ uint8
 	_                               uint32
 	ID                              diagID
@@ -95,7 +96,7 @@ func (d *Client) Dump(states uint32, storageFD int, f func(s *Socket, storage []
 		request.AddRawData(storages.Serialize())
 	}
 	var s Socket
-	err := d.ask(request, func(message []byte) { f(&s, s.parse(message)) })
+	err := d.ask(request.Serialize(), func(message []byte) { f(&s, s.parse(message)) })
 	if err != nil {
 		return fmt.Errorf("list sockets, which needs CONFIG_INET_TCP_DIAG: %w", err)
 	}
@@ -135,10 +136,10 @@ func (d *Client) Destroy(s *Socket) error {
 	return d.askAbout(s, nl.SOCK_DESTROY, unix.NLM_F_ACK, func([]byte) {})
 }
 
-func (d *Client) askAbout(s *Socket, kind, flags int, f func(message []byte)) error {
-	request := nl.NewNetlinkRequest(kind, flags)
-	request.AddRawData(bytesOf(&socketRequest{Family: s.family, Protocol: unix.IPPROTO_TCP, Extensions: 1 << (diagInfo - 1), ID: s.id}))
-	err := d.ask(request, f)
+func (d *Client) askAbout(s *Socket, kind, flags uint16, f func(message []byte)) error {
+	request := socketRequest{Family: s.family, Protocol: unix.IPPROTO_TCP, Extensions: 1 << (diagInfo - 1), ID: s.id}
+	request.Header = unix.NlMsghdr{Len: uint32(len(bytesOf(&request))), Type: kind, Flags: unix.NLM_F_REQUEST | flags}
+	err := d.ask(bytesOf(&request), f)
 	if errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ESTALE) {
 		return ErrGone
 	}
@@ -147,10 +148,10 @@ func (d *Client) askAbout(s *Socket, kind, flags int, f func(message []byte)) er
 
 // ask never blocks. The kernel makes the first batch of its answer during the write,
 // and each further batch during the previous read.
-func (d *Client) ask(request *nl.NetlinkRequest, f func(message []byte)) error {
+func (d *Client) ask(request []byte, f func(message []byte)) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if _, err := unix.Write(d.fd, request.Serialize()); err != nil {
+	if _, err := unix.Write(d.fd, request); err != nil {
 		return err
 	}
 	for {

@@ -35,7 +35,7 @@ type Census struct {
 
 	own         uint64 // the node's namespace
 	users       map[User]bool
-	unprotected []socket
+	unprotected []*socket
 }
 
 // Census counts the connections through the VIPs. It also notes the connections to the
@@ -45,8 +45,7 @@ func (n Node) Census(backends, watched []netip.AddrPort) (Census, error) {
 	sockets, err := n.findAll(usersOf(watched), watched)
 	own, _ := ownNamespace() // if this fails, so has the search
 	c := Census{own: own, Counts: Counts{}, users: map[User]bool{}}
-	for i := range sockets {
-		s := &sockets[i]
+	for _, s := range sockets {
 		movable := s.origin == steered || s.origin == early && slices.Contains(backends, s.tag.Backend)
 		if movable {
 			c.Counts[s.path()]++
@@ -56,7 +55,7 @@ func (n Node) Census(backends, watched []netip.AddrPort) (Census, error) {
 		}
 		ownLoopback := s.namespace != own && s.Remote.Addr().IsLoopback() // a pod's loopback is not the node's
 		if (!movable || s.tag.Multipath) && s.Established() && slices.Contains(watched, s.tag.VIP) && !ownLoopback {
-			c.unprotected = append(c.unprotected, *s)
+			c.unprotected = append(c.unprotected, s)
 		}
 	}
 	return c, joinErrors(err, n.countGuests(c.Counts))

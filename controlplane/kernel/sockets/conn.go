@@ -2,8 +2,10 @@ package sockets
 
 import (
 	"net/netip"
+	"slices"
 
 	"github.com/apivip/apivip/controlplane/kernel/sockdiag"
+	"github.com/apivip/apivip/maps"
 )
 
 // errGone is the same for guests' flows as for sockets.
@@ -16,6 +18,7 @@ type conn interface {
 	// read brings the stage and the sequence numbers up to date. It returns errGone once the connection has ended.
 	read() (activity, error)
 	stage() stage
+	traffic() maps.Traffic
 
 	// prepare does the slow part of hold in advance.
 	prepare()
@@ -67,6 +70,9 @@ type cutFunc func(batch) ([]Cut, error)
 
 // cutBatches runs cut on every batch of a target's connections, all at the same time.
 func (n Node) cutBatches(target Target, cut cutFunc) ([]Cut, error) {
+	if target.sparesStreams {
+		cut = exceptStreams(cut)
+	}
 	var sockets tasks[Cut]
 	if target.socket != nil {
 		sockets.start(func() ([]Cut, error) { return n.cutSockets(target.socket, cut) })
@@ -74,4 +80,19 @@ func (n Node) cutBatches(target Target, cut cutFunc) ([]Cut, error) {
 	guests, guestsErr := n.cutGuests(target.flow, cut)
 	cuts, err := sockets.wait()
 	return append(cuts, guests...), joinErrors(err, guestsErr)
+}
+
+func exceptStreams(cut cutFunc) cutFunc {
+	return func(b batch) ([]Cut, error) {
+		var skipped []Cut
+		b.conns = slices.DeleteFunc(b.conns, func(c conn) bool {
+			stream := c.traffic() == maps.Stream
+			if stream {
+				skipped = append(skipped, c.about().cut(SkippedStream))
+			}
+			return stream
+		})
+		cuts, err := cut(b)
+		return append(cuts, skipped...), err
+	}
 }

@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/apivip/apivip/maps"
 )
 
 // fakeConn stands in for a connection whose client last sent a request at lastSent. It logs what is done to it.
@@ -50,6 +52,8 @@ func (c *fakeConn) prepare()       {}
 func (c *fakeConn) takesFIN() bool { return c.held && !c.rstOnly }
 func (c *fakeConn) resetServer()   { c.note("server") }
 func (c *fakeConn) resetClient()   { c.gone = c.note("RST") || c.gone }
+
+func (c *fakeConn) traffic() maps.Traffic { return maps.Requests }
 
 func (c *fakeConn) read() (activity, error) {
 	if c.gone {

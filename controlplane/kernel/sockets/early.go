@@ -34,7 +34,7 @@ func wouldBeSteered(s *socket, route model.Route, inPod bool) bool {
 }
 
 // prepareEarly marks the early sockets whose sequence numbers can be read, and fills in their tags.
-func (n Node) prepareEarly(sockets []socket, routes []model.Route) error {
+func (n Node) prepareEarly(sockets []*socket, routes []model.Route) error {
 	own, err := ownNamespace()
 	if err != nil {
 		return err
@@ -45,10 +45,9 @@ func (n Node) prepareEarly(sockets []socket, routes []model.Route) error {
 		}
 		return model.Route{}
 	}
-	candidates := slices.DeleteFunc(slices.Clone(sockets), func(s socket) bool { return !wouldBeSteered(&s, routeOf(&s), s.namespace != own) })
+	candidates := slices.DeleteFunc(slices.Clone(sockets), func(s *socket) bool { return !wouldBeSteered(s, routeOf(s), s.namespace != own) })
 	readings, err := n.readSequences(candidates)
-	for i := range sockets {
-		s := &sockets[i]
+	for _, s := range sockets {
 		plainOnly := s.namespace != own && !routeOf(s).EveryPod
 		switch reading, ok := readings[s.Cookie()]; {
 		case !ok:
@@ -57,6 +56,7 @@ func (n Node) prepareEarly(sockets []socket, routes []model.Route) error {
 		default:
 			s.origin, s.tag.SendBase, s.tag.ReceiveBase = early, reading.SendBase, reading.ReceiveBase
 			s.tag.Backend, s.tag.Multipath = s.Remote, reading.Multipath
+			n.Maps.WatchTraffic(s.Cookie())
 			if s.Remote == s.tag.VIP {
 				s.tag.Backend = translatedTo(s.Local, s.Remote)
 			}
@@ -66,7 +66,7 @@ func (n Node) prepareEarly(sockets []socket, routes []model.Route) error {
 }
 
 // readSequences leaves out a socket whose firewall keeps the agent's segments from it.
-func (n Node) readSequences(sockets []socket) (map[uint64]maps.Reading, error) {
+func (n Node) readSequences(sockets []*socket) (map[uint64]maps.Reading, error) {
 	if len(sockets) == 0 {
 		return nil, nil
 	}
@@ -80,14 +80,13 @@ func (n Node) readSequences(sockets []socket) (map[uint64]maps.Reading, error) {
 		mu          sync.Mutex // guards readings
 		readings    = map[uint64]maps.Reading{}
 	)
-	_, err = n.among(sockets, func(sockets []socket) (failure error) {
+	_, err = n.among(sockets, func(sockets []*socket) (failure error) {
 		raw, err := openRawIP()
 		defer raw.close()
 		if err != nil {
 			return err
 		}
-		for i := range sockets {
-			s := &sockets[i]
+		for _, s := range sockets {
 			if err := reader.Ask(s.Cookie(), containerOf(s.tag.PID)); err != nil {
 				failure = errors.Join(failure, err)
 				continue

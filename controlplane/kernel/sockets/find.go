@@ -11,8 +11,8 @@ import (
 // A matcher says which sockets to find. It is never asked about the agent's own.
 type matcher func(*socket) bool
 
-func (match matcher) filter(sockets []socket) []socket {
-	return slices.DeleteFunc(sockets, func(s socket) bool { return !match(&s) })
+func (match matcher) filter(sockets []*socket) []*socket {
+	return slices.DeleteFunc(sockets, func(s *socket) bool { return !match(s) })
 }
 
 // usersOf matches the sockets that came through a VIP, or that dialled one of these addresses.
@@ -24,17 +24,17 @@ func usersOf(watched []netip.AddrPort) matcher {
 
 // fromIndex is the one place that chooses between the index and a dump of all the node's sockets. It
 // returns false if the index and the Tracker may lack a client of a VIP or of one of the watched addresses.
-func (n Node) fromIndex(match matcher, watched []netip.AddrPort) ([]socket, bool) {
+func (n Node) fromIndex(match matcher, watched []netip.AddrPort) ([]*socket, bool) {
 	if !n.Complete() || !n.Tracker.knows(watched) {
 		return nil, false
 	}
-	entries, err := n.Maps.Index()
-	return match.filter(n.Tracker.merge(entries)), err == nil
+	sockets, err := n.Tracker.merge(n.Maps, match)
+	return sockets, err == nil
 }
 
 // findEach runs f inside every namespace that has sockets that match, as soon as those are known.
 // Sockets that are not from the index may have closed. After an error it carries on with the other namespaces.
-func (n Node) findEach(match matcher, f func([]socket) error) error {
+func (n Node) findEach(match matcher, f func([]*socket) error) error {
 	sockets, ok := n.fromIndex(match, nil)
 	if !ok {
 		return n.dumpEach(match, f)
@@ -44,20 +44,20 @@ func (n Node) findEach(match matcher, f func([]socket) error) error {
 }
 
 // findAll returns the open sockets that match, each with its process. With an error it still returns those that it could see.
-func (n Node) findAll(match matcher, watched []netip.AddrPort) ([]socket, error) {
+func (n Node) findAll(match matcher, watched []netip.AddrPort) ([]*socket, error) {
 	sockets, ok := n.fromIndex(match, watched)
 	if !ok {
 		return n.dumpAll(match)
 	}
 	// Only the Tracker's sockets need to be looked up, because the kernel keeps the index up to date.
-	open, gone, err := n.verify(slices.DeleteFunc(slices.Clone(sockets), func(s socket) bool { return s.indexed }))
+	open, gone, err := n.verify(slices.DeleteFunc(slices.Clone(sockets), func(s *socket) bool { return s.indexed }))
 	n.Tracker.forget(gone)
-	return append(slices.DeleteFunc(sockets, func(s socket) bool { return !s.indexed }), open...), err
+	return append(slices.DeleteFunc(sockets, func(s *socket) bool { return !s.indexed }), open...), err
 }
 
 // findAgain looks up some sockets of d's namespace anew, in the same way as each was
 // first found. It returns those that still match.
-func (n Node) findAgain(d *sockdiag.Client, match matcher, sockets []socket) (found []socket, err error) {
+func (n Node) findAgain(d *sockdiag.Client, match matcher, sockets []*socket) (found []*socket, err error) {
 	toDump := map[uint64]bool{}
 	for i := range sockets {
 		cookie := sockets[i].Cookie()
@@ -67,11 +67,11 @@ func (n Node) findAgain(d *sockdiag.Client, match matcher, sockets []socket) (fo
 		}
 		entry, ok := n.Maps.Indexed(cookie)
 		if ok {
-			found = append(found, socketOf(&entry))
+			found = append(found, new(socketOf(&entry)))
 		}
 	}
 	if len(toDump) > 0 {
-		var dumped []socket
+		var dumped []*socket
 		dumped, err = n.dump(d, func(s *socket) bool { return toDump[s.Cookie()] })
 		found = append(found, dumped...)
 	}
@@ -79,7 +79,7 @@ func (n Node) findAgain(d *sockdiag.Client, match matcher, sockets []socket) (fo
 }
 
 // dumpEach is findEach without the index. It asks the kernel for all sockets, once in each namespace.
-func (n Node) dumpEach(match matcher, f func([]socket) error) error {
+func (n Node) dumpEach(match matcher, f func([]*socket) error) error {
 	return n.everywhere(func(inode uint64) error {
 		d, err := sockdiag.Open()
 		if err != nil {
@@ -98,9 +98,9 @@ func (n Node) dumpEach(match matcher, f func([]socket) error) error {
 }
 
 // dumpAll is findAll without the index.
-func (n Node) dumpAll(match matcher) ([]socket, error) {
-	var all tasks[socket]
-	err := n.dumpEach(match, func(sockets []socket) error {
+func (n Node) dumpAll(match matcher) ([]*socket, error) {
+	var all tasks[*socket]
+	err := n.dumpEach(match, func(sockets []*socket) error {
 		all.add(sockets...)
 		return nil
 	})
@@ -109,7 +109,7 @@ func (n Node) dumpAll(match matcher) ([]socket, error) {
 }
 
 // dump returns the live sockets of d's namespace that match.
-func (n Node) dump(d *sockdiag.Client, match matcher) (sockets []socket, err error) {
+func (n Node) dump(d *sockdiag.Client, match matcher) (sockets []*socket, err error) {
 	tags := sockdiag.NoStorage // then every socket looks unsteered
 	if n.Maps != nil {
 		tags = n.Maps.TagsFD()
@@ -119,16 +119,16 @@ func (n Node) dump(d *sockdiag.Client, match matcher) (sockets []socket, err err
 		s = dumpedSocket(dumped, storage)
 		n.Tracker.recall(&s)
 		if s.origin != agents && match(&s) {
-			sockets = append(sockets, s)
+			sockets = append(sockets, new(s))
 		}
 	})
 	return sockets, err
 }
 
 // verify looks up each socket. With an error, sockets that could not be looked up are in neither list.
-func (n Node) verify(sockets []socket) (open, gone []socket, err error) {
-	var live, closed tasks[socket]
-	unreached, err := n.among(sockets, func(sockets []socket) error {
+func (n Node) verify(sockets []*socket) (open, gone []*socket, err error) {
+	var live, closed tasks[*socket]
+	unreached, err := n.among(sockets, func(sockets []*socket) error {
 		d, err := sockdiag.Open()
 		if err != nil {
 			return err

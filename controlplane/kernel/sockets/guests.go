@@ -129,6 +129,9 @@ func (c *guestConn) stage() stage {
 	return established
 }
 
+// traffic knows of no stream, because the packet path does not read what a guest sends.
+func (c *guestConn) traffic() maps.Traffic { return maps.Requests }
+
 func (c *guestConn) prepare() {}
 
 func (c *guestConn) hold() error {

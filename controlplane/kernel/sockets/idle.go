@@ -47,7 +47,6 @@ type waiter struct {
 	*mover
 	backend   netip.AddrPort
 	read      func(mayCut bool) (activity, error)
-	turn      time.Time // the earliest time for the cut
 	guessFrom time.Time // when a drain may begin to guess, if the server's requests are being sampled
 
 	sends     sends
@@ -57,15 +56,12 @@ type waiter struct {
 }
 
 func (m *mover) newWaiter(backend netip.AddrPort, read func(mayCut bool) (activity, error)) *waiter {
-	return &waiter{
-		mover: m, backend: backend, read: read,
-		turn: m.began.Add(rand.N(m.Spread + 1)), guessFrom: m.began.Add(m.Spread + rand.N(m.Spread/4+1) - followFor),
-	}
+	return &waiter{mover: m, backend: backend, read: read, guessFrom: m.began.Add(m.Spread + rand.N(m.Spread/4+1) - followFor)}
 }
 
 // wait returns nil when the connection may be cut, which is always just after a reading.
 func (w *waiter) wait(ctx context.Context) error {
-	for pause := time.Until(w.turn); clock.Sleep(ctx, pause); pause = w.pause() {
+	for pause := time.Duration(0); clock.Sleep(ctx, pause); pause = w.pause() {
 		var evidence Evidence
 		if w.Evidence != nil {
 			evidence = w.Evidence(w.backend)

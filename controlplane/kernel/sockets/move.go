@@ -3,15 +3,20 @@ package sockets
 import (
 	"context"
 	"errors"
+	"math/rand/v2"
 	"slices"
 	"sync/atomic"
 	"time"
 
 	"github.com/apivip/apivip/controlplane/host/clock"
+	"github.com/apivip/apivip/maps"
 )
 
 // A FIN misses if data has come since the socket was read. After this many misses, a firewall is taken to be dropping it.
 const maxAttempts = 10
+
+// Each connection that is being waited for takes a goroutine, and five readings a second. Further ones wait for their turn.
+const maxWaiting = 1024
 
 // Policy says when connections that still work may be cut.
 type Policy struct {
@@ -47,14 +52,15 @@ func (n Node) Move(ctx context.Context, target Target, policy Policy) (Moves, er
 // mover is the state of one Move.
 type mover struct {
 	Policy
-	node   Node
-	began  time.Time
-	room   chan struct{} // a semaphore for the connections whose traffic is being sampled
-	placer *placer       // nil unless the redials are aimed
+	node    Node
+	began   time.Time
+	room    chan struct{} // a semaphore for the connections whose traffic is being sampled
+	waiting chan struct{} // one for the connections that are being waited for
+	placer  *placer       // nil unless the redials are aimed
 }
 
 func newMover(n Node, policy Policy) *mover {
-	return &mover{Policy: policy, node: n, began: time.Now(), room: make(chan struct{}, maxFollowed)}
+	return &mover{Policy: policy, node: n, began: time.Now(), room: make(chan struct{}, maxFollowed), waiting: make(chan struct{}, maxWaiting)}
 }
 
 // run makes passes over the node until one finds no connection, because a dial may be under way during a pass.
@@ -71,21 +77,32 @@ func (m *mover) run(ctx context.Context, target Target) (moves Moves, err error)
 func (m *mover) pass(ctx context.Context, target Target) (cuts []Cut, found bool, err error) {
 	var some atomic.Bool
 	cuts, err = m.node.cutBatches(target, func(b batch) ([]Cut, error) {
-		conns := slices.DeleteFunc(b.conns, func(c conn) bool { return c.about().multipath })
+		conns := slices.DeleteFunc(b.conns, func(c conn) bool { return c.about().multipath || m.spares(c) })
 		if len(conns) == 0 || b.sendErr != nil {
 			return nil, b.sendErr
 		}
 		some.Store(true)
 		return m.moveAll(ctx, conns), nil
 	})
-	return cuts, some.Load(), err
+	// Each pass meets the same streams, so only the end of a drain reports them.
+	return slices.DeleteFunc(cuts, func(c Cut) bool { return c.Method == SkippedStream }), some.Load(), err
 }
 
-// moveAll waits for all the connections at the same time. It leaves those that are connecting to the next pass.
+// spares reports whether a connection stays because it may be a stream, which the servers' lists of requests leave out.
+func (m *mover) spares(c conn) bool { return !m.Drain && c.traffic() != maps.Requests }
+
+// moveAll waits for each connection from its turn on. It leaves those that are connecting to the next pass.
 func (m *mover) moveAll(ctx context.Context, conns []conn) []Cut {
 	var moves tasks[Cut]
-	for _, c := range conns {
+	rand.Shuffle(len(conns), func(i, j int) { conns[i], conns[j] = conns[j], conns[i] })
+	for i, turn := range m.turns(len(conns)) {
+		c := conns[i]
+		if !clock.Sleep(ctx, time.Until(turn)) {
+			break
+		}
+		m.waiting <- struct{}{} // the others end when ctx does
 		moves.running.Go(func() {
+			defer func() { <-m.waiting }()
 			if c.stage() != connecting && m.move(ctx, c) {
 				moves.add(c.about().cut(WhenQuiet))
 			}
@@ -95,11 +112,20 @@ func (m *mover) moveAll(ctx context.Context, conns []conn) []Cut {
 	return moves.results
 }
 
+// turns returns that many random times within the spread, in order.
+func (m *mover) turns(count int) (turns []time.Time) {
+	for range count {
+		turns = append(turns, m.began.Add(rand.N(m.Spread+1)))
+	}
+	slices.SortFunc(turns, time.Time.Compare)
+	return turns
+}
+
 // move waits for the moment to cut a connection, and reports whether it has cut it.
 func (m *mover) move(ctx context.Context, c conn) bool {
 	about := c.about()
 	w := m.newWaiter(about.backend, func(mayCut bool) (activity, error) {
-		if !m.placer.wants(about) {
+		if !m.placer.wants(about) || m.spares(c) {
 			return activity{}, errStays
 		}
 		if mayCut {

@@ -33,12 +33,12 @@ func (n Node) everywhere(f func(inode uint64) error) error {
 
 // among groups the sockets by namespace, and runs f on each group inside its namespace.
 // It returns the sockets in whose namespace it finds no process.
-func (n Node) among(sockets []socket, f func([]socket) error) (unreached []socket, err error) {
+func (n Node) among(sockets []*socket, f func([]*socket) error) (unreached []*socket, err error) {
 	own, err := ownNamespace()
 	if err != nil {
 		return nil, err
 	}
-	groups, left := map[uint64][]socket{}, namespaces{}
+	groups, left := map[uint64][]*socket{}, namespaces{}
 	for _, s := range sockets {
 		groups[s.namespace] = append(groups[s.namespace], s)
 		left[s.namespace] = append(left[s.namespace], s.tag.PID)

@@ -13,10 +13,9 @@ import (
 
 // identify adds what the index knows to dumped sockets. For a socket with neither a tag
 // nor an entry, it looks for the process in /proc.
-func (n Node) identify(sockets []socket) {
+func (n Node) identify(sockets []*socket) {
 	var unknown []*socket
-	for i := range sockets {
-		s := &sockets[i]
+	for _, s := range sockets {
 		var entry maps.Entry
 		if n.Maps != nil {
 			entry, s.indexed = n.Maps.Indexed(s.Cookie())

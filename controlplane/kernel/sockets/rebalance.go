@@ -43,7 +43,10 @@ func (n Node) Rebalance(ctx context.Context, commands []string, policy Policy, c
 	}
 	target := dialledBy(commands, steered, addresses...)
 	sockets, listErr := n.findAll(target.socket, nil)
-	for _, s := range slices.DeleteFunc(sockets, func(s socket) bool { return !s.Established() || s.tag.Multipath }) {
+	stays := func(s *socket) bool {
+		return !s.Established() || s.tag.Multipath || n.Maps.TrafficOf(s.Cookie()) != maps.Requests
+	}
+	for _, s := range slices.DeleteFunc(sockets, stays) {
 		rotation, err := n.Maps.RotationOf(s.tag, vips[slices.Index(addresses, s.tag.VIP)])
 		if err != nil {
 			listErr = joinErrors(listErr, err)

@@ -45,6 +45,7 @@ const (
 	Destroyed Method = "destroyed"
 	// An MPTCP client hangs when its only subflow is reset, so that is left alone.
 	SkippedMultipath Method = "skipped_mptcp"
+	SkippedStream    Method = "skipped_stream"
 	Survived         Method = "survived"
 )
 
@@ -185,11 +186,14 @@ func awaitClose(conns []conn) []conn {
 	}
 	for pause, end := firstPause, time.Now().Add(closeWithin); len(conns) > 0 && time.Now().Before(end); pause *= 2 {
 		time.Sleep(min(pause, time.Until(end)))
-		conns = remaining(readEach(conns, func(c conn) {
-			if c.stage() == clientClosed {
+		conns = slices.DeleteFunc(conns, func(c conn) bool {
+			_, err := c.read()
+			if err == nil && c.stage() == clientClosed {
 				reset(c)
+				_, err = c.read()
 			}
-		}))
+			return errors.Is(err, errGone)
+		})
 	}
 	for round := 0; round < rounds && len(conns) > 0; round++ {
 		conns = readEach(conns, reset)

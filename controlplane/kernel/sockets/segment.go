@@ -18,8 +18,9 @@ const (
 )
 
 const (
-	tcpHeaderSize = 20
-	hopLimit      = 64
+	tcpHeaderSize  = 20
+	ipv6HeaderSize = 40
+	hopLimit       = 64
 )
 
 // segment is a TCP segment with no options and no data.
@@ -32,23 +33,21 @@ type segment struct {
 
 // packet returns the segment with its IP header.
 func (s segment) packet() []byte {
-	order := binary.BigEndian
-	addresses := append(s.from.Addr().AsSlice(), s.to.Addr().AsSlice()...)
-
-	tcp := order.AppendUint16(nil, s.from.Port())
-	tcp = order.AppendUint16(tcp, s.to.Port())
-	tcp = order.AppendUint32(tcp, s.seq)
-	tcp = order.AppendUint32(tcp, s.ack)
-	tcp = append(tcp, tcpHeaderSize/4<<4, s.flags, 0, 0, 0, 0) // window, checksum
-	tcp = order.AppendUint16(tcp, s.urgent)
-	// Both families' pseudo-headers add up to the same.
-	order.PutUint16(tcp[16:], checksum(addresses, []byte{0, unix.IPPROTO_TCP, 0, tcpHeaderSize}, tcp))
-
-	header := []byte{6 << 4, 0, 0, 0, 0, tcpHeaderSize, unix.IPPROTO_TCP, hopLimit}
+	order, header := binary.BigEndian, []byte{6 << 4, 0, 0, 0, 0, tcpHeaderSize, unix.IPPROTO_TCP, hopLimit}
 	if s.to.Addr().Is4() { // the kernel fills in length, ID and checksum
 		header = []byte{4<<4 | 5, 0, 0, 0, 0, 0, 0, 0, hopLimit, unix.IPPROTO_TCP, 0, 0}
 	}
-	return append(append(header, addresses...), tcp...)
+	ip := append(append(append(make([]byte, 0, ipv6HeaderSize+tcpHeaderSize), header...), s.from.Addr().AsSlice()...), s.to.Addr().AsSlice()...)
+
+	packet := order.AppendUint16(ip, s.from.Port())
+	packet = order.AppendUint16(packet, s.to.Port())
+	packet = order.AppendUint32(packet, s.seq)
+	packet = order.AppendUint32(packet, s.ack)
+	packet = append(packet, tcpHeaderSize/4<<4, s.flags, 0, 0, 0, 0) // window, checksum
+	packet = order.AppendUint16(packet, s.urgent)
+	// Both families' pseudo-headers add up to the same.
+	order.PutUint16(packet[len(ip)+16:], checksum(packet[len(header):], []byte{0, unix.IPPROTO_TCP, 0, tcpHeaderSize}))
+	return packet
 }
 
 // frame returns the segment as an Ethernet frame, which starts with the framing.

@@ -4,11 +4,13 @@ import (
 	"slices"
 
 	"github.com/apivip/apivip/controlplane/kernel/sockdiag"
+	"github.com/apivip/apivip/maps"
 )
 
 // An nsHandle is a handle on one network namespace. Its descriptors work from any
 // thread, so no thread has to stay there, and all namespaces can be cut at the same time.
 type nsHandle struct {
+	maps   *maps.Maps
 	diag   *sockdiag.Client
 	raw    rawIP
 	filter *dropFilter // shared by all namespaces
@@ -19,19 +21,19 @@ func (n Node) cutSockets(match matcher, cut cutFunc) ([]Cut, error) {
 	var cutting tasks[Cut]
 	filter := &dropFilter{node: n}
 	defer filter.close()
-	findErr := n.findEach(match, func(sockets []socket) error {
+	findErr := n.findEach(match, func(sockets []*socket) error {
 		d, err := sockdiag.Open()
 		if err != nil {
 			return err
 		}
 		// The Tracker's sockets may have been found long ago.
-		sockets = slices.DeleteFunc(sockets, func(s socket) bool { return !s.indexed && s.hasClosed(d) })
+		sockets = slices.DeleteFunc(sockets, func(s *socket) bool { return !s.indexed && s.hasClosed(d) })
 		if len(sockets) == 0 {
 			d.Close()
 			return nil
 		}
 		raw, sendErr := openRawIP()
-		ns := &nsHandle{diag: d, raw: raw, filter: filter}
+		ns := &nsHandle{maps: n.Maps, diag: d, raw: raw, filter: filter}
 		findAgain := func(conns []conn) ([]conn, error) {
 			sockets, err := n.findAgain(d, match, socketsOf(conns))
 			return ns.conns(sockets), err
@@ -47,16 +49,16 @@ func (n Node) cutSockets(match matcher, cut cutFunc) ([]Cut, error) {
 	return cuts, joinErrors(findErr, err)
 }
 
-func (ns *nsHandle) conns(sockets []socket) (conns []conn) {
+func (ns *nsHandle) conns(sockets []*socket) (conns []conn) {
 	for i := range sockets {
-		conns = append(conns, &socketConn{socket: &sockets[i], ns: ns})
+		conns = append(conns, &socketConn{socket: sockets[i], ns: ns})
 	}
 	return conns
 }
 
-func socketsOf(conns []conn) (sockets []socket) {
+func socketsOf(conns []conn) (sockets []*socket) {
 	for _, c := range conns {
-		sockets = append(sockets, *c.(*socketConn).socket)
+		sockets = append(sockets, c.(*socketConn).socket)
 	}
 	return sockets
 }
@@ -66,6 +68,8 @@ type socketConn struct {
 	*socket
 	ns   *nsHandle
 	held bool // by the drop filter
+	// resetAfter is one more than the bytes that had been sent, and all acknowledged, when the server was sent a RST.
+	resetAfter uint64
 }
 
 func (c *socketConn) about() details {
@@ -88,6 +92,8 @@ func (c *socketConn) stage() stage {
 	}
 	return finished
 }
+
+func (c *socketConn) traffic() maps.Traffic { return c.ns.maps.TrafficOf(c.Cookie()) }
 
 func (c *socketConn) prepare() { c.ns.filter.attach() }
 
@@ -123,6 +129,12 @@ func (c *socketConn) resetClient() {
 }
 
 func (c *socketConn) resetServer() {
+	if c.resetAfter == c.Info.Bytes_sent+1 {
+		return // the last RST had the right number
+	}
+	if c.Established() && c.Info.Unacked == 0 {
+		c.resetAfter = c.Info.Bytes_sent + 1
+	}
 	// The server expects some number from the last that it acknowledged to the
 	// last that the client sent, and nearly always one of those two.
 	sent := c.tag.SendBase + 1 + uint32(c.Info.Bytes_sent-c.Info.Bytes_retrans)

@@ -19,6 +19,14 @@ func (p Path) leadsTo(backend netip.AddrPort, exceptVIPs []netip.AddrPort) bool 
 type Target struct {
 	socket matcher
 	flow   func(*maps.Flow) bool // for guests' flows
+
+	sparesStreams bool
+}
+
+// ExceptStreams leaves each exec, attach and port-forward open, and reports it as skipped.
+func (t Target) ExceptStreams() Target {
+	t.sparesStreams = true
+	return t
 }
 
 // To selects the connections that reached a backend through any VIP but these, which may
@@ -33,7 +41,7 @@ func To(backend netip.AddrPort, exceptVIPs ...netip.AddrPort) Target {
 // OrUnknownServer adds these commands' early connections whose server is unknown, because that
 // server may be the target's backend. It leaves out the connections that dialled one of the other servers.
 func (t Target) OrUnknownServer(commands []string, otherServers []netip.AddrPort) Target {
-	return Target{flow: t.flow, socket: func(s *socket) bool {
+	return Target{flow: t.flow, sparesStreams: t.sparesStreams, socket: func(s *socket) bool {
 		unknown := s.origin == early && !s.tag.Backend.IsValid()
 		return t.socket(s) || unknown && model.IsOneOf(s.tag.Command, commands) && !slices.Contains(otherServers, s.tag.VIP)
 	}}

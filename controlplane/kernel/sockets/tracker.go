@@ -15,12 +15,12 @@ import (
 // dialled while the hooks watched their address, and a Tracker holds the rest, which
 // Sweep finds. It is safe for concurrent use, and its zero value knows nothing.
 type Tracker struct {
-	mu      sync.Mutex        // guards the rest
-	doubts  uint64            // the calls of Doubt so far
-	swept   bool              // a sweep has finished that began after the last Doubt
-	watched []netip.AddrPort  // the addresses that the last sweep looked for
-	missed  uint64            // how many sockets the index had missed before that sweep
-	others  map[uint64]socket // by cookie; they take the place of any entry
+	mu      sync.Mutex         // guards the rest
+	doubts  uint64             // the calls of Doubt so far
+	swept   bool               // a sweep has finished that began after the last Doubt
+	watched []netip.AddrPort   // the addresses that the last sweep looked for
+	missed  uint64             // how many sockets the index had missed before that sweep
+	others  map[uint64]*socket // by cookie; they take the place of any entry
 }
 
 // Complete reports whether the index and the last Sweep together have every socket.
@@ -41,17 +41,24 @@ func (t *Tracker) knows(addresses []netip.AddrPort) bool {
 	return !slices.ContainsFunc(addresses, func(address netip.AddrPort) bool { return !slices.Contains(t.watched, address) })
 }
 
-// merge returns the sockets of the index's entries together with the Tracker's own, which may have closed.
-func (t *Tracker) merge(entries []maps.Entry) []socket {
+// merge returns the sockets that match, from the index and from the Tracker's own, which may have closed.
+// A socket takes half a kilobyte, so only those that match are kept. Each is the caller's own copy.
+func (t *Tracker) merge(index *maps.Maps, match matcher) (sockets []*socket, err error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	sockets := slices.Collect(gomaps.Values(t.others))
-	for i := range entries {
-		if _, replaced := t.others[entries[i].Cookie]; !replaced {
-			sockets = append(sockets, socketOf(&entries[i]))
+	for _, s := range t.others {
+		if match(s) {
+			sockets = append(sockets, new(*s))
 		}
 	}
-	return sockets
+	var s socket
+	err = index.EachIndexed(func(entry maps.Entry) {
+		s = socketOf(&entry)
+		if t.others[entry.Cookie] == nil && match(&s) {
+			sockets = append(sockets, new(s))
+		}
+	})
+	return sockets, err
 }
 
 // recall adds what a Sweep has learnt to a socket that was listed with no tag.
@@ -66,7 +73,7 @@ func (t *Tracker) recall(s *socket) {
 	}
 }
 
-func (t *Tracker) forget(sockets []socket) {
+func (t *Tracker) forget(sockets []*socket) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for i := range sockets {
@@ -84,11 +91,11 @@ func (t *Tracker) Doubt() {
 
 // beginSweep returns the function that stores a sweep's results. If Doubt is called
 // in between, the sweep may have missed sockets, and the Tracker stays incomplete.
-func (t *Tracker) beginSweep() (store func(watched []netip.AddrPort, missed uint64, others map[uint64]socket)) {
+func (t *Tracker) beginSweep() (store func(watched []netip.AddrPort, missed uint64, others map[uint64]*socket)) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	doubts := t.doubts
-	return func(watched []netip.AddrPort, missed uint64, others map[uint64]socket) {
+	return func(watched []netip.AddrPort, missed uint64, others map[uint64]*socket) {
 		t.mu.Lock()
 		defer t.mu.Unlock()
 		t.swept, t.watched, t.missed, t.others = t.doubts == doubts, watched, missed, others
@@ -116,11 +123,14 @@ func (n Node) Sweep(watched []netip.AddrPort, routes []model.Route) (found []net
 	earlyErr := n.prepareEarly(listed, routes)
 
 	t.mu.Lock()
-	before := gomaps.Clone(t.others)
+	before := map[uint64]*socket{}
+	for cookie, s := range t.others {
+		before[cookie] = new(*s)
+	}
 	t.mu.Unlock()
-	others, seen := map[uint64]socket{}, map[uint64]bool{}
+	others, seen := map[uint64]*socket{}, map[uint64]bool{}
 	for _, s := range listed {
-		if old := before[s.Cookie()]; s.origin == early && s.tag.Backend.IsValid() && old.tag.Backend != s.tag.Backend {
+		if old := before[s.Cookie()]; s.origin == early && s.tag.Backend.IsValid() && (old == nil || old.tag.Backend != s.tag.Backend) {
 			found = append(found, s.tag.Backend)
 		}
 		delete(before, s.Cookie())
@@ -136,20 +146,23 @@ func (n Node) Sweep(watched []netip.AddrPort, routes []model.Route) (found []net
 		others[s.Cookie()] = s
 	}
 
+	pruneErr := n.prune(slices.DeleteFunc(entries, func(e maps.Entry) bool { return seen[e.Cookie] }), others)
 	store(watched, missed, others)
-	pruneErr := n.prune(slices.DeleteFunc(entries, func(e maps.Entry) bool { return seen[e.Cookie] }))
 	return slices.Compact(slices.SortedFunc(slices.Values(found), netip.AddrPort.Compare)), joinErrors(listErr, earlyErr, verifyErr, pruneErr)
 }
 
 // prune drops the entries of sockets that closed while other hooks or none were attached.
-func (n Node) prune(unseen []maps.Entry) error {
-	var sockets []socket
+func (n Node) prune(unseen []maps.Entry, others map[uint64]*socket) error {
+	var sockets []*socket
 	for i := range unseen {
-		sockets = append(sockets, socketOf(&unseen[i]))
+		sockets = append(sockets, new(socketOf(&unseen[i])))
 	}
 	_, gone, err := n.verify(sockets)
 	for i := range gone {
 		err = joinErrors(err, n.Maps.Unindex(gone[i].Cookie()))
 	}
-	return err
+	return joinErrors(err, n.Maps.PruneTraffic(func(cookie uint64) bool {
+		_, indexed := n.Maps.Indexed(cookie)
+		return indexed || others[cookie] != nil
+	}))
 }

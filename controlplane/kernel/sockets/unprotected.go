@@ -15,7 +15,7 @@ import (
 func (c Census) Unprotected(endpoints ...netip.AddrPort) []model.Client {
 	counts := map[model.Client]int{}
 	for i := range c.unprotected {
-		if s := &c.unprotected[i]; s.tag.PID != os.Getpid() {
+		if s := c.unprotected[i]; s.tag.PID != os.Getpid() {
 			counts[model.Client{
 				PID: s.tag.PID, Command: s.tag.Command, Address: s.tag.VIP, InPod: s.namespace != c.own,
 				ToItself: s.Local.Addr() == s.Remote.Addr(), Multipath: s.tag.Multipath, LeftAlone: string(s.outcome),

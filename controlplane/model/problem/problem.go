@@ -35,7 +35,7 @@ type Clearing string
 const (
 	WhenFixed   Clearing = "as soon as the agent sees that the cause is gone"
 	WithBackend Clearing = "when the backend is in use again or is forgotten, and after an hour at most"
-	AfterAnHour Clearing = "an hour after the last pod was affected"
+	AfterAnHour Clearing = "an hour after it last happened"
 	OnRestart   Clearing = "when the agent restarts"
 	NextRun     Clearing = "when the doctor runs again and the cause is gone"
 )

@@ -79,6 +79,7 @@ var (
 	EtcdUnseen       = warning("etcd-unseen", WhenFixed,
 		"start the member, or set etcd.endpoint in the config; if etcd runs elsewhere, pass --etcd-layout=none, which is the chart's etcdLayout")
 	AllUnready       = warning("all-unready", WhenFixed, "`apivip status` shows the failing check of each apiserver; look at that, at etcd and at the apiservers' logs")
+	NodeCutOff       = warning("node-cut-off", AfterAnHour, "check this node's link, routes and firewall; if all nodes say this, check the control plane's machines")
 	ForeignServers   = warning("foreign-servers", WhenFixed, leaveOriginal)
 	TooManyAddresses = warning("too-many-addresses", WhenFixed, "take the control-plane label off Nodes that run no apiserver, and check what the seeds resolve to")
 	TooManyBackends  = warning("too-many-backends", WhenFixed, "run fewer servers, or drain those that should not be used")
@@ -98,6 +99,8 @@ var (
 	SocketsUnreadable   = warning("sockets-unreadable", WhenFixed, "run the agent privileged and with hostPID, on a kernel with sock_diag")
 	DropFilter          = warning("drop-filter", WhenFixed,
 		"find the program that holds the cgroup's ingress hook exclusively; until then connections end with a RST, after which a busy client may list again")
+	StreamsUnseen = warning("streams-unseen", WhenFixed,
+		"find the program that holds the cgroup's egress hook exclusively; until then an exec, attach or port-forward is cut like any other connection, and a client that waits goes unnoticed")
 	FlowsUncollected = warning("flows-uncollected", WhenFixed, "the agent is retrying; restart it if this lasts")
 	PacketPath       = warning("packet-path", WhenFixed,
 		"the agent is retrying; if this began with an upgrade, roll it back. Only rescue and guests' new connections are affected")

@@ -80,7 +80,7 @@ func checkBackends(f *facts, r *checkResult) {
 
 // unsure reports whether a probe may have failed because of the credentials, and not because of the backend.
 func (f *facts) unsure(a answer) bool {
-	return a.result == model.Inconclusive || a.result == model.Unauthorized && !f.cluster.api.via.IsValid()
+	return a.result == model.Inconclusive || a.result == model.Throttled || a.result == model.Unauthorized && !f.cluster.api.via.IsValid()
 }
 
 func countBackends(f *facts, r *checkResult, tried []answer) {
@@ -128,7 +128,7 @@ func checkDeadEnds(f *facts, r *checkResult) {
 	}
 	mayServe := func(address netip.AddrPort) bool {
 		a, tried := f.cluster.answerOf(address)
-		return !tried || a.passed() || a.result == model.Inconclusive || a.result == model.Unauthorized
+		return !tried || a.passed() || a.result == model.Inconclusive || a.result == model.Throttled || a.result == model.Unauthorized
 	}
 	dead := func(backends []netip.AddrPort) bool {
 		return len(backends) > 0 && !slices.ContainsFunc(backends, mayServe)

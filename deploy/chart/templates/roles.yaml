@@ -42,7 +42,7 @@ rules:
   - {nonResourceURLs: [/debug/api_priority_and_fairness/dump_requests], verbs: [get]}
 
 {{- include "apivip.grant" (dict "root" . "name" "read-service" "namespace" "default" "subjects" $all) }}
-  # The get is the quorum read, without which no connection is ever moved.
+  # The get is the read that judges a server.
   - {apiGroups: [""], resources: [services], resourceNames: [kubernetes], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [endpoints], resourceNames: [kubernetes], verbs: [list, watch]}
   # Slices are selected by label, which RBAC cannot express.
