@@ -10,7 +10,7 @@ GOLANGCI         := $(CACHE)/golangci-lint-$(GOLANGCI_VERSION)/bin/golangci-lint
 FLAGS := -trimpath
 STATIC := CGO_ENABLED=0 GOFLAGS='$(GOFLAGS) $(FLAGS)'
 BUILD := $(STATIC) go build -ldflags '-s -w -X main.version=$(VERSION)'
-UNIT  := ./cmd/... ./controlplane/... ./loader/... ./maps/... ./test/bench/... ./test/soak/... ./test/structure/...
+UNIT  := ./cmd/... ./controlplane/... ./loader/... ./maps/... ./test/bench/... ./test/outage/... ./test/soak/... ./test/structure/... ./test/twin/...
 LAB   := ./test/deploy/... ./test/kernel/... ./test/lab/...
 
 # The core has no goroutine and no clock, and its simulation only computes. The adapters are all else.
@@ -30,7 +30,7 @@ SLOW_PATTERN := ^($(shell echo $(SLOW) | tr ' ' '|'))$$
 LAB_TEST  := $(STATIC) $(TEST) -count=1 -v -timeout 40m
 SCENARIOS := $(LAB_TEST) -parallel 4 ./test/scenario
 
-.PHONY: build help demo test test-all test-unit test-core test-adapters test-race prepare test-lab test-slow test-linearizable test-etcd35 test-ipv6 test-capi test-soak soak fuzz bench bench-failover bench-planned bench-scale lint generate check-generated root
+.PHONY: build help demo test test-all test-unit test-core test-adapters test-race prepare test-lab test-slow test-linearizable test-etcd35 test-ipv6 test-capi test-soak soak test-never-worse never-worse fuzz bench bench-failover bench-planned bench-scale lint generate check-generated root
 
 build: ## build bin/apivip; needs only Go
 	$(BUILD) -o bin/apivip ./cmd/apivip
@@ -45,7 +45,7 @@ test: root test-unit test-race test-lab ## the unit tests, and the lab's tests e
 
 # One after the other, even under -j, because each needs the whole machine.
 test-all: root ## every test that needs neither Docker nor a hypervisor; it takes hours
-	$(MAKE) -j1 --keep-going test test-slow test-linearizable test-soak test-etcd35 test-ipv6 test-capi test-vm test-arm64 test-cluster test-cilium
+	$(MAKE) -j1 --keep-going test test-slow test-linearizable test-soak test-never-worse test-etcd35 test-ipv6 test-capi test-vm test-arm64 test-cluster test-cilium
 
 test-unit: test-adapters test-core ## the tests that need no root; they take a minute
 
@@ -88,6 +88,14 @@ test-soak: root ## the short form of soak
 
 soak: root ## random faults under load; SEED=1, DURATION=30m, and LOGS=dir to keep the logs
 	$(STATIC) go run ./test/soak -seed $(or $(SEED),1) -duration $(or $(DURATION),30m) -logs '$(LOGS)'
+
+# Each -faults is one round of about 20 s.
+test-never-worse: root ## the short form of never-worse
+	$(STATIC) go run ./test/twin -seed 1 -faults none -faults apiserver-frozen -faults server-unplugged
+
+never-worse: root ## the same clients with and without apivip, under random faults; SEED=1, DURATION=30m, FAULTS=a,b for one round, RELEASED=1
+	$(STATIC) go run ./test/twin -seed $(or $(SEED),1) -duration $(or $(DURATION),30m) -logs '$(LOGS)' \
+		$(addprefix -faults ,$(FAULTS)) $(addprefix -rounds ,$(ROUNDS)) $(addprefix -etcd-failover ,$(ETCD_FAILOVER)) $(if $(RELEASED),-released)
 
 fuzz: ## fuzz the readers of config, state and heartbeats, each target for FUZZTIME=45s
 	set -e; for package in host/config host/state cluster/heartbeat; do \
