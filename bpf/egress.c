@@ -20,21 +20,23 @@ int apivip_egress(struct __sk_buff *skb)
 	struct tcphdr tcp;
 	struct tag *tag;
 	__u64 cookie;
-	bool resent;
+	bool steered, unsure, resent;
 
 	if (!sk || !(sk = bpf_sk_fullsock(sk)) || !(numbers = bpf_tcp_sock(sk)))
 		return PASS;
 	cookie = bpf_get_socket_cookie(skb);
 	tag = bpf_sk_storage_get(&apivip_tags, sk, NULL, 0);
 	stream = bpf_map_lookup_elem(&apivip_streams, &cookie);
-	if ((!tag && !stream) || !(payload = read_tcp(skb, &tcp)))
+	steered = tag && tag->state == TAG_ESTABLISHED && !tag->pool && sk->state == BPF_TCP_ESTABLISHED;
+	unsure = stream && !stream->certain;
+	if ((!steered && !unsure) || !(payload = read_tcp(skb, &tcp)))
 		return PASS;
 
 	length = skb->len - payload;
 	resent = length && bpf_ntohl(tcp.seq) != numbers->snd_nxt;
-	if (tag && tag->state == TAG_ESTABLISHED && !tag->pool && sk->state == BPF_TCP_ESTABLISHED)
+	if (steered)
 		follow_wait(sk, numbers, cookie, tag, length, resent);
-	if (stream && !stream->certain)
+	if (unsure)
 		follow_stream(skb, numbers, cookie, stream, payload, length && !resent);
 	return PASS;
 }

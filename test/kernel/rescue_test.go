@@ -208,7 +208,9 @@ func TestRescue(t *testing.T) {
 		w.wantReset(dialer, 1)
 		w.wantOpen(good, 0)
 		w.must(equal("programs on the uplink", fmt.Sprint(w.programsOn("eth0")), "[]"))
-		w.must(equal("refused of two", len(pod.Dial(service4, 2).Failed()), 1))
+		w.Eventually(soon, func() error { // The rescued dial has marked the backend, and only a renewal ends that.
+			return errors.Join(w.path.Renew(), equal("refused of two", len(pod.Dial(service4, 2).Failed()), 1))
+		})
 	})
 }
 

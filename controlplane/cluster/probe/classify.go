@@ -58,14 +58,14 @@ func unanswered(err error) model.Probed {
 
 func classifyResponse(code int, body string, check model.Check) model.Probed {
 	status := fmt.Sprintf("%d %s", code, http.StatusText(code))
-	switch {
-	case code == http.StatusOK:
+	switch code {
+	case http.StatusOK:
 		return model.Probed{Result: model.Passed}
-	case code == http.StatusUnauthorized:
+	case http.StatusUnauthorized:
 		return outcome(model.Unauthorized, status)
-	case code == http.StatusTooManyRequests:
+	case http.StatusTooManyRequests:
 		return outcome(model.Throttled, status)
-	case code == http.StatusForbidden:
+	case http.StatusForbidden:
 		return outcome(model.Forbidden, status)
 	}
 
