@@ -241,7 +241,7 @@ func TestGraceful(t *testing.T) {
 
 			c.agent.WaitState(model.Down, victim.Backend())
 			c.waitMoved(clients, victim)
-			c.Consistently(2*time.Second, c.noResets)
+			c.Consistently(2*time.Second, c.onlyQuietMoves)
 			c.wantUnharmed(clients)
 		})
 	}

@@ -92,6 +92,18 @@ func (c *cluster) noResets() error {
 	return nil
 }
 
+// onlyQuietMoves is an error if any agent has cut a connection that had a request in flight.
+func (c *cluster) onlyQuietMoves() error {
+	for _, agent := range append([]*lab.Agent{c.agent}, c.beside...) {
+		for _, e := range agent.Status().Evictions {
+			if e.Force != model.Paced || e.Interrupted > 0 {
+				return fmt.Errorf("%s evicted: %+v", agent, e)
+			}
+		}
+	}
+	return nil
+}
+
 func (c *cluster) waitNoWarnings(agent *lab.Agent) {
 	c.t.Helper()
 	c.Eventually(soon, func() error { return equal("warnings", fmt.Sprint(agent.Status().Warnings), "[]") })
