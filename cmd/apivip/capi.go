@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/apivip/apivip/cmd/internal/cli"
 	"github.com/apivip/apivip/controlplane/api/status"
 	"github.com/apivip/apivip/controlplane/model"
 	"github.com/apivip/apivip/controlplane/ops/capi"
@@ -14,7 +15,7 @@ import (
 
 func capiHookCommand() *cobra.Command {
 	var (
-		o       operator
+		o       cli.Operator
 		timing  capi.Timing
 		cleanup bool
 	)
@@ -26,13 +27,13 @@ When a Machine is deleted, drain its apiserver, wait for the drain window, and l
 If this command stops, the hooks block deletions until it runs again or you run it with --cleanup.`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			if err := checkWindow(timing.Window); err != nil {
+			if err := cli.CheckWindow(timing.Window); err != nil {
 				return err
 			}
 			if timing.Deadline < timing.Hold(0) {
 				return fmt.Errorf("--deadline is %v, but a window of %v needs at least %v", timing.Deadline, timing.Window, timing.Hold(0))
 			}
-			api, err := o.api()
+			api, err := o.API(cmd)
 			if err != nil {
 				return err
 			}
@@ -53,6 +54,6 @@ If this command stops, the hooks block deletions until it runs again or you run 
 	cmd.Flags().DurationVar(&timing.Window, "window", model.DrainWindow, "the `DURATION` of a drain: the longest drainWindow among the workload clusters")
 	cmd.Flags().DurationVar(&timing.Deadline, "deadline", 2*time.Minute, "release a Machine this `DURATION` after its deletion, even if it is not drained")
 	cmd.Flags().BoolVar(&cleanup, "cleanup", false, "remove the hook from every Machine, and exit; stop the Deployment first")
-	o.flags(cmd)
+	o.Flags(cmd)
 	return cmd
 }

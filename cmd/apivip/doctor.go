@@ -5,13 +5,14 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/apivip/apivip/cmd/internal/cli"
 	"github.com/apivip/apivip/controlplane/ops/doctor"
 )
 
 func doctorCommand() *cobra.Command {
 	var (
 		options doctor.Options
-		output  format
+		output  cli.Format
 	)
 	cmd := &cobra.Command{
 		Use:   "doctor",
@@ -28,9 +29,9 @@ works before the install and during an outage. It exits with status 1 if a findi
 			if err != nil {
 				return err
 			}
-			report.Version, report.Node = buildVersion(), hostname()
+			report.Version, report.Node = cmd.Root().Version, hostname()
 			write := report.WriteTable
-			if output == asJSON {
+			if output == cli.AsJSON {
 				write = report.WriteJSON
 			}
 			if err := write(cmd.OutOrStdout()); err != nil || report.Result != doctor.Error {
@@ -40,7 +41,7 @@ works before the install and during an outage. It exits with status 1 if a findi
 		},
 	}
 	flags := cmd.Flags()
-	outputFlag(cmd, &output)
+	cli.OutputFlag(cmd, &output)
 	flags.StringVar(&options.Config, "config", "", "the config `FILE` to check against (default: the config that the agent last used)")
 	flags.StringVar(&options.Kubeconfig, "kubeconfig", "", "the `FILE` with the agent's credentials (default: the pod's, the systemd unit's or kubelet's)")
 	hostRootFlag(cmd, &options.HostRoot)

@@ -2,7 +2,6 @@ package main
 
 import (
 	"errors"
-	"fmt"
 	"os"
 	"path/filepath"
 
@@ -51,40 +50,6 @@ func listenFlag(cmd *cobra.Command, target *string) {
 func directoryFlag(cmd *cobra.Command, target *string, name, value, usage string) {
 	*target = value
 	cmd.Flags().Var((*directory)(target), name, usage)
-}
-
-// takes checks the number of arguments, and says what they should be.
-func takes(count int, what string) cobra.PositionalArgs {
-	return func(cmd *cobra.Command, args []string) error {
-		if len(args) != count {
-			return fmt.Errorf("`%s` takes %s", cmd.CommandPath(), what)
-		}
-		return nil
-	}
-}
-
-// format is a flag that says how to write a report.
-type format string
-
-const (
-	asTable format = "table"
-	asJSON  format = "json"
-)
-
-func outputFlag(cmd *cobra.Command, target *format) {
-	*target = asTable
-	cmd.Flags().VarP(target, "output", "o", "the `FORMAT`: table or json")
-}
-
-func (f *format) String() string { return string(*f) }
-func (f *format) Type() string   { return "FORMAT" }
-
-func (f *format) Set(text string) error {
-	*f = format(text)
-	if *f != asTable && *f != asJSON {
-		return errors.New("use table or json")
-	}
-	return nil
 }
 
 // directory is a flag that holds a clean, absolute path.

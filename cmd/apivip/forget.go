@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/apivip/apivip/cmd/internal/cli"
 	"github.com/apivip/apivip/controlplane/api/rootsocket"
 	"github.com/apivip/apivip/controlplane/host/locate"
 )
@@ -20,7 +21,7 @@ func forgetCommand() *cobra.Command {
 it drops every backend at that address. It refuses to drop the last backend, or a backend that
 the cluster or a seed still lists. It needs root.`,
 		Example: "  apivip forget 192.0.2.11:6443",
-		Args:    takes(1, "one ADDRESS"),
+		Args:    cli.Takes(1, "one ADDRESS"),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			backend, err := parseBackend(args[0])
 			if err != nil {

@@ -27,7 +27,7 @@ func helmHookCommand() *cobra.Command {
 			if err != nil {
 				return fmt.Errorf("%w; this command is for `helm uninstall` to run", err)
 			}
-			service.UserAgent = "apivip/" + buildVersion()
+			service.UserAgent = "apivip/" + cmd.Root().Version
 			client, err := clusterwide.Connect(cmd.Context(), service, seeds)
 			if err != nil {
 				return fmt.Errorf("%w\nno node was changed; run `helm uninstall` again once this node can reach the API", err)

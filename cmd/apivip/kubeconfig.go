@@ -6,6 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/apivip/apivip/cmd/internal/cli"
 	"github.com/apivip/apivip/controlplane/api/status"
 	"github.com/apivip/apivip/controlplane/ops/kubeconfig"
 )
@@ -28,7 +29,7 @@ Before it changes kubelet's file, it installs the boot unit that the agent has p
 refuses kubelet's file if the boot unit cannot be installed, and it refuses a control-plane
 machine's own files. --force overrides both refusals.`,
 		Args: func(cmd *cobra.Command, args []string) error {
-			return takes(max(1, len(args)), "one FILE or more")(cmd, args)
+			return cli.Takes(max(1, len(args)), "one FILE or more")(cmd, args)
 		},
 		RunE: func(cmd *cobra.Command, paths []string) (err error) {
 			var results []kubeconfig.Result

@@ -27,7 +27,7 @@ The VIPs go on working when it stops: only "apivip uninstall" removes them.`,
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			options.NodeName = cmp.Or(options.NodeName, hostname())
-			options.Version = buildVersion()
+			options.Version = cmd.Root().Version
 			level := slog.LevelInfo
 			if verbose {
 				level = slog.LevelDebug

@@ -12,10 +12,10 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
+	"github.com/apivip/apivip/cmd/internal/cli"
 	"github.com/apivip/apivip/controlplane/api/status"
 	"github.com/apivip/apivip/controlplane/host/clock"
 	"github.com/apivip/apivip/controlplane/host/locate"
-	"github.com/apivip/apivip/controlplane/ops/fleet"
 	"github.com/apivip/apivip/controlplane/ops/offlinestatus"
 )
 
@@ -26,13 +26,14 @@ const (
 )
 
 type statusOptions struct {
-	node   locate.Dirs
-	listen string
-	output format
-	watch  bool
+	node    locate.Dirs
+	listen  string
+	output  cli.Format
+	watch   bool
+	version string
 
-	cluster  bool
-	operator operator
+	wholeCluster bool
+	cluster      cli.ClusterStatus
 }
 
 func statusCommand() *cobra.Command {
@@ -44,12 +45,13 @@ func statusCommand() *cobra.Command {
 			"With --cluster, show every server and node, from any machine where kubectl works.",
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			o.version = cmd.Root().Version
 			switch {
-			case o.cluster && o.watch:
+			case o.wholeCluster && o.watch:
 				return errors.New("--cluster does not go with --watch; use watch(1)")
-			case o.cluster:
-				return o.showCluster(cmd.Context(), cmd.OutOrStdout())
-			case o.operator != operator{}:
+			case o.wholeCluster:
+				return o.cluster.Show(cmd, o.output)
+			case o.cluster != cli.ClusterStatus{}:
 				return errors.New("--kubeconfig and --context need --cluster")
 			case o.watch:
 				return o.follow(cmd.Context(), cmd.OutOrStdout(), cmd.ErrOrStderr())
@@ -61,28 +63,13 @@ func statusCommand() *cobra.Command {
 			return o.write(cmd.OutOrStdout(), report)
 		},
 	}
-	outputFlag(cmd, &o.output)
+	cli.OutputFlag(cmd, &o.output)
 	cmd.Flags().BoolVarP(&o.watch, "watch", "w", false, "keep running and show each change; with -o json, one line per change")
-	cmd.Flags().BoolVar(&o.cluster, "cluster", false, "show what all agents have reported, and what is wrong")
-	o.operator.flags(cmd)
+	cmd.Flags().BoolVar(&o.wholeCluster, "cluster", false, "show what all agents have reported, and what is wrong")
+	o.cluster.Flags(cmd)
 	listenFlag(cmd, &o.listen)
 	nodeFlags(cmd, &o.node)
 	return cmd
-}
-
-func (o statusOptions) showCluster(ctx context.Context, out io.Writer) error {
-	api, err := o.operator.api()
-	if err != nil {
-		return err
-	}
-	report, err := fleet.Read(ctx, api)
-	switch {
-	case err != nil:
-		return err
-	case o.output == asTable:
-		return report.WriteTable(out)
-	}
-	return status.WriteJSON(out, report, "  ")
 }
 
 func (o statusOptions) fetch(ctx context.Context) (status.Report, error) {
@@ -99,13 +86,13 @@ func (o statusOptions) fetch(ctx context.Context) (status.Report, error) {
 	if pinsErr != nil {
 		return report, fmt.Errorf("%w, and the pinned maps cannot be read: %w; run this as root", err, pinsErr)
 	}
-	report.Version, report.Node = buildVersion(), hostname()
+	report.Version, report.Node = o.version, hostname()
 	return report, nil
 }
 
 func (o statusOptions) write(w io.Writer, report status.Report) error {
 	switch {
-	case o.output == asTable:
+	case o.output == cli.AsTable:
 		return report.WriteTable(w, time.Now())
 	case o.watch:
 		return report.WriteJSON(w, "")
@@ -117,7 +104,7 @@ func (o statusOptions) write(w io.Writer, report status.Report) error {
 // keeps going while the agent restarts.
 func (o statusOptions) follow(ctx context.Context, out, errOut io.Writer) error {
 	file, _ := out.(*os.File)
-	redraw := o.output == asTable && file != nil && term.IsTerminal(int(file.Fd()))
+	redraw := o.output == cli.AsTable && file != nil && term.IsTerminal(int(file.Fd()))
 
 	var last string
 	for {
@@ -140,7 +127,7 @@ func (o statusOptions) follow(ctx context.Context, out, errOut io.Writer) error 
 		case err != nil:
 			fmt.Fprint(errOut, &current)
 		default:
-			if !redraw && last != "" && o.output == asTable {
+			if !redraw && last != "" && o.output == cli.AsTable {
 				fmt.Fprintln(out)
 			}
 			if err := o.write(out, report); err != nil {

@@ -20,7 +20,7 @@ import (
 func (c *cluster) wantLeftAlone(reason maps.Outcome, dials uint64) {
 	c.t.Helper()
 	all := c.agent.Status().LeftAlone
-	if !slices.ContainsFunc(all, func(a status.LeftAlone) bool { return a.Reason == reason && a.Dials == dials }) {
+	if !slices.ContainsFunc(all, func(a status.LeftAlone) bool { return a.Reason == string(reason) && a.Dials == dials }) {
 		c.t.Fatalf("status has %+v, want %d dials as %s", all, dials, reason)
 	}
 	c.must(equal("the metric", c.agent.Metric("apivip_dials_total", fmt.Sprintf("outcome=%q", reason)), float64(dials)))

@@ -99,7 +99,7 @@ func (v View) Report(traffic Traffic) status.Report {
 		connections := traffic.Counts[sockets.Path{VIP: b.VIP, Backend: b.Address}]
 		report.ExtraBackends = append(report.ExtraBackends, status.ExtraBackend{VIP: b.VIP, Backend: v.describe(b.Backend, connections)})
 	}
-	report.LeftAlone = status.LeftAloneOf(traffic.Dials)
+	report.LeftAlone = status.LeftAloneOf(traffic.Dials.Outcomes)
 	report.SetBypassing(traffic.Unprotected)
 	return report
 }

@@ -1,24 +1,20 @@
 package status
 
-import (
-	"github.com/apivip/apivip/controlplane/model/problem"
-	"github.com/apivip/apivip/maps"
-)
+import "github.com/apivip/apivip/controlplane/model/problem"
 
 // LeftAlone counts the dials to a VIP that were not steered for one reason, since
 // the node booted.
 type LeftAlone struct {
-	Reason  maps.Outcome `json:"reason"`
-	Dials   uint64       `json:"dials"`
-	Meaning string       `json:"meaning"`
+	Reason  string `json:"reason"`
+	Dials   uint64 `json:"dials"`
+	Meaning string `json:"meaning"`
 }
 
-// LeftAloneOf lists the reasons that have occurred.
-func LeftAloneOf(counts maps.SocketCounters) (alone []LeftAlone) {
+// LeftAloneOf lists the reasons that have occurred, given the dials with each outcome.
+func LeftAloneOf[Outcome ~string](outcomes map[Outcome]uint64) (alone []LeftAlone) {
 	for _, reason := range problem.LeftAlone {
-		outcome := maps.Outcome(reason.Code)
-		if dials := counts.Outcomes[outcome]; dials > 0 {
-			alone = append(alone, LeftAlone{Reason: outcome, Dials: dials, Meaning: reason.Meaning})
+		if dials := outcomes[Outcome(reason.Code)]; dials > 0 {
+			alone = append(alone, LeftAlone{Reason: reason.Code, Dials: dials, Meaning: reason.Meaning})
 		}
 	}
 	return alone

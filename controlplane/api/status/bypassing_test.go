@@ -76,8 +76,8 @@ func TestEachUnprotectedClientHasItsReasonAndRemedy(t *testing.T) {
 
 func TestEachOutcomeThatLeavesADialAloneHasAMeaning(t *testing.T) {
 	for _, outcome := range []maps.Outcome{maps.OwnNetfilter, maps.Nested, maps.SteeringFailed, maps.OutOfScope, maps.Listener, maps.Orphaned, maps.NoBackend} {
-		got := LeftAloneOf(maps.SocketCounters{Outcomes: map[maps.Outcome]uint64{outcome: 3, maps.Steered: 5}})
-		if len(got) != 1 || got[0].Reason != outcome || got[0].Dials != 3 || got[0].Meaning == "" {
+		got := LeftAloneOf(map[maps.Outcome]uint64{outcome: 3, maps.Steered: 5})
+		if len(got) != 1 || got[0].Reason != string(outcome) || got[0].Dials != 3 || got[0].Meaning == "" {
 			t.Errorf("%s: got %+v", outcome, got)
 		}
 	}

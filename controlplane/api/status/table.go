@@ -97,7 +97,7 @@ func (t table) leftAlone(reasons []LeftAlone) {
 		t.heading("LEFT ALONE", "DIALS", "BECAUSE")
 	}
 	for _, r := range reasons {
-		t.row(string(r.Reason), strconv.FormatUint(r.Dials, 10), r.Meaning)
+		t.row(r.Reason, strconv.FormatUint(r.Dials, 10), r.Meaning)
 	}
 }
 

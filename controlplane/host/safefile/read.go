@@ -6,12 +6,14 @@ import (
 	"io"
 	"io/fs"
 	"os"
-
-	"golang.org/x/sys/unix"
+	"syscall"
 )
 
 // MaxSize is the size of the largest file that Read accepts.
 const MaxSize = 1 << 20
+
+// Without O_NONBLOCK, opening a FIFO would hang.
+const readFlags = os.O_RDONLY | syscall.O_NONBLOCK
 
 // Read returns a file's content. It stops as soon as that passes MaxSize.
 func Read(path string) ([]byte, error) { return readAndClose(os.Open(path)) }
@@ -34,26 +36,10 @@ func readAndClose(f *os.File, err error) ([]byte, error) {
 // OpenIn opens a file of the host whose root is seen at root, and follows links
 // as that host would. Otherwise an absolute link would lead into the caller's pod.
 func OpenIn(root, name string) (*os.File, error) {
-	const flags = unix.O_RDONLY | unix.O_NONBLOCK | unix.O_CLOEXEC
 	if root == "/" {
-		return os.OpenFile(name, flags, 0)
+		return os.OpenFile(name, readFlags, 0)
 	}
-	dir, err := os.Open(root)
-	if err != nil {
-		return nil, err
-	}
-	defer dir.Close()
-	for range 10 {
-		var fd int
-		fd, err = unix.Openat2(int(dir.Fd()), name, &unix.OpenHow{Flags: flags, Resolve: unix.RESOLVE_IN_ROOT})
-		if err == nil {
-			return os.NewFile(uintptr(fd), name), nil
-		}
-		if err != unix.EAGAIN { //nolint:errorlint // a bare errno, which says that a rename or a mount got in the way
-			break
-		}
-	}
-	return nil, &fs.PathError{Op: "open", Path: name, Err: err}
+	return openBelow(root, name)
 }
 
 // ReadIn is Read for a file that OpenIn finds.

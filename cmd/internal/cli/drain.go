@@ -1,11 +1,10 @@
-package main
+package cli
 
 import (
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"strings"
 	"time"
 
@@ -22,7 +21,7 @@ const (
 )
 
 type drainOptions struct {
-	operator
+	Operator
 	wait, force bool
 	window      time.Duration // zero means the configured window
 	timeout     time.Duration // zero means a timeout that suits the window
@@ -37,7 +36,7 @@ func drainCommand() *cobra.Command {
 Each connection is moved between two requests. Drain before you remove the machine's etcd member or stop it.
 This command moves no pods; "kubectl drain" does that.`,
 		Example:           "  apivip drain cp-1 --wait && ssh cp-1 sudo kubeadm reset",
-		Args:              takes(1, "the name of one control-plane Node"),
+		Args:              Takes(1, "the name of one control-plane Node"),
 		ValidArgsFunction: o.completeNode,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if cmd.Flags().Changed("window") {
@@ -45,14 +44,14 @@ This command moves no pods; "kubectl drain" does that.`,
 					return errors.New("--window only sets how long --wait waits for clients that no agent reports on, so add --wait. " +
 						"To change how long a drain takes, set drainWindow in the agents' config")
 				}
-				if err := checkWindow(o.window); err != nil {
+				if err := CheckWindow(o.window); err != nil {
 					return err
 				}
 			}
 			if cmd.Flags().Changed("timeout") && (!o.wait || o.timeout <= 0) {
 				return errors.New("--timeout needs --wait, and must be above zero")
 			}
-			return o.run(cmd.Context(), args[0], cmd.OutOrStdout(), cmd.ErrOrStderr())
+			return o.run(cmd, args[0])
 		},
 	}
 	cmd.Flags().BoolVar(&o.wait, "wait", false, "wait until the agents report that the clients have left, and fail if they do not")
@@ -61,19 +60,21 @@ This command moves no pods; "kubectl drain" does that.`,
 	cmd.Flags().DurationVar(&o.window, "window", 0,
 		fmt.Sprintf("with --wait, the `DURATION` of the agents' drainWindow (default: the value in their ConfigMap, or else %v)", model.DrainWindow))
 	cmd.Flags().BoolVar(&o.force, "force", false, "drain even if no other apiserver is known to be healthy; if no agent counts the connections, --wait ends after the window")
-	o.flags(cmd)
+	o.Flags(cmd)
 	return cmd
 }
 
-func checkWindow(window time.Duration) error {
+// CheckWindow checks the value of --window.
+func CheckWindow(window time.Duration) error {
 	if window <= 0 || window > model.LongestDrainWindow {
 		return fmt.Errorf("--window is %v; it must be above zero, and %v at most", window, model.LongestDrainWindow)
 	}
 	return nil
 }
 
-func (o *drainOptions) run(ctx context.Context, node string, out, errOut io.Writer) error {
-	api, err := o.api()
+func (o *drainOptions) run(cmd *cobra.Command, node string) error {
+	ctx, out, errOut := cmd.Context(), cmd.OutOrStdout(), cmd.ErrOrStderr()
+	api, err := o.API(cmd)
 	if err != nil {
 		return err
 	}
@@ -131,15 +132,15 @@ func (o *drainOptions) run(ctx context.Context, node string, out, errOut io.Writ
 }
 
 func undrainCommand() *cobra.Command {
-	var o operator
+	var o Operator
 	cmd := &cobra.Command{
 		Use:               "undrain NODE",
 		Short:             "Let an apiserver serve again",
 		Long:              "Remove the annotation that \"apivip drain\" set. New connections reach the apiserver again,\nand the programs in rebalance.commands are rebalanced onto it.",
-		Args:              takes(1, "the name of one control-plane Node"),
+		Args:              Takes(1, "the name of one control-plane Node"),
 		ValidArgsFunction: o.completeNode,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			api, err := o.api()
+			api, err := o.API(cmd)
 			if err != nil {
 				return err
 			}
@@ -159,12 +160,12 @@ func undrainCommand() *cobra.Command {
 			return nil
 		},
 	}
-	o.flags(cmd)
+	o.Flags(cmd)
 	return cmd
 }
 
-func (o *operator) completeNode(cmd *cobra.Command, args []string, prefix string) (matches []string, _ cobra.ShellCompDirective) {
-	api, err := o.api()
+func (o *Operator) completeNode(cmd *cobra.Command, args []string, prefix string) (matches []string, _ cobra.ShellCompDirective) {
+	api, err := o.API(cmd)
 	if err != nil || len(args) > 0 {
 		return nil, cobra.ShellCompDirectiveNoFileComp
 	}

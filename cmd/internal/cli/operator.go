@@ -1,4 +1,4 @@
-package main
+package cli
 
 import (
 	"errors"
@@ -9,15 +9,17 @@ import (
 	"github.com/apivip/apivip/controlplane/cluster/client"
 )
 
-// operator is whoever runs a command, with the credentials that kubectl would find.
-type operator struct{ kubeconfig, context string }
+// Operator is whoever runs a command, with the credentials that kubectl would find.
+type Operator struct{ kubeconfig, context string }
 
-func (o *operator) flags(cmd *cobra.Command) {
+// Flags adds --kubeconfig and --context to a command.
+func (o *Operator) Flags(cmd *cobra.Command) {
 	cmd.Flags().StringVar(&o.kubeconfig, "kubeconfig", "", "the `FILE` with your credentials (default: $KUBECONFIG, ~/.kube/config, or the pod's)")
 	cmd.Flags().StringVar(&o.context, "context", "", "the `NAME` of the kubeconfig context to use (default: the current context)")
 }
 
-func (o *operator) api() (*client.API, error) {
+// API returns a client with the operator's credentials.
+func (o *Operator) API(cmd *cobra.Command) (*client.API, error) {
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
 	rules.ExplicitPath, rules.MigrationRules = o.kubeconfig, nil
 	config, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{CurrentContext: o.context}).ClientConfig()
@@ -27,6 +29,6 @@ func (o *operator) api() (*client.API, error) {
 	if err != nil {
 		return nil, err
 	}
-	config.UserAgent = "apivip/" + buildVersion()
+	config.UserAgent = "apivip/" + cmd.Root().Version
 	return client.NewAPI(config)
 }
