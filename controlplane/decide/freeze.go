@@ -85,7 +85,7 @@ func (p *pool) handshakeEnded(b *backend, e model.Probed) {
 		return
 	}
 	f.test.Fail(e.Probe.Began, p.now)
-	if f.test.Proven() && !b.silence.test.Failing() {
+	if (f.test.Proven() || b.isUnresponsive()) && !b.silence.test.Failing() {
 		p.failed(b, e)
 		b.setFailing(p.now)
 	}

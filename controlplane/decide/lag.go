@@ -127,6 +127,10 @@ func (b *backend) isStuck() bool {
 	return b.lag.counts && b.lag.test.Proven() && b.freeze.quickAt >= b.lag.test.FirstFailure()
 }
 
+// isUnresponsive reports whether a slow backend has missed a handshake too. It may be frozen or
+// swamped. To tell which takes a second handshake, and that is too long for clients that are waiting.
+func (b *backend) isUnresponsive() bool { return b.lag.test.Proven() && b.freeze.test.Failing() }
+
 // isStarved reports whether the server on this machine is slow at everything, and gets no CPU.
 func (b *backend) isStarved() bool {
 	return b.lag.counts && b.lag.test.Proven() && b.lag.idle && !b.isStuck()
