@@ -15,6 +15,15 @@ type loss struct {
 	next   model.Instant // no test begins before then
 }
 
+// suspectLoss takes a dial that was answered, which shows that packets were lost for another reason than silence.
+// If only the packets towards this node are lost, its sockets may have nothing to send again.
+func (p *pool) suspectLoss(b *backend, dialWasLost bool) {
+	if b.silence.retransmitted {
+		p.losses.note(p.now)
+	}
+	b.loss.wanted = b.loss.wanted || dialWasLost || b.clients.lose(p.now) || b.silence.retransmitted && p.lossy()
+}
+
 // testForLoss orders the probe that each backend's test needs next.
 func (p *pool) testForLoss() {
 	for _, b := range p.backends {

@@ -326,9 +326,11 @@ func (n *node) hintWaits() {
 		for _, address := range slices.Compact([]netip.AddrPort{s.address, s.advertises()}) {
 			switch {
 			case n.idle || !n.sockets[address] || n.w.now.Sub(s.changed) < time.Second/2 || n.w.now.Sub(n.w.noQuorumSince) < time.Second/2:
-			case !n.reachesAt(address) || s.fault == lossy && n.beside == nil:
+			case !n.reachesAt(address):
 				n.deliver(model.Hinted{Backend: address, Sign: model.Losing})
 				n.deliver(model.Hinted{Backend: address, Sign: model.Retransmitted})
+			case s.fault == lossy && n.beside == nil: // enough acknowledgements arrive that the node sends nothing again
+				n.deliver(model.Hinted{Backend: address, Sign: model.Losing})
 			case hangs || s.fault == mtuHole && n.beside == nil || n.w.crawl >= time.Second/2:
 				n.deliver(model.Hinted{Backend: address, Sign: model.Waiting})
 			}

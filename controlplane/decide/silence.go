@@ -34,9 +34,8 @@ func (p *pool) dialEnded(b *backend, e model.Probed) {
 	b.silence.dialLost = e.Result == model.Unanswered
 	switch e.Result {
 	case model.Passed:
-		if b.silence.retransmitted && b.healthy() && !p.isHere(b) {
-			p.losses.note(p.now)
-			b.loss.wanted = b.loss.wanted || lostBefore || b.clients.lose(p.now) || p.lossy()
+		if b.healthy() && !p.isHere(b) {
+			p.suspectLoss(b, lostBefore)
 		}
 		b.silence.retransmitted = false
 		if e.Probe.Began >= p.resumed {
