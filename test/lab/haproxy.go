@@ -93,6 +93,7 @@ func (m *Machine) StartManagedHAProxy(listen netip.AddrPort, backends []netip.Ad
 func (h *ManagedHAProxy) Add(backend netip.AddrPort) {
 	h.lab.t.Helper()
 	_, settings, _ := strings.Cut(string(h.tuning), "default-server") // which one added at run time does not inherit
+	settings, _, _ = strings.Cut(settings, "\n")
 	h.order("New server registered.", "add server apiservers/%s %s %s", backend.Addr(), backend, settings)
 	h.order("", "enable health apiservers/%s", backend.Addr())
 	h.order("", "enable server apiservers/%s", backend.Addr())

@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -27,6 +28,10 @@ type Host struct {
 	subnet subnet
 	number int
 	port   string // its link on the bridge
+
+	// paused is locked while the machine is. A fork into a frozen cgroup would block its
+	// thread where Go cannot stop it, and the next garbage collection would hang the lab.
+	paused *sync.RWMutex
 }
 
 // Place is a *Machine, a *Server or a *Pod.

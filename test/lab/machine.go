@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 
 	"github.com/cilium/ebpf/link"
 	"github.com/vishvananda/netlink"
@@ -39,7 +40,7 @@ func (l *Lab) NewMachine(name string) *Machine {
 // was destroyed. Its address in the other family ends in the same byte.
 func (l *Lab) NewMachineAt(name string, addr netip.Addr) *Machine {
 	l.t.Helper()
-	m := &Machine{Host: Host{Name: name, lab: l, dir: l.unique(name), subnet: machineNet}}
+	m := &Machine{Host: Host{Name: name, lab: l, dir: l.unique(name), subnet: machineNet, paused: new(sync.RWMutex)}}
 	m.Cgroup = filepath.Join(l.workspace.cgroup(), m.dir)
 	m.ProcessCgroup = filepath.Join(m.Cgroup, "system")
 	m.BPFFS, m.StateDir = m.path("bpffs/apivip"), m.path("state")
@@ -117,8 +118,13 @@ func (m *Machine) Pause() (undo func()) {
 	freeze := func(state string) {
 		m.lab.check(os.WriteFile(filepath.Join(m.Cgroup, "cgroup.freeze"), []byte(state), 0), "pause or resume %s", m)
 	}
+	m.paused.Lock()
+	resume := sync.OnceFunc(func() {
+		defer m.paused.Unlock()
+		freeze("0")
+	})
 	freeze("1")
-	return m.lab.noteFault(func() { freeze("0") }, "%s: paused", m)
+	return m.lab.noteFault(resume, "%s: paused", m)
 }
 
 // Destroy takes the machine away without a word to its peers, and frees its address.

@@ -80,7 +80,7 @@ func (m *Machine) reservePod(name string) *Pod {
 	if len(m.pods) == 0 {
 		m.startPodNetwork()
 	}
-	p := &Pod{Host: Host{Name: name, lab: l, dir: l.unique(name), subnet: podNet, number: firstNumber}}
+	p := &Pod{Host: Host{Name: name, lab: l, dir: l.unique(name), subnet: podNet, number: firstNumber, paused: m.paused}}
 	for slices.ContainsFunc(m.pods, func(other *Pod) bool { return !other.deleted && other.number == p.number }) {
 		if p.number++; p.number > lastNumber { // then come those below the first
 			p.number = gatewayNumber + 1

@@ -93,7 +93,10 @@ func (h *Host) StartCommand(cmd *exec.Cmd) *Process {
 	cmd.SysProcAttr.UseCgroupFD, cmd.SysProcAttr.CgroupFD = true, int(cgroup.Fd())
 	cmd.SysProcAttr.Pdeathsig = syscall.SIGKILL
 	cmd.SysProcAttr.Setpgid = true // also keeps Ctrl-C for us to handle
-	l.check(h.ns.run(cmd.Start), "start %s", p)
+	h.paused.RLock()
+	err = h.ns.run(cmd.Start)
+	h.paused.RUnlock()
+	l.check(err, "start %s", p)
 
 	go func() {
 		p.err = cmd.Wait()

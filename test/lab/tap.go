@@ -5,6 +5,7 @@ import (
 	"net"
 	"net/netip"
 	"os"
+	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -23,7 +24,7 @@ type Tap struct {
 // NewTap adds a port at the next address that no machine has had.
 func (l *Lab) NewTap(name string) Tap {
 	l.t.Helper()
-	holder := &Machine{Host: Host{Name: name, lab: l, subnet: machineNet, port: l.unique("tap")}}
+	holder := &Machine{Host: Host{Name: name, lab: l, subnet: machineNet, port: l.unique("tap"), paused: new(sync.RWMutex)}}
 	l.check(l.claimAddress(holder, netip.Addr{}), "find an address for %s", name)
 
 	port := &netlink.Tuntap{
