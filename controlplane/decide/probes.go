@@ -141,6 +141,8 @@ func (b *backend) setFailing(now model.Instant) {
 	switch {
 	case b.freeze.test.Proven():
 		reason = "frozen: it completes no handshake, while another backend is quick"
+	case b.isUnresponsive():
+		reason = "frozen or swamped: it is slow and has missed a handshake, while another backend is quick"
 	case b.lag.test.Proven():
 		reason = "slow: a read takes over ten times as long as through another backend"
 	}
