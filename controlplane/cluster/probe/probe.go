@@ -53,7 +53,7 @@ func (p *Prober) Run(ctx context.Context, probe model.Probe) model.Probed {
 	case model.Dial:
 		probed = p.dial(ctx, probe)
 	case model.Loss:
-		probed = p.sample(timed, probe.Backend)
+		probed = p.sample(ctx, probe)
 	case model.Handshake:
 		_, err := p.dialer.Certificate(timed, probe.Backend)
 		probed = classifyError(err, probe)

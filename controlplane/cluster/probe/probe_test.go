@@ -205,6 +205,10 @@ func TestPortsWithNoServer(t *testing.T) {
 	must(t, err)
 	defer conn.Close()
 	r.expect(silent, model.Dial, model.Unanswered, "timeout")
+	for range 10 { // the dials all end in the same instant, and each must count as lost
+		r.expect(silent, model.Loss, model.Unanswered, "")
+	}
+	r.expect(closed, model.Loss, model.Passed, "")
 }
 
 func TestOwnFaultsAreInconclusive(t *testing.T) {
