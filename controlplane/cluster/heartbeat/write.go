@@ -32,9 +32,10 @@ type Writer struct {
 	warn   model.Warner
 	now    func() model.Instant // the core's clock
 
-	mu     sync.Mutex // guards wanted and abort
-	wanted model.Heartbeat
-	abort  context.CancelFunc // cancels the writing of the previous report
+	mu      sync.Mutex // guards these three
+	wanted  model.Heartbeat
+	abort   context.CancelFunc // cancels the writing of the previous report
+	writing bool
 
 	// Only Run uses these.
 	client *client.Client // kept, so that a new report waits for no handshake
@@ -48,10 +49,14 @@ func NewWriter(dialer client.Dialer, warn model.Warner, now func() model.Instant
 	return &Writer{dialer: dialer, warn: warn, now: now, abort: func() {}, patience: model.HeartbeatWriteTimeout}
 }
 
-// Set gives the writer the latest report, and never blocks.
+// Set gives the writer the latest report, and never blocks. A new sample alone waits
+// for the write in flight, as samples may come faster than writes end.
 func (w *Writer) Set(heartbeat model.Heartbeat) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	if w.writing {
+		w.wanted.Sample = heartbeat.Sample
+	}
 	if !heartbeat.Same(w.wanted) {
 		w.abort()
 	}
@@ -95,7 +100,9 @@ func (w *Writer) keep(ctx context.Context) {
 func (w *Writer) writeSomewhere(ctx context.Context) error {
 	w.mu.Lock()
 	heartbeat := w.wanted // if the report has changed meanwhile, ctx has been cancelled
+	w.writing = true
 	w.mu.Unlock()
+	defer w.wrote(heartbeat.Sample)
 
 	err := errors.New("no backend is known")
 	for _, backend := range heartbeat.Via {
@@ -112,6 +119,16 @@ func (w *Writer) writeSomewhere(ctx context.Context) error {
 		return fmt.Errorf("cannot write the heartbeat: %w", err)
 	}
 	return nil
+}
+
+// wrote starts the next write at once if a newer sample has been waiting.
+func (w *Writer) wrote(sample model.Sample) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.writing = false
+	if w.wanted.Sample != sample {
+		w.abort()
+	}
 }
 
 func (w *Writer) write(ctx context.Context, backend netip.AddrPort, heartbeat model.Heartbeat) error {
