@@ -86,6 +86,20 @@ func TestCrowdKeepsItsBudget(t *testing.T) {
 	})
 }
 
+// A test for loss is many dials at once, so the agents that see the same loss take turns.
+func TestCrowdSpreadsItsTestsForLoss(t *testing.T) {
+	eachCrowd(t, func(t *testing.T, w crowd) {
+		w.set(w.a, lossy)
+		w.run(3*w.round + 15*time.Second)
+		if wrong := w.misjudgement(); wrong != "" {
+			t.Error(wrong)
+		}
+		if busiest := slices.Max(slices.Collect(maps.Values(w.lossTests))); busiest > 400 {
+			t.Errorf("got %d tests for loss in the busiest second, want at most 400", busiest)
+		}
+	})
+}
+
 // Rule 13: each server restarts in turn, and what comes straight after is heard at once.
 func TestCrowdHearsAfterARollingRestart(t *testing.T) {
 	eachCrowd(t, func(t *testing.T, w crowd) {

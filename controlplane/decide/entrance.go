@@ -22,7 +22,7 @@ type entrance struct {
 
 func (v *entrance) reopen() { v.test, v.closed = witness.Test{}, false }
 
-func (b *backend) isClosed() bool { return b.entrance.closed || b.loss.test.Proven() }
+func (b *backend) isClosed() bool { return b.entrance.closed || b.loss.bad }
 
 // visited reports whether a visit has passed since the backend last failed.
 func (b *backend) visited() bool { return b.entrance.passed > b.health.SetAt() }
@@ -30,7 +30,7 @@ func (b *backend) visited() bool { return b.entrance.passed > b.health.SetAt() }
 // setClosed leaves a worse condition as it is, unless the probes show that it is over.
 func (b *backend) setClosed(now model.Instant) {
 	reason := "takes no new connections: " + b.entrance.detail
-	if b.loss.test.Proven() {
+	if b.loss.bad {
 		reason = fmt.Sprintf("loses packets: %d of %d dials from this node, while another backend loses none", b.loss.lost, model.LossDials)
 	}
 	if b.health.Fault(health.ByProbe) == health.NoFault || b.passing() {

@@ -111,10 +111,8 @@ func (p *pool) evictionFor(b *backend, routes routes) (order model.Eviction, due
 		due, mayBeOverload = p.now, b.server.report.cause == model.CauseFailing && mayBeOverload
 	case b.freeze.test.Proven():
 		due, mayBeOverload, order.Witness = p.now, false, b.freeze.test.Witness()
-	case b.isStuck() && b.clients.wait(p.now):
-		due, mayBeOverload, order.Witness = p.now, false, b.lag.test.Witness()
-	case b.isUnresponsive() && b.clients.wait(p.now):
-		due, mayBeOverload, order.Witness = p.now, true, b.lag.test.Witness()
+	case (b.isStuck() || b.isUnresponsive()) && b.clients.wait(p.now):
+		due, mayBeOverload, order.Witness = p.now, !b.isStuck() || !b.probes.sawError, b.lag.test.Witness()
 	case !p.reports && b.server.report.undoubted(p.now) && !b.clients.wait(p.now):
 		// Its agent may be pausing after a shared failure, which fell between this node's probes.
 		due = max(due, b.probes.failures.FirstFailure().Add(longestPause))

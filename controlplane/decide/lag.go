@@ -121,8 +121,8 @@ func (p *pool) weighLag(b *backend, e model.Probed) model.Probed {
 	return e
 }
 
-// isStuck reports whether a backend is slow for another reason than its clients' load,
-// which would go wherever they went. Such a server is quick to shake hands.
+// isStuck reports whether a slow backend is quick to shake hands. It has
+// CPU to spare, so its reads wait for something else, such as etcd or a queue.
 func (b *backend) isStuck() bool {
 	return b.lag.counts && b.lag.test.Proven() && b.freeze.quickAt >= b.lag.test.FirstFailure()
 }

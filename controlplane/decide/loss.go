@@ -1,6 +1,8 @@
 package decide
 
 import (
+	"time"
+
 	"github.com/apivip/apivip/controlplane/decide/witness"
 	"github.com/apivip/apivip/controlplane/model"
 )
@@ -10,10 +12,14 @@ import (
 // is bad, the whole test is repeated, since the others may have become as bad.
 type loss struct {
 	test   witness.Test
+	bad    bool          // the test has been proven, and no repeat has ended otherwise
 	lost   int           // of the last dials
+	lostAt model.Instant // when a count last found too many lost for a witness
 	wanted bool          // a client has lost packets
 	next   model.Instant // no test begins before then
 }
+
+func (l *loss) acquit() { l.test, l.bad = witness.Test{}, false }
 
 // suspectLoss takes a dial that was answered, which shows that packets were lost for another reason than silence.
 // If only the packets towards this node are lost, its sockets may have nothing to send again.
@@ -21,7 +27,10 @@ func (p *pool) suspectLoss(b *backend, dialWasLost bool) {
 	if b.silence.retransmitted {
 		p.losses.note(p.now)
 	}
-	b.loss.wanted = b.loss.wanted || dialWasLost || b.clients.lose(p.now) || b.silence.retransmitted && p.lossy()
+	if l := &b.loss; !l.wanted && (dialWasLost || b.clients.lose(p.now) || b.silence.retransmitted && p.lossy()) {
+		// Every agent may have seen the same loss.
+		l.wanted, l.next = true, max(l.next, p.now.Add(time.Duration(p.random.Int64N(int64(p.budget.Cycle(len(p.backends)))))))
+	}
 }
 
 // testForLoss orders the probe that each backend's test needs next.
@@ -50,39 +59,44 @@ func (p *pool) countLoss(b *backend) {
 }
 
 // seekLossWitness tries each of the other backends once, and ends the test if none of them is better.
+// One on this machine loses nothing, however bad this machine's link is.
 func (p *pool) seekLossWitness(b *backend) {
 	for _, other := range p.elsewhere(b.server) {
 		switch times := other.schedule.Loss(); {
 		case times.Out:
 			return
+		case p.isHere(other) || other.loss.lostAt != 0 && p.now.Sub(other.loss.lostAt) < lossTestPause:
 		case other.status.state == model.Active && times.Began < b.loss.test.LastFailure():
 			p.countLoss(other)
 			return
 		}
 	}
-	b.loss.test = witness.Test{}
+	b.loss.acquit()
 }
 
 func (p *pool) lossEnded(b *backend, e model.Probed) {
 	l := &b.loss
 	switch {
 	case e.Result == model.Unanswered: // that is silence, which has a test of its own
-		l.test = witness.Test{}
-	case e.Lost >= lossyFrom || l.test.Proven() && e.Lost > lossyFrom/2:
+		l.acquit()
+	case e.Lost >= lossyFrom || l.bad && e.Lost > lossyFrom/2:
 		if l.test.Proven() {
 			l.test.Dismiss()
 		}
 		l.lost = e.Lost
 		l.test.Fail(e.Probe.Began, p.now)
 		if l.test.Proven() {
+			l.bad = true
 			b.setClosed(p.now)
 		}
 	default:
-		l.test = witness.Test{}
+		l.acquit()
 	}
-	if e.Lost <= cleanUpTo {
-		for _, other := range p.elsewhere(b.server) {
-			other.loss.test.Offer(b.address, e.Probe.Began, p.now)
-		}
+	if e.Lost > cleanUpTo {
+		l.lostAt = p.now
+		return
+	}
+	for _, other := range p.elsewhere(b.server) {
+		other.loss.test.Offer(b.address, e.Probe.Began, p.now)
 	}
 }

@@ -257,6 +257,7 @@ func (n *node) probe(p model.Probe) {
 		}
 		if p.Check == model.Loss {
 			e.Lost = n.lostDials(s)
+			n.w.lossTests[int(time.Duration(p.Began)/time.Second)]++
 		}
 		n.later(after, func() {
 			e.Quiet, e.Idle = n.quiet(p), s.fault == frozen && n.w.now.Sub(s.changed) >= e.Took || s.fault == starved && p.Check == model.Lag
@@ -304,7 +305,10 @@ func (n *node) withheld(p model.Probe) model.Result {
 }
 
 func (n *node) lossTo(s *server) float64 {
-	if s.fault == lossy && n.beside == nil {
+	switch {
+	case s == n.beside:
+		return 0
+	case s.fault == lossy && n.beside == nil:
 		return 0.5
 	}
 	return n.w.loss
@@ -401,7 +405,7 @@ func (n *node) answer(p model.Probe, stale bool) model.Result {
 		return model.ShuttingDown
 	case w.allUnready && !reads, s.fault == erring && reads:
 		return model.Failed
-	case w.works(s) || s.fault == cloned || (s.fault == erring || s.fault == starved) && !w.sharesFailure(s):
+	case w.works(s) || s.fault == cloned || (s.fault == erring || s.fault == starved || s.fault == queued && !reads) && !w.sharesFailure(s):
 		return model.Passed
 	case reads:
 		return ""

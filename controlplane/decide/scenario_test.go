@@ -90,7 +90,7 @@ func play(t *testing.T, script string) string {
 }
 
 func (p *player) do(command string, args []string) {
-	if slices.Contains(append([]fault{cloned, starting, erring, starved, mtuHole, lossy}, faults...), fault(command)) {
+	if slices.Contains(append([]fault{cloned, starting, queued}, faults...), fault(command)) {
 		for _, s := range p.named(args) {
 			p.set(s, fault(command))
 		}
@@ -233,6 +233,9 @@ func (p *player) disturb(command string, args []string) {
 		}
 	case "crawl":
 		p.crawl = p.duration(args[0])
+	case "round-trip": // of which a new connection takes two
+		p.distance = p.duration(args[0])
+		p.crawl = 2 * p.distance
 	case "member-list-takes":
 		p.listTakes = p.duration(args[0])
 	case "swamp":

@@ -31,15 +31,16 @@ func (p *pool) hurryOthers(b *backend, check model.Check) {
 
 // orderProbe orders a /readyz or a visit.
 func (p *pool) orderProbe(b *backend, check model.Check) {
+	timeout := readyzTimeout
 	b.entrance.sinceVisits++
 	if check == model.Visit {
-		b.entrance.sinceVisits = 0
+		b.entrance.sinceVisits, timeout = 0, max(timeout, b.lateAfter()) // its handshakes take several round trips
 	}
 	if b.probes.failures.Failing() || b.health.State() >= health.Failed || p.isLocal(b) { // it is probed often enough
 		b.schedule.Want(model.Readyz, 0)
 		b.schedule.Want(model.Visit, 0)
 	}
-	p.order(b, check, readyzTimeout)
+	p.order(b, check, timeout)
 }
 
 func (p *pool) order(b *backend, check model.Check, timeout time.Duration) {

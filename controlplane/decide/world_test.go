@@ -42,6 +42,7 @@ type world struct {
 	anonymousRefused bool
 	allUnready       bool          // /readyz fails everywhere, while the API serves
 	loss             float64       // of dials
+	distance         time.Duration // that each round trip takes longer
 	lag              time.Duration // the most by which a watch is late
 
 	nodeNetworkDown, advertisedNetworkDown bool // for all but a server's own machine
@@ -51,7 +52,8 @@ type world struct {
 	requestsForbidden bool
 	unsampled         bool // no list of requests ever comes, so heartbeats are renewed only each minute
 
-	requests map[int]int // of all agents, by second
+	requests  map[int]int // of all agents, by second
+	lossTests map[int]int // likewise
 }
 
 // fault is what is wrong with one server, and with it alone.
@@ -74,6 +76,7 @@ const (
 	// With these, /readyz passes.
 	erring  fault = "fail-requests"
 	starved fault = "starve"
+	queued  fault = "queue-reads"        // as when a priority level is full
 	mtuHole fault = "lose-large-packets" // to the workers
 	lossy   fault = "lose-half"          // of the packets to the workers
 )
@@ -139,7 +142,7 @@ var service = netip.MustParseAddrPort("198.51.100.1:443")
 func newWorld(t *testing.T, seed uint64) *world {
 	return &world{
 		t: t, random: rand.New(rand.NewPCG(seed, 1)), now: model.Instant(time.Hour), size: 10,
-		trace: func(string, ...any) {}, leases: map[string]lease{}, requests: map[int]int{}, wasDrained: map[netip.Addr]bool{},
+		trace: func(string, ...any) {}, leases: map[string]lease{}, requests: map[int]int{}, lossTests: map[int]int{}, wasDrained: map[netip.Addr]bool{},
 	}
 }
 
@@ -264,7 +267,9 @@ func (w *world) identities() model.Machines {
 
 func (w *world) request() { w.requests[int(time.Duration(w.now)/time.Second)]++ }
 
-func (w *world) hop() time.Duration { return time.Millisecond + w.upTo(4*time.Millisecond) }
+func (w *world) hop() time.Duration {
+	return w.distance + time.Millisecond + w.upTo(4*time.Millisecond)
+}
 
 func (w *world) upTo(d time.Duration) time.Duration {
 	return time.Duration(w.random.Int64N(int64(d) + 1))
