@@ -79,7 +79,7 @@ func (m *Mover) earlyMoved(e model.Moved, now model.Instant) {
 func (v *earlyVIP) advance(s *View) (probes []model.Probe) {
 	i := slices.IndexFunc(s.Routes, func(r model.Route) bool { return r.VIP == v.address && len(r.Node) > 0 })
 	if i < 0 || s.DryRun {
-		v.order, v.balancer = model.MoveOrder{}, balancerTest{}
+		v.order, v.balancer, v.due = model.MoveOrder{}, balancerTest{}, max(v.due, s.Now)
 		return nil
 	}
 	if s.Routes[i].Kind == model.AdoptedVIP {

@@ -12,7 +12,8 @@ import (
 // reads tests the local apiserver with quorum reads, while its etcd member is in doubt.
 type reads struct {
 	test        witness.Test
-	urgent      bool // the next read does not wait for one that is out
+	urgent      bool          // the next read does not wait for one that is out
+	began       model.Instant // the latest read
 	witnessTook time.Duration
 	slowWitness model.Instant // when a witness was first passed over for being slow
 }
@@ -29,7 +30,7 @@ func (r *reads) dismissWitness() {
 func (r *reads) order(t *turn, m member, said state) {
 	switch due := t.Local.LastRead.Add(r.pause(said)); {
 	case r.urgent || !t.Local.Reading && t.Now >= due:
-		r.urgent = false
+		r.urgent, r.began = false, t.Now
 		t.order(t.Local.Address, model.Quorum, r.timeout(m, said))
 	case !t.Local.Reading:
 		t.wakeAt(due)
@@ -38,7 +39,7 @@ func (r *reads) order(t *turn, m member, said state) {
 
 func (r *reads) pause(said state) time.Duration {
 	switch {
-	case r.test.NeedsRetry():
+	case r.test.NeedsRetry() && r.began < r.test.WitnessedAt(): // only once, as the answer may settle nothing
 		return 0
 	case r.test.NeedsWitness() && (said == ready || said == stopping):
 		// A read that is out when the witness comes would hold up the one that counts.
