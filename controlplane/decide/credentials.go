@@ -72,6 +72,12 @@ func quorumAsOf(e model.Probed) model.Instant {
 	return e.Probe.Began
 }
 
+// outweighed reports whether a backend passes only because it tells the agent
+// nothing, while another says outright that it fails. They may well share that failure.
+func (p *pool) outweighed(b *backend) bool {
+	return b.standing.blind && p.some(func(o *backend) bool { return o.probes.sawError })
+}
+
 // isBlind reports whether the agent cannot tell which servers are ready.
 func (p *pool) isBlind() bool {
 	return p.credentialsBad() && !p.some(func(b *backend) bool { return b.unauthorized() && !b.standing.blind })

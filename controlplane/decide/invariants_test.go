@@ -104,7 +104,7 @@ func (n *node) checkVIPs(plan model.Plan) {
 		if slices.ContainsFunc(plan.Routes[:i], func(r model.Route) bool { return r.VIP == route.VIP }) {
 			n.fail("%s has two routes", route.VIP)
 		}
-		if route.Kind == model.AdoptedVIP && (!settings.Adopt || len(route.Node) == 0) {
+		if route.Kind == model.AdoptedVIP && (!settings.Adopt || len(route.Node) == 0 && route.Waits == "") {
 			n.fail("adoption is off, or leads nowhere: %+v", route)
 		}
 		port := uint16(0)

@@ -64,7 +64,7 @@ func (p *pool) readEnded(b *backend, e model.Probed) {
 		p.shared.readError = e.Detail
 	}
 	if e.Result == model.Passed {
-		if b.mayWitness() {
+		if b.mayWitness() && (!p.shared.ongoing() || !p.outweighed(b)) {
 			p.quorumSeen(b, e)
 		}
 		return
@@ -83,7 +83,7 @@ func (p *pool) quorumSeen(through *backend, e model.Probed) {
 	p.shared.noteQuorum(p.now)
 	through.quorumAt = p.now
 	others := p.elsewhere(through.server)
-	if p.onlyHereAnswers() && p.shared.calm(p.now) {
+	if p.onlyHereAnswers() && p.shared.calm(p.now) && e.Instead == "" { // a /readyz from the cache would pass on a machine that is cut off
 		p.witnessSilence(others, through.address, e.Probe.Began)
 	}
 	for _, b := range others {

@@ -114,6 +114,9 @@ func (p *pool) readyzDue(b *backend) model.Instant {
 	if f := b.probes.failures; f.NeedsRetry() && s.Readyz().Began < f.WitnessedAt() {
 		return p.started // it goes before all others, while its witness is fresh
 	}
+	if b.entrance.needsRetry(s.Visit().Began) && b.clients.wait(p.now) {
+		return p.started
+	}
 	due := s.Readyz().Ended.Add(p.readyzPeriod(b))
 	if s.Readyz().Wanted != 0 && (s.Readyz().Ended == 0 || s.Readyz().Wanted < due) {
 		due = s.Readyz().Wanted
