@@ -16,7 +16,7 @@ func (c *Core) move(routes routes, adoptions []model.Adoption) []model.MoveOrder
 	})
 	view := moves.View{
 		Now: p.now, Routes: routes, Adoptions: adoptions, Emptied: addresses(emptied),
-		DryRun: p.dryRun(), Calm: p.shared.calm(p.now), Steady: p.steady(routes),
+		DryRun: p.dryRun(), Blind: p.isBlind(), Calm: p.shared.calm(p.now), Steady: p.steady(routes),
 		RebalanceAfter: p.settings.RebalanceAfter, Uptime: p.now.Sub(p.started), SamplePeriod: requests.Period(p.budget.Nodes()),
 		Budget: &p.budget, Random: p.random, WakeAt: p.wakeAt, Redial: p.redial,
 		Recheck: func(due model.Instant) bool { return p.recheck(routes, due) },

@@ -22,7 +22,7 @@ const (
 
 // seekWitness orders a quorum read through the candidates that have waited longest.
 func (p *pool) seekWitness(candidates []*backend, urgency urgency) {
-	candidates = filter(candidates, func(b *backend) bool { return b.passing() && b.tier() <= tierRecovering })
+	candidates = filter(candidates, func(b *backend) bool { return b.passing() && !p.outweighed(b) && b.tier() <= tierRecovering })
 	slices.SortStableFunc(candidates, func(a, b *backend) int { return cmp.Compare(a.schedule.Read().Ended, b.schedule.Read().Ended) })
 
 	room := int(urgency) - len(filter(candidates, func(b *backend) bool { return b.schedule.Read().Out }))
@@ -32,8 +32,11 @@ func (p *pool) seekWitness(candidates []*backend, urgency urgency) {
 			continue
 		}
 		pause := shortestReadPause
-		if s.ReadFailed() || urgency == inSlot {
+		switch {
+		case s.ReadFailed():
 			pause = urgentPeriod
+		case urgency == inSlot: // reads that pass and settle nothing must leave slots for the probes
+			pause = max(urgentPeriod, p.budget.Pause(len(candidates)))
 		}
 		if rested := s.Read().Ended.Add(pause); s.Read().Ended != 0 && p.now < rested {
 			p.wakeAt(rested)
@@ -64,7 +67,7 @@ func (p *pool) readEnded(b *backend, e model.Probed) {
 		p.shared.readError = e.Detail
 	}
 	if e.Result == model.Passed {
-		if b.mayWitness() && (!p.shared.ongoing() || !p.outweighed(b)) {
+		if b.mayWitness() {
 			p.quorumSeen(b, e)
 		}
 		return

@@ -78,7 +78,7 @@ func (m *Mover) earlyMoved(e model.Moved, now model.Instant) {
 // advance brings the order up to date. It returns the check of the load balancer, if one begins now.
 func (v *earlyVIP) advance(s *View) (probes []model.Probe) {
 	i := slices.IndexFunc(s.Routes, func(r model.Route) bool { return r.VIP == v.address && len(r.Node) > 0 })
-	if i < 0 || s.DryRun {
+	if i < 0 || s.DryRun || s.Blind {
 		v.order, v.balancer, v.due = model.MoveOrder{}, balancerTest{}, max(v.due, s.Now)
 		return nil
 	}

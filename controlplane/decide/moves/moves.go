@@ -30,6 +30,7 @@ type View struct {
 	Emptied   []netip.AddrPort // the backends that have lost their connections, to a shutdown or an eviction
 
 	DryRun bool
+	Blind  bool // the agent cannot tell which servers are ready, so it steers no address that works without it
 	Calm   bool // no shared failure is going on, or has just ended
 	Steady bool // it is calm, no packets are being lost, and no backend is in trouble
 
