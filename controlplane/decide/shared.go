@@ -52,7 +52,10 @@ func (p *pool) beginSharedFailure(noticed model.Instant) {
 }
 
 func (p *pool) followSharedFailure() {
-	if len(p.backends) > 0 && !p.some(func(b *backend) bool { return b.passing() && !p.outweighed(b) || b.probes.last == "" && b.membership.vouched }) {
+	mayWork := func(b *backend) bool {
+		return b.passing() && !p.outweighed(b) || b.probes.last == "" && b.membership.vouched
+	}
+	if len(p.backends) > 0 && !p.some(mayWork) {
 		p.beginSharedFailure(p.now)
 	}
 	maybeCutOff := p.onlyHereAnswers() && p.some(func(b *backend) bool { return b.probes.last == model.Unanswered && b.silence.needsWitness() })

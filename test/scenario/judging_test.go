@@ -90,6 +90,7 @@ func TestStarvedServer(t *testing.T) {
 	undo := victim.APIServer.LimitCPU(1)
 	c.waitRescued(clients, victim)
 	undo()
+	c.waitHeartbeat(victim, model.Ready) // an unready heartbeat keeps its first reason
 
 	t.Log("it returns with a dead audit webhook, so it passes /readyz and fails every request")
 	victim.RestartAPIServer(victim.DeadAuditFlags()...)
@@ -229,6 +230,7 @@ func TestStoppingServers(t *testing.T) {
 	t.Log("it hangs meanwhile")
 	victim.RestartAPIServer()
 	clients = c.startOn(victim)
+	c.ageWatches(clients)
 	victim.APIServer.Signal(syscall.SIGTERM)
 	c.agent.WaitState(model.Down, victim.Backend())
 	victim.APIServer.Freeze()
@@ -239,6 +241,7 @@ func TestStoppingServers(t *testing.T) {
 	t.Log("the machine reboots, so its etcd member stops in the same instant")
 	victim.RestartAPIServer("--shutdown-delay-duration=0s")
 	clients = c.startOn(victim)
+	c.ageWatches(clients)
 	victim.Etcd.Signal(syscall.SIGTERM)
 	victim.APIServer.Signal(syscall.SIGTERM)
 	c.Eventually(soon, func() error {
