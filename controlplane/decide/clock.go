@@ -61,3 +61,8 @@ func (r *recent) note(now model.Instant) { *r = recent{now, r[0], r[1]} }
 
 // since reports whether it has happened that many times after t.
 func (r *recent) since(t model.Instant, times int) bool { return r[times-1] > max(t, 0) }
+
+// randomWait returns a time below the limit, so that agents that see the same thing do not all act together.
+func (p *pool) randomWait(limit time.Duration) time.Duration {
+	return time.Duration(p.random.Int64N(int64(limit)))
+}

@@ -98,7 +98,7 @@ func (c *comparison) reserveSlots(requests int) {
 	}
 	span := time.Duration(requests+1) * p.budget.Gap() // one slot extra, since the requests go all at once
 	p.budget.Spend(p.now.Add(span - p.budget.Gap()))
-	c.state, c.paid, c.next = reserved, requests, p.now.Add(1+time.Duration(p.random.Int64N(int64(span))))
+	c.state, c.paid, c.next = reserved, requests, p.now.Add(1+p.randomWait(span))
 	p.wakeAt(c.next)
 }
 
@@ -184,7 +184,7 @@ func (c *comparison) compared(e model.Compared) {
 	p := c.pool
 	own := c.ownEndpoints()
 	c.state, c.ended, c.next, c.reference = quiet, p.now, 0, e.Reference
-	c.routineAt = p.now.Add(compareEvery + time.Duration(p.random.Int64N(int64(compareEvery))))
+	c.routineAt = p.now.Add(compareEvery + p.randomWait(compareEvery))
 	if len(own) > 0 && own[0] != e.Reference { // the first of the node's own endpoints may answer soon, and disagree
 		c.routineAt = min(c.routineAt, p.now.Add(max(compareAgainAfter, p.budget.Cycle(10))))
 	}

@@ -139,7 +139,7 @@ func (p *pool) startPacing(b *backend) {
 	order := model.Eviction{
 		Pool: p.id, Backend: b.address, Force: model.Paced, Ground: model.DrainedServer, Reason: b.status.reason,
 		Witness: targets[i].address, DryRun: p.dryRun(),
-		Spread: left / 2, Deadline: p.now.Add(left*16/20 + time.Duration(p.random.Int64N(int64(left*3/20)+1))),
+		Spread: left / 2, Deadline: p.now.Add(left*16/20 + p.randomWait(left*3/20+1)),
 	}
 	if b.lingers() { // it finishes its requests, so none has to be cut short while it works
 		order.Ground, order.Deadline = model.StoppingServer, b.probes.failures.FirstFailure().Add(stopCountsAfter)

@@ -22,9 +22,9 @@ type entrance struct {
 
 func (v *entrance) reopen() { v.test, v.closed = witness.Test{}, false }
 
-// needsRetry reports whether the test has a witness, and no visit has begun since.
-func (v *entrance) needsRetry(lastVisit model.Instant) bool {
-	return v.test.NeedsRetry() && lastVisit < v.test.WitnessedAt()
+// awaitsVisit reports whether clients are waiting, and one more failed visit would prove the fault.
+func (b *backend) awaitsVisit(now model.Instant) bool {
+	return b.entrance.test.AwaitsRetry(b.schedule.Visit().Began) && b.clients.wait(now)
 }
 
 func (b *backend) isClosed() bool { return b.entrance.closed || b.loss.bad }
@@ -87,7 +87,7 @@ func (p *pool) nextCheck(b *backend) model.Check {
 	case b.probes.failures.Failing(): // /readyz may say why a visit hangs
 		visit = b.probes.byVisit && (b.probes.last != model.Hung || v.sinceVisits > 0)
 		visit = visit && (v.sinceVisits > 0 || !v.test.Failing())
-	case v.needsRetry(s.Visit().Began) && b.clients.wait(p.now):
+	case b.awaitsVisit(p.now):
 		visit = true
 	case s.Readyz().Wanted != 0 && s.Readyz().Wanted <= p.now:
 	case v.test.Failing() || b.health.State() >= health.Failed:

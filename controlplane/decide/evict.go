@@ -3,7 +3,6 @@ package decide
 import (
 	"net/netip"
 	"slices"
-	"time"
 
 	"github.com/apivip/apivip/controlplane/decide/eviction"
 	"github.com/apivip/apivip/controlplane/decide/health"
@@ -219,7 +218,7 @@ func (p *pool) awaitWitness(b *backend, given netip.AddrPort, due model.Instant)
 // is long enough for a server to recover, so the last failure must be a recent one.
 func (p *pool) waitOut(b *backend, order model.Eviction) (over bool) {
 	if b.eviction.State() != eviction.Waiting {
-		b.eviction.Wait(p.now.Add(time.Duration(p.random.Int64N(int64(p.budget.Jitter())))))
+		b.eviction.Wait(p.now.Add(p.randomWait(p.budget.Jitter())))
 	}
 	switch {
 	case p.now < b.eviction.Until():

@@ -2,7 +2,6 @@ package decide
 
 import (
 	"slices"
-	"time"
 
 	"github.com/apivip/apivip/controlplane/decide/health"
 	"github.com/apivip/apivip/controlplane/decide/relay"
@@ -37,7 +36,7 @@ func (c *cluster) takePicture(e model.Reported) {
 	for _, b := range p.where(func(b *backend) bool { return slices.Contains(e.Picture.Doubted, b.address) && !p.isLocal(b) }) {
 		// A doubt is no verdict. This node looks for itself, and not in the same instant as all others.
 		if b.healthy() && !b.server.report.doubted(p.now) {
-			p.dialSoon(b, p.now.Add(time.Duration(p.random.Int64N(int64(p.budget.Jitter())))))
+			p.dialSoon(b, p.now.Add(p.randomWait(p.budget.Jitter())))
 			b.schedule.VisitSoon(p.now)
 		}
 		b.server.report.doubtedAt = p.now

@@ -1,8 +1,6 @@
 package decide
 
 import (
-	"time"
-
 	"github.com/apivip/apivip/controlplane/decide/witness"
 	"github.com/apivip/apivip/controlplane/model"
 )
@@ -29,7 +27,7 @@ func (p *pool) suspectLoss(b *backend, dialWasLost bool) {
 	}
 	if l := &b.loss; !l.wanted && (dialWasLost || b.clients.lose(p.now) || b.silence.retransmitted && p.lossy()) {
 		// Every agent may have seen the same loss.
-		l.wanted, l.next = true, max(l.next, p.now.Add(time.Duration(p.random.Int64N(int64(p.budget.Cycle(len(p.backends)))))))
+		l.wanted, l.next = true, max(l.next, p.now.Add(p.randomWait(p.budget.Cycle(len(p.backends)))))
 	}
 }
 

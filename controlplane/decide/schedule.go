@@ -111,11 +111,8 @@ func (p *pool) readyzDue(b *backend) model.Instant {
 	if !b.membership.vouched && s.Readyz().Ended != 0 {
 		return s.Readyz().Ended.Add(max(unvouchedPeriod, p.budget.Cycle(10*len(p.backends))))
 	}
-	if f := b.probes.failures; f.NeedsRetry() && s.Readyz().Began < f.WitnessedAt() {
+	if b.probes.failures.AwaitsRetry(s.Readyz().Began) || b.awaitsVisit(p.now) {
 		return p.started // it goes before all others, while its witness is fresh
-	}
-	if b.entrance.needsRetry(s.Visit().Began) && b.clients.wait(p.now) {
-		return p.started
 	}
 	due := s.Readyz().Ended.Add(p.readyzPeriod(b))
 	if s.Readyz().Wanted != 0 && (s.Readyz().Ended == 0 || s.Readyz().Wanted < due) {

@@ -175,7 +175,7 @@ func (ms *members) ask(t *turn, name string) {
 			continue
 		}
 		// A question from before the witness cannot prove anything, so it is not waited for.
-		outdated := m.test.NeedsRetry() && m.question.Began < m.test.WitnessedAt()
+		outdated := m.test.AwaitsRetry(m.question.Began)
 		if (!m.out || outdated) && t.reached(m.due(witnessWanted)) {
 			m.question, m.out = model.AskMember{Host: m.Host, Name: name, Local: m == ms.local, Began: t.Now, Timeout: m.timeout(t.Now)}, true
 		}

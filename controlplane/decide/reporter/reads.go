@@ -39,7 +39,7 @@ func (r *reads) order(t *turn, m member, said state) {
 
 func (r *reads) pause(said state) time.Duration {
 	switch {
-	case r.test.NeedsRetry() && r.began < r.test.WitnessedAt(): // only once, as the answer may settle nothing
+	case r.test.AwaitsRetry(r.began): // only once, as the answer may settle nothing
 		return 0
 	case r.test.NeedsWitness() && (said == ready || said == stopping):
 		// A read that is out when the witness comes would hold up the one that counts.

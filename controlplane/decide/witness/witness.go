@@ -79,6 +79,11 @@ func (t Test) NeedsWitness() bool { return t.stage == failed }
 // NeedsRetry reports whether the next step is for A to fail again.
 func (t Test) NeedsRetry() bool { return t.stage == witnessed }
 
+// AwaitsRetry is like NeedsRetry, but false once a try of A has begun after the witness passed.
+func (t Test) AwaitsRetry(lastBegan model.Instant) bool {
+	return t.NeedsRetry() && lastBegan < t.witnessedAt
+}
+
 // Proven reports whether the failure is A's own.
 func (t Test) Proven() bool { return t.stage == proven }
 
